@@ -1,0 +1,122 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNINGS) $(WERROR) $(SANITIZE)
+WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wno-unused-parameter -Wno-missing-field-initializers
+
+# Headers and library go in directories of their own, and so never shadow the system's librdmacm.
+rdmaincludedir = $(pkgincludedir)/rdma
+rdmainclude_HEADERS = include/rdma/ib.h include/rdma/rdma_cma.h include/rdma/rdma_verbs.h \
+	include/rdma/rsocket.h
+infinibandincludedir = $(pkgincludedir)/infiniband
+infinibandinclude_HEADERS = include/infiniband/ib.h
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = urcm.pc
+
+noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la
+pkglib_LTLIBRARIES = lib/librdmacm.la
+
+lib_libcore_la_SOURCES = \
+	lib/base/acks.c lib/base/acks.h \
+	lib/base/list.h \
+	lib/base/log.c lib/base/log.h \
+	lib/base/random.c lib/base/random.h \
+	lib/base/sys.h \
+	lib/base/table.c lib/base/table.h \
+	lib/base/timer.c lib/base/timer.h \
+	lib/base/util.h \
+	lib/wire/address.c lib/wire/address.h \
+	lib/wire/bytes.h \
+	lib/wire/gid.h \
+	lib/wire/grh.c lib/wire/grh.h \
+	lib/wire/mad.c lib/wire/mad.h \
+	lib/wire/packet.c lib/wire/packet.h \
+	lib/wire/path.h \
+	lib/wire/service.c lib/wire/service.h
+
+lib_libapi_la_SOURCES = \
+	lib/api/addrinfo.c \
+	lib/api/api.h \
+	lib/api/backend.h \
+	lib/api/channel.c \
+	lib/api/connection.c \
+	lib/api/devices.c \
+	lib/api/endpoint.c \
+	lib/api/event.c \
+	lib/api/id.c \
+	lib/api/qp.c \
+	lib/api/resolve.c \
+	lib/rsocket/poll.c
+
+lib_libsoft_la_SOURCES = \
+	lib/cm/cm.h \
+	lib/cm/conn.c \
+	lib/cm/messages.c lib/cm/messages.h \
+	lib/cm/qp_attr.c \
+	lib/cm/receive.c \
+	lib/cm/timing.h \
+	lib/cm/transitions.c lib/cm/transitions.h \
+	lib/transport/caps.h \
+	lib/transport/datagram.c lib/transport/datagram.h \
+	lib/transport/memory.c lib/transport/memory.h \
+	lib/transport/modify.c \
+	lib/transport/qp.c lib/transport/qp.h \
+	lib/transport/queue.c lib/transport/queue.h \
+	lib/transport/requester.c lib/transport/requester.h \
+	lib/transport/responder.c lib/transport/responder.h \
+	lib/transport/responses.c lib/transport/responses.h \
+	lib/transport/work.c lib/transport/work.h \
+	lib/fabric/engine.c lib/fabric/engine.h \
+	lib/fabric/fabric.c lib/fabric/fabric.h \
+	lib/fabric/host.c lib/fabric/host.h \
+	lib/fabric/link.c lib/fabric/link.h \
+	lib/fabric/loop.c lib/fabric/loop.h \
+	lib/fabric/mailbox.c lib/fabric/mailbox.h \
+	lib/fabric/name.c lib/fabric/name.h \
+	lib/fabric/peers.c lib/fabric/peers.h \
+	lib/fabric/progress.c lib/fabric/progress.h \
+	lib/fabric/ring.c lib/fabric/ring.h \
+	lib/fabric/shared.c lib/fabric/shared.h
+
+lib_librdmacm_la_SOURCES = \
+	lib/device/ah.c \
+	lib/device/async.c \
+	lib/device/cq.c \
+	lib/device/device.c \
+	lib/device/internal.h \
+	lib/device/mapping.c lib/device/mapping.h \
+	lib/device/memory.c \
+	lib/device/objects.h \
+	lib/device/port.c \
+	lib/device/qp.c \
+	lib/device/qp_glue.c lib/device/qp_glue.h \
+	lib/device/qp_table.c \
+	lib/device/srq.c \
+	lib/device/unsupported.c \
+	lib/backend/user/addresses.c \
+	lib/backend/user/admit.c \
+	lib/backend/user/binding.c lib/backend/user/binding.h \
+	lib/backend/user/connect.c \
+	lib/backend/user/directory.c lib/backend/user/directory.h \
+	lib/backend/user/events.c \
+	lib/backend/user/ids.c \
+	lib/backend/user/manager.c \
+	lib/backend/user/options.c \
+	lib/backend/user/port_names.c lib/backend/user/port_names.h \
+	lib/backend/user/ports.c lib/backend/user/ports.h \
+	lib/backend/user/reports.c \
+	lib/backend/user/user.h
+lib_librdmacm_la_LIBADD = lib/libapi.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
+# Our own ibv_* calls must reach our own device, and our thread must outlive a dlclose.
+lib_librdmacm_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm.map \
+	-Wl,-Bsymbolic-functions -Wl,-z,nodelete
+EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
+
+bin_PROGRAMS = urcm
+urcm_SOURCES = tools/urcm.c
+urcm_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
+	-DLIBDIR_FROM_BINDIR='"$(shell realpath -sm --relative-to="$(bindir)" "$(libdir)")"'
+
+EXTRA_DIST = LICENSE lib/librdmacm.map

@@ -1,0 +1,27 @@
+AC_INIT([urcm], [0.1.0])
+AC_CONFIG_SRCDIR([lib/librdmacm.map])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+LT_INIT([disable-static])
+
+PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1])
+PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
+AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_ARG_ENABLE([sanitizers],
+	[AS_HELP_STRING([--enable-sanitizers], [build with AddressSanitizer and UBSan (gcc)])])
+AS_IF([test "$enable_sanitizers" = yes], [
+	AC_SUBST([SANITIZE], ["-fsanitize=address,undefined -fno-sanitize-recover=all"])
+	AC_SUBST([SANITIZER_RUNTIME], [$($CC -print-file-name=libasan.so)])
+])
+
+AC_CONFIG_FILES([Makefile urcm.pc])
+AC_OUTPUT

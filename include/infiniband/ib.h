@@ -1,0 +1,2 @@
+/* Programs written for librdmacm look for this header here. */
+#include <rdma/ib.h>

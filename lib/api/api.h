@@ -1,0 +1,95 @@
+/* The objects behind the rdma_* calls, and what the files of this layer offer one another. */
+#pragma once
+
+#include <rdma/rdma_verbs.h>
+
+#include "api/backend.h"
+#include "base/list.h"
+
+/* Opened once, and shared by all ids for as long as the process lives. */
+struct device {
+	struct ibv_context *verbs;
+	struct ibv_pd *pd;
+	__be64 guid;
+	uint8_t max_responder_resources, max_initiator_depth;
+};
+
+struct channel {
+	struct rdma_event_channel rdma;
+	struct backend_channel *_Atomic backend; /* NULL once destroyed */
+};
+
+struct id {
+	struct rdma_cm_id rdma;
+	struct backend_id *backend;
+	const struct device *device;
+	struct ibv_sa_path_rec path;
+	bool is_synchronous;
+	bool is_listening;
+	bool has_peer;	    /* it has connected, or is a listener's child */
+	bool awaits_answer; /* it is a child that has been neither accepted nor rejected */
+	bool has_failed;    /* a CONNECT_ERROR has told the program all that it needs to know */
+
+	/* Fetching an event changes the QP, perhaps while another thread destroys it. */
+	pthread_mutex_t qp_lock;
+
+	uint8_t responder_resources, initiator_depth; /* that the request asked for */
+	struct ibv_ece local_ece, remote_ece;
+	struct rdma_addrinfo *addrinfo;
+
+	/* From rdma_create_ep(). */
+	struct ibv_qp_init_attr *child_qp_attr;
+	void *connect_prefix;
+	uint8_t connect_prefix_size;
+
+	/* Under the lock of base/acks.h. */
+	struct list held_events;
+	unsigned acked;
+};
+
+#define id_of(id_) container_of(id_, struct id, rdma)
+#define channel_of(channel_) container_of(channel_, struct channel, rdma)
+
+/* Inside, a failure is -errno. This makes it what the exported calls promise. */
+static inline int api_result(int err)
+{
+	return rdma_seterrno(-err);
+}
+
+/*
+ * The id if it is synchronous, else NULL. Ask before starting an operation: once its event is
+ * queued, another thread may fetch it and destroy an id that is not.
+ */
+static inline struct id *api_waiter(struct rdma_cm_id *id)
+{
+	return id && id_of(id)->is_synchronous ? id_of(id) : NULL;
+}
+
+/* RDMA_PS_IB was 3 until 2011. */
+static inline enum rdma_port_space api_port_space(int space)
+{
+	return space == 0x0003 ? RDMA_PS_IB : space;
+}
+
+/* devices.c */
+int devices_open(void);
+const struct device *device_find(__be64 guid);
+
+/* id.c */
+int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
+	      enum ibv_qp_type qp_type, struct id **id);
+/* The id for the child in @event, which on failure is refused. */
+int id_adopt(const struct id *listener, const struct backend_event *event, struct id **id);
+/* Bring the device, the addresses and the path up to date. */
+int id_refresh(struct id *id);
+
+/* event.c */
+/* Wait for the outcome of a call on what api_waiter() returned. */
+int event_complete(struct id *waiter);
+/* Acknowledge id->event, if there is one. */
+void event_release(struct id *id);
+void event_await_acks(const char *call, struct id *id, unsigned fetched);
+
+/* qp.c. These do nothing to an id without a QP. RDMA_MAX_* leaves a depth to the CM. */
+int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth);
+void qp_make_error(struct id *id);

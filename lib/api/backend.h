@@ -1,0 +1,75 @@
+/*
+ * What the rdma_* calls need of a connection manager. Each library is linked with one backend.
+ *
+ * A backend keeps ids, ports and event queues, and never touches a QP. Its calls are thread-safe,
+ * return 0 or -errno, and block only in backend_get_event().
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+#include <stdbool.h>
+
+struct backend_channel;
+struct backend_id;
+
+struct backend_event {
+	void *owner; /* of the id, or of the listener if there is a child */
+	struct backend_id *child;
+	enum ibv_qp_type child_qp_type;
+	struct rdma_cm_event rdma; /* its type, status and parameters, without the pointers */
+	struct ibv_ece ece;
+	uint8_t private_data[UINT8_MAX];
+};
+
+/* All that an id knows of its two ends. */
+struct backend_route {
+	struct rdma_addr addr;
+	bool has_device, has_path;
+	__be64 device_guid; /* 0 if there is only one device */
+	uint8_t port_num;
+	struct ibv_sa_path_rec path;
+};
+
+int backend_open_channel(struct backend_channel **channel, int *fd);
+
+/* Closes the ids that are left on it. */
+void backend_close_channel(struct backend_channel *channel);
+
+int backend_get_event(struct backend_channel *channel, struct backend_event *event);
+
+/* @qp_type counts only in RDMA_PS_IB, where 0 lets a listener take any. */
+int backend_create_id(struct backend_channel *channel, enum rdma_port_space space,
+		      enum ibv_qp_type qp_type, void *owner, struct backend_id **id);
+
+/* A child has no owner at first, and no events until it is accepted. */
+void backend_adopt(struct backend_id *child, void *owner);
+
+/*
+ * These two set *fetched to the number of events that have ever been fetched for the id. Calls on
+ * a closed id fail, but stay safe until it is freed.
+ */
+void backend_close_id(struct backend_id *id, unsigned *fetched);
+int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched);
+void backend_free_id(struct backend_id *id);
+
+int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size);
+int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int status,
+			uint64_t arg);
+int backend_query(struct backend_id *id, struct backend_route *route);
+int backend_qp_attr(struct backend_id *id, struct ibv_qp_attr *attr, int *mask);
+
+int backend_bind(struct backend_id *id, const struct sockaddr *address);
+int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,
+			 const struct sockaddr *dst, int timeout_ms);
+int backend_resolve_route(struct backend_id *id, int timeout_ms);
+
+/* In @param, the depths, the QP number and the SRQ flag are final. A REP is a CONNECT_RESPONSE. */
+int backend_listen(struct backend_id *id, int backlog);
+int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
+		    const struct ibv_ece *ece);
+int backend_accept(struct backend_id *id, const struct rdma_conn_param *param,
+		   const struct ibv_ece *ece);
+int backend_reject(struct backend_id *id, unsigned reason, const void *data, uint8_t length);
+int backend_establish(struct backend_id *id);
+int backend_notify(struct backend_id *id, enum ibv_event_type event);
+int backend_disconnect(struct backend_id *id);

@@ -1,0 +1,39 @@
+/* Event channels. */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "api/api.h"
+
+EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
+{
+	struct backend_channel *backend;
+	struct channel *channel = malloc(sizeof(*channel));
+	int err = channel ? devices_open() : -ENOMEM;
+
+	if (!err)
+		err = backend_open_channel(&backend, &channel->rdma.fd);
+	if (err) {
+		free(channel);
+		api_result(err);
+		return NULL;
+	}
+	channel->backend = backend;
+	return &channel->rdma;
+}
+
+/*
+ * Programs such as rping destroy a channel while a thread is about to wait on it again. So the
+ * latest few keep their memory, and such a thread finds out that it has come too late.
+ */
+EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
+{
+	static struct channel *_Atomic retired[16];
+	static atomic_uint retired_count;
+	struct backend_channel *backend =
+		rdma ? atomic_exchange(&channel_of(rdma)->backend, NULL) : NULL;
+
+	if (!backend)
+		return;
+	backend_close_channel(backend);
+	free(atomic_exchange(&retired[retired_count++ % ARRAY_SIZE(retired)], channel_of(rdma)));
+}

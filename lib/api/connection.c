@@ -1,0 +1,180 @@
+/* Making and ending connections. */
+#include "api/api.h"
+#include "wire/mad.h"
+
+enum { RETRY_DEFAULT = 7 };
+
+/* Of a depth that is given, asked for as "the most", or not given at all. */
+static uint8_t choose_depth(uint8_t given, uint8_t most)
+{
+	return given == RDMA_MAX_RESP_RES ? most : given;
+}
+
+/* Fill in what @given leaves to us, with depths of at most @resources and @depth. */
+static int settle_param(const struct id *id, const struct rdma_conn_param *given, uint8_t resources,
+			uint8_t depth, struct rdma_conn_param *param)
+{
+	static const struct rdma_conn_param defaults = { .responder_resources = RDMA_MAX_RESP_RES,
+							 .initiator_depth = RDMA_MAX_INIT_DEPTH,
+							 .retry_count = RETRY_DEFAULT,
+							 .rnr_retry_count = RETRY_DEFAULT };
+	const struct device *device = id->device;
+	const struct ibv_qp *qp = id->rdma.qp;
+
+	if (!device || (given && given->private_data_len && !given->private_data))
+		return -EINVAL;
+	*param = given ? *given : defaults;
+	param->responder_resources = choose_depth(param->responder_resources,
+						  MIN(resources, device->max_responder_resources));
+	param->initiator_depth =
+		choose_depth(param->initiator_depth, MIN(depth, device->max_initiator_depth));
+	if (qp) {
+		param->qp_num = qp->qp_num;
+		param->srq = qp->srq != NULL;
+	}
+	if (id->rdma.ps != RDMA_PS_TCP)
+		return 0;
+	if (!qp && !given)
+		return -EINVAL;
+	return param->responder_resources > device->max_responder_resources ||
+			       param->initiator_depth > device->max_initiator_depth
+		       ? -EINVAL
+		       : 0;
+}
+
+EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+	int err = id ? backend_listen(id_of(id)->backend, backlog) : -EINVAL;
+
+	if (err)
+		return api_result(err);
+	id_of(id)->is_listening = true;
+	return api_result(id_refresh(id_of(id)));
+}
+
+static int start_connecting(struct id *id, const struct rdma_conn_param *given)
+{
+	uint8_t joined[UINT8_MAX];
+	struct rdma_conn_param param;
+	bool had_peer = id->has_peer;
+	int err = settle_param(id, given, UINT8_MAX, UINT8_MAX, &param);
+
+	if (err)
+		return err;
+	if (id->connect_prefix) {
+		if (param.private_data_len > sizeof(joined) - id->connect_prefix_size)
+			return -EINVAL;
+		memcpy(joined, id->connect_prefix, id->connect_prefix_size);
+		if (param.private_data_len)
+			memcpy(joined + id->connect_prefix_size, param.private_data,
+			       param.private_data_len);
+		param.private_data = joined;
+		param.private_data_len += id->connect_prefix_size;
+	}
+	/* Once the request is out, another thread may get its answer and do anything with the id.
+	 */
+	id->has_peer = true;
+	err = backend_connect(id->backend, &param, &id->local_ece);
+	if (err)
+		id->has_peer = had_peer;
+	return err;
+}
+
+EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	struct id *waiter = api_waiter(id);
+	int err = id ? start_connecting(id_of(id), conn_param) : -EINVAL;
+
+	return api_result(err ? err : event_complete(waiter));
+}
+
+/* The QP is ready before the REP leaves, since the connector may send as soon as it has that. */
+static int send_acceptance(struct id *id, const struct rdma_conn_param *given)
+{
+	struct rdma_conn_param param;
+	int err = settle_param(id, given, id->responder_resources, id->initiator_depth, &param);
+
+	if (err || !id->awaits_answer || (!given && !id->rdma.qp))
+		return -EINVAL;
+	if (id->rdma.qp_type != IBV_QPT_UD)
+		err = qp_make_ready(id, param.responder_resources, param.initiator_depth);
+	if (err)
+		return err;
+	id->awaits_answer = false;
+	err = backend_accept(id->backend, &param, &id->local_ece);
+	if (err)
+		qp_make_error(id);
+	return err;
+}
+
+EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	struct id *waiter = api_waiter(id);
+	int err = id ? send_acceptance(id_of(id), conn_param) : -EINVAL;
+
+	if (err || !waiter)
+		return api_result(err);
+	if (id->qp_type != IBV_QPT_UD)
+		return api_result(event_complete(waiter));
+	event_release(waiter);
+	return 0;
+}
+
+static int reject(struct rdma_cm_id *id, enum rej_reason reason, const void *data, uint8_t length)
+{
+	int err = id && (data || !length) ? backend_reject(id_of(id)->backend, reason, data, length)
+					  : -EINVAL;
+
+	if (!err)
+		id_of(id)->awaits_answer = false;
+	return api_result(err);
+}
+
+EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
+{
+	return reject(id, REJ_CONSUMER, private_data, private_data_len);
+}
+
+EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
+			   uint8_t private_data_len)
+{
+	return reject(id, REJ_VENDOR_OPTION, private_data, private_data_len);
+}
+
+EXPORT int rdma_establish(struct rdma_cm_id *id)
+{
+	return api_result(id && !id->qp ? backend_establish(id_of(id)->backend) : -EINVAL);
+}
+
+EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	return api_result(id ? backend_notify(id_of(id)->backend, event) : -EINVAL);
+}
+
+EXPORT int rdma_disconnect(struct rdma_cm_id *id)
+{
+	struct id *waiter = api_waiter(id);
+	int err;
+
+	if (!id || !id->verbs || !(id_of(id)->has_peer || id_of(id)->is_listening))
+		return api_result(-EINVAL);
+	qp_make_error(id_of(id));
+	err = backend_disconnect(id_of(id)->backend);
+	return api_result(err ? err : event_complete(waiter));
+}
+
+EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+		return api_result(-EINVAL);
+	id_of(id)->local_ece = *ece;
+	return 0;
+}
+
+EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	if (!id || id->qp || !ece)
+		return api_result(-EINVAL);
+	*ece = id_of(id)->remote_ece;
+	return 0;
+}

@@ -1,0 +1,119 @@
+/* Endpoints: synchronous ids that are set up in one call. */
+#include <stdlib.h>
+
+#include "api/api.h"
+
+enum { RESOLVE_TIMEOUT_MS = 2000 };
+
+static void *duplicate(const void *bytes, size_t size)
+{
+	void *copy = malloc(size);
+
+	return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+static int set_up_passive(struct id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
+			  const struct ibv_qp_init_attr *qp_attr)
+{
+	if (rdma_bind_addr(&id->rdma, info->ai_src_addr))
+		return -errno;
+	if (pd)
+		id->rdma.pd = pd;
+	if (!qp_attr)
+		return 0;
+	id->child_qp_attr = duplicate(qp_attr, sizeof(*qp_attr));
+	return id->child_qp_attr ? 0 : -ENOMEM;
+}
+
+static int set_route(struct id *id, const struct rdma_addrinfo *info)
+{
+	if (!info->ai_route_len)
+		return rdma_resolve_route(&id->rdma, RESOLVE_TIMEOUT_MS) ? -errno : 0;
+	if (rdma_set_option(&id->rdma, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, info->ai_route,
+			    info->ai_route_len))
+		return -errno;
+	return event_complete(id);
+}
+
+static int set_up_active(struct id *id, const struct rdma_addrinfo *info, struct ibv_pd *pd,
+			 struct ibv_qp_init_attr *qp_attr)
+{
+	int err;
+
+	if (info->ai_connect_len) {
+		if (info->ai_connect_len > UINT8_MAX || !info->ai_connect)
+			return -EINVAL;
+		id->connect_prefix = duplicate(info->ai_connect, info->ai_connect_len);
+		id->connect_prefix_size = info->ai_connect_len;
+		if (!id->connect_prefix)
+			return -ENOMEM;
+	}
+	if (rdma_resolve_addr(&id->rdma, info->ai_src_addr, info->ai_dst_addr, RESOLVE_TIMEOUT_MS))
+		return -errno;
+	err = set_route(id, info);
+	if (err || !qp_attr)
+		return err;
+	qp_attr->qp_type = id->rdma.qp_type;
+	return rdma_create_qp(&id->rdma, pd, qp_attr) ? -errno : 0;
+}
+
+EXPORT int rdma_create_ep(struct rdma_cm_id **rdma, struct rdma_addrinfo *res, struct ibv_pd *pd,
+			  struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct id *id;
+	int err = rdma && res ? id_create(NULL, NULL, res->ai_port_space, res->ai_qp_type, &id)
+			      : -EINVAL;
+
+	if (err)
+		return api_result(err);
+	if (res->ai_flags & RAI_PASSIVE)
+		err = set_up_passive(id, res, pd, qp_init_attr);
+	else
+		err = set_up_active(id, res, pd, qp_init_attr);
+	if (err)
+		rdma_destroy_ep(&id->rdma);
+	else
+		*rdma = &id->rdma;
+	return api_result(err);
+}
+
+EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
+{
+	rdma_destroy_qp(id);
+	rdma_destroy_srq(id);
+	rdma_destroy_id(id);
+}
+
+static int supply_qp(const struct id *listener, struct rdma_cm_id *child)
+{
+	struct ibv_qp_init_attr attr = *listener->child_qp_attr;
+
+	attr.qp_type = child->qp_type;
+	return rdma_create_qp(child, listener->rdma.pd, &attr) ? -errno : 0;
+}
+
+/* Several threads may be in here for one listener, so its own id->event is left alone. */
+EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
+{
+	const struct id *listener = api_waiter(listen);
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *child;
+	int err;
+
+	if (!listener || !listener->is_listening || !id)
+		return api_result(-EINVAL);
+	if (rdma_get_cm_event(listen->channel, &event))
+		return -1;
+	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+		rdma_ack_cm_event(event);
+		return api_result(-EINVAL);
+	}
+	child = event->id;
+	child->event = event;
+	err = listener->child_qp_attr ? supply_qp(listener, child) : 0;
+	if (err)
+		rdma_destroy_id(child);
+	else
+		*id = child;
+	return api_result(err);
+}

@@ -1,0 +1,218 @@
+/* Events: fetching them, acting on them for the program, and their acknowledgement. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "api/api.h"
+#include "base/acks.h"
+
+struct event {
+	struct backend_event backend; /* holds the struct rdma_cm_event that the program sees */
+	struct list in_held;
+	struct id *holder; /* that it counts against: the listener, in a CONNECT_REQUEST */
+};
+
+/* Returned by the steps below for an event that the program is not to see. */
+enum { HIDDEN = 1 };
+
+static struct event *event_of(struct rdma_cm_event *rdma)
+{
+	return container_of(rdma, struct event, backend.rdma);
+}
+
+static void refresh_or_fail(struct id *id, struct rdma_cm_event *event,
+			    enum rdma_cm_event_type failure)
+{
+	event->status = id_refresh(id);
+	if (event->status)
+		event->event = failure;
+}
+
+static int take_request(struct id *listener, struct backend_event *event)
+{
+	struct id *child;
+
+	if (id_adopt(listener, event, &child))
+		return HIDDEN;
+	event->rdma.listen_id = &listener->rdma;
+	event->rdma.id = &child->rdma;
+	return 0;
+}
+
+/* The RTU promises that our QP is ready, so it has waited until the program got here. */
+static void take_response(struct id *id, struct backend_event *event)
+{
+	id->remote_ece = event->ece;
+	if (!id->rdma.qp)
+		return;
+	if (!qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&
+	    !backend_establish(id->backend)) {
+		event->rdma.event = RDMA_CM_EVENT_ESTABLISHED;
+		return;
+	}
+	qp_make_error(id);
+	id->has_failed = true;
+	event->rdma.event = RDMA_CM_EVENT_CONNECT_ERROR;
+	event->rdma.status = -1;
+}
+
+static int act_on(struct id *id, struct backend_event *event)
+{
+	switch (event->rdma.event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		refresh_or_fail(id, &event->rdma, RDMA_CM_EVENT_ADDR_ERROR);
+		return 0;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		refresh_or_fail(id, &event->rdma, RDMA_CM_EVENT_ROUTE_ERROR);
+		return 0;
+	case RDMA_CM_EVENT_CONNECT_REQUEST:
+		return take_request(id, event);
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		take_response(id, event);
+		return 0;
+	case RDMA_CM_EVENT_REJECTED:
+		qp_make_error(id);
+		return id->has_failed ? HIDDEN : 0;
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return id->has_failed ? HIDDEN : 0;
+	default:
+		return 0;
+	}
+}
+
+static void hold(struct event *event)
+{
+	struct rdma_cm_event *rdma = &event->backend.rdma;
+
+	event->holder = event->backend.owner;
+	rdma->id = &event->holder->rdma;
+	if (rdma->event != RDMA_CM_EVENT_USER && rdma->param.conn.private_data_len)
+		rdma->param.conn.private_data = event->backend.private_data;
+	acks_lock();
+	list_append(&event->holder->held_events, &event->in_held);
+	acks_unlock();
+}
+
+static void let_go(struct event *event)
+{
+	acks_lock();
+	list_remove(&event->in_held);
+	event->holder->acked++;
+	acks_unlock();
+}
+
+static int fetch(struct channel *channel, struct event *event)
+{
+	for (;;) {
+		struct backend_channel *backend = channel->backend;
+		int err;
+
+		/* Like the threads that were already waiting when the channel was destroyed. */
+		if (!backend) {
+			pause();
+			return -EINTR;
+		}
+		err = backend_get_event(backend, &event->backend);
+		if (err)
+			return err;
+		hold(event);
+		if (act_on(event->holder, &event->backend) != HIDDEN)
+			return 0;
+		let_go(event);
+	}
+}
+
+EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **rdma)
+{
+	struct event *event;
+	int err;
+
+	if (!channel || !rdma)
+		return api_result(-EINVAL);
+	event = malloc(sizeof(*event));
+	if (!event)
+		return -1;
+	pthread_cleanup_push(free, event);
+	err = fetch(channel_of(channel), event);
+	if (!err)
+		*rdma = &event->backend.rdma;
+	pthread_cleanup_pop(err);
+	return api_result(err);
+}
+
+EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
+{
+	if (!rdma)
+		return api_result(-EINVAL);
+	let_go(event_of(rdma));
+	free(event_of(rdma));
+	return 0;
+}
+
+void event_release(struct id *id)
+{
+	if (id->rdma.event)
+		rdma_ack_cm_event(id->rdma.event);
+	id->rdma.event = NULL;
+}
+
+int event_complete(struct id *waiter)
+{
+	const struct rdma_cm_event *event;
+
+	if (!waiter)
+		return 0;
+	event_release(waiter);
+	if (rdma_get_cm_event(waiter->rdma.channel, &waiter->rdma.event))
+		return -errno;
+	event = waiter->rdma.event;
+	if (event->status && event->event == RDMA_CM_EVENT_REJECTED)
+		return -ECONNREFUSED;
+	return event->status > 0 ? -event->status : event->status;
+}
+
+struct debt {
+	const struct id *id;
+	unsigned fetched;
+};
+
+static const char *oldest_unacked(const void *object)
+{
+	const struct debt *debt = object;
+	const struct list *held = &debt->id->held_events;
+
+	if ((int)(debt->fetched - debt->id->acked) <= 0)
+		return NULL;
+	if (list_is_empty(held))
+		return "an event that is being fetched";
+	return rdma_event_str(container_of(held->next, struct event, in_held)->backend.rdma.event);
+}
+
+void event_await_acks(const char *call, struct id *id, unsigned fetched)
+{
+	acks_wait(call, oldest_unacked, &(struct debt){ id, fetched });
+}
+
+EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
+			       uint64_t arg)
+{
+	if (!id || event != RDMA_CM_EVENT_USER)
+		return api_result(-EINVAL);
+	return api_result(backend_write_event(id_of(id)->backend, event, status, arg));
+}
+
+#define NAME(name) [RDMA_CM_EVENT_##name] = "RDMA_CM_EVENT_" #name
+
+/* librdmacm has no names for USER and INTERNAL. */
+EXPORT const char *rdma_event_str(enum rdma_cm_event_type event)
+{
+	static const char *const names[] = {
+		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	       NAME(ROUTE_RESOLVED),
+		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE),
+		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),       NAME(REJECTED),
+		NAME(ESTABLISHED),    NAME(DISCONNECTED),      NAME(DEVICE_REMOVAL),
+		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR),   NAME(ADDR_CHANGE),
+		NAME(TIMEWAIT_EXIT),  NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),
+	};
+
+	return (unsigned)event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN EVENT";
+}

@@ -1,0 +1,198 @@
+/* Ids: their lifetime, their channel and their options. */
+#include <stdlib.h>
+
+#include "api/api.h"
+
+static enum ibv_qp_type usual_qp_type(enum rdma_port_space space)
+{
+	return space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+}
+
+/* Without a channel, the id gets one of its own. */
+static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
+		  enum ibv_qp_type qp_type, struct id **new)
+{
+	struct id *id = malloc(sizeof(*id));
+
+	if (!id)
+		return -ENOMEM;
+	*id = (struct id){ .rdma = { .channel = channel ? channel : rdma_create_event_channel(),
+				     .context = context,
+				     .ps = space,
+				     .qp_type = qp_type },
+			   .is_synchronous = !channel,
+			   .qp_lock = PTHREAD_MUTEX_INITIALIZER };
+	list_init(&id->held_events);
+	if (!id->rdma.channel) {
+		free(id);
+		return -errno;
+	}
+	*new = id;
+	return 0;
+}
+
+static void id_free(struct id *id)
+{
+	if (id->is_synchronous)
+		rdma_destroy_event_channel(id->rdma.channel);
+	rdma_freeaddrinfo(id->addrinfo);
+	free(id->child_qp_attr);
+	free(id->connect_prefix);
+	free(id);
+}
+
+static struct backend_channel *backend_of(struct rdma_event_channel *channel)
+{
+	return channel_of(channel)->backend;
+}
+
+int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
+	      enum ibv_qp_type qp_type, struct id **id)
+{
+	int err;
+
+	if (channel && !backend_of(channel))
+		return -EBADF;
+	space = api_port_space(space);
+	err = id_new(channel, context, space, qp_type ? qp_type : usual_qp_type(space), id);
+	if (err)
+		return err;
+	err = backend_create_id(backend_of((*id)->rdma.channel), space, qp_type, *id,
+				&(*id)->backend);
+	if (err)
+		id_free(*id);
+	return err;
+}
+
+EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **rdma,
+			  void *context, enum rdma_port_space ps)
+{
+	struct id *id;
+	int err = rdma ? id_create(channel, context, ps, usual_qp_type(ps), &id) : -EINVAL;
+
+	if (!err)
+		*rdma = &id->rdma;
+	return api_result(err);
+}
+
+int id_adopt(const struct id *listener, const struct backend_event *event, struct id **new)
+{
+	const struct rdma_cm_id *parent = &listener->rdma;
+	struct id *id = NULL;
+	unsigned fetched;
+	int err = id_new(listener->is_synchronous ? NULL : parent->channel, parent->context,
+			 parent->ps, event->child_qp_type, &id);
+
+	if (!err) {
+		id->backend = event->child;
+		backend_adopt(id->backend, id);
+		err = id_refresh(id);
+	}
+	if (!err && id->is_synchronous)
+		err = backend_migrate(id->backend, backend_of(id->rdma.channel), &fetched);
+	if (err) {
+		backend_close_id(event->child, &fetched);
+		backend_free_id(event->child);
+		if (id)
+			id_free(id);
+		return err;
+	}
+	id->has_peer = id->awaits_answer = true;
+	id->remote_ece = event->ece;
+	id->responder_resources = event->rdma.param.conn.responder_resources;
+	id->initiator_depth = event->rdma.param.conn.initiator_depth;
+	*new = id;
+	return 0;
+}
+
+int id_refresh(struct id *id)
+{
+	struct backend_route route;
+	int err = backend_query(id->backend, &route);
+
+	if (err)
+		return err;
+	if (route.has_device && !id->device) {
+		id->device = device_find(route.device_guid);
+		if (!id->device)
+			return -ENODEV;
+		id->rdma.verbs = id->device->verbs;
+		id->rdma.pd = id->device->pd;
+		id->rdma.port_num = route.port_num;
+	}
+	id->rdma.route.addr = route.addr;
+	if (route.has_path) {
+		id->path = route.path;
+		id->rdma.route.path_rec = &id->path;
+		id->rdma.route.num_paths = 1;
+	}
+	return 0;
+}
+
+EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
+{
+	unsigned fetched;
+	struct id *id;
+
+	if (!rdma)
+		return api_result(-EINVAL);
+	id = id_of(rdma);
+	backend_close_id(id->backend, &fetched);
+	event_release(id);
+	event_await_acks(__func__, id, fetched);
+	backend_free_id(id->backend);
+	id_free(id);
+	return 0;
+}
+
+static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_own)
+{
+	struct rdma_event_channel *old = id->rdma.channel;
+	bool owned_old = id->is_synchronous;
+	unsigned fetched;
+	int err;
+
+	if (!backend_of(channel))
+		return -EBADF;
+	/* Another thread may fetch a request from the new channel at once, and its child looks
+	 * here. */
+	id->rdma.channel = channel;
+	id->is_synchronous = is_own;
+	err = backend_migrate(id->backend, backend_of(channel), &fetched);
+	if (err) {
+		id->rdma.channel = old;
+		id->is_synchronous = owned_old;
+		return err;
+	}
+	if (owned_old) {
+		event_release(id);
+		rdma_destroy_event_channel(old);
+	}
+	event_await_acks("rdma_migrate_id", id, fetched);
+	return 0;
+}
+
+EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
+{
+	int err;
+
+	if (!id || (id_of(id)->is_synchronous && (!channel || channel == id->channel)))
+		return api_result(-EINVAL);
+	if (channel)
+		return api_result(migrate(id_of(id), channel, false));
+	channel = rdma_create_event_channel();
+	if (!channel)
+		return -1;
+	err = migrate(id_of(id), channel, true);
+	if (err)
+		rdma_destroy_event_channel(channel);
+	return api_result(err);
+}
+
+EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
+			   size_t optlen)
+{
+	if (!id || (!optval && optlen))
+		return api_result(id ? -EFAULT : -EINVAL);
+	return api_result(backend_set_option(id_of(id)->backend, level, optname, optval, optlen));
+}

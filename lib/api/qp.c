@@ -1,0 +1,227 @@
+/* The QP, CQs and SRQ of an id. The CM reaches them only through public verbs. */
+#include "api/api.h"
+
+/* A CQ with a channel of its own, unless the program has brought one or wants none. */
+static int supply_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wanted,
+		     struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+	if (*wanted)
+		return *cq && *cq != *wanted ? -EINVAL : 0;
+	if (!*cq && size) {
+		*channel = ibv_create_comp_channel(id->verbs);
+		*cq = *channel ? ibv_create_cq(id->verbs, (int)size, id, *channel, 0) : NULL;
+		if (!*cq)
+			return -errno;
+	}
+	*wanted = *cq;
+	return 0;
+}
+
+static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+	if (*cq)
+		ibv_destroy_cq(*cq);
+	if (*channel)
+		ibv_destroy_comp_channel(*channel);
+	*cq = NULL;
+	*channel = NULL;
+}
+
+static void destroy_cqs(struct rdma_cm_id *id)
+{
+	destroy_cq(&id->send_cq, &id->send_cq_channel);
+	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
+}
+
+static int move_to(struct id *id, struct ibv_qp *qp, enum ibv_qp_state state, uint8_t depth)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask, err = backend_qp_attr(id->backend, &attr, &mask);
+
+	if (err)
+		return err;
+	if (depth != RDMA_MAX_RESP_RES)
+		attr.max_dest_rd_atomic = attr.max_rd_atomic = depth;
+	return -ibv_modify_qp(qp, &attr, mask);
+}
+
+/* A UD QP needs nothing from a peer, so it goes all the way. */
+static int start(struct id *id, struct ibv_qp *qp)
+{
+	int err = move_to(id, qp, IBV_QPS_INIT, 0);
+
+	if (err || id->rdma.qp_type != IBV_QPT_UD)
+		return err;
+	err = ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR }, IBV_QP_STATE);
+	if (!err)
+		err = ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS },
+				    IBV_QP_STATE | IBV_QP_SQ_PSN);
+	return -err;
+}
+
+/* INIT is applied again because only now is it known what access the peer is to have. */
+int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth)
+{
+	struct ibv_qp *qp;
+	int err;
+
+	pthread_mutex_lock(&id->qp_lock);
+	qp = id->rdma.qp;
+	err = qp ? move_to(id, qp, IBV_QPS_INIT, 0) : 0;
+	if (qp && !err)
+		err = move_to(id, qp, IBV_QPS_RTR, responder_resources);
+	if (qp && !err)
+		err = move_to(id, qp, IBV_QPS_RTS, initiator_depth);
+	pthread_mutex_unlock(&id->qp_lock);
+	return err;
+}
+
+void qp_make_error(struct id *id)
+{
+	pthread_mutex_lock(&id->qp_lock);
+	if (id->rdma.qp)
+		ibv_modify_qp(id->rdma.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+			      IBV_QP_STATE);
+	pthread_mutex_unlock(&id->qp_lock);
+}
+
+static struct ibv_qp *exchange_qp(struct id *id, struct ibv_qp *qp)
+{
+	struct ibv_qp *old;
+
+	pthread_mutex_lock(&id->qp_lock);
+	old = id->rdma.qp;
+	id->rdma.qp = qp;
+	pthread_mutex_unlock(&id->qp_lock);
+	return old;
+}
+
+/* Completes @attr with the id's PD, CQs and SRQ. */
+static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp *qp;
+	int err;
+
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
+		attr->pd = id->pd;
+	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
+	if (attr->pd->context != id->verbs)
+		return -EINVAL;
+	if (!attr->srq)
+		attr->srq = id->srq;
+	err = supply_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
+			&id->send_cq_channel);
+	if (!err)
+		err = supply_cq(id, attr->cap.max_recv_wr, &attr->recv_cq, &id->recv_cq,
+				&id->recv_cq_channel);
+	if (err)
+		return err;
+	qp = ibv_create_qp_ex(id->verbs, attr);
+	if (!qp)
+		return -errno;
+	err = start(id_of(id), qp);
+	if (err) {
+		ibv_destroy_qp(qp);
+		return err;
+	}
+	id->pd = qp->pd;
+	exchange_qp(id_of(id), qp);
+	return 0;
+}
+
+EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr;
+	int err;
+
+	if (!id || !id->verbs || id->qp || !qp_init_attr)
+		return api_result(-EINVAL);
+	attr = *qp_init_attr;
+	err = create_qp(id, &attr);
+	if (err)
+		destroy_cqs(id);
+	else
+		*qp_init_attr = attr;
+	return api_result(err);
+}
+
+/* The extended attributes begin with the plain ones. */
+EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
+			  struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr;
+
+	if (!qp_init_attr)
+		return api_result(-EINVAL);
+	memset(&attr, 0, sizeof(attr));
+	memcpy(&attr, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+	attr.comp_mask = IBV_QP_INIT_ATTR_PD;
+	attr.pd = pd;
+	if (rdma_create_qp_ex(id, &attr))
+		return -1;
+	memcpy(qp_init_attr, &attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+	return 0;
+}
+
+EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
+{
+	struct ibv_qp *qp = id ? exchange_qp(id_of(id), NULL) : NULL;
+
+	if (qp)
+		ibv_destroy_qp(qp);
+	if (id)
+		destroy_cqs(id);
+}
+
+EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+{
+	struct ibv_qp_attr attr;
+	int err;
+
+	if (!id || !qp_attr || !qp_attr_mask)
+		return api_result(-EINVAL);
+	attr = (struct ibv_qp_attr){ .qp_state = qp_attr->qp_state };
+	err = backend_qp_attr(id_of(id)->backend, &attr, qp_attr_mask);
+	if (!err)
+		*qp_attr = attr;
+	return api_result(err);
+}
+
+EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+	struct ibv_srq *srq;
+
+	if (!id || !id->verbs || !attr)
+		return api_result(-EINVAL);
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		attr->pd = id->pd;
+	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+	if (attr->pd->context != id->verbs)
+		return api_result(-EINVAL);
+	srq = ibv_create_srq_ex(id->verbs, attr);
+	if (!srq)
+		return -1;
+	id->srq = srq;
+	id->pd = srq->pd;
+	return 0;
+}
+
+EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	struct ibv_srq_init_attr_ex extended = { .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+
+	if (!attr)
+		return api_result(-EINVAL);
+	extended.srq_context = attr->srq_context;
+	extended.attr = attr->attr;
+	if (rdma_create_srq_ex(id, &extended))
+		return -1;
+	attr->attr = extended.attr;
+	return 0;
+}
+
+EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
+{
+	if (id && id->srq && !ibv_destroy_srq(id->srq))
+		id->srq = NULL;
+}

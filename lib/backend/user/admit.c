@@ -1,0 +1,180 @@
+/* A new request: checking it, finding its listener, and making the child. */
+#include <inttypes.h>
+
+#include "backend/user/user.h"
+#include "base/log.h"
+#include "fabric/host.h"
+#include "wire/packet.h"
+
+struct request {
+	const struct mad *mad;
+	struct path path;
+	struct ip_header header;
+	enum ibv_qp_type qp_type;
+};
+
+static enum ibv_qp_type qp_type_of(const struct mad *mad)
+{
+	if (mad->attribute == MAD_SIDR_REQ)
+		return IBV_QPT_UD;
+	if (mad->transport == MAD_EXTENDED)
+		return IBV_QPT_XRC_RECV;
+	return mad->transport == MAD_UC ? IBV_QPT_UC : IBV_QPT_RC;
+}
+
+static bool is_ours(const union ibv_gid *gid, unsigned scope)
+{
+	return host_adopt(gid, scope) >= 0;
+}
+
+/* A process on this host states its own addresses, so they are checked too. */
+static enum cm_admission check_path(const struct request *request)
+{
+	const struct path *path = &request->path;
+	const struct mad *mad = request->mad;
+
+	if (!is_ours(&path->local, path->scope) || !is_ours(&path->remote, path->scope) ||
+	    (mad->pkey | 0x8000) != PKEY_DEFAULT)
+		return CM_BAD_PATH;
+	if (mad->attribute == MAD_SIDR_REQ)
+		return CM_ADMITTED;
+	if (!gid_equal(&mad->local_gid, &path->remote) ||
+	    !gid_equal(&mad->remote_gid, &path->local))
+		return CM_BAD_PATH;
+	return mad->mtu < IBV_MTU_256 || mad->mtu > IBV_MTU_4096 ? CM_BAD_MTU : CM_ADMITTED;
+}
+
+static bool read_header(struct request *request)
+{
+	const struct ip_header *header = &request->header;
+
+	if (!ip_header_decode(&request->header, request->mad->private_data))
+		return false;
+	return !header->ip_version ||
+	       (!gid_is_any(&header->src) && is_ours(&header->dst, request->path.scope));
+}
+
+struct destination admit_destination(uint64_t service_id, const struct ip_header *header,
+				     const union ibv_gid *gid, unsigned scope)
+{
+	return (struct destination){ .service_id = service_id,
+				     .gid = *gid,
+				     .ip = header->dst,
+				     .ip_version = header->ip_version,
+				     .scope = scope };
+}
+
+static void set_ib_addresses(struct backend_id *child, const struct request *request)
+{
+	const struct mad *mad = request->mad;
+
+	child->local.ib = (struct sockaddr_ib){ .sib_family = AF_IB,
+						.sib_pkey = htobe16(mad->pkey),
+						.sib_flowinfo = htobe32(mad->flow_label) };
+	child->remote.any.sa_family = AF_IB;
+	if (mad->attribute == MAD_REQ) {
+		child->remote = child->local;
+		address_set_gid(&child->remote, &request->path.remote, 0);
+	}
+	address_set_gid(&child->local, &request->path.local, 0);
+	address_set_service(&child->local, mad->service_id);
+}
+
+static void describe_child(struct backend_id *child, const struct request *request, bool is_ib)
+{
+	const struct ip_header *header = &request->header;
+	const struct mad *mad = request->mad;
+
+	child->path = request->path;
+	child->has_device = child->is_muted = true;
+	if (is_ib) {
+		set_ib_addresses(child, request);
+	} else {
+		child->local = address_from_ip(&header->dst, child->path.scope,
+					       service_id_port(mad->service_id));
+		child->remote = address_from_ip(&header->src, child->path.scope, header->src_port);
+	}
+	if (mad->attribute == MAD_REQ)
+		addresses_adopt_record(child, &(struct ibv_sa_path_rec){
+						      .dgid = mad->local_gid,
+						      .sgid = mad->remote_gid,
+						      .flow_label = htobe32(mad->flow_label),
+						      .hop_limit = mad->hop_limit,
+						      .traffic_class = mad->traffic_class,
+						      .pkey = htobe16(mad->pkey),
+						      .sl = mad->sl,
+						      .mtu = mad->mtu,
+						      .packet_life_time = mad->ack_timeout -
+									  (mad->ack_timeout > 0) });
+	id_set_state(child, ID_CONNECTING);
+}
+
+/* The event is queued here, where a lack of memory can still be answered. */
+static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
+				    const struct request *request, struct cm_conn **conn)
+{
+	struct backend_id *child = id_alloc(listener->space, request->qp_type);
+	struct backend_event event = { .child = child,
+				       .child_qp_type = request->qp_type,
+				       .rdma.event = RDMA_CM_EVENT_CONNECT_REQUEST };
+	bool is_ib = listener->local.any.sa_family == AF_IB;
+
+	if (!child)
+		return CM_BUSY;
+	describe_child(child, request, is_ib);
+	reports_describe(request->mad, is_ib ? 0 : IP_HEADER_SIZE, &event);
+	if (cm_open(cm, &child->conn, &child->path) || events_post(listener, &event)) {
+		id_dispose(child);
+		return CM_BUSY;
+	}
+	*conn = &child->conn;
+	return CM_ADMITTED;
+}
+
+static enum cm_admission judge(struct cm *cm, struct request *request, struct cm_conn **conn)
+{
+	uint64_t service_id = request->mad->service_id;
+	enum cm_admission verdict =
+		port_is_listened_on(service_id) ? check_path(request) : CM_NO_LISTENER;
+	struct destination destination;
+	struct backend_id *listener;
+	struct port *port;
+
+	if (verdict != CM_ADMITTED)
+		return verdict;
+	if (!read_header(request))
+		return CM_REFUSED;
+	destination = admit_destination(service_id, &request->header, &request->path.local,
+					request->path.scope);
+	port = port_find_listener(&destination);
+	if (!port)
+		return CM_REFUSED;
+	listener = container_of(port, struct backend_id, port);
+	if (listener->qp_type && listener->qp_type != request->qp_type)
+		return CM_REFUSED;
+	return listener->queued_requests < listener->backlog
+		       ? make_child(cm, listener, request, conn)
+		       : CM_BUSY;
+}
+
+enum cm_admission admit_request(struct cm *cm, const struct mad *request, const struct path *from,
+				struct cm_conn **conn)
+{
+	static const char *const reasons[] = {
+		[CM_NO_LISTENER] = "nobody listens on that port",
+		[CM_BAD_PATH] = "its path does not fit this host",
+		[CM_BAD_MTU] = "its path MTU does not fit the route",
+		[CM_REFUSED] = "the listener is for another address, family or QP type",
+		[CM_BUSY] = "the backlog is full",
+	};
+	enum cm_admission verdict = judge(
+		cm,
+		&(struct request){ .mad = request, .path = *from, .qp_type = qp_type_of(request) },
+		conn);
+
+	if (verdict != CM_ADMITTED)
+		log_debug("turned away a %s from %s for service %#" PRIx64 ": %s",
+			  mad_name(request->attribute), gid_text(&from->remote).text,
+			  request->service_id, reasons[verdict]);
+	return verdict;
+}

@@ -1,0 +1,103 @@
+/* The events that wait on a channel. */
+#include <stdlib.h>
+
+#include "backend/user/user.h"
+#include "base/log.h"
+
+struct queued_event {
+	struct list in_channel, in_id;
+	struct backend_id *id;
+	struct backend_event event;
+};
+
+int events_post(struct backend_id *id, const struct backend_event *event)
+{
+	struct queued_event *queued = malloc(sizeof(*queued));
+
+	if (!queued)
+		return -ENOMEM;
+	log_debug("id %u: event %s, status %d", id->serial, rdma_event_str(event->rdma.event),
+		  event->rdma.status);
+	*queued = (struct queued_event){ .id = id, .event = *event };
+	id->queued_requests += event->child != NULL;
+	list_append(&id->events, &queued->in_id);
+	mailbox_post(id->channel->events, &queued->in_channel);
+	return 0;
+}
+
+int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status)
+{
+	return events_post(id,
+			   &(struct backend_event){ .rdma = { .event = type, .status = status } });
+}
+
+static void remove_event(struct queued_event *queued)
+{
+	mailbox_withdraw(queued->id->channel->events, &queued->in_channel);
+	list_remove(&queued->in_id);
+	queued->id->queued_requests -= queued->event.child != NULL;
+	free(queued);
+}
+
+void events_discard(struct backend_id *id)
+{
+	list_for_each(node, &id->events) {
+		struct queued_event *queued = container_of(node, struct queued_event, in_id);
+
+		if (queued->event.child)
+			id_dispose(queued->event.child);
+		remove_event(queued);
+	}
+}
+
+static int take(struct mailbox *box, struct backend_event *event)
+{
+	struct queued_event *queued;
+	struct list *node;
+	int err = mailbox_wait(box, &node);
+
+	if (err)
+		return err;
+	queued = container_of(node, struct queued_event, in_channel);
+	*event = queued->event;
+	event->owner = queued->id->owner;
+	if (event->child)
+		id_set_channel(event->child, queued->id->channel);
+	queued->id->fetched++;
+	remove_event(queued);
+	return 0;
+}
+
+int backend_get_event(struct backend_channel *channel, struct backend_event *event)
+{
+	return LOCKED(take(channel->events, event));
+}
+
+static int migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
+{
+	if (id->state == ID_CLOSED)
+		return -EINVAL;
+	list_for_each(node, &id->events) {
+		struct list *item = &container_of(node, struct queued_event, in_id)->in_channel;
+
+		mailbox_withdraw(id->channel->events, item);
+		mailbox_post(channel->events, item);
+	}
+	id_set_channel(id, channel);
+	*fetched = id->fetched;
+	return 0;
+}
+
+int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
+{
+	return LOCKED(migrate(id, channel, fetched));
+}
+
+int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int status,
+			uint64_t arg)
+{
+	struct backend_event event = { .rdma = { .event = type, .status = status } };
+
+	event.rdma.param.arg = arg;
+	return LOCKED(id->state == ID_CLOSED ? -EINVAL : events_post(id, &event));
+}

@@ -1,0 +1,74 @@
+/* The process's one CM, joined to the fabric. */
+#include "backend/user/user.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "fabric/fabric.h"
+#include "fabric/peers.h"
+
+static struct cm manager;
+static bool is_started;
+
+static void send_mad(struct cm *cm, const struct path *to, const uint8_t mad[MAD_SIZE])
+{
+	fabric_send_mad(to, mad);
+}
+
+static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
+		  const struct mad *mad)
+{
+	unsigned serial = container_of(conn, struct backend_id, conn)->serial;
+
+	if (mad && (mad->attribute == MAD_REJ || (mad->attribute == MAD_SIDR_REP && mad->status)))
+		log_debug("id %u: cm %s -> %s on %s, reason %u: %s", serial, cm_state_name(old),
+			  cm_state_name(conn->state), cm_input_name(input), mad->status,
+			  mad_status_text(mad));
+	else
+		log_debug("id %u: cm %s -> %s on %s", serial, cm_state_name(old),
+			  cm_state_name(conn->state), cm_input_name(input));
+}
+
+static void receive(const uint8_t mad[MAD_SIZE], const struct path *from)
+{
+	if (is_started)
+		cm_receive(&manager, mad, from);
+}
+
+static void peer_died(uint16_t slot)
+{
+	if (!is_started)
+		return;
+	list_for_each(node, &manager.conns) {
+		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);
+
+		if (conn->path.slot == slot)
+			cm_peer_died(conn);
+	}
+}
+
+static void stop_in_child(struct task *hook)
+{
+	is_started = false;
+}
+
+/* The GUID and the ids are new in each process, so that a restart is not taken for a repeat. */
+int manager_get(struct cm **cm)
+{
+	static const struct cm_ops ops = {
+		.send = send_mad, .admit = admit_request, .report = reports_deliver, .trace = trace
+	};
+	static const struct fabric_cm_handlers handlers = { .receive = receive,
+							    .peer_died = peer_died };
+	static struct task fork_hook = { .run = stop_in_child };
+	int err = is_started ? 0 : fabric_start();
+
+	*cm = &manager;
+	if (err || is_started)
+		return err;
+	cm_init(&manager, &ops, &engine_timers, random_u64(),
+		(uint32_t)peers_slot(0) << COMM_ID_INDEX_BITS |
+			random_u32() % (1 << COMM_ID_INDEX_BITS));
+	fabric_on_cm(&handlers);
+	engine_on_fork(&fork_hook);
+	is_started = true;
+	return 0;
+}

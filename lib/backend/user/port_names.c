@@ -1,0 +1,147 @@
+#include "backend/user/port_names.h"
+
+#include <inttypes.h>
+#include <rdma/ib.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "fabric/fabric.h"
+#include "fabric/host.h"
+#include "fabric/peers.h"
+
+struct port_name {
+	char text[NAME_MAX_LENGTH];
+};
+
+static struct port_name name_of(const struct binding *binding)
+{
+	struct port_name name;
+
+	snprintf(name.text, sizeof(name.text), "port/%" PRIx64 "/%s%%%u/%u%s", binding->service_id,
+		 gid_text(&binding->gid).text, binding->scope, binding->family,
+		 binding->is_family_only ? "only" : "");
+	return name;
+}
+
+/* Candidates are numbered: first by address, with the wildcard last, then by the way it is bound.
+ */
+enum { WAYS = 6, CANDIDATES = (HOST_MAX_ADDRESSES + 1) * WAYS };
+
+/* Returns false if there is no such binding. */
+static bool make_candidate(unsigned number, uint64_t service_id, struct binding *binding)
+{
+	static const struct {
+		sa_family_t family;
+		bool is_family_only;
+	} ways[WAYS] = { { AF_INET, true }, { AF_INET6, false }, { AF_INET6, true },
+			 { AF_IB, false },  { AF_INET, false },	 { AF_IB, true } };
+	const struct host_address *address = host_address_at(number / WAYS);
+
+	*binding = (struct binding){ .service_id = service_id,
+				     .family = ways[number % WAYS].family,
+				     .is_family_only = ways[number % WAYS].is_family_only };
+	if (!address)
+		return number / WAYS == HOST_MAX_ADDRESSES;
+	binding->gid = address->gid;
+	binding->scope = gid_is_link_local(&address->gid) ? address->ifindex : 0;
+	return binding->family == AF_IB ||
+	       (binding->family == AF_INET) == gid_is_ipv4(&address->gid);
+}
+
+static int probe(const struct binding *binding, const char *own_name)
+{
+	struct binding rival;
+
+	for (unsigned number = 0; number < CANDIDATES; number++) {
+		int conflict = make_candidate(number, binding->service_id, &rival)
+				       ? binding_conflict(binding, &rival)
+				       : 0;
+		struct port_name name;
+		int fd;
+
+		if (!conflict)
+			continue;
+		name = name_of(&rival);
+		fd = strcmp(name.text, own_name) == 0 ? -ECONNREFUSED : name_call(name.text);
+		if (fd >= 0)
+			sys(close, fd);
+		/* EAGAIN is a holder whose queue is full. */
+		if (fd != -ECONNREFUSED)
+			return fd >= 0 || fd == -EAGAIN ? conflict : fd;
+	}
+	return 0;
+}
+
+int port_name_probe(const struct binding *binding)
+{
+	return probe(binding, "");
+}
+
+static void answer(int fd)
+{
+	struct port_answer answer = { .slot = peers_slot(0), .epoch = peers_epoch() };
+
+	sys(sendto, fd, &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
+	sys(close, fd);
+}
+
+int port_name_hold(struct name *name, const struct binding *binding)
+{
+	struct port_name text = name_of(binding);
+	int err = fabric_start();
+
+	if (!err)
+		err = name_hold(name, text.text, answer);
+	if (err)
+		return err == -EADDRINUSE ? binding_conflict(binding, binding) : err;
+	err = probe(binding, text.text);
+	if (err)
+		port_name_release(name);
+	return err;
+}
+
+void port_name_release(struct name *name)
+{
+	if (!name->watch)
+		return;
+	name_release(name);
+	peers_next_epoch();
+}
+
+/* Anyone can hold any name, so it is the caller that has to keep the low ports for root. */
+static int call_if_trusted(const struct binding *binding)
+{
+	int fd = name_call(name_of(binding).text);
+	uid_t user;
+
+	if (fd < 0 || service_id_port(binding->service_id) >= IPPORT_RESERVED)
+		return fd;
+	user = name_peer_user(fd);
+	if (user == 0 || user == geteuid())
+		return fd;
+	log_warn("ignoring user %u's listener on privileged port %u", user,
+		 service_id_port(binding->service_id));
+	sys(close, fd);
+	return -ECONNREFUSED;
+}
+
+static int call_any(const struct destination *destination, bool must_match)
+{
+	struct binding binding;
+	int fd = -ECONNREFUSED;
+
+	for (unsigned number = 0; number < CANDIDATES && fd == -ECONNREFUSED; number++)
+		if (make_candidate(number, destination->service_id, &binding) &&
+		    binding_accepts(&binding, destination) == must_match)
+			fd = call_if_trusted(&binding);
+	return fd;
+}
+
+int port_name_call(const struct destination *destination, bool *is_match)
+{
+	int fd = call_any(destination, true);
+
+	*is_match = fd != -ECONNREFUSED;
+	return *is_match ? fd : call_any(destination, false);
+}

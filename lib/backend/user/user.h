@@ -1,0 +1,107 @@
+/*
+ * The user-space backend: ids on our own CM, over the fabric. The backend_* calls take the engine
+ * lock, and all that is declared here is called under it.
+ */
+#pragma once
+
+#include "api/backend.h"
+#include "backend/user/directory.h"
+#include "backend/user/ports.h"
+#include "cm/cm.h"
+#include "fabric/mailbox.h"
+#include "wire/address.h"
+
+enum id_state {
+	ID_NEW,
+	ID_BOUND,
+	ID_LISTENING,
+	ID_RESOLVING,
+	ID_ADDR_RESOLVED,
+	ID_ROUTE_RESOLVED,
+	ID_CONNECTING, /* from the request on, however that ends; the CM knows more */
+	ID_DISCONNECTED,
+	ID_CLOSED,
+};
+
+struct backend_channel {
+	struct mailbox *events;
+	unsigned id_count;
+};
+
+struct backend_id {
+	struct list in_all;
+	void *owner;
+	unsigned serial; /* names it in logs */
+	enum id_state state;
+	enum rdma_port_space space;
+	enum ibv_qp_type qp_type;
+
+	struct backend_channel *channel; /* NULL in a child whose request is still queued */
+	struct list events;		 /* that are queued; a request is its listener's */
+	unsigned fetched;
+	bool is_muted; /* a child that has not been accepted */
+
+	union address local, remote;
+	struct port port;
+	bool has_device, has_record;
+	struct path path;
+	enum ibv_mtu mtu;
+	struct ibv_sa_path_rec record;
+	uint32_t starting_psn;
+
+	/* Options. */
+	uint8_t tos, ack_timeout;
+	bool has_ack_timeout, has_family_only;
+
+	unsigned backlog, queued_requests;
+	struct directory_query query;
+	struct cm_conn conn; /* open while conn.cm is set */
+};
+
+/* Runs @call, an expression that gives 0 or -errno, under the engine lock. */
+#define LOCKED(call) (engine_lock(), unlock_with(call))
+
+static inline int unlock_with(int result)
+{
+	engine_unlock();
+	return result;
+}
+
+static inline bool id_is_datagram(const struct backend_id *id)
+{
+	return id->qp_type == IBV_QPT_UD;
+}
+
+/* ids.c */
+struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type);
+void id_set_state(struct backend_id *id, enum id_state state);
+void id_set_channel(struct backend_id *id, struct backend_channel *channel);
+/* Close it if need be, and free it. */
+void id_dispose(struct backend_id *id);
+
+/* events.c */
+/* Queue a copy of @event, for @id or for its child. Returns 0 or -ENOMEM. */
+int events_post(struct backend_id *id, const struct backend_event *event);
+int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status);
+/* Drop all that are queued, and refuse the requests among them. */
+void events_discard(struct backend_id *id);
+
+/* addresses.c */
+int addresses_bind_any(struct backend_id *id);
+void addresses_adopt_record(struct backend_id *id, const struct ibv_sa_path_rec *record);
+/* The same for an id whose address is resolved, with the event. */
+int addresses_set_route(struct backend_id *id, const struct ibv_sa_path_rec *record);
+struct ibv_ah_attr addresses_ah_attr(const struct backend_id *id);
+
+/* manager.c */
+/* The process's CM, started if need be. */
+int manager_get(struct cm **cm);
+
+/* admit.c and reports.c: the CM's callbacks. */
+enum cm_admission admit_request(struct cm *cm, const struct mad *request, const struct path *from,
+				struct cm_conn **conn);
+struct destination admit_destination(uint64_t service_id, const struct ip_header *header,
+				     const union ibv_gid *gid, unsigned scope);
+void reports_deliver(struct cm_conn *conn, enum cm_event event, const struct mad *cause);
+/* Fill in the parameters of the event for a REQ, REP or SIDR message, less @skip private bytes. */
+void reports_describe(const struct mad *mad, size_t skip, struct backend_event *event);

@@ -1,0 +1,56 @@
+#include "base/acks.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <time.h>
+
+#include "base/log.h"
+
+enum { PATIENCE_S = 2 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+
+void acks_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+void acks_unlock(void)
+{
+	pthread_cond_broadcast(&changed);
+	pthread_mutex_unlock(&lock);
+}
+
+void acks_wait(const char *call, const char *(*unacked)(const void *object), const void *object)
+{
+	struct timespec limit;
+	const char *event;
+	int cancel_state, err = 0;
+
+	clock_gettime(CLOCK_MONOTONIC, &limit);
+	limit.tv_sec += PATIENCE_S;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	acks_lock();
+	while ((event = unacked(object)) && err != ETIMEDOUT)
+		err = pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &limit);
+	if (event)
+		log_warn("%s has waited %d s for the program to acknowledge %s", call, PATIENCE_S,
+			 event);
+	while (unacked(object))
+		pthread_cond_wait(&changed, &lock);
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+/* The condition variable remembers waiters that the child does not have. */
+static void restart_in_child(void)
+{
+	pthread_cond_init(&changed, NULL);
+	pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(acks_lock, acks_unlock, restart_in_child);
+}

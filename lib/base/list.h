@@ -1,0 +1,64 @@
+/* An intrusive, circular list. A head is initialised; a node that is in no list is all zero. */
+#pragma once
+
+#include "base/util.h"
+
+struct list {
+	struct list *next, *prev;
+};
+
+#define LIST_INIT(head)                                                                            \
+	{                                                                                          \
+		&(head), &(head)                                                                   \
+	}
+
+/* Visit each node in order. The body may remove the current node, and no other. */
+#define list_for_each(node, head)                                                                  \
+	for (struct list *node = (head)->next, *node##_next = (node)->next; (node) != (head);      \
+	     (node) = node##_next, node##_next = (node)->next)
+
+static inline void list_init(struct list *head)
+{
+	head->next = head->prev = head;
+}
+
+static inline bool list_is_empty(const struct list *head)
+{
+	return head->next == head;
+}
+
+static inline bool list_is_linked(const struct list *node)
+{
+	return node->next != NULL;
+}
+
+static inline void list_append(struct list *head, struct list *node)
+{
+	node->next = head;
+	node->prev = head->prev;
+	head->prev->next = node;
+	head->prev = node;
+}
+
+/* Does nothing to a node that is in no list. */
+static inline void list_remove(struct list *node)
+{
+	if (!list_is_linked(node))
+		return;
+	node->prev->next = node->next;
+	node->next->prev = node->prev;
+	node->next = node->prev = NULL;
+}
+
+/* Remove and return the first node, or NULL. */
+static inline struct list *list_pop(struct list *head)
+{
+	struct list *node = head->next;
+
+	if (node == head)
+		return NULL;
+	head->next = node->next;
+	head->next->prev = head;
+	node->next = node->prev = NULL;
+	return node;
+}

@@ -1,0 +1,15 @@
+/* Messages on standard error, as URCM_LOG asks: "off", "warn" (the default) or "debug". */
+#pragma once
+
+#include <stdbool.h>
+
+enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_WARN, LOG_LEVEL_DEBUG };
+
+bool log_wants(enum log_level level);
+
+/* Write one line, whole, whatever the level. Leaves errno alone. */
+void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The arguments are evaluated only if the line is wanted. */
+#define log_warn(...) (log_wants(LOG_LEVEL_WARN) ? log_line(__VA_ARGS__) : (void)0)
+#define log_debug(...) (log_wants(LOG_LEVEL_DEBUG) ? log_line(__VA_ARGS__) : (void)0)

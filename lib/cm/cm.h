@@ -1,0 +1,172 @@
+/*
+ * The InfiniBand connection manager: connections (REQ to DREP) and datagram lookups (SIDR).
+ *
+ * It is given messages, calls and timers, and answers through struct cm_ops. It does no I/O, and
+ * allocates no connection: the owner embeds each in an object of its own. Callbacks run inside the
+ * call that caused them and must not call back in.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/table.h"
+#include "base/timer.h"
+#include "wire/mad.h"
+#include "wire/path.h"
+
+enum cm_state {
+	CM_IDLE,
+	CM_REQ_SENT,
+	CM_MRA_REQ_RCVD, /* the acceptor has asked for more time */
+	CM_REQ_RCVD,	 /* waiting for the program; a repeated REQ is answered by an MRA */
+	CM_REP_SENT,
+	CM_MRA_REP_RCVD,
+	CM_REP_RCVD, /* likewise for a repeated REP */
+	CM_ESTABLISHED,
+	CM_DREQ_SENT,
+	CM_DREQ_RCVD,
+	CM_TIMEWAIT,
+	CM_SIDR_REQ_SENT,
+	CM_SIDR_REQ_RCVD,
+	CM_STATE_COUNT,
+};
+
+enum cm_input {
+	/* Messages that matched the connection. */
+	CM_RX_REQ,
+	CM_RX_MRA_REQ,
+	CM_RX_MRA_REP,
+	CM_RX_REJ,
+	CM_RX_REJ_STALE,
+	CM_RX_REP,
+	CM_RX_RTU,
+	CM_RX_DREQ,
+	CM_RX_DREP,
+	CM_RX_SIDR_REQ,
+	CM_RX_SIDR_REP,
+	/* The retries are used up, or the timewait is over. */
+	CM_TIMEOUT,
+	/* The owner's calls. Those in brackets supply the message to send. */
+	CM_CONNECT,   /* (REQ) */
+	CM_LOOKUP,    /* (SIDR_REQ) */
+	CM_ACCEPT,    /* (REP, or SIDR_REP) */
+	CM_REJECT,    /* (REJ, or SIDR_REP) */
+	CM_ESTABLISH, /* the connector's QP is ready */
+	CM_NOTIFY,    /* data has reached the acceptor ahead of the RTU */
+	CM_DISCONNECT,
+	CM_DESTROY,
+	CM_INPUT_COUNT,
+};
+
+enum cm_event {
+	CM_EVENT_NONE,
+	CM_EVENT_REQUEST, /* REQ or SIDR_REQ */
+	CM_EVENT_REPLY,
+	CM_EVENT_ESTABLISHED,
+	CM_EVENT_REJECTED,
+	CM_EVENT_UNANSWERED,
+	CM_EVENT_DISCONNECTED,
+	CM_EVENT_DISCONNECT_UNANSWERED,
+	CM_EVENT_TIMEWAIT_EXIT,
+	CM_EVENT_SIDR_REPLY,
+};
+
+/* The owner's verdict on a new request. */
+enum cm_admission {
+	CM_ADMITTED,
+	CM_NO_LISTENER,
+	CM_BAD_PATH,
+	CM_BAD_MTU,
+	CM_REFUSED, /* the listener does not take such requests */
+	CM_BUSY,    /* the connector should ask again */
+};
+
+/* What one side said of its QP in the REQ or the REP. */
+struct cm_endpoint {
+	uint32_t id; /* communication id */
+	uint32_t qpn, starting_psn;
+	uint8_t responder_resources, initiator_depth, rnr_retry_count;
+};
+
+/* The owner may read all of this, and changes none of it. */
+struct cm_conn {
+	struct cm *cm;
+	enum cm_state state;
+	struct path path;
+	struct cm_endpoint local, remote;
+	uint64_t remote_guid, service_id;
+	uint32_t ece_vendor; /* the REQ's */
+	uint8_t transport, mtu, retry_count, ack_timeout;
+
+	uint64_t transaction;	/* of the request being answered or made */
+	uint8_t sent[MAD_SIZE]; /* the latest message, for repeating */
+
+	struct timer timer;
+	uint64_t interval_ns; /* between sends, as the protocol counts them */
+	uint8_t max_retries;
+	uint64_t wait_ns, give_up_ns;
+
+	struct list in_cm;
+	struct table_node by_local_id, by_remote_id, by_remote_qpn;
+};
+
+struct cm_ops {
+	void (*send)(struct cm *cm, const struct path *to, const uint8_t mad[MAD_SIZE]);
+
+	/* To admit it, set *conn to a connection that cm_open() has just opened. */
+	enum cm_admission (*admit)(struct cm *cm, const struct mad *request,
+				   const struct path *from, struct cm_conn **conn);
+
+	/* @cause is the message behind the event, if there was one. */
+	void (*report)(struct cm_conn *conn, enum cm_event event, const struct mad *cause);
+
+	/* For logs. @mad is the message received or supplied, if any. */
+	void (*trace)(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
+		      const struct mad *mad);
+};
+
+struct cm {
+	const struct cm_ops *ops;
+	struct timers *timers;
+	uint64_t guid;
+	uint32_t next_id;
+	struct list conns;
+	struct table by_local_id, by_remote_id, by_remote_qpn;
+	uint64_t dropped; /* messages that were malformed, unmatched or out of place */
+};
+
+/* Communication ids count up from @first_id, and keep its top 12 bits. */
+void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uint64_t guid,
+	     uint32_t first_id);
+
+/* Make @conn an idle connection to the peer at @path. -ENOSPC if all ids are taken. */
+int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path);
+
+/* Tell the peer what it needs to know, once, and let go of @conn. */
+void cm_close(struct cm_conn *conn);
+
+/* Let go of @conn without a word. */
+void cm_abandon(struct cm_conn *conn);
+
+/*
+ * Make one of the owner's calls. The CM fills in the ids of @mad, and all else that it knows.
+ * Returns -EINVAL, and does nothing, in a state where the call makes no sense.
+ */
+int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad);
+
+/* Take in a MAD. */
+void cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from);
+
+/* The listener for an unanswered request has been found in @slot: send the request there. */
+void cm_redirect(struct cm_conn *conn, uint16_t slot);
+
+/* There is nobody to answer the request: act as if the peer's CM had said so. */
+void cm_nobody_listens(struct cm_conn *conn);
+
+/* The peer has died: act as if it had closed the connection. */
+void cm_peer_died(struct cm_conn *conn);
+
+/* The attributes that take the connection's QP to attr->qp_state, but for the address vector. */
+int cm_qp_attr(const struct cm_conn *conn, struct ibv_qp_attr *attr, int *mask);
+
+const char *cm_state_name(enum cm_state state);
+const char *cm_input_name(enum cm_input input);

@@ -1,0 +1,191 @@
+/* One connection: its lifetime, its timer, and the dispatcher that alone changes its state. */
+#include <errno.h>
+
+#include "cm/timing.h"
+#include "cm/transitions.h"
+
+enum { ID_COUNT = 1 << COMM_ID_INDEX_BITS };
+
+static uint64_t now_ns(const struct cm_conn *conn)
+{
+	return conn->cm->timers->now_ns();
+}
+
+static void wait_for_answer(struct cm_conn *conn, uint64_t wait_ns, uint64_t left_ns)
+{
+	conn->wait_ns = wait_ns;
+	timer_start(conn->cm->timers, &conn->timer, MIN(wait_ns, left_ns));
+}
+
+/* We give up when Linux would, but repeat sooner, so that one loss does not cost seconds. */
+static void start_retries(struct cm_conn *conn)
+{
+	uint64_t total_ns = (conn->max_retries + 1) * conn->interval_ns;
+
+	conn->give_up_ns = now_ns(conn) + total_ns;
+	wait_for_answer(conn, MIN(cm_time_ns(CM_FIRST_RETRY), conn->interval_ns), total_ns);
+}
+
+/* Each interval that is left becomes as long as the MRA asks. */
+static void stretch_retries(struct cm_conn *conn, const struct mad *mra)
+{
+	uint64_t now = now_ns(conn);
+	uint64_t long_ns = cm_time_ns(mra->service_timeout) + cm_time_ns(conn->ack_timeout);
+	uint64_t left =
+		conn->give_up_ns > now ? howmany(conn->give_up_ns - now, conn->interval_ns) : 1;
+
+	conn->give_up_ns = now + left * long_ns;
+	wait_for_answer(conn, long_ns, long_ns);
+}
+
+static void forget_remote(struct cm_conn *conn)
+{
+	table_remove(&conn->cm->by_remote_id, &conn->by_remote_id);
+	table_remove(&conn->cm->by_remote_qpn, &conn->by_remote_qpn);
+}
+
+static void enter(struct cm_conn *conn, enum cm_state state, const struct mad *cause)
+{
+	conn->state = state;
+	timer_stop(conn->cm->timers, &conn->timer);
+	switch (state) {
+	case CM_REQ_SENT:
+	case CM_REP_SENT:
+	case CM_DREQ_SENT:
+	case CM_SIDR_REQ_SENT:
+		start_retries(conn);
+		break;
+	case CM_MRA_REQ_RCVD:
+	case CM_MRA_REP_RCVD:
+		stretch_retries(conn, cause);
+		break;
+	case CM_TIMEWAIT:
+		timer_start(conn->cm->timers, &conn->timer, cm_time_ns(conn->ack_timeout));
+		forget_remote(conn);
+		break;
+	case CM_IDLE:
+		forget_remote(conn);
+		break;
+	default:
+		break;
+	}
+}
+
+int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad)
+{
+	enum cm_state old = conn->state;
+	const struct cm_transition *transition = &cm_transitions[old][call];
+
+	if (!transition->is_defined)
+		return -EINVAL;
+	if (transition->act)
+		transition->act(conn, mad);
+	if (transition->next != old) {
+		enter(conn, transition->next, mad);
+		conn->cm->ops->trace(conn, old, call, mad);
+	}
+	if (transition->event)
+		conn->cm->ops->report(conn, transition->event, mad);
+	return 0;
+}
+
+static void timer_fired(struct timer *timer)
+{
+	struct cm_conn *conn = container_of(timer, struct cm_conn, timer);
+	uint64_t now = now_ns(conn), wait_ns = conn->wait_ns;
+
+	if (conn->state == CM_TIMEWAIT || now >= conn->give_up_ns) {
+		cm_call(conn, CM_TIMEOUT, NULL);
+		return;
+	}
+	cm_resend(conn, NULL);
+	if (wait_ns < conn->interval_ns)
+		wait_ns = MIN(2 * wait_ns, conn->interval_ns);
+	wait_for_answer(conn, wait_ns, conn->give_up_ns - now);
+}
+
+void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uint64_t guid,
+	     uint32_t first_id)
+{
+	*cm = (struct cm){ .ops = ops, .timers = timers, .guid = guid, .next_id = first_id };
+	list_init(&cm->conns);
+}
+
+static uint32_t unused_id(struct cm *cm)
+{
+	uint32_t id;
+
+	do {
+		id = cm->next_id;
+		cm->next_id = id - id % ID_COUNT + (id + 1) % ID_COUNT;
+	} while (table_find(&cm->by_local_id, id));
+	return id;
+}
+
+int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path)
+{
+	if (cm->by_local_id.count == ID_COUNT)
+		return -ENOSPC;
+	*conn = (struct cm_conn){
+		.cm = cm, .path = *path, .local.id = unused_id(cm), .timer.fire = timer_fired
+	};
+	table_insert(&cm->by_local_id, &conn->by_local_id, conn->local.id);
+	list_append(&cm->conns, &conn->in_cm);
+	return 0;
+}
+
+void cm_abandon(struct cm_conn *conn)
+{
+	enter(conn, CM_IDLE, NULL);
+	table_remove(&conn->cm->by_local_id, &conn->by_local_id);
+	list_remove(&conn->in_cm);
+	conn->cm = NULL;
+}
+
+void cm_close(struct cm_conn *conn)
+{
+	cm_call(conn, CM_DESTROY, NULL);
+	cm_abandon(conn);
+}
+
+void cm_redirect(struct cm_conn *conn, uint16_t slot)
+{
+	if (conn->state != CM_REQ_SENT && conn->state != CM_SIDR_REQ_SENT)
+		return;
+	conn->path.slot = slot;
+	cm_resend(conn, NULL);
+}
+
+static void suppose_refusal(struct cm_conn *conn, enum rej_reason reason, enum sidr_status status)
+{
+	if (conn->state == CM_SIDR_REQ_SENT)
+		cm_call(conn, CM_RX_SIDR_REP,
+			&(struct mad){ .attribute = MAD_SIDR_REP, .status = status });
+	else
+		cm_call(conn, CM_RX_REJ, &(struct mad){ .attribute = MAD_REJ, .status = reason });
+}
+
+void cm_nobody_listens(struct cm_conn *conn)
+{
+	if (conn->state == CM_REQ_SENT || conn->state == CM_SIDR_REQ_SENT)
+		suppose_refusal(conn, REJ_INVALID_SERVICE_ID, SIDR_NO_LISTENER);
+}
+
+/* Each case is the message that CM_DESTROY sends from the state that the peer must have been in. */
+void cm_peer_died(struct cm_conn *conn)
+{
+	switch (conn->state) {
+	case CM_ESTABLISHED:
+		cm_call(conn, CM_RX_DREQ, &(struct mad){ .attribute = MAD_DREQ });
+		break;
+	case CM_DREQ_SENT:
+		cm_call(conn, CM_RX_DREP, &(struct mad){ .attribute = MAD_DREP });
+		break;
+	case CM_REQ_RCVD:
+		suppose_refusal(conn, REJ_TIMEOUT, SIDR_REJECTED);
+		break;
+	default:
+		suppose_refusal(conn, REJ_CONSUMER, SIDR_REJECTED);
+		break;
+	}
+}

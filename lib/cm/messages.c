@@ -1,0 +1,194 @@
+#include "cm/messages.h"
+
+#include "cm/timing.h"
+#include "wire/bytes.h"
+
+void cm_resend(struct cm_conn *conn, struct mad *mad)
+{
+	conn->cm->ops->send(conn->cm, &conn->path, conn->sent);
+}
+
+static void transmit(struct cm_conn *conn, enum mad_attribute attribute, struct mad *mad)
+{
+	mad->attribute = attribute;
+	mad->transaction = conn->transaction;
+	mad->local_id = conn->local.id;
+	mad->remote_id = conn->remote.id;
+	mad->guid = conn->cm->guid;
+	mad_encode(mad, conn->sent);
+	cm_resend(conn, NULL);
+}
+
+/* Send a message that is no answer, and so opens a transaction. */
+static void initiate(struct cm_conn *conn, enum mad_attribute attribute, struct mad *mad)
+{
+	conn->transaction = (uint64_t)attribute << 32 | conn->local.id;
+	transmit(conn, attribute, mad);
+}
+
+static void record_endpoint(struct cm_endpoint *endpoint, const struct mad *mad)
+{
+	*endpoint = (struct cm_endpoint){ .id = mad->local_id,
+					  .qpn = mad->qpn,
+					  .starting_psn = mad->starting_psn,
+					  .responder_resources = mad->responder_resources,
+					  .initiator_depth = mad->initiator_depth,
+					  .rnr_retry_count = mad->rnr_retry_count };
+}
+
+/* What the REQ settles for both sides. */
+static void record_terms(struct cm_conn *conn, const struct mad *req)
+{
+	conn->service_id = req->service_id;
+	conn->ece_vendor = req->ece_vendor;
+	conn->transport = req->transport;
+	conn->mtu = req->mtu;
+	conn->retry_count = req->retry_count;
+	conn->ack_timeout = req->ack_timeout;
+	conn->max_retries = req->max_cm_retries;
+}
+
+/* From here until the connection ends, repeats and stale QP numbers are recognised. */
+static void record_remote(struct cm_conn *conn, const struct mad *mad)
+{
+	struct cm *cm = conn->cm;
+
+	record_endpoint(&conn->remote, mad);
+	conn->remote_guid = mad->guid;
+	table_insert(&cm->by_remote_id, &conn->by_remote_id,
+		     cm_remote_key(mad->guid, mad->local_id));
+	if (mad->attribute != MAD_SIDR_REQ)
+		table_insert(&cm->by_remote_qpn, &conn->by_remote_qpn,
+			     cm_remote_key(mad->guid, mad->qpn));
+
+	/* Our depths mirror the peer's, unless an acceptor then chooses its own. */
+	conn->local.responder_resources = mad->initiator_depth;
+	conn->local.initiator_depth = mad->responder_resources;
+}
+
+/* The owner gives the path's round trip as ack_timeout; the delay of our QP is added here. */
+void cm_send_req(struct cm_conn *conn, struct mad *mad)
+{
+	unsigned round_trip = mad->ack_timeout;
+
+	record_terms(conn, mad);
+	conn->interval_ns = 2 * cm_time_ns(round_trip - 1) + cm_time_ns(mad->remote_cm_timeout);
+	mad->ack_timeout = cm_ack_timeout(round_trip, CM_ACK_DELAY);
+	initiate(conn, MAD_REQ, mad);
+	record_endpoint(&conn->local, mad);
+}
+
+void cm_record_req(struct cm_conn *conn, struct mad *mad)
+{
+	record_terms(conn, mad);
+	record_remote(conn, mad);
+	conn->transaction = mad->transaction;
+	conn->interval_ns = cm_time_ns(mad->local_cm_timeout);
+}
+
+void cm_send_rep(struct cm_conn *conn, struct mad *mad)
+{
+	mad->ece_vendor = conn->ece_vendor;
+	mad->ack_delay = CM_ACK_DELAY;
+	transmit(conn, MAD_REP, mad);
+	record_endpoint(&conn->local, mad);
+}
+
+void cm_record_rep(struct cm_conn *conn, struct mad *mad)
+{
+	record_remote(conn, mad);
+	conn->ack_timeout = cm_ack_timeout(conn->ack_timeout, mad->ack_delay);
+}
+
+static enum mad_subject awaiting_our_answer(const struct cm_conn *conn)
+{
+	if (conn->state == CM_REQ_RCVD)
+		return MAD_ABOUT_REQ;
+	return conn->state == CM_REP_RCVD ? MAD_ABOUT_REP : MAD_ABOUT_OTHER;
+}
+
+void cm_send_mra(struct cm_conn *conn, struct mad *mad)
+{
+	transmit(conn, MAD_MRA,
+		 &(struct mad){ .subject = awaiting_our_answer(conn),
+				.service_timeout = CM_MRA_SERVICE_TIMEOUT });
+}
+
+void cm_send_rej(struct cm_conn *conn, struct mad *mad)
+{
+	mad->subject = awaiting_our_answer(conn);
+	transmit(conn, MAD_REJ, mad);
+}
+
+void cm_send_refusal(struct cm_conn *conn, struct mad *mad)
+{
+	if (conn->state == CM_SIDR_REQ_RCVD)
+		cm_send_sidr_rep(conn, &(struct mad){ .status = SIDR_REJECTED });
+	else
+		cm_send_rej(conn, &(struct mad){ .status = REJ_CONSUMER });
+}
+
+/* We never learnt the acceptor's id, so it has to find the connection by our GUID and ours. */
+void cm_send_withdrawal(struct cm_conn *conn, struct mad *mad)
+{
+	struct mad rej = { .status = REJ_TIMEOUT, .ari_length = sizeof(conn->cm->guid) };
+
+	put_be(rej.ari, rej.ari_length, conn->cm->guid);
+	cm_send_rej(conn, &rej);
+}
+
+void cm_send_rtu(struct cm_conn *conn, struct mad *mad)
+{
+	transmit(conn, MAD_RTU, &(struct mad){ 0 });
+}
+
+void cm_send_dreq(struct cm_conn *conn, struct mad *mad)
+{
+	initiate(conn, MAD_DREQ, &(struct mad){ .qpn = conn->remote.qpn });
+}
+
+void cm_record_dreq(struct cm_conn *conn, struct mad *mad)
+{
+	conn->transaction = mad->transaction;
+}
+
+/* Answers the DREQ in @mad, or else the one recorded. */
+void cm_send_drep(struct cm_conn *conn, struct mad *mad)
+{
+	if (mad)
+		cm_record_dreq(conn, mad);
+	transmit(conn, MAD_DREP, &(struct mad){ 0 });
+}
+
+void cm_send_sidr_req(struct cm_conn *conn, struct mad *mad)
+{
+	conn->service_id = mad->service_id;
+	conn->interval_ns = cm_time_ns(mad->remote_cm_timeout);
+	conn->max_retries = mad->max_cm_retries;
+	initiate(conn, MAD_SIDR_REQ, mad);
+}
+
+void cm_record_sidr_req(struct cm_conn *conn, struct mad *mad)
+{
+	record_remote(conn, mad);
+	conn->service_id = mad->service_id;
+	conn->transaction = mad->transaction;
+}
+
+void cm_send_sidr_rep(struct cm_conn *conn, struct mad *mad)
+{
+	mad->service_id = conn->service_id;
+	transmit(conn, MAD_SIDR_REP, mad);
+}
+
+void cm_answer(struct cm *cm, const struct mad *question, struct mad *answer, const struct path *to)
+{
+	uint8_t bytes[MAD_SIZE];
+
+	answer->transaction = question->transaction;
+	answer->local_id = question->remote_id;
+	answer->remote_id = question->local_id;
+	answer->service_id = question->service_id;
+	mad_encode(answer, bytes);
+	cm->ops->send(cm, to, bytes);
+}

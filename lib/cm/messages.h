@@ -1,0 +1,28 @@
+/*
+ * The actions of the state table: composing messages, and recording what received ones say.
+ * Each takes the message of its input, which is NULL where the input has none.
+ */
+#pragma once
+
+#include "cm/cm.h"
+
+typedef void cm_action(struct cm_conn *conn, struct mad *mad);
+
+/* These complete and send the message that the owner supplied. */
+cm_action cm_send_req, cm_send_rep, cm_send_rej, cm_send_sidr_req, cm_send_sidr_rep;
+
+/* These compose their own. */
+cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_drep, cm_send_refusal, cm_send_withdrawal;
+cm_action cm_resend;
+
+cm_action cm_record_req, cm_record_rep, cm_record_dreq, cm_record_sidr_req;
+
+/* Answer a message that belongs to no connection. Fills in the ids and the transaction. */
+void cm_answer(struct cm *cm, const struct mad *question, struct mad *answer,
+	       const struct path *to);
+
+/* The key under which a peer's communication id or QP number is recorded. */
+static inline uint64_t cm_remote_key(uint64_t guid, uint32_t number)
+{
+	return guid + number;
+}

@@ -1,0 +1,93 @@
+/* Address vectors and address handles. */
+#include <stdlib.h>
+
+#include "device/internal.h"
+#include "fabric/host.h"
+#include "wire/grh.h"
+
+int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
+{
+	const struct host_address *source = host_address_at(attr->grh.sgid_index);
+
+	/* An Ethernet port has no LIDs, so there has to be a GRH. */
+	if (!attr->is_global || attr->port_num != DEVICE_PORT || gid_is_any(&attr->grh.dgid))
+		return -EINVAL;
+	if (!source)
+		return attr->grh.sgid_index < HOST_MAX_ADDRESSES ? -ENODATA : -EINVAL;
+	*path = (struct path){ .local = source->gid,
+			       .remote = attr->grh.dgid,
+			       .scope = gid_is_link_local(&source->gid) ? source->ifindex : 0,
+			       .flow_label = attr->grh.flow_label,
+			       .slot = SLOT_NOWHERE,
+			       .traffic_class = attr->grh.traffic_class,
+			       .hop_limit = attr->grh.hop_limit };
+	return host_adopt(&path->remote, path->scope) < 0 ? -EHOSTUNREACH : 0;
+}
+
+EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct soft_ah *ah = pd && attr ? calloc(1, sizeof(*ah)) : verbs_null(-EINVAL);
+	int err;
+
+	if (!ah)
+		return NULL;
+	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	engine_lock();
+	err = ah_resolve(attr, &ah->path);
+	if (!err)
+		pd_add_users(pd, 1);
+	engine_unlock();
+	if (err) {
+		free(ah);
+		return verbs_null(err);
+	}
+	return &ah->ibv;
+}
+
+EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	if (!ah)
+		return verbs_errno(-EINVAL);
+	engine_lock();
+	pd_add_users(ah->pd, -1);
+	engine_unlock();
+	free(soft_ah(ah));
+	return 0;
+}
+
+EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	struct path from;
+	int index;
+
+	if (port_num != DEVICE_PORT || !wc || !(wc->wc_flags & IBV_WC_GRH) || !grh || !attr ||
+	    !grh_decode(&from, (const uint8_t *)grh))
+		return verbs_minus_one(-EINVAL);
+	engine_lock();
+	index = host_adopt(&from.local, 0);
+	engine_unlock();
+	if (index < 0)
+		return verbs_minus_one(-EINVAL);
+	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,
+					       .flow_label = from.flow_label,
+					       .sgid_index = index,
+					       .hop_limit = from.hop_limit,
+					       .traffic_class = from.traffic_class },
+				      .sl = wc->sl,
+				      .is_global = 1,
+				      .port_num = port_num };
+	return 0;
+}
+
+EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
+					    struct ibv_grh *grh, uint8_t port_num)
+{
+	struct ibv_ah_attr attr;
+
+	if (!pd)
+		return verbs_null(-EINVAL);
+	return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr)
+		       ? NULL
+		       : ibv_create_ah(pd, &attr);
+}

@@ -1,0 +1,103 @@
+/* Asynchronous events. */
+#include <stdlib.h>
+
+#include "base/acks.h"
+#include "base/log.h"
+#include "device/internal.h"
+
+struct async_event {
+	struct list node;
+	struct ibv_async_event ibv;
+	struct event_tally *tally;
+};
+
+void async_raise(struct ibv_context *context, struct ibv_async_event event,
+		 struct event_tally *tally)
+{
+	struct async_event *queued = malloc(sizeof(*queued));
+
+	if (!queued) {
+		log_warn("out of memory; lost the event \"%s\"",
+			 ibv_event_type_str(event.event_type));
+		return;
+	}
+	*queued = (struct async_event){ .ibv = event, .tally = tally };
+	mailbox_post(soft_context(context)->async_events, &queued->node);
+}
+
+void async_discard(struct ibv_context *context, const struct event_tally *tally)
+{
+	struct mailbox *box = soft_context(context)->async_events;
+
+	list_for_each(node, &box->items) {
+		struct async_event *event = container_of(node, struct async_event, node);
+
+		if (!tally || event->tally == tally) {
+			mailbox_withdraw(box, node);
+			free(event);
+		}
+	}
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct mailbox *box;
+	struct list *node;
+	int err;
+
+	if (!context || !event)
+		return verbs_minus_one(-EINVAL);
+	box = soft_context(context)->async_events;
+	engine_lock();
+	err = mailbox_wait(box, &node);
+	if (!err) {
+		struct async_event *queued = container_of(node, struct async_event, node);
+
+		*event = queued->ibv;
+		queued->tally->latest = event->event_type;
+		queued->tally->unacked++;
+		mailbox_withdraw(box, node);
+		free(queued);
+	}
+	engine_unlock();
+	return verbs_minus_one(err);
+}
+
+static struct event_tally *tally_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return &soft_cq(event->element.cq)->async;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &soft_srq(event->element.srq)->async;
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return &soft_qp(event->element.qp)->async;
+	default:
+		return NULL;
+	}
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct event_tally *tally = event ? tally_of(event) : NULL;
+
+	acks_lock();
+	if (tally && tally->unacked)
+		tally->unacked--;
+	acks_unlock();
+}
+
+static const char *unacked_event(const void *object)
+{
+	const struct event_tally *tally = object;
+
+	return tally->unacked ? ibv_event_type_str(tally->latest) : NULL;
+}
+
+void async_await_acks(const char *call, const struct event_tally *tally)
+{
+	acks_wait(call, unacked_event, tally);
+}

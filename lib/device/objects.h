@@ -1,0 +1,100 @@
+/*
+ * The software device's side of each verbs object. The engine lock guards them, but for the counts
+ * of acknowledged events, which the lock of base/acks.h does.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "fabric/fabric.h"
+#include "fabric/mailbox.h"
+#include "transport/qp.h"
+
+enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22, MAX_OBJECTS = 1 << 20 };
+
+struct soft_context {
+	struct mailbox *async_events;
+	struct verbs_context verbs; /* ends with the struct ibv_context that programs see */
+};
+
+struct soft_pd {
+	struct ibv_pd ibv;
+	unsigned users;
+};
+
+/* The asynchronous events about one CQ, QP or SRQ that the program has been given. */
+struct event_tally {
+	_Atomic unsigned unacked;
+	_Atomic enum ibv_event_type latest;
+};
+
+struct soft_channel {
+	struct ibv_comp_channel ibv;
+	struct mailbox *events;
+};
+
+enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
+
+struct soft_cq {
+	struct ibv_cq ibv;
+	struct work_queue entries;
+	_Atomic bool has_entries; /* for a poll that holds no lock */
+	_Atomic unsigned empty_polls;
+	bool has_overflowed;
+	unsigned users;
+
+	enum cq_arming arming;
+	struct list in_channel;
+	unsigned queued_events;
+	_Atomic uint32_t fetched_events;
+	struct event_tally async;
+};
+
+struct soft_srq {
+	struct ibv_srq ibv;
+	struct recv_queue rq;
+	unsigned users;
+	struct event_tally async;
+};
+
+struct soft_ah {
+	struct ibv_ah ibv;
+	struct path path;
+};
+
+struct soft_qp {
+	struct ibv_qp ibv;
+	struct qp core;
+	struct table_node by_number;
+	struct list in_all;
+	struct task transmit;
+	struct fabric_sender sender;
+	struct event_tally async;
+};
+
+#define soft_context(context_) container_of(context_, struct soft_context, verbs.context)
+#define soft_pd(pd) container_of(pd, struct soft_pd, ibv)
+#define soft_channel(channel) container_of(channel, struct soft_channel, ibv)
+#define soft_cq(cq) container_of(cq, struct soft_cq, ibv)
+#define soft_srq(srq) container_of(srq, struct soft_srq, ibv)
+#define soft_ah(ah) container_of(ah, struct soft_ah, ibv)
+#define soft_qp(qp) container_of(qp, struct soft_qp, ibv)
+
+/* Verbs report failure in three ways. Each of these takes 0 or -errno, and sets errno. */
+static inline int verbs_errno(int err)
+{
+	if (err)
+		errno = -err;
+	return -err;
+}
+
+static inline int verbs_minus_one(int err)
+{
+	return verbs_errno(err) ? -1 : 0;
+}
+
+static inline void *verbs_null(int err)
+{
+	verbs_errno(err);
+	return NULL;
+}

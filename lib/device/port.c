@@ -1,0 +1,138 @@
+/* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
+#include "device/internal.h"
+#include "fabric/host.h"
+
+enum {
+	WIDTH_4X = 2,
+	SPEED_25_GBPS = 32,
+	PHYSICAL_LINK_UP = 5,
+	SYSFS_GID_TYPE_ROCE_V2 = 1,
+};
+
+/* libibverbs exports this one to its own tools, and declares it in no public header. */
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type);
+
+enum ibv_mtu port_active_mtu(void)
+{
+	const struct host_address *main_address = host_address_at(0);
+
+	return main_address ? main_address->mtu : IBV_MTU_4096;
+}
+
+int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
+		    size_t size)
+{
+	struct ibv_port_attr ours = {
+		.state = IBV_PORT_ACTIVE,
+		.max_mtu = IBV_MTU_4096,
+		.gid_tbl_len = HOST_MAX_ADDRESSES,
+		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+		.max_msg_sz = MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.max_vl_num = 1,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_25_GBPS,
+		.phys_state = PHYSICAL_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+		.flags = IBV_QPF_GRH_REQUIRED,
+	};
+
+	if (!context || port_num != DEVICE_PORT || !attr)
+		return verbs_errno(-EINVAL);
+	engine_lock();
+	ours.active_mtu = port_active_mtu();
+	engine_unlock();
+	memset(attr, 0, size);
+	memcpy(attr, &ours, MIN(size, sizeof(ours)));
+	return 0;
+}
+
+/* Programs that call this directly may have the older structure, which ends before the flags. */
+EXPORT int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
+			   struct _compat_ibv_port_attr *attr)
+{
+	return soft_query_port(context, port_num, (struct ibv_port_attr *)attr,
+			       offsetof(struct ibv_port_attr, flags));
+}
+
+/* Returns -ENODATA, with a zero GID, for an empty entry. */
+static int read_gid(uint32_t port_num, uint32_t index, struct ibv_gid_entry *entry)
+{
+	const struct host_address *address;
+
+	if (port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES)
+		return -EINVAL;
+	*entry = (struct ibv_gid_entry){ .gid_index = index,
+					 .port_num = port_num,
+					 .gid_type = IBV_GID_TYPE_ROCE_V2 };
+	engine_lock();
+	address = host_address_at(index);
+	if (address) {
+		entry->gid = address->gid;
+		entry->ndev_ifindex = address->ifindex;
+	}
+	engine_unlock();
+	return address ? 0 : -ENODATA;
+}
+
+EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
+			 union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+
+	if (!gid || read_gid(port_num, index, &entry) == -EINVAL)
+		return verbs_minus_one(-EINVAL);
+	*gid = entry.gid;
+	return 0;
+}
+
+EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
+			      int *type)
+{
+	if (port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES || !type)
+		return verbs_minus_one(-EINVAL);
+	*type = SYSFS_GID_TYPE_ROCE_V2;
+	return 0;
+}
+
+EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+			     struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	if (!entry || flags || entry_size < sizeof(*entry))
+		return verbs_errno(-EINVAL);
+	memset(entry, 0, entry_size);
+	return verbs_errno(read_gid(port_num, gid_index, entry));
+}
+
+EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				    size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	struct ibv_gid_entry entry;
+	size_t count = 0;
+
+	if (!entries || flags || entry_size < sizeof(entry))
+		return -EINVAL;
+	for (uint32_t index = 0; index < HOST_MAX_ADDRESSES; index++) {
+		if (read_gid(DEVICE_PORT, index, &entry))
+			continue;
+		if (count == max_entries)
+			return -EINVAL;
+		memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &entry,
+		       sizeof(entry));
+	}
+	return (ssize_t)count;
+}
+
+EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	if (port_num != DEVICE_PORT || index != 0 || !pkey)
+		return verbs_minus_one(-EINVAL);
+	*pkey = htobe16(PKEY_DEFAULT);
+	return 0;
+}
+
+EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	return verbs_minus_one(port_num == DEVICE_PORT && be16toh(pkey) == PKEY_DEFAULT ? 0
+											: -EINVAL);
+}

@@ -1,0 +1,7 @@
+/* Joins a QP's transport to the fabric, to its CQs and to its context's events. */
+#pragma once
+
+#include "device/objects.h"
+
+/* Fill in all that qp_init() needs, from qp->ibv. */
+void qp_glue_attach(struct soft_qp *qp);

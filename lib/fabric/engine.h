@@ -1,0 +1,45 @@
+/*
+ * The engine: one lock for all of the software device and its CM, the timers, and deferred work.
+ * Whichever thread holds the lock does the work. The lock is never held while blocking, and no
+ * cancellation point is reached under it.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/timer.h"
+
+struct task {
+	struct list node;
+	void (*run)(struct task *task);
+};
+
+extern struct timers engine_timers;
+
+void engine_lock(void);
+
+/* First runs the deferred tasks, and wakes the loop if a timer is due before its alarm. */
+void engine_unlock(void);
+
+/* Run @task before the lock is released, after those already deferred; once, if it is already. */
+void engine_defer(struct task *task);
+
+static inline void task_cancel(struct task *task)
+{
+	list_remove(&task->node);
+}
+
+void engine_run_tasks(void);
+
+/* Have the loop take a turn soon, or another if it is taking one. */
+void engine_wake_loop(void);
+
+/* The loop's side of that. It sleeps until the time returned, or until the eventfd @bell is
+ * written. */
+void engine_loop_woke(void);
+uint64_t engine_loop_sleeps(int bell);
+
+/*
+ * Run @hook, under the lock, in the child of each fork. Hooks run in the order that they were
+ * added, and the parent waits for them. Adding one again does nothing. All timers stop.
+ */
+void engine_on_fork(struct task *hook);

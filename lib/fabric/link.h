@@ -1,0 +1,72 @@
+/*
+ * A link joins two processes of one host: a ring each way, and a socket that wakes a sleeper and
+ * reports a death. It is ordered and lossless, and the other end is not trusted. All calls but
+ * links_may_have_work() are made under the engine lock.
+ */
+#pragma once
+
+#include "fabric/loop.h"
+#include "fabric/shared.h"
+
+struct link;
+
+struct link_ops {
+	void (*opened)(struct link *link);
+	/* Returns false if the record breaks the rules, which ends the link. */
+	bool (*receive)(struct link *link, const struct ring_record *record);
+	/* The other end has gone. The callee closes the link. */
+	void (*hung_up)(struct link *link);
+};
+
+enum link_flag {
+	LINK_CONTROL = 1 << 0, /* small, and may use the room that data has to leave free */
+	LINK_URGENT = 1 << 1,  /* no poller is waiting for it, so it wakes even a polling process */
+};
+
+struct link {
+	struct list in_all;
+	uint16_t home; /* for the owner: the other process's home slot, once known */
+	int fd;	       /* -1 in a link from this process to itself */
+
+	const struct link_ops *ops;
+	struct watch *watch;
+	unsigned berth;
+	struct shared_end *ours, *theirs; /* NULL until the greeting has come */
+	struct ring in, out;
+	struct list backlog, waiters;
+	size_t backlog_count;
+	struct task settle;
+	bool has_read, has_written, is_urgent, is_blocked, is_broken;
+};
+
+extern struct list links;
+
+/* These take over @fd, a connection that we made or accepted. They return NULL on failure. */
+struct link *link_offer(int fd, const struct link_ops *ops);
+struct link *link_accept(int fd, const struct link_ops *ops);
+struct link *link_to_self(const struct link_ops *ops);
+
+/* Its waiters are deferred, unless this is a forked child. */
+void link_close(struct link *link, bool in_child);
+
+/* Room for a record, or NULL, in which case @waiter runs when there is room for any. */
+uint8_t *link_reserve(struct link *link, uint32_t size, unsigned flags, struct task *waiter);
+void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags);
+
+/* Send a small, urgent record. If the ring is full it is queued, up to a limit. */
+void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size);
+
+/* Receive all that a link which has hung up still holds. */
+void link_drain(struct link *link);
+
+/* Asks the kernel, so it knows of a death that the loop has yet to hear of. */
+bool link_is_alive(const struct link *link);
+
+/* Receive a batch from each link, and resume senders. Returns true if there is more to receive. */
+bool links_serve(void);
+
+/* Say when peers are to wake us. What they wrote before is found by the next links_serve(). */
+void links_set_bell(enum bell bell);
+
+/* Takes no lock and makes no system call. May err on the side of true. */
+bool links_may_have_work(void);

@@ -1,0 +1,287 @@
+/* Only the loop thread touches libevent. Other threads leave it a list of changed watches. */
+#include "fabric/loop.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+
+#define REST_NS (100 * NS_PER_MS)
+
+struct loop {
+	struct event_base *base;
+	struct event *alarm, *bell_event;
+	int bell;
+	bool (*serve)(void);
+	struct list changed;
+	struct loop *parent; /* a forked child can neither use nor free its parent's */
+};
+
+struct watch {
+	struct loop *loop;
+	struct list in_changed;
+	struct event *event; /* while libevent knows of it */
+	struct timer rest;
+	int fd;
+	void (*ready)(void *owner); /* NULL once closed */
+	void *owner;
+};
+
+static struct loop *running, *abandoned;
+
+static void note_change(struct watch *watch)
+{
+	if (!list_is_linked(&watch->in_changed))
+		list_append(&watch->loop->changed, &watch->in_changed);
+	engine_wake_loop();
+}
+
+static void rest_over(struct timer *timer)
+{
+	note_change(container_of(timer, struct watch, rest));
+}
+
+struct watch *watch_open(int fd, void (*ready)(void *owner), void *owner)
+{
+	struct watch *watch = malloc(sizeof(*watch));
+
+	if (!watch) {
+		sys(close, fd);
+		return NULL;
+	}
+	*watch = (struct watch){
+		.loop = running, .rest.fire = rest_over, .fd = fd, .ready = ready, .owner = owner
+	};
+	note_change(watch);
+	return watch;
+}
+
+void watch_rest(struct watch *watch)
+{
+	timer_start(&engine_timers, &watch->rest, REST_NS);
+	note_change(watch);
+}
+
+static void free_watch(struct watch *watch)
+{
+	list_remove(&watch->in_changed);
+	sys(close, watch->fd);
+	free(watch);
+}
+
+void watch_close(struct watch *watch)
+{
+	if (!watch)
+		return;
+	timer_stop(&engine_timers, &watch->rest);
+	if (!watch->event || watch->loop != running) {
+		free_watch(watch);
+		return;
+	}
+	/* The number must not be reused before libevent has forgotten it, so a stand-in holds it.
+	 */
+	sys(dup3, watch->loop->bell, watch->fd, O_CLOEXEC);
+	watch->ready = NULL;
+	note_change(watch);
+}
+
+static void on_readable(evutil_socket_t fd, short what, void *argument)
+{
+	struct watch *watch = argument;
+
+	engine_lock();
+	engine_loop_woke();
+	if (watch->ready)
+		watch->ready(watch->owner);
+	engine_unlock();
+}
+
+static void forget_event(struct watch *watch)
+{
+	if (watch->event)
+		event_free(watch->event);
+	watch->event = NULL;
+}
+
+static void apply_change(struct watch *watch)
+{
+	forget_event(watch);
+	if (!watch->ready) {
+		free_watch(watch);
+	} else if (!timer_is_running(&watch->rest)) {
+		watch->event = event_new(watch->loop->base, watch->fd, EV_READ | EV_PERSIST,
+					 on_readable, watch);
+		if (!watch->event || event_add(watch->event, NULL)) {
+			forget_event(watch);
+			timer_start(&engine_timers, &watch->rest, REST_NS);
+		}
+	}
+}
+
+/* Waking is all that the bell and the alarm are for. */
+static void on_wake(evutil_socket_t fd, short what, void *argument)
+{
+	if (what & EV_READ)
+		sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
+}
+
+/* Returns when the next turn is due. */
+static uint64_t take_turn(struct loop *loop)
+{
+	uint64_t deadline_ns;
+
+	engine_lock();
+	engine_loop_woke();
+	if (loop->serve())
+		engine_wake_loop();
+	engine_run_tasks();
+	timers_expire(&engine_timers);
+	engine_run_tasks();
+	for (struct list *node; (node = list_pop(&loop->changed));)
+		apply_change(container_of(node, struct watch, in_changed));
+	deadline_ns = engine_loop_sleeps(loop->bell);
+	engine_unlock();
+	return deadline_ns;
+}
+
+static void set_alarm(struct loop *loop, uint64_t deadline_ns)
+{
+	uint64_t now_ns = engine_timers.now_ns();
+	uint64_t delay_us = deadline_ns > now_ns ? (deadline_ns - now_ns) / NS_PER_US + 1 : 0;
+
+	if (deadline_ns == TIMER_NEVER)
+		evtimer_del(loop->alarm);
+	else
+		evtimer_add(loop->alarm,
+			    (&(struct timeval){ delay_us / 1000000, delay_us % 1000000 }));
+}
+
+static void *run(void *argument)
+{
+	struct loop *loop = argument;
+
+	pthread_setname_np(pthread_self(), "urcm");
+	do
+		set_alarm(loop, take_turn(loop));
+	while (event_base_loop(loop->base, EVLOOP_ONCE) == 0);
+	log_warn("the event loop has failed; has the program closed descriptors that it does not "
+		 "own?");
+	return NULL;
+}
+
+/* The program may use libevent too, so we change none of its global settings. */
+static struct event_base *new_base(void)
+{
+	struct event_config *config = event_config_new();
+	struct event_base *base;
+
+	if (!config)
+		return NULL;
+	event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
+					      EVENT_BASE_FLAG_PRECISE_TIMER);
+	base = event_base_new_with_config(config);
+	event_config_free(config);
+	return base;
+}
+
+/* libevent ends the process if a new base cannot have its descriptors, so see first that it can. */
+static int check_spare_descriptors(int fd)
+{
+	int spares[4], count, last = 0;
+
+	for (count = 0; count < (int)ARRAY_SIZE(spares) && last >= 0; count++)
+		last = spares[count] = sys(fcntl, fd, F_DUPFD_CLOEXEC, 0L);
+	while (count--)
+		sys(close, spares[count]);
+	return MIN(last, 0);
+}
+
+static int create_events(struct loop *loop)
+{
+	int err = check_spare_descriptors(loop->bell);
+
+	if (err)
+		return err;
+	loop->base = new_base();
+	if (!loop->base)
+		return -ENOMEM;
+	loop->alarm = evtimer_new(loop->base, on_wake, NULL);
+	loop->bell_event = event_new(loop->base, loop->bell, EV_READ | EV_PERSIST, on_wake, NULL);
+	return loop->alarm && loop->bell_event && !event_add(loop->bell_event, NULL) ? 0 : -ENOMEM;
+}
+
+/* The program's signals must go to its own threads, to interrupt their calls. */
+static int create_thread(struct loop *loop)
+{
+	sigset_t all, old;
+	pthread_t thread;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	err = pthread_create(&thread, NULL, run, loop);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	return err ? -err : -pthread_detach(thread);
+}
+
+static void free_loop(struct loop *loop)
+{
+	if (loop->bell_event)
+		event_free(loop->bell_event);
+	if (loop->alarm)
+		event_free(loop->alarm);
+	if (loop->base)
+		event_base_free(loop->base);
+	sys(close, loop->bell);
+	free(loop);
+}
+
+/* The child shares the parent's epoll set, so freeing the base would unregister the parent. */
+static void abandon_in_child(struct task *hook)
+{
+	if (!running)
+		return;
+	list_for_each(node, &running->changed) {
+		struct watch *watch = container_of(node, struct watch, in_changed);
+
+		if (!watch->ready)
+			free_watch(watch);
+	}
+	sys(close, running->bell);
+	running->parent = abandoned;
+	abandoned = running;
+	running = NULL;
+}
+
+int loop_start(bool (*serve)(void))
+{
+	static struct task fork_hook = { .run = abandon_in_child };
+	struct loop *loop;
+	int err, cancel_state;
+
+	if (running)
+		return 0;
+	loop = calloc(1, sizeof(*loop));
+	if (!loop)
+		return -ENOMEM;
+	loop->serve = serve;
+	list_init(&loop->changed);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	loop->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+	err = loop->bell < 0 ? loop->bell : create_events(loop);
+	if (!err)
+		err = create_thread(loop);
+	if (err) {
+		free_loop(loop);
+	} else {
+		running = loop;
+		engine_on_fork(&fork_hook);
+	}
+	pthread_setcancelstate(cancel_state, NULL);
+	return err;
+}

@@ -1,0 +1,175 @@
+/*
+ * The descriptor is a datagram socket connected to itself, holding one byte while there are items.
+ * Unlike an eventfd it can be waited on without being read, and emptied without risk of blocking.
+ */
+#include "fabric/mailbox.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/sys.h"
+#include "fabric/engine.h"
+
+static struct list all = LIST_INIT(all);
+
+static int open_socket(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	socklen_t length = sizeof(address);
+	int err, fd = sys(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return fd;
+	/* Binding to nothing but a family makes the kernel choose a name. */
+	err = sys(bind, fd, &address, sizeof(address.sun_family));
+	if (!err)
+		err = sys(getsockname, fd, &address, &length);
+	if (!err)
+		err = sys(connect, fd, &address, length);
+	if (err)
+		sys(close, fd);
+	return err ? err : fd;
+}
+
+static void raise_flag(const struct mailbox *box)
+{
+	sys(sendto, box->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+}
+
+static void lower_flag(const struct mailbox *box)
+{
+	sys(recvfrom, box->fd, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL, NULL);
+}
+
+/* Give the child sockets of its own, under the same numbers, so that neither disturbs the other. */
+static void separate_in_child(struct task *hook)
+{
+	list_for_each(node, &all) {
+		struct mailbox *box = container_of(node, struct mailbox, in_all);
+		int flags = sys(fcntl, box->fd, F_GETFL, 0L);
+		int fd;
+
+		box->waiters = 0;
+		if (box->is_closed)
+			continue;
+		sys(close, box->fd);
+		fd = open_socket();
+		if (fd != box->fd) {
+			sys(dup3, fd, box->fd, O_CLOEXEC);
+			sys(close, fd);
+		}
+		sys(fcntl, box->fd, F_SETFL, (long)flags);
+		if (!list_is_empty(&box->items))
+			raise_flag(box);
+	}
+}
+
+int mailbox_open(struct mailbox **box)
+{
+	static struct task fork_hook = { .run = separate_in_child };
+	int fd = open_socket();
+
+	if (fd < 0)
+		return fd;
+	*box = calloc(1, sizeof(**box));
+	if (!*box) {
+		sys(close, fd);
+		return -ENOMEM;
+	}
+	(*box)->fd = fd;
+	list_init(&(*box)->items);
+	list_append(&all, &(*box)->in_all);
+	engine_on_fork(&fork_hook);
+	return 0;
+}
+
+static void free_if_unused(struct mailbox *box)
+{
+	if (box->is_closed && !box->waiters) {
+		list_remove(&box->in_all);
+		free(box);
+	}
+}
+
+void mailbox_close(struct mailbox *box)
+{
+	sys(close, box->fd);
+	box->is_closed = true;
+	free_if_unused(box);
+}
+
+void mailbox_post(struct mailbox *box, struct list *item)
+{
+	if (list_is_empty(&box->items))
+		raise_flag(box);
+	list_append(&box->items, item);
+}
+
+/* A byte wakes only one waiter, which has to pass the news on if it leaves any item behind. */
+static void wake_another(const struct mailbox *box)
+{
+	if (box->waiters && !list_is_empty(&box->items)) {
+		raise_flag(box);
+		lower_flag(box);
+	}
+}
+
+void mailbox_withdraw(struct mailbox *box, struct list *item)
+{
+	if (!list_is_linked(item))
+		return;
+	list_remove(item);
+	if (list_is_empty(&box->items))
+		lower_flag(box);
+}
+
+static void waiter_cancelled(void *argument)
+{
+	struct mailbox *box = argument;
+
+	engine_lock();
+	box->waiters--;
+	wake_another(box);
+	free_if_unused(box);
+	engine_unlock();
+}
+
+static int await_flag(struct mailbox *box)
+{
+	int result;
+
+	box->waiters++;
+	engine_unlock();
+	pthread_cleanup_push(waiter_cancelled, box);
+	result = sys_result(recv(box->fd, &(char){ 0 }, 1, MSG_PEEK));
+	engine_lock();
+	while (box->is_closed && result != -EINTR) {
+		engine_unlock();
+		result = sys_result(pause());
+		engine_lock();
+	}
+	pthread_cleanup_pop(false);
+	box->waiters--;
+	wake_another(box);
+	return result;
+}
+
+int mailbox_wait(struct mailbox *box, struct list **item)
+{
+	while (list_is_empty(&box->items)) {
+		int result = await_flag(box);
+
+		if (result < 0) {
+			free_if_unused(box);
+			return result;
+		}
+		/* A byte with no item behind it can only be a stray, and must not make us spin. */
+		if (list_is_empty(&box->items))
+			lower_flag(box);
+	}
+	*item = box->items.next;
+	return 0;
+}

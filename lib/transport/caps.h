@@ -1,0 +1,10 @@
+/* The limits that the device advertises and the transport relies on. */
+#pragma once
+
+enum {
+	MAX_SGE = 32,
+	MAX_INLINE = 1024,
+	MAX_QUEUE_DEPTH = 1 << 16,
+	MAX_FETCHES = 128,     /* READs and atomics in flight on a QP, each way */
+	MAX_MESSAGE = 1 << 30, /* at the smallest MTU, a quarter of all PSNs */
+};

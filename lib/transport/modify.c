@@ -1,0 +1,160 @@
+/* A QP's states and attributes: what ibv_modify_qp may change, and when. */
+#include <stdlib.h>
+
+#include "transport/requester.h"
+#include "transport/work.h"
+
+struct transition {
+	enum ibv_qp_type type;
+	enum ibv_qp_state from, to;
+	int required, optional;
+};
+
+enum {
+	RC_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+	RC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+		 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+	RC_RTS = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+		 IBV_QP_MAX_QP_RD_ATOMIC,
+	RC_LIVE = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_ALT_PATH |
+		  IBV_QP_PATH_MIG_STATE,
+	UD_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+	UD_LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
+};
+
+/* Besides these, any state leads to RESET and to ERR, with no other attribute. */
+/* clang-format off */
+static const struct transition transitions[] = {
+	{ IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT, RC_INIT,       0 },
+	{ IBV_QPT_RC, IBV_QPS_INIT,  IBV_QPS_INIT, 0,             RC_INIT },
+	{ IBV_QPT_RC, IBV_QPS_INIT,  IBV_QPS_RTR,  RC_RTR,
+	  IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH },
+	{ IBV_QPT_RC, IBV_QPS_RTR,   IBV_QPS_RTS,  RC_RTS,        RC_LIVE },
+	{ IBV_QPT_RC, IBV_QPS_RTS,   IBV_QPS_RTS,  0,             RC_LIVE },
+	{ IBV_QPT_UD, IBV_QPS_RESET, IBV_QPS_INIT, UD_INIT,       0 },
+	{ IBV_QPT_UD, IBV_QPS_INIT,  IBV_QPS_INIT, 0,             UD_INIT },
+	{ IBV_QPT_UD, IBV_QPS_INIT,  IBV_QPS_RTR,  0,             IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
+	{ IBV_QPT_UD, IBV_QPS_RTR,   IBV_QPS_RTS,  IBV_QP_SQ_PSN, UD_LIVE },
+	{ IBV_QPT_UD, IBV_QPS_RTS,   IBV_QPS_RTS,  0,             UD_LIVE },
+};
+/* clang-format on */
+
+/* A member of struct ibv_qp_attr, the mask bit that covers it, and its range if it has one. */
+struct attribute {
+	int bit;
+	size_t offset, size;
+	uint32_t min, max;
+};
+
+#define RANGED(bit, member, min, max)                                                              \
+	{                                                                                          \
+		IBV_QP_##bit, offsetof(struct ibv_qp_attr, member),                                \
+			sizeof(((struct ibv_qp_attr *)0)->member), min, max                        \
+	}
+#define ANY(bit, member) RANGED(bit, member, 0, UINT32_MAX)
+
+static const struct attribute attributes[] = {
+	ANY(ACCESS_FLAGS, qp_access_flags),
+	RANGED(PKEY_INDEX, pkey_index, 0, 0),
+	RANGED(PORT, port_num, 1, 1),
+	ANY(QKEY, qkey),
+	ANY(AV, ah_attr),
+	RANGED(PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
+	RANGED(TIMEOUT, timeout, 0, 31),
+	RANGED(RETRY_CNT, retry_cnt, 0, 7),
+	RANGED(RNR_RETRY, rnr_retry, 0, 7),
+	ANY(RQ_PSN, rq_psn),
+	ANY(SQ_PSN, sq_psn),
+	RANGED(MAX_QP_RD_ATOMIC, max_rd_atomic, 0, MAX_FETCHES),
+	RANGED(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, MAX_FETCHES),
+	RANGED(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
+	RANGED(DEST_QPN, dest_qp_num, 0, QPN_MASK),
+	/* An alternate path is kept for queries. With one port, we never move to it. */
+	ANY(ALT_PATH, alt_ah_attr),
+	RANGED(ALT_PATH, alt_pkey_index, 0, 0),
+	RANGED(ALT_PATH, alt_port_num, 1, 1),
+	RANGED(ALT_PATH, alt_timeout, 0, 31),
+	RANGED(PATH_MIG_STATE, path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED),
+};
+
+static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_attr *attr)
+{
+	const void *member = (const char *)attr + attribute->offset;
+	uint32_t value;
+
+	if (attribute->size == sizeof(uint8_t))
+		value = *(const uint8_t *)member;
+	else if (attribute->size == sizeof(uint16_t))
+		value = *(const uint16_t *)member;
+	else
+		memcpy(&value, member, sizeof(value));
+	return value >= attribute->min && value <= attribute->max;
+}
+
+static bool is_legal(const struct qp *qp, enum ibv_qp_state to, int mask)
+{
+	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
+		return mask == 0;
+	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
+		const struct transition *row = &transitions[i];
+
+		if (row->type == qp->type && row->from == qp->attr.qp_state && row->to == to)
+			return (mask & ~row->optional) == row->required;
+	}
+	return false;
+}
+
+int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	enum ibv_qp_state from = qp->attr.qp_state;
+	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+
+	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
+		return -EOPNOTSUPP;
+	if (!is_legal(qp, to, mask & ~IBV_QP_STATE) ||
+	    (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from))
+		return -EINVAL;
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit && !is_in_range(&attributes[i], attr))
+			return -EINVAL;
+	return 0;
+}
+
+/* Outstanding work disappears without completions. */
+static void reset(struct qp *qp)
+{
+	timer_stop(qp->timers, &qp->requester.timer);
+	free(qp->responder.fetches);
+	qp->responder = (struct responder){ .recv = qp->responder.recv };
+	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
+	qp->sq.head = qp->sq.tail;
+	qp->own_rq.queue.head = qp->own_rq.queue.tail;
+}
+
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	enum ibv_qp_state old = qp->attr.qp_state;
+
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit)
+			memcpy((char *)&qp->attr + attributes[i].offset,
+			       (const char *)attr + attributes[i].offset, attributes[i].size);
+	/* Programs pass 32 random bits, and Linux keeps 24. */
+	qp->attr.rq_psn &= PSN_MASK;
+	qp->attr.sq_psn &= PSN_MASK;
+
+	if (!(mask & IBV_QP_STATE) || attr->qp_state == old)
+		return;
+	if (attr->qp_state == IBV_QPS_ERR) {
+		work_fail(qp, IBV_WC_SUCCESS);
+		return;
+	}
+	if (attr->qp_state == IBV_QPS_RESET)
+		reset(qp);
+	else if (attr->qp_state == IBV_QPS_RTR)
+		qp->responder.expected_psn = qp->attr.rq_psn;
+	else if (attr->qp_state == IBV_QPS_RTS)
+		requester_start(qp);
+	qp->attr.qp_state = attr->qp_state;
+	qp->ops->trace(qp, old, IBV_WC_SUCCESS);
+}

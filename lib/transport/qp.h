@@ -1,0 +1,138 @@
+/*
+ * A queue pair's transport: RC and UD.
+ *
+ * It is given work requests, packets and timers, and answers through struct qp_ops. It does no
+ * I/O, and queues no packet: each is made from the QP's state when the carrier has room for it.
+ */
+#pragma once
+
+#include "base/timer.h"
+#include "transport/memory.h"
+#include "transport/queue.h"
+#include "wire/packet.h"
+#include "wire/path.h"
+
+struct qp;
+
+struct qp_ops {
+	/*
+	 * Set *room to @size bytes for a packet, which commit() then sends. Returns -EAGAIN if the
+	 * carrier is full, and will see to a qp_transmit() later; any other error loses the packet.
+	 */
+	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
+		       size_t size, uint8_t **room);
+	void (*commit)(struct qp *qp);
+
+	/* True if the carrier still holds packets of ours that it is sure to deliver. */
+	bool (*is_in_transit)(struct qp *qp);
+
+	/* Call qp_transmit(), before any completion reported so far can be polled. */
+	void (*wake)(struct qp *qp);
+
+	void (*complete_send)(struct qp *qp, const struct ibv_wc *wc);
+	void (*complete_recv)(struct qp *qp, const struct ibv_wc *wc, bool solicited);
+	void (*raise)(struct qp *qp, enum ibv_event_type event);
+
+	/* For logs. @cause is the error that changed the state, or success. */
+	void (*trace)(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause);
+};
+
+struct send_wqe {
+	uint64_t wr_id;
+	uint64_t first_psn; /* RC; like all of the requester's PSNs, it does not wrap */
+	uint32_t length;
+	uint32_t sge_count;
+	enum ibv_wr_opcode opcode;
+	unsigned flags;
+	__be32 immediate;
+	union {
+		struct {
+			uint64_t address, swap_add, compare;
+			uint32_t rkey;
+		} remote;
+		struct {
+			struct path path;
+			uint32_t qpn, qkey;
+		} datagram;
+	};
+	struct ibv_sge sges[]; /* or the data itself, if it is inline */
+};
+
+/* unacked <= next <= highest. Going back to resend moves @next and @cursor. */
+struct requester {
+	uint64_t unacked_psn, next_psn, highest_psn;
+	uint64_t posted_psn; /* the first of the next work request */
+	uint32_t cursor;     /* the entry of the send queue that @next_psn belongs to */
+	uint32_t fetches;    /* READs and atomics before the cursor */
+
+	struct timer timer;
+	uint64_t wait_ns;     /* that the timer was started with */
+	uint64_t silence_ns;  /* spent waiting in vain since the last progress */
+	uint8_t rnr_retries;  /* used since the last progress */
+	bool has_progressed;  /* since the timer was started */
+	bool has_gone_back;   /* since the last progress */
+	bool awaits_receiver; /* the timer is that of an RNR NAK */
+};
+
+struct fetch_log;
+
+struct responder {
+	uint32_t expected_psn, msn;
+	bool has_sent_nak; /* and so says nothing more until @expected_psn arrives */
+	bool has_heard;	   /* any request, since the last reset */
+
+	/* The message under way. */
+	unsigned operation; /* PACKET_SEND, PACKET_WRITE or 0 */
+	uint32_t received;
+	struct ibv_sge write_target;
+	struct recv_wqe *recv;
+	bool holds_recv;
+
+	/* What we owe: the READ and atomic responses in @fetches, then one ACK or NAK. */
+	struct fetch_log *fetches;
+	bool owes_ack;
+	uint8_t syndrome;
+	uint32_t ack_psn;
+};
+
+struct qp {
+	/* The owner sets these before qp_init(). */
+	const struct qp_ops *ops;
+	struct timers *timers;
+	struct domain domain;
+	struct domain recv_domain; /* that of the shared receive queue, if there is one */
+	struct recv_queue *rq;	   /* shared, or NULL for one of the QP's own */
+	enum ibv_qp_type type;
+	bool signals_all;
+
+	/* And these before the QP leaves INIT. */
+	uint32_t qpn;
+	struct path path;      /* RC */
+	uint32_t segment_size; /* the most payload in a packet */
+
+	struct ibv_qp_attr attr; /* all that has been set, and the state */
+	struct work_queue sq;
+	struct recv_queue own_rq;
+	struct requester requester;
+	struct responder responder;
+};
+
+/* Start in RESET. @cap is within the limits, and is raised to what the queues really hold. */
+int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
+void qp_free(struct qp *qp);
+
+/* Check a transition, its mask and its values, but for those that only the device can judge. */
+int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+
+/* Apply what qp_check_modify() has passed. */
+void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+
+/* Queue one work request. @to is the path of a datagram's address handle. */
+int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *to);
+int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
+
+/* The owner has checked that an RC packet is from the QP's peer. False if it was dropped. */
+bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from);
+
+/* Send all that is due and fits. */
+void qp_transmit(struct qp *qp);

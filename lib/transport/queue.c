@@ -1,0 +1,54 @@
+#include "transport/queue.h"
+
+#include <stdlib.h>
+
+int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size)
+{
+	*queue = (struct work_queue){ .entry_size = roundup(entry_size, sizeof(uint64_t)),
+				      .depth = power_of_two_from(depth) };
+	queue->entries = reallocarray(NULL, queue->depth, queue->entry_size);
+	return queue->entries ? 0 : -ENOMEM;
+}
+
+void work_queue_free(struct work_queue *queue)
+{
+	free(queue->entries);
+}
+
+static size_t recv_wqe_size(uint32_t sge_count)
+{
+	return sizeof(struct recv_wqe) + sge_count * sizeof(struct ibv_sge);
+}
+
+int recv_queue_init(struct recv_queue *rq, uint32_t depth, uint32_t max_sge)
+{
+	*rq = (struct recv_queue){ .max_sge = MAX(max_sge, 1) };
+	return work_queue_init(&rq->queue, depth, recv_wqe_size(rq->max_sge));
+}
+
+int recv_queue_post(struct recv_queue *rq, const struct ibv_recv_wr *wr)
+{
+	struct recv_wqe *wqe = work_queue_at(&rq->queue, rq->queue.tail);
+
+	if ((uint32_t)wr->num_sge > rq->max_sge || (wr->num_sge && !wr->sg_list))
+		return -EINVAL;
+	if (work_queue_count(&rq->queue) == rq->queue.depth)
+		return -ENOMEM;
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = wr->num_sge;
+	for (uint32_t i = 0; i < wqe->sge_count; i++)
+		wqe->sges[i] = wr->sg_list[i];
+	rq->queue.tail++;
+	return 0;
+}
+
+bool recv_queue_take(struct recv_queue *rq, struct recv_wqe *wqe)
+{
+	const struct recv_wqe *oldest = work_queue_at(&rq->queue, rq->queue.head);
+
+	if (!work_queue_count(&rq->queue))
+		return false;
+	memcpy(wqe, oldest, recv_wqe_size(oldest->sge_count));
+	rq->queue.head++;
+	return true;
+}

@@ -1,0 +1,49 @@
+/* Work queues: rings of equally sized entries, and the receive queue built on one. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+/* The indices run freely; entries from @head up to @tail are in use. */
+struct work_queue {
+	uint8_t *entries;
+	size_t entry_size;
+	uint32_t depth; /* a power of two */
+	uint32_t head, tail;
+};
+
+/* Holds at least @depth entries. Returns 0 or -ENOMEM. */
+int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size);
+void work_queue_free(struct work_queue *queue);
+
+static inline uint32_t work_queue_count(const struct work_queue *queue)
+{
+	return queue->tail - queue->head;
+}
+
+static inline void *work_queue_at(const struct work_queue *queue, uint32_t index)
+{
+	return queue->entries + (index & (queue->depth - 1)) * queue->entry_size;
+}
+
+struct recv_wqe {
+	uint64_t wr_id;
+	uint32_t sge_count;
+	struct ibv_sge sges[];
+};
+
+/* A QP's own, or shared. */
+struct recv_queue {
+	struct work_queue queue;
+	uint32_t max_sge;
+	uint32_t limit; /* of a shared one: falling below it raises an event, once */
+};
+
+int recv_queue_init(struct recv_queue *rq, uint32_t depth, uint32_t max_sge);
+
+/* Returns -EINVAL for too many pieces, -ENOMEM when full. */
+int recv_queue_post(struct recv_queue *rq, const struct ibv_recv_wr *wr);
+
+/* Move the oldest entry to @wqe, which has room for one. False if there is none. */
+bool recv_queue_take(struct recv_queue *rq, struct recv_wqe *wqe);

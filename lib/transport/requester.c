@@ -1,0 +1,331 @@
+/*
+ * Recovery is go-back-N. Our own timer decides when to resend; the QP's timeout and retry count
+ * decide only when to give up. Time during which the carrier still holds our packets does not
+ * count, so a peer that is stopped in a debugger keeps its connections.
+ */
+#include "transport/requester.h"
+
+#include "transport/work.h"
+
+enum {
+	WINDOW_PACKETS = 4096,
+	ACK_INTERVAL_PACKETS = 16,
+	RNR_RETRY_FOREVER = 7,
+	TIMEOUT_UNIT_NS = 4096,
+};
+
+#define FIRST_WAIT_NS (4 * NS_PER_MS)
+#define LONGEST_WAIT_NS (256 * NS_PER_MS)
+
+static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
+{
+	return wqe->first_psn + work_packet_count(qp, wqe->length);
+}
+
+static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	return (psn - wqe->first_psn) * qp->segment_size;
+}
+
+static void start_timer(struct qp *qp, uint64_t wait_ns)
+{
+	struct requester *req = &qp->requester;
+
+	req->wait_ns = wait_ns;
+	req->has_progressed = false;
+	timer_start(qp->timers, &req->timer, wait_ns);
+}
+
+/* Sending */
+
+static void describe_message_part(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+				  struct packet *packet)
+{
+	bool is_write =
+		wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	bool has_immediate =
+		wqe->opcode == IBV_WR_SEND_WITH_IMM || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	bool is_last = wqe->length - offset <= qp->segment_size;
+
+	if (is_last)
+		packet->opcode = (offset ? OP_SEND_LAST : OP_SEND_ONLY) + has_immediate;
+	else
+		packet->opcode = offset ? OP_SEND_MIDDLE : OP_SEND_FIRST;
+	if (is_write)
+		packet->opcode += OP_WRITE_FIRST - OP_SEND_FIRST;
+	packet->length = is_last ? wqe->length - offset : qp->segment_size;
+	packet->immediate = wqe->immediate;
+	packet->ack_request = is_last || packet->psn % ACK_INTERVAL_PACKETS == 0;
+	packet->solicited =
+		is_last && wqe->flags & IBV_SEND_SOLICITED && (!is_write || has_immediate);
+}
+
+/* The packet at @next_psn. A READ that is resent asks only for what is still missing. */
+static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset)
+{
+	struct packet packet = { .dest_qpn = qp->attr.dest_qp_num,
+				 .psn = qp->requester.next_psn & PSN_MASK,
+				 .ack_request = true,
+				 .address = wqe->remote.address + offset,
+				 .rkey = wqe->remote.rkey,
+				 .dma_length = wqe->length - offset,
+				 .swap_add = wqe->remote.swap_add,
+				 .compare = wqe->remote.compare };
+
+	if (wqe->opcode == IBV_WR_RDMA_READ)
+		packet.opcode = OP_READ_REQUEST;
+	else if (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
+		packet.opcode = OP_COMPARE_SWAP;
+	else if (wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		packet.opcode = OP_FETCH_ADD;
+	else
+		describe_message_part(qp, wqe, offset, &packet);
+	return packet;
+}
+
+static bool may_send(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *req = &qp->requester;
+
+	if (req->next_psn - req->unacked_psn >= WINDOW_PACKETS)
+		return false;
+	if (wqe->flags & IBV_SEND_FENCE && req->fetches)
+		return false;
+	/* A depth of 0 counts as 1: an error from the responder is better than a silent hang. */
+	return !work_is_fetch(wqe->opcode) || req->fetches < MAX(qp->attr.max_rd_atomic, 1);
+}
+
+static bool send_next(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *req = &qp->requester;
+	uint32_t offset = offset_of(qp, wqe, req->next_psn);
+	struct packet packet = describe(qp, wqe, offset);
+	bool is_fetch = work_is_fetch(wqe->opcode);
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+	struct span payload;
+
+	/* Check the whole message before any of it leaves, and each part again as it does. */
+	if (offset == 0 && packet.length != wqe->length)
+		status = work_map(qp, wqe, 0, wqe->length, &payload);
+	if (!status)
+		status = work_map(qp, wqe, offset, packet.length, &payload);
+	if (status) {
+		/* Completions keep their order, so the error waits for its turn. */
+		if (req->cursor == qp->sq.head)
+			work_fail_send(qp, status);
+		return false;
+	}
+	if (work_emit(qp, &qp->path, &packet, &payload))
+		return false;
+
+	req->next_psn = is_fetch ? end_psn(qp, wqe) : req->next_psn + 1;
+	req->highest_psn = MAX(req->highest_psn, req->next_psn);
+	req->fetches += is_fetch;
+	req->cursor += req->next_psn == end_psn(qp, wqe);
+	return true;
+}
+
+void requester_transmit(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	if (req->awaits_receiver || !work_queue_count(&qp->sq))
+		return;
+	while (req->cursor != qp->sq.tail) {
+		struct send_wqe *wqe = work_send_at(qp, req->cursor);
+
+		if (!may_send(qp, wqe) || !send_next(qp, wqe))
+			break;
+	}
+	/* The timer is left running when its packets are acknowledged, which keeps this rare. */
+	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&req->timer))
+		start_timer(qp, FIRST_WAIT_NS);
+}
+
+/* Recovering */
+
+static void resume_at_unacked(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	req->next_psn = req->unacked_psn;
+	req->cursor = qp->sq.head;
+	req->fetches = 0;
+}
+
+static void go_back(struct qp *qp)
+{
+	resume_at_unacked(qp);
+	qp->requester.has_gone_back = true;
+	qp->ops->wake(qp);
+}
+
+/* One loss makes many responses look wrong. Go back for the first; the timer sees to the rest. */
+static void notice_loss(struct qp *qp)
+{
+	if (!qp->requester.has_gone_back)
+		go_back(qp);
+}
+
+static uint64_t patience_ns(const struct qp *qp)
+{
+	if (!qp->attr.timeout)
+		return TIMER_NEVER;
+	return ((uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout) * (qp->attr.retry_cnt + 1);
+}
+
+static void timer_fired(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, requester.timer);
+	struct requester *req = &qp->requester;
+	uint64_t longer_ns = MIN(2 * req->wait_ns, LONGEST_WAIT_NS);
+
+	if (req->awaits_receiver) {
+		req->awaits_receiver = false;
+		go_back(qp);
+	} else if (!work_queue_count(&qp->sq)) {
+		return;
+	} else if (req->has_progressed) {
+		start_timer(qp, FIRST_WAIT_NS);
+	} else if (qp->ops->is_in_transit(qp)) {
+		start_timer(qp, longer_ns);
+	} else if (req->silence_ns && req->silence_ns + req->wait_ns >= patience_ns(qp)) {
+		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+	} else {
+		req->silence_ns += req->wait_ns;
+		start_timer(qp, longer_ns);
+		go_back(qp);
+	}
+}
+
+/* The wait that an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
+ */
+static uint64_t rnr_wait_ns(unsigned code)
+{
+	unsigned n = code ? code : 32;
+
+	return ((n % 2 && n > 1 ? 15 : 10) * NS_PER_US) << n / 2;
+}
+
+static void wait_for_receiver(struct qp *qp, unsigned code)
+{
+	struct requester *req = &qp->requester;
+
+	if (req->awaits_receiver)
+		return;
+	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && req->rnr_retries++ >= qp->attr.rnr_retry) {
+		work_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+		return;
+	}
+	req->awaits_receiver = true;
+	req->silence_ns = 0;
+	start_timer(qp, rnr_wait_ns(code));
+}
+
+/* Responses */
+
+/* Move the window up to @psn, which is within the oldest request or just past it. */
+static void advance(struct qp *qp, uint64_t psn)
+{
+	struct requester *req = &qp->requester;
+	const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
+
+	req->unacked_psn = psn;
+	if (psn == end_psn(qp, oldest)) {
+		req->fetches -= work_is_fetch(oldest->opcode) && req->cursor != qp->sq.head;
+		work_complete_send(qp, IBV_WC_SUCCESS);
+	}
+	/* A late response has overtaken the resending. */
+	if (psn > req->next_psn)
+		resume_at_unacked(qp);
+
+	if (req->awaits_receiver || req->wait_ns > FIRST_WAIT_NS)
+		start_timer(qp, FIRST_WAIT_NS);
+	req->awaits_receiver = req->has_gone_back = false;
+	req->has_progressed = true;
+	req->silence_ns = req->rnr_retries = 0;
+	if (req->cursor != qp->sq.tail)
+		qp->ops->wake(qp);
+}
+
+/* Acknowledge all before @psn. False if a fetch is in the way, whose response must be lost. */
+static bool acknowledge_before(struct qp *qp, uint64_t psn)
+{
+	while (qp->requester.unacked_psn < psn) {
+		const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
+
+		if (work_is_fetch(oldest->opcode))
+			return false;
+		advance(qp, MIN(psn, end_psn(qp, oldest)));
+	}
+	return true;
+}
+
+static void receive_nak(struct qp *qp, uint8_t syndrome)
+{
+	if ((syndrome & AETH_KIND_MASK) == AETH_KIND_RNR)
+		wait_for_receiver(qp, syndrome & ~AETH_KIND_MASK);
+	else if (syndrome == AETH_NAK_SEQUENCE)
+		notice_loss(qp);
+	else if (syndrome == AETH_NAK_INVALID_REQUEST)
+		work_fail_send(qp, IBV_WC_REM_INV_REQ_ERR);
+	else if (syndrome == AETH_NAK_ACCESS)
+		work_fail_send(qp, IBV_WC_REM_ACCESS_ERR);
+	else
+		work_fail_send(qp, IBV_WC_REM_OP_ERR);
+}
+
+static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *packet)
+{
+	struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
+	uint32_t offset = offset_of(qp, wqe, qp->requester.unacked_psn);
+	bool is_read = packet->opcode != OP_ATOMIC_ACK;
+	uint32_t length = is_read ? packet->length : sizeof(packet->original);
+	enum ibv_wc_status status;
+	struct span span;
+
+	if (!work_is_fetch(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
+	    length != MIN(wqe->length - offset, qp->segment_size))
+		return IBV_WC_BAD_RESP_ERR;
+	status = work_map(qp, wqe, offset, length, &span);
+	if (!status)
+		span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original);
+	return status;
+}
+
+bool requester_receive(struct qp *qp, const struct packet *packet)
+{
+	struct requester *req = &qp->requester;
+	int32_t ahead = psn_distance(packet->psn, req->unacked_psn);
+	uint64_t psn = req->unacked_psn + ahead;
+	bool is_ack =
+		packet->opcode == OP_ACK && (packet->syndrome & AETH_KIND_MASK) == AETH_KIND_ACK;
+	enum ibv_wc_status status;
+
+	if (ahead < 0 || psn >= req->highest_psn)
+		return false;
+	if (!acknowledge_before(qp, psn + is_ack)) {
+		notice_loss(qp);
+	} else if (packet->opcode != OP_ACK) {
+		status = store_fetched(qp, packet);
+		if (status)
+			work_fail_send(qp, status);
+		else
+			advance(qp, psn + 1);
+	} else if (!is_ack) {
+		receive_nak(qp, packet->syndrome);
+	}
+	return true;
+}
+
+void requester_start(struct qp *qp)
+{
+	uint64_t psn = qp->attr.sq_psn;
+
+	qp->requester = (struct requester){ .unacked_psn = psn,
+					    .next_psn = psn,
+					    .highest_psn = psn,
+					    .posted_psn = psn,
+					    .cursor = qp->sq.head,
+					    .timer.fire = timer_fired };
+}

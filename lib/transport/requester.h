@@ -1,0 +1,12 @@
+/* The RC requester: sends work requests, takes in their responses, and resends after loss. */
+#pragma once
+
+#include "transport/qp.h"
+
+/* The QP has reached RTS, with an empty send queue. */
+void requester_start(struct qp *qp);
+
+void requester_transmit(struct qp *qp);
+
+/* Returns false if the response was of no use. */
+bool requester_receive(struct qp *qp, const struct packet *packet);

@@ -1,0 +1,7 @@
+/* The RC responder: checks and executes requests, in the order of their PSNs. */
+#pragma once
+
+#include "transport/qp.h"
+
+/* Returns false if the request was out of sequence, or came too late. */
+bool responder_receive(struct qp *qp, const struct packet *packet);

@@ -1,0 +1,117 @@
+#include "transport/work.h"
+
+enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
+			    uint32_t length, struct span *span)
+{
+	if (wqe->flags & IBV_SEND_INLINE) {
+		span->count = 1;
+		span->pieces[0] = (struct iovec){ (uint8_t *)wqe->sges + offset, length };
+		return IBV_WC_SUCCESS;
+	}
+	return memory_map(&qp->domain, wqe->sges, wqe->sge_count, offset, length,
+			  work_is_fetch(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0, span);
+}
+
+int work_emit(struct qp *qp, const struct path *to, const struct packet *packet,
+	      const struct span *payload)
+{
+	uint8_t *room;
+	int err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
+
+	if (err)
+		return err;
+	room = packet_encode(packet, room);
+	if (payload)
+		span_read(payload, room);
+	qp->ops->commit(qp);
+	return 0;
+}
+
+void work_complete_send(struct qp *qp, enum ibv_wc_status status)
+{
+	static const enum ibv_wc_opcode opcodes[] = {
+		[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
+		[IBV_WR_SEND] = IBV_WC_SEND,
+		[IBV_WR_SEND_WITH_IMM] = IBV_WC_SEND,
+		[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+	};
+	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head++);
+
+	if (status == IBV_WC_SUCCESS && !(wqe->flags & IBV_SEND_SIGNALED))
+		return;
+	qp->ops->complete_send(qp, &(struct ibv_wc){ .wr_id = wqe->wr_id,
+						     .status = status,
+						     .opcode = opcodes[wqe->opcode],
+						     .byte_len = status ? 0 : wqe->length,
+						     .qp_num = qp->qpn });
+}
+
+bool work_take_recv(struct qp *qp)
+{
+	struct recv_queue *rq = qp->rq;
+
+	if (!recv_queue_take(rq, qp->responder.recv))
+		return false;
+	qp->responder.holds_recv = true;
+	if (work_queue_count(&rq->queue) < rq->limit) {
+		rq->limit = 0;
+		qp->ops->raise(qp, IBV_EVENT_SRQ_LIMIT_REACHED);
+	}
+	return true;
+}
+
+enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t length,
+				 struct span *span)
+{
+	const struct recv_wqe *wqe = qp->responder.recv;
+
+	return memory_map(&qp->recv_domain, wqe->sges, wqe->sge_count, offset, length,
+			  IBV_ACCESS_LOCAL_WRITE, span);
+}
+
+void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *last)
+{
+	unsigned traits = last ? packet_traits(last->opcode) : 0;
+
+	wc->wr_id = qp->responder.recv->wr_id;
+	wc->qp_num = qp->qpn;
+	wc->opcode = traits & PACKET_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
+	if (traits & PACKET_IMMEDIATE) {
+		wc->wc_flags |= IBV_WC_WITH_IMM;
+		wc->imm_data = last->immediate;
+	}
+	qp->responder.holds_recv = false;
+	qp->ops->complete_recv(qp, wc, last && last->solicited);
+}
+
+void work_flush(struct qp *qp)
+{
+	while (work_queue_count(&qp->sq))
+		work_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
+	/* A shared receive queue keeps its entries for the other QPs. */
+	while (qp->responder.holds_recv || (qp->rq == &qp->own_rq && work_take_recv(qp)))
+		work_complete_recv(qp, &(struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR }, NULL);
+}
+
+void work_fail(struct qp *qp, enum ibv_wc_status cause)
+{
+	enum ibv_qp_state old = qp->attr.qp_state;
+
+	if (old == IBV_QPS_ERR)
+		return;
+	qp->attr.qp_state = IBV_QPS_ERR;
+	qp->ops->trace(qp, old, cause);
+	timer_stop(qp->timers, &qp->requester.timer);
+	work_flush(qp);
+	if (qp->rq != &qp->own_rq)
+		qp->ops->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void work_fail_send(struct qp *qp, enum ibv_wc_status status)
+{
+	work_complete_send(qp, status);
+	work_fail(qp, status);
+}

@@ -1,0 +1,50 @@
+/* What the RC and UD engines share: reading work requests, completing them, and failing. */
+#pragma once
+
+#include "transport/qp.h"
+
+static inline struct send_wqe *work_send_at(const struct qp *qp, uint32_t index)
+{
+	return work_queue_at(&qp->sq, index);
+}
+
+/* A fetch is a READ or an atomic: it brings data back, and no ACK can complete it. */
+static inline bool work_is_fetch(enum ibv_wr_opcode opcode)
+{
+	return opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	       opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* How many packets, and so PSNs, a message takes. */
+static inline uint32_t work_packet_count(const struct qp *qp, uint32_t length)
+{
+	return length <= qp->segment_size ? 1 : howmany(length, qp->segment_size);
+}
+
+/* Check part of a request's local memory, for the use that its opcode makes of it. */
+enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
+			    uint32_t length, struct span *span);
+
+/* Send a packet with @payload, which may be NULL. Returns what qp_ops.reserve did. */
+int work_emit(struct qp *qp, const struct path *to, const struct packet *packet,
+	      const struct span *payload);
+
+/* Complete the oldest entry of the send queue. */
+void work_complete_send(struct qp *qp, enum ibv_wc_status status);
+
+/* Take a receive into responder.recv. False if none is posted. */
+bool work_take_recv(struct qp *qp);
+enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t length,
+				 struct span *span);
+
+/* Complete the receive that is held. @last is the packet that ended the message, if one did. */
+void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *last);
+
+/* Complete all outstanding work with IBV_WC_WR_FLUSH_ERR. */
+void work_flush(struct qp *qp);
+
+/* Enter the error state. */
+void work_fail(struct qp *qp, enum ibv_wc_status cause);
+
+/* The same, because of the oldest entry of the send queue. */
+void work_fail_send(struct qp *qp, enum ibv_wc_status status);

@@ -1,0 +1,34 @@
+/* The socket addresses that an id can have: AF_INET, AF_INET6 and AF_IB. */
+#pragma once
+
+#include <rdma/ib.h>
+
+#include "wire/gid.h"
+
+union address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+	struct sockaddr_ib ib;
+};
+
+/* 0 for NULL, and for any other family. */
+socklen_t address_size(const struct sockaddr *address);
+
+/* Read no more of @from than its family has. False if address_size() is 0. */
+bool address_copy(union address *to, const struct sockaddr *from);
+
+/* AF_INET or AF_INET6, as the GID says. */
+union address address_from_ip(const union ibv_gid *gid, unsigned scope, uint16_t port);
+
+union ibv_gid address_gid(const struct sockaddr *address);
+
+/* The interface of a link-local address, if it names one; else 0. */
+unsigned address_scope(const struct sockaddr *address);
+
+/* In host byte order. */
+uint16_t address_port(const struct sockaddr *address);
+
+/* Each changes only that. The GID is of the address's own IP version, if it has one. */
+void address_set_gid(union address *address, const union ibv_gid *gid, unsigned scope);
+void address_set_service(union address *address, uint64_t service_id);

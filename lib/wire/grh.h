@@ -1,0 +1,15 @@
+/*
+ * The 40 bytes that precede a datagram in its receive buffer. On RoCEv2 they are the IPv6 header,
+ * or 20 zero bytes and the IPv4 header.
+ */
+#pragma once
+
+#include "wire/path.h"
+
+enum { GRH_SIZE = 40, UDP_HEADER_SIZE = 8, ICRC_SIZE = 4 };
+
+/* Describe a packet of @packet_size bytes, from BTH to pad, that arrived by @from. */
+void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZE]);
+
+/* Sets the addresses, flow label, traffic class and hop limit. False if @in is neither form. */
+bool grh_decode(struct path *from, const uint8_t in[GRH_SIZE]);

@@ -1,0 +1,82 @@
+/* The connection manager's messages, as management datagrams (MADs). See docs/wire.md. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+#define MAD_QKEY UINT32_C(0x80010000)
+enum { MAD_SIZE = 256, MAD_QPN = 1, MAD_MAX_PRIVATE = 224, MAD_MAX_ARI = 72 };
+
+enum mad_attribute {
+	MAD_REQ = 0x10,
+	MAD_MRA = 0x11,
+	MAD_REJ = 0x12,
+	MAD_REP = 0x13,
+	MAD_RTU = 0x14,
+	MAD_DREQ = 0x15,
+	MAD_DREP = 0x16,
+	MAD_SIDR_REQ = 0x17,
+	MAD_SIDR_REP = 0x18,
+};
+
+/* The message that an MRA or a REJ answers. */
+enum mad_subject { MAD_ABOUT_REQ, MAD_ABOUT_REP, MAD_ABOUT_OTHER };
+
+enum mad_transport { MAD_RC, MAD_UC, MAD_RD, MAD_EXTENDED };
+
+enum rej_reason {
+	REJ_TIMEOUT = 4,
+	REJ_INVALID_SERVICE_ID = 8,
+	REJ_INVALID_TRANSPORT = 9,
+	REJ_STALE_CONNECTION = 10,
+	REJ_INVALID_GID = 12,
+	REJ_INVALID_MTU = 26,
+	REJ_CONSUMER = 28,
+	REJ_VENDOR_OPTION = 35,
+};
+
+enum sidr_status { SIDR_SUCCESS, SIDR_NO_LISTENER, SIDR_REJECTED };
+
+/*
+ * Any message; each uses some of the members, and decoding zeroes the rest. "Local" is the sender.
+ * Timeouts are exponents. Encoding cuts each number to the width of its field.
+ */
+struct mad {
+	enum mad_attribute attribute;
+	uint64_t transaction;
+	uint32_t ece_options, ece_vendor;
+	uint32_t local_id, remote_id; /* a SIDR request id is the requester's */
+	uint64_t service_id, guid;
+
+	/* The sender's QP. In a DREQ, the number is that of the receiver's. */
+	uint32_t qpn, qkey;
+	uint32_t starting_psn; /* the first that the sender expects to receive */
+	uint32_t transport, responder_resources, initiator_depth;
+	uint32_t flow_control, retry_count, rnr_retry_count, srq, ack_delay;
+
+	uint32_t local_cm_timeout, remote_cm_timeout, max_cm_retries;
+
+	/* The path of a REQ. */
+	union ibv_gid local_gid, remote_gid;
+	uint32_t local_lid, remote_lid, pkey, mtu;
+	uint32_t flow_label, traffic_class, hop_limit, sl, subnet_local, ack_timeout;
+
+	uint32_t subject, service_timeout;
+	uint32_t status; /* enum rej_reason or enum sidr_status */
+	uint32_t ari_length;
+	uint8_t ari[MAD_MAX_ARI];
+
+	uint8_t private_data[MAD_MAX_PRIVATE];
+};
+
+void mad_encode(const struct mad *mad, uint8_t out[MAD_SIZE]);
+
+/* Returns false for anything but a CM message that RoCE uses. */
+bool mad_decode(struct mad *mad, const uint8_t in[MAD_SIZE]);
+
+size_t mad_private_size(enum mad_attribute attribute);
+
+/* Words for logs. */
+const char *mad_name(enum mad_attribute attribute);
+const char *mad_status_text(const struct mad *rej_or_sidr_rep);

@@ -1,0 +1,176 @@
+#include "wire/packet.h"
+
+#include <stdatomic.h>
+
+#include "wire/bytes.h"
+
+enum {
+	BTH_SIZE = 12,
+	BTH_SOLICITED = 0x80,
+	BTH_PAD_SHIFT = 4,
+	BTH_VERSION_MASK = 0x0f,
+	BTH_ACK_REQUEST = 0x80,
+	PKEY_FULL_MEMBER = 0x8000,
+
+	ONLY = PACKET_FIRST | PACKET_LAST,
+	SEND = PACKET_SEND | PACKET_PAYLOAD,
+	WRITE = PACKET_WRITE | PACKET_PAYLOAD,
+	READ_DATA = PACKET_READ | PACKET_RESPONSE | PACKET_PAYLOAD,
+};
+
+static const uint16_t traits_of[256] = {
+	[OP_SEND_FIRST] = SEND | PACKET_FIRST,
+	[OP_SEND_MIDDLE] = SEND,
+	[OP_SEND_LAST] = SEND | PACKET_LAST,
+	[OP_SEND_LAST_IMM] = SEND | PACKET_LAST | PACKET_IMMEDIATE,
+	[OP_SEND_ONLY] = SEND | ONLY,
+	[OP_SEND_ONLY_IMM] = SEND | ONLY | PACKET_IMMEDIATE,
+	[OP_WRITE_FIRST] = WRITE | PACKET_FIRST | PACKET_RETH,
+	[OP_WRITE_MIDDLE] = WRITE,
+	[OP_WRITE_LAST] = WRITE | PACKET_LAST,
+	[OP_WRITE_LAST_IMM] = WRITE | PACKET_LAST | PACKET_IMMEDIATE,
+	[OP_WRITE_ONLY] = WRITE | ONLY | PACKET_RETH,
+	[OP_WRITE_ONLY_IMM] = WRITE | ONLY | PACKET_RETH | PACKET_IMMEDIATE,
+	[OP_READ_REQUEST] = PACKET_READ | ONLY | PACKET_RETH,
+	[OP_READ_FIRST] = READ_DATA | PACKET_FIRST | PACKET_AETH,
+	[OP_READ_MIDDLE] = READ_DATA,
+	[OP_READ_LAST] = READ_DATA | PACKET_LAST | PACKET_AETH,
+	[OP_READ_ONLY] = READ_DATA | ONLY | PACKET_AETH,
+	[OP_ACK] = PACKET_RESPONSE | ONLY | PACKET_AETH,
+	[OP_ATOMIC_ACK] = PACKET_RESPONSE | ONLY | PACKET_AETH | PACKET_ATOMIC_ACK_ETH,
+	[OP_COMPARE_SWAP] = ONLY | PACKET_ATOMIC_ETH,
+	[OP_FETCH_ADD] = ONLY | PACKET_ATOMIC_ETH,
+	[OP_UD_SEND] = SEND | ONLY | PACKET_DETH,
+	[OP_UD_SEND_IMM] = SEND | ONLY | PACKET_DETH | PACKET_IMMEDIATE,
+};
+
+unsigned packet_traits(uint8_t opcode)
+{
+	return traits_of[opcode];
+}
+
+static size_t headers_size(unsigned traits)
+{
+	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_RETH ? 16 : 0) +
+	       (traits & PACKET_ATOMIC_ETH ? 28 : 0) + (traits & PACKET_AETH ? 4 : 0) +
+	       (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) + (traits & PACKET_IMMEDIATE ? 4 : 0);
+}
+
+static unsigned pad_size(uint32_t length)
+{
+	return -length % 4;
+}
+
+size_t packet_size(const struct packet *packet)
+{
+	return headers_size(traits_of[packet->opcode]) + packet->length + pad_size(packet->length);
+}
+
+static inline void put(uint8_t **out, size_t size, uint64_t value)
+{
+	put_be(*out, size, value);
+	*out += size;
+}
+
+uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
+{
+	unsigned traits = traits_of[packet->opcode];
+	unsigned pad = pad_size(packet->length);
+
+	put(&out, 1, packet->opcode);
+	put(&out, 1, (packet->solicited ? BTH_SOLICITED : 0) | pad << BTH_PAD_SHIFT);
+	put(&out, 2, PKEY_DEFAULT);
+	put(&out, 4, packet->dest_qpn & QPN_MASK);
+	put(&out, 1, packet->ack_request ? BTH_ACK_REQUEST : 0);
+	put(&out, 3, packet->psn);
+	if (traits & PACKET_DETH) {
+		put(&out, 4, packet->qkey);
+		put(&out, 4, packet->src_qpn & QPN_MASK);
+	}
+	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
+		put(&out, 8, packet->address);
+		put(&out, 4, packet->rkey);
+	}
+	if (traits & PACKET_RETH)
+		put(&out, 4, packet->dma_length);
+	if (traits & PACKET_ATOMIC_ETH) {
+		put(&out, 8, packet->swap_add);
+		put(&out, 8, packet->compare);
+	}
+	if (traits & PACKET_AETH) {
+		put(&out, 1, packet->syndrome);
+		put(&out, 3, packet->msn);
+	}
+	if (traits & PACKET_ATOMIC_ACK_ETH)
+		put(&out, 8, packet->original);
+	if (traits & PACKET_IMMEDIATE)
+		put(&out, 4, be32toh(packet->immediate));
+	if (pad)
+		memset(out + packet->length, 0, pad);
+	return out;
+}
+
+static inline uint64_t get(const uint8_t **in, size_t size)
+{
+	*in += size;
+	return get_be(*in - size, size);
+}
+
+static void decode_extended_headers(struct packet *packet, unsigned traits, const uint8_t *in)
+{
+	if (traits & PACKET_DETH) {
+		packet->qkey = get(&in, 4);
+		packet->src_qpn = get(&in, 4) & QPN_MASK;
+	}
+	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
+		packet->address = get(&in, 8);
+		packet->rkey = get(&in, 4);
+	}
+	if (traits & PACKET_RETH)
+		packet->dma_length = get(&in, 4);
+	if (traits & PACKET_ATOMIC_ETH) {
+		packet->swap_add = get(&in, 8);
+		packet->compare = get(&in, 8);
+	}
+	if (traits & PACKET_AETH) {
+		packet->syndrome = get(&in, 1);
+		packet->msn = get(&in, 3);
+	}
+	if (traits & PACKET_ATOMIC_ACK_ETH)
+		packet->original = get(&in, 8);
+	if (traits & PACKET_IMMEDIATE)
+		packet->immediate = htobe32(get(&in, 4));
+}
+
+bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
+{
+	uint8_t copy[PACKET_MAX_HEADERS];
+	unsigned traits, pad;
+	size_t headers;
+
+	if (size < BTH_SIZE || size % 4)
+		return false;
+	memcpy(copy, in, MIN(size, sizeof(copy)));
+	/* Keeps the compiler from reading @in again in place of the copy. */
+	atomic_signal_fence(memory_order_seq_cst);
+
+	traits = traits_of[copy[0]];
+	headers = headers_size(traits);
+	pad = copy[1] >> BTH_PAD_SHIFT & 3;
+	if (!traits || copy[1] & BTH_VERSION_MASK || size < headers + pad)
+		return false;
+	if (!(traits & PACKET_PAYLOAD) && size != headers)
+		return false;
+	if ((get_be(&copy[2], 2) | PKEY_FULL_MEMBER) != PKEY_DEFAULT)
+		return false;
+
+	packet->opcode = copy[0];
+	packet->solicited = copy[1] & BTH_SOLICITED;
+	packet->dest_qpn = get_be(&copy[5], 3);
+	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
+	packet->psn = get_be(&copy[9], 3);
+	decode_extended_headers(packet, traits, &copy[BTH_SIZE]);
+	packet->payload = in + headers;
+	packet->length = size - headers - pad;
+	return true;
+}

@@ -1,0 +1,108 @@
+/* InfiniBand transport packets, from the BTH to the pad. See docs/wire.md. */
+#pragma once
+
+#include <linux/types.h>
+
+#include "base/util.h"
+
+enum packet_opcode {
+	OP_SEND_FIRST = 0x00,
+	OP_SEND_MIDDLE = 0x01,
+	OP_SEND_LAST = 0x02,
+	OP_SEND_LAST_IMM = 0x03,
+	OP_SEND_ONLY = 0x04,
+	OP_SEND_ONLY_IMM = 0x05,
+	OP_WRITE_FIRST = 0x06,
+	OP_WRITE_MIDDLE = 0x07,
+	OP_WRITE_LAST = 0x08,
+	OP_WRITE_LAST_IMM = 0x09,
+	OP_WRITE_ONLY = 0x0a,
+	OP_WRITE_ONLY_IMM = 0x0b,
+	OP_READ_REQUEST = 0x0c,
+	OP_READ_FIRST = 0x0d,
+	OP_READ_MIDDLE = 0x0e,
+	OP_READ_LAST = 0x0f,
+	OP_READ_ONLY = 0x10,
+	OP_ACK = 0x11,
+	OP_ATOMIC_ACK = 0x12,
+	OP_COMPARE_SWAP = 0x13,
+	OP_FETCH_ADD = 0x14,
+	OP_UD_SEND = 0x64,
+	OP_UD_SEND_IMM = 0x65,
+};
+
+/* What an opcode implies. */
+enum packet_trait {
+	/* The parts after the BTH, in their order. */
+	PACKET_DETH = 1 << 0,
+	PACKET_RETH = 1 << 1,
+	PACKET_ATOMIC_ETH = 1 << 2,
+	PACKET_AETH = 1 << 3,
+	PACKET_ATOMIC_ACK_ETH = 1 << 4,
+	PACKET_IMMEDIATE = 1 << 5,
+	PACKET_PAYLOAD = 1 << 6,
+	/* Its place in the message. */
+	PACKET_FIRST = 1 << 7,
+	PACKET_LAST = 1 << 8,
+	/* The operation, and the direction. */
+	PACKET_SEND = 1 << 9,
+	PACKET_WRITE = 1 << 10,
+	PACKET_READ = 1 << 11,
+	PACKET_RESPONSE = 1 << 12,
+};
+
+enum aeth_syndrome {
+	AETH_KIND_MASK = 0xe0,
+	AETH_KIND_ACK = 0x00,
+	AETH_KIND_RNR = 0x20, /* plus the timer code */
+	AETH_ACK = 0x1f,      /* with no credit count */
+	AETH_NAK_SEQUENCE = 0x60,
+	AETH_NAK_INVALID_REQUEST = 0x61,
+	AETH_NAK_ACCESS = 0x62,
+	AETH_NAK_OPERATION = 0x63,
+};
+
+enum {
+	PACKET_MAX_HEADERS = 40, /* BTH and AtomicETH */
+	PKEY_DEFAULT = 0xffff,
+	PSN_MASK = 0xffffff,
+	QPN_MASK = 0xffffff,
+};
+
+/* Members of headers that the opcode does not have are ignored, and are not decoded. */
+struct packet {
+	uint8_t opcode;
+	bool solicited;
+	bool ack_request;
+	uint8_t syndrome; /* AETH */
+	uint32_t dest_qpn, psn;
+	uint32_t qkey, src_qpn; /* DETH */
+	uint32_t msn;		/* AETH */
+	__be32 immediate;
+	uint32_t rkey, dma_length; /* RETH; the key and the address are in AtomicETH too */
+	uint64_t address;
+	uint64_t swap_add, compare; /* AtomicETH */
+	uint64_t original;	    /* AtomicAckETH */
+	const uint8_t *payload;	    /* set by decoding only */
+	uint32_t length;	    /* of the payload, without the pad */
+};
+
+/* Zero for an opcode that we do not know. */
+unsigned packet_traits(uint8_t opcode);
+
+size_t packet_size(const struct packet *packet);
+
+/* Write headers and pad into packet_size() bytes at @out. Returns where the payload belongs. */
+uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
+
+/*
+ * Returns false if the bytes are no packet. Each header byte is read once, so @in may be memory
+ * that a peer can change. The payload is left in place.
+ */
+bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
+
+/* How far @a is ahead of @b on the 24-bit circle; negative if it is behind. */
+static inline int32_t psn_distance(uint32_t a, uint32_t b)
+{
+	return (int32_t)((a - b) << 8) >> 8;
+}

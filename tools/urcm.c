@@ -1,0 +1,133 @@
+/* The urcm command. */
+#include <errno.h>
+#include <error.h>
+#include <getopt.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* As env(1) has them, so that they are unlikely to be the program's own. */
+enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+static const char usage[] =
+	"Usage: urcm run [--] PROGRAM [ARGUMENT...]\n"
+	"       urcm --help | --version\n"
+	"\n"
+	"Run an unmodified RDMA program, and all that it starts, on the software device urcm0.\n"
+	"\n"
+	"Environment:\n"
+	"  URCM_LOG=off|warn|debug   what to say on standard error; debug shows each state "
+	"change\n";
+
+static _Noreturn void fail_usage(void)
+{
+	fputs("Try 'urcm --help'.\n", stderr);
+	exit(EXIT_USAGE);
+}
+
+static char *join(const char *first, const char *separator, const char *second)
+{
+	char *text;
+
+	if (asprintf(&text, "%s%s%s", first, *first && *second ? separator : "", second) < 0)
+		error(EXIT_FAILED, errno, "out of memory");
+	return text;
+}
+
+/* It is looked for from where this command is, so that an installed tree may be moved. */
+static char *find_library(void)
+{
+	static const char *const places[] = { "lib/.libs/librdmacm.so.1",
+					      LIBDIR_FROM_BINDIR "/urcm/librdmacm.so.1" };
+	char *self = realpath("/proc/self/exe", NULL), *library = NULL;
+	const char *directory = self ? dirname(self) : BINDIR;
+
+	for (size_t i = 0; !library && i < sizeof(places) / sizeof(*places); i++) {
+		char *path = join(directory, "/", places[i]);
+
+		library = realpath(path, NULL);
+		free(path);
+	}
+	if (!library)
+		error(EXIT_FAILED, 0, "cannot find %s/%s; run make, or install urcm again",
+		      directory, places[1]);
+	if (strpbrk(library, " :"))
+		error(EXIT_FAILED, 0, "cannot preload '%s': the path has a space or a colon",
+		      library);
+	free(self);
+	return library;
+}
+
+static const char *value_of(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value ? value : "";
+}
+
+static void set_list(const char *name, const char *first, const char *second)
+{
+	char *value = join(first, ":", second);
+
+	if (setenv(name, value, 1))
+		error(EXIT_FAILED, errno, "cannot set %s", name);
+	free(value);
+}
+
+/* Takes the options up to the first word that is none, and leaves optind there. */
+static void read_options(int argc, char **argv)
+{
+	static const struct option options[] = { { "help", no_argument, NULL, 'h' },
+						 { "version", no_argument, NULL, 'V' },
+						 { 0 } };
+	int option = getopt_long(argc, argv, "+hV", options, NULL);
+
+	if (option == '?')
+		fail_usage();
+	if (option != -1)
+		exit(fputs(option == 'h' ? usage : PACKAGE_STRING "\n", stdout) < 0 ||
+		     fflush(stdout));
+}
+
+static _Noreturn void run(char **program)
+{
+	char *library = find_library();
+	int failure;
+
+	/* A sanitizer's runtime that is already there has to stay first. */
+	set_list("LD_PRELOAD", value_of("LD_PRELOAD"), library);
+	/* And a program that is linked with AddressSanitizer must not insist on that. */
+	set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS"));
+	free(library);
+	execvp(program[0], program);
+	failure = errno;
+	error(0, failure, "cannot run '%s'", program[0]);
+	exit(failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+int main(int argc, char **argv)
+{
+	argv[0] = program_invocation_name = program_invocation_short_name;
+	read_options(argc, argv);
+	if (optind == argc) {
+		fputs(usage, stderr);
+		return EXIT_USAGE;
+	}
+	if (strcmp(argv[optind], "run") != 0) {
+		error(0, 0, "unknown command '%s'", argv[optind]);
+		fail_usage();
+	}
+	/* The command's own options start afresh, after its name. */
+	argv[optind] = argv[0];
+	argv += optind;
+	argc -= optind;
+	optind = 0;
+	read_options(argc, argv);
+	if (optind == argc) {
+		error(0, 0, "run needs a program to run");
+		fail_usage();
+	}
+	run(&argv[optind]);
+}
