@@ -75,6 +75,7 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/loop.c lib/fabric/loop.h \
 	lib/fabric/mailbox.c lib/fabric/mailbox.h \
 	lib/fabric/name.c lib/fabric/name.h \
+	lib/fabric/neighbour.c lib/fabric/neighbour.h \
 	lib/fabric/peers.c lib/fabric/peers.h \
 	lib/fabric/progress.c lib/fabric/progress.h \
 	lib/fabric/ring.c lib/fabric/ring.h \
@@ -95,8 +96,8 @@ lib_librdmacm_la_SOURCES = \
 	lib/device/qp_table.c \
 	lib/device/srq.c \
 	lib/device/unsupported.c \
-	lib/backend/user/addresses.c \
 	lib/backend/user/admit.c \
+	lib/backend/user/bind.c \
 	lib/backend/user/binding.c lib/backend/user/binding.h \
 	lib/backend/user/connect.c \
 	lib/backend/user/directory.c lib/backend/user/directory.h \
@@ -107,6 +108,8 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/port_names.c lib/backend/user/port_names.h \
 	lib/backend/user/ports.c lib/backend/user/ports.h \
 	lib/backend/user/reports.c \
+	lib/backend/user/resolve.c \
+	lib/backend/user/route.c \
 	lib/backend/user/user.h
 lib_librdmacm_la_LIBADD = lib/libapi.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
 # Our own ibv_* calls must reach our own device, and our thread must outlive a dlclose.
@@ -119,4 +122,13 @@ urcm_SOURCES = tools/urcm.c
 urcm_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
 	-DLIBDIR_FROM_BINDIR='"$(shell realpath -sm --relative-to="$(bindir)" "$(libdir)")"'
 
-EXTRA_DIST = LICENSE lib/librdmacm.map
+noinst_PROGRAMS = examples/ping-client examples/ping-server
+examples_ping_client_SOURCES = examples/ping-client.c examples/ping.h
+examples_ping_server_SOURCES = examples/ping-server.c examples/ping.h
+
+# The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
+LDADD = lib/librdmacm.la $(DEPS_LIBS)
+examples_ping_client_LDFLAGS = -no-install
+examples_ping_server_LDFLAGS = -no-install
+
+EXTRA_DIST = LICENSE lib/librdmacm.map examples/demo quickstart

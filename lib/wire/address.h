@@ -21,6 +21,12 @@ bool address_copy(union address *to, const struct sockaddr *from);
 /* AF_INET or AF_INET6, as the GID says. */
 union address address_from_ip(const union ibv_gid *gid, unsigned scope, uint16_t port);
 
+/* An IPv4 address in AF_INET6 form, which the RDMA CM of Linux takes for neither. */
+static inline bool address_is_mapped(const union address *address)
+{
+	return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr);
+}
+
 union ibv_gid address_gid(const struct sockaddr *address);
 
 /* The interface of a link-local address, if it names one; else 0. */

@@ -95,17 +95,17 @@ static void describe_child(struct backend_id *child, const struct request *reque
 		child->remote = address_from_ip(&header->src, child->path.scope, header->src_port);
 	}
 	if (mad->attribute == MAD_REQ)
-		addresses_adopt_record(child, &(struct ibv_sa_path_rec){
-						      .dgid = mad->local_gid,
-						      .sgid = mad->remote_gid,
-						      .flow_label = htobe32(mad->flow_label),
-						      .hop_limit = mad->hop_limit,
-						      .traffic_class = mad->traffic_class,
-						      .pkey = htobe16(mad->pkey),
-						      .sl = mad->sl,
-						      .mtu = mad->mtu,
-						      .packet_life_time = mad->ack_timeout -
-									  (mad->ack_timeout > 0) });
+		route_adopt(child, &(struct ibv_sa_path_rec){
+					   .dgid = mad->local_gid,
+					   .sgid = mad->remote_gid,
+					   .flow_label = htobe32(mad->flow_label),
+					   .hop_limit = mad->hop_limit,
+					   .traffic_class = mad->traffic_class,
+					   .pkey = htobe16(mad->pkey),
+					   .sl = mad->sl,
+					   .mtu = mad->mtu,
+					   .packet_life_time =
+						   mad->ack_timeout - (mad->ack_timeout > 0) });
 	id_set_state(child, ID_CONNECTING);
 }
 

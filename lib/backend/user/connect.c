@@ -12,7 +12,7 @@ static int listen_on(struct backend_id *id, int backlog)
 	int err = id->state == ID_NEW || id->state == ID_BOUND ? manager_get(&cm) : -EINVAL;
 
 	if (!err && id->state == ID_NEW)
-		err = addresses_bind_any(id);
+		err = bind_to(id, &(union address){ .ib.sib_family = AF_INET }, false);
 	if (!err)
 		err = port_listen(&id->port);
 	if (err)
@@ -245,7 +245,7 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 	}
 	err = cm_qp_attr(&id->conn, attr, mask);
 	if (!err && attr->qp_state == IBV_QPS_RTR) {
-		attr->ah_attr = addresses_ah_attr(id);
+		attr->ah_attr = route_ah_attr(id);
 		attr->rq_psn = id->starting_psn;
 	}
 	if (!err && *mask & IBV_QP_TIMEOUT && id->has_ack_timeout)

@@ -36,6 +36,7 @@ static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *c
 		return;
 	if (id->conn.cm)
 		end_connection(&id->conn);
+	timer_stop(&engine_timers, &id->resolving.timer);
 	list_remove(&id->query.node);
 	port_release(&id->port);
 	events_discard(id);

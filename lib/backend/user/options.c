@@ -87,8 +87,7 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 		memcpy(&data, (const char *)value + offset, sizeof(data));
 		if (data.flags ==
 		    (IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL))
-			return addresses_set_route(
-				id, (struct ibv_sa_path_rec[]){ unpack(&data.path) });
+			return route_set(id, (struct ibv_sa_path_rec[]){ unpack(&data.path) });
 	}
 	return -EINVAL;
 }

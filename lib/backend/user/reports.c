@@ -30,7 +30,7 @@ static void describe_lookup(const struct backend_id *id, const struct mad *reply
 		event->event = RDMA_CM_EVENT_ADDR_ERROR;
 		event->status = -EINVAL;
 	} else {
-		event->param.ud.ah_attr = addresses_ah_attr(id);
+		event->param.ud.ah_attr = route_ah_attr(id);
 		event->param.ud.qp_num = reply->qpn;
 		event->param.ud.qkey = reply->qkey;
 	}

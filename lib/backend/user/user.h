@@ -48,6 +48,10 @@ struct backend_id {
 	enum ibv_mtu mtu;
 	struct ibv_sa_path_rec record;
 	uint32_t starting_psn;
+	struct {
+		struct timer timer;
+		uint64_t since_ns, limit_ns;
+	} resolving;
 
 	/* Options. */
 	uint8_t tos, ack_timeout;
@@ -86,12 +90,14 @@ int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int s
 /* Drop all that are queued, and refuse the requests among them. */
 void events_discard(struct backend_id *id);
 
-/* addresses.c */
-int addresses_bind_any(struct backend_id *id);
-void addresses_adopt_record(struct backend_id *id, const struct ibv_sa_path_rec *record);
+/* bind.c */
+int bind_to(struct backend_id *id, const union address *address, bool only_to_connect);
+
+/* route.c */
+void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record);
 /* The same for an id whose address is resolved, with the event. */
-int addresses_set_route(struct backend_id *id, const struct ibv_sa_path_rec *record);
-struct ibv_ah_attr addresses_ah_attr(const struct backend_id *id);
+int route_set(struct backend_id *id, const struct ibv_sa_path_rec *record);
+struct ibv_ah_attr route_ah_attr(const struct backend_id *id);
 
 /* manager.c */
 /* The process's CM, started if need be. */

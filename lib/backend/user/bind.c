@@ -1,0 +1,82 @@
+/* Binding an id to an address and a port. */
+#include "backend/user/user.h"
+#include "base/sys.h"
+#include "fabric/host.h"
+
+/* IPv4 is family-only unless told otherwise, and IPv6 follows net.ipv6.bindv6only. */
+static bool is_family_only_by_default(sa_family_t family)
+{
+	int fd, value = 0;
+
+	if (family != AF_INET6)
+		return family == AF_INET;
+	fd = sys(socket, AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	sys(getsockopt, fd, IPPROTO_IPV6, IPV6_V6ONLY, &value, &(socklen_t){ sizeof(value) });
+	sys(close, fd);
+	return value;
+}
+
+static int choose_address(const struct backend_id *id, const union address *address,
+			  struct binding *binding)
+{
+	union ibv_gid gid = address_gid(&address->any);
+	unsigned scope = address_scope(&address->any);
+	int index;
+
+	if (address_is_mapped(address))
+		return -EADDRNOTAVAIL;
+	if (gid_is_any(&gid))
+		return 0;
+	if (address->any.sa_family == AF_INET6 && gid_is_link_local(&gid) && !scope)
+		return -EINVAL;
+	index = host_adopt(&gid, scope);
+	if (index < 0)
+		return index;
+	binding->gid = gid;
+	binding->scope = gid_is_link_local(&gid) ? host_address_at(index)->ifindex : 0;
+	/* IP over InfiniBand has no meaning on an Ethernet port. */
+	return id->space == RDMA_PS_IPOIB ? -EINVAL : 0;
+}
+
+static int choose_service(const struct backend_id *id, const union address *address,
+			  struct binding *binding)
+{
+	binding->service_id = service_id_make(id->space, address_port(&address->any));
+	if (address->any.sa_family != AF_IB)
+		return 0;
+	return service_id_select(id->space, be64toh(address->ib.sib_sid),
+				 be64toh(address->ib.sib_sid_mask), &binding->service_id)
+		       ? 0
+		       : -EPROTONOSUPPORT;
+}
+
+int bind_to(struct backend_id *id, const union address *address, bool only_to_connect)
+{
+	struct binding binding = { .family = address->any.sa_family };
+	int err = id->state == ID_NEW ? choose_address(id, address, &binding) : -EINVAL;
+
+	if (!err)
+		err = choose_service(id, address, &binding);
+	if (err)
+		return err;
+	binding.is_family_only = id->has_family_only ? id->port.binding.is_family_only
+						     : is_family_only_by_default(binding.family);
+	id->port.binding = binding;
+	err = port_bind(&id->port, only_to_connect);
+	if (err)
+		return err;
+	id->local = *address;
+	address_set_service(&id->local, id->port.binding.service_id);
+	id->path = (struct path){ .local = binding.gid, .scope = binding.scope };
+	id->has_device = !gid_is_any(&binding.gid);
+	id_set_state(id, ID_BOUND);
+	return 0;
+}
+
+int backend_bind(struct backend_id *id, const struct sockaddr *address)
+{
+	union address copy;
+
+	address_copy(&copy, address);
+	return LOCKED(bind_to(id, &copy, false));
+}

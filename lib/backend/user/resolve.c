@@ -1,0 +1,120 @@
+/* Resolving a destination against the host's routes and neighbours. */
+#include "backend/user/user.h"
+#include "fabric/fabric.h"
+#include "fabric/host.h"
+#include "fabric/neighbour.h"
+
+/* A wildcard as the destination means this host. */
+static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)
+{
+	const struct host_address *main_address = host_address_at(0);
+
+	if (id->has_device)
+		return id->port.binding.gid;
+	if (family == AF_IB && main_address)
+		return main_address->gid;
+	return family == AF_INET ? gid_from_ipv4(&(uint32_t){ htonl(INADDR_LOOPBACK) })
+				 : (union ibv_gid){ .raw[15] = 1 };
+}
+
+static int find_path(struct backend_id *id, union address *dst)
+{
+	struct path path = { .local = id->port.binding.gid,
+			     .remote = address_gid(&dst->any),
+			     .scope = address_scope(&dst->any) };
+	int err;
+
+	if (address_is_mapped(dst))
+		return -ENETUNREACH;
+	if (gid_is_any(&path.remote))
+		path.remote = stand_in_for_wildcard(id, dst->any.sa_family);
+	if (!path.scope)
+		path.scope = id->port.binding.scope;
+	if (id->has_device && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
+		return -EINVAL;
+	err = host_route(&path, &id->mtu);
+	if (err)
+		return err;
+	id->path = path;
+	id->remote = *dst;
+	address_set_gid(&id->remote, &path.remote, path.scope);
+	return 0;
+}
+
+static int finish_resolving(struct backend_id *id, int status)
+{
+	int err = events_post_plain(
+		id, status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, status);
+
+	if (err || status) {
+		id_set_state(id, ID_BOUND);
+		return err;
+	}
+	id->has_device = true;
+	id->port.binding.gid = id->path.local;
+	address_set_gid(&id->local, &id->path.local, id->path.scope);
+	id_set_state(id, ID_ADDR_RESOLVED);
+	return 0;
+}
+
+/* Each wait is a quarter of the time so far, which notices an answer soon and costs little. */
+static void look_for_neighbour(struct timer *timer)
+{
+	struct backend_id *id = container_of(timer, struct backend_id, resolving.timer);
+	uint64_t waited_ns = engine_timers.now_ns() - id->resolving.since_ns;
+
+	if (neighbour_is_known(&id->path))
+		finish_resolving(id, 0);
+	else if (waited_ns >= id->resolving.limit_ns)
+		finish_resolving(id, -ETIMEDOUT);
+	else
+		timer_start(
+			&engine_timers, timer,
+			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving.limit_ns - waited_ns));
+}
+
+static int await_neighbour(struct backend_id *id, int timeout_ms)
+{
+	int err = fabric_start();
+
+	if (err)
+		return err;
+	id_set_state(id, ID_RESOLVING);
+	id->resolving.timer.fire = look_for_neighbour;
+	id->resolving.since_ns = engine_timers.now_ns();
+	id->resolving.limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
+	look_for_neighbour(&id->resolving.timer);
+	return 0;
+}
+
+/* Whatever goes wrong after the bind, the id stays bound, as on Linux. */
+static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
+			const struct sockaddr *dst_addr, int timeout_ms)
+{
+	union address src, dst;
+	int err = 0;
+
+	address_copy(&dst, dst_addr);
+	if (!address_copy(&src, src_addr)) {
+		src.any.sa_family = dst.any.sa_family;
+		src.ib.sib_pkey = dst.any.sa_family == AF_IB ? dst.ib.sib_pkey : 0;
+	}
+	if ((id->state == ID_NEW ? &src : &id->local)->any.sa_family != dst.any.sa_family)
+		return -EINVAL;
+	if (id->state != ID_BOUND)
+		err = bind_to(id, &src, true);
+	if (!err)
+		err = find_path(id, &dst);
+	if (err)
+		return err;
+	if (id->space == RDMA_PS_IPOIB)
+		return finish_resolving(id, -EINVAL);
+	return id->path.slot == SLOT_OTHER_HOST ? await_neighbour(id, timeout_ms)
+						: finish_resolving(id, 0);
+}
+
+int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,
+			 const struct sockaddr *dst, int timeout_ms)
+{
+	return LOCKED(resolve_addr(id, src, dst, timeout_ms));
+}
