@@ -119,6 +119,7 @@ EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 
 bin_PROGRAMS = urcm
 urcm_SOURCES = tools/urcm.c
+urcm_LDADD =
 urcm_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
 	-DLIBDIR_FROM_BINDIR='"$(shell realpath -sm --relative-to="$(bindir)" "$(libdir)")"'
 
@@ -131,4 +132,6 @@ LDADD = lib/librdmacm.la $(DEPS_LIBS)
 examples_ping_client_LDFLAGS = -no-install
 examples_ping_server_LDFLAGS = -no-install
 
-EXTRA_DIST = LICENSE lib/librdmacm.map examples/demo quickstart
+EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map examples/demo quickstart
+
+include tests/tests.am

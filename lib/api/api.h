@@ -56,6 +56,12 @@ static inline int api_result(int err)
 	return rdma_seterrno(-err);
 }
 
+/* The other way, after a call that has failed. */
+static inline int api_last_error(void)
+{
+	return errno > 0 ? -errno : -EIO;
+}
+
 /*
  * The id if it is synchronous, else NULL. Ask before starting an operation: once its event is
  * queued, another thread may fetch it and destroy an id that is not.

@@ -22,10 +22,10 @@ static int open_device(struct ibv_device *ibv, struct device *device)
 
 	device->verbs = ibv_open_device(ibv);
 	if (!device->verbs)
-		return -errno;
+		return api_last_error();
 	device->pd = ibv_alloc_pd(device->verbs);
 	if (!device->pd || ibv_query_device(device->verbs, &attr)) {
-		err = -errno;
+		err = api_last_error();
 		close_device(device);
 		return err;
 	}

@@ -16,7 +16,7 @@ static int set_up_passive(struct id *id, const struct rdma_addrinfo *info, struc
 			  const struct ibv_qp_init_attr *qp_attr)
 {
 	if (rdma_bind_addr(&id->rdma, info->ai_src_addr))
-		return -errno;
+		return api_last_error();
 	if (pd)
 		id->rdma.pd = pd;
 	if (!qp_attr)
@@ -28,10 +28,10 @@ static int set_up_passive(struct id *id, const struct rdma_addrinfo *info, struc
 static int set_route(struct id *id, const struct rdma_addrinfo *info)
 {
 	if (!info->ai_route_len)
-		return rdma_resolve_route(&id->rdma, RESOLVE_TIMEOUT_MS) ? -errno : 0;
+		return rdma_resolve_route(&id->rdma, RESOLVE_TIMEOUT_MS) ? api_last_error() : 0;
 	if (rdma_set_option(&id->rdma, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, info->ai_route,
 			    info->ai_route_len))
-		return -errno;
+		return api_last_error();
 	return event_complete(id);
 }
 
@@ -49,12 +49,12 @@ static int set_up_active(struct id *id, const struct rdma_addrinfo *info, struct
 			return -ENOMEM;
 	}
 	if (rdma_resolve_addr(&id->rdma, info->ai_src_addr, info->ai_dst_addr, RESOLVE_TIMEOUT_MS))
-		return -errno;
+		return api_last_error();
 	err = set_route(id, info);
 	if (err || !qp_attr)
 		return err;
 	qp_attr->qp_type = id->rdma.qp_type;
-	return rdma_create_qp(&id->rdma, pd, qp_attr) ? -errno : 0;
+	return rdma_create_qp(&id->rdma, pd, qp_attr) ? api_last_error() : 0;
 }
 
 EXPORT int rdma_create_ep(struct rdma_cm_id **rdma, struct rdma_addrinfo *res, struct ibv_pd *pd,
@@ -89,7 +89,7 @@ static int supply_qp(const struct id *listener, struct rdma_cm_id *child)
 	struct ibv_qp_init_attr attr = *listener->child_qp_attr;
 
 	attr.qp_type = child->qp_type;
-	return rdma_create_qp(child, listener->rdma.pd, &attr) ? -errno : 0;
+	return rdma_create_qp(child, listener->rdma.pd, &attr) ? api_last_error() : 0;
 }
 
 /* Several threads may be in here for one listener, so its own id->event is left alone. */

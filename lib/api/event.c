@@ -163,7 +163,7 @@ int event_complete(struct id *waiter)
 		return 0;
 	event_release(waiter);
 	if (rdma_get_cm_event(waiter->rdma.channel, &waiter->rdma.event))
-		return -errno;
+		return api_last_error();
 	event = waiter->rdma.event;
 	if (event->status && event->event == RDMA_CM_EVENT_REJECTED)
 		return -ECONNREFUSED;

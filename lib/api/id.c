@@ -24,8 +24,10 @@ static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_p
 			   .qp_lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&id->held_events);
 	if (!id->rdma.channel) {
+		int err = api_last_error();
+
 		free(id);
-		return -errno;
+		return err;
 	}
 	*new = id;
 	return 0;

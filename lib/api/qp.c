@@ -11,7 +11,7 @@ static int supply_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wante
 		*channel = ibv_create_comp_channel(id->verbs);
 		*cq = *channel ? ibv_create_cq(id->verbs, (int)size, id, *channel, 0) : NULL;
 		if (!*cq)
-			return -errno;
+			return api_last_error();
 	}
 	*wanted = *cq;
 	return 0;
@@ -118,7 +118,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		return err;
 	qp = ibv_create_qp_ex(id->verbs, attr);
 	if (!qp)
-		return -errno;
+		return api_last_error();
 	err = start(id_of(id), qp);
 	if (err) {
 		ibv_destroy_qp(qp);

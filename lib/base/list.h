@@ -13,9 +13,11 @@ struct list {
 	}
 
 /* Visit each node in order. The body may remove the current node, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @node is a name to declare */
 #define list_for_each(node, head)                                                                  \
 	for (struct list *node = (head)->next, *node##_next = (node)->next; (node) != (head);      \
 	     (node) = node##_next, node##_next = (node)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *head)
 {

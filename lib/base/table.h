@@ -19,8 +19,10 @@ struct table {
 	size_t count;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @node is a name to declare */
 #define table_for_key(node, table, key)                                                            \
 	for (struct table_node *node = table_find(table, key); node; (node) = table_next(node))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void table_insert(struct table *table, struct table_node *node, uint64_t key);
 

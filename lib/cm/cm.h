@@ -102,7 +102,7 @@ struct cm_conn {
 
 	struct timer timer;
 	uint64_t interval_ns; /* between sends, as the protocol counts them */
-	uint8_t max_retries;
+	uint8_t max_retries, service_timeout;
 	uint64_t wait_ns, give_up_ns;
 
 	struct list in_cm;

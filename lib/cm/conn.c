@@ -27,10 +27,10 @@ static void start_retries(struct cm_conn *conn)
 }
 
 /* Each interval that is left becomes as long as the MRA asks. */
-static void stretch_retries(struct cm_conn *conn, const struct mad *mra)
+static void stretch_retries(struct cm_conn *conn)
 {
 	uint64_t now = now_ns(conn);
-	uint64_t long_ns = cm_time_ns(mra->service_timeout) + cm_time_ns(conn->ack_timeout);
+	uint64_t long_ns = cm_time_ns(conn->service_timeout) + cm_time_ns(conn->ack_timeout);
 	uint64_t left =
 		conn->give_up_ns > now ? howmany(conn->give_up_ns - now, conn->interval_ns) : 1;
 
@@ -44,7 +44,7 @@ static void forget_remote(struct cm_conn *conn)
 	table_remove(&conn->cm->by_remote_qpn, &conn->by_remote_qpn);
 }
 
-static void enter(struct cm_conn *conn, enum cm_state state, const struct mad *cause)
+static void enter(struct cm_conn *conn, enum cm_state state)
 {
 	conn->state = state;
 	timer_stop(conn->cm->timers, &conn->timer);
@@ -57,7 +57,7 @@ static void enter(struct cm_conn *conn, enum cm_state state, const struct mad *c
 		break;
 	case CM_MRA_REQ_RCVD:
 	case CM_MRA_REP_RCVD:
-		stretch_retries(conn, cause);
+		stretch_retries(conn);
 		break;
 	case CM_TIMEWAIT:
 		timer_start(conn->cm->timers, &conn->timer, cm_time_ns(conn->ack_timeout));
@@ -81,7 +81,7 @@ int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad)
 	if (transition->act)
 		transition->act(conn, mad);
 	if (transition->next != old) {
-		enter(conn, transition->next, mad);
+		enter(conn, transition->next);
 		conn->cm->ops->trace(conn, old, call, mad);
 	}
 	if (transition->event)
@@ -136,7 +136,7 @@ int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path)
 
 void cm_abandon(struct cm_conn *conn)
 {
-	enter(conn, CM_IDLE, NULL);
+	enter(conn, CM_IDLE);
 	table_remove(&conn->cm->by_local_id, &conn->by_local_id);
 	list_remove(&conn->in_cm);
 	conn->cm = NULL;

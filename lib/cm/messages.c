@@ -86,6 +86,11 @@ void cm_record_req(struct cm_conn *conn, struct mad *mad)
 	conn->interval_ns = cm_time_ns(mad->local_cm_timeout);
 }
 
+void cm_record_mra(struct cm_conn *conn, struct mad *mad)
+{
+	conn->service_timeout = mad->service_timeout;
+}
+
 void cm_send_rep(struct cm_conn *conn, struct mad *mad)
 {
 	mad->ece_vendor = conn->ece_vendor;
@@ -152,12 +157,15 @@ void cm_record_dreq(struct cm_conn *conn, struct mad *mad)
 	conn->transaction = mad->transaction;
 }
 
-/* Answers the DREQ in @mad, or else the one recorded. */
 void cm_send_drep(struct cm_conn *conn, struct mad *mad)
 {
-	if (mad)
-		cm_record_dreq(conn, mad);
 	transmit(conn, MAD_DREP, &(struct mad){ 0 });
+}
+
+void cm_answer_dreq(struct cm_conn *conn, struct mad *mad)
+{
+	cm_record_dreq(conn, mad);
+	cm_send_drep(conn, NULL);
 }
 
 void cm_send_sidr_req(struct cm_conn *conn, struct mad *mad)

@@ -13,9 +13,9 @@ cm_action cm_send_req, cm_send_rep, cm_send_rej, cm_send_sidr_req, cm_send_sidr_
 
 /* These compose their own. */
 cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_drep, cm_send_refusal, cm_send_withdrawal;
-cm_action cm_resend;
+cm_action cm_answer_dreq, cm_resend;
 
-cm_action cm_record_req, cm_record_rep, cm_record_dreq, cm_record_sidr_req;
+cm_action cm_record_req, cm_record_mra, cm_record_rep, cm_record_dreq, cm_record_sidr_req;
 
 /* Answer a message that belongs to no connection. Fills in the ids and the transaction. */
 void cm_answer(struct cm *cm, const struct mad *question, struct mad *answer,

@@ -43,7 +43,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	[CM_RX_SIDR_REQ]  = TO(SIDR_REQ_RCVD, cm_record_sidr_req, REQUEST),
 },
 [CM_REQ_SENT] = {
-	[CM_RX_MRA_REQ]   = TO(MRA_REQ_RCVD,  NULL,               NONE),
+	[CM_RX_MRA_REQ]   = TO(MRA_REQ_RCVD,  cm_record_mra,      NONE),
 	AWAITING_REP,
 },
 [CM_MRA_REQ_RCVD] = {
@@ -59,7 +59,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	[CM_DESTROY]      = TO(IDLE,          cm_send_refusal,    NONE),
 },
 [CM_REP_SENT] = {
-	[CM_RX_MRA_REP]   = TO(MRA_REP_RCVD,  NULL,               NONE),
+	[CM_RX_MRA_REP]   = TO(MRA_REP_RCVD,  cm_record_mra,      NONE),
 	AWAITING_RTU,
 },
 [CM_MRA_REP_RCVD] = {
@@ -93,7 +93,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	[CM_DESTROY]      = TO(IDLE,          cm_send_drep,       NONE),
 },
 [CM_TIMEWAIT] = {
-	[CM_RX_DREQ]      = TO(TIMEWAIT,      cm_send_drep,       NONE),
+	[CM_RX_DREQ]      = TO(TIMEWAIT,      cm_answer_dreq,     NONE),
 	[CM_TIMEOUT]      = TO(IDLE,          NULL,               TIMEWAIT_EXIT),
 },
 [CM_SIDR_REQ_SENT] = {

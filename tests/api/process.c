@@ -1,0 +1,73 @@
+#include "process.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "ends.h"
+
+struct process spawn(void (*body)(int parent, uint16_t port), uint16_t port)
+{
+	int pair[2];
+	pid_t pid;
+
+	assert_ok(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair));
+	pid = fork();
+	ck_assert_int_ge(pid, 0);
+	close(pair[pid ? 1 : 0]);
+	if (pid)
+		return (struct process){ pid, pair[0] };
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	listener = client = server = (struct end){ 0 };
+	body(pair[1], port);
+	_exit(0);
+}
+
+static int wait_for(struct process process, int options)
+{
+	int status;
+
+	ck_assert_int_eq(waitpid(process.pid, &status, options), process.pid);
+	return status;
+}
+
+void join(struct process process)
+{
+	ck_assert_int_eq(wait_for(process, 0), 0);
+	close(process.fd);
+}
+
+void kill_now(struct process process)
+{
+	assert_ok(kill(process.pid, SIGKILL));
+	ck_assert(WIFSIGNALED(wait_for(process, 0)));
+	close(process.fd);
+}
+
+void stop(struct process process)
+{
+	assert_ok(kill(process.pid, SIGSTOP));
+	ck_assert(WIFSTOPPED(wait_for(process, WUNTRACED)));
+}
+
+void tell(int fd, uint64_t number)
+{
+	ck_assert_int_eq(write(fd, &number, sizeof(number)), sizeof(number));
+}
+
+uint64_t hear(int fd)
+{
+	uint64_t number;
+
+	ck_assert_int_eq(read(fd, &number, sizeof(number)), sizeof(number));
+	return number;
+}
+
+void connect_and_wait(int parent, uint16_t port)
+{
+	connect_to(&client, ip("127.0.0.1", port));
+	tell(parent, (uintptr_t)client.buffer);
+	tell(parent, client.mr->rkey);
+	hear(parent);
+}

@@ -1,0 +1,26 @@
+/* Other processes for a test, which end with it. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process {
+	pid_t pid;
+	int fd; /* a socket to it */
+};
+
+/* Fork. The child forgets the parent's ends, runs @body with a socket to the parent, and exits. */
+struct process spawn(void (*body)(int parent, uint16_t port), uint16_t port);
+
+/* Wait for it, and fail unless it succeeded. */
+void join(struct process process);
+void kill_now(struct process process);
+/* Returns once all of its threads have stopped. */
+void stop(struct process process);
+
+/* Pass a number, and so also keep two processes in step. */
+void tell(int fd, uint64_t number);
+uint64_t hear(int fd);
+
+/* A body: connect to 127.0.0.1, tell the parent where its memory is, and wait to be told to go. */
+void connect_and_wait(int parent, uint16_t port);

@@ -1,0 +1,67 @@
+/* The rules between users. These need root, to become others, and run in a namespace of their own.
+ */
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "ends.h"
+#include "process.h"
+
+enum { ALICE = 60001, BOB = 60002 };
+
+/* With the right to bind low ports, which anyone can have in a user namespace. */
+static void become(uid_t user)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = {
+		{ CAP_TO_MASK(CAP_NET_BIND_SERVICE), CAP_TO_MASK(CAP_NET_BIND_SERVICE) }
+	};
+
+	assert_ok(prctl(PR_SET_KEEPCAPS, 1));
+	assert_ok(setuid(user));
+	assert_ok(syscall(SYS_capset, &header, data));
+}
+
+static const struct {
+	uid_t listener, connector;
+	uint16_t port;
+	bool connects;
+} cases[] = {
+	{ ALICE, BOB, 7471, true }, { 0, BOB, 999, true },    { ALICE, ALICE, 999, true },
+	{ ALICE, BOB, 999, false }, { ALICE, 0, 999, false },
+};
+
+static void serve(int parent, uint16_t i)
+{
+	become(cases[i].listener);
+	tell(parent, listen_at(ip("127.0.0.1", cases[i].port)));
+	if (!cases[i].connects) {
+		hear(parent);
+		ck_assert(!is_readable(listener.channel->fd, 0));
+		return;
+	}
+	accept_next(&server);
+	expect_text(&server, "hello");
+}
+
+static void visit(int parent, uint16_t i)
+{
+	become(cases[i].connector);
+	start_connecting(&client, ip("127.0.0.1", cases[i].port));
+	expect(&client, cases[i].connects ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_REJECTED,
+	       cases[i].connects ? 0 : 8);
+	if (cases[i].connects)
+		send_text(&client, "hello");
+}
+
+LOOP_TEST(on_a_low_port_only_root_and_oneself_are_trusted, COUNT(cases))
+{
+	struct process serving = spawn(serve, _i);
+
+	hear(serving.fd);
+	join(spawn(visit, _i));
+	if (!cases[_i].connects)
+		tell(serving.fd, 0);
+	join(serving);
+}

@@ -1,0 +1,31 @@
+#include "harness.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { TIMEOUT_S = 60 };
+
+static Suite *suite;
+
+/* Each test is a case of its own, so that CK_RUN_CASE=name picks it. */
+void harness_add(const TTest *test, int count)
+{
+	TCase *tcase = tcase_create(test->name);
+
+	if (!suite)
+		suite = suite_create(program_invocation_short_name);
+	tcase_set_timeout(tcase, TIMEOUT_S);
+	tcase_add_loop_test(tcase, test, 0, count);
+	suite_add_tcase(suite, tcase);
+}
+
+int main(void)
+{
+	SRunner *runner = srunner_create(suite);
+	int failed;
+
+	srunner_run_all(runner, CK_ENV);
+	failed = srunner_ntests_failed(runner) || !srunner_ntests_run(runner);
+	srunner_free(runner);
+	return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,62 @@
+#!/bin/bash
+# The urcm command, from the build tree and installed, and the examples.
+# shellcheck source=tests/scripts/common.sh
+# shellcheck disable=SC2016
+. "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
+
+# ends STATUS OUTPUT_PATTERN COMMAND...
+ends() {
+	local status=0
+
+	"${@:3}" >"$work/said" 2>&1 || status=$?
+	cat "$work/said"
+	[[ $status == "$1" && $(<"$work/said") =~ $2 ]]
+}
+
+keeps_pid() {
+	"${run[@]}" sh -c 'echo $$' >"$work/pid" &
+	wait $! && [[ $(<"$work/pid") == "$!" ]]
+}
+
+# It does no more than load our library and use it.
+build_program() {
+	$CC -x c - -o "$work/program" "$@" <<-'C'
+		#include <rdma/rdma_cma.h>
+		#include <stdio.h>
+		int main(void) { return puts(ibv_get_device_name(rdma_get_devices(NULL)[0]->device)) < 0; }
+	C
+}
+
+runs_with_address_sanitizer() {
+	build_program -fsanitize=address -I "$srcdir/include" -L lib/.libs -lrdmacm -libverbs &&
+		ends 0 '^urcm0$' env ASAN_OPTIONS=detect_leaks=0 "$urcm" run "$work/program"
+}
+
+installs() {
+	local command
+
+	$MAKE -s install DESTDIR="$work/root" &&
+		! find "$work/root" -name 'librdmacm*' -o -name 'rdma_*.h' | grep -v /urcm/ &&
+		command=$(find "$work/root" -type f -name urcm) &&
+		ends 0 "$work/root/.*/urcm/librdmacm" "${run[@]/#"$urcm"/$command}" sh -c 'echo "$LD_PRELOAD"'
+}
+
+check "the exit status is the program's" ends 42 '^$' "${run[@]}" sh -c 'exit 42'
+check "so is a fatal signal" ends 143 '' "${run[@]}" sh -c 'kill $$'
+check "so is the process id" keeps_pid
+check "arguments pass unchanged" ends 0 '^--help;a b;;$' "${run[@]}" -- printf '%s;' --help 'a b' ''
+check "other preloads stay" ends 0 'libm.so.6:/.*librdmacm' \
+	env LD_PRELOAD="${SANITIZER_RUNTIME:+$SANITIZER_RUNTIME:}libm.so.6" "$urcm" run sh -c 'echo "$LD_PRELOAD"'
+check "a missing program" ends 127 "cannot run 'no-such-program'" "$urcm" run no-such-program
+check "one that cannot be run" ends 126 'Permission denied' "$urcm" run /dev/null
+check "no program" ends 2 'needs a program' "$urcm" run
+check "an unknown command" ends 2 "unknown command 'walk'" "$urcm" walk
+check "an unknown option" ends 2 "unrecognized option '--fast'" "$urcm" run --fast true
+check "help" ends 0 '^Usage: urcm run' "$urcm" --help
+check "the version" ends 0 '^urcm [0-9]' "$urcm" --version
+check "make install" installs
+check "the demo" ends 0 'ping 5: read and written back' "$srcdir/examples/demo"
+if [[ $CC == *gcc* ]]; then
+	check "a program built with AddressSanitizer" runs_with_address_sanitizer
+fi
+finish

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# For the test scripts, which run in the build directory with $srcdir set.
+set -euo pipefail
+: "${srcdir:?}"
+
+urcm=$PWD/urcm
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+passed=0 failed=0
+
+skip() {
+	echo "skipped: $*"
+	exit 77
+}
+
+# Start this script again in a network namespace of its own.
+enter_namespace() {
+	[[ -z ${URCM_TEST_NAMESPACE:-} ]] || return 0
+	rm -rf "$work"
+	URCM_TEST_NAMESPACE=1 exec "$srcdir/tests/in-namespace" "$0"
+}
+
+# A program that was built without a sanitizer needs its runtime ahead of a library that has one.
+# The words are for putting in front of a command.
+run=("$urcm" run)
+if [[ ${SANITIZER_RUNTIME:-} ]]; then
+	# shellcheck disable=SC2034
+	run=(env "LD_PRELOAD=$SANITIZER_RUNTIME" ASAN_OPTIONS=detect_leaks=0 "$urcm" run)
+fi
+
+# check NAME COMMAND...
+check() {
+	if "${@:2}" >"$work/output" 2>&1; then
+		((passed += 1))
+	else
+		echo "FAIL  $1"
+		sed 's/^/        /' "$work/output" | tail -n 40
+		((failed += 1))
+	fi
+}
+
+finish() {
+	echo "$(basename "$0" .sh): $passed passed, $failed failed"
+	((failed == 0 && passed > 0))
+}

@@ -1,0 +1,64 @@
+/* Timers and hash tables, against the plain arrays that they stand for. */
+#include "base/table.h"
+#include "clock.h"
+#include "harness.h"
+
+enum { ITEMS = 500 };
+
+static struct timer timers[ITEMS];
+static uint64_t due_ns[ITEMS]; /* 0 while stopped */
+
+static void fired(struct timer *timer)
+{
+	ck_assert_uint_eq(due_ns[timer - timers], sim_now_ns);
+	due_ns[timer - timers] = 0;
+}
+
+LOOP_TEST(each_running_timer_fires_once_at_its_time, 4)
+{
+	sim_seed(_i);
+	for (int step = 0; step < 20000; step++) {
+		uint32_t i = sim_random(ITEMS), delay_ns = 1 + sim_random(100000);
+
+		timers[i].fire = fired;
+		if (sim_random(3)) {
+			timer_start(&sim_timers, &timers[i], delay_ns);
+			due_ns[i] = sim_now_ns + delay_ns;
+		} else if (sim_random(2)) {
+			timer_stop(&sim_timers, &timers[i]);
+			due_ns[i] = 0;
+		} else {
+			sim_fire_next(TIMER_NEVER);
+		}
+	}
+	while (sim_fire_next(TIMER_NEVER))
+		continue;
+	for (int i = 0; i < ITEMS; i++)
+		ck_assert_uint_eq(due_ns[i], 0);
+}
+
+TEST(a_table_finds_every_node_of_a_key_as_it_grows_and_shrinks)
+{
+	enum { KEYS = 100 };
+	static struct table_node nodes[ITEMS];
+	int expected[KEYS] = { 0 };
+	struct table table = { 0 };
+
+	sim_seed(1);
+	for (int step = 0; step < 5000; step++) {
+		uint32_t i = sim_random(ITEMS), key = i % KEYS;
+		int found = 0;
+
+		expected[key] += nodes[i].is_linked ? -1 : 1;
+		if (nodes[i].is_linked)
+			table_remove(&table, &nodes[i]);
+		else
+			table_insert(&table, &nodes[i], key);
+		table_for_key(node, &table, key)
+			found++;
+		ck_assert_int_eq(found, expected[key]);
+	}
+	for (int i = 0; i < ITEMS; i++)
+		table_remove(&table, &nodes[i]);
+	ck_assert_ptr_null(table.buckets);
+}

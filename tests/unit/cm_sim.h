@@ -1,0 +1,36 @@
+/* One real CM on the simulated clock. The test plays its owner and its peer. */
+#pragma once
+
+#include "clock.h"
+#include "cm/cm.h"
+
+enum { OUR_QPN = 0x111, PEER_QPN = 0x222, PEER_ID = 0x7001, OUR_GUID = 0xaaaa, PEER_GUID = 0xbbbb };
+
+struct cm_sim {
+	struct cm cm;
+	struct cm_conn conns[2]; /* requests are admitted to the first that is not open */
+	struct path peer;
+	enum cm_admission verdict;
+
+	/* What has happened since cm_sim_forget(). */
+	struct mad sent[64];
+	uint64_t sent_ns[64];
+	unsigned sent_count;
+	enum cm_event event;
+	unsigned event_count;
+	uint32_t status;
+};
+
+extern struct cm_sim sim;
+extern struct cm_conn *const conn;
+
+/* Start, and take the first connection to @state as a real one would get there. */
+void cm_sim_reach(enum cm_state state);
+void cm_sim_forget(void);
+
+/* The message that a correct peer would send for @input, to change and deliver. */
+struct mad cm_sim_message(enum cm_input input);
+void cm_sim_deliver(struct mad mad);
+
+/* Give the connection @input. CM_TIMEOUT runs the clock until the state changes. */
+int cm_sim_input(enum cm_input input);

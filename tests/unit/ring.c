@@ -1,0 +1,74 @@
+#include "fabric/ring.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "clock.h"
+#include "harness.h"
+
+static struct ring_memory memory;
+static struct ring writer = { &memory }, reader = { &memory };
+
+static bool write_record(uint32_t size, uint8_t fill)
+{
+	if (!ring_has_room(&writer, size, 0))
+		return false;
+	memset(ring_reserve(&writer, size), fill, size);
+	ring_commit(&writer, 1, size);
+	return true;
+}
+
+/* Old payload lies wherever a later record may start, and must never be taken for one. */
+TEST(records_survive_many_laps_in_order)
+{
+	static uint32_t sizes[256];
+	unsigned written = 0, taken = 0;
+	struct ring_record record;
+
+	sim_seed(1);
+	while (writer.position < (uint64_t)20 * RING_SIZE) {
+		uint32_t size = 1 + sim_random(sim_random(2) ? 100 : RING_MAX_RECORD);
+
+		if (sim_random(8) && written - taken < 256 && write_record(size, written | 1)) {
+			sizes[written++ % 256] = size;
+		} else if (ring_read(&reader, &record)) {
+			ck_assert_uint_eq(record.size, sizes[taken % 256]);
+			ck_assert_uint_eq(record.bytes[0], (uint8_t)(taken | 1));
+			ck_assert_uint_eq(record.bytes[record.size - 1], (uint8_t)(taken++ | 1));
+			ring_release(&reader);
+		} else {
+			ck_assert_uint_eq(taken, written);
+		}
+	}
+}
+
+TEST(room_comes_back_only_when_the_reader_releases_it)
+{
+	struct ring_record record;
+
+	while (write_record(1000, 1))
+		continue;
+	ck_assert_int_eq(ring_read(&reader, &record), 1);
+	ck_assert(!ring_has_room(&writer, 1000, 0));
+	ck_assert(!ring_is_released(&writer, reader.position));
+	ring_release(&reader);
+	ck_assert(ring_has_room(&writer, 1000, 0));
+	ck_assert(ring_is_released(&writer, reader.position));
+}
+
+static const struct {
+	uint32_t position, word;
+} corruptions[] = {
+	{ 0, 0x01000000 | (RING_MAX_RECORD + 1) },
+	{ RING_SIZE - 64, 0x01000000 | 100 }, /* runs past the end */
+	{ 0, 0xff000000 },		      /* skips to itself */
+};
+
+LOOP_TEST(a_corrupt_record_is_an_error, COUNT(corruptions))
+{
+	struct ring_record record;
+
+	reader.position = corruptions[_i].position;
+	memcpy(&memory.data[reader.position], &corruptions[_i].word, sizeof(uint32_t));
+	ck_assert_int_eq(ring_read(&reader, &record), -EPROTO);
+}
