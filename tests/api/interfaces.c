@@ -162,11 +162,12 @@ TEST(the_gid_table_starts_with_the_main_address)
 TEST(resolving_follows_the_routing_table)
 {
 	assert_ok(unshare(CLONE_NEWNET));
-	run("ip link set lo up && ip link add one type veth peer name two && ip link set one up && "
-	    "ip link set two up && ip addr add 10.1.0.1/24 dev one && ip addr add 10.1.0.5/24 dev one && "
-	    "ip neigh add 10.1.0.254 lladdr 02:00:00:00:00:01 dev one && "
-	    "ip route add 10.2.0.0/16 via 10.1.0.254 src 10.1.0.5 mtu 700 && ip route add prohibit "
-	    "10.3.0.0/16");
+	run("ip link set lo up && ip link add one type veth peer name two");
+	run("ip link set one up && ip link set two up");
+	run("ip addr add 10.1.0.1/24 dev one && ip addr add 10.1.0.5/24 dev one");
+	run("ip neigh add 10.1.0.254 lladdr 02:00:00:00:00:01 dev one");
+	run("ip route add 10.2.0.0/16 via 10.1.0.254 src 10.1.0.5 mtu 700");
+	run("ip route add prohibit 10.3.0.0/16");
 	open_end(&client, RDMA_PS_TCP);
 	assert_fails(rdma_resolve_addr(client.id, NULL, ip("10.3.0.1", PORT), 1), EACCES);
 	route_to(&client, ip("10.2.3.4", PORT));
