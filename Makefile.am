@@ -17,6 +17,8 @@ pkgconfig_DATA = urcm.pc
 
 noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la
 pkglib_LTLIBRARIES = lib/librdmacm.la
+reallibdir = $(pkglibdir)/real
+reallib_LTLIBRARIES = lib/real/librdmacm.la
 
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
@@ -34,6 +36,7 @@ lib_libcore_la_SOURCES = \
 	lib/wire/mad.c lib/wire/mad.h \
 	lib/wire/packet.c lib/wire/packet.h \
 	lib/wire/path.h \
+	lib/wire/path_record.h \
 	lib/wire/service.c lib/wire/service.h
 
 lib_libapi_la_SOURCES = \
@@ -112,10 +115,22 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/route.c \
 	lib/backend/user/user.h
 lib_librdmacm_la_LIBADD = lib/libapi.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
-# Our own ibv_* calls must reach our own device, and our thread must outlive a dlclose.
-lib_librdmacm_la_LDFLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm.map \
-	-Wl,-Bsymbolic-functions -Wl,-z,nodelete
+lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
+
+lib_real_librdmacm_la_SOURCES = \
+	lib/backend/kernel/addresses.c \
+	lib/backend/kernel/connect.c \
+	lib/backend/kernel/events.c \
+	lib/backend/kernel/ids.c \
+	lib/backend/kernel/ucma.h
+lib_real_librdmacm_la_LIBADD = lib/libapi.la lib/libcore.la $(VERBS_LIBS)
+lib_real_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
+EXTRA_lib_real_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
+
+# Our own ibv_* calls must reach our own device, and our thread must outlive a dlclose.
+LIBRARY_FLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm.map \
+	-Wl,-Bsymbolic-functions -Wl,-z,nodelete
 
 bin_PROGRAMS = urcm
 urcm_SOURCES = tools/urcm.c

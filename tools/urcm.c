@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <error.h>
 #include <getopt.h>
+#include <glob.h>
 #include <libgen.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,11 +13,16 @@
 /* As env(1) has them, so that they are unlikely to be the program's own. */
 enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
+enum device { DEVICE_AUTO, DEVICE_SOFT, DEVICE_REAL };
+
 static const char usage[] =
-	"Usage: urcm run [--] PROGRAM [ARGUMENT...]\n"
+	"Usage: urcm run [--device soft|real] [--] PROGRAM [ARGUMENT...]\n"
 	"       urcm --help | --version\n"
 	"\n"
-	"Run an unmodified RDMA program, and all that it starts, on the software device urcm0.\n"
+	"Run an unmodified RDMA program, and all that it starts, on urcm.\n"
+	"\n"
+	"  --device soft   use the software device urcm0\n"
+	"  --device real   use the kernel's devices; the default if there are any\n"
 	"\n"
 	"Environment:\n"
 	"  URCM_LOG=off|warn|debug   what to say on standard error; debug shows each state "
@@ -36,23 +43,38 @@ static char *join(const char *first, const char *separator, const char *second)
 	return text;
 }
 
-/* It is looked for from where this command is, so that an installed tree may be moved. */
-static char *find_library(void)
+static bool has_real_device(void)
 {
-	static const char *const places[] = { "lib/.libs/librdmacm.so.1",
-					      LIBDIR_FROM_BINDIR "/urcm/librdmacm.so.1" };
-	char *self = realpath("/proc/self/exe", NULL), *library = NULL;
+	glob_t nodes;
+	bool is_found = glob("/dev/infiniband/uverbs*", 0, NULL, &nodes) == 0;
+
+	globfree(&nodes);
+	return is_found && access("/dev/infiniband/rdma_cm", F_OK) == 0;
+}
+
+static char *library_at(const char *directory, const char *relative_path)
+{
+	char *path = join(directory, "/", relative_path), *library = realpath(path, NULL);
+
+	free(path);
+	return library;
+}
+
+/* It is looked for from where this command is: in a build tree, or an installed one, even moved. */
+static char *find_library(bool is_real)
+{
+	const char *built = is_real ? "lib/real/.libs/librdmacm.so.1" : "lib/.libs/librdmacm.so.1";
+	const char *installed = is_real ? LIBDIR_FROM_BINDIR "/urcm/real/librdmacm.so.1"
+					: LIBDIR_FROM_BINDIR "/urcm/librdmacm.so.1";
+	char *self = realpath("/proc/self/exe", NULL);
 	const char *directory = self ? dirname(self) : BINDIR;
+	char *library = library_at(directory, built);
 
-	for (size_t i = 0; !library && i < sizeof(places) / sizeof(*places); i++) {
-		char *path = join(directory, "/", places[i]);
-
-		library = realpath(path, NULL);
-		free(path);
-	}
+	if (!library)
+		library = library_at(directory, installed);
 	if (!library)
 		error(EXIT_FAILED, 0, "cannot find %s/%s; run make, or install urcm again",
-		      directory, places[1]);
+		      directory, installed);
 	if (strpbrk(library, " :"))
 		error(EXIT_FAILED, 0, "cannot preload '%s': the path has a space or a colon",
 		      library);
@@ -76,24 +98,38 @@ static void set_list(const char *name, const char *first, const char *second)
 	free(value);
 }
 
-/* Takes the options up to the first word that is none, and leaves optind there. */
-static void read_options(int argc, char **argv)
+static enum device device_named(const char *name)
 {
-	static const struct option options[] = { { "help", no_argument, NULL, 'h' },
-						 { "version", no_argument, NULL, 'V' },
-						 { 0 } };
-	int option = getopt_long(argc, argv, "+hV", options, NULL);
-
-	if (option == '?')
-		fail_usage();
-	if (option != -1)
-		exit(fputs(option == 'h' ? usage : PACKAGE_STRING "\n", stdout) < 0 ||
-		     fflush(stdout));
+	if (strcmp(name, "soft") == 0)
+		return DEVICE_SOFT;
+	if (strcmp(name, "real") == 0)
+		return DEVICE_REAL;
+	error(0, 0, "--device is soft or real, not '%s'", name);
+	fail_usage();
 }
 
-static _Noreturn void run(char **program)
+/* Takes the options up to the first word that is none, and leaves optind there. */
+static void read_options(int argc, char **argv, enum device *device)
 {
-	char *library = find_library();
+	static const struct option options[] = { { "device", required_argument, NULL, 'd' },
+						 { "help", no_argument, NULL, 'h' },
+						 { "version", no_argument, NULL, 'V' },
+						 { 0 } };
+
+	for (int option; (option = getopt_long(argc, argv, "+hV", options, NULL)) != -1;) {
+		if (option == '?')
+			fail_usage();
+		if (option != 'd')
+			exit(fputs(option == 'h' ? usage : PACKAGE_STRING "\n", stdout) < 0 ||
+			     fflush(stdout));
+		*device = device_named(optarg);
+	}
+}
+
+static _Noreturn void run(enum device device, char **program)
+{
+	char *library =
+		find_library(device == DEVICE_AUTO ? has_real_device() : device == DEVICE_REAL);
 	int failure;
 
 	/* A sanitizer's runtime that is already there has to stay first. */
@@ -109,8 +145,10 @@ static _Noreturn void run(char **program)
 
 int main(int argc, char **argv)
 {
+	enum device device = DEVICE_AUTO;
+
 	argv[0] = program_invocation_name = program_invocation_short_name;
-	read_options(argc, argv);
+	read_options(argc, argv, &device);
 	if (optind == argc) {
 		fputs(usage, stderr);
 		return EXIT_USAGE;
@@ -124,10 +162,10 @@ int main(int argc, char **argv)
 	argv += optind;
 	argc -= optind;
 	optind = 0;
-	read_options(argc, argv);
+	read_options(argc, argv, &device);
 	if (optind == argc) {
 		error(0, 0, "run needs a program to run");
 		fail_usage();
 	}
-	run(&argv[optind]);
+	run(device, &argv[optind]);
 }

@@ -79,7 +79,7 @@ static inline enum rdma_port_space api_port_space(int space)
 
 /* devices.c */
 int devices_open(void);
-const struct device *device_find(__be64 guid);
+const struct device *device_find(int index, __be64 guid);
 
 /* id.c */
 int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
@@ -98,4 +98,4 @@ void event_await_acks(const char *call, struct id *id, unsigned fetched);
 
 /* qp.c. These do nothing to an id without a QP. RDMA_MAX_* leaves a depth to the CM. */
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth);
-void qp_make_error(struct id *id);
+void qp_stop(struct id *id, enum ibv_qp_state state);

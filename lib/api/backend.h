@@ -13,8 +13,8 @@ struct backend_channel;
 struct backend_id;
 
 struct backend_event {
-	void *owner; /* of the id, or of the listener if there is a child */
-	struct backend_id *child;
+	void *owner;		  /* of the id, or of the listener if there is a child */
+	struct backend_id *child; /* of a CONNECT_REQUEST; NULL if it had to be refused */
 	enum ibv_qp_type child_qp_type;
 	struct rdma_cm_event rdma; /* its type, status and parameters, without the pointers */
 	struct ibv_ece ece;
@@ -25,7 +25,8 @@ struct backend_event {
 struct backend_route {
 	struct rdma_addr addr;
 	bool has_device, has_path;
-	__be64 device_guid; /* 0 if there is only one device */
+	int device_index;   /* the kernel's, or -1 */
+	__be64 device_guid; /* tells the device if the index does not; 0 if there is only one */
 	uint8_t port_num;
 	struct ibv_sa_path_rec path;
 };

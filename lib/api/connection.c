@@ -101,9 +101,11 @@ static int send_acceptance(struct id *id, const struct rdma_conn_param *given)
 	if (err)
 		return err;
 	id->awaits_answer = false;
-	err = backend_accept(id->backend, &param, &id->local_ece);
+	/* The reply repeats the request's vendor, with our options. */
+	err = backend_accept(id->backend, &param,
+			     &(struct ibv_ece){ id->remote_ece.vendor_id, id->local_ece.options });
 	if (err)
-		qp_make_error(id);
+		qp_stop(id, IBV_QPS_ERR);
 	return err;
 }
 
@@ -158,7 +160,9 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 
 	if (!id || !id->verbs || !(id_of(id)->has_peer || id_of(id)->is_listening))
 		return api_result(-EINVAL);
-	qp_make_error(id_of(id));
+	/* For iWARP, SQD is the orderly close and ERR the abortive one. */
+	qp_stop(id_of(id), id->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_QPS_SQD
+										    : IBV_QPS_ERR);
 	err = backend_disconnect(id_of(id)->backend);
 	return api_result(err ? err : event_complete(waiter));
 }

@@ -70,11 +70,15 @@ int devices_open(void)
 	return err;
 }
 
-const struct device *device_find(__be64 guid)
+const struct device *device_find(int index, __be64 guid)
 {
-	for (const struct device *device = devices; device->verbs; device++)
-		if (!guid || device->guid == guid)
+	for (const struct device *device = devices; device->verbs; device++) {
+		int own_index = ibv_get_device_index(device->verbs->device);
+
+		if (index >= 0 && own_index >= 0 ? own_index == index
+						 : !guid || device->guid == guid)
 			return device;
+	}
 	return NULL;
 }
 

@@ -31,7 +31,7 @@ static int take_request(struct id *listener, struct backend_event *event)
 {
 	struct id *child;
 
-	if (id_adopt(listener, event, &child))
+	if (!event->child || id_adopt(listener, event, &child))
 		return HIDDEN;
 	event->rdma.listen_id = &listener->rdma;
 	event->rdma.id = &child->rdma;
@@ -41,15 +41,17 @@ static int take_request(struct id *listener, struct backend_event *event)
 /* The RTU promises that our QP is ready, so it has waited until the program got here. */
 static void take_response(struct id *id, struct backend_event *event)
 {
+	bool is_foreign = event->ece.vendor_id && event->ece.vendor_id != id->local_ece.vendor_id;
+
 	id->remote_ece = event->ece;
 	if (!id->rdma.qp)
 		return;
-	if (!qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&
+	if (!is_foreign && !qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&
 	    !backend_establish(id->backend)) {
 		event->rdma.event = RDMA_CM_EVENT_ESTABLISHED;
 		return;
 	}
-	qp_make_error(id);
+	qp_stop(id, IBV_QPS_ERR);
 	id->has_failed = true;
 	event->rdma.event = RDMA_CM_EVENT_CONNECT_ERROR;
 	event->rdma.status = -1;
@@ -70,7 +72,7 @@ static int act_on(struct id *id, struct backend_event *event)
 		take_response(id, event);
 		return 0;
 	case RDMA_CM_EVENT_REJECTED:
-		qp_make_error(id);
+		qp_stop(id, IBV_QPS_ERR);
 		return id->has_failed ? HIDDEN : 0;
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return id->has_failed ? HIDDEN : 0;

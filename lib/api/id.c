@@ -115,7 +115,7 @@ int id_refresh(struct id *id)
 	if (err)
 		return err;
 	if (route.has_device && !id->device) {
-		id->device = device_find(route.device_guid);
+		id->device = device_find(route.device_index, route.device_guid);
 		if (!id->device)
 			return -ENODEV;
 		id->rdma.verbs = id->device->verbs;

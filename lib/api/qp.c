@@ -59,28 +59,60 @@ static int start(struct id *id, struct ibv_qp *qp)
 	return -err;
 }
 
+/* The peer's options mean something only to a device of the same vendor. */
+static int agree_on_options(struct id *id, struct ibv_qp *qp)
+{
+	struct ibv_ece ece = { .vendor_id = id->local_ece.vendor_id };
+	int err;
+
+	if (!ece.vendor_id)
+		return 0;
+	if (id->remote_ece.vendor_id == ece.vendor_id)
+		ece.options = id->remote_ece.options;
+	err = ibv_set_ece(qp, &ece);
+	return err == EOPNOTSUPP ? 0 : -err;
+}
+
+/* What the QP offers, or has settled on. Most devices have no such options. */
+static int read_options(struct id *id, struct ibv_qp *qp)
+{
+	struct ibv_ece ece = { 0 };
+	int err = ibv_query_ece(qp, &ece);
+
+	if (!err)
+		id->local_ece = ece;
+	return err == EOPNOTSUPP ? 0 : -err;
+}
+
 /* INIT is applied again because only now is it known what access the peer is to have. */
+static int make_ready(struct id *id, struct ibv_qp *qp, uint8_t resources, uint8_t depth)
+{
+	int err = agree_on_options(id, qp);
+
+	if (!err)
+		err = move_to(id, qp, IBV_QPS_INIT, 0);
+	if (!err)
+		err = move_to(id, qp, IBV_QPS_RTR, resources);
+	if (!err)
+		err = move_to(id, qp, IBV_QPS_RTS, depth);
+	return err ? err : read_options(id, qp);
+}
+
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth)
 {
-	struct ibv_qp *qp;
 	int err;
 
 	pthread_mutex_lock(&id->qp_lock);
-	qp = id->rdma.qp;
-	err = qp ? move_to(id, qp, IBV_QPS_INIT, 0) : 0;
-	if (qp && !err)
-		err = move_to(id, qp, IBV_QPS_RTR, responder_resources);
-	if (qp && !err)
-		err = move_to(id, qp, IBV_QPS_RTS, initiator_depth);
+	err = id->rdma.qp ? make_ready(id, id->rdma.qp, responder_resources, initiator_depth) : 0;
 	pthread_mutex_unlock(&id->qp_lock);
 	return err;
 }
 
-void qp_make_error(struct id *id)
+void qp_stop(struct id *id, enum ibv_qp_state state)
 {
 	pthread_mutex_lock(&id->qp_lock);
 	if (id->rdma.qp)
-		ibv_modify_qp(id->rdma.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+		ibv_modify_qp(id->rdma.qp, &(struct ibv_qp_attr){ .qp_state = state },
 			      IBV_QP_STATE);
 	pthread_mutex_unlock(&id->qp_lock);
 }
@@ -120,6 +152,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	if (!qp)
 		return api_last_error();
 	err = start(id_of(id), qp);
+	if (!err)
+		err = read_options(id_of(id), qp);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;

@@ -94,7 +94,6 @@ struct cm_conn {
 	struct path path;
 	struct cm_endpoint local, remote;
 	uint64_t remote_guid, service_id;
-	uint32_t ece_vendor; /* the REQ's */
 	uint8_t transport, mtu, retry_count, ack_timeout;
 
 	uint64_t transaction;	/* of the request being answered or made */

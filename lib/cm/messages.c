@@ -40,7 +40,6 @@ static void record_endpoint(struct cm_endpoint *endpoint, const struct mad *mad)
 static void record_terms(struct cm_conn *conn, const struct mad *req)
 {
 	conn->service_id = req->service_id;
-	conn->ece_vendor = req->ece_vendor;
 	conn->transport = req->transport;
 	conn->mtu = req->mtu;
 	conn->retry_count = req->retry_count;
@@ -93,7 +92,6 @@ void cm_record_mra(struct cm_conn *conn, struct mad *mad)
 
 void cm_send_rep(struct cm_conn *conn, struct mad *mad)
 {
-	mad->ece_vendor = conn->ece_vendor;
 	mad->ack_delay = CM_ACK_DELAY;
 	transmit(conn, MAD_REP, mad);
 	record_endpoint(&conn->local, mad);

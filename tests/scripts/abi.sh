@@ -27,7 +27,7 @@ same_versions() {
 	{
 		exports "$theirs" | grep -E '^(rdma_|rpoll@)' | grep -v multicast
 		printf '%s@@RDMACM_1.4\n' rdma_query_addrinfo rdma_resolve_addrinfo rdma_write_cm_event
-	} | sort -u | diff - <(exports $ours | grep -vE '^_?ibv_[a-z0-9_]*$')
+	} | sort -u | diff - <(exports "$1" | grep -vE "$2")
 }
 
 # Each is then bound to whichever version a program asks for.
@@ -41,7 +41,8 @@ alone() {
 }
 
 check "every layout, constant and prototype is that of librdmacm" same_headers
-check "each rdma_* call has its upstream version, and nothing else is exported" same_versions
+check "each rdma_* call has its upstream version, and nothing else is exported" same_versions $ours '^_?ibv_[a-z0-9_]*$'
+check "the library for real devices exports those alone" same_versions lib/real/.libs/librdmacm.so.1 '^$'
 check "the ibv_* exports are those of libibverbs, without a version" only_real_verbs
 for header in "$srcdir"/include/*/*.h; do
 	check "$header stands alone" alone "${header#"$srcdir/include/"}"

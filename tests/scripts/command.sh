@@ -29,7 +29,7 @@ build_program() {
 
 runs_with_address_sanitizer() {
 	build_program -fsanitize=address -I "$srcdir/include" -L lib/.libs -lrdmacm -libverbs &&
-		ends 0 '^urcm0$' env ASAN_OPTIONS=detect_leaks=0 "$urcm" run "$work/program"
+		ends 0 '^urcm0$' env ASAN_OPTIONS=detect_leaks=0 "$urcm" run --device soft "$work/program"
 }
 
 installs() {
@@ -52,6 +52,11 @@ check "one that cannot be run" ends 126 'Permission denied' "$urcm" run /dev/nul
 check "no program" ends 2 'needs a program' "$urcm" run
 check "an unknown command" ends 2 "unknown command 'walk'" "$urcm" walk
 check "an unknown option" ends 2 "unrecognized option '--fast'" "$urcm" run --fast true
+check "an unknown device" ends 2 "soft or real, not 'hard'" "$urcm" run --device hard true
+if [[ ! -e /dev/infiniband ]]; then
+	check "without hardware the software device is chosen" ends 0 urcm0 "${run[@]:0:${#run[@]}-2}" ibv_devices
+	check "and the kernel backend finds none" ends 1 'No RDMA devices' "${run[@]}" --device real ucmatose
+fi
 check "help" ends 0 '^Usage: urcm run' "$urcm" --help
 check "the version" ends 0 '^urcm [0-9]' "$urcm" --version
 check "make install" installs

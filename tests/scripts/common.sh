@@ -22,10 +22,10 @@ enter_namespace() {
 
 # A program that was built without a sanitizer needs its runtime ahead of a library that has one.
 # The words are for putting in front of a command.
-run=("$urcm" run)
+run=("$urcm" run --device soft)
 if [[ ${SANITIZER_RUNTIME:-} ]]; then
 	# shellcheck disable=SC2034
-	run=(env "LD_PRELOAD=$SANITIZER_RUNTIME" ASAN_OPTIONS=detect_leaks=0 "$urcm" run)
+	run=(env "LD_PRELOAD=$SANITIZER_RUNTIME" ASAN_OPTIONS=detect_leaks=0 "$urcm" run --device soft)
 fi
 
 # check NAME COMMAND...

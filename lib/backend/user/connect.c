@@ -71,7 +71,7 @@ static void add_terms(const struct backend_id *id, struct mad *request)
 	request->traffic_class = record->traffic_class;
 	request->hop_limit = record->hop_limit;
 	request->sl = record->sl;
-	request->ack_timeout = record->packet_life_time + 1;
+	request->ack_timeout = MIN(record->packet_life_time + 1, CM_MAX_EXPONENT);
 }
 
 /* An AF_IB program writes its own header, if it wants one, except for the version in byte 0. */

@@ -1,6 +1,7 @@
 /* rdma_set_option. */
 #include "backend/user/user.h"
 #include "cm/timing.h"
+#include "wire/path_record.h"
 
 static int set_tos(struct backend_id *id, int value)
 {
@@ -59,24 +60,6 @@ static int set_id_option(struct backend_id *id, int name, const void *value, siz
 	return options[name].set(id, number);
 }
 
-/* Of the MTU and the lifetime, the top two bits are a selector. */
-static struct ibv_sa_path_rec unpack(const struct ibv_path_record *packed)
-{
-	uint32_t flow_and_hops = be32toh(packed->flowlabel_hoplimit);
-
-	return (struct ibv_sa_path_rec){ .dgid = packed->dgid,
-					 .sgid = packed->sgid,
-					 .flow_label = htobe32(flow_and_hops >> 8 & 0xfffff),
-					 .hop_limit = flow_and_hops & 0xff,
-					 .traffic_class = packed->tclass,
-					 .pkey = packed->pkey,
-					 .sl = be16toh(packed->qosclass_sl) & 0xf,
-					 .mtu = packed->mtu & 0x3f,
-					 .rate = packed->rate & 0x3f,
-					 .packet_life_time = MIN(packed->packetlifetime & 0x3f,
-								 CM_MAX_EXPONENT - 1) };
-}
-
 static int set_path(struct backend_id *id, const void *value, size_t size)
 {
 	struct ibv_path_data data;
@@ -87,7 +70,8 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 		memcpy(&data, (const char *)value + offset, sizeof(data));
 		if (data.flags ==
 		    (IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL))
-			return route_set(id, (struct ibv_sa_path_rec[]){ unpack(&data.path) });
+			return route_set(
+				id, (struct ibv_sa_path_rec[]){ path_record_unpack(&data.path) });
 	}
 	return -EINVAL;
 }

@@ -3,15 +3,13 @@
 #include "cm/timing.h"
 #include "fabric/host.h"
 #include "wire/packet.h"
+#include "wire/path_record.h"
 
-enum { SELECTOR_EXACTLY = 2, FLOW_LABEL_MASK = 0xfffff };
+enum { FLOW_LABEL_MASK = 0xfffff };
 
 void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record)
 {
-	id->record = *record;
-	id->record.reversible = id->record.numb_path = 1;
-	id->record.mtu_selector = id->record.rate_selector = id->record.packet_life_time_selector =
-		SELECTOR_EXACTLY;
+	id->record = path_record_exact(*record);
 	id->has_record = true;
 	id->path.flow_label = be32toh(record->flow_label);
 	id->path.traffic_class = record->traffic_class;
@@ -81,6 +79,7 @@ static int query(const struct backend_id *id, struct backend_route *route)
 {
 	*route = (struct backend_route){ .has_device = id->has_device,
 					 .has_path = id->has_record,
+					 .device_index = -1,
 					 .port_num = 1,
 					 .path = id->record };
 	memcpy(&route->addr.src_storage, &id->local, sizeof(id->local));

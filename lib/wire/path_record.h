@@ -1,0 +1,37 @@
+/* InfiniBand path records, from the packed form that they travel in to the one that ids show. */
+#pragma once
+
+#include <endian.h>
+#include <infiniband/sa.h>
+
+/* Say of a record that it is one path, good both ways, and that its values are exact. */
+static inline struct ibv_sa_path_rec path_record_exact(struct ibv_sa_path_rec record)
+{
+	enum { SELECTOR_EXACTLY = 2 };
+
+	record.reversible = record.numb_path = 1;
+	record.mtu_selector = record.rate_selector = record.packet_life_time_selector =
+		SELECTOR_EXACTLY;
+	return record;
+}
+
+/* Of the MTU, the rate and the lifetime, the top two bits are a selector. */
+static inline struct ibv_sa_path_rec path_record_unpack(const struct ibv_path_record *packed)
+{
+	uint32_t flow_and_hops = be32toh(packed->flowlabel_hoplimit);
+
+	return path_record_exact(
+		(struct ibv_sa_path_rec){ .dgid = packed->dgid,
+					  .sgid = packed->sgid,
+					  .dlid = packed->dlid,
+					  .slid = packed->slid,
+					  .flow_label = htobe32(flow_and_hops >> 8 & 0xfffff),
+					  .hop_limit = flow_and_hops & 0xff,
+					  .traffic_class = packed->tclass,
+					  .pkey = packed->pkey,
+					  .sl = be16toh(packed->qosclass_sl) & 0xf,
+					  .mtu = packed->mtu & 0x3f,
+					  .rate = packed->rate & 0x3f,
+					  .packet_life_time = packed->packetlifetime & 0x3f,
+					  .preference = packed->preference });
+}
