@@ -8,7 +8,7 @@ WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Headers and library go in directories of their own, and so never shadow the system's librdmacm.
 rdmaincludedir = $(pkgincludedir)/rdma
 rdmainclude_HEADERS = include/rdma/ib.h include/rdma/rdma_cma.h include/rdma/rdma_verbs.h \
-	include/rdma/rsocket.h
+	include/rdma/rsocket.h include/rdma/urcm.h
 infinibandincludedir = $(pkgincludedir)/infiniband
 infinibandinclude_HEADERS = include/infiniband/ib.h
 
@@ -25,6 +25,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/list.h \
 	lib/base/log.c lib/base/log.h \
 	lib/base/random.c lib/base/random.h \
+	lib/base/setting.c lib/base/setting.h \
 	lib/base/sys.h \
 	lib/base/table.c lib/base/table.h \
 	lib/base/timer.c lib/base/timer.h \
@@ -33,6 +34,7 @@ lib_libcore_la_SOURCES = \
 	lib/wire/bytes.h \
 	lib/wire/gid.h \
 	lib/wire/grh.c lib/wire/grh.h \
+	lib/wire/icrc.c lib/wire/icrc.h \
 	lib/wire/mad.c lib/wire/mad.h \
 	lib/wire/packet.c lib/wire/packet.h \
 	lib/wire/path.h \
@@ -56,6 +58,7 @@ lib_libapi_la_SOURCES = \
 lib_libsoft_la_SOURCES = \
 	lib/cm/cm.h \
 	lib/cm/conn.c \
+	lib/cm/keepalive.c lib/cm/keepalive.h \
 	lib/cm/messages.c lib/cm/messages.h \
 	lib/cm/qp_attr.c \
 	lib/cm/receive.c \
@@ -65,24 +68,29 @@ lib_libsoft_la_SOURCES = \
 	lib/transport/datagram.c lib/transport/datagram.h \
 	lib/transport/memory.c lib/transport/memory.h \
 	lib/transport/modify.c \
+	lib/transport/pace.c lib/transport/pace.h \
 	lib/transport/qp.c lib/transport/qp.h \
 	lib/transport/queue.c lib/transport/queue.h \
 	lib/transport/requester.c lib/transport/requester.h \
 	lib/transport/responder.c lib/transport/responder.h \
 	lib/transport/responses.c lib/transport/responses.h \
 	lib/transport/work.c lib/transport/work.h \
+	lib/fabric/drops.c lib/fabric/drops.h \
+	lib/fabric/endpoint.c lib/fabric/endpoint.h \
 	lib/fabric/engine.c lib/fabric/engine.h \
 	lib/fabric/fabric.c lib/fabric/fabric.h \
 	lib/fabric/host.c lib/fabric/host.h \
 	lib/fabric/link.c lib/fabric/link.h \
 	lib/fabric/loop.c lib/fabric/loop.h \
 	lib/fabric/mailbox.c lib/fabric/mailbox.h \
+	lib/fabric/monitor.c lib/fabric/monitor.h \
 	lib/fabric/name.c lib/fabric/name.h \
 	lib/fabric/neighbour.c lib/fabric/neighbour.h \
 	lib/fabric/peers.c lib/fabric/peers.h \
 	lib/fabric/progress.c lib/fabric/progress.h \
 	lib/fabric/ring.c lib/fabric/ring.h \
-	lib/fabric/shared.c lib/fabric/shared.h
+	lib/fabric/shared.c lib/fabric/shared.h \
+	lib/fabric/udp.c lib/fabric/udp.h
 
 lib_librdmacm_la_SOURCES = \
 	lib/device/ah.c \
@@ -106,6 +114,7 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/directory.c lib/backend/user/directory.h \
 	lib/backend/user/events.c \
 	lib/backend/user/ids.c \
+	lib/backend/user/listen.c \
 	lib/backend/user/manager.c \
 	lib/backend/user/options.c \
 	lib/backend/user/port_names.c lib/backend/user/port_names.h \
@@ -113,6 +122,7 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/reports.c \
 	lib/backend/user/resolve.c \
 	lib/backend/user/route.c \
+	lib/backend/user/sorting.c \
 	lib/backend/user/user.h
 lib_librdmacm_la_LIBADD = lib/libapi.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)

@@ -53,7 +53,10 @@ struct id {
 /* Inside, a failure is -errno. This makes it what the exported calls promise. */
 static inline int api_result(int err)
 {
-	return rdma_seterrno(-err);
+	if (!err)
+		return 0;
+	errno = -err;
+	return -1;
 }
 
 /* The other way, after a call that has failed. */

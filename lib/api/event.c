@@ -44,6 +44,8 @@ static void take_response(struct id *id, struct backend_event *event)
 	bool is_foreign = event->ece.vendor_id && event->ece.vendor_id != id->local_ece.vendor_id;
 
 	id->remote_ece = event->ece;
+	/* The path MTU may have stepped down. */
+	id_refresh(id);
 	if (!id->rdma.qp)
 		return;
 	if (!is_foreign && !qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&

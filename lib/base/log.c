@@ -6,25 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/setting.h"
 #include "base/sys.h"
-#include "base/util.h"
 
-static enum log_level chosen = LOG_LEVEL_WARN;
+static enum log_level chosen;
 
 static void choose_level(void)
 {
-	static const char *const names[] = { "off", "warn", "debug" };
-	const char *name = getenv("URCM_LOG");
+	static const char *const names[] = { "off", "warn", "debug", NULL };
 
-	if (!name || !*name)
-		return;
-	for (size_t level = 0; level < ARRAY_SIZE(names); level++) {
-		if (strcmp(name, names[level]) == 0) {
-			chosen = level;
-			return;
-		}
-	}
-	log_line("ignoring URCM_LOG=%s: expected off, warn or debug", name);
+	chosen = setting_word("URCM_LOG", names, LOG_LEVEL_WARN);
 }
 
 bool log_wants(enum log_level level)

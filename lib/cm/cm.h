@@ -43,7 +43,7 @@ enum cm_input {
 	CM_RX_DREP,
 	CM_RX_SIDR_REQ,
 	CM_RX_SIDR_REP,
-	/* The retries are used up, or the timewait is over. */
+	/* The retries are used up, the keepalive is unanswered, or the timewait is over. */
 	CM_TIMEOUT,
 	/* The owner's calls. Those in brackets supply the message to send. */
 	CM_CONNECT,   /* (REQ) */
@@ -87,6 +87,12 @@ struct cm_endpoint {
 	uint8_t responder_resources, initiator_depth, rnr_retry_count;
 };
 
+/* In milliseconds; 0 for none. */
+struct cm_limits {
+	uint32_t connect_ms;   /* takes the place of a request's retries, and no MRA stretches it */
+	uint32_t keepalive_ms; /* of silence from another host */
+};
+
 /* The owner may read all of this, and changes none of it. */
 struct cm_conn {
 	struct cm *cm;
@@ -103,6 +109,8 @@ struct cm_conn {
 	uint64_t interval_ns; /* between sends, as the protocol counts them */
 	uint8_t max_retries, service_timeout;
 	uint64_t wait_ns, give_up_ns;
+	struct cm_limits limits;
+	uint8_t probes; /* unanswered */
 
 	struct list in_cm;
 	struct table_node by_local_id, by_remote_id, by_remote_qpn;
@@ -130,7 +138,6 @@ struct cm {
 	uint32_t next_id;
 	struct list conns;
 	struct table by_local_id, by_remote_id, by_remote_qpn;
-	uint64_t dropped; /* messages that were malformed, unmatched or out of place */
 };
 
 /* Communication ids count up from @first_id, and keep its top 12 bits. */
@@ -139,6 +146,8 @@ void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uin
 
 /* Make @conn an idle connection to the peer at @path. -ENOSPC if all ids are taken. */
 int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path);
+
+void cm_set_limits(struct cm_conn *conn, struct cm_limits limits);
 
 /* Tell the peer what it needs to know, once, and let go of @conn. */
 void cm_close(struct cm_conn *conn);
@@ -152,8 +161,8 @@ void cm_abandon(struct cm_conn *conn);
  */
 int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad);
 
-/* Take in a MAD. */
-void cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from);
+/* Take in a MAD. Returns false if it was dropped: malformed, unmatched or out of place. */
+bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from);
 
 /* The listener for an unanswered request has been found in @slot: send the request there. */
 void cm_redirect(struct cm_conn *conn, uint16_t slot);
@@ -163,6 +172,9 @@ void cm_nobody_listens(struct cm_conn *conn);
 
 /* The peer has died: act as if it had closed the connection. */
 void cm_peer_died(struct cm_conn *conn);
+
+/* The one or the other, for each connection with the peer at the end of @path. */
+void cm_peer_gone(struct cm *cm, const struct path *path);
 
 /* The attributes that take the connection's QP to attr->qp_state, but for the address vector. */
 int cm_qp_attr(const struct cm_conn *conn, struct ibv_qp_attr *attr, int *mask);

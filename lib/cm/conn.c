@@ -1,6 +1,7 @@
 /* One connection: its lifetime, its timer, and the dispatcher that alone changes its state. */
 #include <errno.h>
 
+#include "cm/keepalive.h"
 #include "cm/timing.h"
 #include "cm/transitions.h"
 
@@ -17,10 +18,18 @@ static void wait_for_answer(struct cm_conn *conn, uint64_t wait_ns, uint64_t lef
 	timer_start(conn->cm->timers, &conn->timer, MIN(wait_ns, left_ns));
 }
 
+static bool has_own_deadline(const struct cm_conn *conn)
+{
+	return conn->limits.connect_ms &&
+	       (conn->state == CM_REQ_SENT || conn->state == CM_MRA_REQ_RCVD ||
+		conn->state == CM_SIDR_REQ_SENT);
+}
+
 /* We give up when Linux would, but repeat sooner, so that one loss does not cost seconds. */
 static void start_retries(struct cm_conn *conn)
 {
-	uint64_t total_ns = (conn->max_retries + 1) * conn->interval_ns;
+	uint64_t total_ns = has_own_deadline(conn) ? conn->limits.connect_ms * NS_PER_MS
+						   : (conn->max_retries + 1) * conn->interval_ns;
 
 	conn->give_up_ns = now_ns(conn) + total_ns;
 	wait_for_answer(conn, MIN(cm_time_ns(CM_FIRST_RETRY), conn->interval_ns), total_ns);
@@ -34,8 +43,9 @@ static void stretch_retries(struct cm_conn *conn)
 	uint64_t left =
 		conn->give_up_ns > now ? howmany(conn->give_up_ns - now, conn->interval_ns) : 1;
 
-	conn->give_up_ns = now + left * long_ns;
-	wait_for_answer(conn, long_ns, long_ns);
+	if (!has_own_deadline(conn))
+		conn->give_up_ns = now + left * long_ns;
+	wait_for_answer(conn, long_ns, MAX(conn->give_up_ns, now) - now);
 }
 
 static void forget_remote(struct cm_conn *conn)
@@ -58,6 +68,9 @@ static void enter(struct cm_conn *conn, enum cm_state state)
 	case CM_MRA_REQ_RCVD:
 	case CM_MRA_REP_RCVD:
 		stretch_retries(conn);
+		break;
+	case CM_ESTABLISHED:
+		keepalive_start(conn);
 		break;
 	case CM_TIMEWAIT:
 		timer_start(conn->cm->timers, &conn->timer, cm_time_ns(conn->ack_timeout));
@@ -94,7 +107,10 @@ static void timer_fired(struct timer *timer)
 	struct cm_conn *conn = container_of(timer, struct cm_conn, timer);
 	uint64_t now = now_ns(conn), wait_ns = conn->wait_ns;
 
-	if (conn->state == CM_TIMEWAIT || now >= conn->give_up_ns) {
+	if (conn->state == CM_ESTABLISHED && keepalive_probe(conn))
+		return;
+	if (conn->state == CM_ESTABLISHED || conn->state == CM_TIMEWAIT ||
+	    now >= conn->give_up_ns) {
 		cm_call(conn, CM_TIMEOUT, NULL);
 		return;
 	}
@@ -132,6 +148,12 @@ int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path)
 	table_insert(&cm->by_local_id, &conn->by_local_id, conn->local.id);
 	list_append(&cm->conns, &conn->in_cm);
 	return 0;
+}
+
+void cm_set_limits(struct cm_conn *conn, struct cm_limits limits)
+{
+	conn->limits = limits;
+	keepalive_start(conn);
 }
 
 void cm_abandon(struct cm_conn *conn)
@@ -187,5 +209,19 @@ void cm_peer_died(struct cm_conn *conn)
 	default:
 		suppose_refusal(conn, REJ_CONSUMER, SIDR_REJECTED);
 		break;
+	}
+}
+
+/* A link was to a listener that had the request. A closed port may never have had one. */
+void cm_peer_gone(struct cm *cm, const struct path *path)
+{
+	list_for_each(node, &cm->conns) {
+		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);
+
+		if (!path_same_peer(&conn->path, path))
+			continue;
+		if (path->slot == SLOT_OTHER_HOST)
+			cm_nobody_listens(conn);
+		cm_peer_died(conn);
 	}
 }

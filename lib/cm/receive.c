@@ -1,4 +1,5 @@
 /* Finding the connection that a message belongs to, and answering those that have none. */
+#include "cm/keepalive.h"
 #include "cm/messages.h"
 #include "wire/bytes.h"
 
@@ -6,6 +7,7 @@ struct arrival {
 	struct cm *cm;
 	struct mad mad;
 	const struct path *from;
+	bool is_dropped;
 };
 
 /* Every search is confined to the sender's own connections, so that no peer can end another's. */
@@ -59,8 +61,7 @@ static struct cm_conn *by_remote_qpn(const struct arrival *in)
 
 static void deliver(struct arrival *in, struct cm_conn *conn, enum cm_input input)
 {
-	if (!conn || cm_call(conn, input, &in->mad))
-		in->cm->dropped++;
+	in->is_dropped = !conn || cm_call(conn, input, &in->mad);
 }
 
 static void reject(const struct arrival *in, enum rej_reason reason)
@@ -136,7 +137,7 @@ static void receive_rep(struct arrival *in)
 	if (!conn || (conn->state != CM_REQ_SENT && conn->state != CM_MRA_REQ_RCVD))
 		deliver(in, by_both_ids(in), CM_RX_REP);
 	else if (by_remote_id(in, in->mad.guid))
-		in->cm->dropped++;
+		in->is_dropped = true;
 	else if (!reject_if_stale(in))
 		deliver(in, conn, CM_RX_REP);
 }
@@ -164,21 +165,44 @@ static void receive_rej(struct arrival *in)
 static void receive_dreq(struct arrival *in)
 {
 	struct cm_conn *conn = by_both_ids(in);
+	struct mad drep = { .attribute = MAD_DREP };
 
-	if (conn)
+	if (conn) {
 		deliver(in, conn->local.qpn == in->mad.qpn ? conn : NULL, CM_RX_DREQ);
-	else
-		cm_answer(in->cm, &in->mad, &(struct mad){ .attribute = MAD_DREP }, in->from);
+		return;
+	}
+	if (keepalive_is_probe(&in->mad)) {
+		conn = by_ids(in, keepalive_id(in->mad.local_id));
+		if (!conn || conn->state == CM_IDLE || conn->state == CM_TIMEWAIT)
+			keepalive_deny(&drep);
+	}
+	cm_answer(in->cm, &in->mad, &drep, in->from);
 }
 
-void cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from)
+static void receive_drep(struct arrival *in)
+{
+	struct cm_conn *conn = by_both_ids(in);
+
+	if (conn) {
+		deliver(in, conn, CM_RX_DREP);
+		return;
+	}
+	in->mad.remote_id = keepalive_id(in->mad.remote_id);
+	conn = by_both_ids(in);
+	if (!conn || conn->state != CM_ESTABLISHED)
+		in->is_dropped = true;
+	else if (keepalive_is_denial(&in->mad))
+		cm_peer_died(conn);
+	else
+		keepalive_start(conn);
+}
+
+bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from)
 {
 	struct arrival in = { .cm = cm, .from = from };
 
-	if (!mad_decode(&in.mad, bytes)) {
-		cm->dropped++;
-		return;
-	}
+	if (!mad_decode(&in.mad, bytes))
+		return false;
 	switch (in.mad.attribute) {
 	case MAD_REQ:
 		receive_req(&in);
@@ -199,7 +223,7 @@ void cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 		receive_dreq(&in);
 		break;
 	case MAD_DREP:
-		deliver(&in, by_both_ids(&in), CM_RX_DREP);
+		receive_drep(&in);
 		break;
 	case MAD_SIDR_REQ:
 		receive_sidr_req(&in);
@@ -208,4 +232,5 @@ void cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 		deliver(&in, by_local_id(&in), CM_RX_SIDR_REP);
 		break;
 	}
+	return !in.is_dropped;
 }

@@ -1,6 +1,7 @@
 /*
  * Timers follow from the states and are not in the table: REQ_SENT, REP_SENT, DREQ_SENT and
- * SIDR_REQ_SENT repeat their message, an MRA_*_RCVD state waits longer, and TIMEWAIT runs out.
+ * SIDR_REQ_SENT repeat their message, an MRA_*_RCVD state waits longer, ESTABLISHED probes
+ * another host, and TIMEWAIT runs out.
  */
 #include "cm/transitions.h"
 
@@ -79,6 +80,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	[CM_RX_DREQ]      = TO(DREQ_RCVD,     cm_record_dreq,     DISCONNECTED),
 	[CM_DISCONNECT]   = TO(DREQ_SENT,     cm_send_dreq,       NONE),
 	[CM_DESTROY]      = TO(IDLE,          cm_send_dreq,       NONE),
+	[CM_TIMEOUT]      = TO(TIMEWAIT,      cm_send_dreq,       DISCONNECT_UNANSWERED),
 	REJECTED_LATE,
 },
 [CM_DREQ_SENT] = {

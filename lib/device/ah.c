@@ -5,6 +5,24 @@
 #include "fabric/host.h"
 #include "wire/grh.h"
 
+/* The route is asked only whether there is one: the hop limit and the MTU are the program's. */
+static int choose_carrier(struct path *path)
+{
+	struct path route = *path;
+	enum ibv_mtu mtu;
+	int err;
+
+	if (gid_is_multicast(&path->remote))
+		return -EOPNOTSUPP;
+	err = gid_is_ipv4(&path->local) == gid_is_ipv4(&path->remote) ? host_route(&route, &mtu)
+								      : -EINVAL;
+	if (err)
+		return err;
+	path->scope = route.scope;
+	path->slot = route.slot;
+	return path->slot == SLOT_OTHER_HOST ? fabric_expose(path) : 0;
+}
+
 int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
 {
 	const struct host_address *source = host_address_at(attr->grh.sgid_index);
@@ -16,12 +34,14 @@ int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
 		return attr->grh.sgid_index < HOST_MAX_ADDRESSES ? -ENODATA : -EINVAL;
 	*path = (struct path){ .local = source->gid,
 			       .remote = attr->grh.dgid,
-			       .scope = gid_is_link_local(&source->gid) ? source->ifindex : 0,
+			       .scope = host_scope(source),
 			       .flow_label = attr->grh.flow_label,
 			       .slot = SLOT_NOWHERE,
 			       .traffic_class = attr->grh.traffic_class,
 			       .hop_limit = attr->grh.hop_limit };
-	return host_adopt(&path->remote, path->scope) < 0 ? -EHOSTUNREACH : 0;
+	return host_find(&path->remote, path->scope) < 0 || host_forces_wire()
+		       ? choose_carrier(path)
+		       : 0;
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)

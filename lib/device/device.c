@@ -60,6 +60,44 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 	return htobe64((uint64_t)VENDOR_ID << 40 | low);
 }
 
+static struct list contexts = LIST_INIT(contexts);
+
+/* Many programs never read these events, so a new one takes the place of one still queued. */
+static void announce_gid_change(struct task *task)
+{
+	static struct event_tally port_events;
+
+	list_for_each(node, &contexts) {
+		struct ibv_context *context =
+			&container_of(node, struct soft_context, in_all)->verbs.context;
+
+		async_discard(context, &port_events);
+		async_raise(context,
+			    (struct ibv_async_event){ .element.port_num = DEVICE_PORT,
+						      .event_type = IBV_EVENT_GID_CHANGE },
+			    &port_events);
+	}
+}
+
+static int attach(struct soft_context *context)
+{
+	static struct host_observer observer = { .notice.run = announce_gid_change };
+	int err = fabric_start();
+
+	if (!err)
+		err = host_refresh();
+	if (!err)
+		err = mailbox_open(&context->async_events);
+	if (err)
+		return err;
+	/* What has changed until now is no news to this context. */
+	engine_run_tasks();
+	context->verbs.context.async_fd = context->async_events->fd;
+	list_append(&contexts, &context->in_all);
+	host_observe(&observer);
+	return 0;
+}
+
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 {
 	struct soft_context *context;
@@ -70,15 +108,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 	context = calloc(1, sizeof(*context));
 	if (!context)
 		return NULL;
-	engine_lock();
-	err = host_refresh();
-	if (!err)
-		err = mailbox_open(&context->async_events);
-	engine_unlock();
-	if (err) {
-		free(context);
-		return verbs_null(err);
-	}
 	context->verbs = (struct verbs_context){
 		.query_port = soft_query_port,
 		.create_qp_ex = soft_create_qp_ex,
@@ -90,11 +119,17 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 				      .post_recv = soft_post_recv,
 				      .post_srq_recv = soft_post_srq_recv },
 			     .cmd_fd = -1,
-			     .async_fd = context->async_events->fd,
 			     .num_comp_vectors = 1,
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
 	};
+	engine_lock();
+	err = attach(context);
+	engine_unlock();
+	if (err) {
+		free(context);
+		return verbs_null(err);
+	}
 	return &context->verbs.context;
 }
 
@@ -103,6 +138,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	if (!context)
 		return verbs_minus_one(-EINVAL);
 	engine_lock();
+	list_remove(&soft_context(context)->in_all);
 	qp_table_stop(context);
 	async_discard(context, NULL);
 	mailbox_close(soft_context(context)->async_events);

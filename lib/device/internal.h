@@ -22,7 +22,7 @@ void async_await_acks(const char *call, const struct event_tally *tally);
 /* cq.c */
 void cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
-/* ah.c: the path that an address vector names, with SLOT_NOWHERE if it is to this host. */
+/* ah.c: the path that an address vector names, with SLOT_NOWHERE if it is by a link. */
 int ah_resolve(const struct ibv_ah_attr *attr, struct path *path);
 
 /* qp_table.c */

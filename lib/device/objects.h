@@ -13,6 +13,7 @@
 enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22, MAX_OBJECTS = 1 << 20 };
 
 struct soft_context {
+	struct list in_all;
 	struct mailbox *async_events;
 	struct verbs_context verbs; /* ends with the struct ibv_context that programs see */
 };

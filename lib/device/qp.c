@@ -128,7 +128,8 @@ static int modify(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
 		return err;
 	if (mask & IBV_QP_AV) {
 		core->path = path_to_qp(&path, attr->dest_qp_num);
-		core->segment_size = FABRIC_LINK_SEGMENT;
+		core->segment_size =
+			path.slot == SLOT_OTHER_HOST ? 128U << attr->path_mtu : FABRIC_LINK_SEGMENT;
 	} else if (core->type == IBV_QPT_UD) {
 		core->segment_size = 128U << port_active_mtu();
 	}

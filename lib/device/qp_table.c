@@ -1,7 +1,7 @@
 /* QP numbers: handing them out from our slots, and delivering packets by them. */
-#include "base/log.h"
 #include "base/random.h"
 #include "device/internal.h"
+#include "fabric/drops.h"
 #include "fabric/peers.h"
 
 enum { QPS_PER_SLOT = 1 << QPN_INDEX_BITS };
@@ -17,10 +17,12 @@ static void deliver(const struct packet *packet, const struct path *from)
 	struct table_node *node = table_find(&by_number, packet->dest_qpn);
 	struct qp *qp = node ? &container_of(node, struct soft_qp, by_number)->core : NULL;
 
-	if (!qp || (qp->type == IBV_QPT_RC && !fabric_is_from(&qp->path, from)) ||
-	    !qp_receive(qp, packet, from))
-		log_debug("qp %#x: dropped a packet with opcode %#x and PSN %#x", packet->dest_qpn,
-			  packet->opcode, packet->psn);
+	if (!qp)
+		drop_packet(DROP_NO_RECEIVER, from);
+	else if (qp->type == IBV_QPT_RC && !fabric_is_from(&qp->path, from))
+		drop_packet(DROP_WRONG_SENDER, from);
+	else if (!qp_receive(qp, packet, from))
+		drop_packet(DROP_UNEXPECTED, from);
 }
 
 void qp_table_remove(struct soft_qp *qp)

@@ -30,6 +30,15 @@ void engine_lock(void)
 	pthread_mutex_lock(&lock);
 }
 
+bool engine_lock_soon(void)
+{
+	struct timespec limit;
+
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit.tv_sec++;
+	return pthread_mutex_timedlock(&lock, &limit) == 0;
+}
+
 void engine_run_tasks(void)
 {
 	for (struct list *node; (node = list_pop(&tasks));) {

@@ -17,6 +17,9 @@ extern struct timers engine_timers;
 
 void engine_lock(void);
 
+/* For exit(), which a signal handler may call while its thread holds the lock. */
+bool engine_lock_soon(void);
+
 /* First runs the deferred tasks, and wakes the loop if a timer is due before its alarm. */
 void engine_unlock(void);
 

@@ -1,11 +1,15 @@
 #include "fabric/fabric.h"
 
+#include "fabric/drops.h"
+#include "fabric/endpoint.h"
+#include "fabric/monitor.h"
 #include "fabric/peers.h"
 #include "fabric/progress.h"
 
 enum {
 	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* RC */
-	RECORD_DATAGRAM, /* a struct path as the sender sees it, then a UD packet */
+	RECORD_DATAGRAM,  /* a struct path as the sender sees it, then a UD packet */
+	RECORD_FORWARDED, /* the path by which a packet came off the wire, then that packet */
 	MAD_PACKET_SIZE = 20 + MAD_SIZE,
 };
 
@@ -13,7 +17,7 @@ static fabric_packet_handler *packet_handler;
 static const struct fabric_cm_handlers *cm_handlers;
 
 static struct {
-	struct link *link;
+	struct link *link; /* NULL for the wire */
 	unsigned kind, flags;
 	uint32_t size;
 } reserved;
@@ -28,54 +32,6 @@ void fabric_on_cm(const struct fabric_cm_handlers *handlers)
 	cm_handlers = handlers;
 }
 
-static void deliver_mad(const struct packet *packet, const struct path *from)
-{
-	uint8_t mad[MAD_SIZE];
-
-	if (!cm_handlers || packet->opcode != OP_UD_SEND || packet->qkey != MAD_QKEY ||
-	    packet->length != MAD_SIZE)
-		return;
-	memcpy(mad, packet->payload, MAD_SIZE);
-	cm_handlers->receive(mad, from);
-}
-
-static bool receive_record(struct link *link, const struct ring_record *record)
-{
-	size_t skip = record->kind == RECORD_DATAGRAM ? sizeof(struct path) : 0;
-	struct path from = { 0 }, theirs;
-	struct packet packet;
-
-	if (record->kind > RECORD_DATAGRAM || record->size < skip ||
-	    !packet_decode(&packet, record->bytes + skip, record->size - skip))
-		return false;
-	if (skip) {
-		memcpy(&theirs, record->bytes, sizeof(theirs));
-		from = theirs;
-		from.local = theirs.remote;
-		from.remote = theirs.local;
-	}
-	from.slot = link->home;
-	if (packet.dest_qpn == MAD_QPN)
-		deliver_mad(&packet, &from);
-	else if (packet_handler)
-		packet_handler(&packet, &from);
-	return true;
-}
-
-static void peer_died(uint16_t slot)
-{
-	if (cm_handlers)
-		cm_handlers->peer_died(slot);
-}
-
-int fabric_start(void)
-{
-	static const struct peers_ops ops = { .receive = receive_record, .died = peer_died };
-	int err = loop_start(progress_serve);
-
-	return err ? err : peers_start(&ops);
-}
-
 /* The target of a plain WRITE, READ or atomic gets no completion, so may not be polling at all. */
 static unsigned link_flags_of(unsigned traits)
 {
@@ -84,12 +40,160 @@ static unsigned link_flags_of(unsigned traits)
 	return traits & (PACKET_SEND | PACKET_IMMEDIATE) ? 0 : LINK_URGENT;
 }
 
+/* Receiving */
+
+static void deliver(const struct packet *packet, const struct path *from, bool is_unsorted)
+{
+	uint8_t mad[MAD_SIZE];
+
+	if (packet->dest_qpn != MAD_QPN) {
+		if (packet_handler)
+			packet_handler(packet, from);
+		else
+			drop_packet(DROP_NO_RECEIVER, from);
+	} else if (packet->opcode != OP_UD_SEND || packet->qkey != MAD_QKEY ||
+		   packet->length != MAD_SIZE) {
+		drop_packet(DROP_MALFORMED, from);
+	} else {
+		memcpy(mad, packet->payload, MAD_SIZE);
+		(is_unsorted ? cm_handlers->sort : cm_handlers->receive)(mad, from);
+	}
+}
+
+static bool receive_record(struct link *link, const struct ring_record *record)
+{
+	size_t skip = record->kind == RECORD_PACKET ? 0 : sizeof(struct path);
+	struct path from = { 0 };
+	struct packet packet;
+
+	if (record->kind > RECORD_FORWARDED || record->size < skip ||
+	    !packet_decode(&packet, record->bytes + skip, record->size - skip))
+		return false;
+	if (skip)
+		memcpy(&from, record->bytes, sizeof(from));
+	if (record->kind == RECORD_FORWARDED) {
+		from.slot = SLOT_OTHER_HOST;
+		if (!link->is_own_user)
+			return false;
+		if (!endpoint_is_open(&from)) {
+			drop_packet(DROP_NO_RECEIVER, &from);
+			return true;
+		}
+	} else {
+		union ibv_gid ours = from.remote;
+
+		from.remote = from.local;
+		from.local = ours;
+		from.slot = link->home;
+	}
+	deliver(&packet, &from, false);
+	return true;
+}
+
+static bool takes_forwarded(const struct link *link)
+{
+	return link && link->fd >= 0 && link->ours && link->is_own_user;
+}
+
+/* The wire loses packets anyway, so a full ring may lose one more. */
+static void forward(struct link *link, const uint8_t *packet, size_t size, const struct path *from,
+		    unsigned flags)
+{
+	uint8_t *room = link_reserve(link, sizeof(*from) + size, flags, NULL);
+
+	if (!room)
+		return;
+	memcpy(mempcpy(room, from, sizeof(*from)), packet, size);
+	link_commit(link, RECORD_FORWARDED, sizeof(*from) + size, flags);
+}
+
+static void receive_from_wire(const uint8_t *bytes, size_t size, const struct path *from)
+{
+	struct packet packet;
+	struct link *link;
+
+	if (!packet_decode(&packet, bytes, size)) {
+		drop_packet(DROP_MALFORMED, from);
+		return;
+	}
+	link = peers_dial(slot_of_qpn(packet.dest_qpn));
+	if (takes_forwarded(link))
+		forward(link, bytes, size, from, link_flags_of(packet_traits(packet.opcode)));
+	else
+		deliver(&packet, from, true);
+}
+
+static void port_closed(const struct path *path)
+{
+	cm_handlers->peer_gone(path);
+}
+
+static void peer_died(uint16_t slot)
+{
+	endpoints_survive(slot);
+	cm_handlers->peer_gone(&(struct path){ .slot = slot });
+}
+
+int fabric_start(void)
+{
+	static const struct peers_ops ops = { .receive = receive_record, .died = peer_died };
+	int err;
+
+	if (peers_slot_count())
+		return 0;
+	err = loop_start(progress_serve);
+	if (!err)
+		err = peers_start(&ops);
+	if (!err)
+		monitor_start();
+	return err;
+}
+
+static int open_endpoint(const struct path *at, const struct udp_sender **sender)
+{
+	static const struct endpoint_ops ops = { .receive = receive_from_wire,
+						 .refused = port_closed };
+	int err = fabric_start();
+
+	return err ? err : endpoint_open(at, &ops, sender);
+}
+
+int fabric_expose(const struct path *at)
+{
+	const struct udp_sender *sender;
+
+	return open_endpoint(at, &sender);
+}
+
+bool fabric_is_from(const struct path *path, const struct path *from)
+{
+	if (from->slot != SLOT_OTHER_HOST)
+		return peers_holds(from->slot, path->slot);
+	return path_same_peer(path, from) && gid_equal(&path->local, &from->local);
+}
+
+/* Sending */
+
+static int reserve_on_wire(const struct path *to, size_t size, uint8_t **room)
+{
+	const struct udp_sender *sender;
+	int err = open_endpoint(to, &sender);
+
+	reserved.link = NULL;
+	if (err)
+		return -EHOSTUNREACH;
+	*room = udp_reserve(sender, to, size);
+	return 0;
+}
+
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
 		   size_t size, uint8_t **room)
 {
 	unsigned traits = packet_traits(packet->opcode);
 	bool is_datagram = traits & PACKET_DETH;
 
+	if (to->slot == SLOT_OTHER_HOST)
+		return reserve_on_wire(to, size, room);
 	reserved.link = peers_dial(to->slot);
 	if (!reserved.link)
 		return -EHOSTUNREACH;
@@ -106,6 +210,10 @@ int fabric_reserve(struct fabric_sender *sender, const struct path *to, const st
 
 void fabric_commit(struct fabric_sender *sender)
 {
+	if (!reserved.link) {
+		udp_commit();
+		return;
+	}
 	link_commit(reserved.link, reserved.kind, reserved.size, reserved.flags);
 	sender->mark = reserved.link->out.position;
 }
@@ -119,23 +227,55 @@ bool fabric_is_in_transit(const struct fabric_sender *sender, const struct path 
 			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)));
 }
 
-bool fabric_is_from(const struct path *path, const struct path *from)
+static void put_mad_packet(uint8_t *out, const uint8_t mad[MAD_SIZE])
 {
-	return peers_holds(from->slot, path->slot);
+	static struct packet header = { .opcode = OP_UD_SEND,
+					.dest_qpn = MAD_QPN,
+					.qkey = MAD_QKEY,
+					.src_qpn = MAD_QPN,
+					.length = MAD_SIZE };
+
+	header.psn++;
+	memcpy(packet_encode(&header, out), mad, MAD_SIZE);
+}
+
+static void send_mad_by_link(struct link *link, unsigned kind, const struct path *path,
+			     const uint8_t mad[MAD_SIZE])
+{
+	uint8_t record[sizeof(*path) + MAD_PACKET_SIZE];
+
+	put_mad_packet(mempcpy(record, path, sizeof(*path)), mad);
+	link_send(link, kind, record, sizeof(record));
 }
 
 void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])
 {
-	static const struct packet header = { .opcode = OP_UD_SEND,
-					      .dest_qpn = MAD_QPN,
-					      .qkey = MAD_QKEY,
-					      .src_qpn = MAD_QPN,
-					      .length = MAD_SIZE };
-	uint8_t record[sizeof(*to) + MAD_PACKET_SIZE];
 	struct link *link = peers_find(to->slot);
+	uint8_t *room;
 
-	if (!link)
-		return;
-	memcpy(packet_encode(&header, mempcpy(record, to, sizeof(*to))), mad, MAD_SIZE);
-	link_send(link, RECORD_DATAGRAM, record, sizeof(record));
+	if (link) {
+		send_mad_by_link(link, RECORD_DATAGRAM, to, mad);
+	} else if (to->slot == SLOT_OTHER_HOST && !reserve_on_wire(to, MAD_PACKET_SIZE, &room)) {
+		put_mad_packet(room, mad);
+		udp_commit();
+	}
+}
+
+bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from)
+{
+	struct link *link = peers_dial(slot);
+
+	if (takes_forwarded(link))
+		send_mad_by_link(link, RECORD_FORWARDED, from, mad);
+	return takes_forwarded(link);
+}
+
+void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *from)
+{
+	list_for_each(node, &links) {
+		struct link *link = container_of(node, struct link, in_all);
+
+		if (takes_forwarded(link))
+			send_mad_by_link(link, RECORD_FORWARDED, from, mad);
+	}
 }

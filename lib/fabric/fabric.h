@@ -1,4 +1,7 @@
-/* Carries packets between QPs, and MADs between CMs. All calls are made under the engine lock. */
+/*
+ * Carries packets between QPs, and MADs between CMs: by a link to a process of this host, or in UDP
+ * if the path's slot is SLOT_OTHER_HOST. All calls are made under the engine lock.
+ */
 #pragma once
 
 #include "fabric/engine.h"
@@ -9,18 +12,23 @@
 /* A link is not bound by the path MTU. */
 enum { FABRIC_LINK_SEGMENT = 64 << 10 };
 
-/* Whoever sends packets has one. Its task runs when a carrier that was full has room again. */
+/* Whoever sends packets has one. Its task runs when a link that was full has room again. */
 struct fabric_sender {
 	struct task resume;
 	uint64_t mark;
 };
 
-/* In @from, the slot is the sender's home slot. An RC packet on a link has no addresses. */
+/* In @from, a link's slot is the sender's home slot. An RC packet on a link has no addresses. */
 typedef void fabric_packet_handler(const struct packet *packet, const struct path *from);
 
 struct fabric_cm_handlers {
 	void (*receive)(const uint8_t mad[MAD_SIZE], const struct path *from);
-	void (*peer_died)(uint16_t slot);
+	/* In place of that, for a MAD that we have read off the wire, and may be another process's.
+	 */
+	void (*sort)(const uint8_t mad[MAD_SIZE], const struct path *from);
+	/* The process at the end of a link has died, or nobody has port 4791 at the end of a wire.
+	 */
+	void (*peer_gone)(const struct path *path);
 };
 
 void fabric_on_packets(fabric_packet_handler *handler);
@@ -28,6 +36,10 @@ void fabric_on_cm(const struct fabric_cm_handlers *handlers);
 
 /* Start the loop and claim a slot, if this process has not. */
 int fabric_start(void);
+
+/* Let other hosts reach us at the local address of @at. -EADDRINUSE if its port is not to be had.
+ */
+int fabric_expose(const struct path *at);
 
 /* As in struct qp_ops. Nothing else is sent between a reservation and its commit. */
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
@@ -40,3 +52,7 @@ bool fabric_is_from(const struct path *path, const struct path *from);
 
 /* A MAD to a process goes only by a link that is already open. */
 void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE]);
+
+/* Pass on a MAD that was given to sort(). False unless @slot is another process of our user. */
+bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from);
+void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *from);

@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <sys/ioctl.h>
 
+#include "base/setting.h"
 #include "base/sys.h"
-#include "fabric/engine.h"
 #include "wire/address.h"
 
 enum {
@@ -26,6 +26,7 @@ enum rank {
 
 static struct host_address table[HOST_MAX_ADDRESSES];
 static bool is_filled;
+static struct list observers = LIST_INIT(observers);
 
 static enum ibv_mtu mtu_within(int link_mtu)
 {
@@ -111,6 +112,40 @@ static void merge(const struct host_address *found, size_t count)
 				enter(&found[i]);
 }
 
+void host_observe(struct host_observer *observer)
+{
+	if (!list_is_linked(&observer->node))
+		list_append(&observers, &observer->node);
+}
+
+static void update(const struct host_address *found, size_t count)
+{
+	struct host_address old[HOST_MAX_ADDRESSES];
+	bool has_changed = false;
+
+	memcpy(old, table, sizeof(old));
+	merge(found, count);
+	for (size_t i = 0; i < HOST_MAX_ADDRESSES; i++)
+		has_changed |= !gid_equal(&old[i].gid, &table[i].gid);
+	list_for_each(node, &observers) {
+		struct host_observer *observer = container_of(node, struct host_observer, node);
+
+		if (has_changed || observer->wants_all)
+			engine_defer(&observer->notice);
+	}
+	is_filled = true;
+}
+
+bool host_forces_wire(void)
+{
+	static const char *const words[] = { "auto", "udp", NULL };
+	static int choice = -1;
+
+	if (choice < 0)
+		choice = (int)setting_word("URCM_LINK", words, 0);
+	return choice;
+}
+
 /* The child may be about to enter another network namespace. */
 static void forget_in_child(struct task *hook)
 {
@@ -135,8 +170,7 @@ int host_refresh(void)
 		     entry = entry->ifa_next)
 			count += describe(fd, entry, &found[count]);
 		freeifaddrs(list);
-		merge(found, count);
-		is_filled = true;
+		update(found, count);
 		engine_on_fork(&fork_hook);
 	}
 	sys(close, fd);
@@ -238,7 +272,7 @@ int host_route(struct path *path, enum ibv_mtu *mtu)
 
 	index = (is_ipv4_loopback(&path->remote) ? host_adopt : host_find)(&path->remote,
 									   path->scope);
-	path->slot = index < 0 ? SLOT_OTHER_HOST : SLOT_NOWHERE;
+	path->slot = index < 0 || host_forces_wire() ? SLOT_OTHER_HOST : SLOT_NOWHERE;
 	/* The route to our own address is through lo, but Linux takes the interface's MTU. */
 	if (index >= 0)
 		*mtu = table[index].mtu;

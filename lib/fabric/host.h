@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "fabric/engine.h"
 #include "wire/path.h"
 
 enum { HOST_MAX_ADDRESSES = 128 };
@@ -16,6 +17,24 @@ struct host_address {
 
 /* Read the addresses again. When the table is first filled, the main IPv4 address gets index 0. */
 int host_refresh(void);
+
+/* Its task is deferred when the table has changed, or if it wants, whenever it has been read. */
+struct host_observer {
+	struct list node;
+	struct task notice;
+	bool wants_all;
+};
+
+/* Adding one again does nothing. */
+void host_observe(struct host_observer *observer);
+
+static inline unsigned host_scope(const struct host_address *address)
+{
+	return gid_is_link_local(&address->gid) ? address->ifindex : 0;
+}
+
+/* URCM_LINK=udp: even this host's addresses are reached over the wire. */
+bool host_forces_wire(void);
 
 /* NULL for an empty entry or one past the end. */
 const struct host_address *host_address_at(unsigned index);
@@ -30,7 +49,7 @@ int host_adopt(const union ibv_gid *gid, unsigned scope);
 
 /*
  * Complete a path whose remote address is set, from the routing table: the local address unless
- * that is set too, the scope, the hop limit and the slot, which is SLOT_NOWHERE for a process on
- * this host. Sends nothing. Returns the routing error, such as -ENETUNREACH.
+ * that is set too, the scope, the hop limit and the slot, which is SLOT_NOWHERE where a link
+ * will serve. Sends nothing. Returns the routing error, such as -ENETUNREACH.
  */
 int host_route(struct path *path, enum ibv_mtu *mtu);

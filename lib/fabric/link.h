@@ -25,8 +25,9 @@ enum link_flag {
 
 struct link {
 	struct list in_all;
-	uint16_t home; /* for the owner: the other process's home slot, once known */
-	int fd;	       /* -1 in a link from this process to itself */
+	uint16_t home;	  /* for the owner: the other process's home slot, once known */
+	bool is_own_user; /* likewise */
+	int fd;		  /* -1 in a link from this process to itself */
 
 	const struct link_ops *ops;
 	struct watch *watch;

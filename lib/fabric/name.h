@@ -14,11 +14,11 @@ enum { NAME_MAX_LENGTH = 96 };
 struct name {
 	struct watch *watch; /* NULL while the name is not held */
 	int fd;
-	void (*answer)(int fd); /* takes over each connection made to the name */
+	void (*answer)(struct name *name, int fd); /* takes over each connection made to the name */
 };
 
 /* Returns -EADDRINUSE if somebody else holds it. The loop is running. */
-int name_hold(struct name *name, const char *text, void (*answer)(int fd));
+int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd));
 
 /* Does nothing if it is not held. */
 void name_release(struct name *name);
@@ -28,3 +28,9 @@ int name_call(const char *text);
 
 /* The user of the process at the other end of a connection. */
 uid_t name_peer_user(int fd);
+
+/* Send a few bytes on a connection, and with them a copy of @passed_fd. */
+int name_send(int fd, const void *bytes, size_t size, int passed_fd);
+
+/* Returns the descriptor that came with exactly @size bytes; -EAGAIN if they have not come yet. */
+int name_receive(int fd, void *bytes, size_t size);

@@ -45,6 +45,7 @@ static void announce(struct link *link, uint16_t slot)
 
 static void opened(struct link *link)
 {
+	link->is_own_user = link->fd < 0 || name_peer_user(link->fd) == geteuid();
 	atomic_store(&link->ours->epoch, epoch);
 	for (unsigned i = 0; i < own_count; i++)
 		announce(link, own[i]->slot);
@@ -54,16 +55,15 @@ static void opened(struct link *link)
  */
 static bool is_credible(const struct link *link, uint16_t slot)
 {
-	uid_t user = link->fd < 0 ? geteuid() : name_peer_user(link->fd);
 	bool is_holder;
 	int fd;
 
-	if (user == geteuid())
+	if (link->is_own_user)
 		return true;
 	fd = name_call(name_of(slot).text);
 	if (fd < 0)
 		return fd == -ECONNREFUSED && !link_is_alive(link);
-	is_holder = name_peer_user(fd) == user;
+	is_holder = name_peer_user(fd) == name_peer_user(link->fd);
 	sys(close, fd);
 	return is_holder;
 }
@@ -118,7 +118,7 @@ static const struct link_ops link_ops = { .opened = opened,
 					  .receive = receive,
 					  .hung_up = hung_up };
 
-static void answer(int fd)
+static void answer(struct name *name, int fd)
 {
 	link_accept(fd, &link_ops);
 }

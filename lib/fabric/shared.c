@@ -4,21 +4,14 @@
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include "base/sys.h"
+#include "fabric/name.h"
 
 /* Changes with the layout of anything in a link, as does the prefix of our names. */
 #define GREETING "urcm link 1"
-
-struct greeting {
-	char text[sizeof(GREETING)];
-	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-	struct iovec piece;
-	struct msghdr message;
-};
 
 static void *map(struct shared *at, int flags, int fd)
 {
@@ -37,29 +30,6 @@ void shared_clear(struct shared *shared)
 	map(shared, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1);
 }
 
-static void prepare(struct greeting *greeting)
-{
-	*greeting = (struct greeting){ .piece = { greeting->text, sizeof(greeting->text) },
-				       .message = { .msg_iov = &greeting->piece,
-						    .msg_iovlen = 1,
-						    .msg_control = greeting->control,
-						    .msg_controllen = CMSG_LEN(sizeof(int)) } };
-}
-
-static int send_greeting(int socket, int fd)
-{
-	struct greeting greeting;
-	struct cmsghdr *control = (struct cmsghdr *)greeting.control;
-
-	prepare(&greeting);
-	memcpy(greeting.text, GREETING, sizeof(GREETING));
-	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(fd)),
-				     .cmsg_level = SOL_SOCKET,
-				     .cmsg_type = SCM_RIGHTS };
-	memcpy(CMSG_DATA(control), &fd, sizeof(fd));
-	return sys(sendmsg, socket, &greeting.message, MSG_NOSIGNAL);
-}
-
 int shared_offer(struct shared *shared, int socket)
 {
 	int err, fd = sys(memfd_create, "urcm-link", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -71,9 +41,11 @@ int shared_offer(struct shared *shared, int socket)
 		err = sys(fcntl, fd, F_ADD_SEALS,
 			  (long)(F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
 	if (!err)
-		err = map(shared, MAP_SHARED | MAP_FIXED, fd) ? send_greeting(socket, fd) : -errno;
+		err = map(shared, MAP_SHARED | MAP_FIXED, fd)
+			      ? name_send(socket, GREETING, sizeof(GREETING), fd)
+			      : -errno;
 	sys(close, fd);
-	return MIN(err, 0);
+	return err;
 }
 
 /* Memory that could shrink, or run out of huge pages, would let the peer send us SIGBUS. */
@@ -90,21 +62,13 @@ static bool is_safe_to_map(int fd)
 
 int shared_accept(struct shared *shared, int socket)
 {
-	struct greeting greeting;
-	struct cmsghdr *control;
-	int length, fd;
+	char greeting[sizeof(GREETING)];
+	int fd = name_receive(socket, greeting, sizeof(greeting));
 	bool is_good;
 
-	prepare(&greeting);
-	length = sys(recvmsg, socket, &greeting.message, MSG_CMSG_CLOEXEC);
-	if (length < 0)
-		return length;
-	control = CMSG_FIRSTHDR(&greeting.message);
-	if (!control || control->cmsg_type != SCM_RIGHTS ||
-	    control->cmsg_len != CMSG_LEN(sizeof(fd)))
-		return -EPROTO;
-	memcpy(&fd, CMSG_DATA(control), sizeof(fd));
-	is_good = memcmp(greeting.text, GREETING, sizeof(GREETING)) == 0 && is_safe_to_map(fd) &&
+	if (fd < 0)
+		return fd;
+	is_good = memcmp(greeting, GREETING, sizeof(GREETING)) == 0 && is_safe_to_map(fd) &&
 		  map(shared, MAP_SHARED | MAP_FIXED, fd);
 	sys(close, fd);
 	return is_good ? 0 : -EPROTO;

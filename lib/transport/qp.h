@@ -8,6 +8,7 @@
 
 #include "base/timer.h"
 #include "transport/memory.h"
+#include "transport/pace.h"
 #include "transport/queue.h"
 #include "wire/packet.h"
 #include "wire/path.h"
@@ -63,7 +64,8 @@ struct requester {
 	uint64_t unacked_psn, next_psn, highest_psn;
 	uint64_t posted_psn; /* the first of the next work request */
 	uint32_t cursor;     /* the entry of the send queue that @next_psn belongs to */
-	uint32_t fetches;    /* READs and atomics before the cursor */
+	uint32_t fetches;    /* READ and atomic requests that are out */
+	struct pace pace;
 
 	struct timer timer;
 	uint64_t wait_ns;     /* that the timer was started with */

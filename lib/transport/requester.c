@@ -8,14 +8,12 @@
 #include "transport/work.h"
 
 enum {
-	WINDOW_PACKETS = 4096,
-	ACK_INTERVAL_PACKETS = 16,
+	ACK_INTERVAL_PACKETS = 8,
+	/* Responses have no window, so a long READ is asked for in parts of this size. */
+	READ_PART_PACKETS = 32,
 	RNR_RETRY_FOREVER = 7,
 	TIMEOUT_UNIT_NS = 4096,
 };
-
-#define FIRST_WAIT_NS (4 * NS_PER_MS)
-#define LONGEST_WAIT_NS (256 * NS_PER_MS)
 
 static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
 {
@@ -25,6 +23,18 @@ static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
 static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
 	return (psn - wqe->first_psn) * qp->segment_size;
+}
+
+/* Where the request that covers @psn ends. The parts of a READ never move, so repeats fit them. */
+static uint64_t fetch_end_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	return MIN(wqe->first_psn + roundup(psn - wqe->first_psn + 1, READ_PART_PACKETS),
+		   end_psn(qp, wqe));
+}
+
+static bool window_is_full(const struct requester *req, uint64_t next_psn)
+{
+	return next_psn - req->unacked_psn >= req->pace.window;
 }
 
 static void start_timer(struct qp *qp, uint64_t wait_ns)
@@ -55,7 +65,8 @@ static void describe_message_part(const struct qp *qp, const struct send_wqe *wq
 		packet->opcode += OP_WRITE_FIRST - OP_SEND_FIRST;
 	packet->length = is_last ? wqe->length - offset : qp->segment_size;
 	packet->immediate = wqe->immediate;
-	packet->ack_request = is_last || packet->psn % ACK_INTERVAL_PACKETS == 0;
+	packet->ack_request = is_last || packet->psn % ACK_INTERVAL_PACKETS == 0 ||
+			      window_is_full(&qp->requester, qp->requester.next_psn + 1);
 	packet->solicited =
 		is_last && wqe->flags & IBV_SEND_SOLICITED && (!is_write || has_immediate);
 }
@@ -72,14 +83,17 @@ static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, u
 				 .swap_add = wqe->remote.swap_add,
 				 .compare = wqe->remote.compare };
 
-	if (wqe->opcode == IBV_WR_RDMA_READ)
+	if (wqe->opcode == IBV_WR_RDMA_READ) {
+		uint32_t end = offset_of(qp, wqe, fetch_end_psn(qp, wqe, qp->requester.next_psn));
+
 		packet.opcode = OP_READ_REQUEST;
-	else if (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
-		packet.opcode = OP_COMPARE_SWAP;
-	else if (wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		packet.opcode = OP_FETCH_ADD;
-	else
+		packet.dma_length = MIN(end, wqe->length) - offset;
+	} else if (work_is_fetch(wqe->opcode)) {
+		packet.opcode =
+			wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? OP_COMPARE_SWAP : OP_FETCH_ADD;
+	} else {
 		describe_message_part(qp, wqe, offset, &packet);
+	}
 	return packet;
 }
 
@@ -87,9 +101,9 @@ static bool may_send(const struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct requester *req = &qp->requester;
 
-	if (req->next_psn - req->unacked_psn >= WINDOW_PACKETS)
+	if (window_is_full(req, req->next_psn))
 		return false;
-	if (wqe->flags & IBV_SEND_FENCE && req->fetches)
+	if (wqe->flags & IBV_SEND_FENCE && req->fetches && req->next_psn == wqe->first_psn)
 		return false;
 	/* A depth of 0 counts as 1: an error from the responder is better than a silent hang. */
 	return !work_is_fetch(wqe->opcode) || req->fetches < MAX(qp->attr.max_rd_atomic, 1);
@@ -118,7 +132,9 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	if (work_emit(qp, &qp->path, &packet, &payload))
 		return false;
 
-	req->next_psn = is_fetch ? end_psn(qp, wqe) : req->next_psn + 1;
+	if (packet.ack_request && req->next_psn == req->highest_psn)
+		pace_sent(&req->pace, qp->timers, req->next_psn);
+	req->next_psn = is_fetch ? fetch_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
 	req->fetches += is_fetch;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
@@ -139,7 +155,7 @@ void requester_transmit(struct qp *qp)
 	}
 	/* The timer is left running when its packets are acknowledged, which keeps this rare. */
 	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&req->timer))
-		start_timer(qp, FIRST_WAIT_NS);
+		start_timer(qp, req->pace.wait_ns);
 }
 
 /* Recovering */
@@ -153,8 +169,9 @@ static void resume_at_unacked(struct qp *qp)
 	req->fetches = 0;
 }
 
-static void go_back(struct qp *qp)
+static void go_back(struct qp *qp, bool is_loss)
 {
+	pace_went_back(&qp->requester.pace, is_loss);
 	resume_at_unacked(qp);
 	qp->requester.has_gone_back = true;
 	qp->ops->wake(qp);
@@ -164,7 +181,7 @@ static void go_back(struct qp *qp)
 static void notice_loss(struct qp *qp)
 {
 	if (!qp->requester.has_gone_back)
-		go_back(qp);
+		go_back(qp, true);
 }
 
 static uint64_t patience_ns(const struct qp *qp)
@@ -174,28 +191,37 @@ static uint64_t patience_ns(const struct qp *qp)
 	return ((uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout) * (qp->attr.retry_cnt + 1);
 }
 
+/* Returns false when it is time to give up, which is never before one resending. */
+static bool bear_silence(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	pace_back_off(&req->pace);
+	if (qp->ops->is_in_transit(qp))
+		return true;
+	if (req->silence_ns && req->silence_ns + req->wait_ns >= patience_ns(qp))
+		return false;
+	req->silence_ns += req->wait_ns;
+	go_back(qp, true);
+	return true;
+}
+
 static void timer_fired(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, requester.timer);
 	struct requester *req = &qp->requester;
-	uint64_t longer_ns = MIN(2 * req->wait_ns, LONGEST_WAIT_NS);
 
 	if (req->awaits_receiver) {
 		req->awaits_receiver = false;
-		go_back(qp);
-	} else if (!work_queue_count(&qp->sq)) {
+		go_back(qp, false);
 		return;
-	} else if (req->has_progressed) {
-		start_timer(qp, FIRST_WAIT_NS);
-	} else if (qp->ops->is_in_transit(qp)) {
-		start_timer(qp, longer_ns);
-	} else if (req->silence_ns && req->silence_ns + req->wait_ns >= patience_ns(qp)) {
-		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
-	} else {
-		req->silence_ns += req->wait_ns;
-		start_timer(qp, longer_ns);
-		go_back(qp);
 	}
+	if (!work_queue_count(&qp->sq))
+		return;
+	if (!req->has_progressed && !bear_silence(qp))
+		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+	else
+		start_timer(qp, req->pace.wait_ns);
 }
 
 /* The wait that an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
@@ -230,17 +256,18 @@ static void advance(struct qp *qp, uint64_t psn)
 	struct requester *req = &qp->requester;
 	const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
 
+	pace_acked(&req->pace, qp->timers, psn, psn - req->unacked_psn);
 	req->unacked_psn = psn;
-	if (psn == end_psn(qp, oldest)) {
-		req->fetches -= work_is_fetch(oldest->opcode) && req->cursor != qp->sq.head;
+	if (work_is_fetch(oldest->opcode) && psn == fetch_end_psn(qp, oldest, psn - 1))
+		req->fetches--;
+	if (psn == end_psn(qp, oldest))
 		work_complete_send(qp, IBV_WC_SUCCESS);
-	}
 	/* A late response has overtaken the resending. */
 	if (psn > req->next_psn)
 		resume_at_unacked(qp);
 
-	if (req->awaits_receiver || req->wait_ns > FIRST_WAIT_NS)
-		start_timer(qp, FIRST_WAIT_NS);
+	if (req->awaits_receiver || req->wait_ns > 2 * req->pace.wait_ns)
+		start_timer(qp, req->pace.wait_ns);
 	req->awaits_receiver = req->has_gone_back = false;
 	req->has_progressed = true;
 	req->silence_ns = req->rnr_retries = 0;
@@ -328,4 +355,5 @@ void requester_start(struct qp *qp)
 					    .posted_psn = psn,
 					    .cursor = qp->sq.head,
 					    .timer.fire = timer_fired };
+	pace_init(&qp->requester.pace, qp->path.slot == SLOT_OTHER_HOST);
 }

@@ -1,6 +1,7 @@
 #include "wire/grh.h"
 
 #include "wire/bytes.h"
+#include "wire/icrc.h"
 
 enum {
 	IPV4_SIZE = 20,

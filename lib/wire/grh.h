@@ -6,7 +6,7 @@
 
 #include "wire/path.h"
 
-enum { GRH_SIZE = 40, UDP_HEADER_SIZE = 8, ICRC_SIZE = 4 };
+enum { GRH_SIZE = 40 };
 
 /* Describe a packet of @packet_size bytes, from BTH to pad, that arrived by @from. */
 void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZE]);

@@ -186,20 +186,16 @@ TEST(the_listed_devices_are_those_of_the_ids)
 }
 
 /* Wherever in starting up the descriptors run out, the call fails and a later one works. */
-LOOP_TEST(a_lack_of_descriptors_is_an_error_that_passes, 7)
+LOOP_TEST(a_lack_of_descriptors_is_an_error_that_passes, 9)
 {
+	int lowest_free = dup(0);
 	struct rlimit old;
-	int lowest_free;
 
-	open_end(&listener, RDMA_PS_TCP);
-	assert_ok(rdma_bind_addr(listener.id, ip("127.0.0.1", 0)));
-	lowest_free = dup(0);
 	close(lowest_free);
 	assert_ok(getrlimit(RLIMIT_NOFILE, &old));
 	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ lowest_free + _i, old.rlim_max }));
-	assert_fails(rdma_listen(listener.id, 0), EMFILE);
+	assert_null(rdma_create_event_channel(), EMFILE);
 	assert_ok(setrlimit(RLIMIT_NOFILE, &old));
-	assert_ok(rdma_listen(listener.id, 0));
-	start_connecting(&client, rdma_get_local_addr(listener.id));
-	take_request(&server);
+	connect_pair();
+	exchange(&client, &server);
 }

@@ -40,6 +40,6 @@ check() {
 }
 
 finish() {
-	echo "$(basename "$0" .sh): $passed passed, $failed failed"
+	echo "${1:-$(basename "$0" .sh)}: $passed passed, $failed failed"
 	((failed == 0 && passed > 0))
 }

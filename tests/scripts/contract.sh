@@ -4,6 +4,8 @@
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 [[ -f $($CC -print-file-name=librdmacm.so) ]] || skip "librdmacm-dev is not installed"
 enter_namespace
+# On the wire, it takes a keepalive to notice a peer that was killed.
+export URCM_KEEPALIVE_MS=10000
 
 probes=$srcdir/tests/contract
 for probe in basics addresses connections verbs; do
@@ -13,10 +15,14 @@ done
 # They mostly sleep, so they run side by side, each in a namespace of its own.
 runs=(basics@{127.0.0.1,::1,10.77.0.2,fd77::2,fe80::2%eth0} {addresses,connections,verbs}@10.77.0.2)
 for one in "${runs[@]}"; do
-	"$srcdir/tests/in-namespace" "${run[@]}" "$work/${one%@*}" "${one#*@}" >"$work/$one" 2>&1 &
+	for link in auto udp; do
+		URCM_LINK=$link "$srcdir/tests/in-namespace" "${run[@]}" "$work/${one%@*}" "${one#*@}" >"$work/$one-$link" 2>&1 &
+	done
 done
 wait
 for one in "${runs[@]}"; do
-	check "$one" diff "$probes/${one%@*}.expected" "$work/$one"
+	for link in auto udp; do
+		check "$one, URCM_LINK=$link" diff "$probes/${one%@*}.expected" "$work/$one-$link"
+	done
 done
 finish

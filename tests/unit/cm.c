@@ -164,9 +164,8 @@ TEST(a_dreq_for_another_qp_is_dropped)
 	cm_sim_reach(CM_ESTABLISHED);
 	dreq = cm_sim_message(CM_RX_DREQ);
 	dreq.qpn++;
-	cm_sim_deliver(dreq);
+	ck_assert(!cm_sim_deliver(dreq));
 	ck_assert_int_eq(conn->state, CM_ESTABLISHED);
-	ck_assert_uint_eq(sim.cm.dropped, 1);
 }
 
 LOOP_TEST(no_message_from_a_third_party_changes_a_connection, CM_STATE_COUNT)

@@ -76,12 +76,12 @@ struct mad cm_sim_message(enum cm_input input)
 	return mad;
 }
 
-void cm_sim_deliver(struct mad mad)
+bool cm_sim_deliver(struct mad mad)
 {
 	uint8_t bytes[MAD_SIZE];
 
 	mad_encode(&mad, bytes);
-	cm_receive(&sim.cm, bytes, &sim.peer);
+	return cm_receive(&sim.cm, bytes, &sim.peer);
 }
 
 int cm_sim_input(enum cm_input input)

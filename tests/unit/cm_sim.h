@@ -30,7 +30,8 @@ void cm_sim_forget(void);
 
 /* The message that a correct peer would send for @input, to change and deliver. */
 struct mad cm_sim_message(enum cm_input input);
-void cm_sim_deliver(struct mad mad);
+/* Returns false if it was dropped. */
+bool cm_sim_deliver(struct mad mad);
 
 /* Give the connection @input. CM_TIMEOUT runs the clock until the state changes. */
 int cm_sim_input(enum cm_input input);

@@ -27,41 +27,57 @@ static bool is_ours(const union ibv_gid *gid, unsigned scope)
 	return host_adopt(gid, scope) >= 0;
 }
 
-/* A process on this host states its own addresses, so they are checked too. */
-static enum cm_admission check_path(const struct request *request)
+/* On the wire, replies go by our own route, with its hop limit and within its MTU. */
+static enum cm_admission find_way_back(struct path *path, enum ibv_mtu *mtu)
 {
-	const struct path *path = &request->path;
-	const struct mad *mad = request->mad;
+	struct path route = *path;
 
-	if (!is_ours(&path->local, path->scope) || !is_ours(&path->remote, path->scope) ||
-	    (mad->pkey | 0x8000) != PKEY_DEFAULT)
+	if (host_route(&route, mtu))
+		return CM_BUSY;
+	path->hop_limit = route.hop_limit;
+	/* Our QP would answer by a link, and the connector's would not be listening there. */
+	return route.slot == SLOT_OTHER_HOST ? CM_ADMITTED : CM_BAD_PATH;
+}
+
+/* A process on this host states its own addresses, so they are checked. */
+static enum cm_admission check_path(struct request *request)
+{
+	const struct mad *mad = request->mad;
+	struct path *path = &request->path;
+	enum cm_admission verdict = CM_ADMITTED;
+	enum ibv_mtu mtu = IBV_MTU_4096;
+
+	if (path->slot == SLOT_OTHER_HOST)
+		verdict = find_way_back(path, &mtu);
+	else if (!is_ours(&path->local, path->scope) || !is_ours(&path->remote, path->scope))
+		verdict = CM_BAD_PATH;
+	if (verdict != CM_ADMITTED)
+		return verdict;
+	if ((mad->pkey | 0x8000) != PKEY_DEFAULT)
 		return CM_BAD_PATH;
 	if (mad->attribute == MAD_SIDR_REQ)
 		return CM_ADMITTED;
 	if (!gid_equal(&mad->local_gid, &path->remote) ||
 	    !gid_equal(&mad->remote_gid, &path->local))
 		return CM_BAD_PATH;
-	return mad->mtu < IBV_MTU_256 || mad->mtu > IBV_MTU_4096 ? CM_BAD_MTU : CM_ADMITTED;
+	return mad->mtu < IBV_MTU_256 || mad->mtu > mtu ? CM_BAD_MTU : CM_ADMITTED;
 }
 
+/* Another host reaches only the address that it sent to, whatever its header says. */
 static bool read_header(struct request *request)
 {
 	const struct ip_header *header = &request->header;
+	const struct path *path = &request->path;
 
 	if (!ip_header_decode(&request->header, request->mad->private_data))
 		return false;
-	return !header->ip_version ||
-	       (!gid_is_any(&header->src) && is_ours(&header->dst, request->path.scope));
-}
-
-struct destination admit_destination(uint64_t service_id, const struct ip_header *header,
-				     const union ibv_gid *gid, unsigned scope)
-{
-	return (struct destination){ .service_id = service_id,
-				     .gid = *gid,
-				     .ip = header->dst,
-				     .ip_version = header->ip_version,
-				     .scope = scope };
+	if (!header->ip_version)
+		return true;
+	if (gid_is_any(&header->src))
+		return false;
+	if (path->slot != SLOT_OTHER_HOST)
+		return is_ours(&header->dst, path->scope);
+	return gid_equal(&header->dst, &path->local) && gid_equal(&header->src, &path->remote);
 }
 
 static void set_ib_addresses(struct backend_id *child, const struct request *request)
@@ -99,7 +115,7 @@ static void describe_child(struct backend_id *child, const struct request *reque
 					   .dgid = mad->local_gid,
 					   .sgid = mad->remote_gid,
 					   .flow_label = htobe32(mad->flow_label),
-					   .hop_limit = mad->hop_limit,
+					   .hop_limit = child->path.hop_limit,
 					   .traffic_class = mad->traffic_class,
 					   .pkey = htobe16(mad->pkey),
 					   .sl = mad->sl,
@@ -113,7 +129,7 @@ static void describe_child(struct backend_id *child, const struct request *reque
 static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 				    const struct request *request, struct cm_conn **conn)
 {
-	struct backend_id *child = id_alloc(listener->space, request->qp_type);
+	struct backend_id *child = id_alloc(listener->space, request->qp_type, listener);
 	struct backend_event event = { .child = child,
 				       .child_qp_type = request->qp_type,
 				       .rdma.event = RDMA_CM_EVENT_CONNECT_REQUEST };
@@ -127,6 +143,7 @@ static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 		id_dispose(child);
 		return CM_BUSY;
 	}
+	options_apply(child);
 	*conn = &child->conn;
 	return CM_ADMITTED;
 }
@@ -144,8 +161,7 @@ static enum cm_admission judge(struct cm *cm, struct request *request, struct cm
 		return verdict;
 	if (!read_header(request))
 		return CM_REFUSED;
-	destination = admit_destination(service_id, &request->header, &request->path.local,
-					request->path.scope);
+	destination = destination_of(request->mad, &request->path.local, request->path.scope);
 	port = port_find_listener(&destination);
 	if (!port)
 		return CM_REFUSED;

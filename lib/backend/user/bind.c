@@ -33,7 +33,7 @@ static int choose_address(const struct backend_id *id, const union address *addr
 	if (index < 0)
 		return index;
 	binding->gid = gid;
-	binding->scope = gid_is_link_local(&gid) ? host_address_at(index)->ifindex : 0;
+	binding->scope = host_scope(host_address_at(index));
 	/* IP over InfiniBand has no meaning on an Ethernet port. */
 	return id->space == RDMA_PS_IPOIB ? -EINVAL : 0;
 }

@@ -2,6 +2,19 @@
 
 #include <rdma/ib.h>
 
+struct destination destination_of(const struct mad *request, const union ibv_gid *gid,
+				  unsigned scope)
+{
+	struct ip_header header;
+
+	ip_header_decode(&header, request->private_data);
+	return (struct destination){ .service_id = request->service_id,
+				     .gid = *gid,
+				     .ip = header.dst,
+				     .ip_version = header.ip_version,
+				     .scope = scope };
+}
+
 static bool is_at(const struct binding *binding, const union ibv_gid *gid, uint32_t scope)
 {
 	return gid_equal(&binding->gid, gid) &&

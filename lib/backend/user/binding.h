@@ -1,6 +1,7 @@
 /* Linux's rules for sharing a port, and for which listener gets a request. No state, no I/O. */
 #pragma once
 
+#include "wire/mad.h"
 #include "wire/service.h"
 
 /* What an id is bound to. */
@@ -20,6 +21,10 @@ struct destination {
 	uint32_t ip_version; /* 0 without one */
 	uint32_t scope;
 };
+
+/* Of a REQ or SIDR_REQ that travels to @gid. */
+struct destination destination_of(const struct mad *request, const union ibv_gid *gid,
+				  unsigned scope);
 
 /* Of two bindings on one port: 0 if they can coexist, else the error for the later one. */
 int binding_conflict(const struct binding *a, const struct binding *b);

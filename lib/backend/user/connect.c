@@ -2,30 +2,10 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "cm/timing.h"
+#include "fabric/fabric.h"
 #include "wire/packet.h"
 
-enum { MAX_BACKLOG = 1024, MAX_RETRY_COUNT = 7, LID_PERMISSIVE = 0xffff };
-
-static int listen_on(struct backend_id *id, int backlog)
-{
-	struct cm *cm;
-	int err = id->state == ID_NEW || id->state == ID_BOUND ? manager_get(&cm) : -EINVAL;
-
-	if (!err && id->state == ID_NEW)
-		err = bind_to(id, &(union address){ .ib.sib_family = AF_INET }, false);
-	if (!err)
-		err = port_listen(&id->port);
-	if (err)
-		return err;
-	id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
-	id_set_state(id, ID_LISTENING);
-	return 0;
-}
-
-int backend_listen(struct backend_id *id, int backlog)
-{
-	return LOCKED(listen_on(id, backlog));
-}
+enum { MAX_RETRY_COUNT = 7, LID_PERMISSIVE = 0xffff };
 
 static int set_private_data(struct mad *mad, size_t offset, const void *data, size_t length)
 {
@@ -45,7 +25,7 @@ static struct mad offer(const struct backend_id *id, enum mad_attribute attribut
 			     .ece_vendor = ece->vendor_id,
 			     .qpn = param->qp_num & QPN_MASK,
 			     .qkey = RDMA_UDP_QKEY,
-			     .starting_psn = id->starting_psn,
+			     .starting_psn = id->options[URCM_OPTION_STARTING_PSN],
 			     .responder_resources = param->responder_resources,
 			     .initiator_depth = param->initiator_depth,
 			     .flow_control = param->flow_control & 1,
@@ -59,8 +39,9 @@ static void add_terms(const struct backend_id *id, struct mad *request)
 	const struct ibv_sa_path_rec *record = &id->record;
 
 	request->transport = id->qp_type == IBV_QPT_UC ? MAD_UC : MAD_RC;
-	request->local_cm_timeout = request->remote_cm_timeout = CM_RESPONSE_TIMEOUT;
-	request->max_cm_retries = CM_MAX_RETRIES;
+	request->local_cm_timeout = id->options[URCM_OPTION_LOCAL_CM_TIMEOUT];
+	request->remote_cm_timeout = id->options[URCM_OPTION_REMOTE_CM_TIMEOUT];
+	request->max_cm_retries = id->options[URCM_OPTION_CM_RETRIES];
 	request->local_gid = record->sgid;
 	request->remote_gid = record->dgid;
 	request->subnet_local = record->hop_limit <= 1;
@@ -107,24 +88,32 @@ static void listener_found(struct directory_query *query, int slot)
 		cm_redirect(&id->conn, slot);
 }
 
+/* Returns the slot for the request, or what directory_find() does. */
 static int find_listener(struct backend_id *id, const struct mad *request)
 {
-	struct destination destination;
-	struct ip_header header;
+	struct destination destination = destination_of(request, &id->path.remote, id->path.scope);
+	int err;
 
-	if (id->path.slot == SLOT_OTHER_HOST) {
-		log_warn("cannot connect to %s: only addresses of this host can be reached",
-			 gid_text(&id->path.remote).text);
-		return -EHOSTUNREACH;
+	if (id->path.slot != SLOT_OTHER_HOST) {
+		id->query.done = listener_found;
+		return directory_find(&destination, &id->query);
 	}
-	ip_header_decode(&header, request->private_data);
-	destination =
-		admit_destination(request->service_id, &header, &id->path.remote, id->path.scope);
-	id->query.done = listener_found;
-	return directory_find(&destination, &id->query);
+	err = fabric_expose(&id->path);
+	if (err == -EADDRINUSE)
+		log_warn("cannot connect from %s: its UDP port 4791 belongs to another user or to "
+			 "a kernel driver",
+			 gid_text(&id->path.local).text);
+	return err ? err : SLOT_OTHER_HOST;
 }
 
-/* The request first goes nowhere, which starts its clock, and again once the listener is found. */
+static void send_request(struct backend_id *id, struct mad *request)
+{
+	add_terms(id, request);
+	cm_call(&id->conn, id_is_datagram(id) ? CM_LOOKUP : CM_CONNECT, request);
+}
+
+/* On this host, the request first goes nowhere, which starts its clock, and then to the listener.
+ */
 static int connect_to(struct backend_id *id, const struct rdma_conn_param *param,
 		      const struct ibv_ece *ece)
 {
@@ -146,12 +135,32 @@ static int connect_to(struct backend_id *id, const struct rdma_conn_param *param
 		cm_abandon(&id->conn);
 		return slot;
 	}
-	add_terms(id, &request);
+	options_apply(id);
 	id_set_state(id, ID_CONNECTING);
-	cm_call(&id->conn, id_is_datagram(id) ? CM_LOOKUP : CM_CONNECT, &request);
-	if (slot != -EINPROGRESS)
+	send_request(id, &request);
+	if (slot != -EINPROGRESS && slot != SLOT_OTHER_HOST)
 		listener_found(&id->query, slot);
 	return 0;
+}
+
+static void request_again(struct timer *timer)
+{
+	struct backend_id *id = container_of(timer, struct backend_id, timer);
+	struct mad request;
+
+	mad_decode(&request, id->conn.sent);
+	send_request(id, &request);
+}
+
+/* The CM is reporting the REJ, and cannot be called until it has finished. */
+bool connect_step_down(struct backend_id *id)
+{
+	if (id->conn.remote.id || id->record.mtu <= IBV_MTU_256)
+		return false;
+	id->record.mtu--;
+	id->timer.fire = request_again;
+	timer_start(&engine_timers, &id->timer, 0);
+	return true;
 }
 
 int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
@@ -246,7 +255,7 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 	err = cm_qp_attr(&id->conn, attr, mask);
 	if (!err && attr->qp_state == IBV_QPS_RTR) {
 		attr->ah_attr = route_ah_attr(id);
-		attr->rq_psn = id->starting_psn;
+		attr->rq_psn = id->options[URCM_OPTION_STARTING_PSN];
 	}
 	if (!err && *mask & IBV_QP_TIMEOUT && id->has_ack_timeout)
 		attr->timeout = id->ack_timeout;

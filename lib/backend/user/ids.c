@@ -3,10 +3,8 @@
 
 #include "backend/user/user.h"
 #include "base/log.h"
-#include "base/random.h"
-#include "wire/packet.h"
 
-static struct list all = LIST_INIT(all);
+struct list all_ids = LIST_INIT(all_ids);
 
 void id_set_state(struct backend_id *id, enum id_state state)
 {
@@ -36,7 +34,7 @@ static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *c
 		return;
 	if (id->conn.cm)
 		end_connection(&id->conn);
-	timer_stop(&engine_timers, &id->resolving.timer);
+	timer_stop(&engine_timers, &id->timer);
 	list_remove(&id->query.node);
 	port_release(&id->port);
 	events_discard(id);
@@ -55,7 +53,7 @@ void id_dispose(struct backend_id *id)
 static void shut_each(bool (*is_chosen)(const struct backend_id *id, const void *argument),
 		      const void *argument, void (*end_connection)(struct cm_conn *conn))
 {
-	for (struct list *node = all.next; node != &all; node = node->next) {
+	for (struct list *node = all_ids.next; node != &all_ids; node = node->next) {
 		struct backend_id *id = container_of(node, struct backend_id, in_all);
 
 		if (is_chosen(id, argument))
@@ -81,7 +79,8 @@ static void close_in_child(struct task *hook)
 	shut_each(is_in_use, NULL, cm_abandon);
 }
 
-struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type)
+struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
+			    const struct backend_id *listener)
 {
 	static struct task fork_hook = { .run = close_in_child };
 	static unsigned serial;
@@ -92,9 +91,9 @@ struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type
 	id->serial = ++serial;
 	id->space = space;
 	id->qp_type = qp_type;
-	id->starting_psn = random_u32() & PSN_MASK;
+	options_init(id, listener);
 	list_init(&id->events);
-	list_append(&all, &id->in_all);
+	list_append(&all_ids, &id->in_all);
 	engine_on_fork(&fork_hook);
 	return id;
 }
@@ -108,7 +107,7 @@ static int create(struct backend_channel *channel, enum rdma_port_space space,
 		qp_type = IBV_QPT_UD;
 	else if (space != RDMA_PS_IB)
 		return -EINVAL;
-	*id = id_alloc(space, qp_type);
+	*id = id_alloc(space, qp_type, NULL);
 	if (!*id)
 		return -ENOMEM;
 	id_set_channel(*id, channel);

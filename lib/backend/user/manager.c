@@ -2,6 +2,7 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "fabric/drops.h"
 #include "fabric/fabric.h"
 #include "fabric/peers.h"
 
@@ -27,22 +28,43 @@ static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input i
 			  cm_state_name(conn->state), cm_input_name(input));
 }
 
-static void receive(const uint8_t mad[MAD_SIZE], const struct path *from)
+/* Even a process that has made no id may be the one to answer for its host. */
+void manager_receive(const uint8_t mad[MAD_SIZE], const struct path *from)
 {
-	if (is_started)
-		cm_receive(&manager, mad, from);
+	struct cm *cm;
+
+	if (manager_get(&cm) || !cm_receive(cm, mad, from))
+		drop_packet(DROP_UNEXPECTED, from);
 }
 
-static void peer_died(uint16_t slot)
+static void peer_gone(const struct path *path)
 {
-	if (!is_started)
+	if (is_started)
+		cm_peer_gone(&manager, path);
+}
+
+__attribute__((constructor)) static void join_fabric(void)
+{
+	static const struct fabric_cm_handlers handlers = { .receive = manager_receive,
+							    .sort = sorting_receive,
+							    .peer_gone = peer_gone };
+
+	fabric_on_cm(&handlers);
+}
+
+/* A process of this host will see our link hang up. Other hosts have to be told. */
+__attribute__((destructor)) static void say_goodbye(void)
+{
+	if (!engine_lock_soon())
 		return;
-	list_for_each(node, &manager.conns) {
+	for (struct list *node = manager.conns.next; is_started && node != &manager.conns;
+	     node = node->next) {
 		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);
 
-		if (conn->path.slot == slot)
-			cm_peer_died(conn);
+		if (conn->path.slot == SLOT_OTHER_HOST)
+			cm_call(conn, CM_DESTROY, NULL);
 	}
+	engine_unlock();
 }
 
 static void stop_in_child(struct task *hook)
@@ -56,8 +78,6 @@ int manager_get(struct cm **cm)
 	static const struct cm_ops ops = {
 		.send = send_mad, .admit = admit_request, .report = reports_deliver, .trace = trace
 	};
-	static const struct fabric_cm_handlers handlers = { .receive = receive,
-							    .peer_died = peer_died };
 	static struct task fork_hook = { .run = stop_in_child };
 	int err = is_started ? 0 : fabric_start();
 
@@ -67,7 +87,6 @@ int manager_get(struct cm **cm)
 	cm_init(&manager, &ops, &engine_timers, random_u64(),
 		(uint32_t)peers_slot(0) << COMM_ID_INDEX_BITS |
 			random_u32() % (1 << COMM_ID_INDEX_BITS));
-	fabric_on_cm(&handlers);
 	engine_on_fork(&fork_hook);
 	is_started = true;
 	return 0;

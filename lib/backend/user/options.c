@@ -1,6 +1,9 @@
 /* rdma_set_option. */
 #include "backend/user/user.h"
+#include "base/random.h"
+#include "base/setting.h"
 #include "cm/timing.h"
+#include "wire/packet.h"
 #include "wire/path_record.h"
 
 static int set_tos(struct backend_id *id, int value)
@@ -76,10 +79,83 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 	return -EINVAL;
 }
 
+static const struct {
+	const char *variable;
+	uint32_t max, usual;
+} own_options[] = {
+	[URCM_OPTION_CM_RETRIES] = { "URCM_CM_RETRIES", CM_MAX_RETRIES, CM_MAX_RETRIES },
+	[URCM_OPTION_LOCAL_CM_TIMEOUT] = { "URCM_LOCAL_CM_TIMEOUT", CM_MAX_EXPONENT,
+					   CM_RESPONSE_TIMEOUT },
+	[URCM_OPTION_REMOTE_CM_TIMEOUT] = { "URCM_REMOTE_CM_TIMEOUT", CM_MAX_EXPONENT,
+					    CM_RESPONSE_TIMEOUT },
+	[URCM_OPTION_STARTING_PSN] = { "URCM_STARTING_PSN", PSN_MASK },
+	[URCM_OPTION_CONNECT_DEADLINE_MS] = { "URCM_CONNECT_DEADLINE_MS", INT32_MAX },
+	[URCM_OPTION_KEEPALIVE_MS] = { "URCM_KEEPALIVE_MS", INT32_MAX, 30000 },
+};
+
+/* The environment is read once, so that a bad value is named once. */
+static const struct backend_id *environment(void)
+{
+	static struct backend_id model;
+	static bool is_read;
+
+	for (size_t i = 0; !is_read && i < ARRAY_SIZE(own_options); i++) {
+		model.options[i] = own_options[i].usual;
+		if (setting_number(own_options[i].variable, own_options[i].max, &model.options[i]))
+			model.has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
+	}
+	is_read = true;
+	return &model;
+}
+
+void options_init(struct backend_id *id, const struct backend_id *listener)
+{
+	const struct backend_id *model = listener ? listener : environment();
+
+	memcpy(id->options, model->options, sizeof(id->options));
+	id->has_starting_psn = model->has_starting_psn;
+	if (!id->has_starting_psn)
+		id->options[URCM_OPTION_STARTING_PSN] = random_u32() & PSN_MASK;
+}
+
+void options_apply(struct backend_id *id)
+{
+	cm_set_limits(&id->conn, (struct cm_limits){
+					 .connect_ms = id->options[URCM_OPTION_CONNECT_DEADLINE_MS],
+					 .keepalive_ms = id->options[URCM_OPTION_KEEPALIVE_MS] });
+}
+
+static bool is_too_late(const struct backend_id *id, int name)
+{
+	if (name == URCM_OPTION_KEEPALIVE_MS || (name == URCM_OPTION_STARTING_PSN && id->is_muted))
+		return false;
+	return id->state >= ID_CONNECTING;
+}
+
+static int set_own_option(struct backend_id *id, int name, const void *value, size_t size)
+{
+	uint32_t number;
+
+	if ((unsigned)name >= ARRAY_SIZE(own_options))
+		return -ENOSYS;
+	if (size != sizeof(number))
+		return -EINVAL;
+	memcpy(&number, value, size);
+	if (number > own_options[name].max || is_too_late(id, name))
+		return -EINVAL;
+	id->options[name] = number;
+	id->has_starting_psn |= name == URCM_OPTION_STARTING_PSN;
+	if (id->conn.cm)
+		options_apply(id);
+	return 0;
+}
+
 int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size)
 {
 	if (level == RDMA_OPTION_ID)
 		return LOCKED(set_id_option(id, name, value, size));
+	if (level == URCM_OPTION)
+		return LOCKED(set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
 		return LOCKED(set_path(id, value, size));
 	return -ENOSYS;

@@ -44,7 +44,7 @@ static bool make_candidate(unsigned number, uint64_t service_id, struct binding 
 	if (!address)
 		return number / WAYS == HOST_MAX_ADDRESSES;
 	binding->gid = address->gid;
-	binding->scope = gid_is_link_local(&address->gid) ? address->ifindex : 0;
+	binding->scope = host_scope(address);
 	return binding->family == AF_IB ||
 	       (binding->family == AF_INET) == gid_is_ipv4(&address->gid);
 }
@@ -78,7 +78,7 @@ int port_name_probe(const struct binding *binding)
 	return probe(binding, "");
 }
 
-static void answer(int fd)
+static void answer(struct name *name, int fd)
 {
 	struct port_answer answer = { .slot = peers_slot(0), .epoch = peers_epoch() };
 

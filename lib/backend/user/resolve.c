@@ -60,17 +60,17 @@ static int finish_resolving(struct backend_id *id, int status)
 /* Each wait is a quarter of the time so far, which notices an answer soon and costs little. */
 static void look_for_neighbour(struct timer *timer)
 {
-	struct backend_id *id = container_of(timer, struct backend_id, resolving.timer);
-	uint64_t waited_ns = engine_timers.now_ns() - id->resolving.since_ns;
+	struct backend_id *id = container_of(timer, struct backend_id, timer);
+	uint64_t waited_ns = engine_timers.now_ns() - id->resolving_since_ns;
 
 	if (neighbour_is_known(&id->path))
 		finish_resolving(id, 0);
-	else if (waited_ns >= id->resolving.limit_ns)
+	else if (waited_ns >= id->resolving_limit_ns)
 		finish_resolving(id, -ETIMEDOUT);
 	else
 		timer_start(
 			&engine_timers, timer,
-			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving.limit_ns - waited_ns));
+			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving_limit_ns - waited_ns));
 }
 
 static int await_neighbour(struct backend_id *id, int timeout_ms)
@@ -80,10 +80,10 @@ static int await_neighbour(struct backend_id *id, int timeout_ms)
 	if (err)
 		return err;
 	id_set_state(id, ID_RESOLVING);
-	id->resolving.timer.fire = look_for_neighbour;
-	id->resolving.since_ns = engine_timers.now_ns();
-	id->resolving.limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
-	look_for_neighbour(&id->resolving.timer);
+	id->timer.fire = look_for_neighbour;
+	id->resolving_since_ns = engine_timers.now_ns();
+	id->resolving_limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
+	look_for_neighbour(&id->timer);
 	return 0;
 }
 
@@ -109,8 +109,8 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 		return err;
 	if (id->space == RDMA_PS_IPOIB)
 		return finish_resolving(id, -EINVAL);
-	return id->path.slot == SLOT_OTHER_HOST ? await_neighbour(id, timeout_ms)
-						: finish_resolving(id, 0);
+	return host_find(&id->path.remote, id->path.scope) < 0 ? await_neighbour(id, timeout_ms)
+							       : finish_resolving(id, 0);
 }
 
 int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <rdma/urcm.h>
+
 #include "api/backend.h"
 #include "backend/user/directory.h"
 #include "backend/user/ports.h"
@@ -47,15 +49,13 @@ struct backend_id {
 	struct path path;
 	enum ibv_mtu mtu;
 	struct ibv_sa_path_rec record;
-	uint32_t starting_psn;
-	struct {
-		struct timer timer;
-		uint64_t since_ns, limit_ns;
-	} resolving;
+	struct timer timer; /* for the next step of resolving or connecting */
+	uint64_t resolving_since_ns, resolving_limit_ns;
 
 	/* Options. */
 	uint8_t tos, ack_timeout;
-	bool has_ack_timeout, has_family_only;
+	bool has_ack_timeout, has_family_only, has_starting_psn;
+	uint32_t options[URCM_OPTION_KEEPALIVE_MS + 1];
 
 	unsigned backlog, queued_requests;
 	struct directory_query query;
@@ -77,7 +77,9 @@ static inline bool id_is_datagram(const struct backend_id *id)
 }
 
 /* ids.c */
-struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type);
+extern struct list all_ids;
+struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
+			    const struct backend_id *listener);
 void id_set_state(struct backend_id *id, enum id_state state);
 void id_set_channel(struct backend_id *id, struct backend_channel *channel);
 /* Close it if need be, and free it. */
@@ -99,15 +101,26 @@ void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record);
 int route_set(struct backend_id *id, const struct ibv_sa_path_rec *record);
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id);
 
+/* options.c */
+/* Give a new id the options of @listener, or if that is NULL, of the environment. */
+void options_init(struct backend_id *id, const struct backend_id *listener);
+/* Pass on those that are the CM's to the open connection. */
+void options_apply(struct backend_id *id);
+
+/* connect.c: after REJ 26, try again with a smaller path MTU. False if there is none. */
+bool connect_step_down(struct backend_id *id);
+
+/* sorting.c */
+void sorting_receive(const uint8_t mad[MAD_SIZE], const struct path *from);
+
 /* manager.c */
+void manager_receive(const uint8_t mad[MAD_SIZE], const struct path *from);
 /* The process's CM, started if need be. */
 int manager_get(struct cm **cm);
 
 /* admit.c and reports.c: the CM's callbacks. */
 enum cm_admission admit_request(struct cm *cm, const struct mad *request, const struct path *from,
 				struct cm_conn **conn);
-struct destination admit_destination(uint64_t service_id, const struct ip_header *header,
-				     const union ibv_gid *gid, unsigned scope);
 void reports_deliver(struct cm_conn *conn, enum cm_event event, const struct mad *cause);
 /* Fill in the parameters of the event for a REQ, REP or SIDR message, less @skip private bytes. */
 void reports_describe(const struct mad *mad, size_t skip, struct backend_event *event);

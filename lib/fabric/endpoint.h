@@ -1,0 +1,27 @@
+/*
+ * Our presence on the wire, at one local address each. All calls are made under the engine lock.
+ *
+ * One user's processes share port 4791 of an address. The one that holds its name reads the socket,
+ * and gives each of the others a copy. So when the reader goes the port stays open, and packets
+ * wait in it until another has taken the name.
+ */
+#pragma once
+
+#include "fabric/udp.h"
+
+struct endpoint_ops {
+	void (*receive)(const uint8_t *packet, size_t size, const struct path *from);
+	void (*refused)(const struct path *path);
+};
+
+/*
+ * Be reachable at the local address of @at, from now until the process ends, and set *sender to
+ * the way of sending from it. -EADDRINUSE if another user or the kernel has the port.
+ */
+int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
+		  const struct udp_sender **sender);
+
+bool endpoint_is_open(const struct path *at);
+
+/* Take over the ports that the process in @slot was reading. */
+void endpoints_survive(uint16_t slot);

@@ -1,0 +1,27 @@
+/* RoCEv2 on ordinary UDP sockets. All calls are made under the engine lock. */
+#pragma once
+
+#include "wire/icrc.h"
+#include "wire/path.h"
+
+/* The source port of RoCE is free, so each process sends from a socket of its own. */
+struct udp_sender {
+	int fd;
+	uint16_t port;
+};
+
+/* Both bind to the local address of @at. The second returns the socket of port 4791. */
+int udp_open_sender(struct udp_sender *sender, const struct path *at);
+int udp_open_port(const struct path *at);
+
+/* Room for a packet, which udp_commit() queues. The queue is sent before the lock is released. */
+uint8_t *udp_reserve(const struct udp_sender *sender, const struct path *to, size_t size);
+void udp_commit(void);
+
+/* Pass a batch of the packets that have reached @at, without their ICRC, to @receive. */
+void udp_receive(int fd, const struct path *at,
+		 void (*receive)(const uint8_t *packet, size_t size, const struct path *from));
+
+/* Pass each path on which ICMP has said that port 4791 is closed to @refused. */
+void udp_read_errors(const struct udp_sender *sender, const struct path *at,
+		     void (*refused)(const struct path *path));

@@ -1,0 +1,96 @@
+#include "wire/icrc.h"
+
+#include <libdeflate.h>
+
+#include "wire/bytes.h"
+
+enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, BTH_START = 5, IPV4_DF = 0x40 };
+
+/* All that a router may change counts as ones. */
+static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8_t *out)
+{
+	size_t udp_size = UDP_HEADER_SIZE + size + ICRC_SIZE;
+	uint8_t *ip = out + LINK_HEADER, *udp;
+
+	if (gid_is_ipv4(&ends->dst)) {
+		ip[0] = 0x45;
+		put_be(&ip[2], 2, IPV4_HEADER + udp_size);
+		put_be(&ip[4], 4, IPV4_DF << 8);
+		ip[9] = IPPROTO_UDP;
+		memcpy(&ip[12], &ends->src.raw[GID_IPV4_OFFSET], 4);
+		memcpy(&ip[16], &ends->dst.raw[GID_IPV4_OFFSET], 4);
+		udp = ip + IPV4_HEADER;
+	} else {
+		ip[0] = 0x6f;
+		put_be(&ip[4], 2, udp_size);
+		ip[6] = IPPROTO_UDP;
+		memcpy(&ip[8], &ends->src, sizeof(ends->src));
+		memcpy(&ip[24], &ends->dst, sizeof(ends->dst));
+		udp = ip + IPV6_HEADER;
+	}
+	put_be(&udp[0], 2, ends->src_port);
+	put_be(&udp[2], 2, ROCE_PORT);
+	put_be(&udp[4], 2, udp_size);
+	return udp + UDP_HEADER_SIZE - out;
+}
+
+static uint32_t compute(const struct udp_ends *ends, const uint8_t *packet, size_t size)
+{
+	uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_START];
+	size_t length = put_masked_headers(ends, size, memset(front, 0xff, sizeof(front)));
+
+	/* So do the congestion marks, in the fifth byte of the BTH. */
+	memcpy(&front[length], packet, BTH_START - 1);
+	return libdeflate_crc32(libdeflate_crc32(0, front, length + BTH_START), packet + BTH_START,
+				size - BTH_START);
+}
+
+void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size)
+{
+	memcpy(packet + size, &(uint32_t){ htole32(compute(ends, packet, size)) }, ICRC_SIZE);
+}
+
+/* A CRC is a polynomial modulo this one, with x^0 in the top bit. */
+#define POLYNOMIAL UINT32_C(0xedb88320)
+#define ONE UINT32_C(0x80000000)
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+	uint32_t product = 0;
+
+	for (; a; a <<= 1) {
+		product ^= a & ONE ? b : 0;
+		b = b >> 1 ^ (b & 1 ? POLYNOMIAL : 0);
+	}
+	return product;
+}
+
+/* x to the power of minus the bits from the IPv4 identification to the end of the packet. */
+static uint32_t rewinding_factor(size_t size)
+{
+	static uint32_t known[ICRC_MAX_PACKET / 4 + 1];
+	uint32_t factor = ONE;
+
+	if (known[size / 4])
+		return known[size / 4];
+	for (size_t bits = 8 * (IPV4_HEADER - 4 + UDP_HEADER_SIZE + size); bits; bits--)
+		factor = factor & ONE ? (factor ^ POLYNOMIAL) << 1 | 1 : factor << 1;
+	return known[size / 4] = factor;
+}
+
+/*
+ * The CRC is linear. So the difference from what we expected, wound back to the identification,
+ * is how that word and the flags would have to differ for the CRC to be right.
+ */
+bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t size)
+{
+	uint32_t difference;
+
+	if (size < BTH_START || size > ICRC_MAX_PACKET || size % 4)
+		return false;
+	memcpy(&difference, packet + size, ICRC_SIZE);
+	difference = le32toh(difference) ^ compute(ends, packet, size);
+	if (!difference || !gid_is_ipv4(&ends->dst))
+		return !difference;
+	return (multiply(difference, rewinding_factor(size)) >> 16 & ~IPV4_DF) == 0;
+}

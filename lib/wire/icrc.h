@@ -1,0 +1,24 @@
+/* RoCEv2's invariant CRC, which covers the IP and UDP headers as well as the packet. */
+#pragma once
+
+#include "base/util.h"
+#include "wire/gid.h"
+
+enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
+
+/* What a UDP socket shows of those headers. */
+struct udp_ends {
+	union ibv_gid src, dst;
+	uint16_t src_port;
+};
+
+/* Put the ICRC after the @size bytes of @packet, to be sent with IPv4 identification 0 and DF. */
+void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size);
+
+/*
+ * Check the ICRC that follows. A socket does not show the IPv4 identification or DF, so any that
+ * fit are allowed, which leaves 15 bits of the check. Not thread-safe.
+ */
+bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t size);
+
+enum { ICRC_MAX_PACKET = 4096 + 64 };
