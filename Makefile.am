@@ -113,6 +113,7 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/connect.c \
 	lib/backend/user/directory.c lib/backend/user/directory.h \
 	lib/backend/user/events.c \
+	lib/backend/user/handshake.c \
 	lib/backend/user/ids.c \
 	lib/backend/user/listen.c \
 	lib/backend/user/manager.c \

@@ -1,6 +1,7 @@
 /* The rdma_* calls where the contract probes cannot go: misuse that crashes librdmacm, and limits.
  */
 #include <linux/capability.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -84,6 +85,27 @@ TEST(a_failed_call_leaves_the_qp_and_the_cqs_as_they_were)
 	add_qp(&client);
 	assert_fails(rdma_disconnect(client.id), EINVAL);
 	ck_assert_int_eq(qp_state(client.id->qp), IBV_QPS_INIT);
+}
+
+/* The first look has failed by the time that rdma_connect returns. A slow machine gets more rounds.
+ */
+TEST(a_listener_that_comes_a_moment_late_is_found)
+{
+	struct pollfd channels[2] = { { .events = POLLIN }, { .events = POLLIN } };
+
+	for (int round = 0; round < 50 && !channels[0].revents; round++) {
+		uint16_t port = listen_at(ip("127.0.0.1", 0));
+
+		close_id(&listener);
+		start_connecting(&client, ip("127.0.0.1", port));
+		listen_at(ip("127.0.0.1", port));
+		channels[0].fd = listener.channel->fd;
+		channels[1].fd = client.channel->fd;
+		poll(channels, 2, PATIENCE_MS);
+		close_id(&client);
+		close_id(&listener);
+	}
+	ck_assert(channels[0].revents);
 }
 
 TEST(a_full_backlog_delays_a_request_until_one_is_fetched)

@@ -9,12 +9,6 @@
 #include "ends.h"
 #include "process.h"
 
-static void fill(uint8_t *bytes, size_t size, unsigned salt)
-{
-	for (size_t i = 0; i < size; i++)
-		bytes[i] = 1 + (i * 31 + i / 251 + salt) % 255;
-}
-
 static bool is_zero(const uint8_t *bytes, size_t size)
 {
 	return !size || (!bytes[0] && memcmp(bytes, bytes + 1, size - 1) == 0);

@@ -209,3 +209,9 @@ void exchange(struct end *first, struct end *second)
 	send_text(second, "and back");
 	expect_text(first, "and back");
 }
+
+void fill(uint8_t *bytes, size_t size, unsigned salt)
+{
+	for (size_t i = 0; i < size; i++)
+		bytes[i] = 1 + (i * 31 + i / 251 + salt) % 255;
+}

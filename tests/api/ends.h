@@ -72,3 +72,6 @@ void send_text(struct end *end, const char *text);
 void expect_text(struct end *end, const char *text);
 /* Send a message each way. */
 void exchange(struct end *first, struct end *second);
+
+/* With bytes that are never zero, and depend on their place and on @salt. */
+void fill(uint8_t *bytes, size_t size, unsigned salt);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "ends.h"
+#include "process.h"
 
 static pthread_t start_thread(void *(*body)(void *), void *argument)
 {
@@ -30,24 +31,6 @@ static void assert_still_blocked(pthread_t thread)
 {
 	usleep(QUIET_MS * 1000);
 	ck_assert_int_eq(pthread_tryjoin_np(thread, NULL), EBUSY);
-}
-
-static int capture_stderr(void)
-{
-	int ends[2];
-
-	assert_ok(pipe(ends));
-	ck_assert_int_eq(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
-	return ends[0];
-}
-
-static void expect_log(int log, const char *first, const char *second)
-{
-	char text[4096] = "";
-
-	ck_assert(is_readable(log, PATIENCE_MS));
-	ck_assert_int_gt(read(log, text, sizeof(text) - 1), 0);
-	ck_assert_msg(strstr(text, first) && strstr(text, second), "the log says: %s", text);
 }
 
 static void *destroy_id(void *id)

@@ -8,11 +8,6 @@
 
 enum { PORT = 7471 };
 
-static void run(const char *command)
-{
-	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c): the commands are literals */
-}
-
 static const struct {
 	const char *listener, *destination, *seen;
 } meetings[] = {

@@ -1,6 +1,7 @@
 #include "process.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -70,4 +71,27 @@ void connect_and_wait(int parent, uint16_t port)
 	tell(parent, (uintptr_t)client.buffer);
 	tell(parent, client.mr->rkey);
 	hear(parent);
+}
+
+int capture_stderr(void)
+{
+	int ends[2];
+
+	assert_ok(pipe(ends));
+	ck_assert_int_eq(dup2(ends[1], STDERR_FILENO), STDERR_FILENO);
+	return ends[0];
+}
+
+void expect_log(int log, const char *first, const char *second)
+{
+	char text[16384] = "";
+
+	ck_assert(is_readable(log, PATIENCE_MS));
+	ck_assert_int_gt(read(log, text, sizeof(text) - 1), 0);
+	ck_assert_msg(strstr(text, first) && strstr(text, second), "the log says: %s", text);
+}
+
+void run(const char *command)
+{
+	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c): the commands are our own */
 }

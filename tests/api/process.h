@@ -24,3 +24,10 @@ uint64_t hear(int fd);
 
 /* A body: connect to 127.0.0.1, tell the parent where its memory is, and wait to be told to go. */
 void connect_and_wait(int parent, uint16_t port);
+
+/* Returns a pipe that our standard error now goes to, and wait for two pieces of text on it. */
+int capture_stderr(void);
+void expect_log(int log, const char *first, const char *second);
+
+/* Run a shell command, which must succeed. */
+void run(const char *command);

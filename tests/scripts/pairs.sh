@@ -1,12 +1,13 @@
 # shellcheck shell=bash
 # Running the two halves of a line of programs.txt. Follows common.sh.
 
-# for_each_pair PATTERN COMMAND...: for the lines whose names match, with their fields in variables.
+# for_each_pair PATTERN COMMAND...: with the fields in variables, for the lines whose names match
+# PATTERN and not $except.
 for_each_pair() {
 	local name server client wanted stays
 
 	while IFS=$'\t' read -r -u 3 name server client wanted stays; do
-		if [[ $name =~ $1 ]]; then
+		if [[ $name =~ $1 && ! $name =~ ${except:-^$} ]]; then
 			"${@:2}"
 		fi
 	done 3< <(grep -v '^#' "${srcdir:?}/tests/scripts/programs.txt" | sed 's/ | /\t/g')

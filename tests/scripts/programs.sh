@@ -21,5 +21,6 @@ URCM_LINK=udp for_each_pair . check_pair "by UDP"
 coproc unshare --net sh -c 'echo && exec cat'
 read -r -u "${COPROC[0]}"
 "$srcdir/tests/scripts/second-host" "$COPROC_PID"
-for_each_pair . check_pair "between hosts" nsenter --net --target "$COPROC_PID"
+# With -R, perftest's client races its server to a second listen, and between hosts it can win.
+except='-cm$' for_each_pair . check_pair "between hosts" nsenter --net --target "$COPROC_PID"
 finish

@@ -184,6 +184,69 @@ LOOP_TEST(no_message_from_a_third_party_changes_a_connection, CM_STATE_COUNT)
 	ck_assert_uint_eq(sim.event_count, 0);
 }
 
+TEST(a_deadline_takes_the_place_of_the_retries_and_no_mra_moves_it)
+{
+	cm_sim_reach(CM_IDLE);
+	cm_set_limits(conn, (struct cm_limits){ .connect_ms = 1500 });
+	cm_sim_input(CM_CONNECT);
+	cm_sim_input(CM_RX_MRA_REQ);
+	cm_sim_input(CM_TIMEOUT);
+	ck_assert_int_eq(sim.event, CM_EVENT_UNANSWERED);
+	ck_assert_uint_eq(sim_now_ns, 1500 * NS_PER_MS);
+}
+
+static void keep_alive(void)
+{
+	cm_sim_reach(CM_ESTABLISHED);
+	conn->path.slot = sim.peer.slot = SLOT_OTHER_HOST;
+	cm_set_limits(conn, (struct cm_limits){ .keepalive_ms = 30000 });
+}
+
+TEST(a_silent_host_ends_a_connection_within_the_keepalive)
+{
+	keep_alive();
+	cm_sim_input(CM_TIMEOUT);
+	ck_assert_int_eq(sim.event, CM_EVENT_DISCONNECT_UNANSWERED);
+	ck_assert_int_eq(conn->state, CM_TIMEWAIT);
+	ck_assert(sim_now_ns > 25 * NS_PER_S && sim_now_ns < 30 * NS_PER_S);
+	ck_assert_msg(sim.sent[0].local_id != conn->local.id, "a probe must not disconnect");
+	ck_assert_uint_eq(sim.sent[sim.sent_count - 1].local_id, conn->local.id);
+}
+
+/* This is how Linux answers a DREQ that matches nothing. */
+TEST(a_host_that_answers_keeps_it)
+{
+	keep_alive();
+	for (int i = 0; i < 100; i++) {
+		cm_sim_forget();
+		ck_assert(sim_fire_next(TIMER_NEVER));
+		cm_sim_deliver((struct mad){ MAD_DREP, .local_id = sim.sent[0].remote_id,
+					     .remote_id = sim.sent[0].local_id });
+	}
+	ck_assert_int_eq(conn->state, CM_ESTABLISHED);
+	ck_assert_uint_eq(sim_now_ns, 100 * (15 * NS_PER_S));
+}
+
+/* Our CM's own probe is turned round, so that it plays both ends. */
+LOOP_TEST(our_answer_to_a_probe_says_whether_the_connection_is_there, 2)
+{
+	struct mad probe, answer;
+	uint32_t probe_id;
+
+	keep_alive();
+	sim_fire_next(TIMER_NEVER);
+	probe = sim.sent[0];
+	probe_id = probe.local_id;
+	probe.local_id = PEER_ID ^ probe_id ^ conn->local.id;
+	probe.remote_id = conn->local.id + _i;
+	cm_sim_deliver(probe);
+	answer = sim.sent[1];
+	answer.local_id = PEER_ID;
+	answer.remote_id = probe_id;
+	cm_sim_deliver(answer);
+	ck_assert_int_eq(sim.event, _i ? CM_EVENT_DISCONNECTED : CM_EVENT_NONE);
+}
+
 TEST(ids_wrap_within_their_slot_and_skip_those_in_use)
 {
 	cm_sim_reach(CM_IDLE);

@@ -100,6 +100,41 @@ TEST(a_read_with_a_gap_asks_only_for_the_rest)
 	ck_assert_uint_eq(network.sent[OP_READ_MIDDLE], 1);
 }
 
+LOOP_TEST(a_long_read_survives_loss_in_parts, 20)
+{
+	sim_seed(_i);
+	rc_sim_connect();
+	network.loss = _i;
+	fill(b.memory, SIM_MEMORY);
+	post(IBV_WR_RDMA_READ, 0, SIM_MEMORY - 1);
+	post(IBV_WR_RDMA_READ, SIM_MEMORY - 1, 1);
+	rc_sim_run(FOREVER_MS);
+	ck_assert(a.send_count == 2 && a.sends[1].status == IBV_WC_SUCCESS);
+	ck_assert(memcmp(a.memory, b.memory, SIM_MEMORY) == 0);
+	ck_assert_uint_ge(network.sent[OP_READ_REQUEST], SIM_MEMORY / SIM_SEGMENT / 32 + 1);
+}
+
+TEST(the_window_halves_on_loss_and_the_wait_follows_the_round_trip)
+{
+	struct pace pace;
+	uint32_t window;
+
+	pace_init(&pace, true);
+	for (uint64_t psn = 0; psn < 1000; psn += 10) {
+		pace_sent(&pace, &sim_timers, psn);
+		sim_now_ns += 300 * NS_PER_MS;
+		pace_acked(&pace, &sim_timers, psn + 10, 10);
+	}
+	ck_assert(pace.wait_ns > 300 * NS_PER_MS && pace.wait_ns < 310 * NS_PER_MS);
+	window = pace.window;
+	ck_assert_uint_eq(window, 128);
+	pace_sent(&pace, &sim_timers, 1000);
+	pace_went_back(&pace, true);
+	ck_assert_uint_eq(pace.window, window / 2);
+	pace_acked(&pace, &sim_timers, 1010, 10);
+	ck_assert_msg(pace.round_trip_ns == 300 * NS_PER_MS, "a resent packet is no sample");
+}
+
 TEST(silence_ends_in_an_error_after_the_timeout_and_its_retries)
 {
 	const uint64_t expected_ns = 4 * (UINT64_C(4096) << 18);

@@ -61,7 +61,7 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 	if (id->is_muted ||
 	    id->state != (what == CM_EVENT_TIMEWAIT_EXIT ? ID_DISCONNECTED : ID_CONNECTING))
 		return;
-	if (what == CM_EVENT_REJECTED && cause->status == REJ_INVALID_MTU && connect_step_down(id))
+	if (events[what].has_data && cause->status && connect_tries_again(id, cause))
 		return;
 	if (events[what].has_data) {
 		reports_describe(cause, 0, &event);

@@ -58,6 +58,7 @@ struct backend_id {
 	uint32_t options[URCM_OPTION_KEEPALIVE_MS + 1];
 
 	unsigned backlog, queued_requests;
+	unsigned early_tries;
 	struct directory_query query;
 	struct cm_conn conn; /* open while conn.cm is set */
 };
@@ -107,8 +108,14 @@ void options_init(struct backend_id *id, const struct backend_id *listener);
 /* Pass on those that are the CM's to the open connection. */
 void options_apply(struct backend_id *id);
 
-/* connect.c: after REJ 26, try again with a smaller path MTU. False if there is none. */
-bool connect_step_down(struct backend_id *id);
+/* handshake.c */
+/* What a REQ and a REP both say of the sender's QP. A SIDR message takes what it has room for. */
+struct mad handshake_offer(const struct backend_id *id, enum mad_attribute attribute,
+			   const struct rdma_conn_param *param, const struct ibv_ece *ece);
+int handshake_set_data(struct mad *mad, size_t offset, const void *data, size_t length);
+
+/* connect.c: true if a REJ or SIDR_REP is not the last word, and the request will be made again. */
+bool connect_tries_again(struct backend_id *id, const struct mad *refusal);
 
 /* sorting.c */
 void sorting_receive(const uint8_t mad[MAD_SIZE], const struct path *from);

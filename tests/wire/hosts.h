@@ -1,0 +1,22 @@
+/* Two hosts, as network namespaces of the test's own, joined by a veth pair with no route out. */
+#pragma once
+
+#include "api/ends.h"
+#include "api/process.h"
+
+#define NEAR "10.77.0.2"
+#define FAR "10.77.0.1"
+
+enum { PORT = 7471 };
+
+/* Call it before anything else. The test is then on the near host; each has an interface eth0. */
+void make_hosts(void);
+
+/* Make this thread, and the processes that it starts, part of one host. */
+void go_far(void);
+void go_near(void);
+
+void run_far(const char *command);
+struct process spawn_far(void (*body)(int parent, uint16_t port), uint16_t port);
+
+int set_own_option(struct rdma_cm_id *id, int name, uint32_t value);

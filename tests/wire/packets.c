@@ -1,0 +1,259 @@
+/* urcm on the near host, and on the far one a plain socket on port 4791 that the test drives. */
+#include <rdma/urcm.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "hosts.h"
+#include "wire/icrc.h"
+#include "wire/mad.h"
+#include "wire/packet.h"
+#include "wire/service.h"
+
+static int far_socket;
+static int seen_tos, seen_ttl;
+
+static int open_port(const char *host)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (bind(fd, ip(host, ROCE_PORT), sizeof(struct sockaddr_in)) == 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+static void make_scripted_host(void)
+{
+	make_hosts();
+	go_far();
+	far_socket = open_port(FAR);
+	go_near();
+	assert_ok(setsockopt(far_socket, IPPROTO_IP, IP_RECVTOS, &(int){ 1 }, sizeof(int)));
+	assert_ok(setsockopt(far_socket, IPPROTO_IP, IP_RECVTTL, &(int){ 1 }, sizeof(int)));
+}
+
+static struct mad receive_mad(void)
+{
+	_Alignas(struct cmsghdr) char control[64];
+	uint8_t bytes[512];
+	struct msghdr message = { .msg_iov = &(struct iovec){ bytes, sizeof(bytes) },
+				  .msg_iovlen = 1,
+				  .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	struct packet packet;
+	struct mad mad;
+
+	ck_assert(is_readable(far_socket, PATIENCE_MS));
+	ck_assert_int_eq(recvmsg(far_socket, &message, 0), 280);
+	for (struct cmsghdr *one = CMSG_FIRSTHDR(&message); one; one = CMSG_NXTHDR(&message, one)) {
+		if (one->cmsg_type == IP_TOS)
+			seen_tos = *CMSG_DATA(one);
+		else
+			memcpy(&seen_ttl, CMSG_DATA(one), sizeof(seen_ttl));
+	}
+	ck_assert(packet_decode(&packet, bytes, 276) && mad_decode(&mad, packet.payload));
+	return mad;
+}
+
+/* A byte at @spoil is changed after the ICRC has been worked out, unless that is negative. */
+static void send_packet(const struct packet *packet, const void *payload, int spoil)
+{
+	struct udp_ends ends = { address_gid(ip(FAR, 0)), address_gid(ip(NEAR, 0)), ROCE_PORT };
+	size_t size = packet_size(packet);
+	uint8_t bytes[512];
+
+	memcpy(packet_encode(packet, bytes), payload, packet->length);
+	icrc_append(&ends, bytes, size);
+	if (spoil >= 0)
+		bytes[spoil] ^= 1;
+	ck_assert_int_gt(sendto(far_socket, bytes, size + ICRC_SIZE, 0, ip(NEAR, ROCE_PORT),
+				sizeof(struct sockaddr_in)),
+			 0);
+}
+
+static const struct packet mad_header = { OP_UD_SEND, .dest_qpn = 1, .qkey = MAD_QKEY, .src_qpn = 1,
+					  .length = MAD_SIZE };
+
+static void send_mad(struct mad mad, int spoil)
+{
+	uint8_t bytes[MAD_SIZE];
+
+	mad_encode(&mad, bytes);
+	send_packet(&mad_header, bytes, spoil);
+}
+
+static struct mad request_for(const char *header_dst)
+{
+	struct mad req = { MAD_REQ,
+			   .local_id = 7,
+			   .service_id = RDMA_IB_IP_PS_TCP + PORT,
+			   .guid = 1,
+			   .qpn = 0x20,
+			   .pkey = 0xffff,
+			   .mtu = IBV_MTU_1024,
+			   .local_cm_timeout = 20,
+			   .local_gid = address_gid(ip(FAR, 0)),
+			   .remote_gid = address_gid(ip(NEAR, 0)) };
+
+	ip_header_encode(&(struct ip_header){ 4, 1, req.local_gid, address_gid(ip(header_dst, 0)) },
+			 req.private_data);
+	return req;
+}
+
+static void assert_request_has_options(void)
+{
+	struct mad req;
+
+	start_connecting(&client, ip(FAR, PORT));
+	req = receive_mad();
+	ck_assert(req.max_cm_retries == 3 && req.local_cm_timeout == 11 &&
+		  req.remote_cm_timeout == 12);
+	ck_assert_uint_eq(req.starting_psn, 0xabcdef);
+}
+
+TEST(options_show_in_the_request_and_its_ip_header)
+{
+	make_scripted_host();
+	run("echo 17 >/proc/sys/net/ipv4/ip_default_ttl");
+	open_end(&client, RDMA_PS_TCP);
+	assert_ok(rdma_set_option(client.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){ 0x68 },
+				  1));
+	assert_ok(set_own_option(client.id, URCM_OPTION_CM_RETRIES, 3));
+	assert_ok(set_own_option(client.id, URCM_OPTION_LOCAL_CM_TIMEOUT, 11));
+	assert_ok(set_own_option(client.id, URCM_OPTION_REMOTE_CM_TIMEOUT, 12));
+	assert_ok(set_own_option(client.id, URCM_OPTION_STARTING_PSN, 0xabcdef));
+	assert_fails(set_own_option(client.id, URCM_OPTION_CM_RETRIES, 16), EINVAL);
+	assert_fails(set_own_option(client.id, URCM_OPTION_LOCAL_CM_TIMEOUT, 32), EINVAL);
+	assert_fails(set_own_option(client.id, URCM_OPTION_STARTING_PSN, 1 << 24), EINVAL);
+	assert_fails(set_own_option(client.id, URCM_OPTION_KEEPALIVE_MS, -1), EINVAL);
+	assert_fails(
+		rdma_set_option(client.id, URCM_OPTION, URCM_OPTION_CM_RETRIES, &(uint8_t){ 1 }, 1),
+		EINVAL);
+	assert_fails(set_own_option(client.id, 99, 0), ENOSYS);
+	assert_request_has_options();
+	ck_assert(seen_tos == 0x68 && seen_ttl == 17);
+	assert_fails(set_own_option(client.id, URCM_OPTION_CM_RETRIES, 1), EINVAL);
+}
+
+TEST(the_environment_gives_their_defaults)
+{
+	int log;
+
+	make_scripted_host();
+	log = capture_stderr();
+	setenv("URCM_CM_RETRIES", "3", 1);
+	setenv("URCM_LOCAL_CM_TIMEOUT", "011", 1);
+	setenv("URCM_REMOTE_CM_TIMEOUT", "12", 1);
+	setenv("URCM_STARTING_PSN", "0xabcdef", 1);
+	setenv("URCM_KEEPALIVE_MS", "-1", 1);
+	setenv("URCM_CONNECT_DEADLINE_MS", "5s", 1);
+	assert_request_has_options();
+	expect_log(log, "URCM_KEEPALIVE_MS=-1", "URCM_CONNECT_DEADLINE_MS=5s");
+}
+
+/* The good request at the end shows that all before it has been read, and not answered. */
+TEST(malformed_and_unexpected_packets_are_counted_and_never_answered)
+{
+	struct packet other_key = mad_header, short_mad = mad_header;
+	struct mad req = request_for(NEAR);
+	uint8_t bytes[MAD_SIZE];
+	int log;
+
+	make_scripted_host();
+	log = capture_stderr();
+	setenv("URCM_LOG", "debug", 1);
+	listen_at(ip(NEAR, PORT + 1));
+	for (size_t size = 0; size < 32; size += 3)
+		sendto(far_socket, "not a packet of any kind, really", size, 0, ip(NEAR, ROCE_PORT),
+		       sizeof(struct sockaddr_in));
+	send_mad(req, 100);
+	mad_encode(&req, bytes);
+	other_key.qkey++;
+	send_packet(&other_key, bytes, -1);
+	short_mad.length -= 4;
+	send_packet(&short_mad, bytes, -1);
+	send_packet(&(struct packet){ OP_SEND_ONLY, .ack_request = true, .dest_qpn = 0x123456 }, "",
+		    -1);
+	for (enum mad_attribute stray = MAD_MRA; stray <= MAD_RTU; stray++)
+		send_mad((struct mad){ stray, .local_id = 1, .remote_id = 2 }, -1);
+	req.local_id = 0x600d;
+	send_mad(req, -1);
+	ck_assert_uint_eq(receive_mad().remote_id, 0x600d);
+	expect_log(log, "from " FAR ": bad ICRC (9 so far)", "unexpected (4 so far)");
+}
+
+TEST(a_header_does_not_lead_to_a_loopback_listener)
+{
+	static struct end local;
+
+	make_scripted_host();
+	listen_at(ip("127.0.0.1", PORT));
+	local = listener;
+	listener = (struct end){ 0 };
+	listen_at(ip(NEAR, PORT + 1));
+	send_mad(request_for("127.0.0.1"), -1);
+	ck_assert_uint_eq(receive_mad().status, 28);
+	expect_nothing(&local);
+}
+
+TEST(only_the_address_of_the_peer_can_write)
+{
+	struct packet write = { OP_WRITE_ONLY, .ack_request = true, .dma_length = 4, .length = 4 };
+	struct udp_ends ends = { address_gid(ip("10.77.0.9", 0)), address_gid(ip(NEAR, 0)),
+				 ROCE_PORT };
+	struct mad rep;
+	uint8_t bytes[64];
+	int stranger;
+
+	make_scripted_host();
+	run_far("ip addr add 10.77.0.9/24 dev eth0");
+	go_far();
+	stranger = open_port("10.77.0.9");
+	go_near();
+	listen_at(ip(NEAR, PORT));
+	send_mad(request_for(NEAR), -1);
+	take_request(&server);
+	assert_ok(rdma_accept(server.id, NULL));
+	rep = receive_mad();
+	write.dest_qpn = rep.qpn, write.psn = rep.starting_psn;
+	write.address = (uintptr_t)server.buffer, write.rkey = server.mr->rkey;
+	memcpy(packet_encode(&write, bytes), "bad", 4);
+	icrc_append(&ends, bytes, 32);
+	sendto(stranger, bytes, 36, 0, ip(NEAR, ROCE_PORT), sizeof(struct sockaddr_in));
+	send_packet(&write, "yes", -1);
+	send_mad((struct mad){ MAD_RTU, .local_id = 7, .remote_id = rep.local_id }, -1);
+	expect(&server, RDMA_CM_EVENT_ESTABLISHED, 0);
+	ck_assert_str_eq((char *)server.buffer, "yes");
+}
+
+TEST(the_port_is_not_taken_until_another_host_is_involved)
+{
+	int fd;
+
+	make_hosts();
+	connect_pair();
+	exchange(&client, &server);
+	ck_assert_int_ge(open_port("127.0.0.1"), 0);
+	fd = open_port(NEAR);
+	ck_assert_int_ge(fd, 0);
+	close(fd);
+	close_id(&listener);
+	listen_at(ip(NEAR, PORT));
+	assert_fails(open_port(NEAR), EADDRINUSE);
+}
+
+TEST(when_a_stranger_has_the_port_only_local_traffic_works)
+{
+	static struct end remote;
+	int log;
+
+	make_hosts();
+	log = capture_stderr();
+	ck_assert_int_ge(open_port(NEAR), 0);
+	connect_pair_on(NEAR);
+	exchange(&client, &server);
+	expect_log(log, "local only at " NEAR, "4791");
+	route_to(&remote, ip(FAR, PORT));
+	add_qp(&remote);
+	assert_fails(rdma_connect(remote.id, NULL), EADDRINUSE);
+}
