@@ -1,7 +1,7 @@
 AC_INIT([urcm], [0.1.0])
 AC_CONFIG_SRCDIR([lib/librdmacm.map])
 AC_CONFIG_AUX_DIR([build-aux])
-AC_CONFIG_MACRO_DIRS([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 

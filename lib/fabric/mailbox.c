@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/sys.h"
@@ -34,6 +35,13 @@ static int open_socket(void)
 	return err ? err : fd;
 }
 
+static uint64_t inode_of(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
 static void raise_flag(const struct mailbox *box)
 {
 	sys(sendto, box->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
@@ -53,7 +61,9 @@ static void separate_in_child(struct task *hook)
 		int fd;
 
 		box->waiters = 0;
-		if (box->is_closed)
+		/* A daemon may have closed all descriptors, and reused the number, since its last
+		 * fork. */
+		if (box->is_closed || inode_of(box->fd) != box->inode)
 			continue;
 		sys(close, box->fd);
 		fd = open_socket();
@@ -62,6 +72,7 @@ static void separate_in_child(struct task *hook)
 			sys(close, fd);
 		}
 		sys(fcntl, box->fd, F_SETFL, (long)flags);
+		box->inode = inode_of(box->fd);
 		if (!list_is_empty(&box->items))
 			raise_flag(box);
 	}
@@ -80,6 +91,7 @@ int mailbox_open(struct mailbox **box)
 		return -ENOMEM;
 	}
 	(*box)->fd = fd;
+	(*box)->inode = inode_of(fd);
 	list_init(&(*box)->items);
 	list_append(&all, &(*box)->in_all);
 	engine_on_fork(&fork_hook);

@@ -9,6 +9,7 @@
 
 struct mailbox {
 	int fd;
+	uint64_t inode; /* tells whether @fd is still ours */
 	struct list items;
 	struct list in_all;
 	unsigned waiters;

@@ -13,6 +13,8 @@
 /* Changes with the layout of anything in a link, as does the prefix of our names. */
 #define GREETING "urcm link 1"
 
+enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
+
 static void *map(struct shared *at, int flags, int fd)
 {
 	void *memory = mmap(at, sizeof(*at), PROT_READ | PROT_WRITE, flags, fd, 0);
@@ -38,8 +40,7 @@ int shared_offer(struct shared *shared, int socket)
 		return fd;
 	err = sys(ftruncate, fd, sizeof(*shared));
 	if (!err)
-		err = sys(fcntl, fd, F_ADD_SEALS,
-			  (long)(F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
+		err = sys(fcntl, fd, F_ADD_SEALS, (long)SEALS);
 	if (!err)
 		err = map(shared, MAP_SHARED | MAP_FIXED, fd)
 			      ? name_send(socket, GREETING, sizeof(GREETING), fd)
@@ -55,9 +56,9 @@ static bool is_safe_to_map(int fd)
 	struct statfs file_system;
 	struct stat file;
 
-	return seals > 0 && seals & F_SEAL_SHRINK && !fstatfs(fd, &file_system) &&
-	       file_system.f_type == TMPFS_MAGIC && !fstat(fd, &file) &&
-	       file.st_size == sizeof(struct shared);
+	return seals > 0 && (seals & (SEALS | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == SEALS &&
+	       !fstatfs(fd, &file_system) && file_system.f_type == TMPFS_MAGIC &&
+	       !fstat(fd, &file) && file.st_size == sizeof(struct shared);
 }
 
 int shared_accept(struct shared *shared, int socket)

@@ -192,6 +192,27 @@ TEST(a_child_that_destroys_what_it_inherited_does_not_disturb_its_parent)
 	exchange(&client, &server);
 }
 
+static void write_to_reused_number(int parent, uint16_t fd)
+{
+	tell(fd, 42);
+}
+
+static void reuse_number_and_fork(int parent, uint16_t fd)
+{
+	ck_assert_int_eq(dup2(parent, fd), fd);
+	join(spawn(write_to_reused_number, fd));
+}
+
+TEST(a_descriptor_that_a_child_has_reused_is_left_alone_by_its_next_fork)
+{
+	struct process child;
+
+	open_end(&client, RDMA_PS_TCP);
+	child = spawn(reuse_number_and_fork, client.channel->fd);
+	ck_assert_uint_eq(hear(child.fd), 42);
+	join(child);
+}
+
 static void just_wait(int parent, uint16_t port)
 {
 	hear(parent);
