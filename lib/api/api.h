@@ -62,7 +62,9 @@ static inline int api_result(int err)
 /* The other way, after a call that has failed. */
 static inline int api_last_error(void)
 {
-	return errno > 0 ? -errno : -EIO;
+	int err = -errno;
+
+	return err < 0 ? err : -EIO;
 }
 
 /*
