@@ -331,15 +331,13 @@ TEST(two_full_rings_do_not_deadlock)
 
 static struct ibv_ah *look_up_server(void)
 {
-	static struct ibv_ah *ah;
-
 	open_end(&listener, RDMA_PS_UDP);
 	open_end(&client, RDMA_PS_UDP);
 	start_connecting(&client, ip("127.0.0.2", listen_at(ip("127.0.0.2", 0))));
 	take_request(&server);
 	assert_ok(rdma_accept(server.id, NULL));
 	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
-	return ah = ibv_create_ah(client.id->pd, &client.event.param.ud.ah_attr);
+	return ibv_create_ah(client.id->pd, &client.event.param.ud.ah_attr);
 }
 
 static void send_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length)
@@ -356,10 +354,10 @@ static void send_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length)
 TEST(a_datagram_can_be_answered_from_its_completion)
 {
 	static const uint8_t addresses[] = { 127, 0, 0, 1, 127, 0, 0, 2 };
+	struct ibv_ah *there = look_up_server(), *back;
 	struct ibv_wc wc;
-	struct ibv_ah *back;
 
-	send_datagram(look_up_server(), RDMA_UDP_QKEY, 5);
+	send_datagram(there, RDMA_UDP_QKEY, 5);
 	wc = completion(server.id->recv_cq, IBV_WC_SUCCESS);
 	ck_assert_uint_eq(wc.byte_len, 45);
 	ck_assert_mem_eq(server.buffer + 32, addresses, sizeof(addresses));
@@ -371,6 +369,7 @@ TEST(a_datagram_can_be_answered_from_its_completion)
 			  server.id->qp->qp_num);
 	ck_assert_str_eq((char *)client.buffer + 40, "back");
 	assert_ok(ibv_destroy_ah(back));
+	assert_ok(ibv_destroy_ah(there));
 }
 
 TEST(datagrams_that_do_not_fit_are_lost_and_the_qp_carries_on)
@@ -388,4 +387,5 @@ TEST(datagrams_that_do_not_fit_are_lost_and_the_qp_carries_on)
 	send_datagram(ah, RDMA_UDP_QKEY, 5);
 	completion(server.id->recv_cq, IBV_WC_LOC_LEN_ERR);
 	ck_assert_uint_eq(completion(server.id->recv_cq, IBV_WC_SUCCESS).byte_len, 45);
+	assert_ok(ibv_destroy_ah(ah));
 }
