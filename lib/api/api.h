@@ -16,7 +16,8 @@ struct device {
 
 struct channel {
 	struct rdma_event_channel rdma;
-	struct backend_channel *_Atomic backend; /* NULL once destroyed */
+	struct backend_channel *backend;
+	_Atomic bool is_destroyed;
 };
 
 struct id {

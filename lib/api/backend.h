@@ -33,8 +33,9 @@ struct backend_route {
 
 int backend_open_channel(struct backend_channel **channel, int *fd);
 
-/* Closes the ids that are left on it. */
+/* Closes the ids that are left on it. From then until it is freed, using it gives -EBADF. */
 void backend_close_channel(struct backend_channel *channel);
+void backend_free_channel(struct backend_channel *channel);
 
 int backend_get_event(struct backend_channel *channel, struct backend_event *event);
 

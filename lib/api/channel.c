@@ -6,18 +6,16 @@
 
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
-	struct backend_channel *backend;
-	struct channel *channel = malloc(sizeof(*channel));
+	struct channel *channel = calloc(1, sizeof(*channel));
 	int err = channel ? devices_open() : -ENOMEM;
 
 	if (!err)
-		err = backend_open_channel(&backend, &channel->rdma.fd);
+		err = backend_open_channel(&channel->backend, &channel->rdma.fd);
 	if (err) {
 		free(channel);
 		api_result(err);
 		return NULL;
 	}
-	channel->backend = backend;
 	return &channel->rdma;
 }
 
@@ -29,11 +27,13 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {
 	static struct channel *_Atomic retired[16];
 	static atomic_uint retired_count;
-	struct backend_channel *backend =
-		rdma ? atomic_exchange(&channel_of(rdma)->backend, NULL) : NULL;
+	struct channel *oldest;
 
-	if (!backend)
+	if (!rdma || atomic_exchange(&channel_of(rdma)->is_destroyed, true))
 		return;
-	backend_close_channel(backend);
-	free(atomic_exchange(&retired[retired_count++ % ARRAY_SIZE(retired)], channel_of(rdma)));
+	backend_close_channel(channel_of(rdma)->backend);
+	oldest = atomic_exchange(&retired[retired_count++ % ARRAY_SIZE(retired)], channel_of(rdma));
+	if (oldest)
+		backend_free_channel(oldest->backend);
+	free(oldest);
 }

@@ -107,15 +107,13 @@ static void let_go(struct event *event)
 static int fetch(struct channel *channel, struct event *event)
 {
 	for (;;) {
-		struct backend_channel *backend = channel->backend;
-		int err;
+		int err = backend_get_event(channel->backend, &event->backend);
 
 		/* Like the threads that were already waiting when the channel was destroyed. */
-		if (!backend) {
+		if (err == -EBADF && channel->is_destroyed) {
 			pause();
 			return -EINTR;
 		}
-		err = backend_get_event(backend, &event->backend);
 		if (err)
 			return err;
 		hold(event);

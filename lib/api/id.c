@@ -53,8 +53,6 @@ int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_
 {
 	int err;
 
-	if (channel && !backend_of(channel))
-		return -EBADF;
 	space = api_port_space(space);
 	err = id_new(channel, context, space, qp_type ? qp_type : usual_qp_type(space), id);
 	if (err)
@@ -154,8 +152,6 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_ow
 	unsigned fetched;
 	int err;
 
-	if (!backend_of(channel))
-		return -EBADF;
 	/* Another thread may fetch a request from the new channel at once, and its child looks
 	 * here. */
 	id->rdma.channel = channel;

@@ -181,6 +181,31 @@ TEST(destroying_a_channel_leaves_its_waiters_blocked_even_late_ones)
 	assert_still_blocked(late);
 }
 
+static atomic_bool is_about_to_wait;
+
+static void *announce_and_take_event(void *channel)
+{
+	is_about_to_wait = true;
+	return take_event(channel);
+}
+
+/* rping does this as it exits. */
+TEST(so_does_destroying_it_while_a_thread_is_on_its_way_in)
+{
+	for (int round = 0; round < 3000; round++) {
+		struct rdma_event_channel *channel = rdma_create_event_channel();
+		pthread_t thread;
+
+		is_about_to_wait = false;
+		thread = start_thread(announce_and_take_event, channel);
+		while (!is_about_to_wait)
+			sched_yield();
+		rdma_destroy_event_channel(channel);
+		pthread_cancel(thread);
+		ck_assert_ptr_eq(finish_thread(thread), PTHREAD_CANCELED);
+	}
+}
+
 static void *take_cq_event(void *channel)
 {
 	struct ibv_cq *cq;

@@ -47,7 +47,7 @@ check "so is the process id" keeps_pid
 check "arguments pass unchanged" ends 0 '^--help;a b;;$' "${run[@]}" -- printf '%s;' --help 'a b' ''
 check "other preloads stay" ends 0 'libm.so.6:/.*librdmacm' \
 	env LD_PRELOAD="${SANITIZER_RUNTIME:+$SANITIZER_RUNTIME:}libm.so.6" "$urcm" run sh -c 'echo "$LD_PRELOAD"'
-check "a missing program" ends 127 "cannot run 'no-such-program'" "$urcm" run no-such-program
+check "a missing program" ends 127 "cannot run './no-such-program'" "$urcm" run ./no-such-program
 check "one that cannot be run" ends 126 'Permission denied' "$urcm" run /dev/null
 check "no program" ends 2 'needs a program' "$urcm" run
 check "an unknown command" ends 2 "unknown command 'walk'" "$urcm" walk

@@ -44,7 +44,7 @@ static struct backend_channel *hold(struct backend_channel *channel)
 	return channel;
 }
 
-static void let_go(struct backend_channel *channel)
+void backend_free_channel(struct backend_channel *channel)
 {
 	if (--channel->references == 0)
 		free(channel);
@@ -53,7 +53,6 @@ static void let_go(struct backend_channel *channel)
 void backend_close_channel(struct backend_channel *channel)
 {
 	sys(close, atomic_exchange(&channel->fd, -1));
-	let_go(channel);
 }
 
 struct backend_id *ucma_new_id(struct backend_channel *channel, uint32_t handle,
@@ -115,7 +114,7 @@ void backend_close_id(struct backend_id *id, unsigned *fetched)
 
 void backend_free_id(struct backend_id *id)
 {
-	let_go(id->channel);
+	backend_free_channel(id->channel);
 	free(id);
 }
 
@@ -133,7 +132,7 @@ int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsi
 	err = UCMA(id, MIGRATE_ID, command, sizeof(response));
 	if (err)
 		id->channel = old;
-	let_go(err ? channel : old);
+	backend_free_channel(err ? channel : old);
 	*fetched = response.events_reported;
 	return err;
 }

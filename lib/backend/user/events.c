@@ -70,13 +70,13 @@ static int take(struct mailbox *box, struct backend_event *event)
 
 int backend_get_event(struct backend_channel *channel, struct backend_event *event)
 {
-	return LOCKED(take(channel->events, event));
+	return LOCKED(channel->events ? take(channel->events, event) : -EBADF);
 }
 
 static int migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
 {
-	if (id->state == ID_CLOSED)
-		return -EINVAL;
+	if (id->state == ID_CLOSED || !channel->events)
+		return channel->events ? -EINVAL : -EBADF;
 	list_for_each(node, &id->events) {
 		struct list *item = &container_of(node, struct queued_event, in_id)->in_channel;
 

@@ -101,6 +101,8 @@ struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type
 static int create(struct backend_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
+	if (!channel->events)
+		return -EBADF;
 	if (space == RDMA_PS_TCP)
 		qp_type = IBV_QPT_RC;
 	else if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB)
@@ -167,6 +169,11 @@ void backend_close_channel(struct backend_channel *channel)
 	if (channel->id_count)
 		shut_each(is_on_channel, channel, cm_close);
 	mailbox_close(channel->events);
+	channel->events = NULL;
 	engine_unlock();
+}
+
+void backend_free_channel(struct backend_channel *channel)
+{
 	free(channel);
 }

@@ -26,7 +26,7 @@ enum id_state {
 };
 
 struct backend_channel {
-	struct mailbox *events;
+	struct mailbox *events; /* NULL once closed */
 	unsigned id_count;
 };
 
