@@ -13,13 +13,19 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 			     struct sockaddr *dst_addr, int timeout_ms)
 {
 	struct id *waiter = api_waiter(id);
+	struct sockaddr_storage old_peer;
 	int err;
 
 	if (src_addr && src_addr->sa_family == AF_UNSPEC)
 		src_addr = NULL;
 	if (!id || !address_size(dst_addr) || (src_addr && !address_size(src_addr)))
 		return api_result(-EINVAL);
+	/* It is there even before the event, so that an ADDR_ERROR can be told by its peer. */
+	old_peer = id->route.addr.dst_storage;
+	memmove(&id->route.addr.dst_storage, dst_addr, address_size(dst_addr));
 	err = backend_resolve_addr(id_of(id)->backend, src_addr, dst_addr, timeout_ms);
+	if (err)
+		id->route.addr.dst_storage = old_peer;
 	return api_result(err ? err : event_complete(waiter));
 }
 

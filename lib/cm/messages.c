@@ -72,7 +72,7 @@ void cm_send_req(struct cm_conn *conn, struct mad *mad)
 
 	record_terms(conn, mad);
 	conn->interval_ns = 2 * cm_time_ns(round_trip - 1) + cm_time_ns(mad->remote_cm_timeout);
-	mad->ack_timeout = cm_ack_timeout(round_trip, CM_ACK_DELAY);
+	mad->ack_timeout = cm_ack_timeout(round_trip, OUR_ACK_DELAY);
 	initiate(conn, MAD_REQ, mad);
 	record_endpoint(&conn->local, mad);
 }
@@ -92,7 +92,7 @@ void cm_record_mra(struct cm_conn *conn, struct mad *mad)
 
 void cm_send_rep(struct cm_conn *conn, struct mad *mad)
 {
-	mad->ack_delay = CM_ACK_DELAY;
+	mad->ack_delay = OUR_ACK_DELAY;
 	transmit(conn, MAD_REP, mad);
 	record_endpoint(&conn->local, mad);
 }

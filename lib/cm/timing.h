@@ -8,7 +8,6 @@ enum {
 	CM_RESPONSE_TIMEOUT = 20,
 	CM_MAX_RETRIES = 15,
 	CM_MRA_SERVICE_TIMEOUT = 24,
-	CM_ACK_DELAY = 15,   /* of our QPs */
 	CM_FIRST_RETRY = 15, /* we repeat a message this early, and back off from there */
 	CM_MAX_EXPONENT = 31,
 };

@@ -1,7 +1,6 @@
 /* The device, urcm0: finding it, opening it, and what it says of itself. */
 #include <stdlib.h>
 
-#include "cm/timing.h"
 #include "device/internal.h"
 #include "fabric/host.h"
 
@@ -180,7 +179,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_srq_wr = MAX_QUEUE_DEPTH,
 		.max_srq_sge = MAX_SGE,
 		.max_pkeys = 1,
-		.local_ca_ack_delay = CM_ACK_DELAY,
+		.local_ca_ack_delay = OUR_ACK_DELAY,
 		.phys_port_cnt = 1,
 	};
 	return 0;

@@ -22,7 +22,7 @@ enum {
 	UD_LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
 };
 
-/* Besides these, any state leads to RESET and to ERR, with no other attribute. */
+/* Besides these, any state leads to RESET, and any other to ERR, with no further attribute. */
 /* clang-format off */
 static const struct transition transitions[] = {
 	{ IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT, RC_INIT,       0 },
@@ -93,7 +93,7 @@ static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_a
 
 static bool is_legal(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
-	if (to == IBV_QPS_RESET || to == IBV_QPS_ERR)
+	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->attr.qp_state != IBV_QPS_RESET))
 		return mask == 0;
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		const struct transition *row = &transitions[i];

@@ -8,6 +8,9 @@
 #define MAD_QKEY UINT32_C(0x80010000)
 enum { MAD_SIZE = 256, MAD_QPN = 1, MAD_MAX_PRIVATE = 224, MAD_MAX_ARI = 72 };
 
+/* What we say of our QPs: they acknowledge within 4.096 us x 2^15. */
+enum { OUR_ACK_DELAY = 15 };
+
 enum mad_attribute {
 	MAD_REQ = 0x10,
 	MAD_MRA = 0x11,

@@ -310,6 +310,44 @@ TEST(a_stopped_peer_keeps_its_connection_and_a_dead_one_fails_the_send)
 	completion(client.id->send_cq, IBV_WC_RETRY_EXC_ERR);
 }
 
+/* Garbage with the look of records, over both of its rings. */
+static void connect_and_scribble(int parent, uint16_t port)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	unsigned seed = hear(parent), count = 0;
+	char line[512], *rest;
+
+	connect_to(&client, ip("127.0.0.1", port));
+	hear(parent);
+	while (fgets(line, sizeof(line), maps)) {
+		uint32_t *word = (uint32_t *)strtoul(line, &rest, 16);
+		const uint32_t *end = (uint32_t *)strtoul(rest + 1, NULL, 16);
+
+		for (; strstr(line, "urcm-link") && word < end; word++, count++) {
+			seed = seed * 1103515245 + 12345;
+			*word = count % 16 ? seed : (seed >> 28) << 24 | (seed >> 16) % 100 * 4;
+		}
+	}
+	fclose(maps);
+	ck_assert_uint_gt(count, 0);
+}
+
+LOOP_TEST(a_peer_that_scribbles_on_its_link_loses_only_its_own_connection, 10)
+{
+	static struct end scribbler;
+	struct process peer;
+
+	setenv("URCM_LOG", "off", 1);
+	connect_pair();
+	peer = spawn(connect_and_scribble, ntohs(rdma_get_src_port(listener.id)));
+	tell(peer.fd, _i);
+	accept_next(&scribbler);
+	tell(peer.fd, 0);
+	join(peer);
+	expect(&scribbler, RDMA_CM_EVENT_DISCONNECTED, 0);
+	exchange(&client, &server);
+}
+
 static int count_descriptors(void)
 {
 	DIR *directory = opendir("/proc/self/fd");

@@ -81,6 +81,7 @@ static void no_neighbour(void)
 	result("resolve", rdma_resolve_addr(client.id, NULL, address("10.77.0.99", 9), 300));
 	result("meanwhile", rdma_resolve_addr(client.id, NULL, address(host, 9), 300));
 	report(&client, EVENT_WAIT_MS);
+	say_address("peer", rdma_get_peer_addr(client.id));
 	result("retry", rdma_resolve_addr(client.id, NULL, address(host, 9), 2000));
 	report(&client, EVENT_WAIT_MS);
 }

@@ -136,6 +136,24 @@ static void objects(void)
 	result("bad port", ibv_modify_qp(client.id->qp, &attr, IBV_QP_PORT));
 }
 
+static void resetting(void)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+	struct ibv_send_wr *bad;
+
+	route_client(RDMA_PS_TCP, 9);
+	add_qp(&client);
+	result("send in init",
+	       ibv_post_send(client.id->qp, &(struct ibv_send_wr){ .opcode = IBV_WR_SEND }, &bad));
+	result("with an attribute",
+	       ibv_modify_qp(client.id->qp, &attr, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS));
+	result("reset", ibv_modify_qp(client.id->qp, &attr, IBV_QP_STATE));
+	result("again", ibv_modify_qp(client.id->qp, &attr, IBV_QP_STATE));
+	attr.qp_state = IBV_QPS_ERR;
+	result("to error", ibv_modify_qp(client.id->qp, &attr, IBV_QP_STATE));
+	SAY("qp state %d", query(&client).qp_state);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario all[] = {
@@ -148,6 +166,7 @@ int main(int argc, char **argv)
 		SCENARIO(receiver_not_ready),
 		SCENARIO(registration),
 		SCENARIO(objects),
+		SCENARIO(resetting),
 	};
 
 	return run_scenarios(all, sizeof(all) / sizeof(*all), argc, argv);
