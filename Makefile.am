@@ -68,12 +68,13 @@ lib_libsoft_la_SOURCES = \
 	lib/transport/datagram.c lib/transport/datagram.h \
 	lib/transport/memory.c lib/transport/memory.h \
 	lib/transport/modify.c \
-	lib/transport/pace.c lib/transport/pace.h \
 	lib/transport/qp.c lib/transport/qp.h \
 	lib/transport/queue.c lib/transport/queue.h \
 	lib/transport/requester.c lib/transport/requester.h \
 	lib/transport/responder.c lib/transport/responder.h \
 	lib/transport/responses.c lib/transport/responses.h \
+	lib/transport/round_trip.c lib/transport/round_trip.h \
+	lib/transport/window.c lib/transport/window.h \
 	lib/transport/work.c lib/transport/work.h \
 	lib/fabric/drops.c lib/fabric/drops.h \
 	lib/fabric/endpoint.c lib/fabric/endpoint.h \
@@ -107,6 +108,7 @@ lib_librdmacm_la_SOURCES = \
 	lib/device/qp_table.c \
 	lib/device/srq.c \
 	lib/device/unsupported.c \
+	lib/device/windows.c lib/device/windows.h \
 	lib/backend/user/admit.c \
 	lib/backend/user/bind.c \
 	lib/backend/user/binding.c lib/backend/user/binding.h \

@@ -3,6 +3,7 @@
 
 #include "device/internal.h"
 #include "device/qp_glue.h"
+#include "device/windows.h"
 
 static int check_init_attr(const struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
 {
@@ -93,8 +94,9 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 		return verbs_errno(-EINVAL);
 	qp = soft_qp(ibv);
 	engine_lock();
-	qp_table_remove(qp);
 	qp_free(&qp->core);
+	qp_table_remove(qp);
+	windows_put(qp->core.window);
 	async_discard(ibv->context, &qp->async);
 	add_users(ibv, -1);
 	engine_unlock();
@@ -114,25 +116,35 @@ static struct path path_to_qp(const struct path *path, uint32_t qpn)
 	return aimed;
 }
 
+static int aim(struct qp *core, const struct ibv_qp_attr *attr)
+{
+	struct window *window = NULL;
+	struct path path;
+	int err = ah_resolve(&attr->ah_attr, &path);
+
+	if (err)
+		return err;
+	if (path.slot == SLOT_OTHER_HOST && !(window = windows_get(&path.remote)))
+		return -ENOMEM;
+	windows_put(core->window);
+	core->window = window;
+	core->path = path_to_qp(&path, attr->dest_qp_num);
+	core->segment_size = window ? 128U << attr->path_mtu : FABRIC_LINK_SEGMENT;
+	return 0;
+}
+
 static int modify(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	struct qp *core = &qp->core;
-	struct path path;
-	int err;
-
 	/* A QP that came through a fork has lost its number. */
-	err = qp->by_number.is_linked ? qp_check_modify(core, attr, mask) : -EINVAL;
+	int err = qp->by_number.is_linked ? qp_check_modify(core, attr, mask) : -EINVAL;
+
 	if (!err && mask & IBV_QP_AV)
-		err = ah_resolve(&attr->ah_attr, &path);
+		err = aim(core, attr);
 	if (err)
 		return err;
-	if (mask & IBV_QP_AV) {
-		core->path = path_to_qp(&path, attr->dest_qp_num);
-		core->segment_size =
-			path.slot == SLOT_OTHER_HOST ? 128U << attr->path_mtu : FABRIC_LINK_SEGMENT;
-	} else if (core->type == IBV_QPT_UD) {
+	if (core->type == IBV_QPT_UD)
 		core->segment_size = 128U << port_active_mtu();
-	}
 	qp_modify(core, attr, mask);
 	qp->ibv.state = core->attr.qp_state;
 	return 0;

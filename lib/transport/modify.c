@@ -123,7 +123,7 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 /* Outstanding work disappears without completions. */
 static void reset(struct qp *qp)
 {
-	timer_stop(qp->timers, &qp->requester.timer);
+	work_stop_sending(qp);
 	free(qp->responder.fetches);
 	qp->responder = (struct responder){ .recv = qp->responder.recv };
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };

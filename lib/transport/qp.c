@@ -55,7 +55,7 @@ int qp_init(struct qp *qp, struct ibv_qp_cap *cap)
 
 void qp_free(struct qp *qp)
 {
-	timer_stop(qp->timers, &qp->requester.timer);
+	work_stop_sending(qp);
 	free(qp->responder.fetches);
 	free(qp->responder.recv);
 	work_queue_free(&qp->own_rq.queue);

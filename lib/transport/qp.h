@@ -8,8 +8,9 @@
 
 #include "base/timer.h"
 #include "transport/memory.h"
-#include "transport/pace.h"
 #include "transport/queue.h"
+#include "transport/round_trip.h"
+#include "transport/window.h"
 #include "wire/packet.h"
 #include "wire/path.h"
 
@@ -65,7 +66,8 @@ struct requester {
 	uint64_t posted_psn; /* the first of the next work request */
 	uint32_t cursor;     /* the entry of the send queue that @next_psn belongs to */
 	uint32_t fetches;    /* READ and atomic requests that are out */
-	struct pace pace;
+	struct window_share share;
+	struct round_trip trip;
 
 	struct timer timer;
 	uint64_t wait_ns;     /* that the timer was started with */
@@ -110,6 +112,7 @@ struct qp {
 	/* And these before the QP leaves INIT. */
 	uint32_t qpn;
 	struct path path;      /* RC */
+	struct window *window; /* RC, on a carrier that loses packets */
 	uint32_t segment_size; /* the most payload in a packet */
 
 	struct ibv_qp_attr attr; /* all that has been set, and the state */

@@ -8,6 +8,7 @@
 #include "transport/work.h"
 
 enum {
+	MOST_IN_FLIGHT = 4096,
 	ACK_INTERVAL_PACKETS = 8,
 	/* Responses have no window, so a long READ is asked for in parts of this size. */
 	READ_PART_PACKETS = 32,
@@ -32,9 +33,28 @@ static uint64_t fetch_end_psn(const struct qp *qp, const struct send_wqe *wqe, u
 		   end_psn(qp, wqe));
 }
 
-static bool window_is_full(const struct requester *req, uint64_t next_psn)
+/*
+ * After a timeout we send one packet at a time until there is an answer, and outside the window.
+ * So a QP whose peer has gone does not hold up the others that send to that host.
+ */
+static bool is_probing(const struct requester *req)
 {
-	return next_psn - req->unacked_psn >= req->pace.window;
+	return req->silence_ns && req->share.window;
+}
+
+/* Whether a packet may follow after @pending more. */
+static bool has_room(const struct requester *req, uint32_t pending)
+{
+	uint64_t in_flight = req->next_psn - req->unacked_psn + pending;
+
+	if (is_probing(req))
+		return in_flight == 0;
+	return in_flight < MOST_IN_FLIGHT && window_has_room(&req->share, pending);
+}
+
+static void update_window(struct requester *req)
+{
+	window_charge(&req->share, is_probing(req) ? 0 : req->next_psn - req->unacked_psn);
 }
 
 static void start_timer(struct qp *qp, uint64_t wait_ns)
@@ -65,8 +85,8 @@ static void describe_message_part(const struct qp *qp, const struct send_wqe *wq
 		packet->opcode += OP_WRITE_FIRST - OP_SEND_FIRST;
 	packet->length = is_last ? wqe->length - offset : qp->segment_size;
 	packet->immediate = wqe->immediate;
-	packet->ack_request = is_last || packet->psn % ACK_INTERVAL_PACKETS == 0 ||
-			      window_is_full(&qp->requester, qp->requester.next_psn + 1);
+	packet->ack_request =
+		is_last || packet->psn % ACK_INTERVAL_PACKETS == 0 || !has_room(&qp->requester, 1);
 	packet->solicited =
 		is_last && wqe->flags & IBV_SEND_SOLICITED && (!is_write || has_immediate);
 }
@@ -97,11 +117,13 @@ static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, u
 	return packet;
 }
 
-static bool may_send(const struct qp *qp, const struct send_wqe *wqe)
+/* Whether there is a packet to send, given room. */
+static bool has_next(const struct qp *qp)
 {
 	const struct requester *req = &qp->requester;
+	const struct send_wqe *wqe = work_send_at(qp, req->cursor);
 
-	if (window_is_full(req, req->next_psn))
+	if (req->awaits_receiver || req->cursor == qp->sq.tail)
 		return false;
 	if (wqe->flags & IBV_SEND_FENCE && req->fetches && req->next_psn == wqe->first_psn)
 		return false;
@@ -133,29 +155,41 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 		return false;
 
 	if (packet.ack_request && req->next_psn == req->highest_psn)
-		pace_sent(&req->pace, qp->timers, req->next_psn);
+		round_trip_sent(&req->trip, qp->timers, req->next_psn);
 	req->next_psn = is_fetch ? fetch_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
 	req->fetches += is_fetch;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
+	update_window(req);
 	return true;
 }
 
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
+	bool has_turn = window_has_room(&req->share, 0), wants_window;
 
-	if (req->awaits_receiver || !work_queue_count(&qp->sq))
+	while (has_next(qp) && has_room(req, 0) && send_next(qp, work_send_at(qp, req->cursor)))
+		continue;
+	if (qp->attr.qp_state != IBV_QPS_RTS)
 		return;
-	while (req->cursor != qp->sq.tail) {
-		struct send_wqe *wqe = work_send_at(qp, req->cursor);
+	wants_window = has_next(qp) && !is_probing(req) && !window_has_room(&req->share, 0);
+	/* A QP that is waiting already keeps its place. */
+	if (has_turn || wants_window != list_is_linked(&req->share.in_waiters))
+		window_end_turn(&req->share, wants_window);
 
-		if (!may_send(qp, wqe) || !send_next(qp, wqe))
-			break;
-	}
-	/* The timer is left running when its packets are acknowledged, which keeps this rare. */
-	if (qp->attr.qp_state == IBV_QPS_RTS && !timer_is_running(&req->timer))
-		start_timer(qp, req->pace.wait_ns);
+	/* The timer is left running when its packets are acknowledged, so starting it is rare. */
+	if (wants_window && req->next_psn == req->unacked_psn)
+		timer_stop(qp->timers, &req->timer);
+	else if (work_queue_count(&qp->sq) && !timer_is_running(&req->timer))
+		start_timer(qp, req->trip.wait_ns);
+}
+
+static void turn_has_come(struct window_share *share)
+{
+	struct qp *qp = container_of(share, struct qp, requester.share);
+
+	qp->ops->wake(qp);
 }
 
 /* Recovering */
@@ -167,11 +201,12 @@ static void resume_at_unacked(struct qp *qp)
 	req->next_psn = req->unacked_psn;
 	req->cursor = qp->sq.head;
 	req->fetches = 0;
+	update_window(req);
 }
 
-static void go_back(struct qp *qp, bool is_loss)
+static void go_back(struct qp *qp)
 {
-	pace_went_back(&qp->requester.pace, is_loss);
+	round_trip_went_back(&qp->requester.trip);
 	resume_at_unacked(qp);
 	qp->requester.has_gone_back = true;
 	qp->ops->wake(qp);
@@ -180,8 +215,10 @@ static void go_back(struct qp *qp, bool is_loss)
 /* One loss makes many responses look wrong. Go back for the first; the timer sees to the rest. */
 static void notice_loss(struct qp *qp)
 {
-	if (!qp->requester.has_gone_back)
-		go_back(qp, true);
+	if (qp->requester.has_gone_back)
+		return;
+	window_lost(&qp->requester.share);
+	go_back(qp);
 }
 
 static uint64_t patience_ns(const struct qp *qp)
@@ -196,13 +233,15 @@ static bool bear_silence(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
 
-	pace_back_off(&req->pace);
+	round_trip_back_off(&req->trip);
 	if (qp->ops->is_in_transit(qp))
 		return true;
 	if (req->silence_ns && req->silence_ns + req->wait_ns >= patience_ns(qp))
 		return false;
+	if (!req->silence_ns)
+		window_lost(&req->share);
 	req->silence_ns += req->wait_ns;
-	go_back(qp, true);
+	go_back(qp);
 	return true;
 }
 
@@ -213,7 +252,7 @@ static void timer_fired(struct timer *timer)
 
 	if (req->awaits_receiver) {
 		req->awaits_receiver = false;
-		go_back(qp, false);
+		qp->ops->wake(qp);
 		return;
 	}
 	if (!work_queue_count(&qp->sq))
@@ -221,7 +260,7 @@ static void timer_fired(struct timer *timer)
 	if (!req->has_progressed && !bear_silence(qp))
 		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
 	else
-		start_timer(qp, req->pace.wait_ns);
+		start_timer(qp, req->trip.wait_ns);
 }
 
 /* The wait that an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
@@ -245,6 +284,7 @@ static void wait_for_receiver(struct qp *qp, unsigned code)
 	}
 	req->awaits_receiver = true;
 	req->silence_ns = 0;
+	go_back(qp);
 	start_timer(qp, rnr_wait_ns(code));
 }
 
@@ -256,7 +296,8 @@ static void advance(struct qp *qp, uint64_t psn)
 	struct requester *req = &qp->requester;
 	const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
 
-	pace_acked(&req->pace, qp->timers, psn, psn - req->unacked_psn);
+	round_trip_acked(&req->trip, qp->timers, psn);
+	window_acked(&req->share, psn - req->unacked_psn);
 	req->unacked_psn = psn;
 	if (work_is_fetch(oldest->opcode) && psn == fetch_end_psn(qp, oldest, psn - 1))
 		req->fetches--;
@@ -266,11 +307,12 @@ static void advance(struct qp *qp, uint64_t psn)
 	if (psn > req->next_psn)
 		resume_at_unacked(qp);
 
-	if (req->awaits_receiver || req->wait_ns > 2 * req->pace.wait_ns)
-		start_timer(qp, req->pace.wait_ns);
+	if (req->awaits_receiver || req->wait_ns > 2 * req->trip.wait_ns)
+		start_timer(qp, req->trip.wait_ns);
 	req->awaits_receiver = req->has_gone_back = false;
 	req->has_progressed = true;
 	req->silence_ns = req->rnr_retries = 0;
+	update_window(req);
 	if (req->cursor != qp->sq.tail)
 		qp->ops->wake(qp);
 }
@@ -349,11 +391,13 @@ void requester_start(struct qp *qp)
 {
 	uint64_t psn = qp->attr.sq_psn;
 
-	qp->requester = (struct requester){ .unacked_psn = psn,
-					    .next_psn = psn,
-					    .highest_psn = psn,
-					    .posted_psn = psn,
-					    .cursor = qp->sq.head,
-					    .timer.fire = timer_fired };
-	pace_init(&qp->requester.pace, qp->path.slot == SLOT_OTHER_HOST);
+	qp->requester =
+		(struct requester){ .unacked_psn = psn,
+				    .next_psn = psn,
+				    .highest_psn = psn,
+				    .posted_psn = psn,
+				    .cursor = qp->sq.head,
+				    .share = { .window = qp->window, .wake = turn_has_come },
+				    .timer.fire = timer_fired };
+	round_trip_init(&qp->requester.trip, qp->window != NULL);
 }

@@ -96,6 +96,14 @@ void work_flush(struct qp *qp)
 		work_complete_recv(qp, &(struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR }, NULL);
 }
 
+void work_stop_sending(struct qp *qp)
+{
+	timer_stop(qp->timers, &qp->requester.timer);
+	window_end_turn(&qp->requester.share, false);
+	window_charge(&qp->requester.share, 0);
+	qp->requester.share.window = NULL;
+}
+
 void work_fail(struct qp *qp, enum ibv_wc_status cause)
 {
 	enum ibv_qp_state old = qp->attr.qp_state;
@@ -104,7 +112,7 @@ void work_fail(struct qp *qp, enum ibv_wc_status cause)
 		return;
 	qp->attr.qp_state = IBV_QPS_ERR;
 	qp->ops->trace(qp, old, cause);
-	timer_stop(qp->timers, &qp->requester.timer);
+	work_stop_sending(qp);
 	work_flush(qp);
 	if (qp->rq != &qp->own_rq)
 		qp->ops->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);

@@ -43,6 +43,9 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 /* Complete all outstanding work with IBV_WC_WR_FLUSH_ERR. */
 void work_flush(struct qp *qp);
 
+/* Stop the timer, and leave the window to the other QPs. */
+void work_stop_sending(struct qp *qp);
+
 /* Enter the error state. */
 void work_fail(struct qp *qp, enum ibv_wc_status cause);
 

@@ -37,6 +37,7 @@ LOOP_TEST(all_work_completes_once_and_in_order_on_a_bad_network, 200)
 	unsigned additions = 0, receives = 0;
 
 	sim_seed(_i);
+	network.is_link = _i % 4 == 0;
 	rc_sim_connect();
 	network = (struct rc_network){ sim_random(25), sim_random(15), sim_random(15), -1,
 				       2 + sim_random(100) };
@@ -77,6 +78,7 @@ LOOP_TEST(all_work_completes_once_and_in_order_on_a_bad_network, 200)
 	ck_assert_uint_eq(word_at(&b, 0), additions);
 	ck_assert_uint_eq(b.recv_count, receives);
 	ck_assert_msg(!sim_timers.first, "an idle QP has no timer");
+	ck_assert_uint_eq(a.window.in_flight, 0);
 }
 
 TEST(a_gap_is_repaired_by_a_nak_without_waiting)
@@ -114,25 +116,58 @@ LOOP_TEST(a_long_read_survives_loss_in_parts, 20)
 	ck_assert_uint_ge(network.sent[OP_READ_REQUEST], SIM_MEMORY / SIM_SEGMENT / 32 + 1);
 }
 
-TEST(the_window_halves_on_loss_and_the_wait_follows_the_round_trip)
+TEST(the_wait_follows_the_round_trip_of_packets_sent_once)
 {
-	struct pace pace;
-	uint32_t window;
+	struct round_trip trip;
 
-	pace_init(&pace, true);
-	for (uint64_t psn = 0; psn < 1000; psn += 10) {
-		pace_sent(&pace, &sim_timers, psn);
+	round_trip_init(&trip, true);
+	for (uint64_t psn = 0; psn < 100; psn++) {
+		round_trip_sent(&trip, &sim_timers, psn);
 		sim_now_ns += 300 * NS_PER_MS;
-		pace_acked(&pace, &sim_timers, psn + 10, 10);
+		round_trip_acked(&trip, &sim_timers, psn + 1);
 	}
-	ck_assert(pace.wait_ns > 300 * NS_PER_MS && pace.wait_ns < 310 * NS_PER_MS);
-	window = pace.window;
-	ck_assert_uint_eq(window, 128);
-	pace_sent(&pace, &sim_timers, 1000);
-	pace_went_back(&pace, true);
-	ck_assert_uint_eq(pace.window, window / 2);
-	pace_acked(&pace, &sim_timers, 1010, 10);
-	ck_assert_msg(pace.round_trip_ns == 300 * NS_PER_MS, "a resent packet is no sample");
+	ck_assert(trip.wait_ns > 300 * NS_PER_MS && trip.wait_ns < 310 * NS_PER_MS);
+	round_trip_sent(&trip, &sim_timers, 100);
+	round_trip_went_back(&trip);
+	round_trip_acked(&trip, &sim_timers, 101);
+	ck_assert_uint_eq(trip.mean_ns, 300 * NS_PER_MS);
+}
+
+static struct window_share *woken;
+
+static void note_turn(struct window_share *share)
+{
+	woken = share;
+}
+
+TEST(senders_take_turns_at_a_window_that_one_overflow_halves_once)
+{
+	struct window window;
+	struct window_share first = { &window, .wake = note_turn }, second = first;
+
+	window_init(&window);
+	window_acked(&first, 1000);
+	window_charge(&first, 128);
+	ck_assert(!window_has_room(&second, 0));
+	window_end_turn(&second, true);
+	window_end_turn(&first, true);
+	window_charge(&first, 120);
+	ck_assert(woken == &second && window_has_room(&second, 7) && !window_has_room(&first, 0));
+	window_lost(&first);
+	window_lost(&second);
+	ck_assert_uint_eq(window.limit, 64);
+}
+
+TEST(a_qp_whose_peer_is_silent_leaves_the_window_to_others)
+{
+	rc_sim_connect();
+	network.loss = 100;
+	post(IBV_WR_RDMA_WRITE, 0, SIM_MEMORY);
+	rc_sim_run(0);
+	ck_assert_uint_eq(a.window.in_flight, 16);
+	rc_sim_run(5000);
+	ck_assert(a.window.in_flight == 0 && a.window.limit == 8);
+	ck_assert_uint_eq(network.sent[OP_WRITE_MIDDLE], 15);
 }
 
 TEST(silence_ends_in_an_error_after_the_timeout_and_its_retries)

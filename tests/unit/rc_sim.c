@@ -108,11 +108,13 @@ static void start(struct rc_node *node)
 	node->region = (struct region){
 		.pd = node, .base = node->memory, .length = SIM_MEMORY, .access = ALL
 	};
+	window_init(&node->window);
 	table_insert(&node->regions, &node->region.by_key, SIM_KEY);
 	node->qp = (struct qp){ .ops = &ops,
 				.timers = &sim_timers,
 				.domain = { &node->regions, node },
 				.type = IBV_QPT_RC,
+				.window = network.is_link ? NULL : &node->window,
 				.segment_size = SIM_SEGMENT };
 	ck_assert_int_eq(qp_init(&node->qp, &(struct ibv_qp_cap){ SIM_DEPTH, SIM_DEPTH, 2, 2, 0 }),
 			 0);

@@ -8,6 +8,7 @@ enum { SIM_SEGMENT = 256, SIM_MEMORY = 1 << 16, SIM_KEY = 0x1234, SIM_DEPTH = 64
 
 struct rc_node {
 	struct qp qp;
+	struct window window;
 	struct table regions;
 	struct region region;
 	_Alignas(8) uint8_t memory[SIM_MEMORY]; /* registered from address 0 */
@@ -22,13 +23,14 @@ struct rc_network {
 	int drop_opcode;			/* the next packet with it is lost; -1 for none */
 	unsigned capacity;  /* packets in flight, beyond which senders have to wait */
 	bool is_stalled;    /* it keeps all packets, and says so */
+	bool is_link;	    /* so there is no congestion window */
 	unsigned sent[256]; /* by opcode */
 };
 
 extern struct rc_node a, b;
 extern struct rc_network network;
 
-/* Connect them, with PSNs that are about to wrap. */
+/* Connect them, with PSNs that are about to wrap, and as on the wire unless @is_link is set. */
 void rc_sim_connect(void);
 
 /* Until nothing more happens, or @limit_ms of simulated time have passed. */
