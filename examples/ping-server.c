@@ -24,8 +24,7 @@ static void echo(struct rdma_cm_id *id, struct ibv_mr *mr)
 	       rdma_post_write(id, NULL, buffers.text, PING_SIZE, mr, 0,
 			       be64toh(offer->echo_address), be32toh(offer->echo_key)),
 	       "write");
-	/* A message needs a receive to be waiting, so post it before the client can know to send.
-	 */
+	/* A message needs a receive to be waiting, so post it before the client can send. */
 	expect_offer(id, mr);
 	finish(id, rdma_post_sendv(id, NULL, NULL, 0, 0), "send");
 }

@@ -13,19 +13,18 @@
 
 enum {
 	/* These three go in the REQ, and hold for both ends. Set them before rdma_connect(). */
-	URCM_OPTION_CM_RETRIES,	       /* 0 to 15; the default is 15 */
-	URCM_OPTION_LOCAL_CM_TIMEOUT,  /* how long we may take to answer: 4.096 us x 2^(0 to 31); 20
-					*/
-	URCM_OPTION_REMOTE_CM_TIMEOUT, /* how long the peer may; 20 */
+	URCM_OPTION_CM_RETRIES, /* 0 to 15, which is the default */
+	/* How long we, and the peer, may take to answer: 4.096 us x 2^(0 to 31), by default 20. */
+	URCM_OPTION_LOCAL_CM_TIMEOUT,
+	URCM_OPTION_REMOTE_CM_TIMEOUT,
 
-	/* The first PSN that our QP expects, below 2^24; random. Set it before connect or accept.
-	 */
+	/* The first PSN that our QP expects; random by default. Set it before connect or accept. */
 	URCM_OPTION_STARTING_PSN,
 
 	/* When rdma_connect() ends UNREACHABLE; 0, the default, leaves that to the retries. */
 	URCM_OPTION_CONNECT_DEADLINE_MS,
 
-	/* How soon a connection to a host that has fallen silent ends; 30000, or 0 for never. */
+	/* How soon a connection to a silent host ends; 30000 by default, and 0 for never. */
 	URCM_OPTION_KEEPALIVE_MS,
 };
 

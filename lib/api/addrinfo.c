@@ -172,8 +172,7 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 	err = refuse_subnet_query(node, hints);
 	if (err)
 		return api_result(err);
-	/* librdmacm puts the lookup's own return code in errno, and programs may compare with it.
-	 */
+	/* As in librdmacm, errno gets the lookup's own return code. */
 	if (rdma_seterrno(rdma_getaddrinfo(node, service, hints, &id->addrinfo)))
 		return -1;
 	err = backend_write_event(id->backend, RDMA_CM_EVENT_ADDRINFO_RESOLVED, 0, 0);

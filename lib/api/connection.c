@@ -71,8 +71,7 @@ static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 		param.private_data = joined;
 		param.private_data_len += id->connect_prefix_size;
 	}
-	/* Once the request is out, another thread may get its answer and do anything with the id.
-	 */
+	/* Once the request is out, another thread may get its answer and destroy the id. */
 	id->has_peer = true;
 	err = backend_connect(id->backend, &param, &id->local_ece);
 	if (err)

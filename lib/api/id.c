@@ -152,8 +152,7 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_ow
 	unsigned fetched;
 	int err;
 
-	/* Another thread may fetch a request from the new channel at once, and its child looks
-	 * here. */
+	/* A request may be fetched from the new channel at once, and its child looks here. */
 	id->rdma.channel = channel;
 	id->is_synchronous = is_own;
 	err = backend_migrate(id->backend, backend_of(channel), &fetched);

@@ -1,5 +1,4 @@
-/* Settings from the environment. A value that makes no sense is named on standard error, and
- * ignored. */
+/* Settings from the environment. A bad value is named on standard error, and ignored. */
 #pragma once
 
 #include "base/util.h"

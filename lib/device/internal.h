@@ -1,5 +1,4 @@
-/* What the parts of the device offer one another. Unless noted, the caller holds the engine lock.
- */
+/* What the device's parts offer one another. Unless noted, the caller holds the engine lock. */
 #pragma once
 
 #include "device/objects.h"

@@ -7,8 +7,7 @@
 
 #include "base/sys.h"
 
-/* Lines are like "7f00-7f80 rw-p ...", in order. The stream's "c" makes it no cancellation point.
- */
+/* Lines are like "7f00-7f80 rw-p ...", in order. With "c", reading is no cancellation point. */
 static bool has_rights(uintptr_t start, uintptr_t end, bool for_writing)
 {
 	FILE *maps = fopen("/proc/self/maps", "rce");

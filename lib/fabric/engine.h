@@ -36,8 +36,7 @@ void engine_run_tasks(void);
 /* Have the loop take a turn soon, or another if it is taking one. */
 void engine_wake_loop(void);
 
-/* The loop's side of that. It sleeps until the time returned, or until the eventfd @bell is
- * written. */
+/* The loop's side. It sleeps until the time returned, or until the eventfd @bell is written. */
 void engine_loop_woke(void);
 uint64_t engine_loop_sleeps(int bell);
 

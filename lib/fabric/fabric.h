@@ -23,11 +23,9 @@ typedef void fabric_packet_handler(const struct packet *packet, const struct pat
 
 struct fabric_cm_handlers {
 	void (*receive)(const uint8_t mad[MAD_SIZE], const struct path *from);
-	/* In place of that, for a MAD that we have read off the wire, and may be another process's.
-	 */
+	/* In place of that, for a MAD off the wire, which may be another process's. */
 	void (*sort)(const uint8_t mad[MAD_SIZE], const struct path *from);
-	/* The process at the end of a link has died, or nobody has port 4791 at the end of a wire.
-	 */
+	/* A link's other process has died, or another host's port 4791 is closed. */
 	void (*peer_gone)(const struct path *path);
 };
 
@@ -37,8 +35,7 @@ void fabric_on_cm(const struct fabric_cm_handlers *handlers);
 /* Start the loop and claim a slot, if this process has not. */
 int fabric_start(void);
 
-/* Let other hosts reach us at the local address of @at. -EADDRINUSE if its port is not to be had.
- */
+/* Let other hosts reach us at the local address of @at. -EADDRINUSE if its port is taken. */
 int fabric_expose(const struct path *at);
 
 /* As in struct qp_ops. Nothing else is sent between a reservation and its commit. */

@@ -83,8 +83,7 @@ void watch_close(struct watch *watch)
 		free_watch(watch);
 		return;
 	}
-	/* The number must not be reused before libevent has forgotten it, so a stand-in holds it.
-	 */
+	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
 	sys(dup3, watch->loop->bell, watch->fd, O_CLOEXEC);
 	watch->ready = NULL;
 	note_change(watch);

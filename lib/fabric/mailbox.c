@@ -61,8 +61,7 @@ static void separate_in_child(struct task *hook)
 		int fd;
 
 		box->waiters = 0;
-		/* A daemon may have closed all descriptors, and reused the number, since its last
-		 * fork. */
+		/* A daemon may have closed it since its last fork, and reused the number. */
 		if (box->is_closed || inode_of(box->fd) != box->inode)
 			continue;
 		sys(close, box->fd);

@@ -1,7 +1,5 @@
-/* Keeps the table of fabric/host.h up to date, by netlink. The loop is running, and the lock held.
- */
+/* Keeps the table of fabric/host.h up to date, by netlink. The caller holds the engine lock. */
 #pragma once
 
-/* Does nothing if this process is already following the changes, or the system will not tell of
- * them. */
+/* The loop is running. Does nothing a second time, or if the system denies us netlink. */
 void monitor_start(void);

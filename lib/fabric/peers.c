@@ -51,8 +51,7 @@ static void opened(struct link *link)
 		announce(link, own[i]->slot);
 }
 
-/* Our own user is believed. Another's claim is checked, so that it cannot take a third's traffic.
- */
+/* Another user's claim is checked, so that it cannot take a third process's traffic. */
 static bool is_credible(const struct link *link, uint16_t slot)
 {
 	bool is_holder;
@@ -105,8 +104,7 @@ static void drop(struct link *link)
 	link_close(link, false);
 }
 
-/* Two processes that dialled each other at once have two links, and the last words may be in
- * either. */
+/* Two that dialled each other at once have two links, and the last words may be in either. */
 static void hung_up(struct link *link)
 {
 	list_for_each(node, &links)

@@ -33,8 +33,7 @@ bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
 	uint64_t end =
 		ring->position + skip_needed(ring, size) + footprint(size) + RING_ALIGN + spare;
 
-	/* Pairs with the store in ring_release(). A false value harms only the reader's own data.
-	 */
+	/* Pairs with the store in ring_release(). A false value harms only the reader. */
 	if (end - ring->released > RING_SIZE)
 		ring->released =
 			atomic_load_explicit(&ring->memory->released, memory_order_acquire);

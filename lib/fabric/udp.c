@@ -59,8 +59,7 @@ static int open_bound(const struct path *at, uint16_t port)
 	return err ? err : fd;
 }
 
-/* Unconnected and forbidden to fragment, it sends the IPv4 identification 0 that our ICRC assumes.
- */
+/* Unconnected and unfragmented, it sends the IPv4 identification 0 that our ICRC assumes. */
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);

@@ -10,7 +10,7 @@
 enum {
 	MOST_IN_FLIGHT = 4096,
 	ACK_INTERVAL_PACKETS = 8,
-	/* Responses have no window, so a long READ is asked for in parts of this size. */
+	/* Responses cannot be held back, so a window admits a long READ in parts. */
 	READ_PART_PACKETS = 32,
 	RNR_RETRY_FOREVER = 7,
 	TIMEOUT_UNIT_NS = 4096,
@@ -29,8 +29,9 @@ static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint6
 /* Where the request that covers @psn ends. The parts of a READ never move, so repeats fit them. */
 static uint64_t fetch_end_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
-	return MIN(wqe->first_psn + roundup(psn - wqe->first_psn + 1, READ_PART_PACKETS),
-		   end_psn(qp, wqe));
+	uint64_t part_end = wqe->first_psn + roundup(psn - wqe->first_psn + 1, READ_PART_PACKETS);
+
+	return qp->window ? MIN(part_end, end_psn(qp, wqe)) : end_psn(qp, wqe);
 }
 
 /*
@@ -263,8 +264,7 @@ static void timer_fired(struct timer *timer)
 		start_timer(qp, req->trip.wait_ns);
 }
 
-/* The wait that an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest.
- */
+/* What an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest. */
 static uint64_t rnr_wait_ns(unsigned code)
 {
 	unsigned n = code ? code : 32;

@@ -1,5 +1,4 @@
-/* The rdma_* calls where the contract probes cannot go: misuse that crashes librdmacm, and limits.
- */
+/* The rdma_* calls where the probes cannot go: misuse that crashes librdmacm, and limits. */
 #include <linux/capability.h>
 #include <poll.h>
 #include <sys/resource.h>
@@ -87,8 +86,7 @@ TEST(a_failed_call_leaves_the_qp_and_the_cqs_as_they_were)
 	ck_assert_int_eq(qp_state(client.id->qp), IBV_QPS_INIT);
 }
 
-/* The first look has failed by the time that rdma_connect returns. A slow machine gets more rounds.
- */
+/* The first look has failed when rdma_connect returns. A slow machine gets more rounds. */
 TEST(a_listener_that_comes_a_moment_late_is_found)
 {
 	struct pollfd channels[2] = { { .events = POLLIN }, { .events = POLLIN } };

@@ -175,6 +175,20 @@ LOOP_TEST(a_bad_remote_key_range_or_right_is_an_error_and_touches_nothing, REMOT
 	ibv_ack_async_event(&event);
 }
 
+TEST(even_a_read_of_many_segments_is_refused_whole)
+{
+	struct ibv_sge sge;
+	struct ibv_send_wr wr;
+
+	connect_pair();
+	fill(server.buffer, BUFFER_SIZE, 0);
+	sge = piece(&client, 0, BUFFER_SIZE);
+	wr = request(IBV_WR_RDMA_READ, &sge, 1);
+	wr.wr.rdma.remote_addr++;
+	perform(wr, IBV_WC_REM_ACCESS_ERR);
+	ck_assert(is_zero(client.buffer, BUFFER_SIZE));
+}
+
 LOOP_TEST(so_is_a_bad_local_one, FAULTS * 2)
 {
 	bool is_read = _i >= FAULTS || _i == NO_RIGHT; /* reading one's own memory needs no right */

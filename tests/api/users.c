@@ -1,5 +1,4 @@
-/* The rules between users. These need root, to become others, and run in a namespace of their own.
- */
+/* The rules between users. These need root, and run in a namespace of their own. */
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>

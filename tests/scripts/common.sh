@@ -6,7 +6,7 @@ set -euo pipefail
 urcm=$PWD/urcm
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-passed=0 failed=0
+suite=$(basename "$0" .sh) passed=0 failed=0
 
 skip() {
 	echo "skipped: $*"
@@ -40,6 +40,6 @@ check() {
 }
 
 finish() {
-	echo "${1:-$(basename "$0" .sh)}: $passed passed, $failed failed"
+	echo "$suite: $passed passed, $failed failed"
 	((failed == 0 && passed > 0))
 }

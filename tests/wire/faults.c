@@ -145,8 +145,7 @@ LOOP_TEST(a_hundred_megabytes_arrive_intact_through_loss, WAYS)
 	run(HAS_DROPPED);
 }
 
-/* Serves one connection at a time, and on each word from the parent echoes once or takes the next.
- */
+/* On each word from the parent, the server echoes once or takes its next connection. */
 enum { ECHO, NEXT };
 
 static void serve_on_request(int parent, uint16_t port)

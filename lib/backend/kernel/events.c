@@ -63,8 +63,7 @@ static void read_written_event(const struct rdma_ucm_event_resp *response,
 						 .status = event->status };
 }
 
-/* In a CONNECT_REQUEST the kernel names the listener by our pointer, and the child by its handle.
- */
+/* A CONNECT_REQUEST names the listener by our pointer, and the child by its handle. */
 int backend_get_event(struct backend_channel *channel, struct backend_event *event)
 {
 	struct rdma_ucm_event_resp response = { 0 };

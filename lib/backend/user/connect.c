@@ -79,8 +79,7 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 	return err ? err : SLOT_OTHER_HOST;
 }
 
-/* On this host, the request first goes nowhere, which starts its clock, and then to the listener.
- */
+/* On this host the request first goes nowhere, which starts its clock, then to the listener. */
 static int send_request(struct backend_id *id, struct mad *request)
 {
 	struct cm *cm;

@@ -71,8 +71,7 @@ static bool is_in_use(const struct backend_id *id, const void *unused)
 	return id->state != ID_NEW;
 }
 
-/* Ports and connections stay with the parent. Children go first, or their listeners would refuse
- * them. */
+/* All stays with the parent. Connections go first, or their listeners would refuse them. */
 static void close_in_child(struct task *hook)
 {
 	shut_each(has_connection, NULL, cm_abandon);

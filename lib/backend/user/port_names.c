@@ -24,8 +24,7 @@ static struct port_name name_of(const struct binding *binding)
 	return name;
 }
 
-/* Candidates are numbered: first by address, with the wildcard last, then by the way it is bound.
- */
+/* Candidates are numbered by address, with the wildcard last, and then by the way of binding. */
 enum { WAYS = 6, CANDIDATES = (HOST_MAX_ADDRESSES + 1) * WAYS };
 
 /* Returns false if there is no such binding. */

@@ -77,8 +77,7 @@ static int take_ephemeral(struct port *port, bool only_to_connect)
 	uint64_t prefix = port->binding.service_id;
 	uint32_t start = random_u32();
 
-	/* Connecting is frequent, and its port matters little, so it makes do with the last
-	 * reading. */
+	/* Connecting is frequent, and makes do with the last reading. */
 	if (!only_to_connect || !range.count)
 		range = read_ephemeral_range();
 	for (unsigned i = 0; i < range.count; i++) {
