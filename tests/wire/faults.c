@@ -218,6 +218,7 @@ TEST(keepalive_spares_a_live_connection_and_ends_one_across_a_cut_link)
 	peer = connect_to_new_server(&client, PORT);
 	ck_assert(!is_readable(client.channel->fd, 2500));
 	ping(&client, peer);
+	run(DROP(""));
 	run_far(DROP(""));
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
 }
