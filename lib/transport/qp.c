@@ -130,7 +130,6 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path 
 	if (work_queue_count(&qp->sq) == qp->sq.depth)
 		return -ENOMEM;
 	*wqe = (struct send_wqe){ .wr_id = wr->wr_id,
-				  .first_psn = qp->requester.posted_psn,
 				  .sge_count = wr->num_sge,
 				  .opcode = wr->opcode,
 				  .flags = wr->send_flags |
@@ -148,7 +147,7 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path 
 	if (qp->attr.qp_state == IBV_QPS_ERR) {
 		work_flush(qp);
 	} else {
-		qp->requester.posted_psn += work_packet_count(qp, wqe->length);
+		requester_add(qp, wqe);
 		qp->ops->wake(qp);
 	}
 	return 0;

@@ -16,22 +16,39 @@ enum {
 	TIMEOUT_UNIT_NS = 4096,
 };
 
+static bool is_in_parts(const struct qp *qp, const struct send_wqe *wqe)
+{
+	return qp->window && wqe->opcode == IBV_WR_RDMA_READ &&
+	       work_packet_count(qp, wqe->length) > READ_PART_PACKETS;
+}
+
+/*
+ * The PSN of a request's first byte. A READ in parts spends one before that on asking for its last
+ * byte, which it discards. So if its range is bad, it fails before any part has landed.
+ */
+static uint64_t data_psn(const struct qp *qp, const struct send_wqe *wqe)
+{
+	return wqe->first_psn + is_in_parts(qp, wqe);
+}
+
 static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
 {
-	return wqe->first_psn + work_packet_count(qp, wqe->length);
+	return data_psn(qp, wqe) + work_packet_count(qp, wqe->length);
 }
 
 static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
-	return (psn - wqe->first_psn) * qp->segment_size;
+	return psn < data_psn(qp, wqe) ? 0 : (psn - data_psn(qp, wqe)) * qp->segment_size;
 }
 
 /* Where the request that covers @psn ends. The parts of a READ never move, so repeats fit them. */
 static uint64_t fetch_end_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
-	uint64_t part_end = wqe->first_psn + roundup(psn - wqe->first_psn + 1, READ_PART_PACKETS);
+	uint64_t start = data_psn(qp, wqe);
 
-	return qp->window ? MIN(part_end, end_psn(qp, wqe)) : end_psn(qp, wqe);
+	if (!is_in_parts(qp, wqe))
+		return end_psn(qp, wqe);
+	return MIN(start + roundup(psn + 1 - start, READ_PART_PACKETS), end_psn(qp, wqe));
 }
 
 /*
@@ -104,7 +121,11 @@ static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, u
 				 .swap_add = wqe->remote.swap_add,
 				 .compare = wqe->remote.compare };
 
-	if (wqe->opcode == IBV_WR_RDMA_READ) {
+	if (qp->requester.next_psn < data_psn(qp, wqe)) {
+		packet.opcode = OP_READ_REQUEST;
+		packet.address += wqe->length - 1;
+		packet.dma_length = 1;
+	} else if (wqe->opcode == IBV_WR_RDMA_READ) {
 		uint32_t end = offset_of(qp, wqe, fetch_end_psn(qp, wqe, qp->requester.next_psn));
 
 		packet.opcode = OP_READ_REQUEST;
@@ -353,6 +374,8 @@ static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *pack
 	enum ibv_wc_status status;
 	struct span span;
 
+	if (qp->requester.unacked_psn < data_psn(qp, wqe))
+		return is_read && length == 1 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
 	if (!work_is_fetch(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
 	    length != MIN(wqe->length - offset, qp->segment_size))
 		return IBV_WC_BAD_RESP_ERR;
@@ -385,6 +408,12 @@ bool requester_receive(struct qp *qp, const struct packet *packet)
 		receive_nak(qp, packet->syndrome);
 	}
 	return true;
+}
+
+void requester_add(struct qp *qp, struct send_wqe *wqe)
+{
+	wqe->first_psn = qp->requester.posted_psn;
+	qp->requester.posted_psn = end_psn(qp, wqe);
 }
 
 void requester_start(struct qp *qp)

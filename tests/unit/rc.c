@@ -116,6 +116,20 @@ LOOP_TEST(a_long_read_survives_loss_in_parts, 20)
 	ck_assert_uint_ge(network.sent[OP_READ_REQUEST], SIM_MEMORY / SIM_SEGMENT / 32 + 1);
 }
 
+TEST(one_whose_end_is_out_of_range_fails_before_any_part_lands)
+{
+	static const uint8_t zeros[SIM_MEMORY];
+	struct ibv_send_wr *wr = rc_sim_request(IBV_WR_RDMA_READ, 0, SIM_MEMORY);
+
+	rc_sim_connect();
+	fill(b.memory, SIM_MEMORY);
+	wr->wr.rdma.remote_addr = 1;
+	rc_sim_post(wr);
+	rc_sim_run(FOREVER_MS);
+	ck_assert_int_eq(a.sends[0].status, IBV_WC_REM_ACCESS_ERR);
+	ck_assert(memcmp(a.memory, zeros, SIM_MEMORY) == 0);
+}
+
 TEST(the_wait_follows_the_round_trip_of_packets_sent_once)
 {
 	struct round_trip trip;
