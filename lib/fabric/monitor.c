@@ -1,7 +1,9 @@
 #include "fabric/monitor.h"
 
+#include <fcntl.h>
+#include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
-#include <sys/socket.h>
+#include <pthread.h>
 
 #include "base/sys.h"
 #include "fabric/host.h"
@@ -24,20 +26,29 @@ static void stop_in_child(struct task *hook)
 	watch = NULL;
 }
 
+/* A watch owns its descriptor, so it gets a copy of libmnl's. */
+static int subscribe(void)
+{
+	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int cancel_state, fd = -1;
+
+	if (!socket)
+		return -1;
+	if (!mnl_socket_bind(socket, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR,
+			     MNL_SOCKET_AUTOPID))
+		fd = sys(fcntl, mnl_socket_get_fd(socket), F_DUPFD_CLOEXEC, 0L);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	mnl_socket_close(socket);
+	pthread_setcancelstate(cancel_state, NULL);
+	return fd;
+}
+
 void monitor_start(void)
 {
 	static struct task fork_hook = { .run = stop_in_child };
-	static const struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
-						   .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
-								RTMGRP_IPV6_IFADDR };
 
-	if (watch)
+	if (watch || (netlink = subscribe()) < 0)
 		return;
-	netlink = sys(socket, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
-	if (sys(bind, netlink, &groups, sizeof(groups))) {
-		sys(close, netlink);
-		return;
-	}
 	watch = watch_open(netlink, changed, NULL);
 	engine_on_fork(&fork_hook);
 	host_refresh();
