@@ -11,7 +11,6 @@
 
 enum {
 	ROCE_OVERHEAD = 96, /* what Linux allows for the headers */
-	DISCARD_PORT = 9,
 };
 
 /* In the order that new addresses enter the table. */
@@ -225,7 +224,7 @@ static int socket_option(int fd, int level, int name)
 static int ask_kernel(int fd, struct path *path, enum ibv_mtu *mtu)
 {
 	union address local = address_from_ip(&path->local, path->scope, 0);
-	union address remote = address_from_ip(&path->remote, path->scope, DISCARD_PORT);
+	union address remote = address_from_ip(&path->remote, path->scope, IPPORT_DISCARD);
 	bool is_ipv4 = gid_is_ipv4(&path->remote);
 	int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 	int err = gid_is_any(&path->local) ? 0 : sys(bind, fd, &local, sizeof(local));

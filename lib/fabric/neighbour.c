@@ -8,7 +8,7 @@
 #include "base/sys.h"
 #include "wire/address.h"
 
-enum { DISCARD_PORT = 9, NO_ENTRY = -1, MESSAGE_SIZE = 4096 };
+enum { NO_ENTRY = -1, MESSAGE_SIZE = 4096 };
 
 struct hop {
 	union ibv_gid gid;
@@ -94,7 +94,7 @@ static int state_of_next_hop(struct mnl_socket *netlink, const struct path *path
 static void nudge(const struct path *path)
 {
 	union address from = address_from_ip(&path->local, path->scope, 0);
-	union address to = address_from_ip(&path->remote, path->scope, DISCARD_PORT);
+	union address to = address_from_ip(&path->remote, path->scope, IPPORT_DISCARD);
 	int fd = sys(socket, to.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (!sys(bind, fd, &from, sizeof(from)))

@@ -10,7 +10,6 @@ enum {
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
 	BTH_ACK_REQUEST = 0x80,
-	PKEY_FULL_MEMBER = 0x8000,
 
 	ONLY = PACKET_FIRST | PACKET_LAST,
 	SEND = PACKET_SEND | PACKET_PAYLOAD,
@@ -161,7 +160,7 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 		return false;
 	if (!(traits & PACKET_PAYLOAD) && size != headers)
 		return false;
-	if ((get_be(&copy[2], 2) | PKEY_FULL_MEMBER) != PKEY_DEFAULT)
+	if (!pkey_is_default(get_be(&copy[2], 2)))
 		return false;
 
 	packet->opcode = copy[0];

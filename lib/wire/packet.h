@@ -101,6 +101,12 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
  */
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
 
+/* As a full member of the partition, or as a limited one, which clears the top bit. */
+static inline bool pkey_is_default(uint16_t pkey)
+{
+	return (pkey | 0x8000) == PKEY_DEFAULT;
+}
+
 /* How far @a is ahead of @b on the 24-bit circle; negative if it is behind. */
 static inline int32_t psn_distance(uint32_t a, uint32_t b)
 {

@@ -215,3 +215,12 @@ void fill(uint8_t *bytes, size_t size, unsigned salt)
 	for (size_t i = 0; i < size; i++)
 		bytes[i] = 1 + (i * 31 + i / 251 + salt) % 255;
 }
+
+void add_small_qp(struct rdma_cm_id *id)
+{
+	static struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+
+	if (!attr.send_cq)
+		attr.send_cq = attr.recv_cq = ibv_create_cq(id->verbs, DEPTH, NULL, NULL, 0);
+	assert_ok(rdma_create_qp(id, NULL, &attr));
+}

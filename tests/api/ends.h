@@ -45,6 +45,8 @@ void expect_nothing(struct end *end);
 void open_end(struct end *end, enum rdma_port_space space);
 /* Give it a QP of its id's type, and registered memory. */
 void add_qp(struct end *end);
+/* For tests with thousands: an RC QP without memory, on a CQ that they all share. */
+void add_small_qp(struct rdma_cm_id *id);
 /* Destroy all but the channel, which a server shares with its listener. */
 void close_id(struct end *end);
 

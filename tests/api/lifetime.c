@@ -361,15 +361,6 @@ static int count_descriptors(void)
 
 enum { MANY = 5000 }; /* more QPs than one slot numbers */
 
-static void add_small_qp(struct rdma_cm_id *id)
-{
-	static struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
-
-	if (!attr.send_cq)
-		attr.send_cq = attr.recv_cq = ibv_create_cq(id->verbs, MANY, NULL, NULL, 0);
-	assert_ok(rdma_create_qp(id, NULL, &attr));
-}
-
 static void accept_many(int parent, uint16_t port)
 {
 	tell(parent, listen_here());

@@ -21,15 +21,6 @@ static void make_lossy_hosts(void)
 
 enum { CONNECTIONS = 1000 };
 
-static void add_small_qp(struct rdma_cm_id *id)
-{
-	static struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
-
-	if (!attr.send_cq)
-		attr.send_cq = attr.recv_cq = ibv_create_cq(id->verbs, 1, NULL, NULL, 0);
-	assert_ok(rdma_create_qp(id, NULL, &attr));
-}
-
 /* Accept any request and answer any disconnect, until @goal has come for every connection. */
 static void handle_events(struct end *end, enum rdma_cm_event_type goal)
 {

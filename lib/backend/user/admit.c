@@ -53,7 +53,7 @@ static enum cm_admission check_path(struct request *request)
 		verdict = CM_BAD_PATH;
 	if (verdict != CM_ADMITTED)
 		return verdict;
-	if ((mad->pkey | 0x8000) != PKEY_DEFAULT)
+	if (!pkey_is_default(mad->pkey))
 		return CM_BAD_PATH;
 	if (mad->attribute == MAD_SIDR_REQ)
 		return CM_ADMITTED;
