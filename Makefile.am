@@ -51,6 +51,7 @@ lib_libapi_la_SOURCES = \
 	lib/api/endpoint.c \
 	lib/api/event.c \
 	lib/api/id.c \
+	lib/api/multicast.c \
 	lib/api/qp.c \
 	lib/api/resolve.c \
 	lib/rsocket/poll.c
@@ -67,19 +68,24 @@ lib_libsoft_la_SOURCES = \
 	lib/transport/caps.h \
 	lib/transport/datagram.c lib/transport/datagram.h \
 	lib/transport/memory.c lib/transport/memory.h \
+	lib/transport/memory_window.c lib/transport/memory_window.h \
+	lib/transport/message.c lib/transport/message.h \
 	lib/transport/modify.c \
+	lib/transport/post.c \
 	lib/transport/qp.c lib/transport/qp.h \
 	lib/transport/queue.c lib/transport/queue.h \
 	lib/transport/requester.c lib/transport/requester.h \
 	lib/transport/responder.c lib/transport/responder.h \
 	lib/transport/responses.c lib/transport/responses.h \
 	lib/transport/round_trip.c lib/transport/round_trip.h \
+	lib/transport/unreliable.c lib/transport/unreliable.h \
 	lib/transport/window.c lib/transport/window.h \
 	lib/transport/work.c lib/transport/work.h \
 	lib/fabric/drops.c lib/fabric/drops.h \
 	lib/fabric/endpoint.c lib/fabric/endpoint.h \
 	lib/fabric/engine.c lib/fabric/engine.h \
 	lib/fabric/fabric.c lib/fabric/fabric.h \
+	lib/fabric/groups.c lib/fabric/groups.h \
 	lib/fabric/host.c lib/fabric/host.h \
 	lib/fabric/link.c lib/fabric/link.h \
 	lib/fabric/loop.c lib/fabric/loop.h \
@@ -96,19 +102,30 @@ lib_libsoft_la_SOURCES = \
 lib_librdmacm_la_SOURCES = \
 	lib/device/ah.c \
 	lib/device/async.c \
+	lib/device/attributes.c \
+	lib/device/builder.c \
+	lib/device/channel.c \
+	lib/device/congestion.c lib/device/congestion.h \
 	lib/device/cq.c \
+	lib/device/cq_extended.c \
 	lib/device/device.c \
 	lib/device/internal.h \
 	lib/device/mapping.c lib/device/mapping.h \
 	lib/device/memory.c \
+	lib/device/memory_window.c \
+	lib/device/multicast.c \
+	lib/device/numbers.c lib/device/numbers.h \
 	lib/device/objects.h \
+	lib/device/paging.c \
 	lib/device/port.c \
+	lib/device/post.c \
 	lib/device/qp.c \
 	lib/device/qp_glue.c lib/device/qp_glue.h \
+	lib/device/qp_state.c \
 	lib/device/qp_table.c \
 	lib/device/srq.c \
 	lib/device/unsupported.c \
-	lib/device/windows.c lib/device/windows.h \
+	lib/device/xrc.c \
 	lib/backend/user/admit.c \
 	lib/backend/user/bind.c \
 	lib/backend/user/binding.c lib/backend/user/binding.h \
@@ -117,6 +134,7 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/events.c \
 	lib/backend/user/handshake.c \
 	lib/backend/user/ids.c \
+	lib/backend/user/join.c \
 	lib/backend/user/listen.c \
 	lib/backend/user/manager.c \
 	lib/backend/user/options.c \
@@ -136,6 +154,7 @@ lib_real_librdmacm_la_SOURCES = \
 	lib/backend/kernel/connect.c \
 	lib/backend/kernel/events.c \
 	lib/backend/kernel/ids.c \
+	lib/backend/kernel/join.c \
 	lib/backend/kernel/ucma.h
 lib_real_librdmacm_la_LIBADD = lib/libapi.la lib/libcore.la $(VERBS_LIBS)
 lib_real_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)

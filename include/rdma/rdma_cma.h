@@ -314,11 +314,17 @@ int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event);
 /* Flushes id->qp. Both ends should call it. */
 int rdma_disconnect(struct rdma_cm_id *id);
 
-/* Multicast, which urcm declares and does not provide */
+/* Multicast */
 
+/*
+ * For a UD id that is bound to an address, or has resolved one. The MULTICAST_JOIN event says how
+ * to send to the group, and has @context as its private data. Fetching it attaches id->qp.
+ */
 int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context);
 int rdma_join_multicast_ex(struct rdma_cm_id *id, struct rdma_cm_join_mc_attr_ex *mc_join_attr,
 			   void *context);
+
+/* Waits until the event has been acknowledged, if it was fetched. */
 int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr);
 
 #ifdef __cplusplus

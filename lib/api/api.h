@@ -10,6 +10,7 @@
 struct device {
 	struct ibv_context *verbs;
 	struct ibv_pd *pd;
+	struct ibv_xrcd *_Atomic xrcd; /* opened when first needed */
 	__be64 guid;
 	uint8_t max_responder_resources, max_initiator_depth;
 };
@@ -20,10 +21,12 @@ struct channel {
 	_Atomic bool is_destroyed;
 };
 
+struct group;
+
 struct id {
 	struct rdma_cm_id rdma;
 	struct backend_id *backend;
-	const struct device *device;
+	struct device *device;
 	struct ibv_sa_path_rec path;
 	bool is_synchronous;
 	bool is_listening;
@@ -33,6 +36,7 @@ struct id {
 
 	/* Fetching an event changes the QP, perhaps while another thread destroys it. */
 	pthread_mutex_t qp_lock;
+	struct list groups; /* under that lock too */
 
 	uint8_t responder_resources, initiator_depth; /* that the request asked for */
 	struct ibv_ece local_ece, remote_ece;
@@ -85,7 +89,9 @@ static inline enum rdma_port_space api_port_space(int space)
 
 /* devices.c */
 int devices_open(void);
-const struct device *device_find(int index, __be64 guid);
+struct device *device_find(int index, __be64 guid);
+/* NULL, with errno set, if the device has no XRC. */
+struct ibv_xrcd *device_xrcd(struct device *device);
 
 /* id.c */
 int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
@@ -105,3 +111,13 @@ void event_await_acks(const char *call, struct id *id, unsigned fetched);
 /* qp.c. These do nothing to an id without a QP. RDMA_MAX_* leaves a depth to the CM. */
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth);
 void qp_stop(struct id *id, enum ibv_qp_state state);
+
+/* multicast.c */
+/* Act on a MULTICAST_JOIN or MULTICAST_ERROR for the program. */
+void multicast_take_event(struct id *id, struct group *group, struct rdma_cm_event *event);
+/* Count the acknowledgement of one. The caller holds the lock of base/acks.h. */
+void multicast_acked(struct group *group);
+/* The caller holds the QP lock. */
+void multicast_detach_qp(struct id *id);
+/* For an id that is closed, and whose events are acknowledged. */
+void multicast_leave_all(struct id *id);

@@ -11,11 +11,13 @@
 
 struct backend_channel;
 struct backend_id;
+struct backend_group;
 
 struct backend_event {
 	void *owner;		  /* of the id, or of the listener if there is a child */
 	struct backend_id *child; /* of a CONNECT_REQUEST; NULL if it had to be refused */
 	enum ibv_qp_type child_qp_type;
+	void *group_owner;	   /* in a multicast event */
 	struct rdma_cm_event rdma; /* its type, status and parameters, without the pointers */
 	struct ibv_ece ece;
 	uint8_t private_data[UINT8_MAX];
@@ -75,3 +77,11 @@ int backend_reject(struct backend_id *id, unsigned reason, const void *data, uin
 int backend_establish(struct backend_id *id);
 int backend_notify(struct backend_id *id, enum ibv_event_type event);
 int backend_disconnect(struct backend_id *id);
+
+/* The outcome is an event, which may be fetched before this returns. */
+int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_send_only,
+		 void *owner, struct backend_group **group);
+
+/* Also after the id is closed. Returns how many of its events the caller has to wait for. */
+unsigned backend_leave(struct backend_id *id, struct backend_group *group);
+void backend_free_group(struct backend_group *group);

@@ -1,4 +1,5 @@
 /* The devices that ids can be bound to. */
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -70,9 +71,9 @@ int devices_open(void)
 	return err;
 }
 
-const struct device *device_find(int index, __be64 guid)
+struct device *device_find(int index, __be64 guid)
 {
-	for (const struct device *device = devices; device->verbs; device++) {
+	for (struct device *device = devices; device->verbs; device++) {
 		int own_index = ibv_get_device_index(device->verbs->device);
 
 		if (index >= 0 && own_index >= 0 ? own_index == index
@@ -80,6 +81,18 @@ const struct device *device_find(int index, __be64 guid)
 			return device;
 	}
 	return NULL;
+}
+
+struct ibv_xrcd *device_xrcd(struct device *device)
+{
+	struct ibv_xrcd_init_attr attr = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+					   O_CREAT };
+	struct ibv_xrcd *opened = device->xrcd ? NULL : ibv_open_xrcd(device->verbs, &attr),
+			*none = NULL;
+
+	if (opened && !atomic_compare_exchange_strong(&device->xrcd, &none, opened))
+		ibv_close_xrcd(opened);
+	return device->xrcd;
 }
 
 EXPORT struct ibv_context **rdma_get_devices(int *num_devices)

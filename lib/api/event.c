@@ -73,6 +73,10 @@ static int act_on(struct id *id, struct backend_event *event)
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
 		take_response(id, event);
 		return 0;
+	case RDMA_CM_EVENT_MULTICAST_JOIN:
+	case RDMA_CM_EVENT_MULTICAST_ERROR:
+		multicast_take_event(id, event->group_owner, &event->rdma);
+		return 0;
 	case RDMA_CM_EVENT_REJECTED:
 		qp_stop(id, IBV_QPS_ERR);
 		return id->has_failed ? HIDDEN : 0;
@@ -101,6 +105,8 @@ static void let_go(struct event *event)
 	acks_lock();
 	list_remove(&event->in_held);
 	event->holder->acked++;
+	if (event->backend.group_owner)
+		multicast_acked(event->backend.group_owner);
 	acks_unlock();
 }
 

@@ -23,6 +23,7 @@ static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_p
 			   .is_synchronous = !channel,
 			   .qp_lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&id->held_events);
+	list_init(&id->groups);
 	if (!id->rdma.channel) {
 		int err = api_last_error();
 
@@ -140,6 +141,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	backend_close_id(id->backend, &fetched);
 	event_release(id);
 	event_await_acks(__func__, id, fetched);
+	multicast_leave_all(id);
 	backend_free_id(id->backend);
 	id_free(id);
 	return 0;

@@ -27,8 +27,11 @@ static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 	*channel = NULL;
 }
 
+/* The receive CQ of an XRC target is its SRQ's, and goes with whichever of them goes last. */
 static void destroy_cqs(struct rdma_cm_id *id)
 {
+	if (id->qp || (id->srq && id->qp_type == IBV_QPT_XRC_RECV))
+		return;
 	destroy_cq(&id->send_cq, &id->send_cq_channel);
 	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
 }
@@ -122,13 +125,22 @@ static struct ibv_qp *exchange_qp(struct id *id, struct ibv_qp *qp)
 	struct ibv_qp *old;
 
 	pthread_mutex_lock(&id->qp_lock);
+	multicast_detach_qp(id);
 	old = id->rdma.qp;
 	id->rdma.qp = qp;
 	pthread_mutex_unlock(&id->qp_lock);
 	return old;
 }
 
-/* Completes @attr with the id's PD, CQs and SRQ. */
+static int supply_xrcd(struct rdma_cm_id *id, uint32_t *mask, uint32_t bit, struct ibv_xrcd **xrcd)
+{
+	if (!(*mask & bit) || !*xrcd)
+		*xrcd = device_xrcd(id_of(id)->device);
+	*mask |= bit;
+	return *xrcd ? 0 : api_last_error();
+}
+
+/* Completes @attr with the id's PD, CQs, SRQ and XRC domain. */
 static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *qp;
@@ -146,6 +158,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	if (!err)
 		err = supply_cq(id, attr->cap.max_recv_wr, &attr->recv_cq, &id->recv_cq,
 				&id->recv_cq_channel);
+	if (!err && attr->qp_type == IBV_QPT_XRC_RECV)
+		err = supply_xrcd(id, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD, &attr->xrcd);
 	if (err)
 		return err;
 	qp = ibv_create_qp_ex(id->verbs, attr);
@@ -158,7 +172,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		ibv_destroy_qp(qp);
 		return err;
 	}
-	id->pd = qp->pd;
+	id->pd = attr->pd;
 	exchange_qp(id_of(id), qp);
 	return 0;
 }
@@ -199,12 +213,14 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
 
 EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp *qp = id ? exchange_qp(id_of(id), NULL) : NULL;
+	struct ibv_qp *qp;
 
+	if (!id)
+		return;
+	qp = exchange_qp(id_of(id), NULL);
 	if (qp)
 		ibv_destroy_qp(qp);
-	if (id)
-		destroy_cqs(id);
+	destroy_cqs(id);
 }
 
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
@@ -221,31 +237,60 @@ EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
 	return api_result(err);
 }
 
-EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+static int supply_xrc_parts(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	struct ibv_srq *srq;
+	int err = supply_xrcd(id, &attr->comp_mask, IBV_SRQ_INIT_ATTR_XRCD, &attr->xrcd);
 
-	if (!id || !id->verbs || !attr)
-		return api_result(-EINVAL);
+	if (err || (attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ && attr->cq))
+		return err;
+	attr->comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
+	attr->cq = NULL;
+	return supply_cq(id, attr->attr.max_wr, &attr->cq, &id->recv_cq, &id->recv_cq_channel);
+}
+
+static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+	bool is_xrc = attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type == IBV_SRQT_XRC;
+	struct ibv_srq *srq;
+	int err;
+
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 	if (attr->pd->context != id->verbs)
-		return api_result(-EINVAL);
+		return -EINVAL;
+	err = is_xrc ? supply_xrc_parts(id, attr) : 0;
+	if (err)
+		return err;
 	srq = ibv_create_srq_ex(id->verbs, attr);
 	if (!srq)
-		return -1;
+		return api_last_error();
 	id->srq = srq;
-	id->pd = srq->pd;
+	id->pd = attr->pd;
 	return 0;
+}
+
+EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+	int err;
+
+	if (!id || !id->verbs || !attr)
+		return api_result(-EINVAL);
+	err = create_srq(id, attr);
+	if (err)
+		destroy_cqs(id);
+	return api_result(err);
 }
 
 EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
 {
-	struct ibv_srq_init_attr_ex extended = { .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	struct ibv_srq_init_attr_ex extended = {
+		.comp_mask = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE, .pd = pd
+	};
 
-	if (!attr)
+	if (!id || !attr)
 		return api_result(-EINVAL);
+	extended.srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
 	extended.srq_context = attr->srq_context;
 	extended.attr = attr->attr;
 	if (rdma_create_srq_ex(id, &extended))
@@ -256,6 +301,8 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
-	if (id && id->srq && !ibv_destroy_srq(id->srq))
-		id->srq = NULL;
+	if (!id || !id->srq || ibv_destroy_srq(id->srq))
+		return;
+	id->srq = NULL;
+	destroy_cqs(id);
 }

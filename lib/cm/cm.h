@@ -101,6 +101,7 @@ struct cm_conn {
 	struct cm_endpoint local, remote;
 	uint64_t remote_guid, service_id;
 	uint8_t transport, mtu, retry_count, ack_timeout;
+	bool is_xrc_target;
 
 	uint64_t transaction;	/* of the request being answered or made */
 	uint8_t sent[MAD_SIZE]; /* the latest message, for repeating */

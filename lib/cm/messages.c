@@ -81,6 +81,7 @@ void cm_record_req(struct cm_conn *conn, struct mad *mad)
 {
 	record_terms(conn, mad);
 	record_remote(conn, mad);
+	conn->is_xrc_target = mad->transport == MAD_EXTENDED;
 	conn->transaction = mad->transaction;
 	conn->interval_ns = cm_time_ns(mad->local_cm_timeout);
 }
@@ -93,8 +94,13 @@ void cm_record_mra(struct cm_conn *conn, struct mad *mad)
 void cm_send_rep(struct cm_conn *conn, struct mad *mad)
 {
 	mad->ack_delay = OUR_ACK_DELAY;
-	transmit(conn, MAD_REP, mad);
+	mad->local_id = conn->local.id;
 	record_endpoint(&conn->local, mad);
+	if (conn->is_xrc_target) {
+		mad->xrc_qpn = mad->qpn;
+		mad->qpn = 0;
+	}
+	transmit(conn, MAD_REP, mad);
 }
 
 void cm_record_rep(struct cm_conn *conn, struct mad *mad)
@@ -148,6 +154,13 @@ void cm_send_rtu(struct cm_conn *conn, struct mad *mad)
 void cm_send_dreq(struct cm_conn *conn, struct mad *mad)
 {
 	initiate(conn, MAD_DREQ, &(struct mad){ .qpn = conn->remote.qpn });
+}
+
+/* An XRC target's QP may have other users, and outlive the id that connected it. */
+void cm_send_farewell(struct cm_conn *conn, struct mad *mad)
+{
+	if (!conn->is_xrc_target)
+		cm_send_dreq(conn, mad);
 }
 
 void cm_record_dreq(struct cm_conn *conn, struct mad *mad)

@@ -12,7 +12,8 @@ typedef void cm_action(struct cm_conn *conn, struct mad *mad);
 cm_action cm_send_req, cm_send_rep, cm_send_rej, cm_send_sidr_req, cm_send_sidr_rep;
 
 /* These compose their own. */
-cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_drep, cm_send_refusal, cm_send_withdrawal;
+cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_farewell, cm_send_drep, cm_send_refusal,
+	cm_send_withdrawal;
 cm_action cm_answer_dreq, cm_resend;
 
 cm_action cm_record_req, cm_record_mra, cm_record_rep, cm_record_dreq, cm_record_sidr_req;

@@ -33,7 +33,7 @@ static int for_rtr(const struct cm_conn *conn, struct ibv_qp_attr *attr)
 
 	attr->path_mtu = conn->mtu;
 	attr->dest_qp_num = conn->remote.qpn;
-	if (conn->transport == MAD_UC)
+	if (conn->transport != MAD_RC && !conn->is_xrc_target)
 		return mask;
 	attr->max_dest_rd_atomic = conn->local.responder_resources;
 	return mask | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
@@ -47,6 +47,8 @@ static int for_rts(const struct cm_conn *conn, struct ibv_qp_attr *attr)
 	if (conn->transport == MAD_UC)
 		return mask;
 	attr->timeout = conn->ack_timeout;
+	if (conn->is_xrc_target)
+		return mask | IBV_QP_TIMEOUT;
 	attr->retry_cnt = conn->retry_count;
 	attr->rnr_retry = conn->remote.rnr_retry_count;
 	attr->max_rd_atomic = conn->local.initiator_depth;

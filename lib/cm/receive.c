@@ -101,7 +101,9 @@ static void receive_req(struct arrival *in)
 	enum cm_admission verdict = CM_ADMITTED;
 
 	if (!conn) {
-		if (in->mad.transport == MAD_RD) {
+		if (in->mad.transport == MAD_RD ||
+		    (in->mad.transport == MAD_EXTENDED &&
+		     in->mad.extended_transport != MAD_EXTENDED_XRC)) {
 			reject(in, REJ_INVALID_TRANSPORT);
 			return;
 		}
@@ -134,6 +136,8 @@ static void receive_rep(struct arrival *in)
 {
 	struct cm_conn *conn = by_local_id(in);
 
+	if (conn && conn->transport == MAD_EXTENDED)
+		in->mad.qpn = in->mad.xrc_qpn;
 	if (!conn || (conn->state != CM_REQ_SENT && conn->state != CM_MRA_REQ_RCVD))
 		deliver(in, by_both_ids(in), CM_RX_REP);
 	else if (by_remote_id(in, in->mad.guid))

@@ -79,7 +79,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	/* The DREP waits for the program to disconnect too. */
 	[CM_RX_DREQ]      = TO(DREQ_RCVD,     cm_record_dreq,     DISCONNECTED),
 	[CM_DISCONNECT]   = TO(DREQ_SENT,     cm_send_dreq,       NONE),
-	[CM_DESTROY]      = TO(IDLE,          cm_send_dreq,       NONE),
+	[CM_DESTROY]      = TO(IDLE,          cm_send_farewell,   NONE),
 	[CM_TIMEOUT]      = TO(TIMEWAIT,      cm_send_dreq,       DISCONNECT_UNANSWERED),
 	REJECTED_LATE,
 },

@@ -12,10 +12,14 @@ static int choose_carrier(struct path *path)
 	enum ibv_mtu mtu;
 	int err;
 
-	if (gid_is_multicast(&path->remote))
-		return -EOPNOTSUPP;
-	err = gid_is_ipv4(&path->local) == gid_is_ipv4(&path->remote) ? host_route(&route, &mtu)
-								      : -EINVAL;
+	if (gid_is_ipv4(&path->local) != gid_is_ipv4(&path->remote))
+		return -EINVAL;
+	/* A group is reached through the interface of the source address, even on this host. */
+	if (gid_is_multicast(&path->remote)) {
+		path->slot = SLOT_OTHER_HOST;
+		return 0;
+	}
+	err = host_route(&route, &mtu);
 	if (err)
 		return err;
 	path->scope = route.scope;

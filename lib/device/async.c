@@ -73,8 +73,9 @@ static struct event_tally *tally_of(const struct ibv_async_event *event)
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		return &soft_qp(event->element.qp)->async;
+		return &qp_handle(event->element.qp)->async;
 	default:
 		return NULL;
 	}

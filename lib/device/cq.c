@@ -1,9 +1,8 @@
-/* Completion queues and completion channels. */
+/* Completion queues. */
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/acks.h"
 #include "base/log.h"
 #include "device/internal.h"
 #include "fabric/progress.h"
@@ -11,92 +10,51 @@
 /* A poller that shares its core with its peer has to let that peer run. */
 enum { EMPTY_POLLS_PER_YIELD = 512 };
 
-EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+static bool is_size(int64_t cqe)
 {
-	struct soft_channel *channel = context ? malloc(sizeof(*channel)) : verbs_null(-EINVAL);
-	int err;
-
-	if (!channel)
-		return NULL;
-	engine_lock();
-	err = mailbox_open(&channel->events);
-	engine_unlock();
-	if (err) {
-		free(channel);
-		return verbs_null(err);
-	}
-	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->events->fd };
-	return &channel->ibv;
+	return cqe >= 1 && cqe <= MAX_CQE;
 }
 
-EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+/* Hardware rounds up like this, and programs that ask for too few get by on it. */
+static uint32_t depth_for(uint32_t cqe)
 {
-	bool is_in_use;
-
-	if (!channel)
-		return verbs_errno(-EINVAL);
-	engine_lock();
-	is_in_use = channel->refcnt;
-	if (!is_in_use) {
-		mailbox_close(soft_channel(channel)->events);
-		free(soft_channel(channel));
-	}
-	engine_unlock();
-	return verbs_errno(is_in_use ? -EBUSY : 0);
+	return MIN(cqe + 1, MAX_CQE);
 }
 
-static int init_entries(struct work_queue *entries, int cqe)
+struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+			  size_t entry_size)
 {
-	if (cqe < 1 || cqe > MAX_CQE)
-		return -EINVAL;
-	/* Hardware rounds up like this, and programs that ask for too few get by on it. */
-	return work_queue_init(entries, MIN(cqe + 1, MAX_CQE), sizeof(struct ibv_wc));
-}
-
-EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
-				    struct ibv_comp_channel *channel, int comp_vector)
-{
+	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
-	int err;
 
-	if (!context || comp_vector != 0 || (channel && channel->context != context))
+	if (!context || !is_size(attr->cqe) || attr->comp_vector ||
+	    (channel && channel->context != context))
 		return verbs_null(-EINVAL);
 	cq = calloc(1, sizeof(*cq));
-	err = cq ? init_entries(&cq->entries, cqe) : -ENOMEM;
-	if (err) {
+	if (!cq || work_queue_init(&cq->entries, depth_for(attr->cqe), entry_size)) {
 		free(cq);
-		return verbs_null(err);
+		return verbs_null(-ENOMEM);
 	}
 	cq->ibv = (struct ibv_cq){ .context = context,
 				   .channel = channel,
-				   .cq_context = cq_context,
-				   .cqe = (int)cq->entries.depth };
+				   .cq_context = attr->cq_context,
+				   .cqe = (int)cq->entries.depth,
+				   .mutex = PTHREAD_MUTEX_INITIALIZER };
 	if (channel) {
 		engine_lock();
 		channel->refcnt++;
 		engine_unlock();
 	}
-	return &cq->ibv;
+	return cq;
 }
 
-static void set_arming(struct soft_cq *cq, enum cq_arming arming)
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				    struct ibv_comp_channel *channel, int comp_vector)
 {
-	enum cq_arming old = cq->arming;
+	struct ibv_cq_init_attr_ex attr = { cqe, cq_context, channel, comp_vector };
+	struct soft_cq *cq = cq_create(context, &attr, sizeof(struct ibv_wc));
 
-	cq->arming = arming;
-	if (!old && arming)
-		progress_expect_sleep();
-	else if (old && !arming)
-		progress_expect_waking();
-}
-
-static const char *unacked_event(const void *object)
-{
-	const struct soft_cq *cq = object;
-
-	return (int32_t)(cq->fetched_events - cq->ibv.comp_events_completed) > 0
-		       ? "a completion event"
-		       : NULL;
+	return cq ? &cq->ibv : NULL;
 }
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
@@ -111,50 +69,32 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 		engine_unlock();
 		return verbs_errno(-EBUSY);
 	}
-	set_arming(cq, CQ_UNARMED);
 	async_discard(ibv->context, &cq->async);
-	if (ibv->channel) {
-		mailbox_withdraw(soft_channel(ibv->channel)->events, &cq->in_channel);
-		ibv->channel->refcnt--;
-	}
+	if (ibv->channel)
+		channel_leave(cq);
 	engine_unlock();
 
-	acks_wait(__func__, unacked_event, cq);
+	channel_await_acks(__func__, cq);
 	async_await_acks(__func__, &cq->async);
 	work_queue_free(&cq->entries);
 	free(cq);
 	return 0;
 }
 
-static void push(struct work_queue *entries, const struct ibv_wc *wc)
-{
-	*(struct ibv_wc *)work_queue_at(entries, entries->tail++) = *wc;
-}
-
-static const struct ibv_wc *pop(struct work_queue *entries)
-{
-	return work_queue_at(entries, entries->head++);
-}
-
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
-	struct work_queue old, new;
-	int err = ibv ? init_entries(&new, cqe) : -EINVAL;
+	struct work_queue *entries;
+	int err;
 
-	if (err)
-		return verbs_errno(err);
+	if (!ibv || !is_size(cqe))
+		return verbs_errno(-EINVAL);
+	entries = &soft_cq(ibv)->entries;
 	engine_lock();
-	old = soft_cq(ibv)->entries;
-	if (work_queue_count(&old) > (uint32_t)cqe) {
-		err = -EINVAL;
-	} else {
-		while (work_queue_count(&old))
-			push(&new, pop(&old));
-		soft_cq(ibv)->entries = new;
-		ibv->cqe = (int)new.depth;
-	}
+	err = work_queue_count(entries) > (uint32_t)cqe
+		      ? -EINVAL
+		      : work_queue_resize(entries, depth_for(cqe));
+	ibv->cqe = (int)entries->depth;
 	engine_unlock();
-	work_queue_free(err ? &new : &old);
 	return verbs_errno(err);
 }
 
@@ -173,26 +113,31 @@ static void overflow(struct soft_cq *cq)
 void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 {
 	struct soft_cq *cq = soft_cq(ibv);
+	struct ibv_wc *entry;
 
 	if (work_queue_count(&cq->entries) == cq->entries.depth) {
-		overflow(cq);
-		return;
+		if (!cq->ignores_overflow) {
+			overflow(cq);
+			return;
+		}
+		cq->entries.head++;
 	}
-	push(&cq->entries, wc);
+	entry = work_queue_at(&cq->entries, cq->entries.tail++);
+	*entry = *wc;
+	if (cq->entries.entry_size > sizeof(*wc))
+		cq_stamp(container_of(entry, struct cq_entry, wc));
 	atomic_store_explicit(&cq->has_entries, true, memory_order_relaxed);
-	if (cq->arming < (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
-		return;
-	set_arming(cq, CQ_UNARMED);
-	if (cq->queued_events++ == 0)
-		mailbox_post(soft_channel(ibv->channel)->events, &cq->in_channel);
+	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
+		channel_notify(cq);
 }
 
-static int take_entries(struct soft_cq *cq, int count, struct ibv_wc *wc)
+static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t entry_size)
 {
 	int taken = 0;
 
-	while (taken < count && work_queue_count(&cq->entries))
-		wc[taken++] = *pop(&cq->entries);
+	for (; taken < count && work_queue_count(&cq->entries); taken++)
+		entries = mempcpy(entries, work_queue_at(&cq->entries, cq->entries.head++),
+				  entry_size);
 	if (!work_queue_count(&cq->entries)) {
 		/* Starting over keeps a large CQ from becoming resident. */
 		cq->entries.head = cq->entries.tail = 0;
@@ -201,9 +146,8 @@ static int take_entries(struct soft_cq *cq, int count, struct ibv_wc *wc)
 	return taken;
 }
 
-int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
+int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	struct soft_cq *cq = soft_cq(ibv);
 	bool may_receive = progress_poll();
 	unsigned empty_polls;
 	int taken = 0;
@@ -212,7 +156,7 @@ int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 		engine_lock();
 		if (may_receive && (int)work_queue_count(&cq->entries) < count)
 			progress_make();
-		taken = take_entries(cq, count, wc);
+		taken = take_entries(cq, count, entries, entry_size);
 		engine_unlock();
 	}
 	empty_polls = taken ? 0 : atomic_load_explicit(&cq->empty_polls, memory_order_relaxed) + 1;
@@ -222,47 +166,7 @@ int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 	return taken;
 }
 
-int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
-	struct soft_cq *cq = soft_cq(ibv);
-
-	if (!ibv->channel)
-		return 0;
-	engine_lock();
-	set_arming(cq, MAX(cq->arming, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED));
-	engine_unlock();
-	return 0;
-}
-
-EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,
-			    void **cq_context)
-{
-	struct mailbox *box;
-	struct list *node;
-	int err;
-
-	if (!channel || !ibv || !cq_context)
-		return verbs_minus_one(-EINVAL);
-	box = soft_channel(channel)->events;
-	engine_lock();
-	err = mailbox_wait(box, &node);
-	if (!err) {
-		struct soft_cq *cq = container_of(node, struct soft_cq, in_channel);
-
-		if (--cq->queued_events == 0)
-			mailbox_withdraw(box, node);
-		cq->fetched_events++;
-		*ibv = &cq->ibv;
-		*cq_context = cq->ibv.cq_context;
-	}
-	engine_unlock();
-	return verbs_minus_one(err);
-}
-
-EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
-{
-	acks_lock();
-	if (cq)
-		cq->comp_events_completed += nevents;
-	acks_unlock();
+	return cq_poll(soft_cq(ibv), count, wc, sizeof(*wc));
 }

@@ -1,11 +1,8 @@
-/* The device, urcm0: finding it, opening it, and what it says of itself. */
+/* The device, urcm0: finding it and opening it. */
 #include <stdlib.h>
 
 #include "device/internal.h"
 #include "fabric/host.h"
-
-/* Programs treat vendors and parts that they know specially. These are none of those. */
-enum { VENDOR_ID = 0x027572, PART_ID = 0x636d };
 
 static struct {
 	struct ibv_device ibv;
@@ -43,20 +40,6 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *dev)
 EXPORT int ibv_get_device_index(struct ibv_device *dev)
 {
 	return -1;
-}
-
-/* The same in every process of a host, and likely to differ between hosts. */
-EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
-{
-	const struct host_address *main_address;
-	uint32_t low = 1;
-
-	engine_lock();
-	main_address = host_address_at(0);
-	if (main_address)
-		low = (uint32_t)be64toh(main_address->gid.global.interface_id);
-	engine_unlock();
-	return htobe64((uint64_t)VENDOR_ID << 40 | low);
 }
 
 static struct list contexts = LIST_INIT(contexts);
@@ -109,10 +92,22 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 		return NULL;
 	context->verbs = (struct verbs_context){
 		.query_port = soft_query_port,
+		.advise_mr = soft_advise_mr,
+		.query_rt_values = soft_query_rt_values,
+		.create_cq_ex = soft_create_cq_ex,
+		.query_device_ex = soft_query_device_ex,
+		.open_qp = soft_open_qp,
 		.create_qp_ex = soft_create_qp_ex,
+		.get_srq_num = soft_get_srq_num,
+		.create_srq_ex = soft_create_srq_ex,
+		.open_xrcd = soft_open_xrcd,
+		.close_xrcd = soft_close_xrcd,
 		.sz = sizeof(context->verbs),
 		.context = { .device = dev,
-			     .ops = { .poll_cq = soft_poll_cq,
+			     .ops = { .alloc_mw = soft_alloc_mw,
+				      .bind_mw = soft_bind_mw,
+				      .dealloc_mw = soft_dealloc_mw,
+				      .poll_cq = soft_poll_cq,
 				      .req_notify_cq = soft_req_notify_cq,
 				      .post_send = soft_post_send,
 				      .post_recv = soft_post_recv,
@@ -143,45 +138,6 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	mailbox_close(soft_context(context)->async_events);
 	engine_unlock();
 	free(soft_context(context));
-	return 0;
-}
-
-EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
-{
-	__be64 guid = ibv_get_device_guid(&device.ibv);
-
-	if (!context || !attr)
-		return verbs_errno(-EINVAL);
-	*attr = (struct ibv_device_attr){
-		.fw_ver = PACKAGE_VERSION,
-		.node_guid = guid,
-		.sys_image_guid = guid,
-		.max_mr_size = SIZE_MAX,
-		.page_size_cap = ~UINT64_C(0xfff),
-		.vendor_id = VENDOR_ID,
-		.vendor_part_id = PART_ID,
-		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
-		.max_qp = MAX_OBJECTS,
-		.max_qp_wr = MAX_QUEUE_DEPTH,
-		.max_sge = MAX_SGE,
-		.max_sge_rd = MAX_SGE,
-		.max_cq = MAX_OBJECTS,
-		.max_cqe = MAX_CQE,
-		.max_mr = MAX_OBJECTS,
-		.max_pd = MAX_OBJECTS,
-		.max_qp_rd_atom = MAX_FETCHES,
-		.max_res_rd_atom = MAX_FETCHES * MAX_OBJECTS,
-		.max_qp_init_rd_atom = MAX_FETCHES,
-		.atomic_cap = IBV_ATOMIC_GLOB,
-		.max_ah = MAX_OBJECTS,
-		.max_srq = MAX_OBJECTS,
-		.max_srq_wr = MAX_QUEUE_DEPTH,
-		.max_srq_sge = MAX_SGE,
-		.max_pkeys = 1,
-		.local_ca_ack_delay = OUR_ACK_DELAY,
-		.phys_port_cnt = 1,
-	};
 	return 0;
 }
 

@@ -9,6 +9,12 @@ enum ibv_mtu port_active_mtu(void);
 /* memory.c */
 struct domain pd_domain(const struct ibv_pd *pd);
 void pd_add_users(struct ibv_pd *pd, int count);
+/* Give it a key, or -ENOMEM. Each counts as a user of its PD. */
+int regions_add(struct region *region);
+void regions_remove(struct region *region);
+
+/* paging.c */
+extern const struct pager on_demand_pager;
 
 /* async.c */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
@@ -21,12 +27,47 @@ void async_await_acks(const char *call, const struct event_tally *tally);
 /* cq.c */
 void cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
+/* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
+struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+			  size_t entry_size);
+int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size);
+
+/* cq_extended.c */
+void cq_stamp(struct cq_entry *entry);
+
+/* channel.c */
+void channel_arm(struct soft_cq *cq, enum cq_arming arming);
+void channel_notify(struct soft_cq *cq);
+void channel_leave(struct soft_cq *cq);
+/* Block, without the lock, until the program has acknowledged the CQ's events. */
+void channel_await_acks(const char *call, const struct soft_cq *cq);
+
+/* srq.c: the XRC queue with that number in @domain, or NULL. */
+struct soft_srq *srq_find(const struct xrc_domain *domain, uint32_t srqn);
+
+/* post.c: qp_stage_send(), for a request as the program wrote it. */
+int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr);
+/* On this host, the QP number says which process a path leads to. */
+struct path path_to_qp(const struct path *path, uint32_t qpn);
+
+/* builder.c, without the lock. The QP has its queues, and @operations are IBV_QP_EX_WITH_*. */
+int builder_create(struct soft_qp *qp, uint64_t operations);
+void builder_free(struct builder *builder);
+
+/* multicast.c */
+void multicast_deliver(const struct packet *packet, const struct path *from);
+void multicast_detach_all(struct soft_qp *qp);
+
+/* qp.c */
+void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
+
 /* ah.c: the path that an address vector names, with SLOT_NOWHERE if it is by a link. */
 int ah_resolve(const struct ibv_ah_attr *attr, struct path *path);
 
 /* qp_table.c */
 int qp_table_add(struct soft_qp *qp);
 void qp_table_remove(struct soft_qp *qp);
+struct soft_qp *qp_table_find(uint32_t qpn);
 /* Stop the QPs of a context that is closing. */
 void qp_table_stop(const struct ibv_context *context);
 
@@ -39,3 +80,17 @@ int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr
 int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr);
+int soft_close_xrcd(struct ibv_xrcd *xrcd);
+struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
+int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn);
+struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
+int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size);
+struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+int soft_dealloc_mw(struct ibv_mw *mw);
+int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		   struct ibv_sge *sges, uint32_t count);

@@ -54,55 +54,64 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-static int check_request(void *addr, size_t length, uint64_t iova, unsigned access)
+/* A key is all that guards a region from a peer, so one must not give away the next. */
+int regions_add(struct region *region)
 {
-	if (access & ~KNOWN_ACCESS || (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE)))
-		return -EINVAL;
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return -EOPNOTSUPP;
-	if (length > UINTPTR_MAX - (uintptr_t)addr || length > UINT64_MAX - iova)
-		return -EINVAL;
-	return mapping_check(addr, length, access & IBV_ACCESS_LOCAL_WRITE);
+	/* There may be as many windows as regions. */
+	if (regions.count == 2 * (size_t)MAX_OBJECTS)
+		return -ENOMEM;
+	do
+		region->key = random_u32();
+	while (!key_index(region->key) || table_find(&regions, key_index(region->key)));
+	table_insert(&regions, &region->by_index, key_index(region->key));
+	pd_add_users((struct ibv_pd *)region->pd, 1);
+	return 0;
 }
 
-/* A key is all that guards a region from a peer, so one must not give away the next. */
-static uint32_t unused_key(void)
+void regions_remove(struct region *region)
 {
-	uint32_t key;
+	table_remove(&regions, &region->by_index);
+	pd_add_users((struct ibv_pd *)region->pd, -1);
+}
 
-	do
-		key = random_u32();
-	while (!key || table_find(&regions, key));
-	return key;
+/* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
+static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iova, unsigned access)
+{
+	bool is_on_demand = access & IBV_ACCESS_ON_DEMAND;
+
+	if (!mr->pd || access & ~KNOWN_ACCESS ||
+	    (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE)))
+		return -EINVAL;
+	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
+		return -EINVAL;
+	*region = (struct region){ .pd = mr->pd,
+				   .base = (uintptr_t)mr->addr,
+				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+				   .length = mr->length,
+				   .access = access,
+				   .pager = is_on_demand ? &on_demand_pager : NULL };
+	return is_on_demand ? 0
+			    : mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned access)
 {
-	int err = pd ? check_request(addr, length, iova, access) : -EINVAL;
-	struct soft_mr *mr = err ? verbs_null(err) : malloc(sizeof(*mr));
-	uint32_t key;
+	struct soft_mr *mr = pd ? malloc(sizeof(*mr)) : verbs_null(-EINVAL);
+	int err;
 
 	if (!mr)
 		return NULL;
-	engine_lock();
-	key = unused_key();
-	*mr = (struct soft_mr){
-		.ibv = { .context = pd->context,
-			 .pd = pd,
-			 .addr = addr,
-			 .length = length,
-			 .lkey = key,
-			 .rkey = key },
-		.region = { .pd = pd,
-			    .base = addr,
-			    .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
-			    .length = length,
-			    .access = access },
-	};
-	table_insert(&regions, &mr->region.by_key, key);
-	pd_add_users(pd, 1);
-	engine_unlock();
+	mr->ibv =
+		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
+	err = describe(&mr->region, &mr->ibv, iova, access);
+	if (!err)
+		err = LOCKED(regions_add(&mr->region));
+	if (err) {
+		free(mr);
+		return verbs_null(err);
+	}
+	mr->ibv.lkey = mr->ibv.rkey = mr->region.key;
 	return &mr->ibv;
 }
 
@@ -118,17 +127,63 @@ EXPORT struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length,
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
+/* The key stays. */
+static int replace(struct region *region, struct region *new)
+{
+	if (region->window_count)
+		return -EBUSY;
+	pd_add_users((struct ibv_pd *)region->pd, -1);
+	pd_add_users((struct ibv_pd *)new->pd, 1);
+	new->by_index = region->by_index;
+	new->key = region->key;
+	*region = *new;
+	return 0;
+}
+
+/* Whatever fails, the region is as it was. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
+			int access)
+{
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	struct region *region, new;
+	struct ibv_mr changed;
+	int err;
+
+	if (!ibv || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!addr || !length)) ||
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
+		return verbs_minus_one(-EINVAL);
+	region = &container_of(ibv, struct soft_mr, ibv)->region;
+	changed = *ibv;
+	if (flags & IBV_REREG_MR_CHANGE_PD)
+		changed.pd = pd && pd->context == ibv->context ? pd : NULL;
+	if (moves) {
+		changed.addr = addr;
+		changed.length = length;
+	}
+	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
+		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
+	if (!err)
+		err = LOCKED(replace(region, &new));
+	if (!err)
+		*ibv = changed;
+	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
 EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
 {
 	struct soft_mr *mr;
+	bool has_windows;
 
 	if (!ibv)
 		return verbs_errno(-EINVAL);
 	mr = container_of(ibv, struct soft_mr, ibv);
 	engine_lock();
-	table_remove(&regions, &mr->region.by_key);
-	pd_add_users(ibv->pd, -1);
+	has_windows = mr->region.window_count;
+	if (!has_windows)
+		regions_remove(&mr->region);
 	engine_unlock();
+	if (has_windows)
+		return verbs_errno(-EBUSY);
 	free(mr);
 	return 0;
 }

@@ -36,12 +36,22 @@ struct soft_channel {
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
 
+/* Only an extended CQ whose program asked for them has the times. */
+struct cq_entry {
+	struct ibv_wc wc;
+	uint64_t device_ns, wall_ns;
+};
+
 struct soft_cq {
-	struct ibv_cq ibv;
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct cq_entry current; /* that an extended poll is at */
 	struct work_queue entries;
 	_Atomic bool has_entries; /* for a poll that holds no lock */
 	_Atomic unsigned empty_polls;
-	bool has_overflowed;
+	bool has_overflowed, ignores_overflow;
 	unsigned users;
 
 	enum cq_arming arming;
@@ -51,11 +61,24 @@ struct soft_cq {
 	struct event_tally async;
 };
 
+struct xrc_domain;
+
+struct soft_xrcd {
+	struct ibv_xrcd ibv;
+	struct xrc_domain *domain; /* the same for all that were opened by one file */
+	unsigned users;
+};
+
 struct soft_srq {
 	struct ibv_srq ibv;
 	struct recv_queue rq;
 	unsigned users;
 	struct event_tally async;
+
+	/* XRC */
+	struct soft_xrcd *xrcd;
+	struct ibv_cq *cq;
+	struct table_node by_number;
 };
 
 struct soft_ah {
@@ -63,14 +86,32 @@ struct soft_ah {
 	struct path path;
 };
 
+/* What the program holds. ibv_open_qp() adds more to an XRC target, which lives as long as any. */
+struct qp_handle {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	struct soft_qp *qp;
+	struct list in_qp;
+	struct soft_xrcd *xrcd;
+	struct event_tally async;
+};
+
 struct soft_qp {
-	struct ibv_qp ibv;
+	struct qp_handle first;
+	struct list handles;
+	_Atomic unsigned references; /* handles whose destruction has not returned */
 	struct qp core;
 	struct table_node by_number;
 	struct list in_all;
 	struct task transmit;
 	struct fabric_sender sender;
-	struct event_tally async;
+
+	const struct xrc_domain *xrc_domain; /* of an XRC target */
+	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
+	unsigned group_count;		     /* that it is attached to */
+	bool blocks_own_multicast;
 };
 
 #define soft_context(context_) container_of(context_, struct soft_context, verbs.context)
@@ -79,7 +120,9 @@ struct soft_qp {
 #define soft_cq(cq) container_of(cq, struct soft_cq, ibv)
 #define soft_srq(srq) container_of(srq, struct soft_srq, ibv)
 #define soft_ah(ah) container_of(ah, struct soft_ah, ibv)
-#define soft_qp(qp) container_of(qp, struct soft_qp, ibv)
+#define soft_xrcd(xrcd) container_of(xrcd, struct soft_xrcd, ibv)
+#define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
+#define soft_qp(qp_) (qp_handle(qp_)->qp)
 
 /* Verbs report failure in three ways. Each of these takes 0 or -errno, and sets errno. */
 static inline int verbs_errno(int err)

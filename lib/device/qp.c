@@ -1,227 +1,209 @@
-/* The verbs calls on queue pairs. */
+/* Making and destroying queue pairs. */
 #include <stdlib.h>
 
+#include "device/congestion.h"
 #include "device/internal.h"
 #include "device/qp_glue.h"
-#include "device/windows.h"
+#include "transport/work.h"
 
-static int check_init_attr(const struct ibv_pd *pd, const struct ibv_qp_init_attr *init)
+enum {
+	KNOWN_ATTRIBUTES = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
+			   IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+};
+
+/* Only what the mask covers and the type has a use for. The program's structure may be short. */
+static struct ibv_qp_init_attr_ex relevant_part(const struct ibv_qp_init_attr_ex *given)
 {
-	const struct ibv_qp_cap *cap = &init->cap;
+	struct ibv_qp_init_attr_ex init = { .qp_context = given->qp_context,
+					    .qp_type = given->qp_type,
+					    .comp_mask = given->comp_mask };
 
-	if (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD)
-		return init->qp_type < IBV_QPT_RC ? -EINVAL : -EOPNOTSUPP;
-	if (!init->send_cq || init->send_cq->context != pd->context || !init->recv_cq ||
-	    init->recv_cq->context != pd->context ||
-	    (init->srq && init->srq->context != pd->context))
-		return -EINVAL;
-	if (cap->max_send_wr > MAX_QUEUE_DEPTH || cap->max_send_sge > MAX_SGE ||
-	    cap->max_inline_data > MAX_INLINE)
-		return -EINVAL;
-	return !init->srq && (cap->max_recv_wr > MAX_QUEUE_DEPTH || cap->max_recv_sge > MAX_SGE)
-		       ? -EINVAL
-		       : 0;
+	if (init.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS)
+		init.create_flags = given->create_flags;
+	if (init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		init.send_ops_flags = given->send_ops_flags;
+	if (init.qp_type == IBV_QPT_XRC_RECV) {
+		init.xrcd = init.comp_mask & IBV_QP_INIT_ATTR_XRCD ? given->xrcd : NULL;
+		return init;
+	}
+	init.pd = init.comp_mask & IBV_QP_INIT_ATTR_PD ? given->pd : NULL;
+	init.send_cq = given->send_cq;
+	init.sq_sig_all = given->sq_sig_all;
+	init.cap = given->cap;
+	if (init.qp_type != IBV_QPT_XRC_SEND) {
+		init.recv_cq = given->recv_cq;
+		init.srq = given->srq;
+	}
+	if (init.qp_type == IBV_QPT_XRC_SEND || init.srq)
+		init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
+	return init;
 }
 
-static void add_users(struct ibv_qp *qp, int count)
+static bool has_its_parts(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
-	pd_add_users(qp->pd, count);
-	soft_cq(qp->send_cq)->users += count;
-	soft_cq(qp->recv_cq)->users += count;
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return init->xrcd && init->xrcd->context == context;
+	if (!init->pd || init->pd->context != context || !init->send_cq ||
+	    init->send_cq->context != context)
+		return false;
+	if (init->srq && (init->srq->context != context || soft_srq(init->srq)->xrcd))
+		return false;
+	return init->qp_type == IBV_QPT_XRC_SEND ||
+	       (init->recv_cq && init->recv_cq->context == context);
+}
+
+static int check(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+{
+	const struct ibv_qp_cap *cap = &init->cap;
+	enum ibv_qp_type type = init->qp_type;
+
+	if (type < IBV_QPT_RC)
+		return -EINVAL;
+	if ((type > IBV_QPT_UD && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV) ||
+	    init->comp_mask & ~KNOWN_ATTRIBUTES ||
+	    init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+		return -EOPNOTSUPP;
+	return has_its_parts(context, init) &&
+			       MAX(cap->max_send_wr, cap->max_recv_wr) <= MAX_QUEUE_DEPTH &&
+			       MAX(cap->max_send_sge, cap->max_recv_sge) <= MAX_SGE &&
+			       cap->max_inline_data <= MAX_INLINE
+		       ? 0
+		       : -EINVAL;
+}
+
+static void add_users(struct qp_handle *handle, int count)
+{
+	const struct ibv_qp *qp = &handle->ibv;
+
+	if (qp->pd)
+		pd_add_users(qp->pd, count);
+	if (qp->send_cq)
+		soft_cq(qp->send_cq)->users += count;
+	if (qp->recv_cq)
+		soft_cq(qp->recv_cq)->users += count;
 	if (qp->srq)
 		soft_srq(qp->srq)->users += count;
+	if (handle->xrcd)
+		handle->xrcd->users += count;
+}
+
+void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle)
+{
+	handle->qp = qp;
+	handle->ibv.qp_num = qp->core.domain.qpn;
+	handle->ibv.qp_type = qp->core.type;
+	handle->ibv.state = qp->core.attr.qp_state;
+	list_append(&qp->handles, &handle->in_qp);
+	add_users(handle, 1);
+	qp->references++;
+}
+
+static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+{
+	struct soft_qp *qp = calloc(1, sizeof(*qp));
+
+	if (!qp)
+		return NULL;
+	qp->first.ibv = (struct ibv_qp){ .context = context,
+					 .qp_context = init->qp_context,
+					 .pd = init->pd,
+					 .send_cq = init->send_cq,
+					 .recv_cq = init->recv_cq,
+					 .srq = init->srq,
+					 .qp_type = init->qp_type };
+	if (init->xrcd) {
+		qp->first.xrcd = soft_xrcd(init->xrcd);
+		qp->xrc_domain = qp->first.xrcd->domain;
+	}
+	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
+	list_init(&qp->handles);
+	qp_glue_attach(qp);
+	qp->core.signals_all = init->sq_sig_all;
+	return qp;
 }
 
 static int publish(struct soft_qp *qp)
 {
-	int err;
+	int err = qp_table_add(qp);
 
-	engine_lock();
-	err = qp_table_add(qp);
-	if (err)
-		qp_free(&qp->core);
-	else
-		add_users(&qp->ibv, 1);
-	engine_unlock();
+	if (!err)
+		qp_add_handle(qp, &qp->first);
 	return err;
 }
 
-EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+/* It is in no table, and its timer has stopped. */
+static void free_qp(struct soft_qp *qp)
 {
-	int err = pd && init ? check_init_attr(pd, init) : -EINVAL;
-	struct soft_qp *qp = err ? verbs_null(err) : calloc(1, sizeof(*qp));
-	struct ibv_qp_cap cap;
-
-	if (!qp)
-		return NULL;
-	qp->ibv = (struct ibv_qp){ .context = pd->context,
-				   .qp_context = init->qp_context,
-				   .pd = pd,
-				   .send_cq = init->send_cq,
-				   .recv_cq = init->recv_cq,
-				   .srq = init->srq,
-				   .qp_type = init->qp_type };
-	qp_glue_attach(qp);
-	qp->core.signals_all = init->sq_sig_all;
-	cap = init->cap;
-	err = qp_init(&qp->core, &cap);
-	if (!err)
-		err = publish(qp);
-	if (err) {
-		free(qp);
-		return verbs_null(err);
-	}
-	init->cap = cap;
-	return &qp->ibv;
+	qp_free(&qp->core);
+	builder_free(qp->builder);
+	free(qp);
 }
 
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	uint32_t extras = attr->comp_mask & ~IBV_QP_INIT_ATTR_PD;
+	struct ibv_qp_init_attr_ex init = relevant_part(attr);
+	int err = check(context, &init);
+	struct soft_qp *qp = err ? verbs_null(err) : new_qp(context, &init);
 
-	if (extras && (extras != IBV_QP_INIT_ATTR_CREATE_FLAGS || attr->create_flags))
-		return verbs_null(-EOPNOTSUPP);
-	/* The extended structure begins with the plain one. */
-	return ibv_create_qp(attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL,
-			     (struct ibv_qp_init_attr *)attr);
+	if (!qp)
+		return NULL;
+	err = qp_init(&qp->core, &init.cap);
+	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		err = builder_create(qp, init.send_ops_flags);
+	if (!err)
+		err = LOCKED(publish(qp));
+	if (err) {
+		free_qp(qp);
+		return verbs_null(err);
+	}
+	attr->cap = init.cap;
+	return &qp->first.ibv;
+}
+
+/* The extended attributes begin with the plain ones. */
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	struct ibv_qp_init_attr_ex attr = { .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd };
+	struct ibv_qp *qp;
+
+	if (!pd || !init)
+		return verbs_null(-EINVAL);
+	memcpy(&attr, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+	qp = soft_create_qp_ex(pd->context, &attr);
+	init->cap = attr.cap;
+	return qp;
+}
+
+static int withdraw(struct qp_handle *handle)
+{
+	struct soft_qp *qp = handle->qp;
+
+	if (qp->group_count)
+		return -EBUSY;
+	list_remove(&handle->in_qp);
+	async_discard(handle->ibv.context, &handle->async);
+	add_users(handle, -1);
+	if (list_is_empty(&qp->handles)) {
+		work_stop_sending(&qp->core);
+		qp_table_remove(qp);
+		congestion_put(qp->core.window);
+		qp->core.window = NULL;
+	}
+	return 0;
 }
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
+	int err = ibv ? LOCKED(withdraw(qp_handle(ibv))) : -EINVAL;
 	struct soft_qp *qp;
 
-	if (!ibv)
-		return verbs_errno(-EINVAL);
+	if (err)
+		return verbs_errno(err);
 	qp = soft_qp(ibv);
-	engine_lock();
-	qp_free(&qp->core);
-	qp_table_remove(qp);
-	windows_put(qp->core.window);
-	async_discard(ibv->context, &qp->async);
-	add_users(ibv, -1);
-	engine_unlock();
-
-	async_await_acks(__func__, &qp->async);
-	free(qp);
+	async_await_acks(__func__, &qp_handle(ibv)->async);
+	if (ibv != &qp->first.ibv)
+		free(qp_handle(ibv));
+	if (--qp->references == 0)
+		free_qp(qp);
 	return 0;
-}
-
-/* On this host, the QP number says which process a path leads to. */
-static struct path path_to_qp(const struct path *path, uint32_t qpn)
-{
-	struct path aimed = *path;
-
-	if (aimed.slot == SLOT_NOWHERE && slot_is_process(slot_of_qpn(qpn)))
-		aimed.slot = slot_of_qpn(qpn);
-	return aimed;
-}
-
-static int aim(struct qp *core, const struct ibv_qp_attr *attr)
-{
-	struct window *window = NULL;
-	struct path path;
-	int err = ah_resolve(&attr->ah_attr, &path);
-
-	if (err)
-		return err;
-	if (path.slot == SLOT_OTHER_HOST && !(window = windows_get(&path.remote)))
-		return -ENOMEM;
-	windows_put(core->window);
-	core->window = window;
-	core->path = path_to_qp(&path, attr->dest_qp_num);
-	core->segment_size = window ? 128U << attr->path_mtu : FABRIC_LINK_SEGMENT;
-	return 0;
-}
-
-static int modify(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
-{
-	struct qp *core = &qp->core;
-	/* A QP that came through a fork has lost its number. */
-	int err = qp->by_number.is_linked ? qp_check_modify(core, attr, mask) : -EINVAL;
-
-	if (!err && mask & IBV_QP_AV)
-		err = aim(core, attr);
-	if (err)
-		return err;
-	if (core->type == IBV_QPT_UD)
-		core->segment_size = 128U << port_active_mtu();
-	qp_modify(core, attr, mask);
-	qp->ibv.state = core->attr.qp_state;
-	return 0;
-}
-
-EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
-{
-	int err;
-
-	if (!qp || !attr)
-		return verbs_errno(-EINVAL);
-	engine_lock();
-	err = modify(soft_qp(qp), attr, mask);
-	engine_unlock();
-	return verbs_errno(err);
-}
-
-/* The mask is the least that is wanted, and we give all. */
-EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
-			struct ibv_qp_init_attr *init)
-{
-	if (!qp || !attr || !init)
-		return verbs_errno(-EINVAL);
-	engine_lock();
-	*attr = soft_qp(qp)->core.attr;
-	qp->state = attr->cur_qp_state = attr->qp_state;
-	engine_unlock();
-	*init = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
-					   .send_cq = qp->send_cq,
-					   .recv_cq = qp->recv_cq,
-					   .srq = qp->srq,
-					   .cap = attr->cap,
-					   .qp_type = qp->qp_type,
-					   .sq_sig_all = soft_qp(qp)->core.signals_all };
-	return 0;
-}
-
-/* Only the end of each packet is sure to land last, which is less than this asks. */
-EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
-{
-	return 0;
-}
-
-static int post_one(struct qp *core, const struct ibv_send_wr *wr)
-{
-	struct path to;
-
-	if (core->type != IBV_QPT_UD)
-		return qp_post_send(core, wr, NULL);
-	if (!wr->wr.ud.ah)
-		return -EINVAL;
-	to = path_to_qp(&soft_ah(wr->wr.ud.ah)->path, wr->wr.ud.remote_qpn);
-	return qp_post_send(core, wr, &to);
-}
-
-int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
-{
-	int err = 0;
-
-	engine_lock();
-	while (wr && !(err = post_one(&soft_qp(qp)->core, wr)))
-		wr = wr->next;
-	engine_unlock();
-	if (err && bad_wr)
-		*bad_wr = wr;
-	return verbs_errno(err);
-}
-
-int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
-{
-	int err = 0;
-
-	engine_lock();
-	while (wr && !(err = qp_post_recv(&soft_qp(qp)->core, wr)))
-		wr = wr->next;
-	engine_unlock();
-	if (err && bad_wr)
-		*bad_wr = wr;
-	return verbs_errno(err);
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/internal.h"
+#include "device/numbers.h"
 
 static struct soft_qp *owner_of(struct qp *core)
 {
@@ -31,32 +32,59 @@ static void wake(struct qp *core)
 
 static void complete_send(struct qp *core, const struct ibv_wc *wc)
 {
-	cq_add(owner_of(core)->ibv.send_cq, wc, false);
+	cq_add(owner_of(core)->first.ibv.send_cq, wc, false);
 }
 
+/* An XRC queue has its own CQ, and may be destroyed while a message to it is under way. */
 static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool solicited)
 {
-	cq_add(owner_of(core)->ibv.recv_cq, wc, solicited);
+	const struct soft_qp *qp = owner_of(core);
+	const struct soft_srq *srq;
+
+	if (!qp->xrc_domain)
+		cq_add(qp->first.ibv.recv_cq, wc, solicited);
+	else if ((srq = srq_find(qp->xrc_domain, core->responder.srqn)))
+		cq_add(srq->cq, wc, solicited);
 }
 
 static void raise_event(struct qp *core, enum ibv_event_type type)
 {
-	struct soft_qp *qp = owner_of(core);
-	struct ibv_async_event event = { .element.qp = &qp->ibv, .event_type = type };
-	struct event_tally *tally = &qp->async;
+	struct ibv_async_event event = { .event_type = type };
 
 	if (type == IBV_EVENT_SRQ_LIMIT_REACHED) {
-		event.element.srq = qp->ibv.srq;
-		tally = &soft_srq(qp->ibv.srq)->async;
+		struct soft_srq *srq = container_of(core->rq, struct soft_srq, rq);
+
+		event.element.srq = &srq->ibv;
+		async_raise(srq->ibv.context, event, &srq->async);
+		return;
 	}
-	async_raise(qp->ibv.context, event, tally);
+	list_for_each(node, &owner_of(core)->handles) {
+		struct qp_handle *handle = container_of(node, struct qp_handle, in_qp);
+
+		event.element.qp = &handle->ibv;
+		async_raise(handle->ibv.context, event, &handle->async);
+	}
+}
+
+static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
+{
+	struct soft_srq *srq = srq_find(owner_of(core)->xrc_domain, srqn);
+	static bool has_warned;
+
+	if (!srq && number_is_foreign(srqn) && !has_warned) {
+		log_warn("QP %#x refuses a request for XRC queue %#x: processes cannot share an "
+			 "XRC domain",
+			 core->domain.qpn, srqn);
+		has_warned = true;
+	}
+	return srq ? &srq->rq : NULL;
 }
 
 static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cause)
 {
 	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
 
-	log_debug("qp %#x: %s -> %s%s%s", core->qpn, names[old], names[core->attr.qp_state],
+	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, names[old], names[core->attr.qp_state],
 		  cause ? ": " : "", cause ? ibv_wc_status_str(cause) : "");
 }
 
@@ -79,16 +107,15 @@ void qp_glue_attach(struct soft_qp *qp)
 					   .complete_send = complete_send,
 					   .complete_recv = complete_recv,
 					   .raise = raise_event,
+					   .find_srq = find_srq,
 					   .trace = trace };
+	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,
 				.timers = &engine_timers,
-				.domain = pd_domain(qp->ibv.pd),
-				.type = qp->ibv.qp_type };
-	if (qp->ibv.srq) {
-		qp->core.rq = &soft_srq(qp->ibv.srq)->rq;
-		qp->core.recv_domain = pd_domain(qp->ibv.srq->pd);
-	}
+				.domain = pd_domain(ibv->pd),
+				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
+				.type = ibv->qp_type };
 	qp->transmit.run = transmit;
 	qp->sender.resume.run = resume;
 }

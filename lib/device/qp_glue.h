@@ -3,5 +3,5 @@
 
 #include "device/objects.h"
 
-/* Fill in all that qp_init() needs, from qp->ibv. */
+/* Fill in all that qp_init() needs, from the first handle. */
 void qp_glue_attach(struct soft_qp *qp);

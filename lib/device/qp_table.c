@@ -1,36 +1,45 @@
-/* QP numbers: handing them out from our slots, and delivering packets by them. */
-#include "base/random.h"
+/* The process's QPs, and the delivery of packets to them by number. */
 #include "device/internal.h"
+#include "device/numbers.h"
 #include "fabric/drops.h"
-#include "fabric/peers.h"
 
-enum { QPS_PER_SLOT = 1 << QPN_INDEX_BITS };
-
-static struct table by_number;
+static struct numbers numbers;
 static struct list all = LIST_INIT(all);
 
-/* Goes round all of our slots, so that a number comes back as late as it can. */
-static uint32_t cursor;
+struct soft_qp *qp_table_find(uint32_t qpn)
+{
+	struct table_node *node = table_find(&numbers.table, qpn);
+
+	return node ? container_of(node, struct soft_qp, by_number) : NULL;
+}
 
 static void deliver(const struct packet *packet, const struct path *from)
 {
-	struct table_node *node = table_find(&by_number, packet->dest_qpn);
-	struct qp *qp = node ? &container_of(node, struct soft_qp, by_number)->core : NULL;
+	struct soft_qp *qp = qp_table_find(packet->dest_qpn);
 
-	if (!qp)
+	if (packet->dest_qpn == QPN_MULTICAST && from->slot == SLOT_OTHER_HOST)
+		multicast_deliver(packet, from);
+	else if (!qp)
 		drop_packet(DROP_NO_RECEIVER, from);
-	else if (qp->type == IBV_QPT_RC && !fabric_is_from(&qp->path, from))
+	else if (qp->core.type != IBV_QPT_UD && !fabric_is_from(&qp->core.path, from))
 		drop_packet(DROP_WRONG_SENDER, from);
-	else if (!qp_receive(qp, packet, from))
+	else if (!qp_receive(&qp->core, packet, from))
 		drop_packet(DROP_UNEXPECTED, from);
 }
 
 void qp_table_remove(struct soft_qp *qp)
 {
-	table_remove(&by_number, &qp->by_number);
+	table_remove(&numbers.table, &qp->by_number);
 	list_remove(&qp->in_all);
 	task_cancel(&qp->transmit);
 	task_cancel(&qp->sender.resume);
+}
+
+static void stop(struct soft_qp *qp)
+{
+	qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+	multicast_detach_all(qp);
+	qp_table_remove(qp);
 }
 
 void qp_table_stop(const struct ibv_context *context)
@@ -38,48 +47,31 @@ void qp_table_stop(const struct ibv_context *context)
 	list_for_each(node, &all) {
 		struct soft_qp *qp = container_of(node, struct soft_qp, in_all);
 
-		if (context && qp->ibv.context != context)
-			continue;
-		qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
-			  IBV_QP_STATE);
-		qp_table_remove(qp);
+		list_for_each(handle, &qp->handles)
+			if (container_of(handle, struct qp_handle, in_qp)->ibv.context == context)
+				list_remove(handle);
+		if (list_is_empty(&qp->handles))
+			stop(qp);
 	}
 }
 
 /* The numbers, and the work that is under way, stay with the parent. */
 static void stop_in_child(struct task *hook)
 {
-	qp_table_stop(NULL);
-}
-
-static uint32_t unused_number(void)
-{
-	uint32_t qpn;
-
-	if (!by_number.count && !cursor)
-		cursor = random_u32();
-	do {
-		cursor = (cursor + 1) % (peers_slot_count() * QPS_PER_SLOT);
-		qpn = peers_slot(cursor / QPS_PER_SLOT) * QPS_PER_SLOT + cursor % QPS_PER_SLOT;
-	} while (table_find(&by_number, qpn));
-	return qpn;
+	list_for_each(node, &all)
+		stop(container_of(node, struct soft_qp, in_all));
 }
 
 int qp_table_add(struct soft_qp *qp)
 {
 	static struct task fork_hook = { .run = stop_in_child };
-	int err = by_number.count < MAX_OBJECTS ? fabric_start() : -ENOMEM;
+	int err = numbers_add(&numbers, &qp->by_number);
 
-	/* Some numbers are kept free, so that the search for one stays short. */
-	if (!err &&
-	    by_number.count >= (size_t)peers_slot_count() * (QPS_PER_SLOT - QPS_PER_SLOT / 8))
-		err = peers_claim_slot();
 	if (err)
 		return err;
 	fabric_on_packets(deliver);
 	engine_on_fork(&fork_hook);
-	qp->ibv.qp_num = qp->core.qpn = unused_number();
-	table_insert(&by_number, &qp->by_number, qp->core.qpn);
+	qp->core.domain.qpn = qp->by_number.key;
 	list_append(&all, &qp->in_all);
 	return 0;
 }

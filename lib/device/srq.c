@@ -1,33 +1,113 @@
-/* Shared receive queues. */
+/* Shared receive queues, basic and XRC. */
 #include <stdlib.h>
 
 #include "device/internal.h"
+#include "device/numbers.h"
+
+enum { XRC_PARTS = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ };
+
+static struct numbers numbers;
+
+struct soft_srq *srq_find(const struct xrc_domain *domain, uint32_t srqn)
+{
+	struct table_node *node = table_find(&numbers.table, srqn);
+	struct soft_srq *srq = node ? container_of(node, struct soft_srq, by_number) : NULL;
+
+	return srq && srq->xrcd->domain == domain ? srq : NULL;
+}
 
 static void describe(const struct soft_srq *srq, struct ibv_srq_attr *attr)
 {
 	*attr = (struct ibv_srq_attr){ srq->rq.queue.depth, srq->rq.max_sge, srq->rq.limit };
 }
 
+static void add_users(struct soft_srq *srq, int count)
+{
+	pd_add_users(srq->ibv.pd, count);
+	if (srq->xrcd) {
+		srq->xrcd->users += count;
+		soft_cq(srq->cq)->users += count;
+	}
+}
+
+static int publish(struct soft_srq *srq)
+{
+	int err = srq->xrcd ? numbers_add(&numbers, &srq->by_number) : 0;
+
+	if (!err)
+		add_users(srq, 1);
+	return err;
+}
+
+static bool is_depth(uint32_t max_wr)
+{
+	return max_wr && max_wr <= MAX_QUEUE_DEPTH;
+}
+
+static int check(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init,
+		 enum ibv_srq_type type)
+{
+	if (type > IBV_SRQT_XRC || init->comp_mask & ~(XRC_PARTS | IBV_SRQ_INIT_ATTR_TYPE))
+		return -EOPNOTSUPP;
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
+	    init->pd->context != context || !is_depth(init->attr.max_wr) ||
+	    init->attr.max_sge > MAX_SGE)
+		return -EINVAL;
+	if (type == IBV_SRQT_XRC &&
+	    ((init->comp_mask & XRC_PARTS) != XRC_PARTS || !init->xrcd ||
+	     init->xrcd->context != context || !init->cq || init->cq->context != context))
+		return -EINVAL;
+	return 0;
+}
+
+struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+	enum ibv_srq_type type =
+		init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
+	int err = check(context, init, type);
+	struct soft_srq *srq = err ? verbs_null(err) : calloc(1, sizeof(*srq));
+
+	if (!srq)
+		return NULL;
+	srq->ibv = (struct ibv_srq){ .context = context,
+				     .srq_context = init->srq_context,
+				     .pd = init->pd };
+	if (type == IBV_SRQT_XRC) {
+		srq->xrcd = soft_xrcd(init->xrcd);
+		srq->cq = init->cq;
+	}
+	err = recv_queue_init(&srq->rq, init->pd, init->attr.max_wr, init->attr.max_sge);
+	if (!err)
+		err = LOCKED(publish(srq));
+	if (err) {
+		work_queue_free(&srq->rq.queue);
+		free(srq);
+		return verbs_null(err);
+	}
+	describe(srq, &init->attr);
+	return &srq->ibv;
+}
+
 EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
-	struct soft_srq *srq;
+	struct ibv_srq_init_attr_ex extended = { .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	struct ibv_srq *srq;
 
-	if (!pd || !init || !init->attr.max_wr || init->attr.max_wr > MAX_QUEUE_DEPTH ||
-	    init->attr.max_sge > MAX_SGE)
+	if (!pd || !init)
 		return verbs_null(-EINVAL);
-	srq = calloc(1, sizeof(*srq));
-	if (!srq || recv_queue_init(&srq->rq, init->attr.max_wr, init->attr.max_sge)) {
-		free(srq);
-		return verbs_null(-ENOMEM);
-	}
-	srq->ibv = (struct ibv_srq){ .context = pd->context,
-				     .srq_context = init->srq_context,
-				     .pd = pd };
-	describe(srq, &init->attr);
-	engine_lock();
-	pd_add_users(pd, 1);
-	engine_unlock();
-	return &srq->ibv;
+	extended.srq_context = init->srq_context;
+	extended.attr = init->attr;
+	srq = soft_create_srq_ex(pd->context, &extended);
+	init->attr = extended.attr;
+	return srq;
+}
+
+int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
+{
+	if (!soft_srq(srq)->xrcd || !srqn)
+		return verbs_errno(srqn ? -EOPNOTSUPP : -EINVAL);
+	*srqn = soft_srq(srq)->by_number.key;
+	return 0;
 }
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
@@ -43,7 +123,8 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 		return verbs_errno(-EBUSY);
 	}
 	async_discard(ibv->context, &srq->async);
-	pd_add_users(ibv->pd, -1);
+	table_remove(&numbers.table, &srq->by_number);
+	add_users(srq, -1);
 	engine_unlock();
 
 	async_await_acks(__func__, &srq->async);
@@ -62,19 +143,26 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	return 0;
 }
 
-/* Only the limit can change: the device does not advertise IBV_DEVICE_SRQ_RESIZE. */
+static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
+{
+	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : rq->queue.depth;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : rq->limit;
+	int err = is_depth(depth) && limit <= depth ? 0 : -EINVAL;
+
+	if (!err && mask & IBV_SRQ_MAX_WR)
+		err = work_queue_resize(&rq->queue, depth);
+	if (err)
+		return err;
+	rq->limit = limit;
+	attr->max_wr = rq->queue.depth;
+	return 0;
+}
+
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	if (!srq || !attr || mask & ~IBV_SRQ_LIMIT)
+	if (!srq || !attr || mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR))
 		return verbs_errno(-EINVAL);
-	if (!mask)
-		return 0;
-	if (attr->srq_limit > soft_srq(srq)->rq.queue.depth)
-		return verbs_errno(-EINVAL);
-	engine_lock();
-	soft_srq(srq)->rq.limit = attr->srq_limit;
-	engine_unlock();
-	return 0;
+	return verbs_errno(LOCKED(modify(&soft_srq(srq)->rq, attr, mask)));
 }
 
 int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

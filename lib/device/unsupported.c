@@ -1,63 +1,63 @@
 /*
  * Verbs that the device does not have. Left to libibverbs they would take our objects for its own
- * and crash, so each fails here as it does on a device without the feature.
+ * and crash, so each fails here as it does on a device without the feature. No argument is read,
+ * so they are defined by name alone, which also serves for those newer than our headers.
  */
 #include "device/objects.h"
 
-EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+static int refuse_with_errno(void)
 {
 	return verbs_errno(-EOPNOTSUPP);
 }
 
-EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+static int refuse_with_minus_one(void)
 {
-	return verbs_errno(-EOPNOTSUPP);
+	return verbs_minus_one(-EOPNOTSUPP);
 }
 
-EXPORT int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
-{
-	return verbs_errno(-EOPNOTSUPP);
-}
-
-EXPORT int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
-{
-	return verbs_errno(-EOPNOTSUPP);
-}
-
-EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+static void *refuse_with_null(void)
 {
 	return verbs_null(-EOPNOTSUPP);
 }
 
-EXPORT int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
-			int access)
-{
-	verbs_errno(-EOPNOTSUPP);
-	return IBV_REREG_MR_ERR_INPUT;
-}
+#define REFUSE(name, way)                                                                          \
+	EXPORT __typeof__(refuse_with_##way) refused_##name __asm__(#name)                         \
+		__attribute__((alias("refuse_with_" #way)))
 
-EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
-					uint64_t iova, int fd, int access)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
+/* Vendor options, and link-layer addresses, which are the kernel's business. */
+REFUSE(ibv_query_ece, errno);
+REFUSE(ibv_set_ece, errno);
+REFUSE(ibv_resolve_eth_l2_from_gid, errno);
+REFUSE(ibv_query_port_speed, errno);
 
-EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
+/* Objects that the kernel shares between processes. The calls that undo these return nothing. */
+REFUSE(ibv_import_device, null);
+REFUSE(ibv_import_pd, null);
+REFUSE(ibv_import_mr, null);
+REFUSE(ibv_import_dm, null);
+REFUSE(ibv_unimport_pd, errno);
+REFUSE(ibv_unimport_mr, errno);
+REFUSE(ibv_unimport_dm, errno);
 
-EXPORT struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
+/* Memory that is not simply the process's own. */
+REFUSE(ibv_reg_dmabuf_mr, null);
+REFUSE(ibv_reg_mr_ex, null);
+REFUSE(ibv_alloc_dmah, null);
+REFUSE(ibv_dealloc_dmah, errno);
+REFUSE(ibv_dm_export_dmabuf_fd, minus_one);
+REFUSE(ibv_alloc_buf, null);
+REFUSE(ibv_free_buf, errno);
+REFUSE(ibv_reg_buf_mr, null);
+REFUSE(ibv_export_buf_dmabuf_fd, minus_one);
 
-EXPORT struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
-
-EXPORT struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
+/* Completion counters. */
+REFUSE(_ibv_query_comp_cntr_caps, errno);
+REFUSE(ibv_create_comp_cntr, null);
+REFUSE(ibv_destroy_comp_cntr, errno);
+REFUSE(ibv_qp_attach_comp_cntr, errno);
+REFUSE(ibv_read_comp_cntr, errno);
+REFUSE(ibv_read_err_comp_cntr, errno);
+REFUSE(ibv_set_comp_cntr, errno);
+REFUSE(ibv_set_err_comp_cntr, errno);
+REFUSE(ibv_inc_comp_cntr, errno);
+REFUSE(ibv_inc_err_comp_cntr, errno);

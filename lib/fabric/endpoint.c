@@ -18,7 +18,8 @@ struct endpoint {
 	const struct endpoint_ops *ops;
 	struct udp_sender sender;
 	struct watch *errors;
-	int port_fd; /* negative until we have bound the port, or been given it */
+	bool is_open; /* for more than sending to groups */
+	int port_fd;  /* negative until we have bound the port, or been given it */
 
 	/* As the reader. */
 	struct name name;
@@ -225,10 +226,15 @@ int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
 	if (err)
 		return err;
 	*sender = &endpoint->sender;
+	if (gid_is_multicast(&at->remote))
+		return 0;
+	endpoint->is_open = true;
 	return endpoint->port_fd >= 0 || endpoint->question ? 0 : claim(endpoint);
 }
 
 bool endpoint_is_open(const struct path *at)
 {
-	return find(at) != NULL;
+	const struct endpoint *endpoint = find(at);
+
+	return endpoint && endpoint->is_open;
 }

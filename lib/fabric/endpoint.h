@@ -10,13 +10,14 @@
 #include "fabric/udp.h"
 
 struct endpoint_ops {
-	void (*receive)(const uint8_t *packet, size_t size, const struct path *from);
+	udp_handler *receive;
 	void (*refused)(const struct path *path);
 };
 
 /*
  * Be reachable at the local address of @at, from now until the process ends, and set *sender to
- * the way of sending from it. -EADDRINUSE if another user or the kernel has the port.
+ * the way of sending from it. -EADDRINUSE if another user or the kernel has the port. If @at leads
+ * to a group, nothing is expected back, and the port is left alone.
  */
 int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
 		  const struct udp_sender **sender);

@@ -89,6 +89,12 @@ void engine_on_fork(struct task *hook)
 		list_append(&fork_hooks, &hook->node);
 }
 
+void engine_on_fork_first(struct task *hook)
+{
+	if (!list_is_linked(&hook->node))
+		list_append(fork_hooks.next, &hook->node);
+}
+
 /*
  * Until the child has closed its copies of our sockets, it holds our ports, and hides our death
  * from our peers. So the parent waits for this pipe to close, unless the child seems stopped.

@@ -23,6 +23,15 @@ bool engine_lock_soon(void);
 /* First runs the deferred tasks, and wakes the loop if a timer is due before its alarm. */
 void engine_unlock(void);
 
+/* Runs @call, an expression that gives 0 or -errno, under the engine lock. */
+#define LOCKED(call) (engine_lock(), engine_unlock_with(call))
+
+static inline int engine_unlock_with(int result)
+{
+	engine_unlock();
+	return result;
+}
+
 /* Run @task before the lock is released, after those already deferred; once, if it is already. */
 void engine_defer(struct task *task);
 
@@ -45,3 +54,6 @@ uint64_t engine_loop_sleeps(int bell);
  * added, and the parent waits for them. Adding one again does nothing. All timers stop.
  */
 void engine_on_fork(struct task *hook);
+
+/* The same, ahead of the others: for what they must find already cut off from the parent. */
+void engine_on_fork_first(struct task *hook);

@@ -7,7 +7,7 @@
 #include "fabric/progress.h"
 
 enum {
-	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* RC */
+	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* of a connected QP */
 	RECORD_DATAGRAM,  /* a struct path as the sender sees it, then a UD packet */
 	RECORD_FORWARDED, /* the path by which a packet came off the wire, then that packet */
 	MAD_PACKET_SIZE = 20 + MAD_SIZE,
@@ -51,8 +51,8 @@ static void deliver(const struct packet *packet, const struct path *from, bool i
 			packet_handler(packet, from);
 		else
 			drop_packet(DROP_NO_RECEIVER, from);
-	} else if (packet->opcode != OP_UD_SEND || packet->qkey != MAD_QKEY ||
-		   packet->length != MAD_SIZE) {
+	} else if (packet->transport != TRANSPORT_UD || packet->opcode != OP_SEND_ONLY ||
+		   packet->qkey != MAD_QKEY || packet->length != MAD_SIZE) {
 		drop_packet(DROP_MALFORMED, from);
 	} else {
 		memcpy(mad, packet->payload, MAD_SIZE);
@@ -118,9 +118,19 @@ static void receive_from_wire(const uint8_t *bytes, size_t size, const struct pa
 	}
 	link = peers_dial(slot_of_qpn(packet.dest_qpn));
 	if (takes_forwarded(link))
-		forward(link, bytes, size, from, link_flags_of(packet_traits(packet.opcode)));
+		forward(link, bytes, size, from, link_flags_of(packet_traits(&packet)));
 	else
 		deliver(&packet, from, true);
+}
+
+static void receive_from_group(const uint8_t *bytes, size_t size, const struct path *from)
+{
+	struct packet packet;
+
+	if (packet_decode(&packet, bytes, size) && packet.dest_qpn == QPN_MULTICAST)
+		deliver(&packet, from, false);
+	else
+		drop_packet(DROP_MALFORMED, from);
 }
 
 static void port_closed(const struct path *path)
@@ -165,6 +175,13 @@ int fabric_expose(const struct path *at)
 	return open_endpoint(at, &sender);
 }
 
+int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **membership)
+{
+	int err = fabric_start();
+
+	return err ? err : group_join(gid, ifindex, receive_from_group, membership);
+}
+
 bool fabric_is_from(const struct path *path, const struct path *from)
 {
 	if (from->slot != SLOT_OTHER_HOST)
@@ -189,7 +206,7 @@ static int reserve_on_wire(const struct path *to, size_t size, uint8_t **room)
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
 		   size_t size, uint8_t **room)
 {
-	unsigned traits = packet_traits(packet->opcode);
+	unsigned traits = packet_traits(packet);
 	bool is_datagram = traits & PACKET_DETH;
 
 	if (to->slot == SLOT_OTHER_HOST)
@@ -229,7 +246,8 @@ bool fabric_is_in_transit(const struct fabric_sender *sender, const struct path 
 
 static void put_mad_packet(uint8_t *out, const uint8_t mad[MAD_SIZE])
 {
-	static struct packet header = { .opcode = OP_UD_SEND,
+	static struct packet header = { .opcode = OP_SEND_ONLY,
+					.transport = TRANSPORT_UD,
 					.dest_qpn = MAD_QPN,
 					.qkey = MAD_QKEY,
 					.src_qpn = MAD_QPN,

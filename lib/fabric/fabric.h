@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fabric/engine.h"
+#include "fabric/groups.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 #include "wire/path.h"
@@ -18,7 +19,7 @@ struct fabric_sender {
 	uint64_t mark;
 };
 
-/* In @from, a link's slot is the sender's home slot. An RC packet on a link has no addresses. */
+/* In @from, a link's slot is the sender's home slot. On a link, only UD has addresses. */
 typedef void fabric_packet_handler(const struct packet *packet, const struct path *from);
 
 struct fabric_cm_handlers {
@@ -37,6 +38,9 @@ int fabric_start(void);
 
 /* Let other hosts reach us at the local address of @at. -EADDRINUSE if its port is taken. */
 int fabric_expose(const struct path *at);
+
+/* group_join(), for packets whose path then has the group as its local address. */
+int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **membership);
 
 /* As in struct qp_ops. Nothing else is sent between a reservation and its commit. */
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,

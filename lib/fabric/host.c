@@ -260,7 +260,7 @@ int host_route(struct path *path, enum ibv_mtu *mtu)
 
 	if (fd < 0)
 		return fd;
-	if (!path->scope && gid_is_link_local(&path->remote))
+	if (!path->scope && gid_needs_scope(&path->remote))
 		path->scope = guess_scope(&path->remote);
 	index = ask_kernel(fd, path, mtu);
 	sys(close, fd);

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "fabric/drops.h"
-#include "fabric/engine.h"
+#include "fabric/host.h"
 #include "wire/address.h"
 
 enum { BATCH = 32, BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
@@ -26,16 +26,17 @@ struct batch {
 
 /* The socket options and control messages that differ between IPv4 and IPv6. */
 struct ip_names {
-	int level, mtu_discovery, errors, want_class, want_hops, class, hops;
+	int level, mtu_discovery, errors, want_class, want_hops, class, hops, all_groups;
 };
 
 static const struct ip_names *names_for(const struct path *path)
 {
-	static const struct ip_names v4 = { IPPROTO_IP, IP_MTU_DISCOVER, IP_RECVERR, IP_RECVTOS,
-					    IP_RECVTTL, IP_TOS,		 IP_TTL };
+	static const struct ip_names v4 = { IPPROTO_IP, IP_MTU_DISCOVER, IP_RECVERR,
+					    IP_RECVTOS, IP_RECVTTL,	 IP_TOS,
+					    IP_TTL,	IP_MULTICAST_ALL };
 	static const struct ip_names v6 = { IPPROTO_IPV6,    IPV6_MTU_DISCOVER, IPV6_RECVERR,
 					    IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT, IPV6_TCLASS,
-					    IPV6_HOPLIMIT };
+					    IPV6_HOPLIMIT,   IPV6_MULTICAST_ALL };
 
 	return gid_is_ipv4(&path->local) ? &v4 : &v6;
 }
@@ -53,6 +54,10 @@ static int open_bound(const struct path *at, uint16_t port)
 
 	if (fd < 0)
 		return fd;
+	if (gid_is_multicast(&at->local)) {
+		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+		set_option(fd, names_for(at)->level, names_for(at)->all_groups, 0);
+	}
 	err = sys(bind, fd, &address, sizeof(address));
 	if (err)
 		sys(close, fd);
@@ -63,7 +68,7 @@ static int open_bound(const struct path *at, uint16_t port)
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
-	int fd = open_bound(at, 0);
+	int index = host_find(&at->local, at->scope), fd = open_bound(at, 0);
 	union address address = { 0 };
 
 	if (fd < 0)
@@ -71,6 +76,10 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 	set_option(fd, names->level, names->mtu_discovery, IP_PMTUDISC_DO);
 	set_option(fd, names->level, names->errors, 1);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
+	/* IPv4 sends to a group through the source address's interface. IPv6 has to be told to. */
+	if (!gid_is_ipv4(&at->local) && index >= 0)
+		set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF,
+			   (int)host_address_at(index)->ifindex);
 	sys(getsockname, fd, &address, &(socklen_t){ sizeof(address) });
 	*sender = (struct udp_sender){ fd, address_port(&address.any) };
 	return 0;
@@ -89,6 +98,16 @@ int udp_open_port(const struct path *at)
 	/* Other RoCE senders leave the UDP checksum at 0, even on IPv6. */
 	set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 	return fd;
+}
+
+int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member)
+{
+	union address address = address_from_ip(group, 0, 0);
+	struct group_req request = { .gr_interface = ifindex };
+
+	memcpy(&request.gr_group, &address, sizeof(address));
+	return sys(setsockopt, fd, gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+		   is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request));
 }
 
 static struct msghdr *prepare(struct batch *batch, unsigned i, size_t size, size_t control_size)
@@ -219,8 +238,7 @@ static unsigned receive_batch(int fd, int flags)
 	return MAX(count, 0);
 }
 
-void udp_receive(int fd, const struct path *at,
-		 void (*receive)(const uint8_t *packet, size_t size, const struct path *from))
+void udp_receive(int fd, const struct path *at, udp_handler *receive)
 {
 	unsigned count = receive_batch(fd, 0);
 

@@ -10,17 +10,24 @@ struct udp_sender {
 	uint16_t port;
 };
 
-/* Both bind to the local address of @at. The second returns the socket of port 4791. */
+typedef void udp_handler(const uint8_t *packet, size_t size, const struct path *from);
+
+/*
+ * Both bind to the local address of @at. The second returns the socket of port 4791, which any
+ * number of processes may have if the address is that of a group.
+ */
 int udp_open_sender(struct udp_sender *sender, const struct path *at);
 int udp_open_port(const struct path *at);
+
+/* Join or leave a group on an interface. */
+int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);
 
 /* Room for a packet, which udp_commit() queues. The queue is sent before the lock is released. */
 uint8_t *udp_reserve(const struct udp_sender *sender, const struct path *to, size_t size);
 void udp_commit(void);
 
 /* Pass a batch of the packets that have reached @at, without their ICRC, to @receive. */
-void udp_receive(int fd, const struct path *at,
-		 void (*receive)(const uint8_t *packet, size_t size, const struct path *from));
+void udp_receive(int fd, const struct path *at, udp_handler *receive);
 
 /* Pass each path on which ICMP has said that port 4791 is closed to @refused. */
 void udp_read_errors(const struct udp_sender *sender, const struct path *at,

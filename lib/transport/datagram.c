@@ -6,51 +6,69 @@
 /* A work request with this bit in its Q_Key asks for the QP's own. */
 #define QKEY_FROM_QP UINT32_C(0x80000000)
 
-/* Returns false if the carrier is full. A message above the MTU vanishes, as on Linux. */
-static bool send_one(struct qp *qp, const struct send_wqe *wqe, const struct span *payload)
+/* RoCE has no service levels. Hardware puts the IP version there, and UCX relies on that. */
+enum { SL_SAYS_IPV4 = 2 };
+
+/* Returns what work_emit() does. A message above the MTU vanishes, as on Linux. */
+static int send_one(struct qp *qp, struct send_wqe *wqe)
 {
 	struct packet packet = {
-		.opcode = wqe->opcode == IBV_WR_SEND_WITH_IMM ? OP_UD_SEND_IMM : OP_UD_SEND,
+		.opcode = wqe->opcode == IBV_WR_SEND_WITH_IMM ? OP_SEND_ONLY_IMM : OP_SEND_ONLY,
 		.solicited = wqe->flags & IBV_SEND_SOLICITED,
 		.dest_qpn = wqe->datagram.qpn,
 		.psn = wqe->first_psn & PSN_MASK,
 		.qkey = wqe->datagram.qkey & QKEY_FROM_QP ? qp->attr.qkey : wqe->datagram.qkey,
-		.src_qpn = qp->qpn,
+		.src_qpn = qp->domain.qpn,
 		.immediate = wqe->immediate,
 		.length = wqe->length,
 	};
+	struct span payload;
 
-	return wqe->length > qp->segment_size ||
-	       work_emit(qp, &wqe->datagram.path, &packet, payload) != -EAGAIN;
+	if (work_map(qp, wqe, 0, wqe->length, &payload))
+		return -EFAULT;
+	return wqe->length > qp->segment_size
+		       ? 0
+		       : work_emit(qp, &wqe->datagram.path, &packet, &payload);
 }
 
 void datagram_transmit(struct qp *qp)
 {
-	while (work_queue_count(&qp->sq)) {
-		struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
-		struct span payload;
-		enum ibv_wc_status status = work_map(qp, wqe, 0, wqe->length, &payload);
+	while (work_may_run(qp, qp->sq.head)) {
+		int err = send_one(qp, work_send_at(qp, qp->sq.head));
 
-		if (status)
-			work_fail_send(qp, status);
-		else if (send_one(qp, wqe, &payload))
-			work_complete_send(qp, IBV_WC_SUCCESS);
-		else
+		if (err == -EAGAIN)
 			return;
+		if (err == -EFAULT)
+			work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+		else
+			work_complete_send(qp, IBV_WC_SUCCESS);
 	}
+}
+
+static enum ibv_wc_status store(const struct qp *qp, const struct packet *packet,
+				const struct path *from)
+{
+	struct span header, payload;
+	enum ibv_wc_status status = work_map_recv(qp, 0, GRH_SIZE, &header);
+	uint8_t grh[GRH_SIZE];
+
+	if (!status)
+		status = work_map_recv(qp, GRH_SIZE, packet->length, &payload);
+	if (status)
+		return status;
+	grh_encode(from, packet_size(packet), grh);
+	return span_write(&header, grh) && span_write(&payload, packet->payload)
+		       ? IBV_WC_SUCCESS
+		       : IBV_WC_LOC_PROT_ERR;
 }
 
 bool datagram_receive(struct qp *qp, const struct packet *packet, const struct path *from)
 {
-	struct span header, payload;
 	enum ibv_wc_status status;
-	uint8_t grh[GRH_SIZE];
 
 	if (packet->qkey != qp->attr.qkey || !work_take_recv(qp))
 		return false;
-	status = work_map_recv(qp, 0, GRH_SIZE, &header);
-	if (!status)
-		status = work_map_recv(qp, GRH_SIZE, packet->length, &payload);
+	status = store(qp, packet, from);
 	if (status) {
 		work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
 		/* Anyone can send a long datagram, so that must not stop the QP. */
@@ -58,12 +76,10 @@ bool datagram_receive(struct qp *qp, const struct packet *packet, const struct p
 			work_fail(qp, status);
 		return true;
 	}
-	grh_encode(from, packet_size(packet), grh);
-	span_write(&header, grh);
-	span_write(&payload, packet->payload);
 	work_complete_recv(qp,
 			   &(struct ibv_wc){ .byte_len = GRH_SIZE + packet->length,
 					     .src_qp = packet->src_qpn,
+					     .sl = gid_is_ipv4(&from->local) ? SL_SAYS_IPV4 : 0,
 					     .wc_flags = IBV_WC_GRH },
 			   packet);
 	return true;

@@ -2,21 +2,33 @@
 
 #include <stdatomic.h>
 
-void *memory_find(const struct domain *domain, uint32_t key, uint64_t address, uint64_t length,
-		  unsigned access)
+struct region *memory_at_index(const struct domain *domain, uint32_t key)
 {
-	struct table_node *node = table_find(domain->regions, key);
-	const struct region *region;
+	struct table_node *node = table_find(domain->regions, key_index(key));
+	struct region *region = node ? container_of(node, struct region, by_index) : NULL;
 
-	if (!node)
-		return NULL;
-	region = container_of(node, struct region, by_key);
-	if (region->pd != domain->pd || (region->access & access) != access)
+	return region && region->pd == domain->pd ? region : NULL;
+}
+
+/* A window has no local key. */
+static bool is_open_to(const struct region *window, const struct domain *domain, unsigned access)
+{
+	return access & ACCESS_REMOTE && window->parent &&
+	       (window->window_type == IBV_MW_TYPE_1 || window->qpn == domain->qpn);
+}
+
+struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t address,
+			   uint64_t length, unsigned access)
+{
+	struct region *region = memory_at_index(domain, key);
+
+	if (!region || region->key != key || (region->access & access) != access ||
+	    (region->window_type && !is_open_to(region, domain, access)))
 		return NULL;
 	if (address < region->iova || length > region->length ||
 	    address - region->iova > region->length - length)
 		return NULL;
-	return region->base + (address - region->iova);
+	return region;
 }
 
 enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge *sges,
@@ -24,41 +36,40 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 			      struct span *span)
 {
 	span->count = 0;
+	span->pager = NULL;
 	for (const struct ibv_sge *sge = sges; length && sge < sges + sge_count; sge++) {
+		const struct region *region;
 		uint32_t taken;
-		void *piece;
 
 		if (offset >= sge->length) {
 			offset -= sge->length;
 			continue;
 		}
 		taken = MIN(sge->length - offset, length);
-		piece = memory_find(domain, sge->lkey, sge->addr + offset, taken, access);
-		if (!piece)
+		region = memory_find(domain, sge->lkey, sge->addr + offset, taken, access);
+		if (!region)
 			return IBV_WC_LOC_PROT_ERR;
-		span->pieces[span->count++] = (struct iovec){ piece, taken };
+		span->pieces[span->count++] =
+			(struct iovec){ (void *)region_place(region, sge->addr + offset), taken };
+		if (region->pager)
+			span->pager = region->pager;
 		length -= taken;
 		offset = 0;
 	}
 	return length ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
 
-void span_read(const struct span *span, uint8_t *to)
+bool span_read(const struct span *span, uint8_t *to)
 {
+	if (span->pager)
+		return span->pager->read(span, to);
 	for (unsigned i = 0; i < span->count; i++)
 		to = mempcpy(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
-}
-
-void span_write(const struct span *span, const uint8_t *from)
-{
-	for (unsigned i = 0; i < span->count; i++) {
-		memory_write(span->pieces[i].iov_base, from, span->pieces[i].iov_len);
-		from += span->pieces[i].iov_len;
-	}
+	return true;
 }
 
 /* The end is the largest aligned word that closes the range, so that it also lands in one piece. */
-void memory_write(uint8_t *to, const uint8_t *from, size_t length)
+static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 {
 	size_t word = 8, rest;
 
@@ -78,4 +89,15 @@ void memory_write(uint8_t *to, const uint8_t *from, size_t length)
 		memcpy(to + rest, from + rest, 2);
 	else
 		to[rest] = from[rest];
+}
+
+bool span_write(const struct span *span, const uint8_t *from)
+{
+	if (span->pager)
+		return span->pager->write(span, from);
+	for (unsigned i = 0; i < span->count; i++) {
+		write_end_last(span->pieces[i].iov_base, from, span->pieces[i].iov_len);
+		from += span->pieces[i].iov_len;
+	}
+	return true;
 }

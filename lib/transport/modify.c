@@ -11,31 +11,47 @@ struct transition {
 };
 
 enum {
-	RC_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-	RC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-	RC_RTS = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-		 IBV_QP_MAX_QP_RD_ATOMIC,
-	RC_LIVE = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER | IBV_QP_ALT_PATH |
-		  IBV_QP_PATH_MIG_STATE,
+	UC_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+	UC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+	UC_RTR_TOO = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH,
+	UC_LIVE = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE,
+	UC_DRAINED = (UC_LIVE & ~IBV_QP_CUR_STATE) | IBV_QP_AV | IBV_QP_PKEY_INDEX,
+
+	RESPONDING = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+	REQUESTING = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	RC_LIVE = UC_LIVE | IBV_QP_MIN_RNR_TIMER,
+	RC_DRAINED = UC_DRAINED | IBV_QP_PORT,
+
 	UD_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+	UD_RTR_TOO = IBV_QP_PKEY_INDEX | IBV_QP_QKEY,
 	UD_LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
 };
 
-/* Besides these, any state leads to RESET, and any other to ERR, with no further attribute. */
 /* clang-format off */
+#define ROW(type, from, to, required, optional) \
+	{ IBV_QPT_##type, IBV_QPS_##from, IBV_QPS_##to, required, optional }
+
+/* The transitions of a type, from what each step takes. */
+#define ROWS(type, init, rtr, rtr_too, rts, live, drained) \
+	ROW(type, RESET, INIT, init,                  0), \
+	ROW(type, INIT,  INIT, 0,                     init), \
+	ROW(type, INIT,  RTR,  rtr,                   rtr_too), \
+	ROW(type, RTR,   RTS,  IBV_QP_SQ_PSN | (rts), live), \
+	ROW(type, RTS,   RTS,  0,                     live), \
+	ROW(type, RTS,   SQD,  0,                     IBV_QP_EN_SQD_ASYNC_NOTIFY), \
+	ROW(type, SQD,   SQD,  0,                     drained), \
+	ROW(type, SQD,   RTS,  0,                     live)
+
+/* Besides these, any state leads to RESET, and any other to ERR, with no further attribute. */
 static const struct transition transitions[] = {
-	{ IBV_QPT_RC, IBV_QPS_RESET, IBV_QPS_INIT, RC_INIT,       0 },
-	{ IBV_QPT_RC, IBV_QPS_INIT,  IBV_QPS_INIT, 0,             RC_INIT },
-	{ IBV_QPT_RC, IBV_QPS_INIT,  IBV_QPS_RTR,  RC_RTR,
-	  IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH },
-	{ IBV_QPT_RC, IBV_QPS_RTR,   IBV_QPS_RTS,  RC_RTS,        RC_LIVE },
-	{ IBV_QPT_RC, IBV_QPS_RTS,   IBV_QPS_RTS,  0,             RC_LIVE },
-	{ IBV_QPT_UD, IBV_QPS_RESET, IBV_QPS_INIT, UD_INIT,       0 },
-	{ IBV_QPT_UD, IBV_QPS_INIT,  IBV_QPS_INIT, 0,             UD_INIT },
-	{ IBV_QPT_UD, IBV_QPS_INIT,  IBV_QPS_RTR,  0,             IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
-	{ IBV_QPT_UD, IBV_QPS_RTR,   IBV_QPS_RTS,  IBV_QP_SQ_PSN, UD_LIVE },
-	{ IBV_QPT_UD, IBV_QPS_RTS,   IBV_QPS_RTS,  0,             UD_LIVE },
+	ROWS(UD,       UD_INIT, 0,                   UD_RTR_TOO, 0,              UD_LIVE, UD_RTR_TOO),
+	ROWS(UC,       UC_INIT, UC_RTR,              UC_RTR_TOO, 0,              UC_LIVE, UC_DRAINED),
+	ROWS(RC,       UC_INIT, UC_RTR | RESPONDING, UC_RTR_TOO, REQUESTING,     RC_LIVE,
+	     RC_DRAINED | REQUESTING | RESPONDING),
+	ROWS(XRC_SEND, UC_INIT, UC_RTR,              UC_RTR_TOO, REQUESTING,     UC_LIVE,
+	     RC_DRAINED | REQUESTING),
+	ROWS(XRC_RECV, UC_INIT, UC_RTR | RESPONDING, UC_RTR_TOO, IBV_QP_TIMEOUT, RC_LIVE,
+	     RC_DRAINED | IBV_QP_TIMEOUT | RESPONDING),
 };
 /* clang-format on */
 
@@ -58,6 +74,7 @@ static const struct attribute attributes[] = {
 	RANGED(PKEY_INDEX, pkey_index, 0, 0),
 	RANGED(PORT, port_num, 1, 1),
 	ANY(QKEY, qkey),
+	ANY(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
 	ANY(AV, ah_attr),
 	RANGED(PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
 	RANGED(TIMEOUT, timeout, 0, 31),
@@ -91,6 +108,14 @@ static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_a
 	return value >= attribute->min && value <= attribute->max;
 }
 
+/* As Linux does, we let a program give either half of XRC all that it would give an RC QP. */
+static int idle_attributes(const struct qp *qp)
+{
+	if (qp->type == IBV_QPT_XRC_RECV)
+		return REQUESTING & ~IBV_QP_TIMEOUT;
+	return qp->type == IBV_QPT_XRC_SEND ? RESPONDING : 0;
+}
+
 static bool is_legal(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
 	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->attr.qp_state != IBV_QPS_RESET))
@@ -109,11 +134,11 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 	enum ibv_qp_state from = qp->attr.qp_state;
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
 
-	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD)
-		return -EOPNOTSUPP;
-	if (!is_legal(qp, to, mask & ~IBV_QP_STATE) ||
+	if (!is_legal(qp, to, mask & ~(IBV_QP_STATE | idle_attributes(qp))) ||
 	    (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from))
 		return -EINVAL;
+	if (mask & IBV_QP_AV && qp->attr.sq_draining)
+		return -EBUSY;
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
 		if (mask & attributes[i].bit && !is_in_range(&attributes[i], attr))
 			return -EINVAL;
@@ -135,6 +160,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state old = qp->attr.qp_state;
 
+	if (old == IBV_QPS_RTS)
+		qp->attr.en_sqd_async_notify = false;
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
 		if (mask & attributes[i].bit)
 			memcpy((char *)&qp->attr + attributes[i].offset,
@@ -143,6 +170,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	qp->attr.rq_psn &= PSN_MASK;
 	qp->attr.sq_psn &= PSN_MASK;
 
+	if (old == IBV_QPS_SQD && mask & IBV_QP_AV)
+		requester_start(qp, qp->requester.highest_psn);
 	if (!(mask & IBV_QP_STATE) || attr->qp_state == old)
 		return;
 	if (attr->qp_state == IBV_QPS_ERR) {
@@ -153,8 +182,11 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		reset(qp);
 	else if (attr->qp_state == IBV_QPS_RTR)
 		qp->responder.expected_psn = qp->attr.rq_psn;
-	else if (attr->qp_state == IBV_QPS_RTS)
-		requester_start(qp);
+	else if (old == IBV_QPS_RTR)
+		requester_start(qp, qp->attr.sq_psn);
+	else if (old != IBV_QPS_RESET)
+		qp->ops->wake(qp);
 	qp->attr.qp_state = attr->qp_state;
+	qp->attr.sq_draining = attr->qp_state == IBV_QPS_SQD;
 	qp->ops->trace(qp, old, IBV_WC_SUCCESS);
 }

@@ -1,5 +1,5 @@
 /*
- * A queue pair's transport: RC and UD.
+ * A queue pair's transport: RC, UC, UD, or either half of XRC.
  *
  * It is given work requests, packets and timers, and answers through struct qp_ops. It does no
  * I/O, and queues no packet: each is made from the QP's state when the carrier has room for it.
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "base/timer.h"
-#include "transport/memory.h"
+#include "transport/memory_window.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"
 #include "transport/window.h"
@@ -18,8 +18,8 @@ struct qp;
 
 struct qp_ops {
 	/*
-	 * Set *room to @size bytes for a packet, which commit() then sends. Returns -EAGAIN if the
-	 * carrier is full, and will see to a qp_transmit() later; any other error loses the packet.
+	 * Set *room to @size bytes for a packet, which commit() may then send. Returns -EAGAIN if
+	 * the carrier is full, and will see to a qp_transmit() later; any other error loses it.
 	 */
 	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
 		       size_t size, uint8_t **room);
@@ -35,27 +35,34 @@ struct qp_ops {
 	void (*complete_recv)(struct qp *qp, const struct ibv_wc *wc, bool solicited);
 	void (*raise)(struct qp *qp, enum ibv_event_type event);
 
+	/* For an XRC target: the queue with this number in its XRC domain, or NULL. */
+	struct recv_queue *(*find_srq)(struct qp *qp, uint32_t srqn);
+
 	/* For logs. @cause is the error that changed the state, or success. */
 	void (*trace)(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause);
 };
 
 struct send_wqe {
 	uint64_t wr_id;
-	uint64_t first_psn; /* RC; like all of the requester's PSNs, it does not wrap */
+	uint64_t first_psn; /* like all of the requester's PSNs, it does not wrap */
 	uint32_t length;
 	uint32_t sge_count;
 	enum ibv_wr_opcode opcode;
 	unsigned flags;
-	__be32 immediate;
+	union {
+		__be32 immediate;
+		uint32_t invalidate_rkey;
+	};
 	union {
 		struct {
 			uint64_t address, swap_add, compare;
-			uint32_t rkey;
+			uint32_t rkey, srqn;
 		} remote;
 		struct {
 			struct path path;
 			uint32_t qpn, qkey;
 		} datagram;
+		struct mw_binding binding;
 	};
 	struct ibv_sge sges[]; /* or the data itself, if it is inline */
 };
@@ -88,6 +95,7 @@ struct responder {
 	/* The message under way. */
 	unsigned operation; /* PACKET_SEND, PACKET_WRITE or 0 */
 	uint32_t received;
+	uint32_t srqn; /* XRC */
 	struct ibv_sge write_target;
 	struct recv_wqe *recv;
 	bool holds_recv;
@@ -103,16 +111,14 @@ struct qp {
 	/* The owner sets these before qp_init(). */
 	const struct qp_ops *ops;
 	struct timers *timers;
-	struct domain domain;
-	struct domain recv_domain; /* that of the shared receive queue, if there is one */
-	struct recv_queue *rq;	   /* shared, or NULL for one of the QP's own */
+	struct domain domain; /* an XRC target takes the PD of each request's SRQ, and that queue */
+	struct recv_queue *rq; /* shared, or NULL for one of the QP's own */
 	enum ibv_qp_type type;
 	bool signals_all;
 
 	/* And these before the QP leaves INIT. */
-	uint32_t qpn;
-	struct path path;      /* RC */
-	struct window *window; /* RC, on a carrier that loses packets */
+	struct path path;      /* of a connected QP */
+	struct window *window; /* of a reliable one, on a carrier that loses packets */
 	uint32_t segment_size; /* the most payload in a packet */
 
 	struct ibv_qp_attr attr; /* all that has been set, and the state */
@@ -124,6 +130,8 @@ struct qp {
 
 /* Start in RESET. @cap is within the limits, and is raised to what the queues really hold. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
+
+/* Also after qp_init() has failed. A QP that has run has been through work_stop_sending(). */
 void qp_free(struct qp *qp);
 
 /* Check a transition, its mask and its values, but for those that only the device can judge. */
@@ -132,11 +140,20 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 /* Apply what qp_check_modify() has passed. */
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 
-/* Queue one work request. @to is the path of a datagram's address handle. */
-int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *to);
+/*
+ * Check a work request, and put it behind the @staged that are not posted yet. @to is the path of a
+ * datagram's address handle. Requests that qp_post_staged() does not take at once are forgotten.
+ */
+int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+		  const struct path *to);
+void qp_post_staged(struct qp *qp, uint32_t count);
+
+/* Whether a QP of @type can carry out such requests. */
+bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode);
+
 int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
 
-/* The owner has checked that an RC packet is from the QP's peer. False if it was dropped. */
+/* The owner has checked that a connected QP's packet is from its peer. False if dropped. */
 bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from);
 
 /* Send all that is due and fits. */

@@ -15,14 +15,25 @@ void work_queue_free(struct work_queue *queue)
 	free(queue->entries);
 }
 
-static size_t recv_wqe_size(uint32_t sge_count)
+int work_queue_resize(struct work_queue *queue, uint32_t depth)
 {
-	return sizeof(struct recv_wqe) + sge_count * sizeof(struct ibv_sge);
+	struct work_queue old = *queue, new;
+	int err = depth < work_queue_count(&old) ? -EINVAL
+						 : work_queue_init(&new, depth, old.entry_size);
+
+	if (err)
+		return err;
+	while (work_queue_count(&old))
+		memcpy(work_queue_at(&new, new.tail++), work_queue_at(&old, old.head++),
+		       old.entry_size);
+	work_queue_free(&old);
+	*queue = new;
+	return 0;
 }
 
-int recv_queue_init(struct recv_queue *rq, uint32_t depth, uint32_t max_sge)
+int recv_queue_init(struct recv_queue *rq, const void *pd, uint32_t depth, uint32_t max_sge)
 {
-	*rq = (struct recv_queue){ .max_sge = MAX(max_sge, 1) };
+	*rq = (struct recv_queue){ .pd = pd, .max_sge = MAX(max_sge, 1) };
 	return work_queue_init(&rq->queue, depth, recv_wqe_size(rq->max_sge));
 }
 

@@ -17,6 +17,9 @@ struct work_queue {
 int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size);
 void work_queue_free(struct work_queue *queue);
 
+/* Keeps the entries. Returns -EINVAL if they are more than @depth, or -ENOMEM. */
+int work_queue_resize(struct work_queue *queue, uint32_t depth);
+
 static inline uint32_t work_queue_count(const struct work_queue *queue)
 {
 	return queue->tail - queue->head;
@@ -36,11 +39,17 @@ struct recv_wqe {
 /* A QP's own, or shared. */
 struct recv_queue {
 	struct work_queue queue;
+	const void *pd;
 	uint32_t max_sge;
 	uint32_t limit; /* of a shared one: falling below it raises an event, once */
 };
 
-int recv_queue_init(struct recv_queue *rq, uint32_t depth, uint32_t max_sge);
+static inline size_t recv_wqe_size(uint32_t sge_count)
+{
+	return sizeof(struct recv_wqe) + sge_count * sizeof(struct ibv_sge);
+}
+
+int recv_queue_init(struct recv_queue *rq, const void *pd, uint32_t depth, uint32_t max_sge);
 
 /* Returns -EINVAL for too many pieces, -ENOMEM when full. */
 int recv_queue_post(struct recv_queue *rq, const struct ibv_recv_wr *wr);

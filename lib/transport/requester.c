@@ -5,6 +5,7 @@
  */
 #include "transport/requester.h"
 
+#include "transport/message.h"
 #include "transport/work.h"
 
 enum {
@@ -33,7 +34,8 @@ static uint64_t data_psn(const struct qp *qp, const struct send_wqe *wqe)
 
 static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
 {
-	return data_psn(qp, wqe) + work_packet_count(qp, wqe->length);
+	return data_psn(qp, wqe) +
+	       (work_is_local(wqe->opcode) ? 0 : work_packet_count(qp, wqe->length));
 }
 
 static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
@@ -86,35 +88,13 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 /* Sending */
 
-static void describe_message_part(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
-				  struct packet *packet)
-{
-	bool is_write =
-		wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-	bool has_immediate =
-		wqe->opcode == IBV_WR_SEND_WITH_IMM || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-	bool is_last = wqe->length - offset <= qp->segment_size;
-
-	if (is_last)
-		packet->opcode = (offset ? OP_SEND_LAST : OP_SEND_ONLY) + has_immediate;
-	else
-		packet->opcode = offset ? OP_SEND_MIDDLE : OP_SEND_FIRST;
-	if (is_write)
-		packet->opcode += OP_WRITE_FIRST - OP_SEND_FIRST;
-	packet->length = is_last ? wqe->length - offset : qp->segment_size;
-	packet->immediate = wqe->immediate;
-	packet->ack_request =
-		is_last || packet->psn % ACK_INTERVAL_PACKETS == 0 || !has_room(&qp->requester, 1);
-	packet->solicited =
-		is_last && wqe->flags & IBV_SEND_SOLICITED && (!is_write || has_immediate);
-}
-
 /* The packet at @next_psn. A READ that is resent asks only for what is still missing. */
 static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset)
 {
 	struct packet packet = { .dest_qpn = qp->attr.dest_qp_num,
 				 .psn = qp->requester.next_psn & PSN_MASK,
 				 .ack_request = true,
+				 .srqn = wqe->remote.srqn,
 				 .address = wqe->remote.address + offset,
 				 .rkey = wqe->remote.rkey,
 				 .dma_length = wqe->length - offset,
@@ -134,19 +114,25 @@ static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, u
 		packet.opcode =
 			wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? OP_COMPARE_SWAP : OP_FETCH_ADD;
 	} else {
-		describe_message_part(qp, wqe, offset, &packet);
+		message_describe(qp, wqe, offset, &packet);
+		packet.ack_request = offset + packet.length == wqe->length ||
+				     packet.psn % ACK_INTERVAL_PACKETS == 0 ||
+				     !has_room(&qp->requester, 1);
 	}
 	return packet;
 }
 
-/* Whether there is a packet to send, given room. */
+/* Whether a request can go on, given room. */
 static bool has_next(const struct qp *qp)
 {
 	const struct requester *req = &qp->requester;
 	const struct send_wqe *wqe = work_send_at(qp, req->cursor);
 
-	if (req->awaits_receiver || req->cursor == qp->sq.tail)
+	if (req->awaits_receiver || !work_may_run(qp, req->cursor))
 		return false;
+	/* It must run once, so it waits until nothing can make us go back over it. */
+	if (work_is_local(wqe->opcode))
+		return req->cursor == qp->sq.head;
 	if (wqe->flags & IBV_SEND_FENCE && req->fetches && req->next_psn == wqe->first_psn)
 		return false;
 	/* A depth of 0 counts as 1: an error from the responder is better than a silent hang. */
@@ -159,21 +145,15 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	uint32_t offset = offset_of(qp, wqe, req->next_psn);
 	struct packet packet = describe(qp, wqe, offset);
 	bool is_fetch = work_is_fetch(wqe->opcode);
-	enum ibv_wc_status status = IBV_WC_SUCCESS;
 	struct span payload;
+	int err = message_map(qp, wqe, offset, packet.length, &payload)
+			  ? -EFAULT
+			  : work_emit(qp, &qp->path, &packet, &payload);
 
-	/* Check the whole message before any of it leaves, and each part again as it does. */
-	if (offset == 0 && packet.length != wqe->length)
-		status = work_map(qp, wqe, 0, wqe->length, &payload);
-	if (!status)
-		status = work_map(qp, wqe, offset, packet.length, &payload);
-	if (status) {
-		/* Completions keep their order, so the error waits for its turn. */
-		if (req->cursor == qp->sq.head)
-			work_fail_send(qp, status);
-		return false;
-	}
-	if (work_emit(qp, &qp->path, &packet, &payload))
+	/* Completions keep their order, so the error waits for its turn. */
+	if (err == -EFAULT && req->cursor == qp->sq.head)
+		work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+	if (err)
 		return false;
 
 	if (packet.ack_request && req->next_psn == req->highest_psn)
@@ -186,14 +166,25 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	return true;
 }
 
+static bool take_step(struct qp *qp)
+{
+	struct send_wqe *wqe = work_send_at(qp, qp->requester.cursor);
+
+	if (!work_is_local(wqe->opcode))
+		return has_room(&qp->requester, 0) && send_next(qp, wqe);
+	qp->requester.cursor++;
+	work_run_local(qp);
+	return true;
+}
+
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
 	bool has_turn = window_has_room(&req->share, 0), wants_window;
 
-	while (has_next(qp) && has_room(req, 0) && send_next(qp, work_send_at(qp, req->cursor)))
+	while (has_next(qp) && take_step(qp))
 		continue;
-	if (qp->attr.qp_state != IBV_QPS_RTS)
+	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
 	wants_window = has_next(qp) && !is_probing(req) && !window_has_room(&req->share, 0);
 	/* A QP that is waiting already keeps its place. */
@@ -203,7 +194,7 @@ void requester_transmit(struct qp *qp)
 	/* The timer is left running when its packets are acknowledged, so starting it is rare. */
 	if (wants_window && req->next_psn == req->unacked_psn)
 		timer_stop(qp->timers, &req->timer);
-	else if (work_queue_count(&qp->sq) && !timer_is_running(&req->timer))
+	else if (work_may_run(qp, qp->sq.head) && !timer_is_running(&req->timer))
 		start_timer(qp, req->trip.wait_ns);
 }
 
@@ -277,7 +268,7 @@ static void timer_fired(struct timer *timer)
 		qp->ops->wake(qp);
 		return;
 	}
-	if (!work_queue_count(&qp->sq))
+	if (!work_may_run(qp, qp->sq.head))
 		return;
 	if (!req->has_progressed && !bear_silence(qp))
 		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
@@ -334,7 +325,7 @@ static void advance(struct qp *qp, uint64_t psn)
 	req->has_progressed = true;
 	req->silence_ns = req->rnr_retries = 0;
 	update_window(req);
-	if (req->cursor != qp->sq.tail)
+	if (req->cursor != qp->sq.tail || qp->attr.sq_draining)
 		qp->ops->wake(qp);
 }
 
@@ -380,8 +371,9 @@ static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *pack
 	    length != MIN(wqe->length - offset, qp->segment_size))
 		return IBV_WC_BAD_RESP_ERR;
 	status = work_map(qp, wqe, offset, length, &span);
-	if (!status)
-		span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original);
+	if (!status &&
+	    !span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original))
+		return IBV_WC_LOC_PROT_ERR;
 	return status;
 }
 
@@ -416,10 +408,9 @@ void requester_add(struct qp *qp, struct send_wqe *wqe)
 	qp->requester.posted_psn = end_psn(qp, wqe);
 }
 
-void requester_start(struct qp *qp)
+void requester_start(struct qp *qp, uint64_t psn)
 {
-	uint64_t psn = qp->attr.sq_psn;
-
+	work_stop_sending(qp);
 	qp->requester =
 		(struct requester){ .unacked_psn = psn,
 				    .next_psn = psn,
@@ -429,4 +420,6 @@ void requester_start(struct qp *qp)
 				    .share = { .window = qp->window, .wake = turn_has_come },
 				    .timer.fire = timer_fired };
 	round_trip_init(&qp->requester.trip, qp->window != NULL);
+	for (uint32_t index = qp->sq.head; index != qp->sq.tail; index++)
+		requester_add(qp, work_send_at(qp, index));
 }

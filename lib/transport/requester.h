@@ -1,12 +1,12 @@
-/* The RC requester: sends work requests, takes in their responses, and resends after loss. */
+/* The requester of RC and XRC: sends work requests, takes in responses, and resends after loss. */
 #pragma once
 
 #include "transport/qp.h"
 
-/* The QP has reached RTS, with an empty send queue. */
-void requester_start(struct qp *qp);
+/* Start from @psn, on the QP's path as it is now. No request in the send queue has begun. */
+void requester_start(struct qp *qp, uint64_t psn);
 
-/* Give a request that has just been posted its PSNs. A datagram gets its own here too. */
+/* Give a request that has just been posted its PSNs. Those of UC and UD get theirs here too. */
 void requester_add(struct qp *qp, struct send_wqe *wqe);
 
 void requester_transmit(struct qp *qp);

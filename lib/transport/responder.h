@@ -1,4 +1,4 @@
-/* The RC responder: checks and executes requests, in the order of their PSNs. */
+/* The responder of RC and XRC: checks and executes requests, in the order of their PSNs. */
 #pragma once
 
 #include "transport/qp.h"

@@ -8,6 +8,7 @@ struct fetch {
 	uint32_t psn; /* of the next packet to send */
 	bool is_read, has_begun;
 	uint32_t rkey, length; /* what is left of a READ */
+	const void *pd;
 	union {
 		uint64_t address;
 		uint64_t original;
@@ -74,6 +75,7 @@ void responses_owe_read(struct qp *qp, const struct packet *request)
 {
 	owe_fetch(qp, &(struct fetch){ .psn = request->psn,
 				       .is_read = true,
+				       .pd = qp->domain.pd,
 				       .rkey = request->rkey,
 				       .length = request->dma_length,
 				       .address = request->address });
@@ -105,12 +107,12 @@ bool responses_repeat_atomic(struct qp *qp, uint32_t psn)
 	return false;
 }
 
-/* Returns false if the carrier is full. A response that is lost is for the requester to notice. */
-static bool respond(struct qp *qp, struct packet *packet, const struct span *payload)
+/* Returns what work_emit() does. A response that is lost is for the requester to notice. */
+static int respond(struct qp *qp, struct packet *packet, const struct span *payload)
 {
 	packet->dest_qpn = qp->attr.dest_qp_num;
 	packet->msn = qp->responder.msn;
-	return work_emit(qp, &qp->path, packet, payload) != -EAGAIN;
+	return work_emit(qp, &qp->path, packet, payload);
 }
 
 static bool send_read_part(struct qp *qp, struct fetch_log *log, struct fetch *read)
@@ -120,20 +122,23 @@ static bool send_read_part(struct qp *qp, struct fetch_log *log, struct fetch *r
 				 .syndrome = AETH_ACK,
 				 .length = is_last ? read->length : qp->segment_size };
 	struct ibv_sge source = { read->address, read->length, read->rkey };
+	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };
 	struct span payload;
+	int err = -EFAULT;
 
 	if (read->has_begun)
 		packet.opcode = is_last ? OP_READ_LAST : OP_READ_MIDDLE;
 	else
 		packet.opcode = is_last ? OP_READ_ONLY : OP_READ_FIRST;
 	/* The region may have gone since the request was checked. */
-	if (memory_map(&qp->domain, &source, 1, 0, packet.length, IBV_ACCESS_REMOTE_READ,
-		       &payload)) {
+	if (!memory_map(&domain, &source, 1, 0, packet.length, IBV_ACCESS_REMOTE_READ, &payload))
+		err = respond(qp, &packet, &payload);
+	if (err == -EFAULT) {
 		log->head = log->tail;
 		responses_owe_ack(qp, AETH_NAK_ACCESS, read->psn);
 		return true;
 	}
-	if (!respond(qp, &packet, &payload))
+	if (err == -EAGAIN)
 		return false;
 	read->has_begun = true;
 	read->psn = (read->psn + 1) & PSN_MASK;
@@ -150,7 +155,7 @@ static bool send_atomic_result(struct qp *qp, struct fetch_log *log, const struc
 				 .syndrome = AETH_ACK,
 				 .original = atomic->original };
 
-	if (!respond(qp, &packet, NULL))
+	if (respond(qp, &packet, NULL) == -EAGAIN)
 		return false;
 	log->head++;
 	return true;
@@ -183,10 +188,10 @@ void responses_transmit(struct qp *qp)
 			return;
 	}
 	if (!resp->owes_ack ||
-	    !respond(qp,
-		     &(struct packet){
-			     .opcode = OP_ACK, .psn = resp->ack_psn, .syndrome = resp->syndrome },
-		     NULL))
+	    respond(qp,
+		    &(struct packet){
+			    .opcode = OP_ACK, .psn = resp->ack_psn, .syndrome = resp->syndrome },
+		    NULL) == -EAGAIN)
 		return;
 	resp->owes_ack = false;
 	if (responses_are_final(qp))

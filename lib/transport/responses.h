@@ -1,4 +1,4 @@
-/* What an RC responder owes its peer: READ data, atomic results, and then one ACK or NAK. */
+/* What a responder owes its peer: READ data, atomic results, and then one ACK or NAK. */
 #pragma once
 
 #include "transport/qp.h"

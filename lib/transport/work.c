@@ -5,6 +5,7 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 {
 	if (wqe->flags & IBV_SEND_INLINE) {
 		span->count = 1;
+		span->pager = NULL;
 		span->pieces[0] = (struct iovec){ (uint8_t *)wqe->sges + offset, length };
 		return IBV_WC_SUCCESS;
 	}
@@ -12,17 +13,19 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 			  work_is_fetch(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0, span);
 }
 
-int work_emit(struct qp *qp, const struct path *to, const struct packet *packet,
+int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload)
 {
 	uint8_t *room;
-	int err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
+	int err;
 
+	packet->transport = work_transport(qp);
+	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
 	if (err)
 		return err;
 	room = packet_encode(packet, room);
-	if (payload)
-		span_read(payload, room);
+	if (payload && !span_read(payload, room))
+		return -EFAULT;
 	qp->ops->commit(qp);
 	return 0;
 }
@@ -37,6 +40,9 @@ void work_complete_send(struct qp *qp, enum ibv_wc_status status)
 		[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
 		[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
 		[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+		[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+		[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
 	};
 	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head++);
 
@@ -46,13 +52,35 @@ void work_complete_send(struct qp *qp, enum ibv_wc_status status)
 						     .status = status,
 						     .opcode = opcodes[wqe->opcode],
 						     .byte_len = status ? 0 : wqe->length,
-						     .qp_num = qp->qpn });
+						     .qp_num = qp->domain.qpn });
+}
+
+static bool run_local(struct qp *qp, const struct send_wqe *wqe)
+{
+	struct region *window;
+
+	if (wqe->opcode == IBV_WR_BIND_MW)
+		return mw_bind(&qp->domain, &wqe->binding);
+	window = mw_find_bound(&qp->domain, wqe->invalidate_rkey);
+	if (window)
+		mw_unbind(window);
+	return window != NULL;
+}
+
+void work_run_local(struct qp *qp)
+{
+	if (run_local(qp, work_send_at(qp, qp->sq.head)))
+		work_complete_send(qp, IBV_WC_SUCCESS);
+	else
+		work_fail_send(qp, IBV_WC_MW_BIND_ERR);
 }
 
 bool work_take_recv(struct qp *qp)
 {
 	struct recv_queue *rq = qp->rq;
 
+	if (qp->responder.holds_recv)
+		return true;
 	if (!recv_queue_take(rq, qp->responder.recv))
 		return false;
 	qp->responder.holds_recv = true;
@@ -67,21 +95,25 @@ enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t 
 				 struct span *span)
 {
 	const struct recv_wqe *wqe = qp->responder.recv;
+	struct domain domain = { qp->domain.regions, qp->rq->pd };
 
-	return memory_map(&qp->recv_domain, wqe->sges, wqe->sge_count, offset, length,
+	return memory_map(&domain, wqe->sges, wqe->sge_count, offset, length,
 			  IBV_ACCESS_LOCAL_WRITE, span);
 }
 
 void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *last)
 {
-	unsigned traits = last ? packet_traits(last->opcode) : 0;
+	unsigned traits = last ? packet_traits(last) : 0;
 
 	wc->wr_id = qp->responder.recv->wr_id;
-	wc->qp_num = qp->qpn;
+	wc->qp_num = qp->domain.qpn;
 	wc->opcode = traits & PACKET_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
 	if (traits & PACKET_IMMEDIATE) {
 		wc->wc_flags |= IBV_WC_WITH_IMM;
 		wc->imm_data = last->immediate;
+	} else if (traits & PACKET_IETH) {
+		wc->wc_flags |= IBV_WC_WITH_INV;
+		wc->invalidated_rkey = last->invalidate_rkey;
 	}
 	qp->responder.holds_recv = false;
 	qp->ops->complete_recv(qp, wc, last && last->solicited);
@@ -111,10 +143,11 @@ void work_fail(struct qp *qp, enum ibv_wc_status cause)
 	if (old == IBV_QPS_ERR)
 		return;
 	qp->attr.qp_state = IBV_QPS_ERR;
+	qp->attr.sq_draining = false;
 	qp->ops->trace(qp, old, cause);
 	work_stop_sending(qp);
 	work_flush(qp);
-	if (qp->rq != &qp->own_rq)
+	if (qp->rq != &qp->own_rq || qp->type == IBV_QPT_XRC_RECV)
 		qp->ops->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 

@@ -1,4 +1,4 @@
-/* What the RC and UD engines share: reading work requests, completing them, and failing. */
+/* What the engines share: reading work requests, completing them, and failing. */
 #pragma once
 
 #include "transport/qp.h"
@@ -15,6 +15,36 @@ static inline bool work_is_fetch(enum ibv_wr_opcode opcode)
 	       opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
+/* Such a request acts on a memory window, and sends nothing. */
+static inline bool work_is_local(enum ibv_wr_opcode opcode)
+{
+	return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV;
+}
+
+/* In SQD a request goes on only if it has begun. */
+static inline bool work_may_run(const struct qp *qp, uint32_t index)
+{
+	if (index == qp->sq.tail)
+		return false;
+	return qp->attr.qp_state == IBV_QPS_RTS ||
+	       (qp->attr.qp_state == IBV_QPS_SQD &&
+		work_send_at(qp, index)->first_psn < qp->requester.highest_psn);
+}
+
+static inline enum packet_transport work_transport(const struct qp *qp)
+{
+	switch (qp->type) {
+	case IBV_QPT_RC:
+		return TRANSPORT_RC;
+	case IBV_QPT_UC:
+		return TRANSPORT_UC;
+	case IBV_QPT_UD:
+		return TRANSPORT_UD;
+	default:
+		return TRANSPORT_XRC;
+	}
+}
+
 /* How many packets, and so PSNs, a message takes. */
 static inline uint32_t work_packet_count(const struct qp *qp, uint32_t length)
 {
@@ -25,14 +55,20 @@ static inline uint32_t work_packet_count(const struct qp *qp, uint32_t length)
 enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
 			    uint32_t length, struct span *span);
 
-/* Send a packet with @payload, which may be NULL. Returns what qp_ops.reserve did. */
-int work_emit(struct qp *qp, const struct path *to, const struct packet *packet,
+/*
+ * Send a packet of the QP's transport with @payload, which may be NULL. Returns what
+ * qp_ops.reserve did, or -EFAULT if a page of the payload is missing.
+ */
+int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload);
 
 /* Complete the oldest entry of the send queue. */
 void work_complete_send(struct qp *qp, enum ibv_wc_status status);
 
-/* Take a receive into responder.recv. False if none is posted. */
+/* Carry out and complete the oldest entry of the send queue, which is a local one. */
+void work_run_local(struct qp *qp);
+
+/* Take a receive into responder.recv, unless one is held. False if none is posted. */
 bool work_take_recv(struct qp *qp);
 enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t length,
 				 struct span *span);

@@ -56,7 +56,7 @@ unsigned address_scope(const struct sockaddr *from)
 	union address address;
 
 	address_copy(&address, from);
-	if (!gid_is_link_local(&gid))
+	if (!gid_needs_scope(&gid))
 		return 0;
 	return address.any.sa_family == AF_IB ? address.ib.sib_scope_id : address.v6.sin6_scope_id;
 }
@@ -78,7 +78,7 @@ void address_set_gid(union address *address, const union ibv_gid *gid, unsigned 
 		       sizeof(address->v4.sin_addr));
 	} else if (address->any.sa_family == AF_INET6) {
 		memcpy(&address->v6.sin6_addr, gid, sizeof(*gid));
-		address->v6.sin6_scope_id = gid_is_link_local(gid) ? scope : 0;
+		address->v6.sin6_scope_id = gid_needs_scope(gid) ? scope : 0;
 	} else {
 		memcpy(&address->ib.sib_addr, gid, sizeof(*gid));
 	}

@@ -29,7 +29,7 @@ static inline bool address_is_mapped(const union address *address)
 
 union ibv_gid address_gid(const struct sockaddr *address);
 
-/* The interface of a link-local address, if it names one; else 0. */
+/* The interface of a link-local address or group, if it names one; else 0. */
 unsigned address_scope(const struct sockaddr *address);
 
 /* In host byte order. */

@@ -12,6 +12,12 @@ static inline bool gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 	return memcmp(a, b, sizeof(*a)) == 0;
 }
 
+/* A key for a table. */
+static inline uint64_t gid_hash(const union ibv_gid *gid)
+{
+	return be64toh(gid->global.subnet_prefix ^ gid->global.interface_id);
+}
+
 /* @address is four bytes in network order. */
 static inline union ibv_gid gid_from_ipv4(const void *address)
 {
@@ -50,6 +56,12 @@ static inline bool gid_is_multicast(const union ibv_gid *gid)
 static inline bool gid_is_link_local(const union ibv_gid *gid)
 {
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}
+
+/* That, or an IPv6 group whose scope is no wider than a link. */
+static inline bool gid_needs_scope(const union ibv_gid *gid)
+{
+	return gid_is_link_local(gid) || (gid->raw[0] == 0xff && (gid->raw[1] & 0xf) <= 2);
 }
 
 struct gid_text {

@@ -27,6 +27,7 @@ enum mad_attribute {
 enum mad_subject { MAD_ABOUT_REQ, MAD_ABOUT_REP, MAD_ABOUT_OTHER };
 
 enum mad_transport { MAD_RC, MAD_UC, MAD_RD, MAD_EXTENDED };
+enum { MAD_EXTENDED_XRC = 1 };
 
 enum rej_reason {
 	REJ_TIMEOUT = 4,
@@ -54,8 +55,9 @@ struct mad {
 
 	/* The sender's QP. In a DREQ, the number is that of the receiver's. */
 	uint32_t qpn, qkey;
+	uint32_t xrc_qpn;      /* takes the place of @qpn in the REP of an XRC target */
 	uint32_t starting_psn; /* the first that the sender expects to receive */
-	uint32_t transport, responder_resources, initiator_depth;
+	uint32_t transport, extended_transport, responder_resources, initiator_depth;
 	uint32_t flow_control, retry_count, rnr_retry_count, srq, ack_delay;
 
 	uint32_t local_cm_timeout, remote_cm_timeout, max_cm_retries;

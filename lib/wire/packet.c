@@ -6,6 +6,7 @@
 
 enum {
 	BTH_SIZE = 12,
+	BTH_OPCODE_BITS = 5,
 	BTH_SOLICITED = 0x80,
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
@@ -17,7 +18,7 @@ enum {
 	READ_DATA = PACKET_READ | PACKET_RESPONSE | PACKET_PAYLOAD,
 };
 
-static const uint16_t traits_of[256] = {
+static const uint16_t traits_of[1 << BTH_OPCODE_BITS] = {
 	[OP_SEND_FIRST] = SEND | PACKET_FIRST,
 	[OP_SEND_MIDDLE] = SEND,
 	[OP_SEND_LAST] = SEND | PACKET_LAST,
@@ -39,20 +40,34 @@ static const uint16_t traits_of[256] = {
 	[OP_ATOMIC_ACK] = PACKET_RESPONSE | ONLY | PACKET_AETH | PACKET_ATOMIC_ACK_ETH,
 	[OP_COMPARE_SWAP] = ONLY | PACKET_ATOMIC_ETH,
 	[OP_FETCH_ADD] = ONLY | PACKET_ATOMIC_ETH,
-	[OP_UD_SEND] = SEND | ONLY | PACKET_DETH,
-	[OP_UD_SEND_IMM] = SEND | ONLY | PACKET_DETH | PACKET_IMMEDIATE,
+	[OP_SEND_LAST_INVALIDATE] = SEND | PACKET_LAST | PACKET_IETH,
+	[OP_SEND_ONLY_INVALIDATE] = SEND | ONLY | PACKET_IETH,
 };
 
-unsigned packet_traits(uint8_t opcode)
+unsigned packet_traits(const struct packet *packet)
 {
-	return traits_of[opcode];
+	unsigned traits = traits_of[packet->opcode];
+
+	switch (packet->transport) {
+	case TRANSPORT_RC:
+		return traits;
+	case TRANSPORT_UC:
+		return packet->opcode <= OP_WRITE_ONLY_IMM ? traits : 0;
+	case TRANSPORT_UD:
+		return (traits & ~PACKET_IMMEDIATE) == (SEND | ONLY) ? traits | PACKET_DETH : 0;
+	case TRANSPORT_XRC:
+		return traits && !(traits & PACKET_RESPONSE) ? traits | PACKET_XRCETH : traits;
+	default:
+		return 0;
+	}
 }
 
 static size_t headers_size(unsigned traits)
 {
-	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_RETH ? 16 : 0) +
-	       (traits & PACKET_ATOMIC_ETH ? 28 : 0) + (traits & PACKET_AETH ? 4 : 0) +
-	       (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) + (traits & PACKET_IMMEDIATE ? 4 : 0);
+	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_XRCETH ? 4 : 0) +
+	       (traits & PACKET_RETH ? 16 : 0) + (traits & PACKET_ATOMIC_ETH ? 28 : 0) +
+	       (traits & PACKET_AETH ? 4 : 0) + (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) +
+	       (traits & (PACKET_IMMEDIATE | PACKET_IETH) ? 4 : 0);
 }
 
 static unsigned pad_size(uint32_t length)
@@ -62,7 +77,7 @@ static unsigned pad_size(uint32_t length)
 
 size_t packet_size(const struct packet *packet)
 {
-	return headers_size(traits_of[packet->opcode]) + packet->length + pad_size(packet->length);
+	return headers_size(packet_traits(packet)) + packet->length + pad_size(packet->length);
 }
 
 static inline void put(uint8_t **out, size_t size, uint64_t value)
@@ -73,10 +88,10 @@ static inline void put(uint8_t **out, size_t size, uint64_t value)
 
 uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 {
-	unsigned traits = traits_of[packet->opcode];
+	unsigned traits = packet_traits(packet);
 	unsigned pad = pad_size(packet->length);
 
-	put(&out, 1, packet->opcode);
+	put(&out, 1, packet->transport << BTH_OPCODE_BITS | packet->opcode);
 	put(&out, 1, (packet->solicited ? BTH_SOLICITED : 0) | pad << BTH_PAD_SHIFT);
 	put(&out, 2, PKEY_DEFAULT);
 	put(&out, 4, packet->dest_qpn & QPN_MASK);
@@ -86,6 +101,8 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 4, packet->qkey);
 		put(&out, 4, packet->src_qpn & QPN_MASK);
 	}
+	if (traits & PACKET_XRCETH)
+		put(&out, 4, packet->srqn & QPN_MASK);
 	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
 		put(&out, 8, packet->address);
 		put(&out, 4, packet->rkey);
@@ -104,6 +121,8 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 8, packet->original);
 	if (traits & PACKET_IMMEDIATE)
 		put(&out, 4, be32toh(packet->immediate));
+	if (traits & PACKET_IETH)
+		put(&out, 4, packet->invalidate_rkey);
 	if (pad)
 		memset(out + packet->length, 0, pad);
 	return out;
@@ -121,6 +140,8 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 		packet->qkey = get(&in, 4);
 		packet->src_qpn = get(&in, 4) & QPN_MASK;
 	}
+	if (traits & PACKET_XRCETH)
+		packet->srqn = get(&in, 4) & QPN_MASK;
 	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
 		packet->address = get(&in, 8);
 		packet->rkey = get(&in, 4);
@@ -139,6 +160,8 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 		packet->original = get(&in, 8);
 	if (traits & PACKET_IMMEDIATE)
 		packet->immediate = htobe32(get(&in, 4));
+	if (traits & PACKET_IETH)
+		packet->invalidate_rkey = get(&in, 4);
 }
 
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
@@ -153,7 +176,9 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	/* Keeps the compiler from reading @in again in place of the copy. */
 	atomic_signal_fence(memory_order_seq_cst);
 
-	traits = traits_of[copy[0]];
+	packet->transport = copy[0] >> BTH_OPCODE_BITS;
+	packet->opcode = copy[0] % ARRAY_SIZE(traits_of);
+	traits = packet_traits(packet);
 	headers = headers_size(traits);
 	pad = copy[1] >> BTH_PAD_SHIFT & 3;
 	if (!traits || copy[1] & BTH_VERSION_MASK || size < headers + pad)
@@ -163,7 +188,6 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	if (!pkey_is_default(get_be(&copy[2], 2)))
 		return false;
 
-	packet->opcode = copy[0];
 	packet->solicited = copy[1] & BTH_SOLICITED;
 	packet->dest_qpn = get_be(&copy[5], 3);
 	packet->ack_request = copy[8] & BTH_ACK_REQUEST;

@@ -5,6 +5,10 @@
 
 #include "base/util.h"
 
+/* The top three bits of the BTH's first byte. */
+enum packet_transport { TRANSPORT_RC = 0, TRANSPORT_UC = 1, TRANSPORT_UD = 3, TRANSPORT_XRC = 5 };
+
+/* And the other five. */
 enum packet_opcode {
 	OP_SEND_FIRST = 0x00,
 	OP_SEND_MIDDLE = 0x01,
@@ -27,28 +31,30 @@ enum packet_opcode {
 	OP_ATOMIC_ACK = 0x12,
 	OP_COMPARE_SWAP = 0x13,
 	OP_FETCH_ADD = 0x14,
-	OP_UD_SEND = 0x64,
-	OP_UD_SEND_IMM = 0x65,
+	OP_SEND_LAST_INVALIDATE = 0x16,
+	OP_SEND_ONLY_INVALIDATE = 0x17,
 };
 
-/* What an opcode implies. */
+/* What a transport and an opcode imply. */
 enum packet_trait {
 	/* The parts after the BTH, in their order. */
 	PACKET_DETH = 1 << 0,
-	PACKET_RETH = 1 << 1,
-	PACKET_ATOMIC_ETH = 1 << 2,
-	PACKET_AETH = 1 << 3,
-	PACKET_ATOMIC_ACK_ETH = 1 << 4,
-	PACKET_IMMEDIATE = 1 << 5,
-	PACKET_PAYLOAD = 1 << 6,
+	PACKET_XRCETH = 1 << 1,
+	PACKET_RETH = 1 << 2,
+	PACKET_ATOMIC_ETH = 1 << 3,
+	PACKET_AETH = 1 << 4,
+	PACKET_ATOMIC_ACK_ETH = 1 << 5,
+	PACKET_IMMEDIATE = 1 << 6,
+	PACKET_IETH = 1 << 7,
+	PACKET_PAYLOAD = 1 << 8,
 	/* Its place in the message. */
-	PACKET_FIRST = 1 << 7,
-	PACKET_LAST = 1 << 8,
+	PACKET_FIRST = 1 << 9,
+	PACKET_LAST = 1 << 10,
 	/* The operation, and the direction. */
-	PACKET_SEND = 1 << 9,
-	PACKET_WRITE = 1 << 10,
-	PACKET_READ = 1 << 11,
-	PACKET_RESPONSE = 1 << 12,
+	PACKET_SEND = 1 << 11,
+	PACKET_WRITE = 1 << 12,
+	PACKET_READ = 1 << 13,
+	PACKET_RESPONSE = 1 << 14,
 };
 
 enum aeth_syndrome {
@@ -63,22 +69,27 @@ enum aeth_syndrome {
 };
 
 enum {
-	PACKET_MAX_HEADERS = 40, /* BTH and AtomicETH */
+	PACKET_MAX_HEADERS = 44, /* BTH, XRCETH and AtomicETH */
 	PKEY_DEFAULT = 0xffff,
 	PSN_MASK = 0xffffff,
 	QPN_MASK = 0xffffff,
+	QPN_MULTICAST = 0xffffff,
 };
 
 /* Members of headers that the opcode does not have are ignored, and are not decoded. */
 struct packet {
-	uint8_t opcode;
+	uint8_t opcode, transport;
 	bool solicited;
 	bool ack_request;
 	uint8_t syndrome; /* AETH */
 	uint32_t dest_qpn, psn;
 	uint32_t qkey, src_qpn; /* DETH */
 	uint32_t msn;		/* AETH */
-	__be32 immediate;
+	uint32_t srqn;		/* XRCETH */
+	union {
+		__be32 immediate;
+		uint32_t invalidate_rkey; /* IETH */
+	};
 	uint32_t rkey, dma_length; /* RETH; the key and the address are in AtomicETH too */
 	uint64_t address;
 	uint64_t swap_add, compare; /* AtomicETH */
@@ -87,8 +98,8 @@ struct packet {
 	uint32_t length;	    /* of the payload, without the pad */
 };
 
-/* Zero for an opcode that we do not know. */
-unsigned packet_traits(uint8_t opcode);
+/* Zero for an opcode that we do not know, or that its transport does not have. */
+unsigned packet_traits(const struct packet *packet);
 
 size_t packet_size(const struct packet *packet);
 

@@ -25,14 +25,17 @@ exports() {
 # Debian 12 has no RDMACM_1.4 to compare with.
 same_versions() {
 	{
-		exports "$theirs" | grep -E '^(rdma_|rpoll@)' | grep -v multicast
+		exports "$theirs" | grep -E '^(rdma_|rpoll@)'
 		printf '%s@@RDMACM_1.4\n' rdma_query_addrinfo rdma_resolve_addrinfo rdma_write_cm_event
 	} | sort -u | diff - <(exports "$1" | grep -vE "$2")
 }
 
+# Those of IBVERBS_1.15 to 1.18, which Debian 12 does not have.
+newer_verbs='_dmah$|_reg_mr_ex$|_dmabuf_fd$|_port_speed$|_buf$|_buf_mr$|_comp_cntr'
+
 # Each is then bound to whichever version a program asks for.
 only_real_verbs() {
-	! comm -23 <(exports $ours | grep ibv_) \
+	! comm -23 <(exports $ours | grep ibv_ | grep -vE "$newer_verbs") \
 		<(exports "$($CC -print-file-name=libibverbs.so)" | sed 's/@.*//' | sort -u) | grep .
 }
 

@@ -89,8 +89,9 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 
 static void start(struct rc_node *node)
 {
-	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
-					   complete_send, complete_recv, raise_event,	trace };
+	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
+					   wake,	complete_send, complete_recv,
+					   raise_event, NULL,	       trace };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC
@@ -105,11 +106,13 @@ static void start(struct rc_node *node)
 				    .retry_cnt = 7,
 				    .rnr_retry = 7 };
 
-	node->region = (struct region){
-		.pd = node, .base = node->memory, .length = SIM_MEMORY, .access = ALL
-	};
+	node->region = (struct region){ .key = SIM_KEY,
+					.pd = node,
+					.base = (uintptr_t)node->memory,
+					.length = SIM_MEMORY,
+					.access = ALL };
 	window_init(&node->window);
-	table_insert(&node->regions, &node->region.by_key, SIM_KEY);
+	table_insert(&node->regions, &node->region.by_index, key_index(SIM_KEY));
 	node->qp = (struct qp){ .ops = &ops,
 				.timers = &sim_timers,
 				.domain = { &node->regions, node },
@@ -186,7 +189,8 @@ struct ibv_send_wr *rc_sim_request(enum ibv_wr_opcode opcode, uint32_t offset, u
 
 void rc_sim_post(const struct ibv_send_wr *wr)
 {
-	ck_assert_int_eq(qp_post_send(&a.qp, wr, NULL), 0);
+	ck_assert_int_eq(qp_stage_send(&a.qp, 0, wr, NULL), 0);
+	qp_post_staged(&a.qp, 1);
 }
 
 void rc_sim_post_recv(uint32_t offset, uint32_t length)

@@ -135,8 +135,8 @@ static const struct {
 	{ { OP_COMPARE_SWAP, BTH, REMOTE, .swap_add = 1, .compare = 2 },
 	  "1300ffff 00010203 00040506 1112131415161718 21222324 0000000000000001 "
 	  "0000000000000002" },
-	{ { OP_UD_SEND_IMM, BTH, .qkey = 0x01234567, .src_qpn = 0x0a0b0c, .immediate = 0x07070707,
-	    .length = 3 },
+	{ { OP_SEND_ONLY_IMM, TRANSPORT_UD, BTH, .qkey = 0x01234567, .src_qpn = 0x0a0b0c,
+	    .immediate = 0x07070707, .length = 3 },
 	  "6510ffff 00010203 00040506 01234567 000a0b0c 07070707 5a5a5a00" },
 };
 

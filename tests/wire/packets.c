@@ -71,8 +71,8 @@ static void send_packet(const struct packet *packet, const void *payload, int sp
 			 0);
 }
 
-static const struct packet mad_header = { OP_UD_SEND, .dest_qpn = 1, .qkey = MAD_QKEY, .src_qpn = 1,
-					  .length = MAD_SIZE };
+static const struct packet mad_header = { OP_SEND_ONLY,	    TRANSPORT_UD, .dest_qpn = 1,
+					  .qkey = MAD_QKEY, .src_qpn = 1, .length = MAD_SIZE };
 
 static void send_mad(struct mad mad, int spoil)
 {

@@ -63,6 +63,15 @@ static void read_written_event(const struct rdma_ucm_event_resp *response,
 						 .status = event->status };
 }
 
+/* A multicast event has the join's pointer in place of the id's. */
+static const struct backend_group *group_of(const struct rdma_ucm_event_resp *response)
+{
+	return response->event == RDMA_CM_EVENT_MULTICAST_JOIN ||
+			       response->event == RDMA_CM_EVENT_MULTICAST_ERROR
+		       ? (const struct backend_group *)(uintptr_t)response->uid
+		       : NULL;
+}
+
 /* A CONNECT_REQUEST names the listener by our pointer, and the child by its handle. */
 int backend_get_event(struct backend_channel *channel, struct backend_event *event)
 {
@@ -70,11 +79,14 @@ int backend_get_event(struct backend_channel *channel, struct backend_event *eve
 	struct rdma_ucm_get_event command = { .response = (uintptr_t)&response };
 	int err = ucma_write(channel, RDMA_USER_CM_CMD_GET_EVENT, &command, sizeof(command),
 			     sizeof(response));
-	const struct backend_id *id = (const struct backend_id *)(uintptr_t)response.uid;
+	const struct backend_group *group = group_of(&response);
+	const struct backend_id *id =
+		group ? group->id : (const struct backend_id *)(uintptr_t)response.uid;
 
 	if (err)
 		return err;
 	*event = (struct backend_event){ .owner = id->owner,
+					 .group_owner = group ? group->owner : NULL,
 					 .rdma = { .event = response.event,
 						   .status = (int)response.status },
 					 .ece = { response.ece.vendor_id, response.ece.attr_mod } };

@@ -35,6 +35,12 @@ struct backend_id {
 	void *owner;
 };
 
+struct backend_group {
+	struct backend_id *id;
+	uint32_t handle;
+	void *owner;
+};
+
 #define UCMA_NO_HANDLE UINT32_MAX
 
 /* Send one command. @response_size is that of the buffer which the command points to, if any. */

@@ -12,6 +12,10 @@ static void add_terms(const struct backend_id *id, struct mad *request)
 	const struct ibv_sa_path_rec *record = &id->record;
 
 	request->transport = id->qp_type == IBV_QPT_UC ? MAD_UC : MAD_RC;
+	if (id->qp_type == IBV_QPT_XRC_SEND) {
+		request->transport = MAD_EXTENDED;
+		request->extended_transport = MAD_EXTENDED_XRC;
+	}
 	request->local_cm_timeout = id->options[URCM_OPTION_LOCAL_CM_TIMEOUT];
 	request->remote_cm_timeout = id->options[URCM_OPTION_REMOTE_CM_TIMEOUT];
 	request->max_cm_retries = id->options[URCM_OPTION_CM_RETRIES];
@@ -111,8 +115,9 @@ static int connect_to(struct backend_id *id, const struct rdma_conn_param *param
 		handshake_offer(id, id_is_datagram(id) ? MAD_SIDR_REQ : MAD_REQ, param, ece);
 	int err = id->state == ID_ROUTE_RESOLVED ? add_addresses(id, param, &request) : -EINVAL;
 
-	if (!err && id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_UC && !id_is_datagram(id))
-		err = -EOPNOTSUPP;
+	if (!err && id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_UC &&
+	    id->qp_type != IBV_QPT_XRC_SEND && !id_is_datagram(id))
+		err = -EINVAL;
 	return err ? err : send_request(id, &request);
 }
 

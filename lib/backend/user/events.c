@@ -50,6 +50,19 @@ void events_discard(struct backend_id *id)
 	}
 }
 
+bool events_discard_group(struct backend_id *id, const void *group_owner)
+{
+	list_for_each(node, &id->events) {
+		struct queued_event *queued = container_of(node, struct queued_event, in_id);
+
+		if (queued->event.group_owner == group_owner) {
+			remove_event(queued);
+			return true;
+		}
+	}
+	return false;
+}
+
 static int take(struct mailbox *box, struct backend_event *event)
 {
 	struct queued_event *queued;

@@ -109,8 +109,9 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 		return err;
 	if (id->space == RDMA_PS_IPOIB)
 		return finish_resolving(id, -EINVAL);
-	return host_find(&id->path.remote, id->path.scope) < 0 ? await_neighbour(id, timeout_ms)
-							       : finish_resolving(id, 0);
+	if (gid_is_multicast(&id->path.remote) || host_find(&id->path.remote, id->path.scope) >= 0)
+		return finish_resolving(id, 0);
+	return await_neighbour(id, timeout_ms);
 }
 
 int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,

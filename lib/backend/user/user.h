@@ -10,6 +10,7 @@
 #include "backend/user/directory.h"
 #include "backend/user/ports.h"
 #include "cm/cm.h"
+#include "fabric/engine.h"
 #include "fabric/mailbox.h"
 #include "wire/address.h"
 
@@ -63,15 +64,6 @@ struct backend_id {
 	struct cm_conn conn; /* open while conn.cm is set */
 };
 
-/* Runs @call, an expression that gives 0 or -errno, under the engine lock. */
-#define LOCKED(call) (engine_lock(), unlock_with(call))
-
-static inline int unlock_with(int result)
-{
-	engine_unlock();
-	return result;
-}
-
 static inline bool id_is_datagram(const struct backend_id *id)
 {
 	return id->qp_type == IBV_QPT_UD;
@@ -92,6 +84,8 @@ int events_post(struct backend_id *id, const struct backend_event *event);
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status);
 /* Drop all that are queued, and refuse the requests among them. */
 void events_discard(struct backend_id *id);
+/* Drop that of one join. False if it is not queued. */
+bool events_discard_group(struct backend_id *id, const void *group_owner);
 
 /* bind.c */
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect);

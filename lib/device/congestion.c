@@ -1,4 +1,4 @@
-#include "device/windows.h"
+#include "device/congestion.h"
 
 #include <stdlib.h>
 
@@ -13,9 +13,9 @@ struct host_window {
 
 static struct table by_host;
 
-struct window *windows_get(const union ibv_gid *host)
+struct window *congestion_get(const union ibv_gid *host)
 {
-	uint64_t key = be64toh(host->global.subnet_prefix ^ host->global.interface_id);
+	uint64_t key = gid_hash(host);
 	struct host_window *entry;
 
 	table_for_key(node, &by_host, key) {
@@ -34,7 +34,7 @@ struct window *windows_get(const union ibv_gid *host)
 	return &entry->window;
 }
 
-void windows_put(struct window *window)
+void congestion_put(struct window *window)
 {
 	struct host_window *entry =
 		window ? container_of(window, struct host_window, window) : NULL;

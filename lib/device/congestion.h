@@ -5,7 +5,7 @@
 #include "wire/gid.h"
 
 /* NULL if memory is short. */
-struct window *windows_get(const union ibv_gid *host);
+struct window *congestion_get(const union ibv_gid *host);
 
 /* Takes NULL. */
-void windows_put(struct window *window);
+void congestion_put(struct window *window);

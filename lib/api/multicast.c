@@ -1,0 +1,162 @@
+/* Joining and leaving multicast groups, and attaching the id's QP to them. */
+#include <stdlib.h>
+
+#include "api/api.h"
+#include "base/acks.h"
+#include "wire/address.h"
+
+struct group {
+	struct list in_id; /* while it has not been left */
+	struct backend_group *backend;
+	union address address;
+	void *context;
+	bool is_send_only;
+
+	bool is_attached;
+	union ibv_gid gid;
+	uint16_t lid;
+
+	unsigned fetched, acked;
+};
+
+static int join(struct id *id, const struct sockaddr *address, bool is_send_only, void *context)
+{
+	struct group *group = malloc(sizeof(*group));
+	int err;
+
+	if (!group)
+		return -ENOMEM;
+	*group = (struct group){ .context = context, .is_send_only = is_send_only };
+	pthread_mutex_lock(&id->qp_lock);
+	err = address_copy(&group->address, address)
+		      ? backend_join(id->backend, address, is_send_only, group, &group->backend)
+		      : -EINVAL;
+	if (err)
+		free(group);
+	else
+		list_append(&id->groups, &group->in_id);
+	pthread_mutex_unlock(&id->qp_lock);
+	return err;
+}
+
+EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
+				  struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
+{
+	enum { BOTH = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS };
+	const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
+	struct id *waiter = api_waiter(id);
+	int err;
+
+	if (attr && attr->comp_mask > BOTH)
+		return api_result(-ENOTSUP);
+	if (!id || !attr || attr->comp_mask != BOTH ||
+	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return api_result(-EINVAL);
+	err = join(id_of(id), attr->addr, attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER,
+		   context);
+	return api_result(err ? err : event_complete(waiter));
+}
+
+EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
+{
+	struct rdma_cm_join_mc_attr_ex attr = { RDMA_CM_JOIN_MC_ATTR_ADDRESS |
+							RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
+						RDMA_MC_JOIN_FLAG_FULLMEMBER, addr };
+
+	return rdma_join_multicast_ex(id, &attr, context);
+}
+
+static void detach(const struct id *id, struct group *group)
+{
+	if (group->is_attached && id->rdma.qp)
+		ibv_detach_mcast(id->rdma.qp, &group->gid, group->lid);
+	group->is_attached = false;
+}
+
+void multicast_detach_qp(struct id *id)
+{
+	list_for_each(node, &id->groups)
+		detach(id, container_of(node, struct group, in_id));
+}
+
+void multicast_take_event(struct id *id, struct group *group, struct rdma_cm_event *event)
+{
+	const struct ibv_ah_attr *to = &event->param.ud.ah_attr;
+
+	event->param.ud.private_data = group->context;
+	pthread_mutex_lock(&id->qp_lock);
+	if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN && id->rdma.qp && !group->is_send_only &&
+	    list_is_linked(&group->in_id)) {
+		group->gid = to->grh.dgid;
+		group->lid = to->dlid;
+		event->status = -ibv_attach_mcast(id->rdma.qp, &group->gid, group->lid);
+		group->is_attached = !event->status;
+		if (event->status)
+			event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
+	}
+	pthread_mutex_unlock(&id->qp_lock);
+}
+
+void multicast_acked(struct group *group)
+{
+	group->acked++;
+}
+
+static const char *unacked_event(const void *object)
+{
+	const struct group *group = object;
+
+	return group->acked < group->fetched ? rdma_event_str(RDMA_CM_EVENT_MULTICAST_JOIN) : NULL;
+}
+
+/* Detach the group with @address, or any if that is NULL, and take it from the id's list. */
+static struct group *take(struct id *id, const struct sockaddr *address)
+{
+	struct group *found = NULL;
+
+	pthread_mutex_lock(&id->qp_lock);
+	list_for_each(node, &id->groups) {
+		struct group *group = container_of(node, struct group, in_id);
+
+		if (!found &&
+		    (!address || memcmp(&group->address, address, address_size(address)) == 0))
+			found = group;
+	}
+	if (found) {
+		detach(id, found);
+		list_remove(&found->in_id);
+	}
+	pthread_mutex_unlock(&id->qp_lock);
+	return found;
+}
+
+static void leave(struct id *id, struct group *group)
+{
+	group->fetched = backend_leave(id->backend, group->backend);
+	acks_wait("rdma_leave_multicast", unacked_event, group);
+	backend_free_group(group->backend);
+	free(group);
+}
+
+void multicast_leave_all(struct id *id)
+{
+	/* The QP is not touched: a program may have destroyed it and left the pointer. */
+	id->rdma.qp = NULL;
+	for (struct group *group; (group = take(id, NULL));)
+		leave(id, group);
+}
+
+EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	struct group *group;
+
+	if (!id || !address_size(addr))
+		return api_result(-EINVAL);
+	group = take(id_of(id), addr);
+	if (!group)
+		return api_result(-EADDRNOTAVAIL);
+	/* A synchronous id may itself be holding the group's event. */
+	event_release(id_of(id));
+	leave(id_of(id), group);
+	return 0;
+}

@@ -1,0 +1,84 @@
+/* Multicast: an id's membership of groups. No CM message is sent; the kernel does IGMP and MLD. */
+#include <stdlib.h>
+
+#include "backend/user/user.h"
+#include "fabric/fabric.h"
+#include "fabric/host.h"
+
+enum { GROUP_HOP_LIMIT = 64 };
+
+struct backend_group {
+	void *owner;
+	struct membership *membership; /* NULL if it only sends */
+};
+
+static int post_joined(struct backend_id *id, struct backend_group *group, const union ibv_gid *gid)
+{
+	struct backend_event event = { .group_owner = group->owner,
+				       .rdma.event = RDMA_CM_EVENT_MULTICAST_JOIN };
+	struct rdma_ud_param *param = &event.rdma.param.ud;
+
+	*param = (struct rdma_ud_param){ .ah_attr = route_ah_attr(id),
+					 .qp_num = QPN_MULTICAST,
+					 .qkey = RDMA_UDP_QKEY };
+	param->ah_attr.grh.dgid = *gid;
+	param->ah_attr.grh.hop_limit = GROUP_HOP_LIMIT;
+	return events_post(id, &event);
+}
+
+static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
+{
+	return id_is_datagram(id) && id->has_device &&
+	       (id->state == ID_BOUND || id->state == ID_ADDR_RESOLVED) && gid_is_multicast(gid) &&
+	       gid_is_ipv4(gid) == gid_is_ipv4(&id->path.local);
+}
+
+static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_only,
+		struct backend_group *group)
+{
+	int err = 0,
+	    index = can_join(id, gid) ? host_find(&id->path.local, id->path.scope) : -EINVAL;
+
+	if (index < 0)
+		return index;
+	if (!is_send_only)
+		err = fabric_join(gid, host_address_at(index)->ifindex, &group->membership);
+	if (!err)
+		err = post_joined(id, group, gid);
+	if (err)
+		group_leave(group->membership);
+	return err;
+}
+
+int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_send_only,
+		 void *owner, struct backend_group **group)
+{
+	union ibv_gid gid = address_gid(address);
+	int err;
+
+	*group = calloc(1, sizeof(**group));
+	if (!*group)
+		return -ENOMEM;
+	(*group)->owner = owner;
+	err = LOCKED(join(id, &gid, is_send_only, *group));
+	if (err)
+		free(*group);
+	return err;
+}
+
+/* A join has just one event. */
+unsigned backend_leave(struct backend_id *id, struct backend_group *group)
+{
+	unsigned fetched;
+
+	engine_lock();
+	fetched = id->state != ID_CLOSED && !events_discard_group(id, group->owner);
+	group_leave(group->membership);
+	engine_unlock();
+	return fetched;
+}
+
+void backend_free_group(struct backend_group *group)
+{
+	free(group);
+}

@@ -1,0 +1,91 @@
+/* What the device says of itself. It claims only what works. */
+#include "device/internal.h"
+#include "fabric/host.h"
+
+/* Programs treat vendors and parts that they know specially. These are none of those. */
+enum { VENDOR_ID = 0x027572, PART_ID = 0x636d };
+
+/* The same in every process of a host, and likely to differ between hosts. */
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
+{
+	const struct host_address *main_address;
+	uint32_t low = 1;
+
+	engine_lock();
+	main_address = host_address_at(0);
+	if (main_address)
+		low = (uint32_t)be64toh(main_address->gid.global.interface_id);
+	engine_unlock();
+	return htobe64((uint64_t)VENDOR_ID << 40 | low);
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	__be64 guid;
+
+	if (!context || !attr)
+		return verbs_errno(-EINVAL);
+	guid = ibv_get_device_guid(context->device);
+	*attr = (struct ibv_device_attr){
+		.fw_ver = PACKAGE_VERSION,
+		.node_guid = guid,
+		.sys_image_guid = guid,
+		.max_mr_size = SIZE_MAX,
+		.page_size_cap = ~UINT64_C(0xfff),
+		.vendor_id = VENDOR_ID,
+		.vendor_part_id = PART_ID,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
+				    IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
+		.max_qp = MAX_OBJECTS,
+		.max_qp_wr = MAX_QUEUE_DEPTH,
+		.max_sge = MAX_SGE,
+		.max_sge_rd = MAX_SGE,
+		.max_cq = MAX_OBJECTS,
+		.max_cqe = MAX_CQE,
+		.max_mr = MAX_OBJECTS,
+		.max_pd = MAX_OBJECTS,
+		.max_qp_rd_atom = MAX_FETCHES,
+		.max_res_rd_atom = MAX_FETCHES * MAX_OBJECTS,
+		.max_qp_init_rd_atom = MAX_FETCHES,
+		.atomic_cap = IBV_ATOMIC_GLOB,
+		.max_mw = MAX_OBJECTS,
+		.max_mcast_grp = MAX_GROUPS,
+		.max_mcast_qp_attach = MAX_OBJECTS,
+		.max_total_mcast_qp_attach = MAX_OBJECTS,
+		.max_ah = MAX_OBJECTS,
+		.max_srq = MAX_OBJECTS,
+		.max_srq_wr = MAX_QUEUE_DEPTH,
+		.max_srq_sge = MAX_SGE,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = OUR_ACK_DELAY,
+		.phys_port_cnt = 1,
+	};
+	return 0;
+}
+
+int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size)
+{
+	enum {
+		UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+		UC = UD | IBV_ODP_SUPPORT_WRITE,
+		RC = UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+	};
+	struct ibv_device_attr_ex ours = {
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { RC, UC, UD } },
+		.xrc_odp_caps = RC & ~IBV_ODP_SUPPORT_RECV,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
+		.phys_port_cnt_ex = 1,
+	};
+
+	if (!attr)
+		return verbs_errno(-EINVAL);
+	ibv_query_device(context, &ours.orig_attr);
+	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+	memset(attr, 0, size);
+	memcpy(attr, &ours, MIN(size, sizeof(ours)));
+	return 0;
+}

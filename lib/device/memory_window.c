@@ -1,0 +1,60 @@
+/* The verbs calls on memory windows. */
+#include <stdlib.h>
+
+#include "device/internal.h"
+
+struct soft_mw {
+	struct ibv_mw ibv;
+	struct region region;
+};
+
+struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct soft_mw *mw = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2 ? malloc(sizeof(*mw))
+									    : verbs_null(-EINVAL);
+	int err;
+
+	if (!mw)
+		return NULL;
+	mw->region = (struct region){ .pd = pd, .window_type = type };
+	err = LOCKED(regions_add(&mw->region));
+	if (err) {
+		free(mw);
+		return verbs_null(err);
+	}
+	mw->ibv = (struct ibv_mw){
+		.context = pd->context, .pd = pd, .rkey = mw->region.key, .type = type
+	};
+	return &mw->ibv;
+}
+
+int soft_dealloc_mw(struct ibv_mw *ibv)
+{
+	struct soft_mw *mw = container_of(ibv, struct soft_mw, ibv);
+
+	engine_lock();
+	mw_unbind(&mw->region);
+	regions_remove(&mw->region);
+	engine_unlock();
+	free(mw);
+	return 0;
+}
+
+/* For type 1, whose next key is ours to choose. */
+int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct ibv_send_wr wr = { .wr_id = bind->wr_id,
+				  .opcode = IBV_WR_BIND_MW,
+				  .send_flags = bind->send_flags,
+				  .bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info } };
+	int err;
+
+	engine_lock();
+	err = qp_stage_send(&soft_qp(qp)->core, 0, &wr, NULL);
+	if (!err) {
+		qp_post_staged(&soft_qp(qp)->core, 1);
+		mw->rkey = wr.bind_mw.rkey;
+	}
+	engine_unlock();
+	return verbs_errno(err);
+}

@@ -1,0 +1,106 @@
+/* The multicast groups that UD QPs are attached to. */
+#include <stdlib.h>
+
+#include "device/internal.h"
+#include "fabric/drops.h"
+#include "fabric/host.h"
+
+struct attachment {
+	struct list in_all;
+	struct table_node by_group;
+	union ibv_gid group;
+	struct soft_qp *qp;
+	struct membership *membership;
+};
+
+static struct list all = LIST_INIT(all);
+static struct table by_group;
+
+void multicast_deliver(const struct packet *packet, const struct path *from)
+{
+	bool is_taken = false;
+
+	table_for_key(node, &by_group, gid_hash(&from->local)) {
+		const struct attachment *attachment =
+			container_of(node, struct attachment, by_group);
+		struct soft_qp *qp = attachment->qp;
+
+		if (!gid_equal(&attachment->group, &from->local))
+			continue;
+		if (qp->blocks_own_multicast && packet->src_qpn == qp->core.domain.qpn &&
+		    host_find(&from->remote, from->scope) >= 0)
+			continue;
+		is_taken |= qp_receive(&qp->core, packet, from);
+	}
+	if (!is_taken)
+		drop_packet(DROP_NO_RECEIVER, from);
+}
+
+static struct attachment *find(const struct soft_qp *qp, const union ibv_gid *group)
+{
+	table_for_key(node, &by_group, gid_hash(group)) {
+		struct attachment *attachment = container_of(node, struct attachment, by_group);
+
+		if (attachment->qp == qp && gid_equal(&attachment->group, group))
+			return attachment;
+	}
+	return NULL;
+}
+
+/* Attaching again changes nothing. */
+static int attach(struct soft_qp *qp, const union ibv_gid *group)
+{
+	struct attachment *attachment;
+	int err;
+
+	if (qp->core.type != IBV_QPT_UD || !gid_is_multicast(group) || !qp->by_number.is_linked)
+		return -EINVAL;
+	if (find(qp, group))
+		return 0;
+	attachment = by_group.count < MAX_OBJECTS ? calloc(1, sizeof(*attachment)) : NULL;
+	err = attachment ? fabric_join(group, 0, &attachment->membership) : -ENOMEM;
+	if (err) {
+		free(attachment);
+		return err;
+	}
+	attachment->group = *group;
+	attachment->qp = qp;
+	list_append(&all, &attachment->in_all);
+	table_insert(&by_group, &attachment->by_group, gid_hash(group));
+	qp->group_count++;
+	return 0;
+}
+
+static int detach(struct attachment *attachment)
+{
+	if (!attachment)
+		return -EINVAL;
+	attachment->qp->group_count--;
+	group_leave(attachment->membership);
+	table_remove(&by_group, &attachment->by_group);
+	list_remove(&attachment->in_all);
+	free(attachment);
+	return 0;
+}
+
+void multicast_detach_all(struct soft_qp *qp)
+{
+	if (!qp->group_count)
+		return;
+	list_for_each(node, &all) {
+		struct attachment *attachment = container_of(node, struct attachment, in_all);
+
+		if (attachment->qp == qp)
+			detach(attachment);
+	}
+}
+
+EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return verbs_errno(qp && gid ? LOCKED(attach(soft_qp(qp), gid)) : -EINVAL);
+}
+
+EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return verbs_errno(qp && gid ? LOCKED(detach(find(soft_qp(qp), gid))) : -EINVAL);
+}

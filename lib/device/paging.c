@@ -1,0 +1,87 @@
+/* On-demand paging. The kernel copies such memory for us, and says if a page is not there. */
+#include <sys/mman.h>
+
+#include "base/sys.h"
+#include "device/internal.h"
+
+static bool copy(long call, const struct iovec *pieces, size_t count, const uint8_t *bytes)
+{
+	struct iovec whole = { (void *)bytes };
+
+	for (size_t i = 0; i < count; i++)
+		whole.iov_len += pieces[i].iov_len;
+	return syscall(call, getpid(), &whole, 1L, pieces, count, 0L) == (long)whole.iov_len;
+}
+
+static bool read_span(const struct span *span, uint8_t *to)
+{
+	return copy(SYS_process_vm_readv, span->pieces, span->count, to);
+}
+
+/* Pieces are written in order, so the end is made one of its own. */
+static bool write_span(const struct span *span, const uint8_t *from)
+{
+	struct iovec pieces[MAX_SGE + 1], *last = &pieces[span->count - 1];
+	size_t end;
+
+	memcpy(pieces, span->pieces, span->count * sizeof(*pieces));
+	end = MIN(last->iov_len, sizeof(uint64_t));
+	last->iov_len -= end;
+	last[1] = (struct iovec){ (uint8_t *)last->iov_base + last->iov_len, end };
+	return copy(SYS_process_vm_writev, pieces, span->count + 1, from);
+}
+
+static int bring_in(uintptr_t start, size_t length, int advice)
+{
+	size_t before = start % getpagesize();
+
+	return sys(madvise, start - before, before + length, advice) ? -EFAULT : 0;
+}
+
+static bool is_writable(void *word)
+{
+	return !bring_in((uintptr_t)word, sizeof(uint64_t), MADV_POPULATE_WRITE);
+}
+
+const struct pager on_demand_pager = { read_span, write_span, is_writable };
+
+static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access,
+		      uintptr_t *start)
+{
+	struct domain domain = pd_domain(pd);
+	const struct region *region = memory_at_index(&domain, sge->lkey);
+
+	if (!region || region->key != sge->lkey || region->window_type)
+		return -ENOENT;
+	if (!region->pager)
+		return -EINVAL;
+	if ((region->access & access) != access)
+		return -EPERM;
+	*start = region_place(region, sge->addr);
+	return memory_find(&domain, sge->lkey, sge->addr, sge->length, access) ? 0 : -EFAULT;
+}
+
+/* We use the process's own page tables, so a page that needs no fault is ready as it is. */
+int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		   struct ibv_sge *sges, uint32_t count)
+{
+	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	int err = 0;
+
+	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return verbs_errno(-EOPNOTSUPP);
+	if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !sges || !count)
+		return verbs_errno(-EINVAL);
+	for (const struct ibv_sge *sge = sges; !err && sge < sges + count; sge++) {
+		uintptr_t start = 0;
+
+		err = LOCKED(find_range(pd, sge, writes ? IBV_ACCESS_LOCAL_WRITE : 0, &start));
+		/* Without the flag it is a hint, which cannot fail. */
+		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
+		    bring_in(start, sge->length,
+			     writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) &&
+		    flags)
+			err = -EFAULT;
+	}
+	return verbs_errno(err);
+}

@@ -1,0 +1,57 @@
+#include "transport/memory_window.h"
+
+void mw_unbind(struct region *window)
+{
+	if (window->parent)
+		window->parent->window_count--;
+	window->parent = NULL;
+}
+
+/* A window may grant more than its region does, but no writing that the owner may not do. */
+static struct region *find_parent(const struct domain *domain, const struct mw_binding *binding)
+{
+	bool writes = binding->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+
+	return memory_find(domain, binding->region_key, binding->address, binding->length,
+			   IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0));
+}
+
+/* Type 1 may be bound again at any time, and is unbound by a length of 0. */
+static bool may_bind(const struct region *window, const struct mw_binding *binding)
+{
+	if (window->window_type == IBV_MW_TYPE_1)
+		return !(binding->access & IBV_ACCESS_ZERO_BASED);
+	return window->window_type == IBV_MW_TYPE_2 && !window->parent && binding->length;
+}
+
+bool mw_bind(const struct domain *domain, const struct mw_binding *binding)
+{
+	struct region *window = memory_at_index(domain, binding->window_key);
+	struct region *parent = binding->length ? find_parent(domain, binding) : NULL;
+
+	if (!window || !may_bind(window, binding) || (binding->length && !parent))
+		return false;
+	mw_unbind(window);
+	window->key = binding->window_key;
+	if (!parent)
+		return true;
+	parent->window_count++;
+	window->parent = parent;
+	window->base = region_place(parent, binding->address);
+	window->iova = binding->access & IBV_ACCESS_ZERO_BASED ? 0 : binding->address;
+	window->length = binding->length;
+	window->access = binding->access & ACCESS_REMOTE;
+	window->pager = parent->pager;
+	window->qpn = domain->qpn;
+	return true;
+}
+
+struct region *mw_find_bound(const struct domain *domain, uint32_t key)
+{
+	struct region *window = memory_at_index(domain, key);
+
+	return window && window->window_type == IBV_MW_TYPE_2 && window->parent &&
+			       window->key == key
+		       ? window
+		       : NULL;
+}

@@ -1,0 +1,132 @@
+/* Posting work requests: checking each, and copying it to its queue. */
+#include "transport/requester.h"
+#include "transport/work.h"
+
+static bool is_atomic(enum ibv_wr_opcode opcode)
+{
+	return work_is_fetch(opcode) && opcode != IBV_WR_RDMA_READ;
+}
+
+bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
+{
+	if ((unsigned)opcode > IBV_WR_SEND_WITH_INV)
+		return false;
+	if (type == IBV_QPT_UD)
+		return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
+	if (type == IBV_QPT_UC)
+		return !work_is_fetch(opcode) && opcode != IBV_WR_SEND_WITH_INV;
+	return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
+}
+
+/* Copy the list, or the data that it names if that is to go inline. */
+static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct send_wqe *wqe)
+{
+	bool is_inline = wqe->flags & IBV_SEND_INLINE;
+	uint8_t *data = (uint8_t *)wqe->sges;
+	uint64_t length = 0;
+
+	if (wqe->sge_count > qp->attr.cap.max_send_sge || (wqe->sge_count && !wr->sg_list))
+		return -EINVAL;
+	for (uint32_t i = 0; i < wqe->sge_count; i++)
+		length += wr->sg_list[i].length;
+	if (length > (is_inline ? qp->attr.cap.max_inline_data : MAX_MESSAGE) ||
+	    (is_atomic(wr->opcode) && length < sizeof(uint64_t)))
+		return -EINVAL;
+	wqe->length = is_atomic(wr->opcode) ? sizeof(uint64_t) : length;
+	for (uint32_t i = 0; i < wqe->sge_count; i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i];
+
+		if (!is_inline)
+			wqe->sges[i] = *sge;
+		else if (sge->length)
+			data = mempcpy(data, (const void *)(uintptr_t)sge->addr, sge->length);
+	}
+	return 0;
+}
+
+static void copy_remote(const struct qp *qp, const struct ibv_send_wr *wr, const struct path *to,
+			struct send_wqe *wqe)
+{
+	if (qp->type == IBV_QPT_XRC_SEND)
+		wqe->remote.srqn = wr->qp_type.xrc.remote_srqn;
+	if (qp->type == IBV_QPT_UD) {
+		wqe->datagram.path = *to;
+		wqe->datagram.qpn = wr->wr.ud.remote_qpn;
+		wqe->datagram.qkey = wr->wr.ud.remote_qkey;
+	} else if (is_atomic(wr->opcode)) {
+		bool adds = wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+
+		wqe->remote.address = wr->wr.atomic.remote_addr;
+		wqe->remote.rkey = wr->wr.atomic.rkey;
+		wqe->remote.swap_add = adds ? wr->wr.atomic.compare_add : wr->wr.atomic.swap;
+		wqe->remote.compare = adds ? 0 : wr->wr.atomic.compare_add;
+	} else {
+		wqe->remote.address = wr->wr.rdma.remote_addr;
+		wqe->remote.rkey = wr->wr.rdma.rkey;
+	}
+}
+
+/* Of the key that the program asks for, only the lowest byte is its to choose. */
+static int copy_binding(const struct ibv_send_wr *wr, struct mw_binding *binding)
+{
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+	if (!wr->bind_mw.mw || (info->length && !info->mr))
+		return -EINVAL;
+	*binding = (struct mw_binding){ .address = info->addr,
+					.length = info->length,
+					.window_key = (wr->bind_mw.mw->rkey & ~UINT8_MAX) |
+						      (uint8_t)wr->bind_mw.rkey,
+					.region_key = info->length ? info->mr->lkey : 0,
+					.access = info->mw_access_flags };
+	return 0;
+}
+
+int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+		  const struct path *to)
+{
+	struct send_wqe *wqe = work_send_at(qp, qp->sq.tail + staged);
+
+	if (qp->attr.qp_state < IBV_QPS_RTS || !qp_type_supports(qp->type, wr->opcode))
+		return -EINVAL;
+	if (work_queue_count(&qp->sq) + staged == qp->sq.depth)
+		return -ENOMEM;
+	*wqe = (struct send_wqe){ .wr_id = wr->wr_id,
+				  .opcode = wr->opcode,
+				  .flags = wr->send_flags |
+					   (qp->signals_all ? IBV_SEND_SIGNALED : 0),
+				  .immediate = wr->imm_data };
+	if (work_is_local(wr->opcode))
+		return wr->opcode == IBV_WR_BIND_MW ? copy_binding(wr, &wqe->binding) : 0;
+	/* Programs leave this flag on for operations that send no data. */
+	if (work_is_fetch(wr->opcode))
+		wqe->flags &= ~IBV_SEND_INLINE;
+	wqe->sge_count = wr->num_sge;
+	copy_remote(qp, wr, to, wqe);
+	return copy_local(qp, wr, wqe);
+}
+
+void qp_post_staged(struct qp *qp, uint32_t count)
+{
+	if (qp->attr.qp_state == IBV_QPS_ERR) {
+		qp->sq.tail += count;
+		work_flush(qp);
+		return;
+	}
+	while (count--)
+		requester_add(qp, work_send_at(qp, qp->sq.tail++));
+	qp->ops->wake(qp);
+}
+
+int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr)
+{
+	int err;
+
+	if (qp->attr.qp_state == IBV_QPS_RESET || qp->rq != &qp->own_rq ||
+	    work_transport(qp) == TRANSPORT_XRC)
+		return -EINVAL;
+	err = recv_queue_post(qp->rq, wr);
+	if (qp->attr.qp_state == IBV_QPS_ERR)
+		work_flush(qp);
+	return err;
+}

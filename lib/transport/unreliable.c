@@ -1,0 +1,57 @@
+#include "transport/unreliable.h"
+
+#include "transport/message.h"
+#include "transport/work.h"
+
+/* Returns false if the carrier is full. With no going back, highest_psn is also the next. */
+static bool send_next(struct qp *qp, struct send_wqe *wqe)
+{
+	uint64_t psn = qp->requester.highest_psn;
+	uint32_t offset = (psn - wqe->first_psn) * qp->segment_size;
+	struct packet packet = { .dest_qpn = qp->attr.dest_qp_num, .psn = psn & PSN_MASK };
+	struct span payload;
+	int err;
+
+	message_describe(qp, wqe, offset, &packet);
+	err = message_map(qp, wqe, offset, packet.length, &payload)
+		      ? -EFAULT
+		      : work_emit(qp, &qp->path, &packet, &payload);
+	if (err == -EAGAIN)
+		return false;
+	qp->requester.highest_psn++;
+	if (err == -EFAULT)
+		work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+	else if (offset + packet.length == wqe->length)
+		work_complete_send(qp, IBV_WC_SUCCESS);
+	return true;
+}
+
+void unreliable_transmit(struct qp *qp)
+{
+	while (work_may_run(qp, qp->sq.head)) {
+		struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
+
+		if (work_is_local(wqe->opcode))
+			work_run_local(qp);
+		else if (!send_next(qp, wqe))
+			return;
+	}
+}
+
+/* A message that breaks off leaves its receive for the next. Only our own fault stops the QP. */
+bool unreliable_receive(struct qp *qp, const struct packet *packet)
+{
+	unsigned traits = packet_traits(packet);
+	uint8_t syndrome = AETH_NAK_SEQUENCE;
+
+	if (traits & PACKET_FIRST || packet->psn != qp->responder.expected_psn)
+		message_forget(qp);
+	qp->responder.expected_psn = (packet->psn + 1) & PSN_MASK;
+	if (message_expects(qp, traits))
+		syndrome = message_execute(qp, packet, traits);
+	if (syndrome != AETH_ACK)
+		message_forget(qp);
+	if (syndrome == AETH_NAK_OPERATION)
+		work_fail(qp, IBV_WC_REM_OP_ERR);
+	return syndrome == AETH_ACK || syndrome == AETH_NAK_OPERATION;
+}
