@@ -16,18 +16,24 @@ pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = urcm.pc
 
 noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la
-pkglib_LTLIBRARIES = lib/librdmacm.la
+pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la
+verbslibdir = $(pkglibdir)/verbs
+verbslib_LTLIBRARIES = lib/verbs/libibverbs.la
 reallibdir = $(pkglibdir)/real
 reallib_LTLIBRARIES = lib/real/librdmacm.la
 
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
+	lib/base/clock.h \
 	lib/base/list.h \
 	lib/base/log.c lib/base/log.h \
+	lib/base/parcel.c lib/base/parcel.h \
 	lib/base/random.c lib/base/random.h \
+	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \
 	lib/base/sys.h \
 	lib/base/table.c lib/base/table.h \
+	lib/base/thread.c lib/base/thread.h \
 	lib/base/timer.c lib/base/timer.h \
 	lib/base/util.h \
 	lib/wire/address.c lib/wire/address.h \
@@ -40,6 +46,8 @@ lib_libcore_la_SOURCES = \
 	lib/wire/path.h \
 	lib/wire/path_record.h \
 	lib/wire/service.c lib/wire/service.h
+
+lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
 
 lib_libapi_la_SOURCES = \
 	lib/api/addrinfo.c \
@@ -54,7 +62,30 @@ lib_libapi_la_SOURCES = \
 	lib/api/multicast.c \
 	lib/api/qp.c \
 	lib/api/resolve.c \
-	lib/rsocket/poll.c
+	lib/rsocket/buffer.c lib/rsocket/buffer.h \
+	lib/rsocket/calls.c \
+	lib/rsocket/cursor.c lib/rsocket/cursor.h \
+	lib/rsocket/data.c \
+	lib/rsocket/datagram.c lib/rsocket/datagram.h \
+	lib/rsocket/destination.c \
+	lib/rsocket/ending.c \
+	lib/rsocket/epoll.c \
+	lib/rsocket/flow.c lib/rsocket/flow.h \
+	lib/rsocket/handshake.c \
+	lib/rsocket/heartbeat.c \
+	lib/rsocket/iomap.c \
+	lib/rsocket/listener.c \
+	lib/rsocket/options.c lib/rsocket/options.h \
+	lib/rsocket/outbox.c lib/rsocket/outbox.h \
+	lib/rsocket/poll.c \
+	lib/rsocket/protocol.c lib/rsocket/protocol.h \
+	lib/rsocket/service.c lib/rsocket/service.h \
+	lib/rsocket/socket.c lib/rsocket/socket.h \
+	lib/rsocket/station.c \
+	lib/rsocket/stream.c lib/rsocket/stream.h \
+	lib/rsocket/transfer.c \
+	lib/rsocket/unconnected.c \
+	lib/rsocket/wait.c lib/rsocket/wait.h
 
 lib_libsoft_la_SOURCES = \
 	lib/cm/cm.h \
@@ -164,6 +195,40 @@ EXTRA_lib_real_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 LIBRARY_FLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm.map \
 	-Wl,-Bsymbolic-functions -Wl,-z,nodelete
 
+# These name librdmacm only by its SONAME, and so use whichever is loaded ahead of them.
+MODULE_FLAGS = -module -avoid-version -Wl,-z,nodelete
+LINK_BY_SONAME = -Wl,lib/.libs/librdmacm.so
+noinst_HEADERS = lib/preload/replace.h
+
+lib_librspreload_la_SOURCES = \
+	lib/preload/sockets/bridge.c lib/preload/sockets/bridge.h \
+	lib/preload/sockets/control.c \
+	lib/preload/sockets/data.c \
+	lib/preload/sockets/descriptors.c \
+	lib/preload/sockets/direct.c lib/preload/sockets/direct.h \
+	lib/preload/sockets/epoll.c lib/preload/sockets/epoll.h \
+	lib/preload/sockets/label.c lib/preload/sockets/label.h \
+	lib/preload/sockets/poll.c \
+	lib/preload/sockets/setup.c
+# With exceptions, a variable's cleanup function also runs when its thread is cancelled.
+lib_librspreload_la_CFLAGS = $(AM_CFLAGS) -fexceptions
+lib_librspreload_la_LIBADD = lib/libcore.la
+lib_librspreload_la_LDFLAGS = $(MODULE_FLAGS) $(LINK_BY_SONAME)
+EXTRA_lib_librspreload_la_DEPENDENCIES = lib/librdmacm.la
+
+lib_liburcm_paths_la_SOURCES = \
+	lib/preload/paths/redirect.c \
+	lib/preload/paths/tree.c lib/preload/paths/tree.h
+lib_liburcm_paths_la_LIBADD = lib/libcore.la
+lib_liburcm_paths_la_LDFLAGS = $(MODULE_FLAGS) $(LINK_BY_SONAME)
+EXTRA_lib_liburcm_paths_la_DEPENDENCIES = lib/librdmacm.la
+
+lib_verbs_libibverbs_la_SOURCES = lib/preload/verbs/shim.c
+lib_verbs_libibverbs_la_LIBADD = $(VERBS_LIBS)
+lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) -Wl,--no-as-needed \
+	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map
+EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
+
 bin_PROGRAMS = urcm
 urcm_SOURCES = tools/urcm.c
 urcm_LDADD =
@@ -179,6 +244,6 @@ LDADD = lib/librdmacm.la $(DEPS_LIBS)
 examples_ping_client_LDFLAGS = -no-install
 examples_ping_server_LDFLAGS = -no-install
 
-EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map examples/demo quickstart
+EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map examples/demo quickstart
 
 include tests/tests.am

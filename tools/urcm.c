@@ -15,14 +15,20 @@ enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND 
 
 enum device { DEVICE_AUTO, DEVICE_SOFT, DEVICE_REAL };
 
+struct choices {
+	enum device device;
+	bool wants_sockets;
+};
+
 static const char usage[] =
-	"Usage: urcm run [--device soft|real] [--] PROGRAM [ARGUMENT...]\n"
+	"Usage: urcm run [--device soft|real] [--sockets] [--] PROGRAM [ARGUMENT...]\n"
 	"       urcm --help | --version\n"
 	"\n"
 	"Run an unmodified RDMA program, and all that it starts, on urcm.\n"
 	"\n"
 	"  --device soft   use the software device urcm0\n"
 	"  --device real   use the kernel's devices; the default if there are any\n"
+	"  --sockets       carry the program's TCP connections over RDMA, as rsockets\n"
 	"\n"
 	"Environment:\n"
 	"  URCM_LOG=off|warn|debug   what to say on standard error; debug shows each state "
@@ -52,32 +58,37 @@ static bool has_real_device(void)
 	return is_found && access("/dev/infiniband/rdma_cm", F_OK) == 0;
 }
 
-static char *library_at(const char *directory, const char *relative_path)
+/* The file in @directory, with no links in its path; or NULL. */
+static char *resolve(const char *directory, const char *subdirectory, const char *name)
 {
-	char *path = join(directory, "/", relative_path), *library = realpath(path, NULL);
+	char *relative = join(subdirectory, "/", name), *path = join(directory, "/", relative);
+	char *library = realpath(path, NULL);
 
+	free(relative);
 	free(path);
 	return library;
 }
 
 /* It is looked for from where this command is: in a build tree, or an installed one, even moved. */
-static char *find_library(bool is_real)
+static char *find_library(const char *subdirectory, const char *name)
 {
-	const char *built = is_real ? "lib/real/.libs/librdmacm.so.1" : "lib/.libs/librdmacm.so.1";
-	const char *installed = is_real ? LIBDIR_FROM_BINDIR "/urcm/real/librdmacm.so.1"
-					: LIBDIR_FROM_BINDIR "/urcm/librdmacm.so.1";
+	char *built = join("lib", "/", subdirectory), *hidden = join(".libs", "/", name);
+	char *installed = join(LIBDIR_FROM_BINDIR "/urcm", "/", subdirectory);
 	char *self = realpath("/proc/self/exe", NULL);
 	const char *directory = self ? dirname(self) : BINDIR;
-	char *library = library_at(directory, built);
+	char *library = resolve(directory, built, hidden);
 
 	if (!library)
-		library = library_at(directory, installed);
+		library = resolve(directory, installed, name);
 	if (!library)
-		error(EXIT_FAILED, 0, "cannot find %s/%s; run make, or install urcm again",
-		      directory, installed);
+		error(EXIT_FAILED, 0, "cannot find %s/%s/%s; run make, or install urcm again",
+		      directory, installed, name);
 	if (strpbrk(library, " :"))
 		error(EXIT_FAILED, 0, "cannot preload '%s': the path has a space or a colon",
 		      library);
+	free(built);
+	free(hidden);
+	free(installed);
 	free(self);
 	return library;
 }
@@ -109,9 +120,10 @@ static enum device device_named(const char *name)
 }
 
 /* Takes the options up to the first word that is none, and leaves optind there. */
-static void read_options(int argc, char **argv, enum device *device)
+static void read_options(int argc, char **argv, struct choices *choices)
 {
 	static const struct option options[] = { { "device", required_argument, NULL, 'd' },
+						 { "sockets", no_argument, NULL, 's' },
 						 { "help", no_argument, NULL, 'h' },
 						 { "version", no_argument, NULL, 'V' },
 						 { 0 } };
@@ -119,24 +131,51 @@ static void read_options(int argc, char **argv, enum device *device)
 	for (int option; (option = getopt_long(argc, argv, "+hV", options, NULL)) != -1;) {
 		if (option == '?')
 			fail_usage();
-		if (option != 'd')
+		if (option == 'd')
+			choices->device = device_named(optarg);
+		else if (option == 's')
+			choices->wants_sockets = true;
+		else
 			exit(fputs(option == 'h' ? usage : PACKAGE_STRING "\n", stdout) < 0 ||
 			     fflush(stdout));
-		*device = device_named(optarg);
 	}
 }
 
-static _Noreturn void run(enum device device, char **program)
+/* It goes last: a sanitizer's runtime that is already there has to stay first. */
+static void preload(const char *subdirectory, const char *name)
 {
-	char *library =
-		find_library(device == DEVICE_AUTO ? has_real_device() : device == DEVICE_REAL);
+	char *library = find_library(subdirectory, name);
+
+	set_list("LD_PRELOAD", value_of("LD_PRELOAD"), library);
+	free(library);
+}
+
+/* For programs that dlopen() libibverbs. Nothing is linked by the name that the shim has. */
+static void offer_shim(void)
+{
+	char *shim = find_library("verbs", "libibverbs.so");
+
+	if (!getenv("NCCL_IBVERBS_LIB"))
+		set_list("NCCL_IBVERBS_LIB", shim, "");
+	set_list("LD_LIBRARY_PATH", dirname(shim), value_of("LD_LIBRARY_PATH"));
+	free(shim);
+}
+
+static _Noreturn void run(const struct choices *choices, char **program)
+{
 	int failure;
 
-	/* A sanitizer's runtime that is already there has to stay first. */
-	set_list("LD_PRELOAD", value_of("LD_PRELOAD"), library);
-	/* And a program that is linked with AddressSanitizer must not insist on that. */
+	if (choices->device == DEVICE_AUTO ? has_real_device() : choices->device == DEVICE_REAL) {
+		preload("real", "librdmacm.so.1");
+	} else {
+		preload("", "librdmacm.so.1");
+		preload("", "liburcm-paths.so");
+		offer_shim();
+	}
+	if (choices->wants_sockets)
+		preload("", "librspreload.so");
+	/* A program that is linked with AddressSanitizer must not insist on being first. */
 	set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS"));
-	free(library);
 	execvp(program[0], program);
 	failure = errno;
 	error(0, failure, "cannot run '%s'", program[0]);
@@ -145,10 +184,10 @@ static _Noreturn void run(enum device device, char **program)
 
 int main(int argc, char **argv)
 {
-	enum device device = DEVICE_AUTO;
+	struct choices choices = { DEVICE_AUTO };
 
 	argv[0] = program_invocation_name = program_invocation_short_name;
-	read_options(argc, argv, &device);
+	read_options(argc, argv, &choices);
 	if (optind == argc) {
 		fputs(usage, stderr);
 		return EXIT_USAGE;
@@ -162,10 +201,10 @@ int main(int argc, char **argv)
 	argv += optind;
 	argc -= optind;
 	optind = 0;
-	read_options(argc, argv, &device);
+	read_options(argc, argv, &choices);
 	if (optind == argc) {
 		error(0, 0, "run needs a program to run");
 		fail_usage();
 	}
-	run(device, &argv[optind]);
+	run(&choices, &argv[optind]);
 }

@@ -1,6 +1,6 @@
 /*
  * Sockets over RDMA. Each call is that of the sockets API with an r in front.
- * Of these urcm provides rpoll(), for ordinary descriptors; the rest it only declares.
+ * An rsocket's descriptor is for these calls alone. Those that wait take ordinary ones too.
  */
 #ifndef RSOCKET_H
 #define RSOCKET_H
@@ -9,6 +9,7 @@
 #include <infiniband/verbs.h>
 #include <poll.h>
 #include <rdma/rdma_cma.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/socket.h>
@@ -24,6 +25,14 @@ enum { RDMA_SQSIZE, RDMA_RQSIZE, RDMA_INLINE, RDMA_IOMAPSIZE, RDMA_ROUTE };
 int rpoll(struct pollfd *fds, nfds_t nfds, int timeout);
 int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds,
 	    struct timeval *timeout);
+
+/*
+ * @flags is O_CLOEXEC or 0, and rclose() closes the set. That returns EBUSY while the set has
+ * members, and repoll_ctl() too returns the errno itself in place of -1.
+ */
+int repoll_create(int flags);
+int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event);
+int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout);
 
 int rsocket(int domain, int type, int protocol);
 int rbind(int socket, const struct sockaddr *addr, socklen_t addrlen);

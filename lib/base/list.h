@@ -52,6 +52,18 @@ static inline void list_remove(struct list *node)
 	node->next = node->prev = NULL;
 }
 
+/* Append all of @from to @to, in order. */
+static inline void list_move_all(struct list *to, struct list *from)
+{
+	if (list_is_empty(from))
+		return;
+	from->next->prev = to->prev;
+	to->prev->next = from->next;
+	from->prev->next = to;
+	to->prev = from->prev;
+	list_init(from);
+}
+
 /* Remove and return the first node, or NULL. */
 static inline struct list *list_pop(struct list *head)
 {

@@ -15,3 +15,12 @@ static inline int sys_result(long result)
 
 /* sys(bind, fd, ...) returns what the call does, or -errno. Pass sizes and offsets as longs. */
 #define sys(call, ...) sys_result(syscall(SYS_##call, __VA_ARGS__))
+
+/* The other way: what a call of ours returns for @result, which may be -errno. */
+static inline ssize_t sys_return(ssize_t result)
+{
+	if (result >= 0)
+		return result;
+	errno = (int)-result;
+	return -1;
+}

@@ -131,6 +131,20 @@ void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 		channel_notify(cq);
 }
 
+void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
+{
+	struct work_queue *entries = ibv ? &soft_cq(ibv)->entries : &(struct work_queue){ 0 };
+	uint32_t kept = entries->head;
+
+	for (uint32_t index = entries->head; index != entries->tail; index++) {
+		const struct ibv_wc *wc = work_queue_at(entries, index);
+
+		if (wc->qp_num != qpn)
+			memmove(work_queue_at(entries, kept++), wc, entries->entry_size);
+	}
+	entries->tail = kept;
+}
+
 static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t entry_size)
 {
 	int taken = 0;

@@ -1,6 +1,5 @@
 /* Extended CQs, which are read an entry and a field at a time, and the clock that stamps them. */
-#include <time.h>
-
+#include "base/clock.h"
 #include "device/internal.h"
 
 enum {
@@ -14,8 +13,8 @@ void cq_stamp(struct cq_entry *entry)
 	struct timespec now;
 
 	clock_gettime(CLOCK_REALTIME, &now);
-	entry->device_ns = engine_timers.now_ns();
-	entry->wall_ns = now.tv_sec * NS_PER_S + now.tv_nsec;
+	entry->device_ns = clock_now_ns();
+	entry->wall_ns = clock_ns_of(&now);
 }
 
 /* As on hardware, all of the ticks are in tv_nsec. */
@@ -24,7 +23,7 @@ int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *valu
 	if (!values || values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return verbs_errno(-EINVAL);
 	if (values->comp_mask)
-		values->raw_clock = (struct timespec){ .tv_nsec = (long)engine_timers.now_ns() };
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)clock_now_ns() };
 	return 0;
 }
 

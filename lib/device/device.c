@@ -74,7 +74,8 @@ static int attach(struct soft_context *context)
 		return err;
 	/* What has changed until now is no news to this context. */
 	engine_run_tasks();
-	context->verbs.context.async_fd = context->async_events->fd;
+	/* There are no commands to write, but programs that share a context duplicate that too. */
+	context->verbs.context.cmd_fd = context->verbs.context.async_fd = context->async_events->fd;
 	list_append(&contexts, &context->in_all);
 	host_observe(&observer);
 	return 0;
@@ -112,7 +113,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 				      .post_send = soft_post_send,
 				      .post_recv = soft_post_recv,
 				      .post_srq_recv = soft_post_srq_recv },
-			     .cmd_fd = -1,
 			     .num_comp_vectors = 1,
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },

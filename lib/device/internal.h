@@ -27,6 +27,8 @@ void async_await_acks(const char *call, const struct event_tally *tally);
 /* cq.c */
 void cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
+/* Remove the entries of one QP. Takes NULL. */
+void cq_purge(struct ibv_cq *cq, uint32_t qpn);
 /* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 			  size_t entry_size);

@@ -37,6 +37,11 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	qp_modify(core, attr, mask);
 	if (mask & IBV_QP_AV)
 		congestion_put(old_window);
+	/* As on hardware, a QP that starts again does not find its old completions. */
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		cq_purge(ibv->send_cq, ibv->qp_num);
+		cq_purge(ibv->recv_cq, ibv->qp_num);
+	}
 	ibv->state = core->attr.qp_state;
 	return 0;
 }

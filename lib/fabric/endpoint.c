@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/parcel.h"
 #include "base/sys.h"
 #include "fabric/name.h"
 #include "fabric/peers.h"
@@ -54,8 +55,8 @@ static void share_port(struct name *name, int fd)
 	uint16_t slot = peers_slot(0);
 
 	if (name_peer_user(fd) == geteuid())
-		name_send(fd, &slot, sizeof(slot),
-			  container_of(name, struct endpoint, name)->port_fd);
+		parcel_send(fd, &slot, sizeof(slot),
+			    container_of(name, struct endpoint, name)->port_fd);
 	sys(close, fd);
 }
 
@@ -90,7 +91,7 @@ static void read_answer(void *owner)
 {
 	struct endpoint *endpoint = owner;
 	uint16_t slot;
-	int fd = name_receive(endpoint->question_fd, &slot, sizeof(slot));
+	int fd = parcel_receive(endpoint->question_fd, &slot, sizeof(slot));
 
 	if (fd == -EAGAIN)
 		return;

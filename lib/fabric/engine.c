@@ -3,19 +3,11 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/sys.h"
 
-static uint64_t monotonic_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_S + now.tv_nsec;
-}
-
-struct timers engine_timers = { .now_ns = monotonic_ns };
+struct timers engine_timers = { .now_ns = clock_now_ns };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list tasks = LIST_INIT(tasks);

@@ -4,12 +4,12 @@
 #include <event2/event.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/thread.h"
 
 #define REST_NS (100 * NS_PER_MS)
 
@@ -214,20 +214,6 @@ static int create_events(struct loop *loop)
 	return loop->alarm && loop->bell_event && !event_add(loop->bell_event, NULL) ? 0 : -ENOMEM;
 }
 
-/* The program's signals must go to its own threads, to interrupt their calls. */
-static int create_thread(struct loop *loop)
-{
-	sigset_t all, old;
-	pthread_t thread;
-	int err;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
-	err = pthread_create(&thread, NULL, run, loop);
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
-	return err ? -err : -pthread_detach(thread);
-}
-
 static void free_loop(struct loop *loop)
 {
 	if (loop->bell_event)
@@ -274,7 +260,7 @@ int loop_start(bool (*serve)(void))
 	loop->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
 	err = loop->bell < 0 ? loop->bell : create_events(loop);
 	if (!err)
-		err = create_thread(loop);
+		err = thread_start(run, loop);
 	if (err) {
 		free_loop(loop);
 	} else {

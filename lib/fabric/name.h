@@ -28,9 +28,3 @@ int name_call(const char *text);
 
 /* The user of the process at the other end of a connection. */
 uid_t name_peer_user(int fd);
-
-/* Send a few bytes on a connection, and with them a copy of @passed_fd. */
-int name_send(int fd, const void *bytes, size_t size, int passed_fd);
-
-/* Returns the descriptor that came with exactly @size bytes; -EAGAIN if they have not come yet. */
-int name_receive(int fd, void *bytes, size_t size);

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "base/parcel.h"
 #include "base/sys.h"
-#include "fabric/name.h"
 
 /* Changes with the layout of anything in a link, as does the prefix of our names. */
 #define GREETING "urcm link 1"
@@ -43,7 +43,7 @@ int shared_offer(struct shared *shared, int socket)
 		err = sys(fcntl, fd, F_ADD_SEALS, (long)SEALS);
 	if (!err)
 		err = map(shared, MAP_SHARED | MAP_FIXED, fd)
-			      ? name_send(socket, GREETING, sizeof(GREETING), fd)
+			      ? parcel_send(socket, GREETING, sizeof(GREETING), fd)
 			      : -errno;
 	sys(close, fd);
 	return err;
@@ -64,7 +64,7 @@ static bool is_safe_to_map(int fd)
 int shared_accept(struct shared *shared, int socket)
 {
 	char greeting[sizeof(GREETING)];
-	int fd = name_receive(socket, greeting, sizeof(greeting));
+	int fd = parcel_receive(socket, greeting, sizeof(greeting));
 	bool is_good;
 
 	if (fd < 0)

@@ -1,9 +1,172 @@
-#include <rdma/rsocket.h>
+/* rpoll() and rselect(): waiting for rsockets and ordinary descriptors together. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
 
-#include "base/util.h"
+#include "base/clock.h"
+#include "base/select.h"
+#include "rsocket/wait.h"
 
-/* There are no rsockets to make, so every descriptor is an ordinary one. */
+struct polled {
+	struct watcher watcher;
+	struct rsocket *socket; /* NULL for an ordinary descriptor */
+	struct poller *poller;
+};
+
+struct poller {
+	struct pollfd *wanted;
+	nfds_t count;
+	bool has_ordinary;
+	struct polled *polled;
+	struct pollfd *ordinary; /* with -1 for each rsocket, and then the bell */
+	int bell;		 /* -1 until it is time to sleep */
+	_Atomic bool wants_bell;
+};
+
+static void ring(struct watcher *watcher)
+{
+	struct poller *poller = container_of(watcher, struct polled, watcher)->poller;
+
+	if (atomic_exchange(&poller->wants_bell, false))
+		sys(write, poller->bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+}
+
+/* A repoll set is an ordinary descriptor here. */
+static struct rsocket *find_pollable(int fd)
+{
+	struct rsocket *socket = socket_find(fd);
+
+	if (socket && !socket->type) {
+		socket_release(socket);
+		return NULL;
+	}
+	return socket;
+}
+
+static short poll_socket(struct polled *polled, short events, bool prepares_to_sleep)
+{
+	struct rsocket *socket = polled->socket;
+	short ready;
+
+	if (socket->is_inherited)
+		return POLLNVAL;
+	pthread_mutex_lock(&socket->lock);
+	list_remove(&polled->watcher.in_socket);
+	ready = socket_poll(socket, events, prepares_to_sleep);
+	if (prepares_to_sleep)
+		list_append(&socket->watchers, &polled->watcher.in_socket);
+	pthread_mutex_unlock(&socket->lock);
+	return ready;
+}
+
+/* Look at all once. If none is ready, sleep for at most @sleep_ns, which needs the bell. */
+static int look(struct poller *poller, uint64_t sleep_ns)
+{
+	struct timespec limit;
+	int ready = 0;
+
+	poller->wants_bell = sleep_ns != 0;
+	for (nfds_t i = 0; i < poller->count; i++) {
+		struct pollfd *wanted = &poller->wanted[i];
+
+		wanted->revents = poller->polled[i].socket
+					  ? poll_socket(&poller->polled[i], wanted->events,
+							sleep_ns && !ready)
+					  : 0;
+		ready += wanted->revents != 0;
+	}
+	if (!poller->has_ordinary && (ready || !sleep_ns))
+		return ready;
+	limit = clock_timespec(ready ? 0 : sleep_ns);
+	poller->ordinary[poller->count] = (struct pollfd){ poller->bell, POLLIN };
+	if (ppoll(poller->ordinary, poller->count + 1, &limit, NULL) < 0)
+		return ready ? ready : -errno;
+	if (poller->ordinary[poller->count].revents)
+		sys(read, poller->bell, &(uint64_t){ 0 }, sizeof(uint64_t));
+	for (nfds_t i = 0; i < poller->count; i++) {
+		poller->wanted[i].revents |= poller->ordinary[i].revents;
+		ready += poller->ordinary[i].revents != 0;
+	}
+	return ready;
+}
+
+static int await(struct poller *poller, int64_t timeout_ns)
+{
+	int ready = look(poller, 0);
+	uint64_t start_ns = ready || !timeout_ns ? 0 : clock_now_ns(),
+		 limit_ns = timeout_ns < 0 ? INT64_MAX : timeout_ns;
+
+	for (uint64_t waited_ns;
+	     !ready && timeout_ns && (waited_ns = clock_now_ns() - start_ns) < limit_ns;) {
+		if (waited_ns >= SPIN_NS && poller->bell < 0 &&
+		    (poller->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+			return -ENOMEM;
+		ready = look(poller, waited_ns < SPIN_NS ? 0 : limit_ns - waited_ns);
+	}
+	return ready;
+}
+
+static void clean_up(void *argument)
+{
+	const struct poller *poller = argument;
+
+	for (struct polled *polled = poller->polled; polled < poller->polled + poller->count;
+	     polled++) {
+		if (!polled->socket)
+			continue;
+		if (poller->bell >= 0) {
+			pthread_mutex_lock(&polled->socket->lock);
+			list_remove(&polled->watcher.in_socket);
+			pthread_mutex_unlock(&polled->socket->lock);
+		}
+		socket_release(polled->socket);
+	}
+	if (poller->bell >= 0)
+		sys(close, poller->bell);
+	free(poller->polled);
+}
+
+static bool has_socket(const struct pollfd *fds, nfds_t count)
+{
+	for (nfds_t i = 0; i < count; i++)
+		if (socket_exists(fds[i].fd))
+			return true;
+	return false;
+}
+
+/* A negative timeout is none. */
+static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
+{
+	struct poller poller = { .wanted = fds, .count = count, .bell = -1 };
+	struct timespec limit = clock_timespec(timeout_ns);
+	int ready;
+
+	if (count > INT32_MAX || !fds || !has_socket(fds, count))
+		return sys_result(ppoll(fds, count, timeout_ns < 0 ? NULL : &limit, NULL));
+	poller.polled = malloc(count * sizeof(*poller.polled) + (count + 1) * sizeof(*fds));
+	if (!poller.polled)
+		return -ENOMEM;
+	poller.ordinary = (struct pollfd *)(poller.polled + count);
+	for (nfds_t i = 0; i < count; i++) {
+		poller.polled[i] =
+			(struct polled){ { .wake = ring }, find_pollable(fds[i].fd), &poller };
+		poller.ordinary[i] =
+			(struct pollfd){ poller.polled[i].socket ? -1 : fds[i].fd, fds[i].events };
+		poller.has_ordinary |= poller.ordinary[i].fd >= 0;
+	}
+	pthread_cleanup_push(clean_up, &poller);
+	ready = await(&poller, timeout_ns);
+	pthread_cleanup_pop(true);
+	return ready;
+}
+
 EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
-	return poll(fds, nfds, timeout);
+	return (int)sys_return(poll_all(fds, nfds, timeout * (int64_t)NS_PER_MS));
+}
+
+EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds,
+		   struct timeval *timeout)
+{
+	return select_by_poll(nfds, (fd_set *[]){ readfds, writefds, exceptfds }, timeout, rpoll);
 }

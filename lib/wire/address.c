@@ -1,5 +1,9 @@
 #include "wire/address.h"
 
+#include <errno.h>
+
+#include "base/util.h"
+
 #include "wire/service.h"
 
 socklen_t address_size(const struct sockaddr *address)
@@ -92,4 +96,50 @@ void address_set_service(union address *address, uint64_t service_id)
 	} else {
 		address->v4.sin_port = htons(service_id_port(service_id));
 	}
+}
+
+union address address_unmapped(const union address *address)
+{
+	union ibv_gid gid = address_gid(&address->any);
+
+	return address_is_mapped(address) ? address_from_ip(&gid, 0, address_port(&address->any))
+					  : *address;
+}
+
+union address address_in_family(const union address *address, int family)
+{
+	union address mapped = { .ib.sib_family = AF_INET6 };
+	union ibv_gid gid = address_gid(&address->any);
+
+	if (family != AF_INET6 || address->any.sa_family != AF_INET)
+		return *address;
+	address_set_gid(&mapped, &gid, 0);
+	address_set_service(&mapped, address_port(&address->any));
+	return mapped;
+}
+
+bool address_equal(const union address *a, const union address *b)
+{
+	union ibv_gid first = address_gid(&a->any), second = address_gid(&b->any);
+
+	return gid_equal(&first, &second) && address_port(&a->any) == address_port(&b->any) &&
+	       address_scope(&a->any) == address_scope(&b->any);
+}
+
+int address_take(union address *to, int family, const struct sockaddr *from, socklen_t size)
+{
+	if (!from)
+		return -EFAULT;
+	if (size < sizeof(from->sa_family) || size < address_size(from))
+		return -EINVAL;
+	return from->sa_family == family && address_copy(to, from) ? 0 : -EAFNOSUPPORT;
+}
+
+int address_give(const union address *from, struct sockaddr *to, socklen_t *size)
+{
+	if (!to || !size)
+		return -EFAULT;
+	memcpy(to, from, MIN(*size, address_size(&from->any)));
+	*size = address_size(&from->any);
+	return 0;
 }

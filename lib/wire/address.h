@@ -27,6 +27,17 @@ static inline bool address_is_mapped(const union address *address)
 	return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr);
 }
 
+/* The same address as AF_INET if it is mapped; and as a socket of @family shows it. */
+union address address_unmapped(const union address *address);
+union address address_in_family(const union address *address, int family);
+
+/* Of IP addresses with their ports. */
+bool address_equal(const union address *a, const union address *b);
+
+/* Read and write one as the socket calls do. They return 0 or -errno. */
+int address_take(union address *to, int family, const struct sockaddr *from, socklen_t size);
+int address_give(const union address *from, struct sockaddr *to, socklen_t *size);
+
 union ibv_gid address_gid(const struct sockaddr *address);
 
 /* The interface of a link-local address or group, if it names one; else 0. */

@@ -1,4 +1,4 @@
-/* InfiniBand path records, from the packed form that they travel in to the one that ids show. */
+/* InfiniBand path records, in the packed form that they travel in and the one that ids show. */
 #pragma once
 
 #include <endian.h>
@@ -34,4 +34,23 @@ static inline struct ibv_sa_path_rec path_record_unpack(const struct ibv_path_re
 					  .rate = packed->rate & 0x3f,
 					  .packet_life_time = packed->packetlifetime & 0x3f,
 					  .preference = packed->preference });
+}
+
+static inline struct ibv_path_record path_record_pack(const struct ibv_sa_path_rec *record)
+{
+	return (struct ibv_path_record){
+		.dgid = record->dgid,
+		.sgid = record->sgid,
+		.dlid = record->dlid,
+		.slid = record->slid,
+		.flowlabel_hoplimit = htobe32(be32toh(record->flow_label) << 8 | record->hop_limit),
+		.tclass = record->traffic_class,
+		.reversible_numpath = IBV_PATH_RECORD_REVERSIBLE | 1,
+		.pkey = record->pkey,
+		.qosclass_sl = htobe16(record->sl),
+		.mtu = record->mtu_selector << 6 | record->mtu,
+		.rate = record->rate_selector << 6 | record->rate,
+		.packetlifetime = record->packet_life_time_selector << 6 | record->packet_life_time,
+		.preference = record->preference
+	};
 }

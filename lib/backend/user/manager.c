@@ -52,8 +52,11 @@ __attribute__((constructor)) static void join_fabric(void)
 	fabric_on_cm(&handlers);
 }
 
-/* A process of this host will see our link hang up. Other hosts have to be told. */
-__attribute__((destructor)) static void say_goodbye(void)
+/*
+ * A process of this host will see our link hang up. Other hosts have to be told. The priority puts
+ * this after destructors that have none, which may still have something to send.
+ */
+__attribute__((destructor(101))) static void say_goodbye(void)
 {
 	if (!engine_lock_soon())
 		return;

@@ -1,0 +1,101 @@
+/* A connection's data: into the peer's ring, and out of ours. */
+#include "rsocket/stream.h"
+
+/* A mapping has to reach the peer ahead of any data that follows it. */
+static uint32_t room_to_send(struct stream *stream)
+{
+	uint32_t room = flow_room(&stream->flow, stream->inbox->slots);
+
+	return list_is_empty(&stream->unpublished) ? MIN(room, outbox_room(&stream->outbox)) : 0;
+}
+
+int stream_send(struct rsocket *socket, struct transfer *transfer)
+{
+	struct stream *stream = socket->stream;
+	struct cursor *data = &transfer->data;
+	int err;
+
+	/* Completions are taken only when the room that they make is needed. */
+	if (!stream_check_writable(stream) && room_to_send(stream) < data->left)
+		stream_progress(socket);
+	while (!(err = stream_check_writable(stream)) && data->left) {
+		uint32_t size = MIN(room_to_send(stream), data->left);
+
+		if (!size)
+			return -EAGAIN;
+		if (outbox_write(&stream->outbox, data, size, &stream->flow.target,
+				 message_make(MESSAGE_DATA, size)))
+			stream_break(socket, ECONNRESET);
+		flow_sent(&stream->flow, size);
+	}
+	return err;
+}
+
+static bool is_at_end(const struct stream *stream)
+{
+	return stream->flow.has_all_data || stream->stops_reading || stream->state >= STREAM_OVER;
+}
+
+/* With MSG_TRUNC the data is discarded, as TCP's is. */
+static void copy_out(const struct stream *stream, struct transfer *transfer, uint64_t position,
+		     size_t size)
+{
+	size_t offset = position % stream->flow.ring_size;
+	size_t first = MIN(size, stream->flow.ring_size - offset);
+
+	if (transfer->flags & MSG_TRUNC) {
+		cursor_skip(&transfer->data, size);
+		return;
+	}
+	cursor_write(&transfer->data, stream->ring + offset, first);
+	cursor_write(&transfer->data, stream->ring, size - first);
+}
+
+int stream_receive(struct rsocket *socket, struct transfer *transfer)
+{
+	struct stream *stream = socket->stream;
+	struct cursor *data = &transfer->data;
+	bool peeks = transfer->flags & MSG_PEEK;
+	uint64_t position = stream->flow.read + (peeks ? data->done : 0);
+	size_t size;
+
+	if (stream->flow.received - position < data->left)
+		stream_progress(socket);
+	size = MIN(stream->flow.received - position, data->left);
+	if (size)
+		copy_out(stream, transfer, position, size);
+	if (size && !peeks) {
+		stream->flow.read += size;
+		stream_settle(socket);
+	}
+	if (!data->left || (data->done && !(transfer->flags & MSG_WAITALL)))
+		return 0;
+	/* Settling may have brought in more. */
+	if (stream->flow.received > position + size)
+		return stream_receive(socket, transfer);
+	if (!is_at_end(stream))
+		return -EAGAIN;
+	return stream->flow.has_all_data ? 0 : -stream->failure;
+}
+
+/* An end that makes a call fail at once counts as ready for it. */
+short stream_readiness(struct rsocket *socket)
+{
+	struct stream *stream = socket->stream;
+	bool has_data = stream->flow.received > stream->flow.read;
+	int events = 0, err = stream_check_writable(stream);
+
+	if (stream->state == STREAM_FAILED)
+		return POLLOUT | POLLERR;
+	if (has_data || is_at_end(stream))
+		events |= POLLIN | POLLRDNORM;
+	if (is_at_end(stream))
+		events |= POLLRDHUP;
+	if (err ? err != -EAGAIN : room_to_send(stream) > 0)
+		events |= POLLOUT | POLLWRNORM;
+	/* Programs give up on a hang-up, so it waits until they have read all. */
+	if (!has_data &&
+	    (stream->state == STREAM_OVER || (stream->stops_writing && is_at_end(stream))))
+		events |= POLLHUP;
+	return (short)(events | (socket->error ? POLLERR : 0));
+}

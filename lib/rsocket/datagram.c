@@ -1,0 +1,265 @@
+/* A datagram socket's calls, and its UDP socket. */
+#include "rsocket/datagram.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "rsocket/service.h"
+
+enum { MAX_UDP = 1 << 16, STRAYS_PER_TURN = 64 };
+
+/* UD says nothing of a peer that has started again with a new QP, so UDP asks this often. */
+#define CONFIRM_NS NS_PER_S
+
+/* From its first address on, the socket may be sent to. */
+static int start(struct rsocket *socket)
+{
+	int err =
+		sys(getsockname, socket->fd, &socket->local, &(socklen_t){ sizeof(socket->local) });
+
+	return err ? err : service_set_alarm(socket, socket->fd);
+}
+
+static int bind_to(struct rsocket *socket, const union address *address)
+{
+	int err = sys(bind, socket->fd, address, address_size(&address->any));
+
+	return err ? err : start(socket);
+}
+
+/* The kernel then keeps other senders' UDP away. */
+static int connect_to(struct rsocket *socket, const union address *address)
+{
+	int err = sys(connect, socket->fd, address, address_size(&address->any));
+
+	if (err)
+		return err;
+	socket->remote = *address;
+	return start(socket);
+}
+
+/* Sending */
+
+static int send_udp(struct rsocket *socket, const union address *to,
+		    const struct destination *destination, struct cursor *data)
+{
+	const struct station *station = destination ? destination->station : NULL;
+	struct datagram_header header = { !data, station ? station->id->qp->qp_num : 0,
+					  station ? station->address : socket->local };
+	size_t size = data ? data->left : 0;
+	uint8_t *bytes = size < MAX_UDP ? malloc(DATAGRAM_MAX_HEADER + size) : NULL;
+	struct cursor after = data ? *data : (struct cursor){ 0 };
+	size_t header_size;
+	int result;
+
+	if (!bytes)
+		return size < MAX_UDP ? -ENOMEM : -EMSGSIZE;
+	header_size = udp_header_encode(&header, bytes);
+	cursor_read(&after, bytes + header_size, size);
+	result = sys(sendto, socket->fd, bytes, header_size + size, MSG_DONTWAIT, to,
+		     address_size(&to->any));
+	free(bytes);
+	/* Nothing would wake us when a full socket has room, and a datagram may be lost. */
+	if (result < 0 && result != -EAGAIN)
+		return result;
+	if (data)
+		*data = after;
+	return 0;
+}
+
+static void progress(struct rsocket *socket)
+{
+	list_for_each(node, &socket->datagrams->stations)
+		if (station_progress(container_of(node, struct station, in_socket)))
+			socket_notify(socket);
+}
+
+static bool takes_ud(const struct destination *destination, size_t size)
+{
+	return destination && destination->ah && destination->qpn &&
+	       destination->used_ns - destination->confirmed_ns < CONFIRM_NS &&
+	       station_fits(destination, size);
+}
+
+static int send_datagram(struct rsocket *socket, struct transfer *transfer)
+{
+	const union address *to =
+		transfer->address.any.sa_family ? &transfer->address : &socket->remote;
+	struct destination *destination;
+	int err = to->any.sa_family ? 0 : -EDESTADDRREQ;
+
+	if (!err && !address_port(&socket->local.any))
+		err = bind_to(socket, &socket->local);
+	if (err)
+		return err;
+	destination = destination_at(socket, to);
+	if (!takes_ud(destination, transfer->data.left))
+		return send_udp(socket, to, destination, &transfer->data);
+	if (station_is_full(destination->station))
+		progress(socket);
+	return station_send(destination, &transfer->data);
+}
+
+/* Receiving */
+
+static void learn(struct rsocket *socket, const union address *source,
+		  const struct datagram_header *header)
+{
+	struct destination *destination = destination_at(socket, source);
+
+	if (destination) {
+		destination->qpn = header->qpn;
+		destination->confirmed_ns = destination->used_ns;
+	}
+	if (!header->is_control)
+		send_udp(socket, source, destination, NULL);
+}
+
+/* Take what is no data from the front of the UDP socket. Returns whether data is left there. */
+static bool find_udp(struct rsocket *socket)
+{
+	struct datagrams *datagrams = socket->datagrams;
+
+	for (int i = 0; datagrams->has_udp; i++) {
+		uint8_t bytes[DATAGRAM_MAX_HEADER];
+		struct datagram_header header;
+		union address source = { 0 };
+		int size = sys(recvfrom, socket->fd, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT,
+			       &source, &(socklen_t){ sizeof(source) });
+		bool is_ours = size >= 0 && udp_header_decode(&header, bytes, size);
+
+		if (is_ours && !header.is_control)
+			return true;
+		if (size >= 0)
+			sys(recvfrom, socket->fd, NULL, 0L, MSG_DONTWAIT, NULL, NULL);
+		if (is_ours)
+			learn(socket, &source, &header);
+		if (size < 0 || i == STRAYS_PER_TURN) {
+			datagrams->has_udp = false;
+			service_set_alarm(socket, socket->fd);
+		}
+	}
+	return false;
+}
+
+static void take_alarm(struct rsocket *socket)
+{
+	socket->datagrams->has_udp = true;
+	if (find_udp(socket))
+		socket_notify(socket);
+}
+
+static void deliver(struct transfer *transfer, const uint8_t *payload, size_t size)
+{
+	transfer->excess = size - MIN(size, transfer->data.left);
+	cursor_write(&transfer->data, payload, size - transfer->excess);
+}
+
+static int receive_udp(struct rsocket *socket, struct transfer *transfer)
+{
+	uint8_t *bytes = malloc(MAX_UDP);
+	int size = bytes ? sys(recvfrom, socket->fd, bytes, (long)MAX_UDP,
+			       MSG_DONTWAIT | (transfer->flags & MSG_PEEK), &transfer->address,
+			       &(socklen_t){ sizeof(transfer->address) })
+			 : -ENOMEM;
+	struct datagram_header header;
+	size_t header_size = size < 0 ? 0 : udp_header_decode(&header, bytes, size);
+
+	if (header_size)
+		deliver(transfer, bytes + header_size, size - header_size);
+	if (header_size && !(transfer->flags & MSG_PEEK))
+		learn(socket, &transfer->address, &header);
+	free(bytes);
+	return size < 0 || header_size ? MIN(size, 0) : -EAGAIN;
+}
+
+/* A station whose oldest datagram is for the program. */
+static struct station *find_ud(struct rsocket *socket, union address *source, struct iovec *payload)
+{
+	list_for_each(node, &socket->datagrams->stations) {
+		struct station *station = container_of(node, struct station, in_socket);
+
+		for (; station_peek(station, source, payload); station_drop(station)) {
+			*source = address_in_family(source, socket->family);
+			if (!socket->remote.any.sa_family || address_equal(source, &socket->remote))
+				return station;
+		}
+	}
+	return NULL;
+}
+
+static int receive_datagram(struct rsocket *socket, struct transfer *transfer)
+{
+	struct station *station;
+	struct iovec payload;
+
+	if (find_udp(socket))
+		return receive_udp(socket, transfer);
+	progress(socket);
+	station = find_ud(socket, &transfer->address, &payload);
+	if (!station)
+		return -EAGAIN;
+	deliver(transfer, payload.iov_base, payload.iov_len);
+	if (!(transfer->flags & MSG_PEEK)) {
+		station_drop(station);
+		/* To the back, so that all get their turn. */
+		list_remove(&station->in_socket);
+		list_append(&socket->datagrams->stations, &station->in_socket);
+	}
+	return 0;
+}
+
+static short readiness(struct rsocket *socket)
+{
+	int events = POLLOUT | POLLWRNORM;
+
+	list_for_each(node, &socket->datagrams->stations)
+		if (station_is_full(container_of(node, struct station, in_socket)))
+			events = 0;
+	if (find_udp(socket) || find_ud(socket, &(union address){ 0 }, &(struct iovec){ 0 }))
+		events |= POLLIN | POLLRDNORM;
+	return (short)events;
+}
+
+static void arm(struct rsocket *socket)
+{
+	list_for_each(node, &socket->datagrams->stations)
+		ibv_req_notify_cq(container_of(node, struct station, in_socket)->cq, 0);
+}
+
+static void close_datagrams(struct rsocket *socket)
+{
+	struct datagrams *datagrams = socket->datagrams;
+
+	list_for_each(node, &datagrams->stations)
+		rdma_destroy_qp(container_of(node, struct station, in_socket)->id);
+	list_for_each(node, &datagrams->by_use)
+		destination_destroy(datagrams, container_of(node, struct destination, by_use));
+	list_for_each(node, &datagrams->stations)
+		station_destroy(container_of(node, struct station, in_socket));
+	free(datagrams);
+	socket_end(socket);
+}
+
+int datagrams_open(struct rsocket *socket)
+{
+	static const struct socket_ops ops = { .bind = bind_to,
+					       .connect = connect_to,
+					       .send = send_datagram,
+					       .receive = receive_datagram,
+					       .progress = progress,
+					       .arm = arm,
+					       .readiness = readiness,
+					       .take_event = destination_take_event,
+					       .take_alarm = take_alarm,
+					       .close = close_datagrams };
+	struct datagrams *datagrams = calloc(1, sizeof(*datagrams));
+
+	if (!datagrams)
+		return -ENOMEM;
+	list_init(&datagrams->stations);
+	list_init(&datagrams->by_use);
+	socket->datagrams = datagrams;
+	socket->ops = &ops;
+	return sys(socket, socket->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+}

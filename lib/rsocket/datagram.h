@@ -1,0 +1,67 @@
+/*
+ * Datagram sockets. Each is a UDP socket, and a UD QP for each local address in use. A datagram
+ * goes by UDP, which tells the receiver our QP, until its answer has told us the receiver's.
+ */
+#pragma once
+
+#include "base/table.h"
+#include "rsocket/protocol.h"
+#include "rsocket/socket.h"
+
+/* The UD QP at one local address. */
+struct station {
+	struct list in_socket;
+	union address address; /* with the socket's port */
+	struct rdma_cm_id *id;
+	struct ibv_cq *cq;
+	struct ibv_mr *mr; /* a buffer for each receive, then for each send */
+	uint32_t receive_count, send_count;
+	uint64_t read, received, posted, completed;
+	uint32_t lengths[]; /* of what the receives have brought */
+};
+
+struct destination {
+	struct table_node by_address;
+	struct list by_use;
+	union address address;
+	struct station *station;     /* NULL if only UDP can reach it */
+	struct rdma_cm_id *resolver; /* while its route is being found */
+	struct ibv_ah *ah;
+	uint32_t mtu;
+	uint32_t qpn; /* 0 until it has told us */
+	uint64_t used_ns, confirmed_ns;
+};
+
+struct datagrams {
+	struct list stations;
+	struct table by_address;
+	struct list by_use; /* the destinations, latest last */
+	bool has_udp;	    /* the UDP socket may be readable; else its alarm is set */
+};
+
+/* datagram.c. Make the socket one of datagrams, and return its descriptor. */
+int datagrams_open(struct rsocket *socket);
+
+/* station.c */
+/* The one at the IP address of @local, made if need be; NULL if that has no RDMA device. */
+struct station *station_at(struct rsocket *socket, const union address *local);
+void station_destroy(struct station *station);
+/* Returns whether there were completions. */
+bool station_progress(struct station *station);
+/* These two are for a destination that has an address handle. */
+bool station_fits(const struct destination *to, size_t size);
+int station_send(const struct destination *to, struct cursor *data);
+/* Show the oldest datagram, until it is dropped. Returns false if there is none. */
+bool station_peek(struct station *station, union address *source, struct iovec *payload);
+void station_drop(struct station *station);
+
+static inline bool station_is_full(const struct station *station)
+{
+	return station->posted - station->completed == station->send_count;
+}
+
+/* destination.c */
+/* Made if need be. NULL if there are too many, which leaves it to UDP. */
+struct destination *destination_at(struct rsocket *socket, const union address *address);
+void destination_destroy(struct datagrams *datagrams, struct destination *destination);
+void destination_take_event(struct rsocket *socket, const struct rdma_cm_event *event);

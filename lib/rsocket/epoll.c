@@ -1,0 +1,319 @@
+/*
+ * repoll. A set is a kernel epoll set, which holds the ordinary descriptors and one bell. The bell
+ * is readable while some rsockets are suspects: they may be ready, and have yet to be looked at.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/table.h"
+#include "rsocket/socket.h"
+
+/* Locks are taken in this order: the set's own, a member's socket's, @suspects_lock. */
+struct poll_set {
+	struct table members; /* by socket, or by descriptor for an ordinary one */
+	struct list sockets;
+	int bell;
+
+	pthread_mutex_t suspects_lock;
+	struct list suspects;
+	bool is_rung;
+};
+
+struct member {
+	struct table_node by_key;
+	struct list in_sockets, in_suspects;
+	struct poll_set *set;
+	struct rsocket *socket; /* held; NULL for an ordinary descriptor */
+	struct watcher watcher;
+	struct epoll_event event;
+	bool is_spent; /* by EPOLLONESHOT */
+};
+
+/* The caller holds @suspects_lock. */
+static void update_bell(struct poll_set *set)
+{
+	if (set->is_rung == !list_is_empty(&set->suspects))
+		return;
+	set->is_rung = !set->is_rung;
+	syscall(set->is_rung ? SYS_write : SYS_read, set->bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+}
+
+static void suspect(struct watcher *watcher)
+{
+	struct member *member = container_of(watcher, struct member, watcher);
+	struct poll_set *set = member->set;
+
+	pthread_mutex_lock(&set->suspects_lock);
+	if (!list_is_linked(&member->in_suspects))
+		list_append(&set->suspects, &member->in_suspects);
+	update_bell(set);
+	pthread_mutex_unlock(&set->suspects_lock);
+}
+
+static void remove_member(struct member *member)
+{
+	struct poll_set *set = member->set;
+
+	if (member->socket) {
+		pthread_mutex_lock(&member->socket->lock);
+		list_remove(&member->watcher.in_socket);
+		socket_leave(member->socket, 0);
+	}
+	pthread_mutex_lock(&set->suspects_lock);
+	list_remove(&member->in_suspects);
+	update_bell(set);
+	pthread_mutex_unlock(&set->suspects_lock);
+	list_remove(&member->in_sockets);
+	table_remove(&set->members, &member->by_key);
+	free(member);
+}
+
+/* An rsocket leaves its sets when it is closed. They notice when they next look at it. */
+static bool has_members(const struct rsocket *owner)
+{
+	list_for_each(node, &owner->set->sockets) {
+		struct member *member = container_of(node, struct member, in_sockets);
+		bool is_closed;
+
+		pthread_mutex_lock(&member->socket->lock);
+		is_closed = member->socket->is_closed;
+		pthread_mutex_unlock(&member->socket->lock);
+		if (is_closed)
+			remove_member(member);
+	}
+	return owner->set->members.count;
+}
+
+static void close_set(struct rsocket *owner)
+{
+	if (owner->set)
+		sys(close, owner->set->bell);
+	free(owner->set);
+	socket_end(owner);
+}
+
+static const struct socket_ops set_ops = { .close = close_set, .is_busy = has_members };
+
+/* The bell's data is the set's address, which no program can mean by its own. */
+static int open_set(struct rsocket *owner, int flags)
+{
+	struct poll_set *set = owner->set = malloc(sizeof(*set));
+	int err, fd;
+
+	if (!set)
+		return -ENOMEM;
+	*set = (struct poll_set){ .bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
+				  .suspects_lock = PTHREAD_MUTEX_INITIALIZER };
+	list_init(&set->sockets);
+	list_init(&set->suspects);
+	fd = set->bell < 0 ? set->bell : sys(epoll_create1, flags & O_CLOEXEC);
+	if (fd < 0)
+		return fd;
+	err = sys(epoll_ctl, fd, EPOLL_CTL_ADD, set->bell,
+		  &(struct epoll_event){ EPOLLIN, { .ptr = set } });
+	if (err)
+		sys(close, fd);
+	return err ? err : fd;
+}
+
+EXPORT int repoll_create(int flags)
+{
+	struct rsocket *owner =
+		flags & ~(O_CLOEXEC | O_NONBLOCK) ? NULL : socket_new(&set_ops, AF_UNSPEC, 0);
+	int fd;
+
+	if (!owner)
+		return (int)sys_return(flags & ~(O_CLOEXEC | O_NONBLOCK) ? -EINVAL : -ENOMEM);
+	pthread_mutex_lock(&owner->lock);
+	fd = socket_publish(owner, open_set(owner, flags));
+	if (fd < 0)
+		close_set(owner);
+	else
+		socket_hold(owner);
+	return (int)socket_leave(owner, fd);
+}
+
+/* Changing */
+
+static struct member *find_member(const struct poll_set *set, uint64_t key)
+{
+	struct table_node *node = table_find(&set->members, key);
+
+	return node ? container_of(node, struct member, by_key) : NULL;
+}
+
+static struct member *add_member(struct poll_set *set, uint64_t key, struct rsocket *socket)
+{
+	struct member *member = malloc(sizeof(*member));
+
+	if (!member)
+		return NULL;
+	*member = (struct member){ .set = set, .socket = socket, .watcher.wake = suspect };
+	table_insert(&set->members, &member->by_key, key);
+	if (socket) {
+		socket_hold(socket);
+		list_append(&set->sockets, &member->in_sockets);
+		pthread_mutex_lock(&socket->lock);
+		list_append(&socket->watchers, &member->watcher.in_socket);
+		pthread_mutex_unlock(&socket->lock);
+	}
+	return member;
+}
+
+static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
+			 const struct epoll_event *event)
+{
+	struct member *member = find_member(set, (uintptr_t)socket);
+
+	if ((op == EPOLL_CTL_ADD) == (member != NULL))
+		return member ? -EEXIST : -ENOENT;
+	if (op == EPOLL_CTL_DEL) {
+		remove_member(member);
+		return 0;
+	}
+	if (!member && !(member = add_member(set, (uintptr_t)socket, socket)))
+		return -ENOMEM;
+	member->event = *event;
+	member->is_spent = false;
+	suspect(&member->watcher);
+	return 0;
+}
+
+/* The kernel has the last word. One that was closed while a member can still be removed. */
+static int change_ordinary(const struct rsocket *owner, int op, int fd, struct epoll_event *event)
+{
+	struct member *member = find_member(owner->set, fd);
+	int err = sys(epoll_ctl, owner->fd, op, fd, event);
+
+	if (op == EPOLL_CTL_DEL && member) {
+		remove_member(member);
+		return 0;
+	}
+	if (err || member || add_member(owner->set, fd, NULL))
+		return err;
+	sys(epoll_ctl, owner->fd, EPOLL_CTL_DEL, fd, NULL);
+	return -ENOMEM;
+}
+
+static int change(const struct rsocket *owner, int op, int fd, struct epoll_event *event)
+{
+	struct rsocket *socket;
+	int err;
+
+	if (owner->ops != &set_ops || op < EPOLL_CTL_ADD || op > EPOLL_CTL_MOD ||
+	    (op != EPOLL_CTL_DEL && !event))
+		return -EINVAL;
+	socket = socket_find(fd);
+	if (!socket || !socket->type)
+		err = change_ordinary(owner, op, fd, event);
+	else
+		err = socket->is_inherited ? -EBADF : change_socket(owner->set, op, socket, event);
+	if (socket)
+		socket_release(socket);
+	return err;
+}
+
+EXPORT int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
+{
+	struct rsocket *owner = socket_enter(epfd);
+
+	return !owner || socket_leave(owner, change(owner, op, fd, event)) ? errno : 0;
+}
+
+/* Waiting */
+
+static struct member *next_suspect(struct poll_set *set, struct list *round)
+{
+	struct list *node;
+
+	pthread_mutex_lock(&set->suspects_lock);
+	node = list_pop(round);
+	pthread_mutex_unlock(&set->suspects_lock);
+	return node ? container_of(node, struct member, in_suspects) : NULL;
+}
+
+/* One that is not ready is armed. One that is stays a suspect, unless it is edge-triggered. */
+static uint32_t examine(struct member *member)
+{
+	struct rsocket *socket = member->socket;
+	bool is_edge = member->event.events & EPOLLET;
+	short ready;
+
+	pthread_mutex_lock(&socket->lock);
+	if (is_edge && !socket->is_closed && !socket->is_armed)
+		socket_arm(socket);
+	ready = socket_poll(socket, (short)member->event.events, true);
+	pthread_mutex_unlock(&socket->lock);
+	if (ready == POLLNVAL) {
+		remove_member(member);
+		return 0;
+	}
+	if (!ready || member->is_spent)
+		return 0;
+	member->is_spent = member->event.events & EPOLLONESHOT;
+	if (!is_edge && !member->is_spent)
+		suspect(&member->watcher);
+	return ready;
+}
+
+/* Those that there is no room for keep their places at the front. */
+static int collect(struct poll_set *set, struct epoll_event *events, int room)
+{
+	struct list round = LIST_INIT(round);
+	struct member *member;
+	int count = 0;
+
+	pthread_mutex_lock(&set->suspects_lock);
+	list_move_all(&round, &set->suspects);
+	pthread_mutex_unlock(&set->suspects_lock);
+	while (count < room && (member = next_suspect(set, &round))) {
+		epoll_data_t data = member->event.data;
+		uint32_t ready = examine(member);
+
+		if (ready)
+			events[count++] = (struct epoll_event){ ready, data };
+	}
+	pthread_mutex_lock(&set->suspects_lock);
+	list_move_all(&round, &set->suspects);
+	list_move_all(&set->suspects, &round);
+	update_bell(set);
+	pthread_mutex_unlock(&set->suspects_lock);
+	return count;
+}
+
+/* Put the rsockets that are ready in the place of the bell, if that is among the @count events. */
+static int expand(int epfd, struct epoll_event *events, int count, int room)
+{
+	struct rsocket *owner = socket_enter(epfd);
+
+	if (!owner)
+		return -1;
+	if (owner->ops != &set_ops)
+		return (int)socket_leave(owner, -EINVAL);
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.ptr != owner->set)
+			continue;
+		events[i] = events[--count];
+		count += collect(owner->set, events + count, room - count);
+		break;
+	}
+	return (int)socket_leave(owner, count);
+}
+
+EXPORT int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
+{
+	uint64_t deadline_ns = timeout > 0 ? clock_now_ns() + timeout * NS_PER_MS : 0;
+	int count = expand(epfd, events, 0, 0);
+
+	while (count == 0) {
+		count = epoll_wait(epfd, events, maxevents, timeout);
+		if (count <= 0)
+			break;
+		count = expand(epfd, events, count, maxevents);
+		if (timeout >= 0 && !count && !(timeout = clock_ms_until(deadline_ns)))
+			break;
+	}
+	return count;
+}

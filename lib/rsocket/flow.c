@@ -1,0 +1,66 @@
+#include "rsocket/flow.h"
+
+void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size)
+{
+	*flow = (struct flow){ .ring_size = ring_size,
+			       .queue_size = queue_size,
+			       .offered = ring_size / 2,
+			       .limit = queue_size,
+			       .told_limit = queue_size };
+}
+
+void flow_greet(struct flow *flow, const struct hello *theirs)
+{
+	flow->target = theirs->buffer;
+	flow->next_slot = 1;
+	flow->credit_limit = theirs->credits;
+}
+
+/* A receive is posted again as soon as it completes, so its credit is due then too. */
+bool flow_receive(struct flow *flow, uint32_t message)
+{
+	uint32_t value = message & MESSAGE_VALUE_MASK;
+
+	switch (message >> MESSAGE_VALUE_BITS) {
+	case MESSAGE_DATA:
+		if (flow->has_all_data || value > flow->offered - flow->received)
+			return flow->has_all_data;
+		flow->received += value;
+		flow->limit++;
+		return true;
+	case MESSAGE_MAP:
+		flow->limit++;
+		return true;
+	case MESSAGE_CREDITS:
+		flow->credit_limit = value;
+		return true;
+	case MESSAGE_CONTROL:
+		flow->has_ended |= value == CONTROL_DISCONNECT;
+		flow->has_all_data |= value == CONTROL_DISCONNECT || value == CONTROL_NO_MORE_DATA;
+		return true;
+	default:
+		return message >> MESSAGE_VALUE_BITS == MESSAGE_RESERVED;
+	}
+}
+
+uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS])
+{
+	struct target *slot = &slots[flow->next_slot];
+	/* The length lands last, and the slot is not written again before we have used it up. */
+	uint32_t length =
+		flow->target.length ? 0 : __atomic_load_n(&slot->length, __ATOMIC_ACQUIRE);
+
+	if (length) {
+		flow->target = (struct target){ slot->address, slot->key, length };
+		flow->next_slot = (flow->next_slot + 1) % TARGET_SLOTS;
+		slot->length = 0;
+	}
+	return flow_has_credit(flow) ? flow->target.length : 0;
+}
+
+void flow_sent(struct flow *flow, uint32_t size)
+{
+	flow->target.address += size;
+	flow->target.length -= size;
+	flow->sent++;
+}

@@ -1,0 +1,50 @@
+/*
+ * A stream's flow control, both ways: what has been received and read, what the peer may be sent,
+ * and what it has to be told. It does no I/O, and trusts nothing that the peer says.
+ */
+#pragma once
+
+#include "rsocket/protocol.h"
+
+struct flow {
+	/* Receiving. Positions count bytes, into a ring that is offered half at a time. */
+	uint32_t ring_size, queue_size;
+	uint64_t read, received, offered;
+	uint16_t limit, told_limit; /* of the peer's messages */
+	bool has_all_data, has_ended;
+
+	/* Sending. */
+	struct target target; /* what is left of the peer's buffer that we are filling */
+	uint32_t next_slot;
+	uint16_t sent, credit_limit;
+};
+
+/* Our hello offers the first half of the ring, and @queue_size credits. */
+void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size);
+void flow_greet(struct flow *flow, const struct hello *theirs);
+
+/* Returns false if the message breaks the rules. */
+bool flow_receive(struct flow *flow, uint32_t message);
+
+static inline bool flow_can_offer(const struct flow *flow)
+{
+	return flow->offered - flow->read <= flow->ring_size / 2;
+}
+
+static inline bool flow_owes_credits(const struct flow *flow)
+{
+	return !flow->has_all_data &&
+	       (flow_can_offer(flow) ||
+		(uint16_t)(flow->limit - flow->told_limit) >= flow->queue_size / 2);
+}
+
+static inline bool flow_has_credit(const struct flow *flow)
+{
+	return flow->sent != flow->credit_limit;
+}
+
+/* How many bytes of data may be sent. The peer writes its offers into @slots, at any time. */
+uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS]);
+
+/* A DATA message of @size bytes has gone to flow->target. */
+void flow_sent(struct flow *flow, uint32_t size);

@@ -1,0 +1,186 @@
+/* A stream's handshake, from either side, and the CM's later events. */
+#include <stdlib.h>
+
+#include "rsocket/stream.h"
+#include "wire/service.h"
+
+enum {
+	RESOLVE_TIMEOUT_MS = 3000,
+	RETRIES = 7,
+	RNR_TIMER_640_US = 12,
+};
+
+int connection_init(struct rsocket *socket)
+{
+	struct stream *stream = calloc(1, sizeof(*stream));
+
+	if (!stream)
+		return -ENOMEM;
+	stream->keepalive_fd = -1;
+	list_init(&stream->mappings);
+	list_init(&stream->unpublished);
+	socket->stream = stream;
+	socket->ops = &connection_ops;
+	return 0;
+}
+
+size_t connection_hello_offset(const struct rsocket *socket)
+{
+	return socket->family == AF_IB ? IP_HEADER_SIZE : 0;
+}
+
+static void fail(struct rsocket *socket, int err)
+{
+	socket->stream->state = STREAM_FAILED;
+	socket->error = socket->stream->failure = -err;
+}
+
+int connection_start(struct rsocket *socket, const union address *to)
+{
+	union address plain = address_unmapped(to);
+	int err = connection_init(socket);
+
+	if (err)
+		return err;
+	err = heartbeat_update(socket);
+	if (!err && rdma_resolve_addr(socket->id, NULL, &plain.any, RESOLVE_TIMEOUT_MS))
+		err = last_error();
+	if (err)
+		fail(socket, err);
+	return 0;
+}
+
+static int find_route(struct rsocket *socket)
+{
+	struct options *options = &socket->options;
+
+	socket_read_addresses(socket);
+	if (options->has_route ? rdma_set_option(socket->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH,
+						 &options->route, sizeof(options->route))
+			       : rdma_resolve_route(socket->id, RESOLVE_TIMEOUT_MS))
+		return last_error();
+	return 0;
+}
+
+static int say_hello(struct rsocket *socket, size_t offset,
+		     int (*call)(struct rdma_cm_id *id, struct rdma_conn_param *param))
+{
+	uint8_t data[IP_HEADER_SIZE + HELLO_SIZE] = { 0 };
+	struct rdma_conn_param param = { .private_data = data,
+					 .private_data_len = offset + HELLO_SIZE,
+					 .flow_control = 1,
+					 .retry_count = RETRIES,
+					 .rnr_retry_count = RETRIES };
+	int err = stream_open(socket, data + offset);
+
+	return err || !call(socket->id, &param) ? err : last_error();
+}
+
+int connection_accept(struct rsocket *socket)
+{
+	return say_hello(socket, 0, rdma_accept);
+}
+
+/* The peer may have more to say than we have receives for, and should not wait 655 ms over that. */
+static int establish(struct rsocket *socket, const struct rdma_conn_param *reply)
+{
+	struct stream *stream = socket->stream;
+
+	if (!stream->listener &&
+	    !hello_decode(&stream->theirs, reply->private_data, reply->private_data_len)) {
+		rdma_disconnect(socket->id);
+		return -ENOTSUP;
+	}
+	ibv_modify_qp(socket->id->qp, &(struct ibv_qp_attr){ .min_rnr_timer = RNR_TIMER_640_US },
+		      IBV_QP_MIN_RNR_TIMER);
+	flow_greet(&stream->flow, &stream->theirs);
+	stream->state = STREAM_CONNECTED;
+	stream_progress(socket);
+	return 0;
+}
+
+static int shake_hands(struct rsocket *socket, const struct rdma_cm_event *event)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		return find_route(socket);
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		return say_hello(socket, connection_hello_offset(socket), rdma_connect);
+	case RDMA_CM_EVENT_ESTABLISHED:
+	case RDMA_CM_EVENT_DISCONNECTED: /* the RTU was lost, and the peer has been and gone */
+		return establish(socket, &event->param.conn);
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		return event->status == -ETIMEDOUT || event->status >= 0 ? -EHOSTUNREACH
+									 : event->status;
+	case RDMA_CM_EVENT_REJECTED:
+		return -ECONNREFUSED;
+	case RDMA_CM_EVENT_UNREACHABLE:
+		return -ETIMEDOUT;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+		return 0;
+	default:
+		return -ECONNABORTED;
+	}
+}
+
+/* A listener's lock comes before its children's. */
+static void tell_listener(struct rsocket *socket)
+{
+	struct rsocket *listener = socket->stream->listener;
+	bool is_connected = socket->stream->state != STREAM_FAILED;
+
+	socket->stream->listener = NULL;
+	pthread_mutex_unlock(&socket->lock);
+	listener_settle(listener, socket, is_connected);
+	socket_release(listener);
+	pthread_mutex_lock(&socket->lock);
+}
+
+static void take_event(struct rsocket *socket, const struct rdma_cm_event *event)
+{
+	struct stream *stream = socket->stream;
+	int err = stream->state == STREAM_CONNECTING ? shake_hands(socket, event) : 0;
+
+	if (err)
+		fail(socket, err);
+	if (event->event == RDMA_CM_EVENT_DISCONNECTED || event->event == RDMA_CM_EVENT_REJECTED ||
+	    event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		stream_progress(socket);
+		stream_break(socket, event->status == -ETIMEDOUT ? ETIMEDOUT : 0);
+		if (stream->state == STREAM_OVER)
+			rdma_disconnect(socket->id);
+	}
+	if (stream->listener && stream->state != STREAM_CONNECTING)
+		tell_listener(socket);
+	else
+		stream_tend_orphan(socket);
+}
+
+/* The call that started it comes back here to see how it has gone. */
+static int connect_again(struct rsocket *socket, const union address *address)
+{
+	if (socket->stream->state == STREAM_CONNECTING)
+		return -EALREADY;
+	if (socket->stream->state != STREAM_FAILED)
+		return -EISCONN;
+	socket->error = 0;
+	return -socket->stream->failure;
+}
+
+static void progress(struct rsocket *socket)
+{
+	stream_progress(socket);
+	stream_tend_orphan(socket);
+}
+
+const struct socket_ops connection_ops = { .connect = connect_again,
+					   .shutdown = stream_shutdown,
+					   .send = stream_send,
+					   .receive = stream_receive,
+					   .progress = progress,
+					   .arm = stream_arm,
+					   .readiness = stream_readiness,
+					   .take_event = take_event,
+					   .take_alarm = heartbeat_send,
+					   .close = stream_close };

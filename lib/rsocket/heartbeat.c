@@ -1,0 +1,34 @@
+/* SO_KEEPALIVE: an empty WRITE now and then, which breaks the connection if nobody answers. */
+#include <sys/timerfd.h>
+
+#include "rsocket/service.h"
+#include "rsocket/stream.h"
+
+int heartbeat_update(struct rsocket *socket)
+{
+	time_t interval_s = socket->options.keeps_alive ? socket->options.keepalive_idle_s : 0;
+	struct stream *stream = socket->stream;
+
+	if (socket->ops != &connection_ops || socket->fd < 0 ||
+	    (!interval_s && stream->keepalive_fd < 0))
+		return 0;
+	if (stream->keepalive_fd < 0)
+		stream->keepalive_fd = sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC);
+	if (stream->keepalive_fd < 0)
+		return stream->keepalive_fd;
+	timerfd_settime(stream->keepalive_fd, 0,
+			&(struct itimerspec){ .it_value.tv_sec = interval_s }, NULL);
+	return service_set_alarm(socket, stream->keepalive_fd);
+}
+
+/* Whatever is still on its way asks the same question. */
+void heartbeat_send(struct rsocket *socket)
+{
+	struct stream *stream = socket->stream;
+
+	stream_progress(socket);
+	if (stream->state == STREAM_CONNECTED && outbox_is_empty(&stream->outbox))
+		outbox_note(&stream->outbox, NULL, 0, &(struct target){ 0 }, NO_MESSAGE);
+	if (stream->state <= STREAM_CONNECTED)
+		heartbeat_update(socket);
+}

@@ -1,0 +1,30 @@
+/* A socket's options. An accepted socket starts with its listener's. */
+#pragma once
+
+#include <infiniband/sa.h>
+#include <stdbool.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+
+struct options {
+	bool is_nonblocking;
+	int is_listening;
+
+	/* These count when the socket is bound, or gets its QP. */
+	int reuses_address;
+	int is_v6_only; /* -1 leaves it to the system */
+	int send_buffer, receive_buffer;
+	int send_queue, receive_queue, inline_size, map_slots;
+	bool has_route;
+	struct ibv_path_data route;
+
+	int keeps_alive, keepalive_idle_s;
+	struct linger linger;
+	struct timeval send_timeout, receive_timeout;
+
+	/* Kept for the asking: data is never held back, none is urgent, and the QP does the
+	 * retries. */
+	int has_no_delay, has_oob_inline, keepalive_count, keepalive_interval_s;
+};
+
+extern const struct options default_options;

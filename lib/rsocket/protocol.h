@@ -1,0 +1,69 @@
+/* What the two ends of a stream say to each other. No state and no I/O. See docs/sockets.md. */
+#pragma once
+
+#include "base/util.h"
+#include "wire/address.h"
+
+/* Memory that the peer may write to. In memory it is in the byte order of the end that reads it. */
+struct target {
+	uint64_t address;
+	uint32_t key, length;
+};
+
+/* The same, for riowrite() at @offset. */
+struct mapped_target {
+	uint64_t offset;
+	struct target target;
+};
+
+enum { HELLO_SIZE = 40, TARGET_SLOTS = 2 };
+
+/* The private data of a request or a reply. */
+struct hello {
+	bool is_foreign; /* the sender has the other byte order */
+	uint16_t credits;
+	uint32_t map_slots;
+	struct target slots; /* its length counts them; the map's follow under the same key */
+	struct target buffer;
+};
+
+void hello_encode(const struct hello *hello, uint8_t out[HELLO_SIZE]);
+
+/* False for another version, or one that leaves us no way to answer. */
+bool hello_decode(struct hello *hello, const uint8_t *in, size_t size);
+
+/* The largest number of map slots, up to @count, that a hello can state. */
+uint32_t map_slots_within(uint32_t count);
+
+struct target target_for(struct target target, bool is_foreign);
+
+/* A message is the immediate data of a WRITE: a kind, and a value. */
+enum message_kind {
+	MESSAGE_DATA = 0,
+	MESSAGE_RESERVED = 2,
+	MESSAGE_CREDITS = 4,
+	MESSAGE_MAP = 6,
+	MESSAGE_CONTROL = 7
+};
+enum { CONTROL_DISCONNECT = 0, CONTROL_NO_MORE_DATA = 2 };
+enum { MESSAGE_VALUE_BITS = 29, MESSAGE_VALUE_MASK = (1 << MESSAGE_VALUE_BITS) - 1 };
+
+static inline uint32_t message_make(enum message_kind kind, uint32_t value)
+{
+	return (uint32_t)kind << MESSAGE_VALUE_BITS | value;
+}
+
+/* Datagrams: the header in front of each, by UDP and by UD. */
+struct datagram_header {
+	bool is_control; /* UDP: it carries no data */
+	uint32_t qpn;	 /* UDP: where the sender takes UD, or 0 */
+	union address source;
+};
+
+enum { DATAGRAM_MAX_HEADER = 28 };
+
+/* These return the size of the header; 0 if @in begins with none. */
+size_t udp_header_encode(const struct datagram_header *header, uint8_t *out);
+size_t udp_header_decode(struct datagram_header *header, const uint8_t *in, size_t size);
+size_t ud_header_encode(const union address *source, uint8_t *out);
+size_t ud_header_decode(union address *source, const uint8_t *in, size_t size);

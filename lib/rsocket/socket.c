@@ -1,0 +1,249 @@
+#include "rsocket/socket.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { MAX_DESCRIPTORS = 1 << 20 };
+
+/* Guards the two below, and is taken after any socket's. */
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct rsocket *_Atomic table[MAX_DESCRIPTORS];
+static struct list all = LIST_INIT(all);
+
+/* Destroying what these hold would harm the parent, so a child keeps them for good. */
+static struct list inherited = LIST_INIT(inherited);
+
+struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
+{
+	struct rsocket *socket = malloc(sizeof(*socket));
+
+	if (!socket)
+		return NULL;
+	*socket = (struct rsocket){ .lock = PTHREAD_MUTEX_INITIALIZER,
+				    .references = 1,
+				    .ops = ops,
+				    .fd = -1,
+				    .family = family,
+				    .type = type,
+				    .options = default_options,
+				    .local.any.sa_family = family };
+	list_init(&socket->watchers);
+	pthread_mutex_lock(&table_lock);
+	list_append(&all, &socket->in_all);
+	pthread_mutex_unlock(&table_lock);
+	return socket;
+}
+
+void socket_hold(struct rsocket *socket)
+{
+	socket->references++;
+}
+
+void socket_release(struct rsocket *socket)
+{
+	if (--socket->references == 0)
+		free(socket);
+}
+
+int socket_publish(struct rsocket *socket, int fd)
+{
+	if (fd >= MAX_DESCRIPTORS) {
+		sys(close, fd);
+		return -EMFILE;
+	}
+	if (fd >= 0) {
+		socket->fd = fd;
+		table[fd] = socket;
+	}
+	return fd;
+}
+
+bool socket_exists(int fd)
+{
+	return fd >= 0 && fd < MAX_DESCRIPTORS && table[fd];
+}
+
+/* Ordinary descriptors are told from ours without the lock. */
+static struct rsocket *look_up(int fd, bool withdraws)
+{
+	struct rsocket *socket;
+
+	if (!socket_exists(fd))
+		return NULL;
+	pthread_mutex_lock(&table_lock);
+	socket = table[fd];
+	if (withdraws)
+		table[fd] = NULL;
+	else if (socket)
+		socket_hold(socket);
+	pthread_mutex_unlock(&table_lock);
+	return socket;
+}
+
+struct rsocket *socket_find(int fd)
+{
+	return look_up(fd, false);
+}
+
+struct rsocket *socket_enter(int fd)
+{
+	struct rsocket *socket = socket_find(fd);
+
+	if (socket && !socket->is_inherited) {
+		pthread_mutex_lock(&socket->lock);
+		if (!socket->is_closed)
+			return socket;
+		pthread_mutex_unlock(&socket->lock);
+	}
+	if (socket)
+		socket_release(socket);
+	errno = EBADF;
+	return NULL;
+}
+
+ssize_t socket_leave(struct rsocket *socket, ssize_t result)
+{
+	pthread_mutex_unlock(&socket->lock);
+	socket_release(socket);
+	return sys_return(result);
+}
+
+void socket_notify(struct rsocket *socket)
+{
+	list_for_each(node, &socket->watchers) {
+		struct watcher *watcher = container_of(node, struct watcher, in_socket);
+
+		watcher->wake(watcher);
+	}
+}
+
+void socket_end(struct rsocket *socket)
+{
+	if (socket->id)
+		rdma_destroy_id(socket->id);
+	socket->id = NULL;
+	socket->has_ended = true;
+	pthread_mutex_lock(&table_lock);
+	list_remove(&socket->in_all);
+	pthread_mutex_unlock(&table_lock);
+}
+
+void socket_arm(struct rsocket *socket)
+{
+	if (socket->ops->arm)
+		socket->ops->arm(socket);
+	socket->is_armed = true;
+}
+
+static short look(struct rsocket *socket, short events)
+{
+	if (socket->ops->progress)
+		socket->ops->progress(socket);
+	return (short)(socket->ops->readiness(socket) & (events | POLLERR | POLLHUP));
+}
+
+short socket_poll(struct rsocket *socket, short events, bool arm)
+{
+	short ready;
+
+	if (socket->is_closed)
+		return POLLNVAL;
+	ready = look(socket, events);
+	if (ready || !arm || socket->is_armed)
+		return ready;
+	socket_arm(socket);
+	return look(socket, events);
+}
+
+static int close_inherited(int fd)
+{
+	struct rsocket *socket = socket_find(fd);
+
+	if (socket && socket->is_inherited)
+		return look_up(fd, true) ? sys(close, fd) : -EBADF;
+	if (socket)
+		socket_release(socket);
+	return -EBADF;
+}
+
+/* The EBUSY of a repoll set that still has members is positive, as in librdmacm. */
+EXPORT int rclose(int fd)
+{
+	struct rsocket *socket = socket_enter(fd);
+	int cancel_state;
+
+	if (socket && socket->ops->is_busy && socket->ops->is_busy(socket)) {
+		socket_leave(socket, -EBUSY);
+		return EBUSY;
+	}
+	if (!socket)
+		return (int)sys_return(close_inherited(fd));
+	socket_release(look_up(fd, true));
+	socket->is_closed = true;
+	socket_notify(socket);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	socket->ops->close(socket);
+	pthread_setcancelstate(cancel_state, NULL);
+	sys(close, fd);
+	return (int)socket_leave(socket, 0);
+}
+
+/* Each goes to the back as it is visited, so the list may change meanwhile. */
+void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument)
+{
+	struct list end = { 0 };
+	struct timespec limit;
+
+	clock_gettime(CLOCK_REALTIME, &limit);
+	limit.tv_sec++;
+	if (pthread_mutex_timedlock(&table_lock, &limit))
+		return;
+	list_append(&all, &end);
+	for (struct list *node; (node = list_pop(&all)) != &end;) {
+		struct rsocket *socket = container_of(node, struct rsocket, in_all);
+
+		list_append(&all, node);
+		socket_hold(socket);
+		pthread_mutex_unlock(&table_lock);
+		if (!pthread_mutex_timedlock(&socket->lock, &limit)) {
+			if (!socket->has_ended)
+				visit(socket, argument);
+			pthread_mutex_unlock(&socket->lock);
+		}
+		socket_release(socket);
+		pthread_mutex_lock(&table_lock);
+	}
+	pthread_mutex_unlock(&table_lock);
+}
+
+static void lock_table(void)
+{
+	pthread_mutex_lock(&table_lock);
+}
+
+static void unlock_table(void)
+{
+	pthread_mutex_unlock(&table_lock);
+}
+
+/* Only a stream that has not been used yet is of any use to a child. */
+static void disown_in_child(void)
+{
+	list_for_each(node, &all) {
+		struct rsocket *socket = container_of(node, struct rsocket, in_all);
+
+		pthread_mutex_init(&socket->lock, NULL);
+		list_init(&socket->watchers);
+		socket->is_inherited = socket->type != SOCK_STREAM || socket->id;
+		if (socket->is_inherited) {
+			list_remove(node);
+			list_append(&inherited, node);
+		}
+	}
+	unlock_table();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(lock_table, unlock_table, disown_in_child);
+}

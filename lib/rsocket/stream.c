@@ -1,0 +1,263 @@
+/* A connection's QP: making it, taking its completions, and sending what the protocol calls for. */
+#include "rsocket/stream.h"
+
+#include <stdlib.h>
+
+#include "rsocket/buffer.h"
+#include "rsocket/service.h"
+
+enum {
+	/* Messages other than data take a receive and no credit. */
+	SPARE_RECEIVES = 16,
+	COMPLETIONS_PER_POLL = 32,
+};
+
+#define RECEIVE_WR_ID UINT64_MAX
+
+static int post_receives(struct ibv_qp *qp, uint32_t count)
+{
+	struct ibv_recv_wr batch[COMPLETIONS_PER_POLL], *refused;
+	int err = 0;
+
+	while (count && !err) {
+		uint32_t size = MIN(count, ARRAY_SIZE(batch));
+
+		for (uint32_t i = 0; i < size; i++)
+			batch[i] = (struct ibv_recv_wr){ RECEIVE_WR_ID,
+							 i + 1 < size ? &batch[i + 1] : NULL };
+		err = ibv_post_recv(qp, batch, &refused);
+		count -= size;
+	}
+	return -err;
+}
+
+static int create_qp(struct rsocket *socket)
+{
+	struct options *options = &socket->options;
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC };
+	struct ibv_device_attr device;
+
+	/* iWARP has no WRITE with immediate data. */
+	if (socket->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+		return -EOPNOTSUPP;
+	if (ibv_query_device(socket->id->verbs, &device))
+		return last_error();
+	options->send_queue = MIN(options->send_queue, device.max_qp_wr);
+	options->receive_queue = MIN(options->receive_queue, device.max_qp_wr - SPARE_RECEIVES);
+	init.cap =
+		(struct ibv_qp_cap){ options->send_queue, options->receive_queue + SPARE_RECEIVES,
+				     1, 1, options->inline_size };
+	init.send_cq = init.recv_cq = socket->stream->cq = service_create_cq(
+		socket, socket->id->verbs, init.cap.max_send_wr + init.cap.max_recv_wr);
+	if (!init.send_cq || rdma_create_qp(socket->id, NULL, &init))
+		return last_error();
+	socket->is_armed = false;
+	return post_receives(socket->id->qp, options->receive_queue + SPARE_RECEIVES);
+}
+
+static int create_inbox(struct rsocket *socket, struct hello *ours)
+{
+	struct stream *stream = socket->stream;
+	uint32_t ring_size = socket->options.receive_buffer & ~1U;
+	size_t ring_offset = roundup(sizeof(struct inbox) + socket->options.map_slots *
+								    sizeof(struct mapped_target),
+				     64);
+
+	stream->inbox_mr = buffer_create(socket->id->pd, ring_offset + ring_size,
+					 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	if (!stream->inbox_mr)
+		return last_error();
+	stream->inbox = stream->inbox_mr->addr;
+	stream->ring = (uint8_t *)stream->inbox + ring_offset;
+	flow_init(&stream->flow, ring_size, socket->options.receive_queue);
+	*ours = (struct hello){
+		.credits = socket->options.receive_queue,
+		.map_slots = socket->options.map_slots,
+		.slots = { (uintptr_t)stream->inbox, stream->inbox_mr->rkey, TARGET_SLOTS },
+		.buffer = { (uintptr_t)stream->ring, stream->inbox_mr->rkey, ring_size / 2 }
+	};
+	return 0;
+}
+
+int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE])
+{
+	const struct options *options = &socket->options;
+	struct hello ours;
+	int err = create_qp(socket);
+
+	if (!err)
+		err = create_inbox(socket, &ours);
+	if (err)
+		return err;
+	hello_encode(&ours, hello);
+	socket->stream->outbox = (struct outbox){ .qp = socket->id->qp,
+						  .ring_size = options->send_buffer,
+						  .queue_size = options->send_queue,
+						  .inline_size = options->inline_size };
+	return outbox_open(&socket->stream->outbox);
+}
+
+void stream_destroy(struct rsocket *socket)
+{
+	struct stream *stream = socket->stream;
+
+	rdma_destroy_qp(socket->id);
+	if (stream->cq)
+		ibv_destroy_cq(stream->cq);
+	iomap_clear(stream);
+	outbox_close(&stream->outbox);
+	buffer_destroy(stream->inbox_mr);
+	if (stream->keepalive_fd >= 0)
+		sys(close, stream->keepalive_fd);
+	if (stream->listener)
+		socket_release(stream->listener);
+	free(stream);
+	socket_end(socket);
+}
+
+void stream_break(struct rsocket *socket, int failure)
+{
+	struct stream *stream = socket->stream;
+
+	if (stream->state != STREAM_CONNECTED)
+		return;
+	stream->state = STREAM_OVER;
+	socket->error = stream->failure = failure;
+	if (failure)
+		rdma_disconnect(socket->id);
+	socket_notify(socket);
+}
+
+int stream_check_writable(const struct stream *stream)
+{
+	if (stream->state == STREAM_CONNECTING)
+		return -EAGAIN;
+	if (stream->failure)
+		return -stream->failure;
+	return stream->stops_writing || stream->state == STREAM_OVER ? -EPIPE : 0;
+}
+
+/* Owing */
+
+static int send_credits(struct stream *stream)
+{
+	struct flow *flow = &stream->flow;
+	uint32_t half = flow->ring_size / 2,
+		 size = flow_can_offer(flow) ? sizeof(struct target) : 0;
+	struct target offer = { (uintptr_t)stream->ring + flow->offered % flow->ring_size,
+				stream->inbox_mr->rkey, half };
+	struct target slot = stream->theirs.slots;
+
+	if (size) {
+		stream->their_slot = (stream->their_slot + 1) % slot.length;
+		slot.address += stream->their_slot * sizeof(offer);
+		flow->offered += half;
+	}
+	offer = target_for(offer, stream->theirs.is_foreign);
+	flow->told_limit = flow->limit;
+	return outbox_note(&stream->outbox, &offer, size, &slot,
+			   message_make(MESSAGE_CREDITS, flow->limit));
+}
+
+static int say_goodbye(struct stream *stream)
+{
+	stream->has_said_goodbye = stream->stops_reading;
+	stream->has_said_no_more = true;
+	return outbox_note(&stream->outbox, NULL, 0, &(struct target){ 0 },
+			   message_make(MESSAGE_CONTROL, stream->stops_reading
+								 ? CONTROL_DISCONNECT
+								 : CONTROL_NO_MORE_DATA));
+}
+
+typedef int debt(struct stream *stream);
+
+static debt *next_debt(const struct stream *stream)
+{
+	if (stream->state != STREAM_CONNECTED || stream->has_said_goodbye)
+		return NULL;
+	if (stream->stops_writing && (stream->stops_reading || !stream->has_said_no_more))
+		return say_goodbye;
+	if (flow_owes_credits(&stream->flow))
+		return send_credits;
+	return !list_is_empty(&stream->unpublished) && flow_has_credit(&stream->flow)
+		       ? iomap_publish
+		       : NULL;
+}
+
+/* Returns false if a debt is left. */
+static bool pay(struct rsocket *socket)
+{
+	struct stream *stream = socket->stream;
+
+	for (debt *next; (next = next_debt(stream));) {
+		if (outbox_is_full(&stream->outbox))
+			return false;
+		if (next(stream))
+			stream_break(socket, ECONNRESET);
+	}
+	return true;
+}
+
+/* Completions */
+
+static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
+{
+	struct stream *stream = socket->stream;
+
+	if (wc->wr_id != RECEIVE_WR_ID)
+		outbox_complete(&stream->outbox, wc->wr_id);
+	if (stream->state != STREAM_CONNECTED)
+		return;
+	if (wc->status)
+		stream_break(socket, wc->status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+	else if (wc->wr_id == RECEIVE_WR_ID &&
+		 !(wc->wc_flags & IBV_WC_WITH_IMM &&
+		   flow_receive(&stream->flow, be32toh(wc->imm_data))))
+		stream_break(socket, EPROTO);
+	else if (stream->flow.has_ended)
+		stream_break(socket, 0);
+}
+
+static void take_completions(struct rsocket *socket)
+{
+	struct ibv_wc completions[COMPLETIONS_PER_POLL];
+	struct stream *stream = socket->stream;
+	int count;
+
+	do {
+		uint32_t received = 0;
+
+		count = ibv_poll_cq(stream->cq, COMPLETIONS_PER_POLL, completions);
+		for (int i = 0; i < count; i++) {
+			received += completions[i].wr_id == RECEIVE_WR_ID;
+			take_completion(socket, &completions[i]);
+		}
+		if (stream->state == STREAM_CONNECTED && post_receives(socket->id->qp, received))
+			stream_break(socket, ECONNRESET);
+		if (count > 0)
+			socket_notify(socket);
+	} while (count == COMPLETIONS_PER_POLL);
+}
+
+void stream_arm(struct rsocket *socket)
+{
+	if (socket->stream->cq)
+		ibv_req_notify_cq(socket->stream->cq, 0);
+}
+
+void stream_settle(struct rsocket *socket)
+{
+	while (!pay(socket) && !socket->is_armed) {
+		socket_arm(socket);
+		take_completions(socket);
+	}
+}
+
+/* What arrives ahead of the end of the handshake waits in the CQ. */
+void stream_progress(struct rsocket *socket)
+{
+	if (socket->stream->state != STREAM_CONNECTED)
+		return;
+	take_completions(socket);
+	stream_settle(socket);
+}

@@ -1,0 +1,84 @@
+#include "rsocket/wait.h"
+
+#include <semaphore.h>
+
+#include "base/clock.h"
+
+struct sleeper {
+	struct watcher watcher;
+	struct rsocket *socket;
+	sem_t bell;
+	bool is_rung;
+};
+
+uint64_t wait_deadline(const struct rsocket *socket, int flags, const struct timeval *timeout)
+{
+	if (socket->options.is_nonblocking || flags & MSG_DONTWAIT)
+		return 0;
+	if (!timerisset(timeout))
+		return TIMER_NEVER;
+	return clock_now_ns() + timeout->tv_sec * NS_PER_S + timeout->tv_usec * NS_PER_US;
+}
+
+static void ring(struct watcher *watcher)
+{
+	struct sleeper *sleeper = container_of(watcher, struct sleeper, watcher);
+
+	if (!sleeper->is_rung)
+		sem_post(&sleeper->bell);
+	sleeper->is_rung = true;
+}
+
+static void cancelled(void *argument)
+{
+	struct sleeper *sleeper = argument;
+
+	pthread_mutex_lock(&sleeper->socket->lock);
+	list_remove(&sleeper->watcher.in_socket);
+	socket_leave(sleeper->socket, 0);
+}
+
+static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
+{
+	struct sleeper sleeper = { .watcher.wake = ring, .socket = socket };
+	struct timespec limit = clock_timespec(deadline_ns);
+	int err;
+
+	sem_init(&sleeper.bell, 0, 0);
+	list_append(&socket->watchers, &sleeper.watcher.in_socket);
+	pthread_mutex_unlock(&socket->lock);
+	pthread_cleanup_push(cancelled, &sleeper);
+	err = sys_result(deadline_ns == TIMER_NEVER
+				 ? sem_wait(&sleeper.bell)
+				 : sem_clockwait(&sleeper.bell, CLOCK_MONOTONIC, &limit));
+	pthread_cleanup_pop(false);
+	pthread_mutex_lock(&socket->lock);
+	list_remove(&sleeper.watcher.in_socket);
+	sem_destroy(&sleeper.bell);
+	return err == -ETIMEDOUT ? 0 : err;
+}
+
+int wait_until(struct rsocket *socket, int (*attempt)(struct rsocket *socket, void *argument),
+	       void *argument, uint64_t deadline_ns)
+{
+	bool was_closed = socket->is_closed;
+	uint64_t spin_end_ns = 0, now_ns;
+	int result;
+
+	while ((result = attempt(socket, argument)) == -EAGAIN && deadline_ns &&
+	       (now_ns = clock_now_ns()) < deadline_ns) {
+		if (!spin_end_ns)
+			spin_end_ns = now_ns + SPIN_NS;
+		if (now_ns < spin_end_ns) {
+			pthread_mutex_unlock(&socket->lock);
+			pthread_mutex_lock(&socket->lock);
+		} else if (!socket->is_armed) {
+			socket_arm(socket);
+		} else if ((result = sleep_on(socket, deadline_ns))) {
+			break;
+		}
+		if (socket->has_ended || socket->is_closed != was_closed)
+			return -EBADF;
+	}
+	return result;
+}
