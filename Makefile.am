@@ -225,7 +225,7 @@ EXTRA_lib_liburcm_paths_la_DEPENDENCIES = lib/librdmacm.la
 
 lib_verbs_libibverbs_la_SOURCES = lib/preload/verbs/shim.c
 lib_verbs_libibverbs_la_LIBADD = $(VERBS_LIBS)
-lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) -Wl,--no-as-needed \
+lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) \
 	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map
 EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
 

@@ -51,28 +51,35 @@ static void copy_out(const struct stream *stream, struct transfer *transfer, uin
 	cursor_write(&transfer->data, stream->ring, size - first);
 }
 
-int stream_receive(struct rsocket *socket, struct transfer *transfer)
+/* Returns false if there was nothing to take. Settling may bring in more. */
+static bool take_some(struct rsocket *socket, struct transfer *transfer)
 {
-	struct stream *stream = socket->stream;
-	struct cursor *data = &transfer->data;
+	struct flow *flow = &socket->stream->flow;
 	bool peeks = transfer->flags & MSG_PEEK;
-	uint64_t position = stream->flow.read + (peeks ? data->done : 0);
-	size_t size;
+	uint64_t position = flow->read + (peeks ? transfer->data.done : 0);
+	size_t size = MIN(flow->received - MIN(position, flow->received), transfer->data.left);
 
-	if (stream->flow.received - position < data->left)
-		stream_progress(socket);
-	size = MIN(stream->flow.received - position, data->left);
-	if (size)
-		copy_out(stream, transfer, position, size);
-	if (size && !peeks) {
-		stream->flow.read += size;
+	if (!size)
+		return false;
+	copy_out(socket->stream, transfer, position, size);
+	if (!peeks) {
+		flow->read += size;
 		stream_settle(socket);
 	}
+	return true;
+}
+
+int stream_receive(struct rsocket *socket, struct transfer *transfer)
+{
+	const struct stream *stream = socket->stream;
+	const struct cursor *data = &transfer->data;
+
+	if (stream->flow.received - stream->flow.read < data->done + data->left)
+		stream_progress(socket);
+	while (take_some(socket, transfer))
+		continue;
 	if (!data->left || (data->done && !(transfer->flags & MSG_WAITALL)))
 		return 0;
-	/* Settling may have brought in more. */
-	if (stream->flow.received > position + size)
-		return stream_receive(socket, transfer);
 	if (!is_at_end(stream))
 		return -EAGAIN;
 	return stream->flow.has_all_data ? 0 : -stream->failure;

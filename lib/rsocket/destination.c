@@ -108,31 +108,34 @@ struct destination *destination_at(struct rsocket *socket, const union address *
 }
 
 /* A RoCE address has a GID of each version, and the later is RoCEv2's. */
-static int gid_index(const struct rdma_cm_id *id, const union ibv_gid *wanted)
+static int gid_index(const struct rdma_cm_id *id, int table_size, const union ibv_gid *wanted)
 {
-	struct ibv_port_attr port = { 0 };
 	union ibv_gid gid;
-	int index;
+	int index = table_size - 1;
 
-	ibv_query_port(id->verbs, id->port_num, &port);
-	for (index = port.gid_tbl_len - 1; index > 0; index--)
-		if (!ibv_query_gid(id->verbs, id->port_num, index, &gid) && gid_equal(&gid, wanted))
-			break;
+	while (index > 0 &&
+	       (ibv_query_gid(id->verbs, id->port_num, index, &gid) || !gid_equal(&gid, wanted)))
+		index--;
 	return index;
 }
 
-static struct ibv_ah *create_ah(const struct station *station, const struct ibv_sa_path_rec *path)
+static void take_route(struct destination *destination, const struct ibv_sa_path_rec *path)
 {
-	struct ibv_ah_attr attr = { .grh = { path->dgid, be32toh(path->flow_label),
-					     gid_index(station->id, &path->sgid), path->hop_limit,
-					     path->traffic_class },
+	const struct rdma_cm_id *id = destination->station->id;
+	struct ibv_ah_attr attr = { .grh = { path->dgid, be32toh(path->flow_label), 0,
+					     path->hop_limit, path->traffic_class },
 				    .dlid = be16toh(path->dlid),
 				    .sl = path->sl,
 				    .static_rate = path->rate,
 				    .is_global = path->hop_limit > 1 || !path->dlid,
-				    .port_num = station->id->port_num };
+				    .port_num = id->port_num };
+	struct ibv_port_attr port;
 
-	return ibv_create_ah(station->id->pd, &attr);
+	if (ibv_query_port(id->verbs, id->port_num, &port))
+		return;
+	attr.grh.sgid_index = gid_index(id, port.gid_tbl_len, &path->sgid);
+	destination->mtu = 128 << MIN(path->mtu, port.active_mtu);
+	destination->ah = ibv_create_ah(id->pd, &attr);
 }
 
 void destination_take_event(struct rsocket *socket, const struct rdma_cm_event *event)
@@ -150,10 +153,8 @@ void destination_take_event(struct rsocket *socket, const struct rdma_cm_event *
 		if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED &&
 		    !rdma_resolve_route(id, RESOLVE_TIMEOUT_MS))
 			return;
-		if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED && id->route.num_paths) {
-			destination->ah = create_ah(destination->station, id->route.path_rec);
-			destination->mtu = 128 << id->route.path_rec->mtu;
-		}
+		if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED && id->route.num_paths)
+			take_route(destination, id->route.path_rec);
 		stop_resolving(destination);
 	}
 }

@@ -13,6 +13,28 @@ skip() {
 	exit 77
 }
 
+need() {
+	local program
+
+	for program; do
+		command -v "$program" >/dev/null || skip "$program is not installed; see docs/testing.md"
+	done
+}
+
+# Repeat a command until it succeeds. Only a hang takes as long as the limit.
+eventually() {
+	local limit=$((SECONDS + 60))
+
+	until "$@"; do
+		((SECONDS < limit)) || return
+		sleep 0.02
+	done
+}
+
+holds_port() {
+	grep -q '@urcm[0-9]*/port/' /proc/net/unix
+}
+
 # Start this script again in a network namespace of its own.
 enter_namespace() {
 	[[ -z ${URCM_TEST_NAMESPACE:-} ]] || return 0

@@ -8,12 +8,12 @@ enter_namespace
 export URCM_KEEPALIVE_MS=10000
 
 probes=$srcdir/tests/contract
-for probe in basics addresses connections verbs multicast; do
+for probe in basics addresses connections verbs multicast sockets; do
 	$CC -D_GNU_SOURCE "$probes/$probe.c" -o "$work/$probe" -lrdmacm -libverbs
 done
 
 # They mostly sleep, so they run side by side, each in a namespace of its own.
-runs=(basics@{127.0.0.1,::1,10.77.0.2,fd77::2,fe80::2%eth0} {addresses,connections,verbs,multicast}@10.77.0.2)
+runs=(basics@{127.0.0.1,::1,10.77.0.2,fd77::2,fe80::2%eth0} {addresses,connections,verbs,multicast,sockets}@10.77.0.2)
 for one in "${runs[@]}"; do
 	for link in auto udp; do
 		URCM_LINK=$link "$srcdir/tests/in-namespace" "${run[@]}" "$work/${one%@*}" "${one#*@}" >"$work/$one-$link" 2>&1 &

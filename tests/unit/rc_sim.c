@@ -116,8 +116,9 @@ static void start(struct rc_node *node)
 	node->qp = (struct qp){ .ops = &ops,
 				.timers = &sim_timers,
 				.domain = { &node->regions, node },
-				.type = IBV_QPT_RC,
-				.window = network.is_link ? NULL : &node->window,
+				.type = network.is_unreliable ? IBV_QPT_UC : IBV_QPT_RC,
+				.window = network.is_link || network.is_unreliable ? NULL
+										   : &node->window,
 				.segment_size = SIM_SEGMENT };
 	ck_assert_int_eq(qp_init(&node->qp, &(struct ibv_qp_cap){ SIM_DEPTH, SIM_DEPTH, 2, 2, 0 }),
 			 0);

@@ -138,6 +138,14 @@ static const struct {
 	{ { OP_SEND_ONLY_IMM, TRANSPORT_UD, BTH, .qkey = 0x01234567, .src_qpn = 0x0a0b0c,
 	    .immediate = 0x07070707, .length = 3 },
 	  "6510ffff 00010203 00040506 01234567 000a0b0c 07070707 5a5a5a00" },
+	{ { OP_SEND_ONLY_INVALIDATE, BTH, .invalidate_rkey = 0x21222324 },
+	  "1700ffff 00010203 00040506 21222324" },
+	{ { OP_WRITE_MIDDLE, TRANSPORT_UC, BTH, .length = 4 },
+	  "2700ffff 00010203 00040506 5a5a5a5a" },
+	{ { OP_READ_REQUEST, TRANSPORT_XRC, BTH, REMOTE, .srqn = 0x0a0b0c, .dma_length = 1 },
+	  "ac00ffff 00010203 00040506 000a0b0c 1112131415161718 21222324 00000001" },
+	{ { OP_ACK, TRANSPORT_XRC, BTH, .syndrome = AETH_ACK },
+	  "b100ffff 00010203 00040506 1f000000" },
 };
 
 static void assert_encodes_as(const struct packet *packet, const uint8_t *expected, size_t size)
@@ -169,6 +177,8 @@ static const char *const malformed_packets[] = {
 	"0401ffff 00010203 00040506",			/* version 1 */
 	"04001234 00010203 00040506",			/* another partition */
 	"1500ffff 00010203 00040506",			/* no such opcode */
+	"3100ffff 00010203 00040506 1f000000",		/* UC has no ACK */
+	"6000ffff 00010203 00040506 01234567 000a0b0c", /* nor UD a first part */
 	"0a00ffff 00010203 00040506 11121314",		/* RETH cut short */
 	"1100ffff 00010203 00040506 1f000000 5a5a5a5a", /* an ACK with data */
 };

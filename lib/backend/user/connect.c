@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "cm/timing.h"
 #include "fabric/fabric.h"
-#include "fabric/host.h"
 
 enum { LID_PERMISSIVE = 0xffff };
 
@@ -136,15 +135,15 @@ static void request_again(struct timer *timer)
 }
 
 /*
- * Programs such as perftest let their client start while the server is still on its way to listen.
- * On Linux the client is slow enough to come second. Ours is not, so on this host it looks again,
- * after 2, 8 and 32 ms.
+ * perftest, qperf and others let their client start while the server is still on its way to listen.
+ * On Linux the client is slow enough to come second. Ours is not, so it asks again, after 2, 8 and
+ * 32 ms.
  */
 static bool may_come_too_early(const struct backend_id *id, const struct mad *refusal)
 {
 	return refusal->status ==
 		       (id_is_datagram(id) ? SIDR_NO_LISTENER : REJ_INVALID_SERVICE_ID) &&
-	       id->early_tries < 3 && host_find(&id->path.remote, id->path.scope) >= 0;
+	       id->early_tries < 3;
 }
 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal)

@@ -1,5 +1,6 @@
 /* An id's route: its path record, and what programs are told of it. */
 #include "backend/user/user.h"
+#include "base/setting.h"
 #include "cm/timing.h"
 #include "fabric/host.h"
 #include "wire/packet.h"
@@ -74,10 +75,23 @@ struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 				     .port_num = 1 };
 }
 
+/* On Linux a bind to loopback chooses no device, and libfabric counts on that to look further. */
+static bool shows_device(const struct backend_id *id)
+{
+	static const char *const words[] = { "on", "off", NULL };
+	static int is_off = -1;
+
+	if (id->state > ID_LISTENING || !gid_is_loopback(&id->path.local))
+		return id->has_device;
+	if (is_off < 0)
+		is_off = (int)setting_word("URCM_LOOPBACK_DEVICE", words, 0);
+	return !is_off;
+}
+
 /* Linux reports a P_Key only where addresses are InfiniBand's. */
 static int query(const struct backend_id *id, struct backend_route *route)
 {
-	*route = (struct backend_route){ .has_device = id->has_device,
+	*route = (struct backend_route){ .has_device = shows_device(id),
 					 .has_path = id->has_record,
 					 .device_index = -1,
 					 .port_num = 1,

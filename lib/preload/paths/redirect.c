@@ -72,6 +72,7 @@ REDIRECT(void *,  fopen,          (PATH, const char *mode),              (path, 
 REDIRECT(void *,  fopen64,        (PATH, const char *mode),              (path, mode))
 REDIRECT(void *,  opendir,        (PATH),                                (path))
 REDIRECT(int,     access,         (PATH, int mode),                      (path, mode))
+REDIRECT(int,     euidaccess,     (PATH, int mode),                      (path, mode))
 REDIRECT(int,     faccessat,      (int at, PATH, int mode, int flags),   (at, path, mode, flags))
 REDIRECT(int,     stat,           (PATH, void *out),                     (path, out))
 REDIRECT(int,     stat64,         (PATH, void *out),                     (path, out))

@@ -115,21 +115,19 @@ static void carry_outward(struct bridge *bridge, char *buffer)
 static void carry_connection(struct bridge *bridge)
 {
 	struct lane *lane = &bridge->lanes[INWARD];
+	struct pollfd room = { bridge->end, POLLOUT };
 	struct direct *child;
-	int end;
+	int rsocket, end;
 
-	lane->is_blocked = !(sys(ppoll, &(struct pollfd){ bridge->end, POLLOUT }, 1L,
-				 &(struct timespec){ 0 }, NULL, 0L) > 0);
-	child = lane->is_blocked ? NULL : malloc(sizeof(*child));
-	if (!child)
-		return;
-	*child = (struct direct){ .fd = -1,
-				  .rsocket = raccept(bridge->direct->rsocket, NULL, NULL),
-				  .references = 1 };
-	is_short_of_descriptors = child->rsocket < 0 && errno != EAGAIN;
-	end = child->rsocket < 0 ? -1 : create(child);
+	lane->is_blocked = sys(ppoll, &room, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
+	rsocket = lane->is_blocked ? -EAGAIN
+				   : sys_result(raccept(bridge->direct->rsocket, NULL, NULL));
+	child = rsocket < 0 ? NULL : direct_new(rsocket);
+	end = child ? create(child) : -ENOMEM;
 	if (end < 0) {
-		direct_release(child);
+		is_short_of_descriptors = rsocket != -EAGAIN;
+		if (child)
+			direct_release(child);
 		return;
 	}
 	parcel_send(bridge->end, "", 1, end);

@@ -52,17 +52,30 @@ int direct_copy_flags(int fd, int rsocket)
 	return rfcntl(rsocket, F_SETFL, sys(fcntl, fd, F_GETFL, 0L));
 }
 
+struct direct *direct_new(int rsocket)
+{
+	struct direct *direct = malloc(sizeof(*direct));
+
+	if (direct)
+		*direct = (struct direct){ .fd = -1, .rsocket = rsocket, .references = 1 };
+	else
+		rclose(rsocket);
+	return direct;
+}
+
 int direct_add(int fd, int rsocket, bool is_listener)
 {
-	struct direct *direct = fd < MAX_DESCRIPTORS ? malloc(sizeof(*direct)) : NULL;
+	struct direct *direct;
 
-	if (!direct) {
+	if (fd >= MAX_DESCRIPTORS) {
 		rclose(rsocket);
-		return fd < MAX_DESCRIPTORS ? -ENOMEM : -EMFILE;
+		return -EMFILE;
 	}
-	*direct = (struct direct){
-		.fd = fd, .rsocket = rsocket, .is_listener = is_listener, .references = 1
-	};
+	direct = direct_new(rsocket);
+	if (!direct)
+		return -ENOMEM;
+	direct->fd = fd;
+	direct->is_listener = is_listener;
 	sockets_lock();
 	list_append(&all, &direct->in_all);
 	table[fd] = direct;

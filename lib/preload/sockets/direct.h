@@ -31,6 +31,9 @@ bool direct_exists(int fd);
 /* Make @rsocket blocking or not, as @fd is. */
 int direct_copy_flags(int fd, int rsocket);
 
+/* One with no descriptor. If memory is short it is NULL, and @rsocket is closed. Takes no lock. */
+struct direct *direct_new(int rsocket);
+
 /* From now on @fd means @rsocket, which is closed on failure. Returns 0 or -errno. */
 int direct_add(int fd, int rsocket, bool is_listener);
 

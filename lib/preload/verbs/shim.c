@@ -4,8 +4,13 @@
  * version that libibverbs has for it. All other calls are found in libibverbs, which it depends on.
  */
 #include <dlfcn.h>
+#include <infiniband/verbs.h>
 
 #include "base/util.h"
+
+/* The linker keeps a dependency only if something of it is used. */
+__attribute__((used)) static const char *(*const from_libibverbs)(enum ibv_wc_status) =
+	ibv_wc_status_str;
 
 static void *find(const char *name)
 {
