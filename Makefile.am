@@ -247,3 +247,4 @@ examples_ping_server_LDFLAGS = -no-install
 EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map examples/demo quickstart
 
 include tests/tests.am
+include bench/bench.am

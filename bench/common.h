@@ -1,0 +1,62 @@
+/* What the benchmark programs share. They use only public calls, and stop at the first failure. */
+#pragma once
+
+#include <errno.h>
+#include <error.h>
+#include <rdma/rdma_verbs.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MUST(ok) ((ok) ? (void)0 : (error(0, errno, "%s", #ok), exit(EXIT_FAILURE)))
+
+static inline double now_us(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+static inline int count_from(const char *text)
+{
+	char *end;
+	long count = strtol(text, &end, 10);
+
+	if (*end || count < 0 || count > INT32_MAX)
+		error(2, 0, "'%s' is no count", text);
+	return (int)count;
+}
+
+/* The calling thread, and those that it goes on to start. */
+static inline void pin(int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	MUST(!sched_setaffinity(0, sizeof(set), &set));
+}
+
+/* Returns true in a child that ends with us. The two are then on a core each. */
+static inline bool fork_server(void)
+{
+	pid_t pid = fork();
+
+	MUST(pid >= 0 && (pid || !prctl(PR_SET_PDEATHSIG, SIGKILL)));
+	pin(pid != 0);
+	return pid == 0;
+}
+
+static inline struct sockaddr *loopback(int port)
+{
+	static _Thread_local struct sockaddr_in address;
+
+	address = (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+	return (struct sockaddr *)&address;
+}

@@ -1,0 +1,231 @@
+/*
+ * scale hold N     microseconds to make each of N connections that stay; bytes for each, per side
+ * scale idle N     microseconds one way on a connection, while N others are idle
+ * scale mesh N     seconds for N processes to connect all pairs and talk; their KiB, for each
+ * scale threads N  millions of messages a second from N threads, each with two QPs of its own
+ */
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "peer.h"
+
+enum {
+	PORT = 18500,
+	IN_FLIGHT = 256,
+	DESCRIPTOR_LIMIT = 1024,
+	ROUND_TRIPS = 200000,
+	MESH_ROUNDS = 100,
+	MESSAGES = 2000000,
+	DEPTH = 16
+};
+
+/* In memory that all of the processes share. */
+static struct {
+	pthread_barrier_t barrier;
+	_Atomic long kib;
+} * shared;
+
+static void share(int processes)
+{
+	pthread_barrierattr_t attr;
+
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
+	MUST(shared != MAP_FAILED && !pthread_barrierattr_init(&attr) &&
+	     !pthread_barrierattr_setpshared(&attr, PTHREAD_PROCESS_SHARED));
+	MUST(!pthread_barrier_init(&shared->barrier, &attr, processes));
+}
+
+static void meet(void)
+{
+	pthread_barrier_wait(&shared->barrier);
+}
+
+/* What is resident, with each shared page divided among those that have it. */
+static long resident_kib(void)
+{
+	FILE *file = fopen("/proc/self/smaps_rollup", "re");
+	char line[128];
+
+	do
+		MUST(file && fgets(line, sizeof(line), file));
+	while (strncmp(line, "Pss:", 4) != 0);
+	fclose(file);
+	return strtol(line + 4, NULL, 10);
+}
+
+/* Returns the last of them. */
+static struct rdma_cm_id *connect_many(struct peer *peer, bool is_server, int count)
+{
+	struct rdma_cm_id *id = NULL;
+
+	for (int started = 0, made = 0; made < count; made++) {
+		for (; !is_server && started < count && started - made < IN_FLIGHT; started++)
+			peer_dial(peer, PORT);
+		MUST((id = peer_step(peer)));
+	}
+	return id;
+}
+
+/* Two processes, with one connection. Returns it. */
+static struct rdma_cm_id *start_two(struct peer *peer, uint32_t depth, bool *is_server)
+{
+	share(2);
+	MUST(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ DESCRIPTOR_LIMIT, DESCRIPTOR_LIMIT }));
+	*is_server = fork_server();
+	peer_open(peer, depth);
+	if (*is_server)
+		peer_listen(peer, PORT);
+	meet();
+	return connect_many(peer, *is_server, 1);
+}
+
+static void hold(int count)
+{
+	double start_us, each_us;
+	struct peer peer;
+	bool is_server;
+	long kib;
+
+	start_two(&peer, 1, &is_server);
+	kib = resident_kib();
+	meet();
+	start_us = now_us();
+	connect_many(&peer, is_server, count);
+	each_us = (now_us() - start_us) / count;
+	kib = resident_kib() - kib;
+	if (is_server)
+		shared->kib = kib;
+	meet();
+	if (!is_server)
+		printf("%f %ld\n", each_us, 1024 * (kib > shared->kib ? kib : shared->kib) / count);
+}
+
+static void idle(int count)
+{
+	struct peer peer;
+	bool is_server;
+	struct ibv_qp *qp = start_two(&peer, DEPTH, &is_server)->qp;
+	double start_us;
+
+	connect_many(&peer, is_server, count);
+	peer_post_receive(qp);
+	meet();
+	start_us = now_us();
+	for (int i = 0; i < ROUND_TRIPS; i++) {
+		if (is_server)
+			peer_await(peer.cq);
+		peer_send(qp);
+		peer_post_receive(qp);
+		if (!is_server)
+			peer_await(peer.cq);
+	}
+	if (!is_server)
+		printf("%f\n", (now_us() - start_us) / ROUND_TRIPS / 2);
+	meet();
+}
+
+/* In each round it sends to every other, and waits for as many messages. */
+static void be_in_mesh(int self, int count)
+{
+	struct ibv_qp **qps = calloc(count, sizeof(struct ibv_qp *));
+	struct peer peer;
+
+	peer_open(&peer, 2 * MESH_ROUNDS);
+	peer_listen(&peer, PORT + self);
+	meet();
+	for (int other = 0; other < self; other++)
+		peer_dial(&peer, PORT + other);
+	for (int i = 0; i < count - 1; i++) {
+		struct rdma_cm_id *id = peer_step(&peer);
+
+		MUST(qps && id);
+		qps[i] = id->qp;
+		for (int round = 1; round < MESH_ROUNDS; round++)
+			peer_post_receive(id->qp);
+	}
+	meet();
+	for (int round = 0; round < MESH_ROUNDS; round++) {
+		for (int i = 0; i < count - 1; i++)
+			peer_send(qps[i]);
+		for (int i = 0; i < count - 1; i++)
+			peer_await(peer.cq);
+	}
+	meet();
+	shared->kib += resident_kib();
+	meet();
+	_exit(0);
+}
+
+static void mesh(int count)
+{
+	double start_us = now_us();
+	int status;
+
+	share(count);
+	for (int i = 0; i < count; i++)
+		if (fork() == 0 && !prctl(PR_SET_PDEATHSIG, SIGKILL))
+			be_in_mesh(i, count);
+	for (int i = 0; i < count; i++)
+		MUST(wait(&status) > 0 && status == 0);
+	printf("%f %ld\n", (now_us() - start_us) / 1e6, shared->kib / count);
+}
+
+static void *talk_to_self(void *number)
+{
+	int self = (int)(intptr_t)number;
+	struct ibv_qp *sender, *receiver;
+	struct peer peer;
+
+	pin(self % 2);
+	peer_open(&peer, DEPTH);
+	peer_listen(&peer, PORT + self);
+	peer_dial(&peer, PORT + self);
+	sender = peer_step(&peer)->qp;
+	receiver = peer_step(&peer)->qp;
+	meet();
+	for (int i = 0; i < MESSAGES; i++) {
+		peer_send(sender);
+		peer_await(peer.cq);
+		peer_post_receive(receiver);
+	}
+	meet();
+	return NULL;
+}
+
+static void threads(int count)
+{
+	double start_us;
+	pthread_t thread;
+
+	share(count + 1);
+	for (intptr_t i = 0; i < count; i++)
+		MUST(!pthread_create(&thread, NULL, talk_to_self, (void *)i));
+	meet();
+	start_us = now_us();
+	meet();
+	printf("%f\n", (double)count * MESSAGES / (now_us() - start_us));
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		void (*run)(int count);
+		int least;
+	} works[] = { { "hold", hold, 1 },
+		      { "idle", idle, 0 },
+		      { "mesh", mesh, 2 },
+		      { "threads", threads, 1 } };
+
+	for (size_t i = 0; argc == 3 && i < sizeof(works) / sizeof(*works); i++) {
+		if (strcmp(argv[1], works[i].name) == 0 && count_from(argv[2]) >= works[i].least) {
+			works[i].run(count_from(argv[2]));
+			return 0;
+		}
+	}
+	error(2, 0, "usage: scale hold|idle|mesh|threads COUNT");
+}
