@@ -4,7 +4,19 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/param.h> /* MIN, MAX, roundup, howmany */
+#include <sys/param.h> /* roundup, howmany */
+
+/* The system's take an argument twice, and what a peer can change may differ the second time. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) PICK(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK(a, >, b, __COUNTER__)
+#define PICK(a, test, b, serial) PICK_AS(a, test, b, serial)
+#define PICK_AS(a, test, b, serial)                                                                \
+	({                                                                                         \
+		__typeof__((a) + (b)) left##serial = (a), right##serial = (b);                     \
+		left##serial test right##serial ? left##serial : right##serial;                    \
+	})
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

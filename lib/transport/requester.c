@@ -136,7 +136,7 @@ static bool has_next(const struct qp *qp)
 	if (wqe->flags & IBV_SEND_FENCE && req->fetches && req->next_psn == wqe->first_psn)
 		return false;
 	/* A depth of 0 counts as 1: an error from the responder is better than a silent hang. */
-	return !work_is_fetch(wqe->opcode) || req->fetches < MAX(qp->attr.max_rd_atomic, 1);
+	return !work_is_fetch(wqe->opcode) || req->fetches < MAX(qp->attr.max_rd_atomic, 1U);
 }
 
 static bool send_next(struct qp *qp, struct send_wqe *wqe)

@@ -62,3 +62,12 @@ TEST(a_table_finds_every_node_of_a_key_as_it_grows_and_shrinks)
 		table_remove(&table, &nodes[i]);
 	ck_assert_ptr_null(table.buckets);
 }
+
+TEST(min_and_max_take_each_argument_once)
+{
+	int next = 1;
+
+	ck_assert_int_eq(MIN(next++, 5), 1);
+	ck_assert_int_eq(MAX(0, MIN(7, next++)), 2);
+	ck_assert_int_eq(next, 3);
+}
