@@ -25,12 +25,15 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
 	lib/base/clock.h \
+	lib/base/habit.h \
 	lib/base/list.h \
+	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \
 	lib/base/parcel.c lib/base/parcel.h \
 	lib/base/random.c lib/base/random.h \
 	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \
+	lib/base/signals.c lib/base/signals.h \
 	lib/base/sys.h \
 	lib/base/table.c lib/base/table.h \
 	lib/base/thread.c lib/base/thread.h \
@@ -128,7 +131,8 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/progress.c lib/fabric/progress.h \
 	lib/fabric/ring.c lib/fabric/ring.h \
 	lib/fabric/shared.c lib/fabric/shared.h \
-	lib/fabric/udp.c lib/fabric/udp.h
+	lib/fabric/udp.c lib/fabric/udp.h \
+	lib/fabric/udp_send.c lib/fabric/udp_send.h
 
 lib_librdmacm_la_SOURCES = \
 	lib/device/ah.c \

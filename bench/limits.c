@@ -14,7 +14,7 @@ enum { PORT = 18515, ROUND_TRIPS = 20000 };
 
 static void copy(size_t size)
 {
-	char *from = malloc(size), *to = malloc(size);
+	char *from = aligned_alloc(4096, size), *to = aligned_alloc(4096, size);
 	size_t rounds = (4UL << 30) / size;
 	double start_us;
 

@@ -56,6 +56,8 @@ struct rdma_cm_id *peer_step(struct peer *peer)
 		case RDMA_CM_EVENT_ESTABLISHED:
 			return event.id;
 		case RDMA_CM_EVENT_DISCONNECTED:
+			while (ibv_poll_cq(peer->cq, 1, &(struct ibv_wc){ 0 }) > 0)
+				continue;
 			rdma_destroy_ep(event.id);
 			return NULL;
 		default:

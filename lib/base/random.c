@@ -1,18 +1,35 @@
 #include "base/random.h"
 
+#include <pthread.h>
+
 #include "base/sys.h"
+#include "base/util.h"
+
+/* As many as the kernel gives without ever being cut short. */
+static _Thread_local uint64_t stock[256 / sizeof(uint64_t)];
+static _Thread_local unsigned left;
 
 uint64_t random_u64(void)
 {
-	uint64_t value = 0;
-
-	/* So small a request is never cut short, and blocks only early in boot. */
-	while (sys(getrandom, &value, sizeof(value), 0) == -EINTR)
-		continue;
-	return value;
+	if (!left) {
+		while (sys(getrandom, stock, sizeof(stock), 0) == -EINTR)
+			continue;
+		left = ARRAY_SIZE(stock);
+	}
+	return stock[--left];
 }
 
 uint32_t random_u32(void)
 {
 	return (uint32_t)random_u64();
+}
+
+static void discard_in_child(void)
+{
+	left = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, discard_in_child);
 }

@@ -1,17 +1,17 @@
 #include "base/thread.h"
 
 #include <pthread.h>
-#include <signal.h>
+
+#include "base/signals.h"
 
 int thread_start(void *(*run)(void *argument), void *argument)
 {
-	sigset_t all, old;
+	sigset_t old;
 	pthread_t thread;
 	int err;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
+	signals_hold(&old);
 	err = pthread_create(&thread, NULL, run, argument);
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	signals_release(&old);
 	return err ? -err : -pthread_detach(thread);
 }

@@ -45,9 +45,9 @@ void channel_arm(struct soft_cq *cq, enum cq_arming arming)
 
 	cq->arming = arming;
 	if (!old && arming)
-		progress_expect_sleep();
+		progress_expect_sleep(BELL_FOR_COMPLETION);
 	else if (old && !arming)
-		progress_expect_waking();
+		progress_expect_waking(BELL_FOR_COMPLETION);
 }
 
 static const char *unacked_event(const void *object)

@@ -171,6 +171,8 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 		if (may_receive && (int)work_queue_count(&cq->entries) < count)
 			progress_make();
 		taken = take_entries(cq, count, entries, entry_size);
+		if (taken && !work_queue_count(&cq->entries))
+			progress_linger();
 		engine_unlock();
 	}
 	empty_polls = taken ? 0 : atomic_load_explicit(&cq->empty_polls, memory_order_relaxed) + 1;

@@ -43,6 +43,28 @@ static void packets_ready(void *owner)
 	udp_receive(endpoint->port_fd, &endpoint->at, endpoint->ops->receive);
 }
 
+void endpoints_serve(void)
+{
+	udp_release_ack();
+	list_for_each(node, &endpoints) {
+		struct endpoint *endpoint = container_of(node, struct endpoint, node);
+
+		if (endpoint->packets)
+			packets_ready(endpoint);
+	}
+}
+
+void endpoints_watch(bool is_watched)
+{
+	udp_allow_holding(!is_watched);
+	list_for_each(node, &endpoints) {
+		struct endpoint *endpoint = container_of(node, struct endpoint, node);
+
+		if (endpoint->packets)
+			watch_pause(endpoint->packets, !is_watched);
+	}
+}
+
 static void errors_ready(void *owner)
 {
 	const struct endpoint *endpoint = owner;
@@ -165,6 +187,7 @@ void endpoints_survive(uint16_t slot)
 
 static void close_in_child(struct task *hook)
 {
+	udp_forget_ack();
 	for (struct list *node; (node = list_pop(&endpoints));) {
 		struct endpoint *endpoint = container_of(node, struct endpoint, node);
 
@@ -218,8 +241,7 @@ static int create(const struct path *at, const struct endpoint_ops *ops, struct 
 	return 0;
 }
 
-int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
-		  const struct udp_sender **sender)
+int endpoint_open(const struct path *at, const struct endpoint_ops *ops, struct udp_sender **sender)
 {
 	struct endpoint *endpoint = find(at);
 	int err = endpoint ? 0 : create(at, ops, &endpoint);

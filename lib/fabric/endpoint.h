@@ -8,6 +8,7 @@
 #pragma once
 
 #include "fabric/udp.h"
+#include "fabric/udp_send.h"
 
 struct endpoint_ops {
 	udp_handler *receive;
@@ -20,9 +21,15 @@ struct endpoint_ops {
  * to a group, nothing is expected back, and the port is left alone.
  */
 int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
-		  const struct udp_sender **sender);
+		  struct udp_sender **sender);
 
 bool endpoint_is_open(const struct path *at);
 
 /* Take over the ports that the process in @slot was reading. */
 void endpoints_survive(uint16_t slot);
+
+/* Receive a batch from each port that we read, without waiting. */
+void endpoints_serve(void);
+
+/* Whether the loop wakes for those ports. If not, somebody has to call the above. */
+void endpoints_watch(bool is_watched);

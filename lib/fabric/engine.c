@@ -5,12 +5,13 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/sys.h"
 
 struct timers engine_timers = { .now_ns = clock_now_ns };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list tasks = LIST_INIT(tasks);
+static struct lock lock;
+static struct list tasks = LIST_INIT(tasks), last_tasks = LIST_INIT(last_tasks);
 static struct list fork_hooks = LIST_INIT(fork_hooks);
 
 static int loop_bell = -1;
@@ -19,33 +20,41 @@ static bool wants_turn;
 
 void engine_lock(void)
 {
-	pthread_mutex_lock(&lock);
+	lock_take(&lock);
 }
 
 bool engine_lock_soon(void)
 {
-	struct timespec limit;
-
-	clock_gettime(CLOCK_REALTIME, &limit);
-	limit.tv_sec++;
-	return pthread_mutex_timedlock(&lock, &limit) == 0;
+	return lock_await(&lock, NS_PER_S);
 }
 
-void engine_run_tasks(void)
+static void run_all(struct list *list)
 {
-	for (struct list *node; (node = list_pop(&tasks));) {
+	for (struct list *node; (node = list_pop(list));) {
 		struct task *task = container_of(node, struct task, node);
 
 		task->run(task);
 	}
 }
 
+void engine_run_tasks(void)
+{
+	run_all(&tasks);
+}
+
 void engine_unlock(void)
 {
-	engine_run_tasks();
+	run_all(&tasks);
+	run_all(&last_tasks);
 	if (timers_deadline(&engine_timers) < alarm_ns)
 		engine_wake_loop();
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
+}
+
+void engine_defer_last(struct task *task)
+{
+	if (!list_is_linked(&task->node))
+		list_append(&last_tasks, &task->node);
 }
 
 void engine_defer(struct task *task)

@@ -35,6 +35,10 @@ static inline int engine_unlock_with(int result)
 /* Run @task before the lock is released, after those already deferred; once, if it is already. */
 void engine_defer(struct task *task);
 
+/* The same, but not in engine_run_tasks(): for a system call that may yet be saved. It defers none.
+ */
+void engine_defer_last(struct task *task);
+
 static inline void task_cancel(struct task *task)
 {
 	list_remove(&task->node);

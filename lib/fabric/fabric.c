@@ -5,6 +5,7 @@
 #include "fabric/monitor.h"
 #include "fabric/peers.h"
 #include "fabric/progress.h"
+#include "fabric/udp_send.h"
 
 enum {
 	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* of a connected QP */
@@ -19,6 +20,7 @@ static const struct fabric_cm_handlers *cm_handlers;
 static struct {
 	struct link *link; /* NULL for the wire */
 	unsigned kind, flags;
+	bool is_ack;
 	uint32_t size;
 } reserved;
 
@@ -32,12 +34,19 @@ void fabric_on_cm(const struct fabric_cm_handlers *handlers)
 	cm_handlers = handlers;
 }
 
-/* The target of a plain WRITE, READ or atomic gets no completion, so may not be polling at all. */
-static unsigned link_flags_of(unsigned traits)
+static enum bell bell_for(const struct packet *packet)
 {
-	if (traits & PACKET_RESPONSE)
-		return traits & PACKET_PAYLOAD ? 0 : LINK_CONTROL;
-	return traits & (PACKET_SEND | PACKET_IMMEDIATE) ? 0 : LINK_URGENT;
+	if (packet->dest_qpn == MAD_QPN)
+		return BELL_FOR_CM;
+	return packet_traits(packet) & (PACKET_RESPONSE | PACKET_SEND | PACKET_IMMEDIATE)
+		       ? BELL_FOR_COMPLETION
+		       : BELL_FOR_ONE_SIDED;
+}
+
+static unsigned link_flags_of(const struct packet *packet)
+{
+	return bell_for(packet) |
+	       (packet->opcode == OP_ACK || packet->opcode == OP_ATOMIC_ACK ? LINK_CONTROL : 0);
 }
 
 /* Receiving */
@@ -86,6 +95,7 @@ static bool receive_record(struct link *link, const struct ring_record *record)
 		from.local = ours;
 		from.slot = link->home;
 	}
+	progress_note_arrival(bell_for(&packet), false);
 	deliver(&packet, &from, false);
 	return true;
 }
@@ -99,7 +109,7 @@ static bool takes_forwarded(const struct link *link)
 static void forward(struct link *link, const uint8_t *packet, size_t size, const struct path *from,
 		    unsigned flags)
 {
-	uint8_t *room = link_reserve(link, sizeof(*from) + size, flags, NULL);
+	uint8_t *room = link_reserve(link, sizeof(*from) + size, 0, flags, NULL);
 
 	if (!room)
 		return;
@@ -117,8 +127,9 @@ static void receive_from_wire(const uint8_t *bytes, size_t size, const struct pa
 		return;
 	}
 	link = peers_dial(slot_of_qpn(packet.dest_qpn));
+	progress_note_arrival(takes_forwarded(link) ? BELL_FOR_ONE_SIDED : bell_for(&packet), true);
 	if (takes_forwarded(link))
-		forward(link, bytes, size, from, link_flags_of(packet_traits(&packet)));
+		forward(link, bytes, size, from, link_flags_of(&packet));
 	else
 		deliver(&packet, from, true);
 }
@@ -159,7 +170,7 @@ int fabric_start(void)
 	return err;
 }
 
-static int open_endpoint(const struct path *at, const struct udp_sender **sender)
+static int open_endpoint(const struct path *at, struct udp_sender **sender)
 {
 	static const struct endpoint_ops ops = { .receive = receive_from_wire,
 						 .refused = port_closed };
@@ -170,7 +181,7 @@ static int open_endpoint(const struct path *at, const struct udp_sender **sender
 
 int fabric_expose(const struct path *at)
 {
-	const struct udp_sender *sender;
+	struct udp_sender *sender;
 
 	return open_endpoint(at, &sender);
 }
@@ -193,7 +204,7 @@ bool fabric_is_from(const struct path *path, const struct path *from)
 
 static int reserve_on_wire(const struct path *to, size_t size, uint8_t **room)
 {
-	const struct udp_sender *sender;
+	struct udp_sender *sender;
 	int err = open_endpoint(to, &sender);
 
 	reserved.link = NULL;
@@ -206,9 +217,12 @@ static int reserve_on_wire(const struct path *to, size_t size, uint8_t **room)
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
 		   size_t size, uint8_t **room)
 {
-	unsigned traits = packet_traits(packet);
-	bool is_datagram = traits & PACKET_DETH;
+	bool is_datagram = packet->transport == TRANSPORT_UD;
 
+	reserved.flags = link_flags_of(packet);
+	reserved.is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
+	if (reserved.flags == BELL_FOR_ONE_SIDED)
+		progress_note_one_sided_request();
 	if (to->slot == SLOT_OTHER_HOST)
 		return reserve_on_wire(to, size, room);
 	reserved.link = peers_dial(to->slot);
@@ -216,8 +230,9 @@ int fabric_reserve(struct fabric_sender *sender, const struct path *to, const st
 		return -EHOSTUNREACH;
 	reserved.kind = is_datagram ? RECORD_DATAGRAM : RECORD_PACKET;
 	reserved.size = size + (is_datagram ? sizeof(*to) : 0);
-	reserved.flags = link_flags_of(traits);
-	*room = link_reserve(reserved.link, reserved.size, reserved.flags, &sender->resume);
+	*room = link_reserve(reserved.link, reserved.size,
+			     reserved.size - roundup(packet->length, 4), reserved.flags,
+			     &sender->resume);
 	if (!*room)
 		return -EAGAIN;
 	if (is_datagram)
@@ -228,7 +243,7 @@ int fabric_reserve(struct fabric_sender *sender, const struct path *to, const st
 void fabric_commit(struct fabric_sender *sender)
 {
 	if (!reserved.link) {
-		udp_commit();
+		udp_commit(reserved.is_ack);
 		return;
 	}
 	link_commit(reserved.link, reserved.kind, reserved.size, reserved.flags);
@@ -271,11 +286,13 @@ void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])
 	struct link *link = peers_find(to->slot);
 	uint8_t *room;
 
+	/* A DREQ must not overtake the ACK of what came before it. */
+	udp_release_ack();
 	if (link) {
 		send_mad_by_link(link, RECORD_DATAGRAM, to, mad);
 	} else if (to->slot == SLOT_OTHER_HOST && !reserve_on_wire(to, MAD_PACKET_SIZE, &room)) {
 		put_mad_packet(room, mad);
-		udp_commit();
+		udp_commit(false);
 	}
 }
 

@@ -76,8 +76,7 @@ static bool describe(int fd, const struct ifaddrs *entry, struct host_address *a
 	strncpy(request.ifr_name, entry->ifa_name, sizeof(request.ifr_name) - 1);
 	if (sys(ioctl, fd, SIOCGIFINDEX, &request))
 		return false;
-	address->gid = address_gid(entry->ifa_addr);
-	address->ifindex = request.ifr_ifindex;
+	*address = (struct host_address){ address_gid(entry->ifa_addr), request.ifr_ifindex };
 	address->mtu =
 		sys(ioctl, fd, SIOCGIFMTU, &request) ? IBV_MTU_256 : mtu_within(request.ifr_mtu);
 	return true;
@@ -252,18 +251,37 @@ static unsigned guess_scope(const union ibv_gid *gid)
 	return index < 0 ? 0 : table[index].ifindex;
 }
 
+/* A route to one of our own addresses changes only with them, and so is remembered. */
+static int find_route(struct path *path, enum ibv_mtu *mtu)
+{
+	int err, fd, index = host_find(&path->remote, path->scope);
+	struct host_address *own = index < 0 ? NULL : &table[index];
+	bool chooses_source = gid_is_any(&path->local);
+
+	if (own && own->route_hop_limit &&
+	    (chooses_source || gid_equal(&path->local, &own->route_source))) {
+		path->local = own->route_source;
+		path->hop_limit = own->route_hop_limit;
+		return 0;
+	}
+	fd = sys(socket, gid_is_ipv4(&path->remote) ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC,
+		 0);
+	err = fd < 0 ? fd : ask_kernel(fd, path, mtu);
+	sys(close, fd);
+	if (!err && own && chooses_source) {
+		own->route_source = path->local;
+		own->route_hop_limit = path->hop_limit;
+	}
+	return err;
+}
+
 int host_route(struct path *path, enum ibv_mtu *mtu)
 {
-	int fd = sys(socket, gid_is_ipv4(&path->remote) ? AF_INET : AF_INET6,
-		     SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	int index;
 
-	if (fd < 0)
-		return fd;
 	if (!path->scope && gid_needs_scope(&path->remote))
 		path->scope = guess_scope(&path->remote);
-	index = ask_kernel(fd, path, mtu);
-	sys(close, fd);
+	index = find_route(path, mtu);
 	if (!index)
 		index = host_adopt(&path->local, path->scope);
 	if (index < 0)

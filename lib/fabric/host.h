@@ -13,6 +13,10 @@ struct host_address {
 	union ibv_gid gid;
 	unsigned ifindex; /* 0 in an empty entry */
 	enum ibv_mtu mtu; /* the largest that the interface carries */
+
+	/* The kernel's route to it, once that has been asked for; until the table is read again. */
+	union ibv_gid route_source;
+	uint8_t route_hop_limit;
 };
 
 /* Read the addresses again. When the table is first filled, the main IPv4 address gets index 0. */

@@ -5,8 +5,11 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/sys.h"
+
+#define TAKING_NS NS_PER_US
 
 enum {
 	MAX_LINKS = 8192,
@@ -64,11 +67,12 @@ bool links_may_have_work(void)
 
 /* Sending */
 
-uint8_t *link_reserve(struct link *link, uint32_t size, unsigned flags, struct task *waiter)
+uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
+		      struct task *waiter)
 {
 	if (!link->backlog_count &&
 	    ring_has_room(&link->out, size, flags & LINK_CONTROL ? 0 : CONTROL_ROOM))
-		return ring_reserve(&link->out, size);
+		return ring_reserve(&link->out, size, body);
 	if (waiter && !list_is_linked(&waiter->node))
 		list_append(&link->waiters, &waiter->node);
 	engine_defer(&link->settle);
@@ -78,23 +82,22 @@ uint8_t *link_reserve(struct link *link, uint32_t size, unsigned flags, struct t
 void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags)
 {
 	ring_commit(&link->out, kind, size);
-	link->has_written = true;
-	link->is_urgent |= !!(flags & LINK_URGENT);
+	link->written |= flags & BELL_FOR_ALL;
 	engine_defer(&link->settle);
 }
 
-static void write_urgent(struct link *link, unsigned kind, const void *bytes, uint32_t size)
+static void write_whole(struct link *link, unsigned kind, const void *bytes, uint32_t size)
 {
-	memcpy(ring_reserve(&link->out, size), bytes, size);
-	link_commit(link, kind, size, LINK_URGENT);
+	memcpy(ring_reserve(&link->out, size, 0), bytes, size);
+	link_commit(link, kind, size, BELL_FOR_CM);
 }
 
 void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size)
 {
 	struct queued_record *record;
 
-	if (link_reserve(link, size, LINK_CONTROL, NULL)) {
-		write_urgent(link, kind, bytes, size);
+	if (link_reserve(link, size, 0, LINK_CONTROL, NULL)) {
+		write_whole(link, kind, bytes, size);
 		return;
 	}
 	record = link->backlog_count < MAX_BACKLOG ? malloc(sizeof(*record) + size) : NULL;
@@ -114,7 +117,7 @@ static void use_room(struct link *link)
 
 		if (!ring_has_room(&link->out, record->size, 0))
 			return;
-		write_urgent(link, record->kind, record->bytes, record->size);
+		write_whole(link, record->kind, record->bytes, record->size);
 		list_remove(node);
 		link->backlog_count--;
 		free(record);
@@ -210,33 +213,47 @@ bool links_serve(void)
 
 /* Waking */
 
-void links_set_bell(enum bell bell)
+void links_mute(unsigned bells)
 {
 	list_for_each(node, &links) {
 		struct shared_end *ours = container_of(node, struct link, in_all)->ours;
 
-		if (ours && atomic_load_explicit(&ours->bell, memory_order_relaxed) != bell)
-			atomic_store_explicit(&ours->bell, bell, memory_order_relaxed);
+		if (ours && atomic_load_explicit(&ours->muted, memory_order_relaxed) != bells)
+			atomic_store_explicit(&ours->muted, bells, memory_order_relaxed);
 	}
-	/* Pairs with the fence in wake_peer(): the peer sees our bell, or we see its records. */
+	/* Pairs with the fence in wake_peer(): the peer sees our wish, or we see its records. */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-static void wake_peer(const struct link *link)
+/* A peer that polls may be about to take the records, and that is quicker than ringing. */
+static bool is_taken_soon(struct link *link)
+{
+	uint64_t end_ns;
+	bool is_taken;
+
+	if (!habit_dares(&link->waiting))
+		return false;
+	end_ns = clock_now_ns() + TAKING_NS;
+	while (!(is_taken = ring_is_released(&link->out, link->out.position)) &&
+	       clock_now_ns() < end_ns)
+		continue;
+	habit_learn(&link->waiting, is_taken);
+	return is_taken;
+}
+
+static void wake_peer(struct link *link)
 {
 	struct shared_end *theirs = link->theirs;
-	bool has_news;
-	uint32_t bell;
+	unsigned news = link->written, muted;
 
 	atomic_thread_fence(memory_order_seq_cst);
-	bell = atomic_load_explicit(&theirs->bell, memory_order_relaxed);
-	has_news =
-		link->has_written ||
-		(link->has_read && atomic_load_explicit(&theirs->wants_room, memory_order_relaxed));
-	if ((bell == BELL_ALWAYS && has_news) || (bell == BELL_IF_URGENT && link->is_urgent)) {
-		atomic_store_explicit(&theirs->bell, BELL_RUNG, memory_order_relaxed);
-		sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-	}
+	muted = atomic_load_explicit(&theirs->muted, memory_order_relaxed);
+	if (link->has_read && atomic_load_explicit(&theirs->wants_room, memory_order_relaxed))
+		news |= BELL_FOR_COMPLETION;
+	if (!(news & ~muted) || (muted & BELL_FOR_COMPLETION && is_taken_soon(link)))
+		return;
+	atomic_store_explicit(&theirs->muted, BELL_FOR_ALL, memory_order_relaxed);
+	sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
 /* Runs once after any number of reads and writes, before the engine lock is released. */
@@ -247,9 +264,10 @@ static void settle(struct task *task)
 	if (link->has_read)
 		ring_release(&link->in);
 	resume_senders(link);
-	if (!is_self(link) && (link->has_read || link->has_written))
+	if (!is_self(link) && (link->has_read || link->written))
 		wake_peer(link);
-	link->has_read = link->has_written = link->is_urgent = false;
+	link->has_read = false;
+	link->written = 0;
 	if (is_self(link) && has_records(link))
 		receive_batch(link);
 }

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/habit.h"
 #include "fabric/loop.h"
 #include "fabric/shared.h"
 
@@ -18,10 +19,8 @@ struct link_ops {
 	void (*hung_up)(struct link *link);
 };
 
-enum link_flag {
-	LINK_CONTROL = 1 << 0, /* small, and may use the room that data has to leave free */
-	LINK_URGENT = 1 << 1,  /* no poller is waiting for it, so it wakes even a polling process */
-};
+/* Goes with a record's enum bell: it is small, and may use the room that data has to leave free. */
+enum { LINK_CONTROL = BELL_FOR_ALL + 1 };
 
 struct link {
 	struct list in_all;
@@ -37,7 +36,9 @@ struct link {
 	struct list backlog, waiters;
 	size_t backlog_count;
 	struct task settle;
-	bool has_read, has_written, is_urgent, is_blocked, is_broken;
+	unsigned written; /* the bells of what has been, since it last settled */
+	struct habit waiting;
+	bool has_read, is_blocked, is_broken;
 };
 
 extern struct list links;
@@ -50,11 +51,12 @@ struct link *link_to_self(const struct link_ops *ops);
 /* Its waiters are deferred, unless this is a forked child. */
 void link_close(struct link *link, bool in_child);
 
-/* Room for a record, or NULL, in which case @waiter runs when there is room for any. */
-uint8_t *link_reserve(struct link *link, uint32_t size, unsigned flags, struct task *waiter);
+/* As ring_reserve(); or NULL, in which case @waiter runs when there is room for any record. */
+uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
+		      struct task *waiter);
 void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags);
 
-/* Send a small, urgent record. If the ring is full it is queued, up to a limit. */
+/* Send a small record of the CM's kind. If the ring is full it is queued, up to a limit. */
 void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size);
 
 /* Receive all that a link which has hung up still holds. */
@@ -66,8 +68,8 @@ bool link_is_alive(const struct link *link);
 /* Receive a batch from each link, and resume senders. Returns true if there is more to receive. */
 bool links_serve(void);
 
-/* Say when peers are to wake us. What they wrote before is found by the next links_serve(). */
-void links_set_bell(enum bell bell);
+/* Say what peers are not to wake us for. The next links_serve() finds what they wrote before. */
+void links_mute(unsigned bells);
 
 /* Takes no lock and makes no system call. May err on the side of true. */
 bool links_may_have_work(void);

@@ -27,6 +27,7 @@ struct watch {
 	struct list in_changed;
 	struct event *event; /* while libevent knows of it */
 	struct timer rest;
+	bool is_paused;
 	int fd;
 	void (*ready)(void *owner); /* NULL once closed */
 	void *owner;
@@ -64,6 +65,12 @@ struct watch *watch_open(int fd, void (*ready)(void *owner), void *owner)
 void watch_rest(struct watch *watch)
 {
 	timer_start(&engine_timers, &watch->rest, REST_NS);
+	note_change(watch);
+}
+
+void watch_pause(struct watch *watch, bool is_paused)
+{
+	watch->is_paused = is_paused;
 	note_change(watch);
 }
 
@@ -112,7 +119,7 @@ static void apply_change(struct watch *watch)
 	forget_event(watch);
 	if (!watch->ready) {
 		free_watch(watch);
-	} else if (!timer_is_running(&watch->rest)) {
+	} else if (!watch->is_paused && !timer_is_running(&watch->rest)) {
 		watch->event = event_new(watch->loop->base, watch->fd, EV_READ | EV_PERSIST,
 					 on_readable, watch);
 		if (!watch->event || event_add(watch->event, NULL)) {

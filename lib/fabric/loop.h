@@ -21,5 +21,8 @@ struct watch *watch_open(int fd, void (*ready)(void *owner), void *owner);
 /* Stop calling for a moment, when the callback cannot make @fd unreadable. */
 void watch_rest(struct watch *watch);
 
+/* Stop calling, or start again. */
+void watch_pause(struct watch *watch, bool is_paused);
+
 /* The file is closed at once. Takes NULL. */
 void watch_close(struct watch *watch);

@@ -11,8 +11,9 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "base/signals.h"
 #include "base/sys.h"
-#include "fabric/engine.h"
+#include "fabric/progress.h"
 
 static struct list all = LIST_INIT(all);
 
@@ -52,6 +53,16 @@ static void lower_flag(const struct mailbox *box)
 	sys(recvfrom, box->fd, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL, NULL);
 }
 
+static void update_flag(struct task *task)
+{
+	struct mailbox *box = container_of(task, struct mailbox, update);
+
+	if (box->is_raised == !list_is_empty(&box->items))
+		return;
+	box->is_raised = !box->is_raised;
+	(box->is_raised ? raise_flag : lower_flag)(box);
+}
+
 /* Give the child sockets of its own, under the same numbers, so that neither disturbs the other. */
 static void separate_in_child(struct task *hook)
 {
@@ -72,8 +83,8 @@ static void separate_in_child(struct task *hook)
 		}
 		sys(fcntl, box->fd, F_SETFL, (long)flags);
 		box->inode = inode_of(box->fd);
-		if (!list_is_empty(&box->items))
-			raise_flag(box);
+		box->is_raised = false;
+		update_flag(&box->update);
 	}
 }
 
@@ -91,6 +102,7 @@ int mailbox_open(struct mailbox **box)
 	}
 	(*box)->fd = fd;
 	(*box)->inode = inode_of(fd);
+	(*box)->update.run = update_flag;
 	list_init(&(*box)->items);
 	list_append(&all, &(*box)->in_all);
 	engine_on_fork(&fork_hook);
@@ -107,6 +119,7 @@ static void free_if_unused(struct mailbox *box)
 
 void mailbox_close(struct mailbox *box)
 {
+	task_cancel(&box->update);
 	sys(close, box->fd);
 	box->is_closed = true;
 	free_if_unused(box);
@@ -114,15 +127,14 @@ void mailbox_close(struct mailbox *box)
 
 void mailbox_post(struct mailbox *box, struct list *item)
 {
-	if (list_is_empty(&box->items))
-		raise_flag(box);
 	list_append(&box->items, item);
+	engine_defer_last(&box->update);
 }
 
 /* A byte wakes only one waiter, which has to pass the news on if it leaves any item behind. */
 static void wake_another(const struct mailbox *box)
 {
-	if (box->waiters && !list_is_empty(&box->items)) {
+	if (box->waiters && box->is_raised && !list_is_empty(&box->items)) {
 		raise_flag(box);
 		lower_flag(box);
 	}
@@ -133,8 +145,7 @@ void mailbox_withdraw(struct mailbox *box, struct list *item)
 	if (!list_is_linked(item))
 		return;
 	list_remove(item);
-	if (list_is_empty(&box->items))
-		lower_flag(box);
+	engine_defer_last(&box->update);
 }
 
 static void waiter_cancelled(void *argument)
@@ -142,20 +153,43 @@ static void waiter_cancelled(void *argument)
 	struct mailbox *box = argument;
 
 	engine_lock();
+	progress_expect_waking(BELL_FOR_CM);
 	box->waiters--;
 	wake_another(box);
 	free_if_unused(box);
 	engine_unlock();
 }
 
-static int await_flag(struct mailbox *box)
+static bool has_news(const void *argument)
+{
+	const struct mailbox *box = argument;
+
+	return box->is_closed || !list_is_empty(&box->items);
+}
+
+/* Do the loop's work for a moment, which saves waking first it and then us. */
+static int spin(struct mailbox *box)
+{
+	bool is_interrupted;
+	sigset_t old;
+
+	if (!habit_dares(&box->spinning) || sys(fcntl, box->fd, F_GETFL, 0L) & O_NONBLOCK)
+		return 0;
+	signals_hold(&old);
+	habit_learn(&box->spinning, progress_wait(has_news, box, &box->is_raised, box->is_for_cm));
+	is_interrupted = !has_news(box) && signals_would_interrupt(&old);
+	signals_release(&old);
+	return is_interrupted ? -EINTR : 0;
+}
+
+static int sleep_on_flag(struct mailbox *box)
 {
 	int result;
 
-	box->waiters++;
+	progress_expect_sleep(BELL_FOR_CM);
 	engine_unlock();
 	pthread_cleanup_push(waiter_cancelled, box);
-	result = sys_result(recv(box->fd, &(char){ 0 }, 1, MSG_PEEK));
+	result = box->is_closed ? 0 : sys_result(recv(box->fd, &(char){ 0 }, 1, MSG_PEEK));
 	engine_lock();
 	while (box->is_closed && result != -EINTR) {
 		engine_unlock();
@@ -163,6 +197,18 @@ static int await_flag(struct mailbox *box)
 		engine_lock();
 	}
 	pthread_cleanup_pop(false);
+	progress_expect_waking(BELL_FOR_CM);
+	return result;
+}
+
+static int await_item(struct mailbox *box)
+{
+	int result;
+
+	box->waiters++;
+	result = spin(box);
+	if (!result && list_is_empty(&box->items))
+		result = sleep_on_flag(box);
 	box->waiters--;
 	wake_another(box);
 	return result;
@@ -171,7 +217,7 @@ static int await_flag(struct mailbox *box)
 int mailbox_wait(struct mailbox *box, struct list **item)
 {
 	while (list_is_empty(&box->items)) {
-		int result = await_flag(box);
+		int result = await_item(box);
 
 		if (result < 0) {
 			free_if_unused(box);

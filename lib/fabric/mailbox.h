@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "base/list.h"
+#include "base/habit.h"
+#include "fabric/engine.h"
 
 struct mailbox {
 	int fd;
@@ -13,7 +14,12 @@ struct mailbox {
 	struct list items;
 	struct list in_all;
 	unsigned waiters;
-	bool is_closed;
+	_Atomic bool
+		is_raised; /* the descriptor is readable; it catches up as the lock is released */
+	struct task update;
+	struct habit spinning;
+	bool is_for_cm; /* the owner sets it if the items come of MADs */
+	_Atomic bool is_closed;
 };
 
 int mailbox_open(struct mailbox **box);

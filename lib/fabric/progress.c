@@ -1,67 +1,250 @@
 #include "fabric/progress.h"
 
+#include "base/clock.h"
+#include "fabric/endpoint.h"
 #include "fabric/link.h"
 
 #define LEASE_NS NS_PER_MS
+/* Long enough for a peer that sleeps to be woken by its loop, or two waiters would never catch up.
+ */
+#define SPIN_NS (100 * NS_PER_US)
+/* The longest that the loop keeps its timers and its other descriptors waiting. */
+#define STINT_NS (250 * NS_PER_US)
 
-static atomic_bool has_polled;
-static unsigned armed_cqs;
+/* Nothing on the wire can wake us selectively, so a one-sided request ends its lease for this many.
+ */
+enum { WIRE_WARINESS_LEASES = 100 };
+
+static atomic_bool has_polled, is_wire_leased;
+static bool has_waited;
+static unsigned leased, muted; /* sets of enum bell */
+static unsigned armed_cqs, sleepers, spinners;
+
+static uint64_t wire_arrivals, one_sided_arrivals;
+static unsigned wire_wariness;
 
 static void renew_lease(struct timer *timer);
 
 /* Runs for as long as the lease does. */
 static struct timer lease = { .fire = renew_lease };
 
-/* What came in while the bells were off has woken nobody, so it is looked for here. */
-static void end_lease(void)
+void progress_note_arrival(enum bell kind, bool is_from_wire)
 {
-	timer_stop(&engine_timers, &lease);
-	links_set_bell(BELL_ALWAYS);
-	if (links_serve())
+	wire_arrivals += is_from_wire;
+	one_sided_arrivals += kind == BELL_FOR_ONE_SIDED;
+	if (is_from_wire && kind == BELL_FOR_ONE_SIDED)
+		wire_wariness = WIRE_WARINESS_LEASES;
+}
+
+static bool serve(bool reads_wire)
+{
+	bool has_more = links_serve();
+
+	if (reads_wire)
+		endpoints_serve();
+	engine_run_tasks();
+	return has_more;
+}
+
+/* Leases */
+
+/* The threads that were asleep or spinning are not in the child, nor is the timer. */
+static void start_afresh_in_child(struct task *hook)
+{
+	leased = muted = sleepers = spinners = 0;
+	is_wire_leased = false;
+}
+
+static unsigned bells_to_mute(void)
+{
+	if (spinners)
+		return BELL_FOR_ALL;
+	return leased & ~(armed_cqs ? BELL_FOR_COMPLETION : 0) & ~(sleepers ? BELL_FOR_CM : 0);
+}
+
+/* What came in while a bell was muted has woken nobody, so it is looked for here. */
+static void update_bells(void)
+{
+	static struct task fork_hook = { .run = start_afresh_in_child };
+	unsigned old = muted;
+
+	engine_on_fork(&fork_hook);
+	muted = bells_to_mute();
+	if (muted != old)
+		links_mute(muted);
+	if (old & ~muted && links_serve())
 		engine_wake_loop();
 }
 
-static bool take_lease(void)
+static void lease_wire(bool is_leased)
 {
-	if (armed_cqs || !atomic_exchange_explicit(&has_polled, false, memory_order_relaxed))
-		return false;
-	timer_start(&engine_timers, &lease, LEASE_NS);
-	return true;
+	if (is_leased != atomic_load_explicit(&is_wire_leased, memory_order_relaxed))
+		endpoints_watch(!is_leased);
+	atomic_store_explicit(&is_wire_leased, is_leased, memory_order_relaxed);
 }
 
+/* Reading the wire costs each poll a system call, so it is leased only while it is in use. */
 static void renew_lease(struct timer *timer)
 {
-	if (!take_lease())
-		end_lease();
+	static uint64_t wire_seen;
+	bool polls =
+		atomic_exchange_explicit(&has_polled, false, memory_order_relaxed) && !armed_cqs;
+
+	leased = (polls ? BELL_FOR_COMPLETION : 0) | (has_waited && !sleepers ? BELL_FOR_CM : 0);
+	has_waited = false;
+	udp_release_ack();
+	lease_wire(polls && wire_arrivals != wire_seen && !wire_wariness);
+	wire_seen = wire_arrivals;
+	wire_wariness -= polls && wire_wariness;
+	if (leased)
+		timer_start(&engine_timers, &lease, LEASE_NS);
+	update_bells();
 }
+
+void progress_expect_sleep(enum bell kind)
+{
+	if (kind == BELL_FOR_CM) {
+		sleepers++;
+	} else {
+		armed_cqs++;
+		lease_wire(false);
+	}
+	leased &= ~kind;
+	update_bells();
+}
+
+void progress_expect_waking(enum bell kind)
+{
+	--*(kind == BELL_FOR_CM ? &sleepers : &armed_cqs);
+}
+
+/* Polling */
 
 bool progress_poll(void)
 {
 	if (!atomic_load_explicit(&has_polled, memory_order_relaxed))
 		atomic_store_explicit(&has_polled, true, memory_order_relaxed);
-	return links_may_have_work();
+	return links_may_have_work() || atomic_load_explicit(&is_wire_leased, memory_order_relaxed);
 }
 
 void progress_make(void)
 {
-	links_serve();
-	engine_run_tasks();
+	serve(is_wire_leased);
 }
 
-void progress_expect_sleep(void)
+/* Spinning */
+
+struct spin {
+	bool (*is_done)(const void *argument);
+	const void *argument;
+	const _Atomic bool *hint; /* may be NULL */
+	bool reads_wire;
+};
+
+/* Returns false if SPIN_NS pass first. */
+static bool spin_until_done(const struct spin *spin)
 {
-	armed_cqs++;
-	if (timer_is_running(&lease))
-		end_lease();
+	uint64_t end_ns = clock_now_ns() + SPIN_NS;
+	bool is_late = false;
+
+	while (!spin->is_done(spin->argument) && !is_late) {
+		engine_unlock();
+		do
+			is_late = clock_now_ns() >= end_ns;
+		while (!is_late && !spin->reads_wire && !links_may_have_work() &&
+		       !(spin->hint && *spin->hint));
+		engine_lock();
+		serve(spin->reads_wire);
+	}
+	return spin->is_done(spin->argument);
 }
 
-void progress_expect_waking(void)
+static void add_spinners(int count)
 {
-	armed_cqs--;
+	spinners += count;
+	update_bells();
+}
+
+bool progress_wait(bool (*is_done)(const void *argument), const void *argument,
+		   const _Atomic bool *hint, bool is_for_cm)
+{
+	bool has_come;
+
+	add_spinners(1);
+	has_come = spin_until_done(&(struct spin){ is_done, argument, hint, is_wire_leased });
+	has_waited |= is_for_cm && has_come;
+	add_spinners(-1);
+	return has_come;
+}
+
+/*
+ * Programs that talk by plain WRITEs wait for an answer by watching their memory, and the loop
+ * would have to be woken for it. If the poll for their own WRITE stays a moment, it takes the
+ * answer in.
+ */
+static struct {
+	uint64_t seen; /* one-sided arrivals, as of our latest request */
+	bool is_expected;
+	struct habit habit;
+} answer;
+
+void progress_note_one_sided_request(void)
+{
+	answer.is_expected = answer.seen != one_sided_arrivals;
+	answer.seen = one_sided_arrivals;
+}
+
+static bool is_answered(const void *unused)
+{
+	return answer.seen != one_sided_arrivals;
+}
+
+void progress_linger(void)
+{
+	if (!answer.is_expected)
+		return;
+	answer.is_expected = false;
+	if (!is_answered(NULL) && habit_dares(&answer.habit))
+		habit_learn(&answer.habit, progress_wait(is_answered, NULL, NULL, false));
+}
+
+static bool has_more_arrived(const void *seen)
+{
+	return one_sided_arrivals != *(const uint64_t *)seen;
+}
+
+/* Returns true if packets were still coming when its time was up. */
+static bool serve_stint(struct habit *habit, bool reads_wire)
+{
+	uint64_t end_ns = clock_now_ns() + STINT_NS, first = one_sided_arrivals, seen;
+	bool is_busy;
+
+	add_spinners(1);
+	do {
+		seen = one_sided_arrivals;
+		is_busy = spin_until_done(
+			&(struct spin){ has_more_arrived, &seen, NULL, reads_wire });
+	} while (is_busy && !has_polled && clock_now_ns() < end_ns);
+	habit_learn(habit, one_sided_arrivals != first);
+	add_spinners(-1);
+	return is_busy;
 }
 
 bool progress_serve(void)
 {
-	links_set_bell(timer_is_running(&lease) || take_lease() ? BELL_IF_URGENT : BELL_ALWAYS);
-	return links_serve();
+	static uint64_t seen, wire_seen;
+	static struct habit habit;
+	bool has_more;
+
+	if (!timer_is_running(&lease))
+		renew_lease(NULL);
+	/* Ringing has muted a link. */
+	links_mute(muted);
+	has_more = serve(false);
+	/* All else wakes a thread of the program, which may need our core. */
+	if (!leased && !spinners && one_sided_arrivals != seen && habit_dares(&habit))
+		has_more |= serve_stint(&habit, wire_arrivals != wire_seen);
+	seen = one_sided_arrivals;
+	wire_seen = wire_arrivals;
+	return has_more;
 }

@@ -1,22 +1,35 @@
 /*
- * Who receives: a thread that polls a CQ, or else the loop.
+ * Who receives: a thread that polls a CQ or waits for an event, or else the loop.
  *
- * Polling takes a lease, during which peers wake the loop only for urgent records. The lease ends
- * after a millisecond or two without a poll, and at once when the program prepares to sleep.
+ * Polling or waiting takes a lease, during which peers do not wake the loop for what the program
+ * will come for itself. It ends after a millisecond or two of neither, and at once when the program
+ * prepares to sleep. Whoever receives may also spin for a moment, for as long as that pays.
  */
 #pragma once
 
-#include <stdbool.h>
+#include "fabric/shared.h"
 
 /* Note a poll, and say whether progress_make() is worth the engine lock. Takes no lock. */
 bool progress_poll(void);
 
-/* The rest are called under the engine lock. */
+/* The rest are called under the engine lock. Those that spin release it meanwhile. */
 void progress_make(void);
 
-/* A CQ has been armed, or no longer is. While any is, the program may be asleep. */
-void progress_expect_sleep(void);
-void progress_expect_waking(void);
+/* A poll is returning its CQ's last entries. Stay, if the peer tends to answer with a WRITE. */
+void progress_linger(void);
+
+/* Spin until @is_done. Another thread that makes it so sets @hint. False if it has not come in
+ * time. */
+bool progress_wait(bool (*is_done)(const void *argument), const void *argument,
+		   const _Atomic bool *hint, bool is_for_cm);
+
+/* From the one call to the other the program may be asleep, and needs the loop for that @kind. */
+void progress_expect_sleep(enum bell kind);
+void progress_expect_waking(enum bell kind);
 
 /* The loop's share. Returns true if there is more to do. */
 bool progress_serve(void);
+
+/* The fabric says what comes and goes. What is for another process counts as one-sided. */
+void progress_note_arrival(enum bell kind, bool is_from_wire);
+void progress_note_one_sided_request(void);

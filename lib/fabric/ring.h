@@ -21,7 +21,11 @@ struct ring_memory {
 struct ring {
 	struct ring_memory *memory;
 	uint64_t position;
-	uint64_t released; /* the writer's latest look at it */
+
+	/* The writer's. */
+	uint64_t released; /* as of its latest look */
+	uint64_t cleared;  /* each line from the position up to here begins with zero */
+	uint32_t lead;	   /* of the record that is reserved */
 };
 
 struct ring_record {
@@ -33,8 +37,11 @@ struct ring_record {
 /* Whether a record of @size fits, with @spare bytes left over. */
 bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare);
 
-/* Where to write a record that fits, which ring_commit() then shows to the reader. */
-uint8_t *ring_reserve(struct ring *ring, uint32_t size);
+/*
+ * Where to write a record that fits, which ring_commit() then shows to the reader. If it is large,
+ * its byte at offset @body begins a cache line, which is where copying is fastest.
+ */
+uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body);
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size);
 
 /* Whether the reader has released all before @position. */

@@ -11,7 +11,7 @@
 #include "base/sys.h"
 
 /* Changes with the layout of anything in a link, as does the prefix of our names. */
-#define GREETING "urcm link 1"
+#define GREETING "urcm link 2"
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 

@@ -3,11 +3,17 @@
 
 #include "fabric/ring.h"
 
-/* Whether an end wants a byte on the socket when there is something for it to do. */
-enum bell { BELL_ALWAYS, BELL_IF_URGENT, BELL_RUNG };
+/* What a record is, and so when an end wants a byte on the socket for it. */
+enum bell {
+	BELL_FOR_COMPLETION =
+		1 << 0,		     /* it leads to one, so a program that polls will come for it */
+	BELL_FOR_CM = 1 << 1,	     /* likewise for a program that waits for CM events */
+	BELL_FOR_ONE_SIDED = 1 << 2, /* a plain WRITE, READ or atomic, which no program waits for */
+	BELL_FOR_ALL = (1 << 3) - 1,
+};
 
 struct shared_end {
-	alignas(RING_ALIGN) _Atomic uint32_t bell;
+	alignas(RING_ALIGN) _Atomic uint32_t muted; /* the kinds that it is not to be woken for */
 	_Atomic uint32_t wants_room;
 	_Atomic uint32_t epoch;
 	struct ring_memory out;

@@ -4,24 +4,18 @@
 #include <netinet/udp.h>
 #include <stdalign.h>
 
-#include "base/log.h"
 #include "base/sys.h"
 #include "fabric/drops.h"
 #include "fabric/host.h"
 #include "wire/address.h"
 
-enum { BATCH = 32, BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
+enum { BATCH = 16, BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
 
 struct datagram {
 	union address address;
 	struct iovec piece;
 	alignas(struct cmsghdr) char control[128];
-	uint8_t bytes[ICRC_MAX_PACKET + ICRC_SIZE];
-};
-
-struct batch {
-	struct mmsghdr messages[BATCH];
-	struct datagram datagrams[BATCH];
+	uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has joined */
 };
 
 /* The socket options and control messages that differ between IPv4 and IPv6. */
@@ -64,7 +58,8 @@ static int open_bound(const struct path *at, uint16_t port)
 	return err ? err : fd;
 }
 
-/* Unconnected and unfragmented, it sends the IPv4 identification 0 that our ICRC assumes. */
+/* Unconnected and unfragmented, it numbers IPv4 packets from 0 in each send, as our ICRC assumes.
+ */
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
@@ -97,6 +92,7 @@ int udp_open_port(const struct path *at)
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, BUFFER_BYTES);
 	/* Other RoCE senders leave the UDP checksum at 0, even on IPv6. */
 	set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
+	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 	return fd;
 }
 
@@ -110,87 +106,23 @@ int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, boo
 		   is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request));
 }
 
-static struct msghdr *prepare(struct batch *batch, unsigned i, size_t size, size_t control_size)
-{
-	struct datagram *datagram = &batch->datagrams[i];
-
-	datagram->piece = (struct iovec){ datagram->bytes, size };
-	batch->messages[i].msg_hdr = (struct msghdr){ .msg_name = &datagram->address,
-						      .msg_namelen = sizeof(datagram->address),
-						      .msg_iov = &datagram->piece,
-						      .msg_iovlen = 1,
-						      .msg_control = datagram->control,
-						      .msg_controllen = control_size };
-	return &batch->messages[i].msg_hdr;
-}
-
-/* Sending */
-
-static struct batch outgoing;
-static unsigned outgoing_count;
-static const struct udp_sender *outgoing_sender;
-static struct udp_ends reserved_ends;
-
-/* A failure may be that of an earlier packet, reported late, so each gets a second try. */
-static void send_outgoing(struct task *task)
-{
-	bool has_failed = false;
-
-	for (unsigned done = 0; done < outgoing_count;) {
-		int sent = sys(sendmmsg, outgoing_sender->fd, &outgoing.messages[done],
-			       outgoing_count - done, 0);
-
-		if (sent < 0 && has_failed)
-			log_debug("lost a packet in sending: %s", strerrordesc_np(-sent));
-		done += sent < 0 ? has_failed : sent;
-		has_failed = sent < 0 && !has_failed;
-	}
-	outgoing_count = 0;
-}
-
-static void add_control(struct msghdr *message, int level, int type, int value)
-{
-	struct cmsghdr *control =
-		(struct cmsghdr *)((char *)message->msg_control + message->msg_controllen);
-
-	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(value)),
-				     .cmsg_level = level,
-				     .cmsg_type = type };
-	memcpy(CMSG_DATA(control), &value, sizeof(value));
-	message->msg_controllen += CMSG_SPACE(sizeof(value));
-}
-
-uint8_t *udp_reserve(const struct udp_sender *sender, const struct path *to, size_t size)
-{
-	const struct ip_names *names = names_for(to);
-	struct msghdr *message;
-
-	if (outgoing_count == BATCH || sender != outgoing_sender)
-		send_outgoing(NULL);
-	outgoing_sender = sender;
-	reserved_ends = (struct udp_ends){ to->local, to->remote, sender->port };
-	outgoing.datagrams[outgoing_count].address =
-		address_from_ip(&to->remote, to->scope, ROCE_PORT);
-	message = prepare(&outgoing, outgoing_count, size + ICRC_SIZE, 0);
-	if (to->traffic_class)
-		add_control(message, names->level, names->class, to->traffic_class);
-	if (to->hop_limit)
-		add_control(message, names->level, names->hops, to->hop_limit);
-	return outgoing.datagrams[outgoing_count].bytes;
-}
-
-void udp_commit(void)
-{
-	static struct task flush = { .run = send_outgoing };
-	struct datagram *datagram = &outgoing.datagrams[outgoing_count++];
-
-	icrc_append(&reserved_ends, datagram->bytes, datagram->piece.iov_len - ICRC_SIZE);
-	engine_defer(&flush);
-}
-
 /* Receiving */
 
-static struct batch incoming;
+static struct mmsghdr messages[BATCH];
+static struct datagram datagrams[BATCH];
+
+static void prepare(unsigned i)
+{
+	struct datagram *datagram = &datagrams[i];
+
+	datagram->piece = (struct iovec){ datagram->bytes, sizeof(datagram->bytes) };
+	messages[i].msg_hdr = (struct msghdr){ .msg_name = &datagram->address,
+					       .msg_namelen = sizeof(datagram->address),
+					       .msg_iov = &datagram->piece,
+					       .msg_iovlen = 1,
+					       .msg_control = datagram->control,
+					       .msg_controllen = sizeof(datagram->control) };
+}
 
 static const void *find_control(struct msghdr *message, int level, int type)
 {
@@ -202,7 +134,7 @@ static const void *find_control(struct msghdr *message, int level, int type)
 }
 
 /* IPv4's type of service comes as a byte, and the others as ints. */
-static uint8_t control_value(struct msghdr *message, int level, int type)
+static int control_value(struct msghdr *message, int level, int type)
 {
 	const void *data = find_control(message, level, type);
 	int value = 0;
@@ -227,35 +159,46 @@ static struct path path_of(struct msghdr *message, const struct path *at)
 			      .hop_limit = control_value(message, names->level, names->hops) };
 }
 
+/* Only the messages that were last filled have to be prepared again. */
 static unsigned receive_batch(int fd, int flags)
 {
-	int count;
+	static int used = BATCH;
 
-	for (unsigned i = 0; i < BATCH; i++)
-		prepare(&incoming, i, sizeof(incoming.datagrams[i].bytes),
-			sizeof(incoming.datagrams[i].control));
-	count = sys(recvmmsg, fd, incoming.messages, BATCH, flags | MSG_DONTWAIT, NULL);
-	return MAX(count, 0);
+	for (int i = 0; i < used; i++)
+		prepare(i);
+	used = sys(recvmmsg, fd, messages, BATCH, flags | MSG_DONTWAIT, NULL);
+	return MAX(used, 0);
+}
+
+static void split(struct mmsghdr *message, const struct path *at, udp_handler *receive)
+{
+	struct msghdr *header = &message->msg_hdr;
+	struct path from = path_of(header, at);
+	struct udp_ends ends = { from.remote, from.local, address_port(header->msg_name) };
+	size_t left = message->msg_len, each = control_value(header, IPPROTO_UDP, UDP_GRO);
+	const uint8_t *bytes = header->msg_iov->iov_base;
+
+	do {
+		size_t size = each ? MIN(each, left) : left;
+
+		if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
+			drop_packet(DROP_MALFORMED, &from);
+		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
+			drop_packet(DROP_BAD_ICRC, &from);
+		else
+			receive(bytes, size - ICRC_SIZE, &from);
+		ends.identification++;
+		bytes += size;
+		left -= size;
+	} while (left);
 }
 
 void udp_receive(int fd, const struct path *at, udp_handler *receive)
 {
 	unsigned count = receive_batch(fd, 0);
 
-	for (unsigned i = 0; i < count; i++) {
-		struct msghdr *message = &incoming.messages[i].msg_hdr;
-		size_t size = incoming.messages[i].msg_len;
-		const uint8_t *bytes = incoming.datagrams[i].bytes;
-		struct path from = path_of(message, at);
-		struct udp_ends ends = { from.remote, from.local, address_port(message->msg_name) };
-
-		if (size < ICRC_SIZE || message->msg_flags & MSG_TRUNC)
-			drop_packet(DROP_MALFORMED, &from);
-		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
-			drop_packet(DROP_BAD_ICRC, &from);
-		else
-			receive(bytes, size - ICRC_SIZE, &from);
-	}
+	for (unsigned i = 0; i < count; i++)
+		split(&messages[i], at, receive);
 }
 
 void udp_read_errors(const struct udp_sender *sender, const struct path *at,
@@ -265,7 +208,7 @@ void udp_read_errors(const struct udp_sender *sender, const struct path *at,
 	unsigned count = receive_batch(sender->fd, MSG_ERRQUEUE);
 
 	for (unsigned i = 0; i < count; i++) {
-		struct msghdr *message = &incoming.messages[i].msg_hdr;
+		struct msghdr *message = &messages[i].msg_hdr;
 		const struct sock_extended_err *error =
 			find_control(message, names->level, names->errors);
 

@@ -8,6 +8,7 @@
 struct udp_sender {
 	int fd;
 	uint16_t port;
+	bool cannot_batch; /* the kernel has refused to split a datagram for it */
 };
 
 typedef void udp_handler(const uint8_t *packet, size_t size, const struct path *from);
@@ -21,10 +22,6 @@ int udp_open_port(const struct path *at);
 
 /* Join or leave a group on an interface. */
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);
-
-/* Room for a packet, which udp_commit() queues. The queue is sent before the lock is released. */
-uint8_t *udp_reserve(const struct udp_sender *sender, const struct path *to, size_t size);
-void udp_commit(void);
 
 /* Pass a batch of the packets that have reached @at, without their ICRC, to @receive. */
 void udp_receive(int fd, const struct path *at, udp_handler *receive);

@@ -15,7 +15,8 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 	if (gid_is_ipv4(&ends->dst)) {
 		ip[0] = 0x45;
 		put_be(&ip[2], 2, IPV4_HEADER + udp_size);
-		put_be(&ip[4], 4, IPV4_DF << 8);
+		put_be(&ip[4], 2, ends->identification);
+		put_be(&ip[6], 2, IPV4_DF << 8);
 		ip[9] = IPPROTO_UDP;
 		memcpy(&ip[12], &ends->src.raw[GID_IPV4_OFFSET], 4);
 		memcpy(&ip[16], &ends->dst.raw[GID_IPV4_OFFSET], 4);

@@ -10,9 +10,10 @@ enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
 struct udp_ends {
 	union ibv_gid src, dst;
 	uint16_t src_port;
+	uint16_t identification; /* IPv4's, if it is known */
 };
 
-/* Put the ICRC after the @size bytes of @packet, to be sent with IPv4 identification 0 and DF. */
+/* Put the ICRC after the @size bytes of @packet, to be sent with DF set. */
 void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size);
 
 /*

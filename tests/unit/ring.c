@@ -13,7 +13,7 @@ static bool write_record(uint32_t size, uint8_t fill)
 {
 	if (!ring_has_room(&writer, size, 0))
 		return false;
-	memset(ring_reserve(&writer, size), fill, size);
+	memset(ring_reserve(&writer, size, 12), fill, size);
 	ring_commit(&writer, 1, size);
 	return true;
 }

@@ -150,11 +150,13 @@ int backend_open_channel(struct backend_channel **channel, int *fd)
 
 	*channel = calloc(1, sizeof(**channel));
 	err = *channel ? LOCKED(mailbox_open(&(*channel)->events)) : -ENOMEM;
-	if (err)
+	if (err) {
 		free(*channel);
-	else
-		*fd = (*channel)->events->fd;
-	return err;
+		return err;
+	}
+	(*channel)->events->is_for_cm = true;
+	*fd = (*channel)->events->fd;
+	return 0;
 }
 
 static bool is_on_channel(const struct backend_id *id, const void *channel)

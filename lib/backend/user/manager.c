@@ -5,6 +5,7 @@
 #include "fabric/drops.h"
 #include "fabric/fabric.h"
 #include "fabric/peers.h"
+#include "fabric/udp_send.h"
 
 static struct cm manager;
 static bool is_started;
@@ -60,6 +61,7 @@ __attribute__((destructor(101))) static void say_goodbye(void)
 {
 	if (!engine_lock_soon())
 		return;
+	udp_release_ack();
 	for (struct list *node = manager.conns.next; is_started && node != &manager.conns;
 	     node = node->next) {
 		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);

@@ -1,0 +1,223 @@
+#include "fabric/udp_send.h"
+
+#include <netinet/udp.h>
+#include <stdalign.h>
+
+#include "base/habit.h"
+#include "base/log.h"
+#include "base/sys.h"
+#include "fabric/engine.h"
+#include "wire/address.h"
+
+enum {
+	MAX_QUEUED = 64, /* which is also the most that the kernel splits a datagram into */
+	MAX_DATAGRAM = 65507,
+	QUEUE_BYTES = 72 << 10,
+	MAX_ACK = 16 + ICRC_SIZE,
+};
+
+struct queued {
+	struct path to;
+	uint8_t *bytes;
+	uint32_t size; /* with the ICRC */
+	bool is_ack;
+};
+
+struct datagram {
+	union address address;
+	struct iovec piece;
+	alignas(struct cmsghdr) char control[3 * CMSG_SPACE(sizeof(int))];
+	unsigned first, count; /* of the queue */
+};
+
+/* The packets lie one after another, and there is always room for the ACK that is held. */
+static uint8_t bytes[QUEUE_BYTES + MAX_ACK];
+static struct queued queue[MAX_QUEUED];
+static unsigned queued_count;
+static struct udp_sender *queue_sender;
+
+static struct {
+	bool is_allowed, is_held;
+	struct habit habit;
+	struct queued packet;
+	uint8_t bytes[MAX_ACK];
+} ack;
+
+static size_t queued_bytes(void)
+{
+	return queued_count ? queue[queued_count - 1].bytes + queue[queued_count - 1].size - bytes
+			    : 0;
+}
+
+/* Making datagrams */
+
+static bool has_same_path(const struct queued *a, const struct queued *b)
+{
+	return gid_equal(&a->to.remote, &b->to.remote) && a->to.scope == b->to.scope &&
+	       a->to.traffic_class == b->to.traffic_class && a->to.hop_limit == b->to.hop_limit;
+}
+
+/* All of a datagram's packets have one size, but the last may be smaller. */
+static unsigned run_length(unsigned first)
+{
+	const struct queued *head = &queue[first];
+	unsigned most = queue_sender->cannot_batch
+				? 1
+				: MIN(queued_count - first, MAX_DATAGRAM / head->size),
+		 count = 1;
+
+	while (count < most && head[count - 1].size == head->size &&
+	       head[count].size <= head->size && has_same_path(head, &head[count]))
+		count++;
+	return count;
+}
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *control =
+		(struct cmsghdr *)((char *)message->msg_control + message->msg_controllen);
+
+	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
+				     .cmsg_level = level,
+				     .cmsg_type = type };
+	memcpy(CMSG_DATA(control), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static struct msghdr wrap(struct datagram *datagram, unsigned first)
+{
+	const struct queued *head = &queue[first];
+	const struct path *to = &head->to;
+	struct udp_ends ends = { to->local, to->remote, queue_sender->port };
+	bool is_ipv4 = gid_is_ipv4(&to->local);
+	int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+	struct msghdr message = { &datagram->address, sizeof(datagram->address), &datagram->piece,
+				  1, datagram->control };
+
+	*datagram = (struct datagram){ address_from_ip(&to->remote, to->scope, ROCE_PORT),
+				       { head->bytes },
+				       .first = first,
+				       .count = run_length(first) };
+	for (; ends.identification < datagram->count; ends.identification++) {
+		const struct queued *packet = &head[ends.identification];
+
+		icrc_append(&ends, packet->bytes, packet->size - ICRC_SIZE);
+		datagram->piece.iov_len += packet->size;
+	}
+	if (to->traffic_class)
+		add_control(&message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS,
+			    &(int){ to->traffic_class }, sizeof(int));
+	if (to->hop_limit)
+		add_control(&message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT,
+			    &(int){ to->hop_limit }, sizeof(int));
+	if (datagram->count > 1)
+		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){ head->size },
+			    sizeof(uint16_t));
+	return message;
+}
+
+/* Send from packet @first on. Returns the first that is not sent, and sets *err if that is why. */
+static unsigned send_from(unsigned first, int *err)
+{
+	static struct datagram datagrams[MAX_QUEUED];
+	static struct mmsghdr messages[MAX_QUEUED];
+	int count = 0, sent;
+
+	for (unsigned next = first; next < queued_count; next += datagrams[count++].count)
+		messages[count].msg_hdr = wrap(&datagrams[count], next);
+	sent = sys(sendmmsg, queue_sender->fd, messages, count, 0);
+	*err = MIN(sent, 0);
+	return sent == count ? queued_count : datagrams[MAX(sent, 0)].first;
+}
+
+/* A failure may be that of an earlier packet, reported late, so each gets a second try. */
+static void send_queue(void)
+{
+	bool has_failed = false;
+	int err;
+
+	for (unsigned next = 0; next < queued_count; has_failed = err && !has_failed) {
+		next = send_from(next, &err);
+		if (!err || !has_failed)
+			continue;
+		/* Some routes, such as those through IPsec, take no datagram that has to be split.
+		 */
+		if (run_length(next) > 1 && (err == -EIO || err == -EINVAL)) {
+			queue_sender->cannot_batch = true;
+		} else {
+			log_debug("lost a packet in sending: %s", strerrordesc_np(-err));
+			next += run_length(next);
+		}
+	}
+	queued_count = 0;
+}
+
+/* Holding an ACK */
+
+static void queue_held_ack(bool has_company)
+{
+	struct queued *packet = &queue[queued_count];
+
+	if (!ack.is_held)
+		return;
+	*packet = ack.packet;
+	packet->bytes = memcpy(bytes + queued_bytes(), ack.bytes, packet->size);
+	queued_count++;
+	ack.is_held = false;
+	habit_learn(&ack.habit, has_company);
+}
+
+void udp_release_ack(void)
+{
+	if (ack.is_held) {
+		queue_held_ack(false);
+		send_queue();
+	}
+}
+
+void udp_allow_holding(bool is_allowed)
+{
+	ack.is_allowed = is_allowed;
+	udp_release_ack();
+}
+
+void udp_forget_ack(void)
+{
+	ack.is_allowed = ack.is_held = false;
+}
+
+static void flush(struct task *task)
+{
+	if (ack.is_allowed && !ack.is_held && queued_count == 1 && queue[0].is_ack &&
+	    habit_dares(&ack.habit)) {
+		ack.packet = queue[--queued_count];
+		memcpy(ack.bytes, ack.packet.bytes, ack.packet.size);
+		ack.is_held = true;
+	} else if (queued_count) {
+		queue_held_ack(true);
+		send_queue();
+	}
+}
+
+/* Queueing */
+
+uint8_t *udp_reserve(struct udp_sender *sender, const struct path *to, size_t size)
+{
+	size += ICRC_SIZE;
+	if (sender != queue_sender || queued_count == MAX_QUEUED - 1 ||
+	    queued_bytes() + size > QUEUE_BYTES) {
+		queue_held_ack(false);
+		send_queue();
+	}
+	queue_sender = sender;
+	queue[queued_count] = (struct queued){ *to, bytes + queued_bytes(), size };
+	return queue[queued_count].bytes;
+}
+
+void udp_commit(bool is_ack)
+{
+	static struct task task = { .run = flush };
+
+	queue[queued_count++].is_ack = is_ack;
+	engine_defer(&task);
+}
