@@ -127,7 +127,8 @@ def two_hosts(host: str) -> Iterator[Row]:
 
     yield Row("Over veth: `ib_send_lat`, 8 B", partial(latency, "send", host),
               "UDP, polling", lambda: pair("bench/limits udp", "", host)[0], "us", 1.5)
-    yield Row("Over veth: `ib_write_bw`, 64 KiB", partial(bandwidth, "write", 64 * KIB, 1 << 30, host),
+    yield Row("Over veth: `ib_write_bw`, 64 KiB",
+              partial(bandwidth, "write", 64 * KIB, 1 << 30, host),
               "One TCP stream", tcp_stream, "GB/s", 0.8)
     yield Row("Over veth, unbatched: the same, 1% lost", partial(with_loss, 1),
               "None lost", partial(with_loss, 0), "GB/s", 0.3)

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from importlib.util import find_spec
 from statistics import median
 
 from rows import FIGURES, Row, all_rows
@@ -56,10 +57,12 @@ def plot(ratios: list[tuple[Row, float]], path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", type=re.compile, help="of rows to run")
+    parser.add_argument("pattern", nargs="?", default="", help="of rows to run")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--plot", metavar="FILE.svg", help="needs matplotlib")
     options = parser.parse_args()
+    if options.plot and not find_spec("matplotlib"):
+        parser.error(f"--plot needs matplotlib, which {sys.executable} does not have")
     if "BENCH_USER" not in os.environ:
         os.environ["BENCH_USER"] = str(os.geteuid())
         os.execv(SOURCE / "tests/in-namespace", ["in-namespace", *sys.orig_argv])
@@ -69,12 +72,12 @@ def main() -> None:
     with second_host() as host:
         for row in all_rows(options.rounds, host):
             try:
-                if options.pattern.search(row.work):
+                if re.search(options.pattern, row.work):
                     ratios.append((row, measure(row, options.rounds)))
             except Unavailable as reason:
                 print(f"| {row.work} | skipped: {reason} | | | | |")
     for work, method, unit in FIGURES:
-        if options.pattern.search(work):
+        if re.search(options.pattern, work):
             values = [method() for _ in range(options.rounds)]
             print(f"| {work} | {spread(values, unit)} | | | | |", flush=True)
     if options.plot:

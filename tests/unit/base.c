@@ -1,4 +1,5 @@
-/* Timers and hash tables, against the plain arrays that they stand for. */
+/* lib/base. Timers and hash tables are checked against the plain arrays that they stand for. */
+#include "base/signals.h"
 #include "base/table.h"
 #include "clock.h"
 #include "harness.h"
@@ -70,4 +71,30 @@ TEST(min_and_max_take_each_argument_once)
 	ck_assert_int_eq(MIN(next++, 5), 1);
 	ck_assert_int_eq(MAX(0, MIN(7, next++)), 2);
 	ck_assert_int_eq(next, 3);
+}
+
+static void ignore(int signal)
+{
+}
+
+static const struct {
+	struct sigaction action;
+	bool was_blocked, interrupts;
+} signal_cases[] = {
+	{ { .sa_handler = ignore }, .interrupts = true },
+	{ { .sa_handler = ignore }, .was_blocked = true },
+	{ { .sa_handler = ignore, .sa_flags = SA_RESTART } },
+	{ { .sa_handler = SIG_DFL } },
+};
+
+LOOP_TEST(a_signal_during_a_spin_interrupts_only_if_it_would_a_sleep, COUNT(signal_cases))
+{
+	sigset_t old;
+
+	ck_assert_int_eq(sigaction(SIGWINCH, &signal_cases[_i].action, NULL), 0);
+	signals_hold(&old);
+	if (signal_cases[_i].was_blocked)
+		sigaddset(&old, SIGWINCH);
+	ck_assert_int_eq(raise(SIGWINCH), 0);
+	ck_assert_int_eq(signals_would_interrupt(&old), signal_cases[_i].interrupts);
 }

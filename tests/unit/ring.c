@@ -72,3 +72,27 @@ LOOP_TEST(a_corrupt_record_is_an_error, COUNT(corruptions))
 	memcpy(&memory.data[reader.position], &corruptions[_i].word, sizeof(uint32_t));
 	ck_assert_int_eq(ring_read(&reader, &record), -EPROTO);
 }
+
+TEST(small_records_stay_in_the_first_pages_while_the_reader_keeps_up)
+{
+	struct ring_record record;
+
+	for (int i = 0; i < 20000; i++) {
+		ck_assert(write_record(100, 1));
+		ck_assert_int_eq(ring_read(&reader, &record), 1);
+		ck_assert_int_lt(record.bytes - memory.data, RING_SIZE / 4);
+		ring_release(&reader);
+	}
+}
+
+LOOP_TEST(the_body_of_a_large_record_begins_a_cache_line, 20)
+{
+	uint32_t body = 4 * _i;
+	uint8_t *bytes = ring_reserve(&writer, 4096, body);
+	struct ring_record record;
+
+	ring_commit(&writer, 1, 4096);
+	ck_assert_uint_eq((uintptr_t)(bytes + body) % RING_ALIGN, 0);
+	ck_assert_int_eq(ring_read(&reader, &record), 1);
+	ck_assert_ptr_eq(record.bytes, bytes);
+}

@@ -240,6 +240,38 @@ TEST(a_peer_that_exits_says_goodbye)
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, 0);
 }
 
+enum { RALLY = 2000 };
+
+/* By the end its ACKs wait for its answers, and the last message gets none. */
+static void answer_all_but_the_last(int parent, uint16_t port)
+{
+	tell(parent, listen_at(ip(FAR, port)));
+	accept_next(&server);
+	for (int i = 0; i < RALLY; i++) {
+		expect_text(&server, "ping");
+		post_recv(&server, 0, 64);
+		send_text(&server, "pong");
+	}
+	expect_text(&server, "last");
+	exit(0);
+}
+
+TEST(a_receiver_that_exits_at_once_still_acknowledges)
+{
+	struct process peer;
+
+	make_hosts();
+	peer = spawn_far(answer_all_but_the_last, PORT);
+	connect_to(&client, ip(FAR, hear(peer.fd)));
+	for (int i = 0; i < RALLY; i++) {
+		send_text(&client, "ping");
+		expect_text(&client, "pong");
+		post_recv(&client, 0, 64);
+	}
+	send_text(&client, "last");
+	join(peer);
+}
+
 LOOP_TEST(a_host_with_no_rdma_refuses_at_once, 2)
 {
 	make_hosts();
