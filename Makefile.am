@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib $(DEPS_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNINGS) $(WERROR) $(SANITIZE)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNINGS) $(WERROR) $(SANITIZE) $(TUNING)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-unused-parameter -Wno-missing-field-initializers
 
@@ -25,6 +25,7 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
 	lib/base/clock.h \
+	lib/base/copy.c lib/base/copy.h \
 	lib/base/habit.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
@@ -228,6 +229,8 @@ lib_liburcm_paths_la_LDFLAGS = $(MODULE_FLAGS) $(LINK_BY_SONAME)
 EXTRA_lib_liburcm_paths_la_DEPENDENCIES = lib/librdmacm.la
 
 lib_verbs_libibverbs_la_SOURCES = lib/preload/verbs/shim.c
+# Link-time optimisation would part its .symver directives from their functions.
+lib_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fno-lto
 lib_verbs_libibverbs_la_LIBADD = $(VERBS_LIBS)
 lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) \
 	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map

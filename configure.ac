@@ -25,5 +25,20 @@ AS_IF([test "$enable_sanitizers" = yes], [
 	AC_SUBST([SANITIZER_RUNTIME], [$($CC -print-file-name=libasan.so)])
 ])
 
+# URCM_TUNE(FLAGS): use them if the compiler takes them without a word.
+AC_DEFUN([URCM_TUNE], [
+	AC_MSG_CHECKING([whether $CC takes $1])
+	given_cflags=$CFLAGS
+	CFLAGS="$CFLAGS -Werror $1"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM], [takes=yes TUNING="$TUNING $1"], [takes=no])
+	CFLAGS=$given_cflags
+	AC_MSG_RESULT([$takes])
+])
+# A message crosses many small files, and clears small structures, which gcc on x86 would do with
+# string instructions that are slow to start.
+AS_IF([test "$enable_sanitizers" != yes], [URCM_TUNE([-flto=auto -fuse-linker-plugin])])
+URCM_TUNE([-mstringop-strategy=libcall])
+AC_SUBST([TUNING])
+
 AC_CONFIG_FILES([Makefile urcm.pc])
 AC_OUTPUT

@@ -2,6 +2,8 @@
 
 #include <stdatomic.h>
 
+#include "base/copy.h"
+
 struct region *memory_at_index(const struct domain *domain, uint32_t key)
 {
 	struct table_node *node = table_find(domain->regions, key_index(key));
@@ -64,7 +66,7 @@ bool span_read(const struct span *span, uint8_t *to)
 	if (span->pager)
 		return span->pager->read(span, to);
 	for (unsigned i = 0; i < span->count; i++)
-		to = mempcpy(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
+		to = copy_between_cores(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
 	return true;
 }
 
@@ -78,7 +80,7 @@ static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 	while (word > length || (uintptr_t)(to + length) % word)
 		word /= 2;
 	rest = length - word;
-	memcpy(to, from, rest);
+	copy_between_cores(to, from, rest);
 	/* Its partner is whatever the program does after it has seen the end change. */
 	atomic_thread_fence(memory_order_release);
 	if (word == 8)
