@@ -15,7 +15,7 @@ infinibandinclude_HEADERS = include/infiniband/ib.h
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = urcm.pc
 
-noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la
+noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la
 pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la
 verbslibdir = $(pkglibdir)/verbs
 verbslib_LTLIBRARIES = lib/verbs/libibverbs.la
@@ -135,7 +135,7 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/udp.c lib/fabric/udp.h \
 	lib/fabric/udp_send.c lib/fabric/udp_send.h
 
-lib_librdmacm_la_SOURCES = \
+lib_libuser_la_SOURCES = \
 	lib/device/ah.c \
 	lib/device/async.c \
 	lib/device/attributes.c \
@@ -181,7 +181,9 @@ lib_librdmacm_la_SOURCES = \
 	lib/backend/user/route.c \
 	lib/backend/user/sorting.c \
 	lib/backend/user/user.h
-lib_librdmacm_la_LIBADD = lib/libapi.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
+
+lib_librdmacm_la_SOURCES =
+lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 
@@ -253,5 +255,7 @@ examples_ping_server_LDFLAGS = -no-install
 
 EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map examples/demo quickstart
 
+EXTRA_PROGRAMS =
+CLEANFILES = $(EXTRA_PROGRAMS)
 include tests/tests.am
 include bench/bench.am

@@ -19,11 +19,15 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as er
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
 AC_ARG_ENABLE([sanitizers],
-	[AS_HELP_STRING([--enable-sanitizers], [build with AddressSanitizer and UBSan (gcc)])])
+	[AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@],
+		[build with -fsanitize=LIST; by default with AddressSanitizer and UBSan (gcc)])],
+	[], [enable_sanitizers=no])
 AS_IF([test "$enable_sanitizers" = yes], [
-	AC_SUBST([SANITIZE], ["-fsanitize=address,undefined -fno-sanitize-recover=all"])
+	enable_sanitizers=address,undefined
 	AC_SUBST([SANITIZER_RUNTIME], [$($CC -print-file-name=libasan.so)])
 ])
+AS_IF([test "$enable_sanitizers" != no],
+	[AC_SUBST([SANITIZE], ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all"])])
 
 # URCM_TUNE(FLAGS): use them if the compiler takes them without a word.
 AC_DEFUN([URCM_TUNE], [
@@ -36,7 +40,7 @@ AC_DEFUN([URCM_TUNE], [
 ])
 # A message crosses many small files, and clears small structures, which gcc on x86 would do with
 # string instructions that are slow to start.
-AS_IF([test "$enable_sanitizers" != yes], [URCM_TUNE([-flto=auto -fuse-linker-plugin])])
+AS_IF([test "$enable_sanitizers" = no], [URCM_TUNE([-flto=auto -fuse-linker-plugin])])
 URCM_TUNE([-mstringop-strategy=libcall])
 AC_SUBST([TUNING])
 

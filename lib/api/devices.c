@@ -59,7 +59,7 @@ int devices_open(void)
 		return 0;
 	list = ibv_get_device_list(&count);
 	if (!list)
-		return -ENODEV;
+		return errno == ENOMEM ? -ENOMEM : -ENODEV;
 	opened = calloc(count + 1, sizeof(*opened));
 	err = opened ? open_all(list, opened) : -ENOMEM;
 	ibv_free_device_list(list);

@@ -1,5 +1,6 @@
 #include "device/mapping.h"
 
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,13 +13,12 @@ static bool has_rights(uintptr_t start, uintptr_t end, bool for_writing)
 {
 	FILE *maps = fopen("/proc/self/maps", "rce");
 	bool is_allowed = true;
-	char *line = NULL;
-	size_t size = 0;
+	char line[2 * PATH_MAX];
 
 	/* Without /proc there is no way to ask, and we take the program's word. */
 	if (!maps)
 		return true;
-	while (is_allowed && start < end && getline(&line, &size, maps) > 0) {
+	while (is_allowed && start < end && fgets(line, sizeof(line), maps)) {
 		char *rest;
 		uintptr_t to = strtoull(line, &rest, 16) >= end ? 0 : strtoull(rest + 1, &rest, 16);
 
@@ -27,7 +27,6 @@ static bool has_rights(uintptr_t start, uintptr_t end, bool for_writing)
 			start = to;
 		}
 	}
-	free(line);
 	fclose(maps);
 	return is_allowed;
 }

@@ -164,10 +164,8 @@ int fabric_start(void)
 		return 0;
 	err = loop_start(progress_serve);
 	if (!err)
-		err = peers_start(&ops);
-	if (!err)
-		monitor_start();
-	return err;
+		err = monitor_start();
+	return err ? err : peers_start(&ops);
 }
 
 static int open_endpoint(const struct path *at, struct udp_sender **sender)

@@ -30,12 +30,14 @@ static void stop_in_child(struct task *hook)
 static int subscribe(void)
 {
 	struct mnl_socket *socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	int cancel_state, fd = -1;
+	int cancel_state, fd;
 
 	if (!socket)
-		return -1;
-	if (!mnl_socket_bind(socket, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR,
-			     MNL_SOCKET_AUTOPID))
+		return -errno;
+	if (mnl_socket_bind(socket, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR,
+			    MNL_SOCKET_AUTOPID))
+		fd = -errno;
+	else
 		fd = sys(fcntl, mnl_socket_get_fd(socket), F_DUPFD_CLOEXEC, 0L);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	mnl_socket_close(socket);
@@ -43,13 +45,19 @@ static int subscribe(void)
 	return fd;
 }
 
-void monitor_start(void)
+int monitor_start(void)
 {
 	static struct task fork_hook = { .run = stop_in_child };
 
-	if (watch || (netlink = subscribe()) < 0)
-		return;
+	if (watch)
+		return 0;
+	netlink = subscribe();
+	if (netlink < 0)
+		return netlink == -EMFILE || netlink == -ENFILE || netlink == -ENOMEM ? netlink : 0;
 	watch = watch_open(netlink, changed, NULL);
+	if (!watch)
+		return -ENOMEM;
 	engine_on_fork(&fork_hook);
 	host_refresh();
+	return 0;
 }

@@ -2,4 +2,4 @@
 #pragma once
 
 /* The loop is running. Does nothing a second time, or if the system denies us netlink. */
-void monitor_start(void);
+int monitor_start(void);

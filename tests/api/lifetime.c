@@ -1,5 +1,4 @@
 /* Connections and ports while processes fork, stop, idle and die. */
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -346,17 +345,6 @@ LOOP_TEST(a_peer_that_scribbles_on_its_link_loses_only_its_own_connection, 10)
 	join(peer);
 	expect(&scribbler, RDMA_CM_EVENT_DISCONNECTED, 0);
 	exchange(&client, &server);
-}
-
-static int count_descriptors(void)
-{
-	DIR *directory = opendir("/proc/self/fd");
-	int count = 0;
-
-	while (readdir(directory))
-		count++;
-	closedir(directory);
-	return count;
 }
 
 enum { MANY = 5000 }; /* more QPs than one slot numbers */

@@ -1,5 +1,6 @@
 #include "process.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -52,6 +53,14 @@ void stop(struct process process)
 	ck_assert(WIFSTOPPED(wait_for(process, WUNTRACED)));
 }
 
+bool has_stopped_or_ended(struct process process)
+{
+	siginfo_t change = { 0 };
+
+	assert_ok(waitid(P_PID, process.pid, &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT));
+	return change.si_pid;
+}
+
 void tell(int fd, uint64_t number)
 {
 	ck_assert_int_eq(write(fd, &number, sizeof(number)), sizeof(number));
@@ -71,6 +80,17 @@ void connect_and_wait(int parent, uint16_t port)
 	tell(parent, (uintptr_t)client.buffer);
 	tell(parent, client.mr->rkey);
 	hear(parent);
+}
+
+int count_descriptors(void)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	int count = 0;
+
+	while (readdir(directory))
+		count++;
+	closedir(directory);
+	return count;
 }
 
 int capture_stderr(void)

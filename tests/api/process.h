@@ -1,6 +1,7 @@
 /* Other processes for a test, which end with it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -17,6 +18,9 @@ void join(struct process process);
 void kill_now(struct process process);
 /* Returns once all of its threads have stopped. */
 void stop(struct process process);
+bool has_stopped_or_ended(struct process process);
+
+int count_descriptors(void);
 
 /* Pass a number, and so also keep two processes in step. */
 void tell(int fd, uint64_t number);

@@ -1,104 +1,10 @@
-/* urcm on the near host, and on the far one a plain socket on port 4791 that the test drives. */
+/* What urcm sends to the scripted host, and what it makes of packets that no peer should send. */
 #include <rdma/urcm.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "hosts.h"
+#include "script.h"
 #include "wire/icrc.h"
-#include "wire/mad.h"
-#include "wire/packet.h"
-#include "wire/service.h"
-
-static int far_socket;
-static int seen_tos, seen_ttl;
-
-static int open_port(const char *host)
-{
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (bind(fd, ip(host, ROCE_PORT), sizeof(struct sockaddr_in)) == 0)
-		return fd;
-	close(fd);
-	return -1;
-}
-
-static void make_scripted_host(void)
-{
-	make_hosts();
-	go_far();
-	far_socket = open_port(FAR);
-	go_near();
-	assert_ok(setsockopt(far_socket, IPPROTO_IP, IP_RECVTOS, &(int){ 1 }, sizeof(int)));
-	assert_ok(setsockopt(far_socket, IPPROTO_IP, IP_RECVTTL, &(int){ 1 }, sizeof(int)));
-}
-
-static struct mad receive_mad(void)
-{
-	_Alignas(struct cmsghdr) char control[64];
-	uint8_t bytes[512];
-	struct msghdr message = { .msg_iov = &(struct iovec){ bytes, sizeof(bytes) },
-				  .msg_iovlen = 1,
-				  .msg_control = control,
-				  .msg_controllen = sizeof(control) };
-	struct packet packet;
-	struct mad mad;
-
-	ck_assert(is_readable(far_socket, PATIENCE_MS));
-	ck_assert_int_eq(recvmsg(far_socket, &message, 0), 280);
-	for (struct cmsghdr *one = CMSG_FIRSTHDR(&message); one; one = CMSG_NXTHDR(&message, one)) {
-		if (one->cmsg_type == IP_TOS)
-			seen_tos = *CMSG_DATA(one);
-		else
-			memcpy(&seen_ttl, CMSG_DATA(one), sizeof(seen_ttl));
-	}
-	ck_assert(packet_decode(&packet, bytes, 276) && mad_decode(&mad, packet.payload));
-	return mad;
-}
-
-/* A byte at @spoil is changed after the ICRC has been worked out, unless that is negative. */
-static void send_packet(const struct packet *packet, const void *payload, int spoil)
-{
-	struct udp_ends ends = { address_gid(ip(FAR, 0)), address_gid(ip(NEAR, 0)), ROCE_PORT };
-	size_t size = packet_size(packet);
-	uint8_t bytes[512];
-
-	memcpy(packet_encode(packet, bytes), payload, packet->length);
-	icrc_append(&ends, bytes, size);
-	if (spoil >= 0)
-		bytes[spoil] ^= 1;
-	ck_assert_int_gt(sendto(far_socket, bytes, size + ICRC_SIZE, 0, ip(NEAR, ROCE_PORT),
-				sizeof(struct sockaddr_in)),
-			 0);
-}
-
-static const struct packet mad_header = { OP_SEND_ONLY,	    TRANSPORT_UD, .dest_qpn = 1,
-					  .qkey = MAD_QKEY, .src_qpn = 1, .length = MAD_SIZE };
-
-static void send_mad(struct mad mad, int spoil)
-{
-	uint8_t bytes[MAD_SIZE];
-
-	mad_encode(&mad, bytes);
-	send_packet(&mad_header, bytes, spoil);
-}
-
-static struct mad request_for(const char *header_dst)
-{
-	struct mad req = { MAD_REQ,
-			   .local_id = 7,
-			   .service_id = RDMA_IB_IP_PS_TCP + PORT,
-			   .guid = 1,
-			   .qpn = 0x20,
-			   .pkey = 0xffff,
-			   .mtu = IBV_MTU_1024,
-			   .local_cm_timeout = 20,
-			   .local_gid = address_gid(ip(FAR, 0)),
-			   .remote_gid = address_gid(ip(NEAR, 0)) };
-
-	ip_header_encode(&(struct ip_header){ 4, 1, req.local_gid, address_gid(ip(header_dst, 0)) },
-			 req.private_data);
-	return req;
-}
 
 static void assert_request_has_options(void)
 {
@@ -208,7 +114,7 @@ TEST(only_the_address_of_the_peer_can_write)
 	make_scripted_host();
 	run_far("ip addr add 10.77.0.9/24 dev eth0");
 	go_far();
-	stranger = open_port("10.77.0.9");
+	stranger = open_port("10.77.0.9", ROCE_PORT);
 	go_near();
 	listen_at(ip(NEAR, PORT));
 	send_mad(request_for(NEAR), -1);
@@ -233,13 +139,13 @@ TEST(the_port_is_not_taken_until_another_host_is_involved)
 	make_hosts();
 	connect_pair();
 	exchange(&client, &server);
-	ck_assert_int_ge(open_port("127.0.0.1"), 0);
-	fd = open_port(NEAR);
+	ck_assert_int_ge(open_port("127.0.0.1", ROCE_PORT), 0);
+	fd = open_port(NEAR, ROCE_PORT);
 	ck_assert_int_ge(fd, 0);
 	close(fd);
 	close_id(&listener);
 	listen_at(ip(NEAR, PORT));
-	assert_fails(open_port(NEAR), EADDRINUSE);
+	assert_fails(open_port(NEAR, ROCE_PORT), EADDRINUSE);
 }
 
 TEST(when_a_stranger_has_the_port_only_local_traffic_works)
@@ -249,7 +155,7 @@ TEST(when_a_stranger_has_the_port_only_local_traffic_works)
 
 	make_hosts();
 	log = capture_stderr();
-	ck_assert_int_ge(open_port(NEAR), 0);
+	ck_assert_int_ge(open_port(NEAR, ROCE_PORT), 0);
 	connect_pair_on(NEAR);
 	exchange(&client, &server);
 	expect_log(log, "local only at " NEAR, "4791");

@@ -8,21 +8,45 @@ struct queued_event {
 	struct list in_channel, in_id;
 	struct backend_id *id;
 	struct backend_event event;
+	bool is_from_reserve;
 };
 
-int events_post(struct backend_id *id, const struct backend_event *event)
+/* For when memory is short. An entry without an id is free. */
+static struct queued_event reserve[1024];
+
+static struct queued_event *take_from_reserve(void)
 {
-	struct queued_event *queued = malloc(sizeof(*queued));
+	for (size_t i = 0; i < ARRAY_SIZE(reserve); i++)
+		if (!reserve[i].id)
+			return &reserve[i];
+	return NULL;
+}
+
+static int post(struct backend_id *id, const struct backend_event *event, bool may_use_reserve)
+{
+	struct queued_event *own = malloc(sizeof(*own));
+	struct queued_event *queued = own || !may_use_reserve ? own : take_from_reserve();
 
 	if (!queued)
 		return -ENOMEM;
 	log_debug("id %u: event %s, status %d", id->serial, rdma_event_str(event->rdma.event),
 		  event->rdma.status);
-	*queued = (struct queued_event){ .id = id, .event = *event };
+	*queued = (struct queued_event){ .id = id, .event = *event, .is_from_reserve = !own };
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
 	mailbox_post(id->channel->events, &queued->in_channel);
 	return 0;
+}
+
+int events_post(struct backend_id *id, const struct backend_event *event)
+{
+	return post(id, event, false);
+}
+
+void events_announce(struct backend_id *id, const struct backend_event *event)
+{
+	if (post(id, event, true))
+		log_warn("out of memory; lost the event %s", rdma_event_str(event->rdma.event));
 }
 
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status)
@@ -36,7 +60,9 @@ static void remove_event(struct queued_event *queued)
 	mailbox_withdraw(queued->id->channel->events, &queued->in_channel);
 	list_remove(&queued->in_id);
 	queued->id->queued_requests -= queued->event.child != NULL;
-	free(queued);
+	queued->id = NULL;
+	if (!queued->is_from_reserve)
+		free(queued);
 }
 
 void events_discard(struct backend_id *id)

@@ -1,6 +1,5 @@
 /* What the CM reports, as the events that programs know. */
 #include "backend/user/user.h"
-#include "base/log.h"
 
 void reports_describe(const struct mad *mad, size_t skip, struct backend_event *event)
 {
@@ -71,6 +70,5 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 		describe_lookup(id, cause, &event.rdma);
 	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED)
 		id_set_state(id, ID_DISCONNECTED);
-	if (events_post(id, &event))
-		log_warn("out of memory; lost the event %s", rdma_event_str(event.rdma.event));
+	events_announce(id, &event);
 }

@@ -82,6 +82,8 @@ void id_dispose(struct backend_id *id);
 /* Queue a copy of @event, for @id or for its child. Returns 0 or -ENOMEM. */
 int events_post(struct backend_id *id, const struct backend_event *event);
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status);
+/* The same where no call is there to fail, so it has a reserve to fall back on. */
+void events_announce(struct backend_id *id, const struct backend_event *event);
 /* Drop all that are queued, and refuse the requests among them. */
 void events_discard(struct backend_id *id);
 /* Drop that of one join. False if it is not queued. */

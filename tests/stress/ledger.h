@@ -1,0 +1,19 @@
+/* The library's allocations, which the linker passes through here to be counted or failed. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Make the @nth from now fail, counting from 1. */
+void ledger_fail(long nth);
+bool ledger_has_failed(void);
+/* Or all of them, until further notice. */
+void ledger_starve(bool is_starved);
+
+/* What this process holds. */
+struct holdings {
+	long allocations, descriptors, shared_mappings;
+};
+
+struct holdings ledger_holdings(void);
+/* The loop lets go of some things a moment after the call, so this waits for it. */
+void ledger_expect(struct holdings expected);
