@@ -2,7 +2,6 @@
  * UDP packets for a listener and for the accepting end of a live connection, which has requests of
  * its own out. The connector's QP is silenced, and the input speaks in its name.
  */
-#include <fcntl.h>
 #include <rdma/rdma_verbs.h>
 
 #include "backend/user/user.h"
@@ -51,7 +50,9 @@ static struct rdma_cm_id *await(enum rdma_cm_event_type type)
 	for (;;) {
 		struct rdma_cm_event *fetched, event;
 
-		MUST(!rdma_get_cm_event(channel, &fetched));
+		/* libFuzzer keeps time by a signal. */
+		while (rdma_get_cm_event(channel, &fetched))
+			MUST(errno == EINTR);
 		event = *fetched;
 		rdma_ack_cm_event(fetched);
 		if (event.listen_id && (type != event.event || !client->qp ||
