@@ -2,6 +2,7 @@
  * UDP packets for a listener and for the accepting end of a live connection, which has requests of
  * its own out. The connector's QP is silenced, and the input speaks in its name.
  */
+#include <poll.h>
 #include <rdma/rdma_verbs.h>
 
 #include "backend/user/user.h"
@@ -44,22 +45,41 @@ static void add_qp(struct rdma_cm_id *id)
 							 .sq_sig_all = true }));
 }
 
-/* Requests left over from earlier inputs are refused on the way. */
+static struct rdma_cm_event next_event(void)
+{
+	struct rdma_cm_event *fetched, event;
+
+	/* libFuzzer keeps time by a signal. */
+	while (rdma_get_cm_event(channel, &fetched))
+		MUST(errno == EINTR);
+	event = *fetched;
+	rdma_ack_cm_event(fetched);
+	return event;
+}
+
 static struct rdma_cm_id *await(enum rdma_cm_event_type type)
 {
-	for (;;) {
-		struct rdma_cm_event *fetched, event;
+	struct rdma_cm_event event = next_event();
 
-		/* libFuzzer keeps time by a signal. */
-		while (rdma_get_cm_event(channel, &fetched))
-			MUST(errno == EINTR);
-		event = *fetched;
-		rdma_ack_cm_event(fetched);
-		if (event.listen_id && (type != event.event || !client->qp ||
-					event.param.conn.qp_num != client->qp->qp_num))
-			rdma_destroy_id(event.id);
-		else if (event.event == type)
-			return event.id;
+	MUST(event.event == type);
+	return event.id;
+}
+
+static void receive_now(void)
+{
+	engine_lock();
+	endpoints_serve();
+	engine_unlock();
+}
+
+/* Requests that an input made up may bear the id of the next connection, and so may their refusals.
+ */
+static void clear_up(void)
+{
+	receive_now();
+	while (poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 0) == 1) {
+		rdma_destroy_id(await(RDMA_CM_EVENT_CONNECT_REQUEST));
+		receive_now();
 	}
 }
 
@@ -152,9 +172,7 @@ static void inject(struct input *input)
 						SENDER_PORT },
 			    bytes, size);
 	sendto(sender, bytes, size + ICRC_SIZE, 0, loopback(ROCE_PORT), sizeof(struct sockaddr_in));
-	engine_lock();
-	endpoints_serve();
-	engine_unlock();
+	receive_now();
 }
 
 void fuzz(struct input *input)
@@ -172,4 +190,5 @@ void fuzz(struct input *input)
 	free(memory);
 	rdma_destroy_ep(client);
 	rdma_destroy_ep(server);
+	clear_up();
 }

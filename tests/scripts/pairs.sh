@@ -15,7 +15,7 @@ for_each_pair() {
 
 # On the server's side. The lab's guest cannot map a file that it shares with the host.
 copy_path() {
-	if [[ ${LAB:-} && $server_host == 2 ]]; then echo /run/copy; else echo "${LAB:-$work}/copy"; fi
+	if [[ ${LAB:-} && ${server_host:-2} == 2 ]]; then echo /run/copy; else echo "${LAB:-$work}/copy"; fi
 }
 
 # start_program LINE PREFIX...: replaces the shell. The server is host number $server_host, or 2, and

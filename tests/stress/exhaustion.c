@@ -45,6 +45,7 @@ static void dismantle(struct side *side)
 
 static void read_and_disconnect(struct side *near, struct side *far)
 {
+	ck_assert(near->mr && far->mr);
 	assert_ok(rdma_post_read(near->id, NULL, near->bytes, sizeof(near->bytes), near->mr, 0,
 				 (uintptr_t)far->bytes, far->mr->rkey));
 	completion(near->id->send_cq, IBV_WC_SUCCESS);
