@@ -1,7 +1,9 @@
 /* Interface addresses, wildcards and IPv6. These run in the namespace that in-namespace makes. */
 #include <net/if.h>
 #include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/un.h>
 
 #include "ends.h"
 #include "process.h"
@@ -178,5 +180,36 @@ TEST(an_address_that_appears_later_can_be_bound)
 	assert_fails(rdma_bind_addr(listener.id, ip("10.9.0.1", 0)), EADDRNOTAVAIL);
 	run("ip addr add 10.9.0.1/32 dev lo");
 	connect_pair_on("10.9.0.1");
+	exchange(&client, &server);
+}
+
+enum { SLOTS = 4094, SLOTS_EACH = 900 /* within the usual limit on descriptors */ };
+
+static void hold_slots(int parent, uint16_t first)
+{
+	for (int slot = first; slot < first + SLOTS_EACH && slot <= SLOTS; slot++) {
+		struct sockaddr_un name = { AF_UNIX };
+		int length = snprintf(name.sun_path + 1, 32, "urcm2/slot/%d", slot);
+
+		assert_ok(bind(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&name,
+			       offsetof(struct sockaddr_un, sun_path) + 1 + length));
+	}
+	tell(parent, 0);
+	hear(parent);
+}
+
+TEST(a_lack_of_slots_is_an_error_that_passes)
+{
+	struct process holder;
+
+	assert_ok(unshare(CLONE_NEWNET));
+	run("ip link set lo up");
+	for (int first = 1; first <= SLOTS; first += SLOTS_EACH) {
+		holder = spawn(hold_slots, first);
+		hear(holder.fd);
+	}
+	assert_null(rdma_create_event_channel(), ENOSPC);
+	kill_now(holder);
+	connect_pair();
 	exchange(&client, &server);
 }

@@ -83,7 +83,7 @@ void ledger_starve(bool is_starved)
 	starves = is_starved;
 }
 
-struct holdings ledger_holdings(void)
+static struct holdings holdings_now(void)
 {
 	struct holdings held = { live, count_descriptors() };
 	FILE *maps = fopen("/proc/self/maps", "r");
@@ -94,13 +94,25 @@ struct holdings ledger_holdings(void)
 	return held;
 }
 
+struct holdings ledger_holdings(void)
+{
+	struct holdings before, held = holdings_now();
+
+	do {
+		before = held;
+		usleep(QUIET_MS * 1000);
+		held = holdings_now();
+	} while (memcmp(&held, &before, sizeof(held)) != 0);
+	return held;
+}
+
 void ledger_expect(struct holdings expected)
 {
-	struct holdings held = ledger_holdings();
+	struct holdings held = holdings_now();
 
 	for (int ms = 0; ms < PATIENCE_MS && memcmp(&held, &expected, sizeof(held)) != 0; ms++) {
 		usleep(1000);
-		held = ledger_holdings();
+		held = holdings_now();
 	}
 	ck_assert_int_eq(held.allocations, expected.allocations);
 	ck_assert_int_eq(held.descriptors, expected.descriptors);

@@ -14,6 +14,6 @@ struct holdings {
 	long allocations, descriptors, shared_mappings;
 };
 
+/* The loop lets go of some things a moment after the call, so these wait for it. */
 struct holdings ledger_holdings(void);
-/* The loop lets go of some things a moment after the call, so this waits for it. */
 void ledger_expect(struct holdings expected);

@@ -191,7 +191,6 @@ TEST(short_lived_clients_leave_a_server_holding_no_more_than_before)
 
 	listen_at(ip("127.0.0.1", 0));
 	serve_visitors(source, 1);
-	usleep(QUIET_MS * 1000);
 	before = ledger_holdings();
 	serve_visitors(source, VISITORS);
 	ledger_expect(before);

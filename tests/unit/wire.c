@@ -263,3 +263,25 @@ LOOP_TEST(a_datagram_is_preceded_by_its_ip_header, COUNT(grhs))
 	ck_assert(grh_decode(&decoded, bytes));
 	ck_assert_mem_eq(&decoded, &grhs[_i].from, sizeof(decoded));
 }
+
+/* If two buffers that began unlike end up alike, nothing of what was there before is sent. */
+LOOP_TEST(encoding_a_packet_writes_every_byte, 256)
+{
+	struct packet packet = { .opcode = _i % 32, .transport = _i / 32, .length = _i % 4 };
+	uint8_t first[PACKET_MAX_HEADERS + 4] = { 0 }, second[sizeof(first)];
+
+	memset(second, 0xff, sizeof(second));
+	memset(packet_encode(&packet, first), 1, packet.length);
+	memset(packet_encode(&packet, second), 1, packet.length);
+	ck_assert_mem_eq(first, second, packet_size(&packet));
+}
+
+LOOP_TEST(so_does_encoding_a_mad, COUNT(mads))
+{
+	uint8_t first[MAD_SIZE] = { 0 }, second[MAD_SIZE];
+
+	memset(second, 0xff, sizeof(second));
+	mad_encode(&mads[_i].mad, first);
+	mad_encode(&mads[_i].mad, second);
+	ck_assert_mem_eq(first, second, MAD_SIZE);
+}
