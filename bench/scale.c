@@ -171,7 +171,7 @@ static void mesh(int count)
 			be_in_mesh(i, count);
 	for (int i = 0; i < count; i++)
 		MUST(wait(&status) > 0 && status == 0);
-	printf("%f %ld\n", (now_us() - start_us) / 1e6, shared->kib / count);
+	printf("%f %f\n", (now_us() - start_us) / 1e6, (double)shared->kib / count);
 }
 
 static void *talk_to_self(void *number)
