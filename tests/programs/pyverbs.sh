@@ -15,18 +15,18 @@ run_all() {
 	"${run[@]}" /usr/bin/python3 run_tests.py -v >"$work/said" 2>&1 || ! tail -n 60 "$work/said"
 }
 
-# passes PATTERN AT_LEAST
+# passes PATTERN AT_LEAST: a test that prints has its verdict on the next line.
 passes() {
 	local count
 
-	count=$(grep -cE "$1.* ok$" "$work/said")
+	count=$(grep -cE "$1ok$" "$work/said")
 	echo "$count passed"
 	((count >= $2))
 }
 
 for link in auto udp; do
 	URCM_LINK=$link check "no failure or error, URCM_LINK=$link" run_all
-	check "all 10 rdmacm tests pass" passes '^test_rdmacm' 10
-	check "at least 121 pass" passes '' 121
+	check "all 10 rdmacm tests pass" passes '^test_rdmacm.* ' 10
+	check "at least 121 pass" passes '(^| )' 121
 done
 finish

@@ -11,7 +11,7 @@ head -c 1M /dev/urandom >"$work/data"
 # counter PROTOCOL NAME: of this namespace.
 counter() {
 	awk -v protocol="$1:" -v name="$2" '$1 == protocol && column { print $column }
-		$1 == protocol { for (i = 2; i <= NF; i++) if ($i == name) column = i }' /proc/net/snmp
+		$1 == protocol { for (i = 2; i <= NF; i++) if ($i == name) column = i }' /proc/net/{snmp,netstat}
 }
 
 is_data() {
@@ -43,12 +43,12 @@ serves() {
 	((status == 0 && $(counter Tcp OutSegs) == segments))
 }
 
-# Three copies of the data, there and back, at a path MTU of 1024.
+# Three copies of the data, there and back.
 crosses_the_wire() {
 	local before
 
-	before=$(counter Udp InDatagrams)
-	URCM_LINK=udp serves "$@" && (($(counter Udp InDatagrams) - before >= 6 * 1024))
+	before=$(counter IpExt InOctets)
+	URCM_LINK=udp serves "$@" && (($(counter IpExt InOctets) - before >= 6 << 20))
 }
 
 falls_back_to_tcp() {
