@@ -203,6 +203,7 @@ static struct ibv_cq_ex *extended_pair(struct ibv_cq_init_attr_ex attr)
 	struct ibv_cq_ex *cq;
 
 	open_node(&near);
+	assert_ok(ibv_destroy_cq(near.cq));
 	cq = ibv_create_cq_ex(near.context, &attr);
 	near.cq = ibv_cq_ex_to_cq(cq);
 	make_pair(IBV_QPT_UC);

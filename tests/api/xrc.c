@@ -117,12 +117,15 @@ END_TEST
 
 TEST(a_target_lives_until_its_last_handle_goes)
 {
+	struct ibv_xrcd *other;
 	struct ibv_qp *opened;
 	uint32_t qpn;
 
 	make_xrc_pair();
 	qpn = far.qp->qp_num;
-	assert_null(open_target(open_domain(O_CREAT), qpn), EINVAL);
+	other = open_domain(O_CREAT);
+	assert_null(open_target(other, qpn), EINVAL);
+	assert_ok(ibv_close_xrcd(other));
 	opened = open_target(xrcd, qpn);
 	assert_ok(ibv_destroy_qp(far.qp));
 	perform_at(create_srq(&far, xrcd), IBV_WR_SEND, 8, IBV_WC_SUCCESS);
