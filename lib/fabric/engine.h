@@ -35,8 +35,7 @@ static inline int engine_unlock_with(int result)
 /* Run @task before the lock is released, after those already deferred; once, if it is already. */
 void engine_defer(struct task *task);
 
-/* The same, but not in engine_run_tasks(): for a system call that may yet be saved. It defers none.
- */
+/* The same, but not in engine_run_tasks(), to save a system call. It may defer no other. */
 void engine_defer_last(struct task *task);
 
 static inline void task_cancel(struct task *task)

@@ -5,14 +5,12 @@
 #include "fabric/link.h"
 
 #define LEASE_NS NS_PER_MS
-/* Long enough for a peer that sleeps to be woken by its loop, or two waiters would never catch up.
- */
+/* Long enough for a peer that sleeps to wake, or two waiters would never catch up. */
 #define SPIN_NS (100 * NS_PER_US)
 /* The longest that the loop keeps its timers and its other descriptors waiting. */
 #define STINT_NS (250 * NS_PER_US)
 
-/* Nothing on the wire can wake us selectively, so a one-sided request ends its lease for this many.
- */
+/* The wire has one bell for all kinds, so a one-sided request ends its lease for this many. */
 enum { WIRE_WARINESS_LEASES = 100 };
 
 static atomic_bool has_polled, is_wire_leased;

@@ -18,8 +18,7 @@ void progress_make(void);
 /* A poll is returning its CQ's last entries. Stay, if the peer tends to answer with a WRITE. */
 void progress_linger(void);
 
-/* Spin until @is_done. Another thread that makes it so sets @hint. False if it has not come in
- * time. */
+/* Spin until @is_done, or return false. Another thread that makes it so sets @hint. */
 bool progress_wait(bool (*is_done)(const void *argument), const void *argument,
 		   const _Atomic bool *hint, bool is_for_cm);
 

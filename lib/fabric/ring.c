@@ -16,8 +16,7 @@ enum {
 	LARGE = 1024,
 	/* Clearing a line also fetches it, so doing that early saves waiting for it. */
 	CLEAR_AHEAD = 4 * RING_ALIGN,
-	/* Small records start again here if the reader is near, so the rest need not be resident.
-	 */
+	/* Small records start again here if the reader is near, to keep the rest untouched. */
 	EARLY_END = 128 << 10,
 	NEAR = 16 << 10,
 };

@@ -58,8 +58,7 @@ static int open_bound(const struct path *at, uint16_t port)
 	return err ? err : fd;
 }
 
-/* Unconnected and unfragmented, it numbers IPv4 packets from 0 in each send, as our ICRC assumes.
- */
+/* Unconnected and unfragmented, it numbers each send's packets from 0, as our ICRC assumes. */
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);

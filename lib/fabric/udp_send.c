@@ -140,8 +140,7 @@ static void send_queue(void)
 		next = send_from(next, &err);
 		if (!err || !has_failed)
 			continue;
-		/* Some routes, such as those through IPsec, take no datagram that has to be split.
-		 */
+		/* Some routes, as through IPsec, take no datagram that has to be split. */
 		if (run_length(next) > 1 && (err == -EIO || err == -EINVAL)) {
 			queue_sender->cannot_batch = true;
 		} else {

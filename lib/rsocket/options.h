@@ -22,8 +22,7 @@ struct options {
 	struct linger linger;
 	struct timeval send_timeout, receive_timeout;
 
-	/* Kept for the asking: data is never held back, none is urgent, and the QP does the
-	 * retries. */
+	/* Only stored: data is never held back, none is urgent, and the QP retries. */
 	int has_no_delay, has_oob_inline, keepalive_count, keepalive_interval_s;
 };
 

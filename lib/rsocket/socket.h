@@ -90,8 +90,7 @@ struct rsocket *socket_new(const struct socket_ops *ops, int family, int type);
 void socket_hold(struct rsocket *socket);
 void socket_release(struct rsocket *socket);
 
-/* Make @fd the program's name for it, and return that; on failure close it. Takes -errno for @fd.
- */
+/* Make @fd its name, and return that. On failure close it. @fd may be -errno. */
 int socket_publish(struct rsocket *socket, int fd);
 
 /* With a reference; NULL unless it has been published under @fd. */

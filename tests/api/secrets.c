@@ -1,5 +1,4 @@
-/* Keys and starting PSNs are all that guards a connection from a stranger who can forge addresses.
- */
+/* Keys and starting PSNs, which are all that stops a stranger who can forge addresses. */
 #include "ends.h"
 #include "process.h"
 

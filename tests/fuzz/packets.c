@@ -72,8 +72,7 @@ static void receive_now(void)
 	engine_unlock();
 }
 
-/* Requests that an input made up may bear the id of the next connection, and so may their refusals.
- */
+/* A made-up request may bear the id of the next connection, and so may its refusal. */
 static void clear_up(void)
 {
 	receive_now();

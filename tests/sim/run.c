@@ -1,8 +1,8 @@
-/* One run: a storm of calls and faults, then a calm in which all must settle, then an orderly end.
- */
+/* One run: a storm of calls and faults, a calm in which all must settle, and an orderly end. */
 #include "world.h"
 
-enum { CALLS = 200, MOST_STEPS = 1000000 };
+/* Senders that wait for a receive rightly take millions of steps. */
+enum { CALLS = 200, MOST_STEPS = 20000000 };
 
 struct host hosts[HOSTS];
 static unsigned steps;

@@ -1,5 +1,4 @@
-/* Each message's length and bytes follow from its QP and its number, so a receiver can check both.
- */
+/* A message's length and bytes follow from its QP and number, so a receiver can check both. */
 #include "world.h"
 
 enum {

@@ -57,8 +57,7 @@ static void be_struck(int parent, uint16_t port)
 	hear(parent);
 }
 
-/* The survivor's end, driven without waiting, so that its other connection can be tried at any
- * time. */
+/* Driven without waiting, so that its other connection can be tried at any time. */
 struct survivor {
 	struct end end;
 	bool is_connected, is_over;
@@ -206,8 +205,7 @@ static void *keep_talking(void *unused)
 	return NULL;
 }
 
-/* Check's own lock may be held by the thread that the fork leaves behind, so this uses none of it.
- */
+/* It makes no assertion: the thread that the fork leaves behind may hold Check's lock. */
 static bool can_resolve(void)
 {
 	struct rdma_cm_id *id;

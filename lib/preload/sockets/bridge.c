@@ -134,8 +134,7 @@ static void carry_connection(struct bridge *bridge)
 	sys(close, end);
 }
 
-/* A call that began before the socket was bridged has to finish first, or data would overtake it.
- */
+/* A call from before the socket was bridged has to finish first, or data would overtake it. */
 static bool may_carry(const struct bridge *bridge, enum direction direction)
 {
 	return !bridge->lanes[direction].is_done && !bridge->direct->calls[direction];

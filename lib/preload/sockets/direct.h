@@ -48,8 +48,7 @@ struct call call_begin(int fd, enum direction direction);
 /* Takes a struct call. As a cleanup function it also runs on cancellation. Leaves errno alone. */
 void call_end(void *call);
 
-/* The value of @direct_call, in which twin is the rsocket, if @fd is direct; else of @plain_call.
- */
+/* @direct_call, in which twin is the rsocket, if @fd is direct; else @plain_call. */
 #define EITHER(fd, direction, direct_call, plain_call)                                             \
 	__extension__({                                                                            \
 		struct call call_ __attribute__((cleanup(call_end))) = call_begin(fd, direction);  \
