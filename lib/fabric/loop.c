@@ -136,25 +136,6 @@ static void on_wake(evutil_socket_t fd, short what, void *argument)
 		sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 }
 
-/* Returns when the next turn is due. */
-static uint64_t take_turn(struct loop *loop)
-{
-	uint64_t deadline_ns;
-
-	engine_lock();
-	engine_loop_woke();
-	if (loop->serve())
-		engine_wake_loop();
-	engine_run_tasks();
-	timers_expire(&engine_timers);
-	engine_run_tasks();
-	for (struct list *node; (node = list_pop(&loop->changed));)
-		apply_change(container_of(node, struct watch, in_changed));
-	deadline_ns = engine_loop_sleeps(loop->bell);
-	engine_unlock();
-	return deadline_ns;
-}
-
 static void set_alarm(struct loop *loop, uint64_t deadline_ns)
 {
 	uint64_t now_ns = engine_timers.now_ns();
@@ -167,13 +148,28 @@ static void set_alarm(struct loop *loop, uint64_t deadline_ns)
 			    (&(struct timeval){ delay_us / 1000000, delay_us % 1000000 }));
 }
 
+static void take_turn(struct loop *loop)
+{
+	engine_lock();
+	engine_loop_woke();
+	if (loop->serve())
+		engine_wake_loop();
+	engine_run_tasks();
+	timers_expire(&engine_timers);
+	engine_run_tasks();
+	for (struct list *node; (node = list_pop(&loop->changed));)
+		apply_change(container_of(node, struct watch, in_changed));
+	set_alarm(loop, engine_loop_sleeps(loop->bell));
+	engine_unlock();
+}
+
 static void *run(void *argument)
 {
 	struct loop *loop = argument;
 
 	pthread_setname_np(pthread_self(), "urcm");
 	do
-		set_alarm(loop, take_turn(loop));
+		take_turn(loop);
 	while (event_base_loop(loop->base, EVLOOP_ONCE) == 0);
 	log_warn("the event loop has failed; has the program closed descriptors that it does not "
 		 "own?");
