@@ -56,9 +56,11 @@ lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
 lib_libapi_la_SOURCES = \
 	lib/api/addrinfo.c \
 	lib/api/api.h \
+	lib/api/attach.c \
 	lib/api/backend.h \
 	lib/api/channel.c \
 	lib/api/connection.c \
+	lib/api/describe.c \
 	lib/api/devices.c \
 	lib/api/endpoint.c \
 	lib/api/event.c \
@@ -194,7 +196,7 @@ lib_real_librdmacm_la_SOURCES = \
 	lib/backend/kernel/ids.c \
 	lib/backend/kernel/join.c \
 	lib/backend/kernel/ucma.h
-lib_real_librdmacm_la_LIBADD = lib/libapi.la lib/libcore.la $(VERBS_LIBS)
+lib_real_librdmacm_la_LIBADD = lib/libapi.la lib/libcore.la $(VERBS_LIBS) $(EVENT_LIBS)
 lib_real_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_real_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 

@@ -10,6 +10,7 @@ AM_PROG_AR
 LT_INIT([disable-static])
 
 PKG_CHECK_MODULES([VERBS], [libibverbs])
+PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
 PKG_CHECK_MODULES([DEFLATE], [libdeflate])
 PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libdeflate])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])

@@ -4,6 +4,12 @@
 
 #include <rdma/rdma_cma.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include <rdma/rdma_cma.h>
+
 /*
  * A level for rdma_set_option(). Each value is a uint32_t; one out of range is EINVAL. A child
  * starts with its listener's values, and any other id with those of the environment variable that
@@ -27,5 +33,45 @@ enum {
 	/* How soon a connection to a silent host ends; 30000 by default, and 0 for never. */
 	URCM_OPTION_KEEPALIVE_MS,
 };
+
+/*
+ * Like rdma_get_cm_event(), but fails with ETIMEDOUT after @timeout_ms, unless that is negative.
+ * It does not matter whether the channel's descriptor is non-blocking.
+ */
+int urcm_get_cm_event_timeout(struct rdma_event_channel *channel, struct rdma_cm_event **event,
+			      int timeout_ms);
+
+/* Room for any sentence. */
+#define URCM_SENTENCE_SIZE 320
+
+/* Put a sentence about the event and its status in @text, cut to fit, and return @text. */
+char *urcm_describe_event(const struct rdma_cm_event *event, char *text, size_t size);
+
+/* Channels on the program's own libevent loop. The attach calls return NULL with errno set. */
+
+struct event_base;
+struct urcm_attachment;
+
+/* The event is acknowledged for the callback, which may destroy its id. */
+typedef void urcm_event_callback(struct rdma_cm_event *event, void *context);
+
+/* The event is acknowledged and @cq is armed again. Poll it until it is empty, or destroy it. */
+typedef void urcm_cq_callback(struct ibv_cq *cq, void *context);
+
+struct urcm_attachment *urcm_attach_event_channel(struct event_base *base,
+						  struct rdma_event_channel *channel,
+						  urcm_event_callback *callback, void *context);
+
+/* Arm each CQ of the channel once, with ibv_req_notify_cq(). */
+struct urcm_attachment *urcm_attach_comp_channel(struct event_base *base,
+						 struct ibv_comp_channel *channel,
+						 urcm_cq_callback *callback, void *context);
+
+/* Before the channel or the base is destroyed. A callback may call it. Takes NULL. */
+void urcm_detach(struct urcm_attachment *attachment);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

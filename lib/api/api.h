@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/rdma_verbs.h>
+#include <rdma/urcm.h>
 
 #include "api/backend.h"
 #include "base/list.h"
@@ -106,6 +107,10 @@ int id_refresh(struct id *id);
 int event_complete(struct id *waiter);
 /* Acknowledge id->event, if there is one. */
 void event_release(struct id *id);
+/* Pass the channel's next event, if it has one, to @callback, and then acknowledge it. */
+void event_lend(struct rdma_event_channel *channel, urcm_event_callback *callback, void *context);
+/* Acknowledge those of @id now, which this thread would otherwise wait for itself to do. */
+void event_recall(const struct id *id);
 void event_await_acks(const char *call, struct id *id, unsigned fetched);
 
 /* qp.c. These do nothing to an id without a QP. RDMA_MAX_* leaves a depth to the CM. */

@@ -39,7 +39,8 @@ int backend_open_channel(struct backend_channel **channel, int *fd);
 void backend_close_channel(struct backend_channel *channel);
 void backend_free_channel(struct backend_channel *channel);
 
-int backend_get_event(struct backend_channel *channel, struct backend_event *event);
+/* Gives -EAGAIN in place of blocking, unless both @may_block and the descriptor allow that. */
+int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block);
 
 /* @qp_type counts only in RDMA_PS_IB, where 0 lets a listener take any. */
 int backend_create_id(struct backend_channel *channel, enum rdma_port_space space,

@@ -1,15 +1,21 @@
 /* Events: fetching them, acting on them for the program, and their acknowledgement. */
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "api/api.h"
 #include "base/acks.h"
+#include "base/clock.h"
 
 struct event {
 	struct backend_event backend; /* holds the struct rdma_cm_event that the program sees */
 	struct list in_held;
-	struct id *holder; /* that it counts against: the listener, in a CONNECT_REQUEST */
+	struct id *holder;   /* that it counts against: the listener, in a CONNECT_REQUEST */
+	bool is_lent;	     /* to a callback, whose caller frees it */
+	struct event *outer; /* that was lent on this thread before it */
 };
+
+static _Thread_local struct event *lent;
 
 /* Returned by the steps below for an event that the program is not to see. */
 enum { HIDDEN = 1 };
@@ -100,26 +106,25 @@ static void hold(struct event *event)
 	acks_unlock();
 }
 
+/* Does nothing a second time. */
 static void let_go(struct event *event)
 {
+	if (!event->holder)
+		return;
 	acks_lock();
 	list_remove(&event->in_held);
 	event->holder->acked++;
 	if (event->backend.group_owner)
 		multicast_acked(event->backend.group_owner);
 	acks_unlock();
+	event->holder = NULL;
 }
 
-static int fetch(struct channel *channel, struct event *event)
+static int fetch_from(struct channel *channel, struct event *event, bool may_block)
 {
 	for (;;) {
-		int err = backend_get_event(channel->backend, &event->backend);
+		int err = backend_get_event(channel->backend, &event->backend, may_block);
 
-		/* Like the threads that were already waiting when the channel was destroyed. */
-		if (err == -EBADF && channel->is_destroyed) {
-			pause();
-			return -EINTR;
-		}
 		if (err)
 			return err;
 		hold(event);
@@ -129,22 +134,64 @@ static int fetch(struct channel *channel, struct event *event)
 	}
 }
 
-EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **rdma)
+static int fetch_as_read_would(struct channel *channel, struct event *event, int unused)
+{
+	int err = fetch_from(channel, event, true);
+
+	if (err != -EBADF || !channel->is_destroyed)
+		return err;
+	/* Like the threads that were already waiting when the channel was destroyed. */
+	pause();
+	return -EINTR;
+}
+
+/* What made the descriptor readable may be hidden, or be gone by the time that we look. */
+static int fetch_within(struct channel *channel, struct event *event, int timeout_ms)
+{
+	uint64_t deadline_ns = clock_now_ns() + MAX(timeout_ms, 0) * NS_PER_MS;
+	int err;
+
+	while ((err = fetch_from(channel, event, false)) == -EAGAIN) {
+		int left_ms = timeout_ms < 0 ? -1 : clock_ms_until(deadline_ns);
+
+		if (!left_ms)
+			return -ETIMEDOUT;
+		if (poll(&(struct pollfd){ channel->rdma.fd, POLLIN }, 1, left_ms) < 0)
+			return -errno;
+	}
+	return err;
+}
+
+static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **rdma,
+		     int (*fetch)(struct channel *channel, struct event *event, int timeout_ms),
+		     int timeout_ms)
 {
 	struct event *event;
 	int err;
 
 	if (!channel || !rdma)
-		return api_result(-EINVAL);
+		return -EINVAL;
 	event = malloc(sizeof(*event));
 	if (!event)
-		return -1;
+		return -ENOMEM;
+	event->is_lent = false;
 	pthread_cleanup_push(free, event);
-	err = fetch(channel_of(channel), event);
+	err = fetch(channel_of(channel), event, timeout_ms);
 	if (!err)
 		*rdma = &event->backend.rdma;
 	pthread_cleanup_pop(err);
-	return api_result(err);
+	return err;
+}
+
+EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
+{
+	return api_result(get_event(channel, event, fetch_as_read_would, 0));
+}
+
+EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
+				     struct rdma_cm_event **event, int timeout_ms)
+{
+	return api_result(get_event(channel, event, fetch_within, timeout_ms));
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
@@ -152,8 +199,35 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 	if (!rdma)
 		return api_result(-EINVAL);
 	let_go(event_of(rdma));
-	free(event_of(rdma));
+	if (!event_of(rdma)->is_lent)
+		free(event_of(rdma));
 	return 0;
+}
+
+static void end_loan(void *event)
+{
+	lent = ((struct event *)event)->outer;
+	let_go(event);
+}
+
+/* It stays unacknowledged meanwhile, so that no other thread can destroy the id. */
+void event_lend(struct rdma_event_channel *channel, urcm_event_callback *callback, void *context)
+{
+	struct event event = { .is_lent = true, .outer = lent };
+
+	if (fetch_from(channel_of(channel), &event, false))
+		return;
+	lent = &event;
+	pthread_cleanup_push(end_loan, &event);
+	callback(&event.backend.rdma, context);
+	pthread_cleanup_pop(true);
+}
+
+void event_recall(const struct id *id)
+{
+	for (struct event *event = lent; event; event = event->outer)
+		if (event->holder == id)
+			let_go(event);
 }
 
 void event_release(struct id *id)
@@ -197,6 +271,7 @@ static const char *oldest_unacked(const void *object)
 
 void event_await_acks(const char *call, struct id *id, unsigned fetched)
 {
+	event_recall(id);
 	acks_wait(call, oldest_unacked, &(struct debt){ id, fetched });
 }
 
@@ -206,21 +281,4 @@ EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type ev
 	if (!id || event != RDMA_CM_EVENT_USER)
 		return api_result(-EINVAL);
 	return api_result(backend_write_event(id_of(id)->backend, event, status, arg));
-}
-
-#define NAME(name) [RDMA_CM_EVENT_##name] = "RDMA_CM_EVENT_" #name
-
-/* librdmacm has no names for USER and INTERNAL. */
-EXPORT const char *rdma_event_str(enum rdma_cm_event_type event)
-{
-	static const char *const names[] = {
-		NAME(ADDR_RESOLVED),  NAME(ADDR_ERROR),	       NAME(ROUTE_RESOLVED),
-		NAME(ROUTE_ERROR),    NAME(CONNECT_REQUEST),   NAME(CONNECT_RESPONSE),
-		NAME(CONNECT_ERROR),  NAME(UNREACHABLE),       NAME(REJECTED),
-		NAME(ESTABLISHED),    NAME(DISCONNECTED),      NAME(DEVICE_REMOVAL),
-		NAME(MULTICAST_JOIN), NAME(MULTICAST_ERROR),   NAME(ADDR_CHANGE),
-		NAME(TIMEWAIT_EXIT),  NAME(ADDRINFO_RESOLVED), NAME(ADDRINFO_ERROR),
-	};
-
-	return (unsigned)event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN EVENT";
 }

@@ -155,8 +155,9 @@ EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 	group = take(id_of(id), addr);
 	if (!group)
 		return api_result(-EADDRNOTAVAIL);
-	/* A synchronous id may itself be holding the group's event. */
+	/* A synchronous id, or the callback that we are in, may be holding the group's event. */
 	event_release(id_of(id));
+	event_recall(id_of(id));
 	leave(id_of(id), group);
 	return 0;
 }

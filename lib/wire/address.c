@@ -1,9 +1,9 @@
 #include "wire/address.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "base/util.h"
-
 #include "wire/service.h"
 
 socklen_t address_size(const struct sockaddr *address)
@@ -142,4 +142,14 @@ int address_give(const union address *from, struct sockaddr *to, socklen_t *size
 	memcpy(to, from, MIN(*size, address_size(&from->any)));
 	*size = address_size(&from->any);
 	return 0;
+}
+
+struct address_text address_text(const struct sockaddr *address)
+{
+	union ibv_gid gid = address_gid(address);
+	struct address_text out;
+
+	snprintf(out.text, sizeof(out.text), gid_is_ipv4(&gid) ? "%s:%u" : "[%s]:%u",
+		 gid_text(&gid).text, address_port(address));
+	return out;
 }

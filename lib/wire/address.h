@@ -49,3 +49,10 @@ uint16_t address_port(const struct sockaddr *address);
 /* Each changes only that. The GID is of the address's own IP version, if it has one. */
 void address_set_gid(union address *address, const union ibv_gid *gid, unsigned scope);
 void address_set_service(union address *address, uint64_t service_id);
+
+struct address_text {
+	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+/* As 10.0.0.1:7471 or [fd00::1]:7471, for use as an argument like gid_text(). */
+struct address_text address_text(const struct sockaddr *address);

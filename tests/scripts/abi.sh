@@ -28,6 +28,7 @@ same_versions() {
 		exports "$theirs"
 		printf '%s@@RDMACM_1.4\n' rdma_query_addrinfo rdma_resolve_addrinfo rdma_write_cm_event
 		printf '%s@@RDMACM_1.5\n' repoll_create repoll_ctl repoll_wait
+		printf 'urcm_%s@@URCM_1.0\n' attach_{comp,event}_channel describe_event detach get_cm_event_timeout
 	} | sort -u | diff - <(exports "$1" | grep -vE "$2")
 }
 

@@ -1,5 +1,8 @@
 /* Events, between the kernel's form and ours. */
+#include <fcntl.h>
+
 #include "backend/kernel/ucma.h"
+#include "base/sys.h"
 
 /* Newer than the kernel headers that we build with. Kernels that lack it say EINVAL. */
 enum { COMMAND_WRITE_EVENT = 24 };
@@ -72,13 +75,56 @@ static const struct backend_group *group_of(const struct rdma_ucm_event_resp *re
 		       : NULL;
 }
 
+static int ask(struct backend_channel *channel, struct rdma_ucm_event_resp *response)
+{
+	struct rdma_ucm_get_event command = { .response = (uintptr_t)response };
+
+	return ucma_write(channel, RDMA_USER_CM_CMD_GET_EVENT, &command, sizeof(command),
+			  sizeof(*response));
+}
+
+/* The kernel goes by O_NONBLOCK alone, so that is set for a moment. */
+static int ask_without_blocking(struct backend_channel *channel,
+				struct rdma_ucm_event_resp *response)
+{
+	int cancel_state, err;
+	long flags;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&channel->flags_lock);
+	flags = sys(fcntl, channel->fd, F_GETFL, 0L);
+	if (flags & O_NONBLOCK) {
+		err = ask(channel, response);
+	} else {
+		channel->flag_changes++;
+		sys(fcntl, channel->fd, F_SETFL, flags | O_NONBLOCK);
+		err = ask(channel, response);
+		sys(fcntl, channel->fd, F_SETFL, flags);
+		channel->flag_changes++;
+	}
+	pthread_mutex_unlock(&channel->flags_lock);
+	pthread_setcancelstate(cancel_state, NULL);
+	return err;
+}
+
+/* That moment must not end the wait of another thread. */
+static int ask_and_wait(struct backend_channel *channel, struct rdma_ucm_event_resp *response)
+{
+	unsigned before;
+	int err;
+
+	do {
+		before = channel->flag_changes;
+		err = ask(channel, response);
+	} while (err == -EAGAIN && (before % 2 || before != channel->flag_changes));
+	return err;
+}
+
 /* A CONNECT_REQUEST names the listener by our pointer, and the child by its handle. */
-int backend_get_event(struct backend_channel *channel, struct backend_event *event)
+int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
 	struct rdma_ucm_event_resp response = { 0 };
-	struct rdma_ucm_get_event command = { .response = (uintptr_t)&response };
-	int err = ucma_write(channel, RDMA_USER_CM_CMD_GET_EVENT, &command, sizeof(command),
-			     sizeof(response));
+	int err = (may_block ? ask_and_wait : ask_without_blocking)(channel, &response);
 	const struct backend_group *group = group_of(&response);
 	const struct backend_id *id =
 		group ? group->id : (const struct backend_id *)(uintptr_t)response.uid;

@@ -34,7 +34,9 @@ int backend_open_channel(struct backend_channel **channel, int *fd)
 		sys(close, *fd);
 		return -ENOMEM;
 	}
-	**channel = (struct backend_channel){ .fd = *fd, .references = 1 };
+	**channel = (struct backend_channel){ .fd = *fd,
+					      .references = 1,
+					      .flags_lock = PTHREAD_MUTEX_INITIALIZER };
 	return 0;
 }
 

@@ -20,12 +20,15 @@
 #define RDMA_OPTION_ID_AFONLY UCMA_OPTION_AFONLY
 #define RDMA_OPTION_ID_ACK_TIMEOUT UCMA_OPTION_ACK_TIMEOUT
 #define RDMA_OPTION_IB_PATH UCMA_OPTION_PATH
+#include <pthread.h>
 #include <rdma/rdma_user_cm.h>
 
 /* It outlives its descriptor for as long as an id refers to it, so that no stale number is used. */
 struct backend_channel {
 	_Atomic int fd;
 	atomic_uint references;
+	pthread_mutex_t flags_lock;
+	atomic_uint flag_changes; /* odd while O_NONBLOCK is our doing */
 };
 
 struct backend_id {

@@ -89,11 +89,11 @@ bool events_discard_group(struct backend_id *id, const void *group_owner)
 	return false;
 }
 
-static int take(struct mailbox *box, struct backend_event *event)
+static int take(struct mailbox *box, struct backend_event *event, bool may_block)
 {
 	struct queued_event *queued;
 	struct list *node;
-	int err = mailbox_wait(box, &node);
+	int err = may_block || !list_is_empty(&box->items) ? mailbox_wait(box, &node) : -EAGAIN;
 
 	if (err)
 		return err;
@@ -107,9 +107,9 @@ static int take(struct mailbox *box, struct backend_event *event)
 	return 0;
 }
 
-int backend_get_event(struct backend_channel *channel, struct backend_event *event)
+int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
-	return LOCKED(channel->events ? take(channel->events, event) : -EBADF);
+	return LOCKED(channel->events ? take(channel->events, event, may_block) : -EBADF);
 }
 
 static int migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
