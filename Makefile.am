@@ -49,6 +49,7 @@ lib_libcore_la_SOURCES = \
 	lib/wire/packet.c lib/wire/packet.h \
 	lib/wire/path.h \
 	lib/wire/path_record.h \
+	lib/wire/pcap.c lib/wire/pcap.h \
 	lib/wire/service.c lib/wire/service.h
 
 lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
@@ -118,10 +119,15 @@ lib_libsoft_la_SOURCES = \
 	lib/transport/unreliable.c lib/transport/unreliable.h \
 	lib/transport/window.c lib/transport/window.h \
 	lib/transport/work.c lib/transport/work.h \
+	lib/fabric/capture.c lib/fabric/capture.h \
+	lib/fabric/carrier.c lib/fabric/carrier.h \
+	lib/fabric/delay.c lib/fabric/delay.h \
 	lib/fabric/drops.c lib/fabric/drops.h \
 	lib/fabric/endpoint.c lib/fabric/endpoint.h \
 	lib/fabric/engine.c lib/fabric/engine.h \
 	lib/fabric/fabric.c lib/fabric/fabric.h \
+	lib/fabric/fault_plan.c lib/fabric/fault_plan.h \
+	lib/fabric/faults.c lib/fabric/faults.h \
 	lib/fabric/groups.c lib/fabric/groups.h \
 	lib/fabric/host.c lib/fabric/host.h \
 	lib/fabric/link.c lib/fabric/link.h \
@@ -132,8 +138,10 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/neighbour.c lib/fabric/neighbour.h \
 	lib/fabric/peers.c lib/fabric/peers.h \
 	lib/fabric/progress.c lib/fabric/progress.h \
+	lib/fabric/records.h \
 	lib/fabric/ring.c lib/fabric/ring.h \
 	lib/fabric/shared.c lib/fabric/shared.h \
+	lib/fabric/status.c lib/fabric/status.h \
 	lib/fabric/udp.c lib/fabric/udp.h \
 	lib/fabric/udp_send.c lib/fabric/udp_send.h
 
@@ -182,6 +190,7 @@ lib_libuser_la_SOURCES = \
 	lib/backend/user/resolve.c \
 	lib/backend/user/route.c \
 	lib/backend/user/sorting.c \
+	lib/backend/user/status.c \
 	lib/backend/user/user.h
 
 lib_librdmacm_la_SOURCES =
@@ -240,24 +249,14 @@ lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) \
 	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map
 EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
 
-bin_PROGRAMS = urcm
-urcm_SOURCES = tools/urcm.c
-urcm_LDADD =
-urcm_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
-	-DLIBDIR_FROM_BINDIR='"$(shell realpath -sm --relative-to="$(bindir)" "$(libdir)")"'
-
-noinst_PROGRAMS = examples/ping-client examples/ping-server
-examples_ping_client_SOURCES = examples/ping-client.c examples/ping.h
-examples_ping_server_SOURCES = examples/ping-server.c examples/ping.h
-
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(DEPS_LIBS)
-examples_ping_client_LDFLAGS = -no-install
-examples_ping_server_LDFLAGS = -no-install
 
-EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map examples/demo quickstart
+EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map quickstart
 
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
+include examples/examples.am
+include tools/tools.am
 include tests/tests.am
 include bench/bench.am

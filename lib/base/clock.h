@@ -1,6 +1,7 @@
 /* The monotonic clock, in nanoseconds. */
 #pragma once
 
+#include <sys/time.h>
 #include <time.h>
 
 #include "base/util.h"
@@ -13,6 +14,14 @@ static inline uint64_t clock_ns_of(const struct timespec *time)
 static inline struct timespec clock_timespec(uint64_t ns)
 {
 	return (struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
+}
+
+/* Rounded up, so that a wait is never short. */
+static inline struct timeval clock_timeval(uint64_t ns)
+{
+	struct timespec time = clock_timespec(roundup(ns, NS_PER_US));
+
+	return (struct timeval){ time.tv_sec, time.tv_nsec / (long)NS_PER_US };
 }
 
 static inline uint64_t clock_now_ns(void)

@@ -96,8 +96,7 @@ static int await(struct pollfd *fds, nfds_t count, struct timeval *timeout, poll
 		left_ns = deadline_ns - MIN(now_ns, deadline_ns);
 	} while (!ready && (!timeout || left_ns));
 	if (timeout)
-		*timeout = (struct timeval){ (time_t)(left_ns / NS_PER_S),
-					     (long)(left_ns % NS_PER_S / NS_PER_US) };
+		*timeout = clock_timeval(left_ns);
 	return ready;
 }
 

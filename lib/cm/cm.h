@@ -76,8 +76,9 @@ enum cm_admission {
 	CM_NO_LISTENER,
 	CM_BAD_PATH,
 	CM_BAD_MTU,
-	CM_REFUSED, /* the listener does not take such requests */
-	CM_BUSY,    /* the connector should ask again */
+	CM_REFUSED,	 /* the listener does not take such requests */
+	CM_BUSY,	 /* the connector should ask again */
+	CM_REJECTED_FOR, /* plus a reason of the owner's choice */
 };
 
 /* What one side said of its QP in the REQ or the REP. */
@@ -111,7 +112,8 @@ struct cm_conn {
 	uint8_t max_retries, service_timeout;
 	uint64_t wait_ns, give_up_ns;
 	struct cm_limits limits;
-	uint8_t probes; /* unanswered */
+	uint8_t probes;	  /* unanswered */
+	uint32_t repeats; /* of messages whose answer was overdue */
 
 	struct list in_cm;
 	struct table_node by_local_id, by_remote_id, by_remote_qpn;
@@ -168,6 +170,8 @@ bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 /* The listener for an unanswered request has been found in @slot: send the request there. */
 void cm_redirect(struct cm_conn *conn, uint16_t slot);
 
+/* Act as if the peer had answered the request with a REJ for @reason, or refused the lookup. */
+void cm_suppose_rejection(struct cm_conn *conn, enum rej_reason reason);
 /* There is nobody to answer the request: act as if the peer's CM had said so. */
 void cm_nobody_listens(struct cm_conn *conn);
 

@@ -115,6 +115,7 @@ static void timer_fired(struct timer *timer)
 		return;
 	}
 	cm_resend(conn, NULL);
+	conn->repeats++;
 	if (wait_ns < conn->interval_ns)
 		wait_ns = MIN(2 * wait_ns, conn->interval_ns);
 	wait_for_answer(conn, wait_ns, conn->give_up_ns - now);
@@ -178,8 +179,11 @@ void cm_redirect(struct cm_conn *conn, uint16_t slot)
 	cm_resend(conn, NULL);
 }
 
-static void suppose_refusal(struct cm_conn *conn, enum rej_reason reason, enum sidr_status status)
+void cm_suppose_rejection(struct cm_conn *conn, enum rej_reason reason)
 {
+	enum sidr_status status =
+		reason == REJ_INVALID_SERVICE_ID ? SIDR_NO_LISTENER : SIDR_REJECTED;
+
 	if (conn->state == CM_SIDR_REQ_SENT)
 		cm_call(conn, CM_RX_SIDR_REP,
 			&(struct mad){ .attribute = MAD_SIDR_REP, .status = status });
@@ -190,7 +194,7 @@ static void suppose_refusal(struct cm_conn *conn, enum rej_reason reason, enum s
 void cm_nobody_listens(struct cm_conn *conn)
 {
 	if (conn->state == CM_REQ_SENT || conn->state == CM_SIDR_REQ_SENT)
-		suppose_refusal(conn, REJ_INVALID_SERVICE_ID, SIDR_NO_LISTENER);
+		cm_suppose_rejection(conn, REJ_INVALID_SERVICE_ID);
 }
 
 /* Each case is the message that CM_DESTROY sends from the state that the peer must have been in. */
@@ -204,10 +208,10 @@ void cm_peer_died(struct cm_conn *conn)
 		cm_call(conn, CM_RX_DREP, &(struct mad){ .attribute = MAD_DREP });
 		break;
 	case CM_REQ_RCVD:
-		suppose_refusal(conn, REJ_TIMEOUT, SIDR_REJECTED);
+		cm_suppose_rejection(conn, REJ_TIMEOUT);
 		break;
 	default:
-		suppose_refusal(conn, REJ_CONSUMER, SIDR_REJECTED);
+		cm_suppose_rejection(conn, REJ_CONSUMER);
 		break;
 	}
 }

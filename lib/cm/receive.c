@@ -114,7 +114,8 @@ static void receive_req(struct arrival *in)
 	if (verdict == CM_ADMITTED || verdict == CM_BUSY)
 		deliver(in, conn, CM_RX_REQ);
 	else
-		reject(in, reasons[verdict]);
+		reject(in,
+		       verdict < CM_REJECTED_FOR ? reasons[verdict] : verdict - CM_REJECTED_FOR);
 }
 
 static void receive_sidr_req(struct arrival *in)

@@ -30,7 +30,10 @@ void multicast_deliver(const struct packet *packet, const struct path *from)
 		if (qp->blocks_own_multicast && packet->src_qpn == qp->core.domain.qpn &&
 		    host_find(&from->remote, from->scope) >= 0)
 			continue;
-		is_taken |= qp_receive(&qp->core, packet, from);
+		if (qp_receive(&qp->core, packet, from)) {
+			qp->received_bytes += packet->length;
+			is_taken = true;
+		}
 	}
 	if (!is_taken)
 		drop_packet(DROP_NO_RECEIVER, from);

@@ -6,6 +6,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "fabric/drops.h"
 #include "fabric/fabric.h"
 #include "fabric/mailbox.h"
 #include "transport/qp.h"
@@ -112,6 +113,8 @@ struct soft_qp {
 	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
 	unsigned group_count;		     /* that it is attached to */
 	bool blocks_own_multicast;
+	uint64_t received_bytes;
+	uint32_t drops[DROP_REASON_COUNT];
 };
 
 #define soft_context(context_) container_of(context_, struct soft_context, verbs.context)

@@ -22,7 +22,7 @@ static void commit(struct qp *core)
 
 static bool is_in_transit(struct qp *core)
 {
-	return fabric_is_in_transit(&owner_of(core)->sender, &core->path);
+	return carrier_is_in_transit(&owner_of(core)->sender, &core->path);
 }
 
 static void wake(struct qp *core)
@@ -82,10 +82,9 @@ static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
 
 static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cause)
 {
-	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
-
-	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, names[old], names[core->attr.qp_state],
-		  cause ? ": " : "", cause ? ibv_wc_status_str(cause) : "");
+	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, qp_state_name(old),
+		  qp_state_name(core->attr.qp_state), cause ? ": " : "",
+		  cause ? ibv_wc_status_str(cause) : "");
 }
 
 static void transmit(struct task *task)

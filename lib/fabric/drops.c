@@ -4,17 +4,24 @@
 
 #include "base/log.h"
 
-void drop_packet(enum drop_reason reason, const struct path *from)
+uint64_t drop_counts[DROP_REASON_COUNT];
+
+const char *drop_name(enum drop_reason reason)
 {
 	static const char *const names[DROP_REASON_COUNT] = {
-		[DROP_BAD_ICRC] = "bad ICRC",	   [DROP_MALFORMED] = "malformed",
-		[DROP_NO_RECEIVER] = "no such QP", [DROP_WRONG_SENDER] = "not from the QP's peer",
-		[DROP_UNEXPECTED] = "unexpected",
+		[DROP_BAD_ICRC] = "bad_icrc",	   [DROP_MALFORMED] = "malformed",
+		[DROP_NO_RECEIVER] = "no_such_qp", [DROP_WRONG_SENDER] = "wrong_sender",
+		[DROP_UNEXPECTED] = "unexpected",  [DROP_INJECTED] = "injected",
 	};
-	static uint64_t counts[DROP_REASON_COUNT];
 
-	counts[reason]++;
-	log_debug("dropped a packet from %s: %s (%" PRIu64 " so far)",
-		  from->slot == SLOT_OTHER_HOST ? gid_text(&from->remote).text : "this host",
-		  names[reason], counts[reason]);
+	return names[reason];
+}
+
+void drop_packet(enum drop_reason reason, const struct path *peer)
+{
+	drop_counts[reason]++;
+	log_debug("dropped a packet %s %s: %s (%" PRIu64 " so far)",
+		  reason == DROP_INJECTED ? "to or from" : "from",
+		  peer->slot == SLOT_OTHER_HOST ? gid_text(&peer->remote).text : "this host",
+		  drop_name(reason), drop_counts[reason]);
 }

@@ -9,8 +9,12 @@ enum drop_reason {
 	DROP_NO_RECEIVER,
 	DROP_WRONG_SENDER,
 	DROP_UNEXPECTED,
+	DROP_INJECTED, /* by URCM_FAULT, which also drops what we send */
 	DROP_REASON_COUNT
 };
 
-/* The caller holds the engine lock. */
-void drop_packet(enum drop_reason reason, const struct path *from);
+/* These are used under the engine lock. */
+extern uint64_t drop_counts[DROP_REASON_COUNT];
+void drop_packet(enum drop_reason reason, const struct path *peer);
+
+const char *drop_name(enum drop_reason reason);

@@ -16,7 +16,6 @@
 struct endpoint {
 	struct list node;
 	struct path at;
-	const struct endpoint_ops *ops;
 	struct udp_sender sender;
 	struct watch *errors;
 	bool is_open; /* for more than sending to groups */
@@ -35,12 +34,18 @@ struct endpoint {
 };
 
 static struct list endpoints = LIST_INIT(endpoints);
+static const struct endpoint_ops *ops;
+
+void endpoints_start(const struct endpoint_ops *new_ops)
+{
+	ops = new_ops;
+}
 
 static void packets_ready(void *owner)
 {
 	const struct endpoint *endpoint = owner;
 
-	udp_receive(endpoint->port_fd, &endpoint->at, endpoint->ops->receive);
+	udp_receive(endpoint->port_fd, &endpoint->at, ops->receive);
 }
 
 void endpoints_serve(void)
@@ -69,7 +74,7 @@ static void errors_ready(void *owner)
 {
 	const struct endpoint *endpoint = owner;
 
-	udp_read_errors(&endpoint->sender, &endpoint->at, endpoint->ops->refused);
+	udp_read_errors(&endpoint->sender, &endpoint->at, ops->refused);
 }
 
 static void share_port(struct name *name, int fd)
@@ -218,7 +223,7 @@ static struct endpoint *find(const struct path *at)
 	return NULL;
 }
 
-static int create(const struct path *at, const struct endpoint_ops *ops, struct endpoint **new)
+static int create(const struct path *at, struct endpoint **new)
 {
 	static struct task fork_hook = { .run = close_in_child };
 	struct endpoint *endpoint = malloc(sizeof(*endpoint));
@@ -227,7 +232,7 @@ static int create(const struct path *at, const struct endpoint_ops *ops, struct 
 	if (!endpoint)
 		return -ENOMEM;
 	*endpoint = (struct endpoint){ .at = { .local = at->local, .scope = own_scope(at) },
-				       .ops = ops,
+
 				       .port_fd = -1,
 				       .retry.fire = retry_claim };
 	err = udp_open_sender(&endpoint->sender, &endpoint->at);
@@ -241,10 +246,10 @@ static int create(const struct path *at, const struct endpoint_ops *ops, struct 
 	return 0;
 }
 
-int endpoint_open(const struct path *at, const struct endpoint_ops *ops, struct udp_sender **sender)
+int endpoint_open(const struct path *at, struct udp_sender **sender)
 {
 	struct endpoint *endpoint = find(at);
-	int err = endpoint ? 0 : create(at, ops, &endpoint);
+	int err = endpoint ? 0 : create(at, &endpoint);
 
 	if (err)
 		return err;

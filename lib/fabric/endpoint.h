@@ -15,13 +15,14 @@ struct endpoint_ops {
 	void (*refused)(const struct path *path);
 };
 
+void endpoints_start(const struct endpoint_ops *ops);
+
 /*
  * Be reachable at the local address of @at, from now until the process ends, and set *sender to
  * the way of sending from it. -EADDRINUSE if another user or the kernel has the port. If @at leads
  * to a group, nothing is expected back, and the port is left alone.
  */
-int endpoint_open(const struct path *at, const struct endpoint_ops *ops,
-		  struct udp_sender **sender);
+int endpoint_open(const struct path *at, struct udp_sender **sender);
 
 bool endpoint_is_open(const struct path *at);
 

@@ -1,52 +1,27 @@
 #include "fabric/fabric.h"
 
+#include "fabric/capture.h"
+#include "fabric/delay.h"
 #include "fabric/drops.h"
 #include "fabric/endpoint.h"
+#include "fabric/faults.h"
 #include "fabric/monitor.h"
-#include "fabric/peers.h"
 #include "fabric/progress.h"
+#include "fabric/records.h"
+#include "fabric/status.h"
 #include "fabric/udp_send.h"
 
-enum {
-	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* of a connected QP */
-	RECORD_DATAGRAM,  /* a struct path as the sender sees it, then a UD packet */
-	RECORD_FORWARDED, /* the path by which a packet came off the wire, then that packet */
-	MAD_PACKET_SIZE = 20 + MAD_SIZE,
-};
-
-static fabric_packet_handler *packet_handler;
+static const struct fabric_qp_handlers *qp_handlers;
 static const struct fabric_cm_handlers *cm_handlers;
 
-static struct {
-	struct link *link; /* NULL for the wire */
-	unsigned kind, flags;
-	bool is_ack;
-	uint32_t size;
-} reserved;
-
-void fabric_on_packets(fabric_packet_handler *handler)
+void fabric_on_packets(const struct fabric_qp_handlers *handlers)
 {
-	packet_handler = handler;
+	qp_handlers = handlers;
 }
 
 void fabric_on_cm(const struct fabric_cm_handlers *handlers)
 {
 	cm_handlers = handlers;
-}
-
-static enum bell bell_for(const struct packet *packet)
-{
-	if (packet->dest_qpn == MAD_QPN)
-		return BELL_FOR_CM;
-	return packet_traits(packet) & (PACKET_RESPONSE | PACKET_SEND | PACKET_IMMEDIATE)
-		       ? BELL_FOR_COMPLETION
-		       : BELL_FOR_ONE_SIDED;
-}
-
-static unsigned link_flags_of(const struct packet *packet)
-{
-	return bell_for(packet) |
-	       (packet->opcode == OP_ACK || packet->opcode == OP_ATOMIC_ACK ? LINK_CONTROL : 0);
 }
 
 /* Receiving */
@@ -56,8 +31,8 @@ static void deliver(const struct packet *packet, const struct path *from, bool i
 	uint8_t mad[MAD_SIZE];
 
 	if (packet->dest_qpn != MAD_QPN) {
-		if (packet_handler)
-			packet_handler(packet, from);
+		if (qp_handlers)
+			qp_handlers->receive(packet, from);
 		else
 			drop_packet(DROP_NO_RECEIVER, from);
 	} else if (packet->transport != TRANSPORT_UD || packet->opcode != OP_SEND_ONLY ||
@@ -67,6 +42,21 @@ static void deliver(const struct packet *packet, const struct path *from, bool i
 		memcpy(mad, packet->payload, MAD_SIZE);
 		(is_unsorted ? cm_handlers->sort : cm_handlers->receive)(mad, from);
 	}
+}
+
+/* The addresses that a connected QP's record leaves out are those of the QP. */
+static void capture_record(unsigned kind, const struct packet *packet, struct path from)
+{
+	const struct path *own = kind == RECORD_PACKET && qp_handlers
+					 ? qp_handlers->find_path(packet->dest_qpn)
+					 : NULL;
+
+	if (own) {
+		from.local = own->local;
+		from.remote = own->remote;
+		from.hop_limit = own->hop_limit;
+	}
+	capture_received(&from, packet);
 }
 
 static bool receive_record(struct link *link, const struct ring_record *record)
@@ -89,12 +79,10 @@ static bool receive_record(struct link *link, const struct ring_record *record)
 			return true;
 		}
 	} else {
-		union ibv_gid ours = from.remote;
-
-		from.remote = from.local;
-		from.local = ours;
-		from.slot = link->home;
+		from = path_reversed(&from, link->home);
 	}
+	if (capture_id && capture_id != link->theirs->capture_id)
+		capture_record(record->kind, &packet, from);
 	progress_note_arrival(bell_for(&packet), false);
 	deliver(&packet, &from, false);
 	return true;
@@ -126,6 +114,8 @@ static void receive_from_wire(const uint8_t *bytes, size_t size, const struct pa
 		drop_packet(DROP_MALFORMED, from);
 		return;
 	}
+	if (capture_id)
+		capture_received(from, &packet);
 	link = peers_dial(slot_of_qpn(packet.dest_qpn));
 	progress_note_arrival(takes_forwarded(link) ? BELL_FOR_ONE_SIDED : bell_for(&packet), true);
 	if (takes_forwarded(link))
@@ -138,10 +128,13 @@ static void receive_from_group(const uint8_t *bytes, size_t size, const struct p
 {
 	struct packet packet;
 
-	if (packet_decode(&packet, bytes, size) && packet.dest_qpn == QPN_MULTICAST)
-		deliver(&packet, from, false);
-	else
+	if (!packet_decode(&packet, bytes, size) || packet.dest_qpn != QPN_MULTICAST) {
 		drop_packet(DROP_MALFORMED, from);
+		return;
+	}
+	if (capture_id)
+		capture_received(from, &packet);
+	deliver(&packet, from, false);
 }
 
 static void port_closed(const struct path *path)
@@ -157,31 +150,30 @@ static void peer_died(uint16_t slot)
 
 int fabric_start(void)
 {
-	static const struct peers_ops ops = { .receive = receive_record, .died = peer_died };
+	static const struct peers_ops links_ops = { .receive = receive_record, .died = peer_died };
+	static const struct endpoint_ops wire_ops = { .receive = receive_from_wire,
+						      .refused = port_closed };
 	int err;
 
 	if (peers_slot_count())
 		return 0;
+	capture_start();
+	faults_start();
+	endpoints_start(&wire_ops);
 	err = loop_start(progress_serve);
 	if (!err)
 		err = monitor_start();
-	return err ? err : peers_start(&ops);
-}
-
-static int open_endpoint(const struct path *at, struct udp_sender **sender)
-{
-	static const struct endpoint_ops ops = { .receive = receive_from_wire,
-						 .refused = port_closed };
-	int err = fabric_start();
-
-	return err ? err : endpoint_open(at, &ops, sender);
+	if (!err)
+		err = status_start();
+	return err ? err : peers_start(&links_ops);
 }
 
 int fabric_expose(const struct path *at)
 {
 	struct udp_sender *sender;
+	int err = fabric_start();
 
-	return open_endpoint(at, &sender);
+	return err ? err : endpoint_open(at, &sender);
 }
 
 int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **membership)
@@ -200,61 +192,25 @@ bool fabric_is_from(const struct path *path, const struct path *from)
 
 /* Sending */
 
-static int reserve_on_wire(const struct path *to, size_t size, uint8_t **room)
-{
-	struct udp_sender *sender;
-	int err = open_endpoint(to, &sender);
-
-	reserved.link = NULL;
-	if (err)
-		return -EHOSTUNREACH;
-	*room = udp_reserve(sender, to, size);
-	return 0;
-}
+static struct outgoing reserved;
 
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
 		   size_t size, uint8_t **room)
 {
-	bool is_datagram = packet->transport == TRANSPORT_UD;
+	int err;
 
-	reserved.flags = link_flags_of(packet);
-	reserved.is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
-	if (reserved.flags == BELL_FOR_ONE_SIDED)
-		progress_note_one_sided_request();
-	if (to->slot == SLOT_OTHER_HOST)
-		return reserve_on_wire(to, size, room);
-	reserved.link = peers_dial(to->slot);
-	if (!reserved.link)
-		return -EHOSTUNREACH;
-	reserved.kind = is_datagram ? RECORD_DATAGRAM : RECORD_PACKET;
-	reserved.size = size + (is_datagram ? sizeof(*to) : 0);
-	*room = link_reserve(reserved.link, reserved.size,
-			     reserved.size - roundup(packet->length, 4), reserved.flags,
-			     &sender->resume);
-	if (!*room)
+	if (faults_are_on && delay_is_full(sender, to))
 		return -EAGAIN;
-	if (is_datagram)
-		*room = mempcpy(*room, to, sizeof(*to));
-	return 0;
+	reserved = (struct outgoing){ to, .size = size };
+	err = carrier_reserve(sender, &reserved, packet);
+	*room = reserved.bytes;
+	return err;
 }
 
 void fabric_commit(struct fabric_sender *sender)
 {
-	if (!reserved.link) {
-		udp_commit(reserved.is_ack);
-		return;
-	}
-	link_commit(reserved.link, reserved.kind, reserved.size, reserved.flags);
-	sender->mark = reserved.link->out.position;
-}
-
-bool fabric_is_in_transit(const struct fabric_sender *sender, const struct path *to)
-{
-	const struct link *link = peers_find(to->slot);
-
-	/* The mark may be left from the link to an earlier holder of the slot. */
-	return link && (list_is_linked(&sender->resume.node) ||
-			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)));
+	if (!faults_are_on || faults_let_pass(&reserved))
+		carrier_commit(sender, &reserved);
 }
 
 static void put_mad_packet(uint8_t *out, const uint8_t mad[MAD_SIZE])
@@ -270,28 +226,24 @@ static void put_mad_packet(uint8_t *out, const uint8_t mad[MAD_SIZE])
 	memcpy(packet_encode(&header, out), mad, MAD_SIZE);
 }
 
-static void send_mad_by_link(struct link *link, unsigned kind, const struct path *path,
-			     const uint8_t mad[MAD_SIZE])
-{
-	uint8_t record[sizeof(*path) + MAD_PACKET_SIZE];
-
-	put_mad_packet(mempcpy(record, path, sizeof(*path)), mad);
-	link_send(link, kind, record, sizeof(record));
-}
-
 void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])
 {
-	struct link *link = peers_find(to->slot);
-	uint8_t *room;
+	uint8_t bytes[MAD_PACKET_SIZE];
+	struct outgoing out = { to, bytes, sizeof(bytes) };
 
-	/* A DREQ must not overtake the ACK of what came before it. */
-	udp_release_ack();
-	if (link) {
-		send_mad_by_link(link, RECORD_DATAGRAM, to, mad);
-	} else if (to->slot == SLOT_OTHER_HOST && !reserve_on_wire(to, MAD_PACKET_SIZE, &room)) {
-		put_mad_packet(room, mad);
-		udp_commit(false);
-	}
+	if (to->slot != SLOT_OTHER_HOST && !peers_find(to->slot))
+		return;
+	put_mad_packet(bytes, mad);
+	if (!faults_are_on || (!faults_drop_mad(mad, to) && faults_let_pass(&out)))
+		carrier_send_mad(&out);
+}
+
+static void forward_mad(struct link *link, const struct path *from, const uint8_t mad[MAD_SIZE])
+{
+	uint8_t record[sizeof(*from) + MAD_PACKET_SIZE];
+
+	put_mad_packet(mempcpy(record, from, sizeof(*from)), mad);
+	link_send(link, RECORD_FORWARDED, record, sizeof(record));
 }
 
 bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from)
@@ -299,7 +251,7 @@ bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct
 	struct link *link = peers_dial(slot);
 
 	if (takes_forwarded(link))
-		send_mad_by_link(link, RECORD_FORWARDED, from, mad);
+		forward_mad(link, from, mad);
 	return takes_forwarded(link);
 }
 
@@ -309,6 +261,12 @@ void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *f
 		struct link *link = container_of(node, struct link, in_all);
 
 		if (takes_forwarded(link))
-			send_mad_by_link(link, RECORD_FORWARDED, from, mad);
+			forward_mad(link, from, mad);
 	}
+}
+
+void fabric_flush(void)
+{
+	delay_flush();
+	udp_release_ack();
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "fabric/engine.h"
+#include "fabric/carrier.h"
 #include "fabric/groups.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
@@ -13,14 +13,12 @@
 /* A link is not bound by the path MTU. */
 enum { FABRIC_LINK_SEGMENT = 64 << 10 };
 
-/* Whoever sends packets has one. Its task runs when a link that was full has room again. */
-struct fabric_sender {
-	struct task resume;
-	uint64_t mark;
+struct fabric_qp_handlers {
+	/* In @from, a link's slot is the sender's home slot. On a link, only UD has addresses. */
+	void (*receive)(const struct packet *packet, const struct path *from);
+	/* The path of a connected QP, or NULL. */
+	const struct path *(*find_path)(uint32_t qpn);
 };
-
-/* In @from, a link's slot is the sender's home slot. On a link, only UD has addresses. */
-typedef void fabric_packet_handler(const struct packet *packet, const struct path *from);
 
 struct fabric_cm_handlers {
 	void (*receive)(const uint8_t mad[MAD_SIZE], const struct path *from);
@@ -30,7 +28,7 @@ struct fabric_cm_handlers {
 	void (*peer_gone)(const struct path *path);
 };
 
-void fabric_on_packets(fabric_packet_handler *handler);
+void fabric_on_packets(const struct fabric_qp_handlers *handlers);
 void fabric_on_cm(const struct fabric_cm_handlers *handlers);
 
 /* Start the loop and claim a slot, if this process has not. */
@@ -46,7 +44,6 @@ int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
 		   size_t size, uint8_t **room);
 void fabric_commit(struct fabric_sender *sender);
-bool fabric_is_in_transit(const struct fabric_sender *sender, const struct path *to);
 
 /* Whether a packet that arrived by @from was sent by the peer at the end of @path. */
 bool fabric_is_from(const struct path *path, const struct path *from);
@@ -57,3 +54,6 @@ void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE]);
 /* Pass on a MAD that was given to sort(). False unless @slot is another process of our user. */
 bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from);
 void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *from);
+
+/* The process is ending: send whatever is being held back. */
+void fabric_flush(void);

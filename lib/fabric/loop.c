@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/thread.h"
@@ -139,13 +140,12 @@ static void on_wake(evutil_socket_t fd, short what, void *argument)
 static void set_alarm(struct loop *loop, uint64_t deadline_ns)
 {
 	uint64_t now_ns = engine_timers.now_ns();
-	uint64_t delay_us = deadline_ns > now_ns ? (deadline_ns - now_ns) / NS_PER_US + 1 : 0;
 
 	if (deadline_ns == TIMER_NEVER)
 		evtimer_del(loop->alarm);
 	else
-		evtimer_add(loop->alarm,
-			    (&(struct timeval){ delay_us / 1000000, delay_us % 1000000 }));
+		evtimer_add(loop->alarm, (struct timeval[]){ clock_timeval(
+						 deadline_ns - MIN(now_ns, deadline_ns)) });
 }
 
 static void take_turn(struct loop *loop)

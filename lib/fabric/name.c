@@ -12,7 +12,8 @@ enum { ACCEPTS_PER_TURN = 64 };
 static int open_at(long call, const char *text)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, "urcm2/%s", text);
+	int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, NAME_PREFIX "%s",
+			      text);
 	int err, fd = sys(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0)

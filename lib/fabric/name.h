@@ -9,6 +9,8 @@
 
 #include "fabric/loop.h"
 
+#define NAME_PREFIX "urcm2/"
+
 enum { NAME_MAX_LENGTH = 96 };
 
 struct name {

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "fabric/capture.h"
 #include "fabric/name.h"
 #include "wire/path.h"
 
@@ -47,6 +48,7 @@ static void opened(struct link *link)
 {
 	link->is_own_user = link->fd < 0 || name_peer_user(link->fd) == geteuid();
 	atomic_store(&link->ours->epoch, epoch);
+	atomic_store(&link->ours->capture_id, capture_id);
 	for (unsigned i = 0; i < own_count; i++)
 		announce(link, own[i]->slot);
 }

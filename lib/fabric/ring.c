@@ -86,6 +86,10 @@ static bool ends_early(struct ring *ring, uint32_t size)
 
 uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 {
+	/* A record that was given up may have been written over the lines ahead. */
+	if (ring->is_reserved)
+		ring->cleared = ring->position + RING_ALIGN;
+	ring->is_reserved = true;
 	if (skip_needed(ring, size) || ends_early(ring, size))
 		publish(ring, (uint32_t)KIND_SKIP_TO_START << KIND_SHIFT, left_before_end(ring));
 	ring->lead = size >= LARGE ? -(HEADER_SIZE + body) % RING_ALIGN / 4 : 0;
@@ -94,6 +98,7 @@ uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size)
 {
+	ring->is_reserved = false;
 	publish(ring, kind << KIND_SHIFT | ring->lead << LEAD_SHIFT | size, footprint(size));
 }
 

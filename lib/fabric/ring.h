@@ -26,6 +26,7 @@ struct ring {
 	uint64_t released; /* as of its latest look */
 	uint64_t cleared;  /* each line from the position up to here begins with zero */
 	uint32_t lead;	   /* of the record that is reserved */
+	bool is_reserved;
 };
 
 struct ring_record {
@@ -39,7 +40,8 @@ bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare);
 
 /*
  * Where to write a record that fits, which ring_commit() then shows to the reader. If it is large,
- * its byte at offset @body begins a cache line, which is where copying is fastest.
+ * its byte at offset @body begins a cache line, which is where copying is fastest. It need not be
+ * committed.
  */
 uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body);
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size);

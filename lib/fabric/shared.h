@@ -16,6 +16,7 @@ struct shared_end {
 	alignas(RING_ALIGN) _Atomic uint32_t muted; /* the kinds that it is not to be woken for */
 	_Atomic uint32_t wants_room;
 	_Atomic uint32_t epoch;
+	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
 	struct ring_memory out;
 };
 

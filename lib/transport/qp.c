@@ -111,3 +111,10 @@ void qp_transmit(struct qp *qp)
 	if (qp->attr.sq_draining)
 		notice_drained(qp);
 }
+
+const char *qp_state_name(enum ibv_qp_state state)
+{
+	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
+
+	return names[state];
+}

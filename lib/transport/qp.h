@@ -126,6 +126,9 @@ struct qp {
 	struct recv_queue own_rq;
 	struct requester requester;
 	struct responder responder;
+
+	/* All payload that has gone out, and how many request packets have more than once. */
+	uint64_t sent_bytes, resent;
 };
 
 /* Start in RESET. @cap is within the limits, and is raised to what the queues really hold. */
@@ -158,3 +161,5 @@ bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *f
 
 /* Send all that is due and fits. */
 void qp_transmit(struct qp *qp);
+
+const char *qp_state_name(enum ibv_qp_state state);

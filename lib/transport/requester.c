@@ -158,6 +158,7 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 
 	if (packet.ack_request && req->next_psn == req->highest_psn)
 		round_trip_sent(&req->trip, qp->timers, req->next_psn);
+	qp->resent += req->next_psn < req->highest_psn;
 	req->next_psn = is_fetch ? fetch_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
 	req->fetches += is_fetch;

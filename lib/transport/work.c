@@ -27,6 +27,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	if (payload && !span_read(payload, room))
 		return -EFAULT;
 	qp->ops->commit(qp);
+	qp->sent_bytes += packet->length;
 	return 0;
 }
 

@@ -10,13 +10,10 @@ enum {
 	IPV4_DF = 0x4000
 };
 
-/* Zero over a header whose checksum is right. */
-static uint16_t ipv4_checksum(const uint8_t *header)
+uint16_t internet_checksum(const uint8_t *bytes, size_t size, uint32_t sum)
 {
-	uint32_t sum = 0;
-
-	for (size_t i = 0; i < IPV4_SIZE; i += 2)
-		sum += get_be(&header[i], 2);
+	for (size_t i = 0; i < size; i += 2)
+		sum += get_be(&bytes[i], 2);
 	sum = (sum & 0xffff) + (sum >> 16);
 	return ~(sum + (sum >> 16));
 }
@@ -27,7 +24,7 @@ void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZ
 	uint8_t *ipv4 = &out[IPV4_OFFSET];
 
 	memset(out, 0, GRH_SIZE);
-	if (gid_is_ipv4(&from->local) && gid_is_ipv4(&from->remote)) {
+	if (grh_is_ipv4(from)) {
 		ipv4[0] = IPV4_NO_OPTIONS;
 		ipv4[1] = from->traffic_class;
 		put_be(&ipv4[2], 2, IPV4_SIZE + udp_size);
@@ -36,7 +33,7 @@ void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZ
 		ipv4[9] = IPPROTO_UDP;
 		memcpy(&ipv4[12], &from->remote.raw[GID_IPV4_OFFSET], 4);
 		memcpy(&ipv4[16], &from->local.raw[GID_IPV4_OFFSET], 4);
-		put_be(&ipv4[10], 2, ipv4_checksum(ipv4));
+		put_be(&ipv4[10], 2, internet_checksum(ipv4, IPV4_SIZE, 0));
 		return;
 	}
 	put_be(&out[0], 4, 6U << 28 | from->traffic_class << 20 | (from->flow_label & 0xfffff));

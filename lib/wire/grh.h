@@ -8,6 +8,14 @@
 
 enum { GRH_SIZE = 40 };
 
+static inline bool grh_is_ipv4(const struct path *path)
+{
+	return gid_is_ipv4(&path->local) && gid_is_ipv4(&path->remote);
+}
+
+/* Of an even number of bytes, up to 128 KiB, and of @sum. */
+uint16_t internet_checksum(const uint8_t *bytes, size_t size, uint32_t sum);
+
 /* Describe a packet of @packet_size bytes, from BTH to pad, that arrived by @from. */
 void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZE]);
 

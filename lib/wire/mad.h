@@ -6,7 +6,13 @@
 #include "base/util.h"
 
 #define MAD_QKEY UINT32_C(0x80010000)
-enum { MAD_SIZE = 256, MAD_QPN = 1, MAD_MAX_PRIVATE = 224, MAD_MAX_ARI = 72 };
+enum {
+	MAD_SIZE = 256,
+	MAD_PACKET_SIZE = 20 + MAD_SIZE,
+	MAD_QPN = 1,
+	MAD_MAX_PRIVATE = 224,
+	MAD_MAX_ARI = 72
+};
 
 /* What we say of our QPs: they acknowledge within 4.096 us x 2^15. */
 enum { OUR_ACK_DELAY = 15 };

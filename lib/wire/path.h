@@ -36,6 +36,17 @@ static inline uint16_t slot_of_qpn(uint32_t qpn)
 	return (qpn >> QPN_INDEX_BITS) % SLOT_COUNT;
 }
 
+/* As the other end sees it, if this one is in @slot. */
+static inline struct path path_reversed(const struct path *path, uint16_t slot)
+{
+	struct path reversed = *path;
+
+	reversed.local = path->remote;
+	reversed.remote = path->local;
+	reversed.slot = slot;
+	return reversed;
+}
+
 /* Peers are processes on this host, and addresses elsewhere. */
 static inline bool path_same_peer(const struct path *a, const struct path *b)
 {

@@ -1,17 +1,8 @@
 #!/bin/bash
-# The urcm command, from the build tree and installed, and the examples.
+# The urcm command, from the build tree and installed.
 # shellcheck source=tests/scripts/common.sh
 # shellcheck disable=SC2016
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
-
-# ends STATUS OUTPUT_PATTERN COMMAND...
-ends() {
-	local status=0
-
-	"${@:3}" >"$work/said" 2>&1 || status=$?
-	cat "$work/said"
-	[[ $status == "$1" && $(<"$work/said") =~ $2 ]]
-}
 
 keeps_pid() {
 	"${run[@]}" sh -c 'echo $$' >"$work/pid" &
@@ -37,7 +28,7 @@ installs() {
 
 	$MAKE -s install DESTDIR="$work/root" &&
 		! find "$work/root" -name 'librdmacm*' -o -name 'rdma_*.h' | grep -v /urcm/ &&
-		command=$(find "$work/root" -type f -name urcm) &&
+		command=$(find "$work/root" -path '*/bin/urcm') &&
 		ends 0 "$work/root/.*/urcm/librdmacm" "${run[@]/#"$urcm"/$command}" sh -c 'echo "$LD_PRELOAD"'
 }
 
@@ -57,10 +48,11 @@ if [[ ! -e /dev/infiniband ]]; then
 	check "without hardware the software device is chosen" ends 0 urcm0 "${run[@]:0:${#run[@]}-2}" ibv_devices
 	check "and the kernel backend finds none" ends 1 'No RDMA devices' "${run[@]}" --device real ucmatose
 fi
-check "help" ends 0 '^Usage: urcm run' "$urcm" --help
+check "help" ends 0 '^Usage: urcm .*run.*ls.*ping.*doctor' "$urcm" --help
+check "a command's help" ends 0 '^Usage: urcm run' "$urcm" run -h
+check "options before the command" ends 0 librspreload "${run[@]:0:${#run[@]}-3}" --device soft --sockets run printenv LD_PRELOAD
 check "the version" ends 0 '^urcm [0-9]' "$urcm" --version
 check "make install" installs
-check "the demo" ends 0 'ping 5: read and written back' "$srcdir/examples/demo"
 if [[ $CC == *gcc* ]]; then
 	check "a program built with AddressSanitizer" runs_with_address_sanitizer
 fi

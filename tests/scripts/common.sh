@@ -61,6 +61,29 @@ check() {
 	fi
 }
 
+# ends STATUS OUTPUT_PATTERN COMMAND...
+ends() {
+	local status=0
+
+	"${@:3}" >"$work/said" 2>&1 || status=$?
+	cat "$work/said"
+	[[ $status == "$1" && $(<"$work/said") =~ $2 ]]
+}
+
+# start_until PATTERN COMMAND...: in the background until the script ends at the latest, with its id
+# in $pid and its output in the file $log. Returns once that has a line that matches.
+start_until() {
+	log=$(mktemp -p "$work")
+	setpriv --pdeathsig KILL "${@:2}" >"$log" 2>&1 &
+	pid=$!
+	eventually has_spoken "$1"
+	grep -qE "$1" "$log" || ! cat "$log"
+}
+
+has_spoken() {
+	grep -qE "$1" "$log" || ! kill -0 "$pid"
+}
+
 finish() {
 	echo "$suite: $passed passed, $failed failed"
 	((failed == 0 && passed > 0))

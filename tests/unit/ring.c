@@ -42,6 +42,18 @@ TEST(records_survive_many_laps_in_order)
 	}
 }
 
+TEST(a_record_that_is_given_up_leaves_no_trace)
+{
+	struct ring_record record;
+
+	ck_assert(write_record(8, 1));
+	memset(ring_reserve(&writer, 1000, 12), 0x7f, 1000);
+	ck_assert(write_record(8, 2));
+	ck_assert_int_eq(ring_read(&reader, &record), 1);
+	ck_assert_int_eq(ring_read(&reader, &record), 1);
+	ck_assert_int_eq(ring_read(&reader, &record), 0);
+}
+
 TEST(room_comes_back_only_when_the_reader_releases_it)
 {
 	struct ring_record record;

@@ -85,7 +85,7 @@ TEST(malformed_and_unexpected_packets_are_counted_and_never_answered)
 	req.local_id = 0x600d;
 	send_mad(req, -1);
 	ck_assert_uint_eq(receive_mad().remote_id, 0x600d);
-	expect_log(log, "from " FAR ": bad ICRC (9 so far)", "unexpected (4 so far)");
+	expect_log(log, "from " FAR ": bad_icrc (9 so far)", "unexpected (4 so far)");
 }
 
 TEST(a_header_does_not_lead_to_a_loopback_listener)

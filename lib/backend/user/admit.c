@@ -3,6 +3,7 @@
 
 #include "backend/user/user.h"
 #include "base/log.h"
+#include "fabric/faults.h"
 #include "fabric/host.h"
 #include "wire/packet.h"
 
@@ -156,6 +157,7 @@ static enum cm_admission judge(struct cm *cm, struct request *request, struct cm
 	struct destination destination;
 	struct backend_id *listener;
 	struct port *port;
+	unsigned reason;
 
 	if (verdict != CM_ADMITTED)
 		return verdict;
@@ -168,6 +170,9 @@ static enum cm_admission judge(struct cm *cm, struct request *request, struct cm
 	listener = container_of(port, struct backend_id, port);
 	if (listener->qp_type && listener->qp_type != request->qp_type)
 		return CM_REFUSED;
+	reason = faults_take_rejection();
+	if (reason)
+		return CM_REJECTED_FOR + reason;
 	return listener->queued_requests < listener->backlog
 		       ? make_child(cm, listener, request, conn)
 		       : CM_BUSY;
@@ -182,6 +187,7 @@ enum cm_admission admit_request(struct cm *cm, const struct mad *request, const 
 		[CM_BAD_MTU] = "its path MTU does not fit the route",
 		[CM_REFUSED] = "the listener is for another address, family or QP type",
 		[CM_BUSY] = "the backlog is full",
+		[CM_REJECTED_FOR] = "URCM_FAULT says so",
 	};
 	enum cm_admission verdict = judge(
 		cm,
@@ -191,6 +197,6 @@ enum cm_admission admit_request(struct cm *cm, const struct mad *request, const 
 	if (verdict != CM_ADMITTED)
 		log_debug("turned away a %s from %s for service %#" PRIx64 ": %s",
 			  mad_name(request->attribute), gid_text(&from->remote).text,
-			  request->service_id, reasons[verdict]);
+			  request->service_id, reasons[MIN(verdict, CM_REJECTED_FOR)]);
 	return verdict;
 }

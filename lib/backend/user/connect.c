@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cm/timing.h"
 #include "fabric/fabric.h"
+#include "fabric/faults.h"
 
 enum { LID_PERMISSIVE = 0xffff };
 
@@ -86,13 +87,17 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 static int send_request(struct backend_id *id, struct mad *request)
 {
 	struct cm *cm;
+	unsigned reason;
 	int slot, err = manager_get(&cm);
 
-	if (!err)
-		err = cm_open(cm, &id->conn, &id->path);
 	if (err)
 		return err;
-	slot = find_listener(id, request);
+	reason = faults_take_rejection();
+	err = cm_open(cm, &id->conn, reason ? &(struct path){ .slot = SLOT_NOWHERE } : &id->path);
+	if (err)
+		return err;
+
+	slot = reason ? -EINPROGRESS : find_listener(id, request);
 	if (slot < 0 && slot != -EINPROGRESS && slot != -ECONNREFUSED) {
 		cm_abandon(&id->conn);
 		return slot;
@@ -102,7 +107,9 @@ static int send_request(struct backend_id *id, struct mad *request)
 	if (id->state != ID_CONNECTING)
 		id_set_state(id, ID_CONNECTING);
 	cm_call(&id->conn, id_is_datagram(id) ? CM_LOOKUP : CM_CONNECT, request);
-	if (slot != -EINPROGRESS && slot != SLOT_OTHER_HOST)
+	if (reason)
+		cm_suppose_rejection(&id->conn, reason);
+	else if (slot != -EINPROGRESS && slot != SLOT_OTHER_HOST)
 		listener_found(&id->query, slot);
 	return 0;
 }

@@ -4,8 +4,8 @@
 #include "base/random.h"
 #include "fabric/drops.h"
 #include "fabric/fabric.h"
+#include "fabric/faults.h"
 #include "fabric/peers.h"
-#include "fabric/udp_send.h"
 
 static struct cm manager;
 static bool is_started;
@@ -34,6 +34,8 @@ void manager_receive(const uint8_t mad[MAD_SIZE], const struct path *from)
 {
 	struct cm *cm;
 
+	if (faults_drop_mad(mad, from))
+		return;
 	if (manager_get(&cm) || !cm_receive(cm, mad, from))
 		drop_packet(DROP_UNEXPECTED, from);
 }
@@ -61,7 +63,6 @@ __attribute__((destructor(101))) static void say_goodbye(void)
 {
 	if (!engine_lock_soon())
 		return;
-	udp_release_ack();
 	for (struct list *node = manager.conns.next; is_started && node != &manager.conns;
 	     node = node->next) {
 		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);
@@ -69,6 +70,7 @@ __attribute__((destructor(101))) static void say_goodbye(void)
 		if (conn->path.slot == SLOT_OTHER_HOST)
 			cm_call(conn, CM_DESTROY, NULL);
 	}
+	fabric_flush();
 	engine_unlock();
 }
 

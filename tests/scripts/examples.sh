@@ -1,0 +1,29 @@
+#!/bin/bash
+# Each of examples/, without the launcher.
+# shellcheck source=tests/scripts/common.sh
+. "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
+
+echoes() {
+	local port
+
+	start_until '^listening' examples/echo-server 127.0.0.1 0 &&
+		port=$(awk '{ print $NF; exit }' "$log") &&
+		ends 0 '^first$' examples/synchronous 127.0.0.1 "$port" first &&
+		ends 0 '^and second$' examples/synchronous 127.0.0.1 "$port" 'and second' &&
+		eventually has_seen_both_go && kill "$pid" && wait "$pid"
+}
+
+has_seen_both_go() {
+	[[ $(grep -c 'has ended' "$log") == 2 ]]
+}
+
+check "ping-client and ping-server" ends 0 'ping 5: read and written back' "$srcdir/examples/demo"
+check "synchronous and echo-server" echoes
+check datagram ends 0 '^received: a datagram$' examples/datagram 127.0.0.1
+check af-ib ends 0 'TCP: reached service 0x106.*UDP: reached service 0x111.*IB: reached service 0x13f' \
+	examples/af-ib ::ffff:127.0.0.1
+if "$srcdir/tests/in-namespace" true; then
+	check multicast ends 0 '^received: to all members$' \
+		"$srcdir/tests/in-namespace" examples/multicast 10.77.0.2 239.1.1.1
+fi
+finish

@@ -1,0 +1,41 @@
+#include "command.h"
+
+#include <error.h>
+#include <stdlib.h>
+
+static error_t take_short_help(int key, char *text, struct argp_state *state)
+{
+	if (key == ARGP_KEY_INIT)
+		state->child_inputs[0] = state->input;
+	else if (key == 'h')
+		argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+	else
+		return ARGP_ERR_UNKNOWN;
+	return 0;
+}
+
+void parse_arguments(const struct argp *argp, int argc, char **argv, void *input)
+{
+	static const struct argp_option options[] = { { NULL, 'h', NULL, OPTION_HIDDEN }, { 0 } };
+	const struct argp_child children[] = { { argp }, { 0 } };
+	int err;
+
+	argp_program_version = PACKAGE_STRING;
+	argp_err_exit_status = EXIT_USAGE;
+	err = argp_parse(&(struct argp){ options, take_short_help, .children = children }, argc,
+			 argv, ARGP_IN_ORDER, NULL, input);
+	if (err)
+		error(EXIT_FAILED, err, "cannot read the arguments");
+}
+
+double parse_number(struct argp_state *state, const char *option, const char *text, double least,
+		    double most)
+{
+	char *rest;
+	double number = strtod(text, &rest);
+
+	if (rest == text || *rest || !(number >= least && number <= most))
+		argp_error(state, "%s is a number from %.10g to %.10g, not '%s'", option, least,
+			   most, text);
+	return number;
+}

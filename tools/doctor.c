@@ -1,0 +1,176 @@
+/* urcm doctor: what is found out without a library, and the verdict. */
+#include <glob.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "holders.h"
+#include "library.h"
+#include "wire/icrc.h"
+
+static unsigned problems;
+
+static void say(bool is_well, const char *topic, const char *text, ...)
+{
+	va_list arguments;
+
+	problems += !is_well;
+	printf("%-7s %-9s  ", is_well ? "ok" : "PROBLEM", topic);
+	va_start(arguments, text);
+	vprintf(text, arguments);
+	va_end(arguments);
+	putchar('\n');
+}
+
+struct udp_socket {
+	union ibv_gid gid;
+	unsigned long port, user, inode;
+};
+
+/* A line of /proc/net/udp or udp6. An address is in words of the host's byte order. */
+static bool read_socket(char *line, struct udp_socket *socket)
+{
+	enum { ADDRESS = 1, PORT, USER = 11, INODE = 13, FIELD_COUNT };
+	char *fields[FIELD_COUNT], *rest;
+	uint32_t words[4] = { 0 };
+
+	for (int i = 0; i < FIELD_COUNT; i++)
+		if (!(fields[i] = strtok_r(i ? NULL : line, " :", &rest)))
+			return false;
+	for (size_t i = 0; i < 4 && 8 * i < strlen(fields[ADDRESS]); i++)
+		words[i] = strtoul(strncpy((char[9]){ 0 }, &fields[ADDRESS][8 * i], 8), NULL, 16);
+	*socket = (struct udp_socket){ gid_from_ipv4(words), strtoul(fields[PORT], NULL, 16),
+				       strtoul(fields[USER], NULL, 10),
+				       strtoul(fields[INODE], NULL, 10) };
+	if (strlen(fields[ADDRESS]) > 8)
+		memcpy(&socket->gid, words, sizeof(words));
+	return true;
+}
+
+/* 0 if it is none whose descriptors we may see. */
+static pid_t find_process(const struct udp_socket *socket)
+{
+	g_autofree char *wanted = g_strdup_printf("socket:[%lu]", socket->inode);
+	pid_t pid = 0;
+	glob_t paths;
+
+	glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &paths);
+	for (size_t i = 0; i < paths.gl_pathc && !pid; i++) {
+		char target[32] = "";
+
+		if (readlink(paths.gl_pathv[i], target, sizeof(target) - 1) > 0 &&
+		    strcmp(target, wanted) == 0)
+			pid = (pid_t)strtol(paths.gl_pathv[i] + strlen("/proc/"), NULL, 10);
+	}
+	globfree(&paths);
+	return pid;
+}
+
+static void note_reader(const struct holder *holder, int fd, void *reader)
+{
+	*(struct holder *)reader = *holder;
+}
+
+/* Only the software device needs the port. */
+static void judge_holder(const struct udp_socket *socket)
+{
+	const char *harm = "so the software device cannot reach other hosts from there";
+	struct gid_text address = gid_text(&socket->gid);
+	g_autofree char *name = g_strdup_printf("wire/%lu/%s%%", socket->user, address.text);
+	bool is_real = library_choose().is_real;
+	struct holder holder = { 0 };
+	bool is_urcm;
+
+	holders_call(name, note_reader, &holder);
+	is_urcm = *holder.label && holder.user == socket->user;
+	if (!is_urcm)
+		holder = holder_of_pid(find_process(socket), socket->user);
+
+	if (is_urcm && holder.user == geteuid() && holder.is_stopped)
+		say(is_real, "port 4791",
+		    "%s: urcm in process %d (%s) reads it for all, and is stopped; let it go on, "
+		    "or end it",
+		    address.text, holder.pid, holder.label);
+	else if (is_urcm && holder.user == geteuid())
+		say(true, "port 4791",
+		    "%s: urcm in process %d (%s) has it, and shares it with your others",
+		    address.text, holder.pid, holder.label);
+	else if (holder.pid)
+		say(is_real, "port 4791",
+		    "%s: process %d (%s) of user %u has it, %s; end that process", address.text,
+		    holder.pid, holder.label, holder.user, harm);
+	else
+		say(is_real, "port 4791", "%s: %s of user %u has it, %s%s", address.text,
+		    holder.user ? "a process" : "a kernel driver or a process", holder.user, harm,
+		    holder.user || is_real ? "" : "; see 'rdma link', and try --device real");
+}
+
+/* Any number of processes can have the port of a multicast group. */
+static unsigned judge_holders(const char *path)
+{
+	FILE *file = fopen(path, "r");
+	struct udp_socket socket;
+	unsigned count = 0;
+
+	if (!file)
+		return 0;
+	for (char line[256]; fgets(line, sizeof(line), file);) {
+		if (read_socket(line, &socket) && socket.port == ROCE_PORT &&
+		    !gid_is_multicast(&socket.gid)) {
+			judge_holder(&socket);
+			count++;
+		}
+	}
+	fclose(file);
+	return count;
+}
+
+static void say_choice(void)
+{
+	struct choice choice = library_choose();
+	g_autofree char *library = library_find_chosen();
+
+	say(true, "backend", "%s, because %s",
+	    choice.is_real ? "the kernel's connection manager and devices"
+			   : "urcm's own connection manager and software device",
+	    choice.reason);
+	say(true, "library", "%s", library);
+	for (char **setting = environ; *setting; setting++) {
+		g_autofree char *text = g_strescape(*setting, NULL);
+
+		if (strncmp(text, "URCM_", strlen("URCM_")) == 0)
+			say(true, "setting", "%s", text);
+	}
+}
+
+static error_t take(int key, char *text, struct argp_state *state)
+{
+	if (key != ARGP_KEY_ARG || state->arg_num)
+		return ARGP_ERR_UNKNOWN;
+	*(char **)state->input = text;
+	return 0;
+}
+
+int doctor_main(int argc, char **argv)
+{
+	static const struct argp_child children[] = { { &device_argp }, { 0 } };
+	static const struct argp argp = {
+		NULL, take, "[ADDRESS]",
+		"Say which device would be used and why, check the route to ADDRESS and UDP port "
+		"4791, and make a connection within this host. Exits with 1 if there is a problem.",
+		children
+	};
+	const char *host = NULL;
+
+	parse_arguments(&argp, argc, argv, &host);
+	setlinebuf(stdout);
+	say_choice();
+	if (judge_holders("/proc/net/udp") + judge_holders("/proc/net/udp6") == 0)
+		say(true, "port 4791", "nobody has it");
+	library_load()->examine(host, library_choose().is_real, say);
+	if (problems)
+		printf("%u problem%s found.\n", problems, problems == 1 ? "" : "s");
+	else
+		puts("No problem found.");
+	return problems ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,71 @@
+#include "holders.h"
+
+#include <errno.h>
+#include <error.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "fabric/name.h"
+
+/* It begins "PID (NAME) STATE", where the name may hold anything. */
+struct holder holder_of_pid(pid_t pid, uid_t user)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL, *label = NULL;
+	struct holder holder = { pid, user, "?" };
+	char *start, *end;
+
+	if (g_file_get_contents(path, &text, NULL, NULL) && (start = strchr(text, '(')) &&
+	    (end = strrchr(start, ')'))) {
+		*end = '\0';
+		g_strlcpy(holder.name, start + 1, sizeof(holder.name));
+		holder.is_stopped = end[2] == 'T' || end[2] == 't';
+	}
+	label = g_strescape(holder.name, NULL);
+	g_strlcpy(holder.label, label, sizeof(holder.label));
+	return holder;
+}
+
+/* The kernel says who listens, so that needs no answer. Returns -1 if nobody does any longer. */
+static int call(const char *name, struct holder *holder)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	struct ucred peer;
+
+	strncpy(&address.sun_path[1], name, sizeof(address.sun_path) - 2);
+	if (connect(fd, &address,
+		    offsetof(struct sockaddr_un, sun_path) + 1 + strlen(&address.sun_path[1])) ||
+	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })) {
+		if (errno != ECONNREFUSED)
+			error(0, errno, "a process is left out, because it cannot be called");
+		close(fd);
+		return -1;
+	}
+	*holder = holder_of_pid(peer.pid, peer.uid);
+	return fd;
+}
+
+/* The names are all read first, because calling them changes the list. */
+void holders_call(const char *prefix,
+		  void (*visit)(const struct holder *holder, int fd, void *context), void *context)
+{
+	g_autofree char *wanted = g_strconcat(" @" NAME_PREFIX, prefix, NULL), *list = NULL;
+	char *lines;
+
+	if (!g_file_get_contents("/proc/net/unix", &list, NULL, NULL))
+		error(EXIT_FAILED, 0, "cannot read /proc/net/unix; is /proc mounted?");
+	for (char *line = strtok_r(list, "\n", &lines); line; line = strtok_r(NULL, "\n", &lines)) {
+		/* Those flags are a listener's. Its connections have its name too. */
+		const char *name = strstr(line, " 00010000 0001 ") ? strstr(line, wanted) : NULL;
+		struct holder holder;
+		int fd = name ? call(name + 2, &holder) : -1;
+
+		if (fd >= 0) {
+			visit(&holder, fd, context);
+			close(fd);
+		}
+	}
+}

@@ -1,0 +1,85 @@
+#include "library.h"
+
+#include <dlfcn.h>
+#include <error.h>
+#include <glob.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static struct choice asked;
+
+static error_t take_device(int key, char *text, struct argp_state *state)
+{
+	if (key != OPTION_DEVICE)
+		return ARGP_ERR_UNKNOWN;
+	asked = (struct choice){ strcmp(text, "real") == 0, "--device says so" };
+	if (!asked.is_real && strcmp(text, "soft") != 0)
+		argp_error(state, "--device is soft or real, not '%s'", text);
+	return 0;
+}
+
+static const struct argp_option options[] = {
+	{ "device", OPTION_DEVICE, "soft|real", 0,
+	  "Use the software device urcm0, or the kernel's devices, which is the default if there "
+	  "are any" },
+	{ 0 }
+};
+
+const struct argp device_argp = { options, take_device };
+
+struct choice library_choose(void)
+{
+	glob_t nodes;
+	bool has_device = glob("/dev/infiniband/uverbs*", 0, NULL, &nodes) == 0;
+
+	globfree(&nodes);
+	if (asked.reason)
+		return asked;
+	if (!has_device)
+		return (struct choice){ false, "/dev/infiniband has no device" };
+	if (access("/dev/infiniband/rdma_cm", F_OK))
+		return (struct choice){ false, "/dev/infiniband has a device but no rdma_cm, which "
+					       "the module rdma_ucm provides" };
+	return (struct choice){ true, "/dev/infiniband has a device and rdma_cm" };
+}
+
+/* It is looked for from where this command is: in a build tree, or an installed one, even moved. */
+char *library_find(const char *subdirectory, const char *name)
+{
+	g_autofree char *self = realpath("/proc/self/exe", NULL);
+	const char *directory = self ? dirname(self) : BINDIR;
+	g_autofree char *built =
+		g_build_filename(directory, "lib", subdirectory, ".libs", name, NULL);
+	g_autofree char *installed =
+		g_build_filename(directory, LIBDIR_FROM_BINDIR, "urcm", subdirectory, name, NULL);
+	char *library = realpath(built, NULL);
+
+	if (!library)
+		library = realpath(installed, NULL);
+	if (!library)
+		error(EXIT_FAILED, 0, "cannot find %s; run make, or install urcm again", installed);
+	return library;
+}
+
+char *library_find_chosen(void)
+{
+	return library_find(library_choose().is_real ? "real" : "", "librdmacm.so.1");
+}
+
+static void *load(char *path, int scope)
+{
+	void *library = dlopen(path, RTLD_NOW | scope);
+
+	if (!library)
+		error(EXIT_FAILED, 0, "%s; install urcm again", dlerror());
+	free(path);
+	return library;
+}
+
+const struct probe *library_load(void)
+{
+	load(library_find_chosen(), RTLD_GLOBAL);
+	return dlsym(load(library_find("", "urcm-probe.so"), RTLD_LOCAL), "probe");
+}

@@ -1,0 +1,24 @@
+/* Choosing between the software device and real ones, and finding the library for each. */
+#pragma once
+
+#include "command.h"
+#include "probe/probe.h"
+
+enum { OPTION_DEVICE = 256, OPTION_SOCKETS, OPTION_FIRST_FREE };
+
+/* Reads --device, for a command to list among its children. */
+extern const struct argp device_argp;
+
+struct choice {
+	bool is_real;
+	const char *reason;
+};
+
+struct choice library_choose(void);
+
+/* The full path of one of our libraries, which the caller frees. */
+char *library_find(const char *subdirectory, const char *name);
+char *library_find_chosen(void);
+
+/* Load the chosen library into this process, and the calls that use it. */
+const struct probe *library_load(void);

@@ -1,0 +1,69 @@
+/* urcm ping: its arguments. */
+#include "library.h"
+
+struct wishes {
+	bool is_server;
+	struct ping_terms terms;
+};
+
+static unsigned parse_whole(struct argp_state *state, const char *option, const char *text,
+			    unsigned least, unsigned most)
+{
+	double number = parse_number(state, option, text, least, most);
+
+	if (number != (unsigned)number)
+		argp_error(state, "%s is a whole number, not '%s'", option, text);
+	return (unsigned)number;
+}
+
+static error_t take(int key, char *text, struct argp_state *state)
+{
+	struct wishes *wishes = state->input;
+	struct ping_terms *terms = &wishes->terms;
+
+	if (key == 's')
+		wishes->is_server = true;
+	else if (key == 'p')
+		terms->port = parse_whole(state, "--port", text, 0, UINT16_MAX);
+	else if (key == 'c')
+		terms->count = parse_whole(state, "--count", text, 0, UINT32_MAX);
+	else if (key == 'b')
+		terms->size = parse_whole(state, "--bytes", text, 1, PING_MAX_SIZE);
+	else if (key == 'i')
+		terms->interval_s = parse_number(state, "--interval", text, 0, 3600);
+	else if (key == 't')
+		terms->timeout_s = parse_number(state, "--timeout", text, 0.001, 3600);
+	else if (key == ARGP_KEY_ARG && !terms->host)
+		terms->host = text;
+	else if (key == ARGP_KEY_END && !terms->host && !wishes->is_server)
+		argp_error(state, "needs the address of a server, or --server to be one");
+	else
+		return ARGP_ERR_UNKNOWN;
+	return 0;
+}
+
+int ping_main(int argc, char **argv)
+{
+	static const struct argp_option options[] = {
+		{ "server", 's', NULL, 0, "Answer pings, at ADDRESS or at every address" },
+		{ "port", 'p', "N", 0, "The server's port (7475)" },
+		{ "count", 'c', "N", 0, "How many round trips to make (5)" },
+		{ "bytes", 'b', "N", 0, "The size of a message (64)" },
+		{ "interval", 'i', "SECONDS", 0, "The pause after a round trip (0.2)" },
+		{ "timeout", 't', "SECONDS", 0, "How long to wait for each answer (5)" },
+		{ 0 }
+	};
+	static const struct argp_child children[] = { { &device_argp }, { 0 } };
+	static const struct argp argp = { options, take, "ADDRESS\n--server [ADDRESS]",
+					  "Time an RDMA connection, and round trips on it.",
+					  children };
+	struct wishes wishes = {
+		.terms = { .port = 7475, .count = 5, .size = 64, .interval_s = 0.2, .timeout_s = 5 }
+	};
+	const struct probe *probe;
+
+	parse_arguments(&argp, argc, argv, &wishes);
+	probe = library_load();
+	setlinebuf(stdout);
+	return (wishes.is_server ? probe->serve : probe->ping)(&wishes.terms);
+}

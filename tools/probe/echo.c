@@ -1,0 +1,59 @@
+/* What the two ends do alike. */
+#include "echo.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The answer to a message may arrive although its ACK has not, so sends can pile up. */
+enum { SEND_DEPTH = 256 };
+
+bool echo_expect(struct echo_end *end)
+{
+	return !rdma_post_recv(end->id, NULL, end->bytes, end->size, end->mr);
+}
+
+bool echo_equip(struct echo_end *end, struct event_base *base, urcm_cq_callback *on_receive,
+		void *context)
+{
+	struct ibv_qp_init_attr attr = { .cap = { SEND_DEPTH, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
+
+	return !rdma_create_qp(end->id, NULL, &attr) && (end->bytes = calloc(2, end->size)) &&
+	       (end->mr = rdma_reg_msgs(end->id, end->bytes, 2UL * end->size)) &&
+	       (end->receives = urcm_attach_comp_channel(base, end->id->recv_cq_channel, on_receive,
+							 context)) &&
+	       !rdma_seterrno(ibv_req_notify_cq(end->id->recv_cq, 0)) && echo_expect(end);
+}
+
+/* A send that fails also flushes the receive, which is where we hear of it. */
+bool echo_send(struct echo_end *end, uint8_t *bytes)
+{
+	while (ibv_poll_cq(end->id->send_cq, 1, &(struct ibv_wc){ 0 }) > 0)
+		continue;
+	return !rdma_post_send(end->id, NULL, bytes, end->size, end->mr, IBV_SEND_SIGNALED);
+}
+
+void echo_dismantle(struct echo_end *end)
+{
+	urcm_detach(end->receives);
+	if (end->id)
+		rdma_destroy_ep(end->id);
+	if (end->mr)
+		rdma_dereg_mr(end->mr);
+	free(end->bytes);
+}
+
+const char *echo_look_up(const char *host, uint16_t port, union address *address)
+{
+	char service[sizeof("65535")];
+	struct addrinfo *found;
+	int failure;
+
+	snprintf(service, sizeof(service), "%u", port);
+	failure = getaddrinfo(host, service, NULL, &found);
+	if (failure)
+		return gai_strerror(failure);
+	address_copy(address, found->ai_addr);
+	freeaddrinfo(found);
+	return NULL;
+}
