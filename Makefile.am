@@ -14,6 +14,8 @@ infinibandinclude_HEADERS = include/infiniband/ib.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = urcm.pc
+replacementdir = $(pkglibdir)/pkgconfig
+replacement_DATA = librdmacm.pc
 
 noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la
 pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la
@@ -252,11 +254,13 @@ EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(DEPS_LIBS)
 
-EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map quickstart
+EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map quickstart \
+	debian/changelog debian/control debian/copyright debian/docs debian/rules debian/source/format
 
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
 include examples/examples.am
+include man/man.am
 include tools/tools.am
 include tests/tests.am
 include bench/bench.am

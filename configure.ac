@@ -46,5 +46,5 @@ AS_IF([test "$enable_sanitizers" = no], [URCM_TUNE([-flto=auto -fuse-linker-plug
 URCM_TUNE([-mstringop-strategy=libcall])
 AC_SUBST([TUNING])
 
-AC_CONFIG_FILES([Makefile urcm.pc])
+AC_CONFIG_FILES([Makefile librdmacm.pc urcm.pc])
 AC_OUTPUT

@@ -4,6 +4,9 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 
+/* For one id. Only those that the program writes itself could be more. */
+enum { MAX_QUEUED_EVENTS = 1 << 16 };
+
 struct queued_event {
 	struct list in_channel, in_id;
 	struct backend_id *id;
@@ -32,6 +35,7 @@ static int post(struct backend_id *id, const struct backend_event *event, bool m
 	log_debug("id %u: event %s, status %d", id->serial, rdma_event_str(event->rdma.event),
 		  event->rdma.status);
 	*queued = (struct queued_event){ .id = id, .event = *event, .is_from_reserve = !own };
+	id->queued_events++;
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
 	mailbox_post(id->channel->events, &queued->in_channel);
@@ -59,6 +63,7 @@ static void remove_event(struct queued_event *queued)
 {
 	mailbox_withdraw(queued->id->channel->events, &queued->in_channel);
 	list_remove(&queued->in_id);
+	queued->id->queued_events--;
 	queued->id->queued_requests -= queued->event.child != NULL;
 	queued->id = NULL;
 	if (!queued->is_from_reserve)
@@ -132,11 +137,18 @@ int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsi
 	return LOCKED(migrate(id, channel, fetched));
 }
 
+static int write_event(struct backend_id *id, const struct backend_event *event)
+{
+	if (id->state == ID_CLOSED)
+		return -EINVAL;
+	return id->queued_events < MAX_QUEUED_EVENTS ? events_post(id, event) : -ENOMEM;
+}
+
 int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int status,
 			uint64_t arg)
 {
 	struct backend_event event = { .rdma = { .event = type, .status = status } };
 
 	event.rdma.param.arg = arg;
-	return LOCKED(id->state == ID_CLOSED ? -EINVAL : events_post(id, &event));
+	return LOCKED(write_event(id, &event));
 }

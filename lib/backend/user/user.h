@@ -41,7 +41,7 @@ struct backend_id {
 
 	struct backend_channel *channel; /* NULL in a child whose request is still queued */
 	struct list events;		 /* that are queued; a request is its listener's */
-	unsigned fetched;
+	unsigned queued_events, fetched;
 	bool is_muted; /* a child that has not been accepted */
 
 	union address local, remote;
