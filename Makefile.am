@@ -34,6 +34,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/log.c lib/base/log.h \
 	lib/base/parcel.c lib/base/parcel.h \
 	lib/base/random.c lib/base/random.h \
+	lib/base/reserve.c lib/base/reserve.h \
 	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \
 	lib/base/signals.c lib/base/signals.h \

@@ -17,7 +17,7 @@ static int choose_carrier(struct path *path)
 	/* A group is reached through the interface of the source address, even on this host. */
 	if (gid_is_multicast(&path->remote)) {
 		path->slot = SLOT_OTHER_HOST;
-		return 0;
+		return fabric_expose(path);
 	}
 	err = host_route(&route, &mtu);
 	if (err)

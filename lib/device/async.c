@@ -1,8 +1,7 @@
 /* Asynchronous events. */
-#include <stdlib.h>
-
 #include "base/acks.h"
 #include "base/log.h"
+#include "base/reserve.h"
 #include "device/internal.h"
 
 struct async_event {
@@ -11,10 +10,13 @@ struct async_event {
 	struct event_tally *tally;
 };
 
+static struct async_event spare_events[RESERVE_COUNT];
+static struct reserve reserve = { spare_events, sizeof(*spare_events) };
+
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		 struct event_tally *tally)
 {
-	struct async_event *queued = malloc(sizeof(*queued));
+	struct async_event *queued = reserve_alloc(&reserve);
 
 	if (!queued) {
 		log_warn("out of memory; lost the event \"%s\"",
@@ -34,7 +36,7 @@ void async_discard(struct ibv_context *context, const struct event_tally *tally)
 
 		if (!tally || event->tally == tally) {
 			mailbox_withdraw(box, node);
-			free(event);
+			reserve_free(&reserve, event);
 		}
 	}
 }
@@ -57,7 +59,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		queued->tally->latest = event->event_type;
 		queued->tally->unacked++;
 		mailbox_withdraw(box, node);
-		free(queued);
+		reserve_free(&reserve, queued);
 	}
 	engine_unlock();
 	return verbs_minus_one(err);

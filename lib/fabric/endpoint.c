@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/parcel.h"
 #include "base/sys.h"
@@ -11,6 +12,7 @@
 
 /* While a reader comes or goes, its name and its socket are briefly out of step. */
 #define FIRST_RETRY_NS NS_PER_MS
+#define HANDOVER_NS (64 * NS_PER_MS)
 #define LAST_RETRY_NS NS_PER_S
 
 struct endpoint {
@@ -246,6 +248,23 @@ static int create(const struct path *at, struct endpoint **new)
 	return 0;
 }
 
+/*
+ * For a moment after a reader has died its name is free and its port is not, which looks as if a
+ * stranger had the port. So this once we wait, lock and all, before saying so.
+ */
+static int claim_at_first(struct endpoint *endpoint)
+{
+	int err = claim(endpoint);
+
+	for (uint64_t wait_ns = FIRST_RETRY_NS; err == -EADDRINUSE && wait_ns < HANDOVER_NS;
+	     wait_ns *= 2) {
+		sys(clock_nanosleep, CLOCK_MONOTONIC, 0,
+		    (struct timespec[]){ clock_timespec(wait_ns) }, NULL);
+		err = claim(endpoint);
+	}
+	return err;
+}
+
 int endpoint_open(const struct path *at, struct udp_sender **sender)
 {
 	struct endpoint *endpoint = find(at);
@@ -256,7 +275,10 @@ int endpoint_open(const struct path *at, struct udp_sender **sender)
 	*sender = &endpoint->sender;
 	if (gid_is_multicast(&at->remote))
 		return 0;
-	endpoint->is_open = true;
+	if (!endpoint->is_open) {
+		endpoint->is_open = true;
+		return claim_at_first(endpoint);
+	}
 	return endpoint->port_fd >= 0 || endpoint->question ? 0 : claim(endpoint);
 }
 

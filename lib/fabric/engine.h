@@ -1,7 +1,7 @@
 /*
  * The engine: one lock for all of the software device and its CM, the timers, and deferred work.
- * Whichever thread holds the lock does the work. The lock is never held while blocking, and no
- * cancellation point is reached under it.
+ * Whichever thread holds the lock does the work. The lock is never held while waiting without a
+ * bound, and no cancellation point is reached under it.
  */
 #pragma once
 

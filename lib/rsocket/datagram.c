@@ -12,30 +12,31 @@ enum { MAX_UDP = 1 << 16, STRAYS_PER_TURN = 64 };
 #define CONFIRM_NS NS_PER_S
 
 /* From its first address on, the socket may be sent to. */
-static int start(struct rsocket *socket)
+/* Binds or connects, by system call number. That comes last, since it cannot be undone. */
+static int start(struct rsocket *socket, long call, const union address *address)
 {
-	int err =
-		sys(getsockname, socket->fd, &socket->local, &(socklen_t){ sizeof(socket->local) });
+	int err = service_set_alarm(socket, socket->fd);
 
-	return err ? err : service_set_alarm(socket, socket->fd);
+	if (!err)
+		err = sys_result(syscall(call, socket->fd, address, address_size(&address->any)));
+	return err ? err
+		   : sys(getsockname, socket->fd, &socket->local,
+			 &(socklen_t){ sizeof(socket->local) });
 }
 
 static int bind_to(struct rsocket *socket, const union address *address)
 {
-	int err = sys(bind, socket->fd, address, address_size(&address->any));
-
-	return err ? err : start(socket);
+	return start(socket, SYS_bind, address);
 }
 
 /* The kernel then keeps other senders' UDP away. */
 static int connect_to(struct rsocket *socket, const union address *address)
 {
-	int err = sys(connect, socket->fd, address, address_size(&address->any));
+	int err = start(socket, SYS_connect, address);
 
-	if (err)
-		return err;
-	socket->remote = *address;
-	return start(socket);
+	if (!err)
+		socket->remote = *address;
+	return err;
 }
 
 /* Sending */

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "ends.h"
+#include "fabric/name.h"
 #include "process.h"
 
 enum { PORT = 7471 };
@@ -189,7 +190,7 @@ static void hold_slots(int parent, uint16_t first)
 {
 	for (int slot = first; slot < first + SLOTS_EACH && slot <= SLOTS; slot++) {
 		struct sockaddr_un name = { AF_UNIX };
-		int length = snprintf(name.sun_path + 1, 32, "urcm2/slot/%d", slot);
+		int length = snprintf(name.sun_path + 1, 32, NAME_PREFIX "slot/%d", slot);
 
 		assert_ok(bind(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&name,
 			       offsetof(struct sockaddr_un, sun_path) + 1 + length));

@@ -1,10 +1,13 @@
 /* The rules between users. These need root, and run in a namespace of their own. */
 #include <linux/capability.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "ends.h"
+#include "fabric/name.h"
 #include "process.h"
 
 enum { ALICE = 60001, BOB = 60002 };
@@ -63,4 +66,38 @@ LOOP_TEST(on_a_low_port_only_root_and_oneself_are_trusted, COUNT(cases))
 	if (!cases[_i].connects)
 		tell(serving.fd, 0);
 	join(serving);
+}
+
+static void listen_as_alice(int parent, uint16_t unused)
+{
+	become(ALICE);
+	tell(parent, listen_at(ip("127.0.0.1", 0)));
+	hear(parent);
+}
+
+/* The namespace has just one such name. */
+static void ask_for_status(int parent, uint16_t user)
+{
+	struct sockaddr_un name = { AF_UNIX };
+	FILE *names = fopen("/proc/net/unix", "r");
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	char line[256], *found = NULL;
+	size_t length;
+
+	while (!found && fgets(line, sizeof(line), names))
+		found = strstr(line, "@" NAME_PREFIX "status/");
+	ck_assert_ptr_nonnull(found);
+	length = strcspn(found, "\n");
+	memcpy(&name.sun_path[1], found + 1, length - 1);
+	become(user);
+	assert_ok(connect(fd, &name, offsetof(struct sockaddr_un, sun_path) + length));
+	tell(parent, read(fd, line, sizeof(line)) > 0);
+}
+
+TEST(only_root_and_oneself_can_list_ones_connections)
+{
+	hear(spawn(listen_as_alice, 0).fd);
+	ck_assert(hear(spawn(ask_for_status, ALICE).fd));
+	ck_assert(hear(spawn(ask_for_status, 0).fd));
+	ck_assert(!hear(spawn(ask_for_status, BOB).fd));
 }

@@ -1,138 +1,8 @@
-/* Each allocation fails in turn, in a new process that then has to carry on. */
+/* Each allocation fails in turn, on loopback. */
 #include <fcntl.h>
 #include <rdma/rsocket.h>
-#include <unistd.h>
 
-#include "api/ends.h"
-#include "api/process.h"
-#include "ledger.h"
-
-/* The call may fail once, for the allocation that we have refused, and then has to work. */
-#define INSIST(succeeds)                                                                           \
-	ck_assert_msg((succeeds) || (errno == ENOMEM && ledger_has_failed() && (succeeds)),        \
-		      "%s: %m", #succeeds)
-
-struct side {
-	struct rdma_cm_id *id;
-	struct ibv_mr *mr;
-	char bytes[16];
-};
-
-static struct rdma_cm_event next_event(struct rdma_event_channel *channel)
-{
-	struct rdma_cm_event *event, copy;
-
-	INSIST(!rdma_get_cm_event(channel, &event));
-	copy = *event;
-	assert_ok(rdma_ack_cm_event(event));
-	return copy;
-}
-
-static void equip(struct side *side)
-{
-	INSIST(!rdma_create_qp(side->id, NULL,
-			       &(struct ibv_qp_init_attr){ .cap = { 2, 2, 1, 1 },
-							   .qp_type = IBV_QPT_RC,
-							   .sq_sig_all = true }));
-	INSIST((side->mr = rdma_reg_read(side->id, side->bytes, sizeof(side->bytes))));
-}
-
-static void dismantle(struct side *side)
-{
-	if (side->mr)
-		assert_ok(rdma_dereg_mr(side->mr));
-	if (side->id)
-		rdma_destroy_ep(side->id);
-}
-
-static void read_and_disconnect(struct side *near, struct side *far)
-{
-	ck_assert(near->mr && far->mr);
-	assert_ok(rdma_post_read(near->id, NULL, near->bytes, sizeof(near->bytes), near->mr, 0,
-				 (uintptr_t)far->bytes, far->mr->rkey));
-	completion(near->id->send_cq, IBV_WC_SUCCESS);
-	ck_assert_str_eq(near->bytes, far->bytes);
-	assert_ok(rdma_disconnect(near->id));
-	ck_assert_int_eq(next_event(far->id->channel).event, RDMA_CM_EVENT_DISCONNECTED);
-}
-
-/* Returns false if the connector is turned away, as it may be for a lack of memory. */
-static bool try_connecting(struct rdma_cm_id *listening)
-{
-	struct side near = { 0 }, far = { .bytes = "far" };
-	struct rdma_cm_event event;
-	int established = 0;
-
-	INSIST(!rdma_create_id(listening->channel, &near.id, NULL, RDMA_PS_TCP));
-	INSIST(!rdma_resolve_addr(near.id, NULL, rdma_get_local_addr(listening), PATIENCE_MS));
-	do {
-		event = next_event(listening->channel);
-		if (event.event == RDMA_CM_EVENT_ADDR_RESOLVED) {
-			INSIST(!rdma_resolve_route(near.id, PATIENCE_MS));
-		} else if (event.event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-			equip(&near);
-			INSIST(!rdma_connect(near.id, NULL));
-		} else if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-			far.id = event.id;
-			equip(&far);
-			INSIST(!rdma_accept(far.id, NULL));
-		}
-		established += event.event == RDMA_CM_EVENT_ESTABLISHED;
-	} while (established < 2 && !event.status);
-	if (!event.status)
-		read_and_disconnect(&near, &far);
-	dismantle(&near);
-	dismantle(&far);
-	return !event.status;
-}
-
-static void connect_to_self(void)
-{
-	struct rdma_event_channel *channel;
-	struct rdma_cm_id *id;
-
-	INSIST((channel = rdma_create_event_channel()));
-	INSIST(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
-	INSIST(!rdma_bind_addr(id, ip("127.0.0.1", 0)));
-	INSIST(!rdma_listen(id, 0));
-	ck_assert(try_connecting(id) || (ledger_has_failed() && try_connecting(id)));
-	assert_ok(rdma_destroy_id(id));
-	rdma_destroy_event_channel(channel);
-}
-
-static uint16_t far_port;
-
-static void accept_all(int parent, uint16_t unused)
-{
-	tell(parent, listen_at(ip("127.0.0.1", 0)));
-	for (uint32_t qpn = 1;;) {
-		struct rdma_cm_event event = next_event(listener.channel);
-
-		if (event.listen_id)
-			rdma_accept(event.id, &(struct rdma_conn_param){ .qp_num = ++qpn });
-	}
-}
-
-static bool try_calling(void)
-{
-	struct side near = { 0 };
-	bool has_worked;
-
-	INSIST(!rdma_create_id(NULL, &near.id, NULL, RDMA_PS_TCP));
-	has_worked = !rdma_resolve_addr(near.id, NULL, ip("127.0.0.1", far_port), PATIENCE_MS) &&
-		     !rdma_resolve_route(near.id, PATIENCE_MS);
-	if (has_worked) {
-		equip(&near);
-		has_worked = !rdma_connect(near.id, NULL);
-	}
-	dismantle(&near);
-	return has_worked;
-}
-
-static void call_another_process(void)
-{
-	ck_assert(try_calling() || (ledger_has_failed() && try_calling()));
-}
+#include "lives.h"
 
 static void make_verbs_objects(void)
 {
@@ -207,46 +77,34 @@ static void use_rsockets(void)
 	assert_ok(rclose(listening));
 }
 
-static void (*const lives[])(void) = { connect_to_self, call_another_process, make_verbs_objects,
-				       use_rsockets };
-static void (*live)(void);
-static struct holdings unharmed;
-
-/* The second life shows that all works afterwards, and fills any cache that the first could not. */
-static void live_with_a_failure(int parent, uint16_t nth)
+/* The first goes by UDP, and later ones by UD. Any may be lost. */
+static void use_datagram_rsockets(void)
 {
-	bool has_failed;
+	union address address;
+	int fds[2], taken = 0;
 
-	ledger_fail(nth);
-	live();
-	has_failed = ledger_has_failed();
-	ledger_fail(0);
-	live();
-	/* The latest few channels keep their memory. */
-	for (int i = 0; i < 16; i++)
-		rdma_destroy_event_channel(rdma_create_event_channel());
-	if (nth) {
-		ledger_expect(unharmed);
-		tell(parent, has_failed);
-		return;
+	for (int i = 0; i < 2; i++) {
+		INSIST((fds[i] = rsocket(AF_INET, SOCK_DGRAM, 0)) >= 0);
+		INSIST(!rbind(fds[i], ip("127.0.0.1", 0), sizeof(address.v4)));
 	}
-	unharmed = ledger_holdings();
-	ck_assert_int_eq(write(parent, &unharmed, sizeof(unharmed)), sizeof(unharmed));
+	assert_ok(rgetsockname(fds[1], &address.any, &(socklen_t){ sizeof(address) }));
+	for (int i = 0; i < 8; i++) {
+		INSIST(rsendto(fds[0], "x", 1, 0, &address.any, sizeof(address.v4)) == 1);
+		rpoll(&(struct pollfd){ fds[1], POLLIN }, 1, QUIET_MS);
+		taken += rrecv(fds[1], &(char){ 0 }, 1, MSG_DONTWAIT) == 1;
+		rrecv(fds[0], &(char){ 0 }, 1, MSG_DONTWAIT);
+	}
+	ck_assert_int_ge(taken, 6);
+	assert_ok(rclose(fds[0]) || rclose(fds[1]));
 }
+
+static void (*const lives[])(void) = {
+	connect_to_self,    call_another_process, be_called_by_another_process,
+	make_verbs_objects, use_rsockets,	  use_datagram_rsockets
+};
 
 LOOP_TEST(any_allocation_may_fail_and_nothing_leaks, COUNT(lives))
 {
-	struct process child;
-	int nth = 0;
-
-	live = lives[_i];
-	far_port = hear(spawn(accept_all, 0).fd);
-	child = spawn(live_with_a_failure, 0);
-	ck_assert_int_eq(read(child.fd, &unharmed, sizeof(unharmed)), sizeof(unharmed));
-	join(child);
-	for (bool has_failed = true; has_failed; join(child)) {
-		child = spawn(live_with_a_failure, ++nth);
-		has_failed = hear(child.fd);
-	}
-	ck_assert_int_gt(nth, 20);
+	start_other_process();
+	fail_each_allocation_of(lives[_i]);
 }

@@ -53,8 +53,9 @@ static int ping(const struct ping_terms *terms)
 	struct echo_outcome outcome = echo_ping(new_base(), &address, terms, false);
 
 	if (outcome.count)
-		printf("%u round trips: least %.1f us, mean %.1f us, most %.1f us\n", outcome.count,
-		       outcome.least_us, outcome.total_us / outcome.count, outcome.most_us);
+		printf("%u round trip%s: least %.1f us, mean %.1f us, most %.1f us\n",
+		       outcome.count, outcome.count == 1 ? "" : "s", outcome.least_us,
+		       outcome.total_us / outcome.count, outcome.most_us);
 	if (!*outcome.failure)
 		return EXIT_SUCCESS;
 	error(0, 0, "%s%s", outcome.failure,

@@ -138,9 +138,7 @@ static void request_again(struct timer *timer)
 	cm_abandon(&id->conn);
 	err = send_request(id, &request);
 	if (err)
-		events_announce(
-			id, &(struct backend_event){ .rdma = { .event = RDMA_CM_EVENT_UNREACHABLE,
-							       .status = err } });
+		events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE, err);
 }
 
 /*

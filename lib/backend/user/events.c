@@ -1,8 +1,7 @@
 /* The events that wait on a channel. */
-#include <stdlib.h>
-
 #include "backend/user/user.h"
 #include "base/log.h"
+#include "base/reserve.h"
 
 /* For one id. Only those that the program writes itself could be more. */
 enum { MAX_QUEUED_EVENTS = 1 << 16 };
@@ -11,46 +10,27 @@ struct queued_event {
 	struct list in_channel, in_id;
 	struct backend_id *id;
 	struct backend_event event;
-	bool is_from_reserve;
 };
 
-/* For when memory is short. An entry without an id is free. */
-static struct queued_event reserve[1024];
+static struct queued_event spare_events[RESERVE_COUNT];
+static struct reserve reserve = { spare_events, sizeof(*spare_events) };
 
-static struct queued_event *take_from_reserve(void)
+int events_post(struct backend_id *id, const struct backend_event *event)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(reserve); i++)
-		if (!reserve[i].id)
-			return &reserve[i];
-	return NULL;
-}
+	struct queued_event *queued = reserve_alloc(&reserve);
 
-static int post(struct backend_id *id, const struct backend_event *event, bool may_use_reserve)
-{
-	struct queued_event *own = malloc(sizeof(*own));
-	struct queued_event *queued = own || !may_use_reserve ? own : take_from_reserve();
-
-	if (!queued)
+	if (!queued) {
+		log_warn("no memory for the event %s", rdma_event_str(event->rdma.event));
 		return -ENOMEM;
+	}
 	log_debug("id %u: event %s, status %d", id->serial, rdma_event_str(event->rdma.event),
 		  event->rdma.status);
-	*queued = (struct queued_event){ .id = id, .event = *event, .is_from_reserve = !own };
+	*queued = (struct queued_event){ .id = id, .event = *event };
 	id->queued_events++;
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
 	mailbox_post(id->channel->events, &queued->in_channel);
 	return 0;
-}
-
-int events_post(struct backend_id *id, const struct backend_event *event)
-{
-	return post(id, event, false);
-}
-
-void events_announce(struct backend_id *id, const struct backend_event *event)
-{
-	if (post(id, event, true))
-		log_warn("out of memory; lost the event %s", rdma_event_str(event->rdma.event));
 }
 
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status)
@@ -65,9 +45,7 @@ static void remove_event(struct queued_event *queued)
 	list_remove(&queued->in_id);
 	queued->id->queued_events--;
 	queued->id->queued_requests -= queued->event.child != NULL;
-	queued->id = NULL;
-	if (!queued->is_from_reserve)
-		free(queued);
+	reserve_free(&reserve, queued);
 }
 
 void events_discard(struct backend_id *id)

@@ -18,8 +18,13 @@ static bool covers(const struct binding *binding, const struct path *at)
 	       (!gid_is_loopback(&at->local) || host_forces_wire());
 }
 
+static bool is_shortage(int err)
+{
+	return err == -ENOMEM || err == -EMFILE || err == -ENFILE;
+}
+
 /* An IPv6 address that is still being checked for duplicates fails now, and is announced again. */
-static void expose(const struct backend_id *id, bool is_new)
+static int expose(const struct backend_id *id, bool is_new)
 {
 	for (unsigned index = 0; index < HOST_MAX_ADDRESSES; index++) {
 		const struct host_address *address = host_address_at(index);
@@ -30,6 +35,8 @@ static void expose(const struct backend_id *id, bool is_new)
 			continue;
 		at = (struct path){ .local = address->gid, .scope = host_scope(address) };
 		err = covers(&id->port.binding, &at) ? fabric_expose(&at) : 0;
+		if (is_shortage(err))
+			return err;
 		if (err && err != -EADDRNOTAVAIL && is_new)
 			log_warn("the listener on port %u is local only at %s: UDP port %d %s",
 				 address_port(&id->local.any), gid_text(&at.local).text, ROCE_PORT,
@@ -37,6 +44,7 @@ static void expose(const struct backend_id *id, bool is_new)
 					 ? "belongs to another user or to a kernel driver"
 					 : "cannot be opened");
 	}
+	return 0;
 }
 
 static void expose_again(struct task *task)
@@ -58,12 +66,13 @@ static int listen_on(struct backend_id *id, int backlog)
 	if (!err && id->state == ID_NEW)
 		err = bind_to(id, &(union address){ .ib.sib_family = AF_INET }, false);
 	if (!err)
+		err = expose(id, true);
+	if (!err)
 		err = port_listen(&id->port);
 	if (err)
 		return err;
 	id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
 	id_set_state(id, ID_LISTENING);
-	expose(id, true);
 	host_observe(&observer);
 	return 0;
 }

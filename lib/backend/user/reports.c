@@ -70,5 +70,5 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 		describe_lookup(id, cause, &event.rdma);
 	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED)
 		id_set_state(id, ID_DISCONNECTED);
-	events_announce(id, &event);
+	events_post(id, &event);
 }

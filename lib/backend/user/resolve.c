@@ -43,15 +43,9 @@ static int find_path(struct backend_id *id, union address *dst)
 
 static int finish_resolving(struct backend_id *id, int status)
 {
-	enum rdma_cm_event_type type =
-		status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED;
-	int err = 0;
+	int err = events_post_plain(
+		id, status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, status);
 
-	if (id->state == ID_RESOLVING)
-		events_announce(
-			id, &(struct backend_event){ .rdma = { .event = type, .status = status } });
-	else
-		err = events_post_plain(id, type, status);
 	if (err || status) {
 		id_set_state(id, ID_BOUND);
 		return err;

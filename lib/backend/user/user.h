@@ -79,11 +79,9 @@ void id_set_channel(struct backend_id *id, struct backend_channel *channel);
 void id_dispose(struct backend_id *id);
 
 /* events.c */
-/* Queue a copy of @event, for @id or for its child. Returns 0 or -ENOMEM. */
+/* Queue a copy of @event, for @id or for its child. -ENOMEM, with a warning, is the last resort. */
 int events_post(struct backend_id *id, const struct backend_event *event);
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status);
-/* The same where no call is there to fail, so it has a reserve to fall back on. */
-void events_announce(struct backend_id *id, const struct backend_event *event);
 /* Drop all that are queued, and refuse the requests among them. */
 void events_discard(struct backend_id *id);
 /* Drop that of one join. False if it is not queued. */

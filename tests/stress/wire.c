@@ -1,0 +1,102 @@
+/* What the wire makes fail. This runs in a namespace, with URCM_LINK=udp. */
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "api/process.h"
+#include "lives.h"
+#include "wire/icrc.h"
+
+static void use_group(void)
+{
+	static char buffer[64];
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1 },
+					 .qp_type = IBV_QPT_UD,
+					 .sq_sig_all = true };
+	struct rdma_event_channel *channel;
+	struct rdma_ud_param to;
+	struct rdma_cm_id *id;
+	struct ibv_mr *mr;
+	struct ibv_ah *ah;
+
+	INSIST((channel = rdma_create_event_channel()));
+	INSIST(!rdma_create_id(channel, &id, NULL, RDMA_PS_UDP));
+	INSIST(!rdma_bind_addr(id, ip("10.77.0.2", 0)));
+	INSIST(!rdma_create_qp(id, NULL, &attr));
+	INSIST((mr = rdma_reg_msgs(id, buffer, sizeof(buffer))));
+	for (struct rdma_cm_event event = { .status = 1 }; event.status; to = event.param.ud) {
+		INSIST(!rdma_join_multicast(id, ip("239.1.1.1", 0), NULL));
+		event = next_event(channel);
+		if (event.status) {
+			ck_assert(event.status == -ENOMEM && ledger_has_failed());
+			assert_ok(rdma_leave_multicast(id, ip("239.1.1.1", 0)));
+		}
+	}
+	INSIST((ah = ibv_create_ah(id->pd, &to.ah_attr)));
+	assert_ok(rdma_post_recv(id, NULL, buffer, sizeof(buffer), mr));
+	assert_ok(rdma_post_ud_send(id, NULL, buffer, 1, mr, 0, ah, to.qp_num));
+	completion(id->recv_cq, IBV_WC_SUCCESS);
+	assert_ok(ibv_destroy_ah(ah) || rdma_dereg_mr(mr));
+	rdma_destroy_ep(id);
+	rdma_destroy_event_channel(channel);
+}
+
+static void (*const lives[])(void) = { connect_to_self, use_group, call_another_process,
+				       be_called_by_another_process };
+
+/* In the first two the process reads port 4791, and in the others another reads it for all. */
+LOOP_TEST(any_allocation_may_fail_on_the_wire, COUNT(lives))
+{
+	ledger_allows_twin_link = _i >= 2;
+	if (_i >= 2)
+		start_other_process();
+	fail_each_allocation_of(lives[_i]);
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+long __real_syscall(long number, ...);
+long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f);
+
+static _Thread_local int lingering_port = -1;
+
+__attribute__((used)) long __wrap_syscall(long number, long a, long b, long c, long d, long e,
+					  long f)
+{
+	if (number == SYS_clock_nanosleep && lingering_port >= 0)
+		lingering_port = close(lingering_port) - 1;
+	return __real_syscall(number, a, b, c, d, e, f);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+/* It closes when the library first sleeps. */
+TEST(a_port_that_outlives_its_readers_name_for_a_moment_is_waited_for)
+{
+	route_to(&client, ip("127.0.0.1", 7471));
+	add_qp(&client);
+	lingering_port = socket(AF_INET, SOCK_DGRAM, 0);
+	assert_ok(bind(lingering_port, ip("127.0.0.1", ROCE_PORT), sizeof(struct sockaddr_in)));
+	assert_ok(rdma_connect(client.id, NULL));
+	expect(&client, RDMA_CM_EVENT_REJECTED, 8);
+}
+
+/* The kernel will not split a datagram that has no checksum, and says so as it does for IPsec. */
+TEST(where_the_kernel_will_not_split_a_datagram_packets_go_singly)
+{
+	int refusing = 0;
+
+	connect_pair();
+	for (int fd = 0; fd < 100; fd++) {
+		int protocol = 0;
+
+		getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
+			   &(socklen_t){ sizeof(protocol) });
+		if (protocol == IPPROTO_UDP)
+			refusing +=
+				!setsockopt(fd, SOL_SOCKET, SO_NO_CHECK, &(int){ 1 }, sizeof(int));
+	}
+	ck_assert_int_gt(refusing, 0);
+	fill(server.buffer, BUFFER_SIZE, 1);
+	assert_ok(rdma_post_read(client.id, NULL, client.buffer, BUFFER_SIZE, client.mr,
+				 IBV_SEND_SIGNALED, (uintptr_t)server.buffer, server.mr->rkey));
+	completion(client.id->send_cq, IBV_WC_SUCCESS);
+	ck_assert(memcmp(client.buffer, server.buffer, BUFFER_SIZE) == 0);
+}
