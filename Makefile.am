@@ -18,7 +18,8 @@ replacementdir = $(pkglibdir)/pkgconfig
 replacement_DATA = librdmacm.pc
 
 noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la
-pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la
+pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la \
+	lib/liburcm-current.la
 verbslibdir = $(pkglibdir)/verbs
 verbslib_LTLIBRARIES = lib/verbs/libibverbs.la
 reallibdir = $(pkglibdir)/real
@@ -252,10 +253,18 @@ lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) \
 	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map
 EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
 
+lib_liburcm_current_la_SOURCES = lib/preload/verbs/current.c
+lib_liburcm_current_la_CFLAGS = $(AM_CFLAGS) -fno-lto
+lib_liburcm_current_la_LIBADD = $(VERBS_LIBS)
+lib_liburcm_current_la_LDFLAGS = $(MODULE_FLAGS) \
+	-Wl,--version-script=$(srcdir)/lib/preload/verbs/current.map
+EXTRA_lib_liburcm_current_la_DEPENDENCIES = lib/preload/verbs/current.map
+
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(DEPS_LIBS)
 
-EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map quickstart \
+EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
+	lib/preload/verbs/current.map quickstart \
 	debian/changelog debian/control debian/copyright debian/docs debian/rules debian/source/format
 
 EXTRA_PROGRAMS =

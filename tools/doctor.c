@@ -88,19 +88,20 @@ static void judge_holder(const struct udp_socket *socket)
 
 	if (is_urcm && holder.user == geteuid() && holder.is_stopped)
 		say(is_real, "port 4791",
-		    "%s: urcm in process %d (%s) reads it for all, and is stopped; let it go on, "
+		    "at %s, urcm in process %d (%s) reads it for all, and is stopped; let it go "
+		    "on, "
 		    "or end it",
 		    address.text, holder.pid, holder.label);
 	else if (is_urcm && holder.user == geteuid())
 		say(true, "port 4791",
-		    "%s: urcm in process %d (%s) has it, and shares it with your others",
+		    "at %s, urcm in process %d (%s) has it, and shares it with your others",
 		    address.text, holder.pid, holder.label);
 	else if (holder.pid)
 		say(is_real, "port 4791",
-		    "%s: process %d (%s) of user %u has it, %s; end that process", address.text,
+		    "at %s, process %d (%s) of user %u has it, %s; end that process", address.text,
 		    holder.pid, holder.label, holder.user, harm);
 	else
-		say(is_real, "port 4791", "%s: %s of user %u has it, %s%s", address.text,
+		say(is_real, "port 4791", "at %s, %s of user %u has it, %s%s", address.text,
 		    holder.user ? "a process" : "a kernel driver or a process", holder.user, harm,
 		    holder.user || is_real ? "" : "; see 'rdma link', and try --device real");
 }

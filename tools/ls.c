@@ -67,7 +67,7 @@ static json_t *endpoint_json(const struct endpoint *endpoint)
 		"carrier",         address_size(&either->remote.any) ? carrier : NULL,
 		"bytes_sent",      (json_int_t)qp->sent_bytes,
 		"bytes_received",  (json_int_t)qp->received_bytes,
-		"retransmissions", (json_int_t)(id->resent + qp->resent),
+		"retransmissions", (json_int_t)id->resent + (json_int_t)qp->resent,
 		"drops",           drops_json(qp->drops));
 	/* clang-format on */
 }

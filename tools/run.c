@@ -135,7 +135,9 @@ int run_main(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &wishes);
 	preload(library_find_chosen());
-	if (!library_choose().is_real) {
+	if (library_choose().is_real) {
+		preload(library_find("", "liburcm-current.so"));
+	} else {
 		preload(library_find("", "liburcm-paths.so"));
 		offer_shim();
 	}

@@ -76,7 +76,7 @@ static const char *meaning_of_status(const struct rdma_cm_event *event)
 	if (event->status == -ETIMEDOUT && wording_of(event)->timed_out)
 		return wording_of(event)->timed_out;
 	if (event->status == -1 && event->event == RDMA_CM_EVENT_CONNECT_ERROR)
-		return "the QP could not be made ready";
+		return "the peer has gone, or the QP could not be made ready";
 	if (event->status < 0)
 		return strerrordesc_np((int)-(unsigned)event->status);
 	if (event->event != RDMA_CM_EVENT_REJECTED && event->event != RDMA_CM_EVENT_UNREACHABLE)

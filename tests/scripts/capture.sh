@@ -60,7 +60,8 @@ start_until . "${run[@]}" --capture "$work/capture" sh -c 'echo holding && exec 
 plain_run=("${run[@]}")
 run+=(--capture "$work/capture")
 for_each_pair "$pairs_to_capture" check_pair "captured by us"
-kill "$pid" && wait "$pid" || true
+kill "$pid"
+wait "$pid" || true
 check_whole_connections "by a link"
 check "the checksums are right" has_none 'ip.checksum.status == 0 || udp.checksum.status == 0'
 check "it is private" test "$(stat -c %a "$work/capture")" = 600

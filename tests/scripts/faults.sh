@@ -63,7 +63,7 @@ unset URCM_LINK
 check "a seed repeats its choices" repeats_choices
 check "a lookup is refused" ends 1 'status 2' "${run[@]}" --fault reject=28 examples/datagram 127.0.0.1
 check "two options add up" ends 0 '^loss=1%,delay=2ms$' "${run[@]}" --fault loss=1% --fault delay=2ms printenv URCM_FAULT
-for bad in '' loss loss=1 loss=101% loss=-1% loss=1%x loss=1%, delay=2 delay=61s drop=ACK drop=REQUEST drop=RTU: \
+for bad in '' loss loss=1 loss=101% loss=-1% loss=1%x 'loss=1%,' delay=2 delay=61s drop=ACK drop=REQUEST drop=RTU: \
 	reject=0 reject=65536 seed=4294967296 seed=99999999999999999999999 jitter=1ms; do
 	check "'$bad' is refused" ends 2 '--fault, at .*expected' "$urcm" run --fault "$bad" true
 done

@@ -33,8 +33,9 @@ if [[ ! -e /dev/infiniband ]]; then
 fi
 
 start_until 'starting data transfer' socat -dd -u UDP4-RECV:4791,bind=10.77.0.2 /dev/null
-check "a stranger on port 4791" ends 1 "PROBLEM port 4791  10.77.0.2: process $pid .socat." "${doctor[@]}"
-kill "$pid" && wait "$pid" || true
+check "a stranger on port 4791" ends 1 "PROBLEM port 4791  at 10.77.0.2, process $pid .socat." "${doctor[@]}"
+kill "$pid"
+wait "$pid" || true
 
 check "no server" ends 1 "no listener on that port .status 8.. Start 'urcm ping --server'" "${ping[@]}" 127.0.0.1
 check "no address" ends 2 'needs the address of a server' "${ping[@]}"
@@ -50,7 +51,7 @@ for address in 127.0.0.1 fd77::2; do
 done
 check "the largest" ends 0 '1048576 bytes: round trip 2' "${ping[@]}" -c 2 -b 1048576 ::1
 check "a client that is no ping" ends 255 'REJECTED' "${run[@]}" rping -c -a 127.0.0.1 -p 7475
-check "urcm on port 4791" ends 0 "ok +port 4791  10.77.0.2: urcm in process $server " "${doctor[@]}"
+check "urcm on port 4791" ends 0 "ok +port 4791  at 10.77.0.2, urcm in process $server " "${doctor[@]}"
 
 start_until 'round trip 1' "${ping[@]}" -b 100 -i 1000 127.0.0.1
 client=$pid

@@ -79,8 +79,12 @@ static void take_event(struct survivor *survivor)
 		survivor->is_connected = true;
 		start_transfer(end);
 	} else {
-		ck_assert(event->event == RDMA_CM_EVENT_REJECTED ||
-			  event->event == RDMA_CM_EVENT_DISCONNECTED);
+		/* The last is for an acceptor whose death comes before we have fetched its REP. */
+		ck_assert_msg(event->event == RDMA_CM_EVENT_REJECTED ||
+				      event->event == RDMA_CM_EVENT_DISCONNECTED ||
+				      (event->event == RDMA_CM_EVENT_CONNECT_ERROR &&
+				       !survivor->is_connected),
+			      "%s", rdma_event_str(event->event));
 		survivor->is_over = true;
 		rdma_disconnect(end->id);
 	}
