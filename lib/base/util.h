@@ -24,6 +24,9 @@
 /* Marks the definition of a call that programs link to. Everything else is hidden. */
 #define EXPORT __attribute__((visibility("default")))
 
+/* Marks a function that every packet goes through. All that it calls is compiled into it. */
+#define HOT __attribute__((flatten))
+
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)

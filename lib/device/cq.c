@@ -162,10 +162,11 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 
 int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	bool may_receive = progress_poll();
-	unsigned empty_polls;
+	unsigned polls = atomic_load_explicit(&cq->polls, memory_order_relaxed) + 1, empty_polls;
+	bool may_receive = progress_poll(polls);
 	int taken = 0;
 
+	atomic_store_explicit(&cq->polls, polls, memory_order_relaxed);
 	if (may_receive || atomic_load_explicit(&cq->has_entries, memory_order_relaxed)) {
 		engine_lock();
 		if (may_receive && (int)work_queue_count(&cq->entries) < count)
@@ -182,7 +183,7 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 	return taken;
 }
 
-int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
+HOT int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
 	return cq_poll(soft_cq(ibv), count, wc, sizeof(*wc));
 }

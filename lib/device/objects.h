@@ -51,7 +51,7 @@ struct soft_cq {
 	struct cq_entry current; /* that an extended poll is at */
 	struct work_queue entries;
 	_Atomic bool has_entries; /* for a poll that holds no lock */
-	_Atomic unsigned empty_polls;
+	_Atomic unsigned polls, empty_polls;
 	bool has_overflowed, ignores_overflow;
 	unsigned users;
 

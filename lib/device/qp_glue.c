@@ -9,13 +9,13 @@ static struct soft_qp *owner_of(struct qp *core)
 	return container_of(core, struct soft_qp, core);
 }
 
-static int reserve(struct qp *core, const struct path *to, const struct packet *packet, size_t size,
-		   uint8_t **room)
+HOT static int reserve(struct qp *core, const struct path *to, const struct packet *packet,
+		       size_t size, uint8_t **room)
 {
 	return fabric_reserve(&owner_of(core)->sender, to, packet, size, room);
 }
 
-static void commit(struct qp *core)
+HOT static void commit(struct qp *core)
 {
 	fabric_commit(&owner_of(core)->sender);
 }
@@ -30,13 +30,13 @@ static void wake(struct qp *core)
 	engine_defer(&owner_of(core)->transmit);
 }
 
-static void complete_send(struct qp *core, const struct ibv_wc *wc)
+HOT static void complete_send(struct qp *core, const struct ibv_wc *wc)
 {
 	cq_add(owner_of(core)->first.ibv.send_cq, wc, false);
 }
 
 /* An XRC queue has its own CQ, and may be destroyed while a message to it is under way. */
-static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool solicited)
+HOT static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool solicited)
 {
 	const struct soft_qp *qp = owner_of(core);
 	const struct soft_srq *srq;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "base/lock.h"
@@ -14,9 +15,27 @@ static struct lock lock;
 static struct list tasks = LIST_INIT(tasks), last_tasks = LIST_INIT(last_tasks);
 static struct list fork_hooks = LIST_INIT(fork_hooks);
 
-static int loop_bell = -1;
+static struct loop_wakers wakers;
 static uint64_t alarm_ns; /* 0 while the loop is awake, or is about to be */
+static uint64_t grace_ns;
+static _Atomic uint64_t deadline_ns = TIMER_NEVER; /* as of when the alarm was set */
 static bool wants_turn;
+
+static uint64_t alarm_wanted(void)
+{
+	return engine_timers.first ? timers_deadline(&engine_timers) + grace_ns : TIMER_NEVER;
+}
+
+static void set_alarm(void)
+{
+	struct itimerspec setting = { 0 };
+
+	atomic_store_explicit(&deadline_ns, timers_deadline(&engine_timers), memory_order_relaxed);
+	alarm_ns = alarm_wanted();
+	if (alarm_ns != TIMER_NEVER)
+		setting.it_value = clock_timespec(alarm_ns);
+	sys(timerfd_settime, wakers.alarm, TFD_TIMER_ABSTIME, &setting, NULL);
+}
 
 void engine_lock(void)
 {
@@ -46,8 +65,8 @@ void engine_unlock(void)
 {
 	run_all(&tasks);
 	run_all(&last_tasks);
-	if (timers_deadline(&engine_timers) < alarm_ns)
-		engine_wake_loop();
+	if (alarm_wanted() < alarm_ns)
+		set_alarm();
 	lock_release(&lock);
 }
 
@@ -69,17 +88,36 @@ void engine_loop_woke(void)
 	wants_turn = false;
 }
 
-uint64_t engine_loop_sleeps(int bell)
+bool engine_loop_sleeps(struct loop_wakers new_wakers)
 {
-	loop_bell = bell;
-	alarm_ns = wants_turn ? 0 : timers_deadline(&engine_timers);
-	return alarm_ns;
+	wakers = new_wakers;
+	if (!wants_turn)
+		set_alarm();
+	return !wants_turn;
+}
+
+void engine_allow_grace(uint64_t new_grace_ns)
+{
+	grace_ns = new_grace_ns;
+}
+
+bool engine_has_timer_due(void)
+{
+	return clock_now_ns() >= atomic_load_explicit(&deadline_ns, memory_order_relaxed);
+}
+
+void engine_run_timers(void)
+{
+	timers_expire(&engine_timers);
+	run_all(&tasks);
+	if (alarm_ns)
+		set_alarm();
 }
 
 void engine_wake_loop(void)
 {
 	if (alarm_ns)
-		sys(write, loop_bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+		sys(write, wakers.bell, &(uint64_t){ 1 }, sizeof(uint64_t));
 	alarm_ns = 0;
 	wants_turn = true;
 }
@@ -128,6 +166,8 @@ static void in_parent(void)
 static void in_child(void)
 {
 	engine_loop_woke();
+	deadline_ns = TIMER_NEVER;
+	grace_ns = 0;
 	while (engine_timers.first)
 		timer_stop(&engine_timers, engine_timers.first);
 	list_for_each(node, &fork_hooks) {

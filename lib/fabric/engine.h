@@ -20,7 +20,7 @@ void engine_lock(void);
 /* For exit(), which a signal handler may call while its thread holds the lock. */
 bool engine_lock_soon(void);
 
-/* First runs the deferred tasks, and wakes the loop if a timer is due before its alarm. */
+/* First runs the deferred tasks, and brings the loop's alarm forward if a timer needs that. */
 void engine_unlock(void);
 
 /* Runs @call, an expression that gives 0 or -errno, under the engine lock. */
@@ -48,9 +48,20 @@ void engine_run_tasks(void);
 /* Have the loop take a turn soon, or another if it is taking one. */
 void engine_wake_loop(void);
 
-/* The loop's side. It sleeps until the time returned, or until the eventfd @bell is written. */
+/* An eventfd and a timerfd. */
+struct loop_wakers {
+	int bell, alarm;
+};
+
+/* The loop's side. It sleeps until one of @wakers is readable, or not at all if that says false. */
 void engine_loop_woke(void);
-uint64_t engine_loop_sleeps(int bell);
+bool engine_loop_sleeps(struct loop_wakers wakers);
+
+/* Any thread may. The loop's alarm rings @grace_ns late, so that one that polls can come first. */
+void engine_run_timers(void);
+void engine_allow_grace(uint64_t grace_ns);
+/* Takes no lock, and may err either way for a moment. */
+bool engine_has_timer_due(void);
 
 /*
  * Run @hook, under the lock, in the child of each fork. Hooks run in the order that they were

@@ -59,7 +59,7 @@ static void capture_record(unsigned kind, const struct packet *packet, struct pa
 	capture_received(&from, packet);
 }
 
-static bool receive_record(struct link *link, const struct ring_record *record)
+HOT static bool receive_record(struct link *link, const struct ring_record *record)
 {
 	size_t skip = record->kind == RECORD_PACKET ? 0 : sizeof(struct path);
 	struct path from = { 0 };

@@ -257,7 +257,7 @@ static void wake_peer(struct link *link)
 }
 
 /* Runs once after any number of reads and writes, before the engine lock is released. */
-static void settle(struct task *task)
+HOT static void settle(struct task *task)
 {
 	struct link *link = container_of(task, struct link, settle);
 

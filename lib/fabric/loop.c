@@ -6,8 +6,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/thread.h"
@@ -16,8 +16,8 @@
 
 struct loop {
 	struct event_base *base;
-	struct event *alarm, *bell_event;
-	int bell;
+	struct loop_wakers wakers;
+	struct event *bell_event, *alarm_event;
 	bool (*serve)(void);
 	struct list changed;
 	struct loop *parent; /* a forked child can neither use nor free its parent's */
@@ -92,7 +92,7 @@ void watch_close(struct watch *watch)
 		return;
 	}
 	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
-	sys(dup3, watch->loop->bell, watch->fd, O_CLOEXEC);
+	sys(dup3, watch->loop->wakers.bell, watch->fd, O_CLOEXEC);
 	watch->ready = NULL;
 	note_change(watch);
 }
@@ -133,34 +133,25 @@ static void apply_change(struct watch *watch)
 /* Waking is all that the bell and the alarm are for. */
 static void on_wake(evutil_socket_t fd, short what, void *argument)
 {
-	if (what & EV_READ)
-		sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
+	sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 }
 
-static void set_alarm(struct loop *loop, uint64_t deadline_ns)
+/* Returns whether it may sleep. */
+static bool take_turn(struct loop *loop)
 {
-	uint64_t now_ns = engine_timers.now_ns();
+	bool may_sleep;
 
-	if (deadline_ns == TIMER_NEVER)
-		evtimer_del(loop->alarm);
-	else
-		evtimer_add(loop->alarm, (struct timeval[]){ clock_timeval(
-						 deadline_ns - MIN(now_ns, deadline_ns)) });
-}
-
-static void take_turn(struct loop *loop)
-{
 	engine_lock();
 	engine_loop_woke();
 	if (loop->serve())
 		engine_wake_loop();
 	engine_run_tasks();
-	timers_expire(&engine_timers);
-	engine_run_tasks();
+	engine_run_timers();
 	for (struct list *node; (node = list_pop(&loop->changed));)
 		apply_change(container_of(node, struct watch, in_changed));
-	set_alarm(loop, engine_loop_sleeps(loop->bell));
+	may_sleep = engine_loop_sleeps(loop->wakers);
 	engine_unlock();
+	return may_sleep;
 }
 
 static void *run(void *argument)
@@ -168,9 +159,9 @@ static void *run(void *argument)
 	struct loop *loop = argument;
 
 	pthread_setname_np(pthread_self(), "urcm");
-	do
-		take_turn(loop);
-	while (event_base_loop(loop->base, EVLOOP_ONCE) == 0);
+	while (event_base_loop(loop->base, EVLOOP_ONCE | (take_turn(loop) ? 0 : EVLOOP_NONBLOCK)) ==
+	       0)
+		continue;
 	log_warn("the event loop has failed; has the program closed descriptors that it does not "
 		 "own?");
 	return NULL;
@@ -184,8 +175,7 @@ static struct event_base *new_base(void)
 
 	if (!config)
 		return NULL;
-	event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
-					      EVENT_BASE_FLAG_PRECISE_TIMER);
+	event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
 	base = event_base_new_with_config(config);
 	event_config_free(config);
 	return base;
@@ -194,7 +184,7 @@ static struct event_base *new_base(void)
 /* libevent ends the process if a new base cannot have its descriptors, so see first that it can. */
 static int check_spare_descriptors(int fd)
 {
-	int spares[4], count, last = 0;
+	int spares[3], count, last = 0;
 
 	for (count = 0; count < (int)ARRAY_SIZE(spares) && last >= 0; count++)
 		last = spares[count] = sys(fcntl, fd, F_DUPFD_CLOEXEC, 0L);
@@ -203,29 +193,47 @@ static int check_spare_descriptors(int fd)
 	return MIN(last, 0);
 }
 
+static bool add_waker(struct loop *loop, int fd, struct event **event)
+{
+	*event = event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wake, NULL);
+	return *event && !event_add(*event, NULL);
+}
+
+/* The alarm is not a timer of libevent's, because other threads set it. */
 static int create_events(struct loop *loop)
 {
-	int err = check_spare_descriptors(loop->bell);
+	struct loop_wakers *wakers = &loop->wakers;
+	int err;
 
+	wakers->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
+	wakers->alarm = sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	err = MIN(wakers->bell, wakers->alarm);
+	if (err >= 0)
+		err = check_spare_descriptors(wakers->bell);
 	if (err)
 		return err;
 	loop->base = new_base();
-	if (!loop->base)
-		return -ENOMEM;
-	loop->alarm = evtimer_new(loop->base, on_wake, NULL);
-	loop->bell_event = event_new(loop->base, loop->bell, EV_READ | EV_PERSIST, on_wake, NULL);
-	return loop->alarm && loop->bell_event && !event_add(loop->bell_event, NULL) ? 0 : -ENOMEM;
+	return loop->base && add_waker(loop, wakers->bell, &loop->bell_event) &&
+			       add_waker(loop, wakers->alarm, &loop->alarm_event)
+		       ? 0
+		       : -ENOMEM;
+}
+
+static void close_wakers(const struct loop *loop)
+{
+	sys(close, loop->wakers.bell);
+	sys(close, loop->wakers.alarm);
 }
 
 static void free_loop(struct loop *loop)
 {
 	if (loop->bell_event)
 		event_free(loop->bell_event);
-	if (loop->alarm)
-		event_free(loop->alarm);
+	if (loop->alarm_event)
+		event_free(loop->alarm_event);
 	if (loop->base)
 		event_base_free(loop->base);
-	sys(close, loop->bell);
+	close_wakers(loop);
 	free(loop);
 }
 
@@ -240,7 +248,7 @@ static void abandon_in_child(struct task *hook)
 		if (!watch->ready)
 			free_watch(watch);
 	}
-	sys(close, running->bell);
+	close_wakers(running);
 	running->parent = abandoned;
 	abandoned = running;
 	running = NULL;
@@ -260,8 +268,7 @@ int loop_start(bool (*serve)(void))
 	loop->serve = serve;
 	list_init(&loop->changed);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	loop->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
-	err = loop->bell < 0 ? loop->bell : create_events(loop);
+	err = create_events(loop);
 	if (!err)
 		err = thread_start(run, loop);
 	if (err) {

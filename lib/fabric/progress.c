@@ -5,6 +5,9 @@
 #include "fabric/link.h"
 
 #define LEASE_NS NS_PER_MS
+/* A poller runs the timers, to save the loop from taking its core. It looks this often. */
+#define GRACE_NS (250 * NS_PER_US)
+enum { POLLS_PER_LOOK = 16 };
 /* Long enough for a peer that sleeps to wake, or two waiters would never catch up. */
 #define SPIN_NS (100 * NS_PER_US)
 /* The longest that the loop keeps its timers and its other descriptors waiting. */
@@ -90,6 +93,7 @@ static void renew_lease(struct timer *timer)
 
 	leased = (polls ? BELL_FOR_COMPLETION : 0) | (has_waited && !sleepers ? BELL_FOR_CM : 0);
 	has_waited = false;
+	engine_allow_grace(polls ? GRACE_NS : 0);
 	udp_release_ack();
 	lease_wire(polls && wire_arrivals != wire_seen && !wire_wariness);
 	wire_seen = wire_arrivals;
@@ -118,10 +122,17 @@ void progress_expect_waking(enum bell kind)
 
 /* Polling */
 
-bool progress_poll(void)
+bool progress_poll(unsigned count)
 {
 	if (!atomic_load_explicit(&has_polled, memory_order_relaxed))
 		atomic_store_explicit(&has_polled, true, memory_order_relaxed);
+	if (count % POLLS_PER_LOOK == 0 && engine_has_timer_due()) {
+		engine_lock();
+		/* An answer that is waiting must not be taken for one that is overdue. */
+		progress_make();
+		engine_run_timers();
+		engine_unlock();
+	}
 	return links_may_have_work() || atomic_load_explicit(&is_wire_leased, memory_order_relaxed);
 }
 

@@ -9,8 +9,8 @@
 
 #include "fabric/shared.h"
 
-/* Note a poll, and say whether progress_make() is worth the engine lock. Takes no lock. */
-bool progress_poll(void);
+/* Note a CQ's poll number @count, and say whether progress_make() is worth the engine lock. */
+bool progress_poll(unsigned count);
 
 /* The rest are called under the engine lock. Those that spin release it meanwhile. */
 void progress_make(void);

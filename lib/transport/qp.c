@@ -71,7 +71,7 @@ static bool is_sending(const struct qp *qp)
 	return qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD;
 }
 
-bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
+HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
 {
 	if (!is_receiving(qp) || packet->transport != work_transport(qp))
 		return false;
@@ -96,7 +96,7 @@ static void notice_drained(struct qp *qp)
 		qp->ops->raise(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-void qp_transmit(struct qp *qp)
+HOT void qp_transmit(struct qp *qp)
 {
 	if (qp->type == IBV_QPT_UD) {
 		datagram_transmit(qp);

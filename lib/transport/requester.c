@@ -181,8 +181,11 @@ static bool take_step(struct qp *qp)
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
-	bool has_turn = window_has_room(&req->share, 0), wants_window;
+	bool has_turn, wants_window;
 
+	if (!work_queue_count(&qp->sq) && !list_is_linked(&req->share.in_waiters))
+		return;
+	has_turn = window_has_room(&req->share, 0);
 	while (has_next(qp) && take_step(qp))
 		continue;
 	if (qp->attr.qp_state == IBV_QPS_ERR)

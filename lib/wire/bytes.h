@@ -1,17 +1,19 @@
-/* Big-endian integers at any alignment. */
+/* Big-endian integers of 1 to 8 bytes, at any alignment. */
 #pragma once
 
 #include <endian.h>
 #include <stdint.h>
 #include <string.h>
 
-/* @size is 1 to 8 bytes. */
+/* Not by a copy into part of a word: reading the whole of that would stall the processor. */
 static inline uint64_t get_be(const uint8_t *in, size_t size)
 {
 	uint64_t value = 0;
 
-	memcpy((uint8_t *)&value + sizeof(value) - size, in, size);
-	return be64toh(value);
+#pragma GCC unroll 8
+	for (size_t i = 0; i < size; i++)
+		value = value << 8 | in[i];
+	return value;
 }
 
 static inline void put_be(uint8_t *out, size_t size, uint64_t value)

@@ -48,9 +48,9 @@ unsigned packet_traits(const struct packet *packet)
 {
 	unsigned traits = traits_of[packet->opcode];
 
-	switch (packet->transport) {
-	case TRANSPORT_RC:
+	if (packet->transport == TRANSPORT_RC)
 		return traits;
+	switch (packet->transport) {
 	case TRANSPORT_UC:
 		return packet->opcode <= OP_WRITE_ONLY_IMM ? traits : 0;
 	case TRANSPORT_UD:
@@ -64,6 +64,8 @@ unsigned packet_traits(const struct packet *packet)
 
 static size_t headers_size(unsigned traits)
 {
+	if (!(traits & (PACKET_PAYLOAD - 1) & ~PACKET_AETH))
+		return BTH_SIZE + (traits & PACKET_AETH ? 4 : 0);
 	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_XRCETH ? 4 : 0) +
 	       (traits & PACKET_RETH ? 16 : 0) + (traits & PACKET_ATOMIC_ETH ? 28 : 0) +
 	       (traits & PACKET_AETH ? 4 : 0) + (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) +
@@ -166,13 +168,13 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 {
-	uint8_t copy[PACKET_MAX_HEADERS];
+	uint8_t copy[BTH_SIZE];
 	unsigned traits, pad;
 	size_t headers;
 
 	if (size < BTH_SIZE || size % 4)
 		return false;
-	memcpy(copy, in, MIN(size, sizeof(copy)));
+	memcpy(copy, in, sizeof(copy));
 	/* Keeps the compiler from reading @in again in place of the copy. */
 	atomic_signal_fence(memory_order_seq_cst);
 
@@ -192,7 +194,9 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	packet->dest_qpn = get_be(&copy[5], 3);
 	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
 	packet->psn = get_be(&copy[9], 3);
-	decode_extended_headers(packet, traits, &copy[BTH_SIZE]);
+	decode_extended_headers(packet, traits, &in[BTH_SIZE]);
+	/* Likewise in place of what has been decoded. */
+	atomic_signal_fence(memory_order_seq_cst);
 	packet->payload = in + headers;
 	packet->length = size - headers - pad;
 	return true;
