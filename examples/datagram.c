@@ -1,5 +1,4 @@
-/* A datagram between two UD QPs. Both are in this process, so that the steps can be read in order.
- */
+/* A datagram between two UD QPs. Both are in this process, so the steps read in order. */
 #include "example.h"
 
 static struct datagram in, out = { .text = "a datagram" };

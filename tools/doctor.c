@@ -88,9 +88,7 @@ static void judge_holder(const struct udp_socket *socket)
 
 	if (is_urcm && holder.user == geteuid() && holder.is_stopped)
 		say(is_real, "port 4791",
-		    "at %s, urcm in process %d (%s) reads it for all, and is stopped; let it go "
-		    "on, "
-		    "or end it",
+		    "at %s, urcm in process %d (%s) reads it for all, and is stopped; end it",
 		    address.text, holder.pid, holder.label);
 	else if (is_urcm && holder.user == geteuid())
 		say(true, "port 4791",

@@ -22,7 +22,7 @@ static error_t find_command(int key, char *text, struct argp_state *state)
 
 	if (key == ARGP_KEY_NO_ARGS)
 		argp_state_help(state, stderr,
-				ARGP_HELP_STD_HELP ^ ARGP_HELP_EXIT_OK ^ ARGP_HELP_EXIT_ERR);
+				(ARGP_HELP_STD_HELP & ~ARGP_HELP_EXIT_OK) | ARGP_HELP_EXIT_ERR);
 	if (key != ARGP_KEY_ARG)
 		return key == OPTION_DEVICE || key == OPTION_SOCKETS ? 0 : ARGP_ERR_UNKNOWN;
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)

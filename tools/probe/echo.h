@@ -1,5 +1,4 @@
-/* The two ends of a ping, each on a libevent loop. The client SENDs, and the server SENDs it back.
- */
+/* The two ends of a ping, on libevent. The client SENDs, and the server SENDs it back. */
 #pragma once
 
 #include <event2/event.h>
