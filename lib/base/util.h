@@ -26,6 +26,8 @@
 
 /* Marks a function that every packet goes through. All that it calls is compiled into it. */
 #define HOT __attribute__((flatten))
+/* And one that is to stay out of those. */
+#define COLD __attribute__((cold, noinline))
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)

@@ -97,7 +97,7 @@ void capture_start(void)
 		log_warn("cannot capture to %s: %s", path, capture_error_text(file));
 }
 
-void capture_received(const struct path *from, const struct packet *packet)
+COLD void capture_received(const struct path *from, const struct packet *packet)
 {
 	static uint8_t record[PCAP_MAX_RECORD];
 	struct timespec now;
@@ -112,10 +112,12 @@ void capture_received(const struct path *from, const struct packet *packet)
 	capture_id = 0;
 }
 
-void capture_sent(const struct path *to, uint16_t own_slot, const uint8_t *bytes, size_t size)
+COLD void capture_sent(const struct path *to, uint16_t own_slot, const uint8_t *bytes, size_t size)
 {
-	struct path from = path_reversed(to, own_slot);
+	struct path from = *to;
 	struct packet packet;
+
+	path_reverse(&from, own_slot);
 
 	if (packet_decode(&packet, bytes, size))
 		capture_received(&from, &packet);

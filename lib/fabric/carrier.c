@@ -31,11 +31,11 @@ int carrier_reserve(struct fabric_sender *sender, struct outgoing *out, const st
 	bool is_datagram = packet->transport == TRANSPORT_UD;
 
 	reserved.flags = link_flags_of(packet);
-	reserved.is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
 	if (reserved.flags == BELL_FOR_ONE_SIDED)
 		progress_note_one_sided_request();
 	reserved.link = peers_dial(out->to->slot);
 	if (!reserved.link) {
+		reserved.is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
 		out->bytes = out->to->slot == SLOT_OTHER_HOST ? reserve_on_wire(out) : NULL;
 		return out->bytes ? 0 : -EHOSTUNREACH;
 	}

@@ -136,7 +136,7 @@ void delay_hold(const struct outgoing *out, uint64_t delay_ns)
 		timer_start(&engine_timers, &line->timer, delay_ns);
 }
 
-bool delay_is_full(struct fabric_sender *sender, const struct path *to)
+COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 {
 	struct line *line = find(to->slot);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "base/util.h"
 
 uint64_t drop_counts[DROP_REASON_COUNT];
 
@@ -17,7 +18,7 @@ const char *drop_name(enum drop_reason reason)
 	return names[reason];
 }
 
-void drop_packet(enum drop_reason reason, const struct path *peer)
+COLD void drop_packet(enum drop_reason reason, const struct path *peer)
 {
 	drop_counts[reason]++;
 	log_debug("dropped a packet %s %s: %s (%" PRIu64 " so far)",

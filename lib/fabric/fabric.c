@@ -45,8 +45,9 @@ static void deliver(const struct packet *packet, const struct path *from, bool i
 }
 
 /* The addresses that a connected QP's record leaves out are those of the QP. */
-static void capture_record(unsigned kind, const struct packet *packet, struct path from)
+COLD static void capture_record(unsigned kind, const struct packet *packet, const struct path *by)
 {
+	struct path from = *by;
 	const struct path *own = kind == RECORD_PACKET && qp_handlers
 					 ? qp_handlers->find_path(packet->dest_qpn)
 					 : NULL;
@@ -79,10 +80,10 @@ HOT static bool receive_record(struct link *link, const struct ring_record *reco
 			return true;
 		}
 	} else {
-		from = path_reversed(&from, link->home);
+		path_reverse(&from, link->home);
 	}
 	if (capture_id && capture_id != link->theirs->capture_id)
-		capture_record(record->kind, &packet, from);
+		capture_record(record->kind, &packet, &from);
 	progress_note_arrival(bell_for(&packet), false);
 	deliver(&packet, &from, false);
 	return true;

@@ -45,7 +45,7 @@ static bool happens(double chance)
 	return cast < chance;
 }
 
-bool faults_let_pass(const struct outgoing *out)
+COLD bool faults_let_pass(const struct outgoing *out)
 {
 	uint64_t delay_ns = plan.delay_ns + (happens(plan.reorder) ? REORDER_NS : 0);
 

@@ -153,7 +153,7 @@ static void resume_senders(struct link *link)
 /* Receiving */
 
 /* Both ends will now see a hang-up, and treat each other as dead. */
-static void break_off(struct link *link)
+COLD static void break_off(struct link *link)
 {
 	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
 	link->is_broken = true;

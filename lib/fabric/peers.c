@@ -199,15 +199,18 @@ struct link *peers_find(uint16_t slot)
 	return route_to[slot];
 }
 
-struct link *peers_dial(uint16_t slot)
+COLD static void dial(uint16_t slot)
 {
-	int fd;
+	int fd = name_call(name_of(slot).text);
 
-	if (route_to[slot] || !slot_is_process(slot))
-		return route_to[slot];
-	fd = name_call(name_of(slot).text);
 	if (fd >= 0)
 		route_to[slot] = link_offer(fd, &link_ops);
+}
+
+struct link *peers_dial(uint16_t slot)
+{
+	if (!route_to[slot] && slot_is_process(slot))
+		dial(slot);
 	return route_to[slot];
 }
 

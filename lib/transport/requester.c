@@ -89,37 +89,37 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 /* Sending */
 
 /* The packet at @next_psn. A READ that is resent asks only for what is still missing. */
-static struct packet describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset)
+static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+		     struct packet *packet)
 {
-	struct packet packet = { .dest_qpn = qp->attr.dest_qp_num,
-				 .psn = qp->requester.next_psn & PSN_MASK,
-				 .ack_request = true,
-				 .srqn = wqe->remote.srqn,
-				 .address = wqe->remote.address + offset,
-				 .rkey = wqe->remote.rkey,
-				 .dma_length = wqe->length - offset,
-				 .swap_add = wqe->remote.swap_add,
-				 .compare = wqe->remote.compare };
+	*packet = (struct packet){ .dest_qpn = qp->attr.dest_qp_num,
+				   .psn = qp->requester.next_psn & PSN_MASK,
+				   .ack_request = true,
+				   .srqn = wqe->remote.srqn,
+				   .address = wqe->remote.address + offset,
+				   .rkey = wqe->remote.rkey,
+				   .dma_length = wqe->length - offset,
+				   .swap_add = wqe->remote.swap_add,
+				   .compare = wqe->remote.compare };
 
 	if (qp->requester.next_psn < data_psn(qp, wqe)) {
-		packet.opcode = OP_READ_REQUEST;
-		packet.address += wqe->length - 1;
-		packet.dma_length = 1;
+		packet->opcode = OP_READ_REQUEST;
+		packet->address += wqe->length - 1;
+		packet->dma_length = 1;
 	} else if (wqe->opcode == IBV_WR_RDMA_READ) {
 		uint32_t end = offset_of(qp, wqe, fetch_end_psn(qp, wqe, qp->requester.next_psn));
 
-		packet.opcode = OP_READ_REQUEST;
-		packet.dma_length = MIN(end, wqe->length) - offset;
+		packet->opcode = OP_READ_REQUEST;
+		packet->dma_length = MIN(end, wqe->length) - offset;
 	} else if (work_is_fetch(wqe->opcode)) {
-		packet.opcode =
+		packet->opcode =
 			wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? OP_COMPARE_SWAP : OP_FETCH_ADD;
 	} else {
-		message_describe(qp, wqe, offset, &packet);
-		packet.ack_request = offset + packet.length == wqe->length ||
-				     packet.psn % ACK_INTERVAL_PACKETS == 0 ||
-				     !has_room(&qp->requester, 1);
+		message_describe(qp, wqe, offset, packet);
+		packet->ack_request = offset + packet->length == wqe->length ||
+				      packet->psn % ACK_INTERVAL_PACKETS == 0 ||
+				      !has_room(&qp->requester, 1);
 	}
-	return packet;
 }
 
 /* Whether a request can go on, given room. */
@@ -143,12 +143,15 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->requester;
 	uint32_t offset = offset_of(qp, wqe, req->next_psn);
-	struct packet packet = describe(qp, wqe, offset);
 	bool is_fetch = work_is_fetch(wqe->opcode);
+	struct packet packet;
 	struct span payload;
-	int err = message_map(qp, wqe, offset, packet.length, &payload)
-			  ? -EFAULT
-			  : work_emit(qp, &qp->path, &packet, &payload);
+	int err;
+
+	describe(qp, wqe, offset, &packet);
+	err = message_map(qp, wqe, offset, packet.length, &payload)
+		      ? -EFAULT
+		      : work_emit(qp, &qp->path, &packet, &payload);
 
 	/* Completions keep their order, so the error waits for its turn. */
 	if (err == -EFAULT && req->cursor == qp->sq.head)

@@ -137,7 +137,7 @@ void work_stop_sending(struct qp *qp)
 	qp->requester.share.window = NULL;
 }
 
-void work_fail(struct qp *qp, enum ibv_wc_status cause)
+COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)
 {
 	enum ibv_qp_state old = qp->attr.qp_state;
 
@@ -152,7 +152,7 @@ void work_fail(struct qp *qp, enum ibv_wc_status cause)
 		qp->ops->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-void work_fail_send(struct qp *qp, enum ibv_wc_status status)
+COLD void work_fail_send(struct qp *qp, enum ibv_wc_status status)
 {
 	work_complete_send(qp, status);
 	work_fail(qp, status);

@@ -36,15 +36,14 @@ static inline uint16_t slot_of_qpn(uint32_t qpn)
 	return (qpn >> QPN_INDEX_BITS) % SLOT_COUNT;
 }
 
-/* As the other end sees it, if this one is in @slot. */
-static inline struct path path_reversed(const struct path *path, uint16_t slot)
+/* Make it as the other end sees it, if this one is in @slot. */
+static inline void path_reverse(struct path *path, uint16_t slot)
 {
-	struct path reversed = *path;
+	union ibv_gid local = path->local;
 
-	reversed.local = path->remote;
-	reversed.remote = path->local;
-	reversed.slot = slot;
-	return reversed;
+	path->local = path->remote;
+	path->remote = local;
+	path->slot = slot;
 }
 
 /* Peers are processes on this host, and addresses elsewhere. */
