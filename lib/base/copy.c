@@ -1,6 +1,12 @@
 #include "base/copy.h"
 
+#include <stdbool.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "base/clock.h"
 
 /*
  * Above this, the C library copies with a string instruction on x86, and some processors run that
@@ -18,4 +24,51 @@ void *copy_between_cores(void *to, const void *from, size_t size)
 		from = (const uint8_t *)from + piece;
 	}
 	return mempcpy(to, from, size);
+}
+
+enum { LINE = 64, LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
+
+/* Other processors get no such stores, and so find that both ways cost the same. */
+static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+#ifdef __SSE2__
+	size_t done = -(uintptr_t)to % LINE, end = size - (size - done) % LINE;
+
+	memcpy(to, from, done);
+	for (; done < end; done += sizeof(__m128i))
+		_mm_stream_si128((__m128i *)&to[done],
+				 _mm_loadu_si128((const __m128i *)&from[done]));
+	/* These stores are not ordered before the one that publishes them. */
+	_mm_sfence();
+	return mempcpy(&to[done], &from[done], size - done);
+#else
+	return copy_between_cores(to, from, size);
+#endif
+}
+
+/* One that we were preempted in counts for little. */
+static void learn_cost(uint32_t *cost, uint64_t sample)
+{
+	*cost = *cost ? (3 * (uint64_t)*cost + MIN(sample, 2 * (uint64_t)*cost)) / 4
+		      : MIN(sample, NS_PER_MS);
+}
+
+/* Streaming costs the reader more too, so it has to win by a margin. */
+static void *copy_timed(struct copier *copier, void *to, const void *from, size_t size)
+{
+	bool is_trial = ++copier->count % COPIES_PER_TRIAL == 0;
+	bool has_won = copier->streamed_cost && copier->streamed_cost * 3 / 2 < copier->cached_cost;
+	bool streams = has_won != is_trial;
+	uint64_t start_ns = clock_now_ns();
+
+	to = streams ? copy_past_cache(to, from, size) : copy_between_cores(to, from, size);
+	learn_cost(streams ? &copier->streamed_cost : &copier->cached_cost,
+		   ((clock_now_ns() - start_ns) << 16) / size);
+	return to;
+}
+
+void *copier_copy(struct copier *copier, void *to, const void *from, size_t size)
+{
+	return size < LEAST_TIMED ? copy_between_cores(to, from, size)
+				  : copy_timed(copier, to, from, size);
 }

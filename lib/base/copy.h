@@ -1,7 +1,22 @@
 /* Copying into or out of memory that another core has just used. */
 #pragma once
 
+#include <stdint.h>
+
 #include "base/util.h"
 
 /* Returns the end of what it wrote, as mempcpy() does. */
-void *copy_between_cores(void *to, const void *from, size_t size);
+typedef void *copy_call(void *to, const void *from, size_t size);
+
+copy_call copy_between_cores;
+
+/*
+ * Writing for one other core to read. Where the two share no cache, going past ours can be twice as
+ * fast, and where they do, half as fast. Threads move, so both ways are timed. Starts out zero.
+ */
+struct copier {
+	uint32_t cached_cost, streamed_cost; /* in nanoseconds for 64 KiB */
+	unsigned count;
+};
+
+void *copier_copy(struct copier *copier, void *to, const void *from, size_t size);

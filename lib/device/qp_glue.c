@@ -100,6 +100,7 @@ static void resume(struct task *task)
 void qp_glue_attach(struct soft_qp *qp)
 {
 	static const struct qp_ops ops = { .reserve = reserve,
+					   .copy = carrier_copy,
 					   .commit = commit,
 					   .is_in_transit = is_in_transit,
 					   .wake = wake,

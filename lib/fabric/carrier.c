@@ -51,6 +51,12 @@ int carrier_reserve(struct fabric_sender *sender, struct outgoing *out, const st
 	return 0;
 }
 
+void *carrier_copy(void *to, const void *from, size_t size)
+{
+	return reserved.link ? copier_copy(&reserved.link->copier, to, from, size)
+			     : copy_between_cores(to, from, size);
+}
+
 void carrier_commit(struct fabric_sender *sender, const struct outgoing *out)
 {
 	capture(out);

@@ -1,6 +1,7 @@
 /* Putting packets on the link, or the wire, that a path leads by. The fabric has started. */
 #pragma once
 
+#include "base/copy.h"
 #include "fabric/engine.h"
 #include "wire/packet.h"
 #include "wire/path.h"
@@ -21,6 +22,8 @@ struct outgoing {
 /* Set out->bytes. Returns -EAGAIN if the link is full, and -EHOSTUNREACH if there is no carrier. */
 int carrier_reserve(struct fabric_sender *sender, struct outgoing *out,
 		    const struct packet *packet);
+/* For filling it. */
+copy_call carrier_copy;
 /* Send what was last reserved. Not calling it loses the packet. */
 void carrier_commit(struct fabric_sender *sender, const struct outgoing *out);
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to);

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/copy.h"
 #include "base/habit.h"
 #include "fabric/loop.h"
 #include "fabric/shared.h"
@@ -33,6 +34,7 @@ struct link {
 	unsigned berth;
 	struct shared_end *ours, *theirs; /* NULL until the greeting has come */
 	struct ring in, out;
+	struct copier copier;
 	struct list backlog, waiters;
 	size_t backlog_count;
 	struct task settle;

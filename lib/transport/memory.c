@@ -61,12 +61,12 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 	return length ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
 
-bool span_read(const struct span *span, uint8_t *to)
+bool span_read(const struct span *span, uint8_t *to, copy_call *copy)
 {
 	if (span->pager)
 		return span->pager->read(span, to);
 	for (unsigned i = 0; i < span->count; i++)
-		to = copy_between_cores(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
+		to = copy(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
 	return true;
 }
 

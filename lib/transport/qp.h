@@ -23,6 +23,8 @@ struct qp_ops {
 	 */
 	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
 		       size_t size, uint8_t **room);
+	/* Puts payload in that room, as mempcpy() would. */
+	copy_call *copy;
 	void (*commit)(struct qp *qp);
 
 	/* True if the carrier still holds packets of ours that it is sure to deliver. */

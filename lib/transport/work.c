@@ -24,7 +24,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	if (err)
 		return err;
 	room = packet_encode(packet, room);
-	if (payload && !span_read(payload, room))
+	if (payload && !span_read(payload, room, qp->ops->copy))
 		return -EFAULT;
 	qp->ops->commit(qp);
 	qp->sent_bytes += packet->length;

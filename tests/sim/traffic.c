@@ -171,9 +171,9 @@ void traffic_reset(void)
 
 void traffic_open(struct end *end)
 {
-	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
-					   wake,	complete_send, complete_recv,
-					   raise_event, NULL,	       trace };
+	static const struct qp_ops ops = { reserve, mempcpy,	   commit,	  is_in_transit,
+					   wake,    complete_send, complete_recv, raise_event,
+					   NULL,    trace };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 

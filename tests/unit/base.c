@@ -1,4 +1,7 @@
 /* lib/base. Timers and hash tables are checked against the plain arrays that they stand for. */
+#include <string.h>
+
+#include "base/copy.h"
 #include "base/signals.h"
 #include "base/table.h"
 #include "clock.h"
@@ -97,4 +100,25 @@ LOOP_TEST(a_signal_during_a_spin_interrupts_only_if_it_would_a_sleep, COUNT(sign
 		sigaddset(&old, SIGWINCH);
 	ck_assert_int_eq(raise(SIGWINCH), 0);
 	ck_assert_int_eq(signals_would_interrupt(&old), signal_cases[_i].interrupts);
+}
+
+LOOP_TEST(a_copier_is_exact_either_way_at_any_alignment, 2)
+{
+	enum { SIZE = 20000, MARGIN = 64 };
+	static uint8_t from[SIZE + 2 * MARGIN], to[SIZE + 3 * MARGIN];
+
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = 1 + i % 251;
+	for (size_t offset = 1; offset <= MARGIN; offset++) {
+		struct copier copier = { .cached_cost = 1000, .streamed_cost = _i ? 100 : 900 };
+		size_t size = SIZE + offset * 7 % MARGIN;
+
+		memset(to, 0, sizeof(to));
+		ck_assert_ptr_eq(copier_copy(&copier, &to[offset], &from[3], size),
+				 &to[offset + size]);
+		ck_assert(memcmp(&to[offset], &from[3], size) == 0);
+		ck_assert(!to[offset - 1] && !to[offset + size]);
+		/* Only the way that was taken has been timed. */
+		ck_assert_uint_eq(_i ? copier.cached_cost : copier.streamed_cost, _i ? 1000 : 900);
+	}
 }

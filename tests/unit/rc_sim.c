@@ -89,9 +89,9 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 
 static void start(struct rc_node *node)
 {
-	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
-					   wake,	complete_send, complete_recv,
-					   raise_event, NULL,	       trace };
+	static const struct qp_ops ops = { reserve, mempcpy,	   commit,	  is_in_transit,
+					   wake,    complete_send, complete_recv, raise_event,
+					   NULL,    trace };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC
