@@ -15,7 +15,8 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		errx(EXIT_FAILURE, "usage: datagram OWN_ADDRESS");
 	address = look_up(argv[1], "0", hints);
-	must(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_UDP), "rdma_create_id");
+	must(channel != NULL, "rdma_create_event_channel");
+	must(!rdma_create_id(channel, &listener, NULL, RDMA_PS_UDP), "rdma_create_id");
 	must(!rdma_bind_addr(listener, address->ai_src_addr) && !rdma_listen(listener, 1),
 	     "listening");
 

@@ -20,7 +20,8 @@ int main(int argc, char **argv)
 	group = look_up(argv[2], "0", hints);
 
 	/* Our own address chooses the device, and the interface to join on. */
-	must(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_UDP), "rdma_create_id");
+	must(channel != NULL, "rdma_create_event_channel");
+	must(!rdma_create_id(channel, &id, NULL, RDMA_PS_UDP), "rdma_create_id");
 	must(!rdma_bind_addr(id, own->ai_dst_addr), "rdma_bind_addr");
 	must(!rdma_create_qp(id, NULL, SMALL_QP(IBV_QPT_UD)), "rdma_create_qp");
 	mr = rdma_reg_msgs(id, &buffers, sizeof(buffers));
