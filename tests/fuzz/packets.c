@@ -4,6 +4,7 @@
  */
 #include <poll.h>
 #include <rdma/rdma_verbs.h>
+#include <stdio.h>
 
 #include "backend/user/user.h"
 #include "fabric/endpoint.h"
@@ -61,6 +62,9 @@ static struct rdma_cm_id *await(enum rdma_cm_event_type type)
 {
 	struct rdma_cm_event event = next_event();
 
+	if (event.event != type)
+		fprintf(stderr, "%s (%d) in place of %s\n", rdma_event_str(event.event),
+			event.status, rdma_event_str(type));
 	MUST(event.event == type);
 	return event.id;
 }
@@ -72,13 +76,18 @@ static void receive_now(void)
 	engine_unlock();
 }
 
-/* A made-up request may bear the id of the next connection, and so may its refusal. */
+/*
+ * A made-up message may bear the id of the next connection, and so may the answer to it, or to
+ * that. Each round takes in one batch, and there is no telling when the last has come.
+ */
 static void clear_up(void)
 {
-	receive_now();
-	while (poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 0) == 1) {
-		rdma_destroy_id(await(RDMA_CM_EVENT_CONNECT_REQUEST));
+	enum { ROUNDS = 8 };
+
+	for (int quiet = 0; quiet < ROUNDS; quiet++) {
 		receive_now();
+		for (; poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 0) == 1; quiet = 0)
+			rdma_destroy_id(await(RDMA_CM_EVENT_CONNECT_REQUEST));
 	}
 }
 
