@@ -8,14 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static struct choice asked;
+static struct choice choice; /* has no reason until it is made */
 
 static error_t take_device(int key, char *text, struct argp_state *state)
 {
 	if (key != OPTION_DEVICE)
 		return ARGP_ERR_UNKNOWN;
-	asked = (struct choice){ strcmp(text, "real") == 0, "--device says so" };
-	if (!asked.is_real && strcmp(text, "soft") != 0)
+	choice = (struct choice){ strcmp(text, "real") == 0, "--device says so" };
+	if (!choice.is_real && strcmp(text, "soft") != 0)
 		argp_error(state, "--device is soft or real, not '%s'", text);
 	return 0;
 }
@@ -29,20 +29,25 @@ static const struct argp_option options[] = {
 
 const struct argp device_argp = { options, take_device };
 
-struct choice library_choose(void)
+static struct choice choose_by_nodes(void)
 {
 	glob_t nodes;
 	bool has_device = glob("/dev/infiniband/uverbs*", 0, NULL, &nodes) == 0;
 
 	globfree(&nodes);
-	if (asked.reason)
-		return asked;
 	if (!has_device)
 		return (struct choice){ false, "/dev/infiniband has no device" };
 	if (access("/dev/infiniband/rdma_cm", F_OK))
 		return (struct choice){ false, "/dev/infiniband has a device but no rdma_cm, which "
 					       "the module rdma_ucm provides" };
 	return (struct choice){ true, "/dev/infiniband has a device and rdma_cm" };
+}
+
+struct choice library_choose(void)
+{
+	if (!choice.reason)
+		choice = choose_by_nodes();
+	return choice;
 }
 
 /* It is looked for from where this command is: in a build tree, or an installed one, even moved. */

@@ -5,7 +5,7 @@
 #include "fabric/link.h"
 
 #define LEASE_NS NS_PER_MS
-/* A poller runs the timers, to save the loop from taking its core. It looks this often. */
+/* A poller runs the timers, to save the loop from taking its core. The loop gives it this long. */
 #define GRACE_NS (250 * NS_PER_US)
 enum { POLLS_PER_LOOK = 16 };
 /* Long enough for a peer that sleeps to wake, or two waiters would never catch up. */

@@ -11,8 +11,10 @@ enum { MAX_UDP = 1 << 16, STRAYS_PER_TURN = 64 };
 /* UD says nothing of a peer that has started again with a new QP, so UDP asks this often. */
 #define CONFIRM_NS NS_PER_S
 
-/* From its first address on, the socket may be sent to. */
-/* Binds or connects, by system call number. That comes last, since it cannot be undone. */
+/*
+ * Bind or connect, by system call number. From then on the socket may be sent to, so its alarm is
+ * set; and that first, since the call cannot be undone.
+ */
 static int start(struct rsocket *socket, long call, const union address *address)
 {
 	int err = service_set_alarm(socket, socket->fd);

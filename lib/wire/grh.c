@@ -3,12 +3,7 @@
 #include "wire/bytes.h"
 #include "wire/icrc.h"
 
-enum {
-	IPV4_SIZE = 20,
-	IPV4_OFFSET = GRH_SIZE - IPV4_SIZE,
-	IPV4_NO_OPTIONS = 0x45,
-	IPV4_DF = 0x4000
-};
+enum { IPV4_OFFSET = GRH_SIZE - IPV4_SIZE, IPV4_NO_OPTIONS = 0x45, IPV4_DF = 0x4000 };
 
 uint16_t internet_checksum(const uint8_t *bytes, size_t size, uint32_t sum)
 {

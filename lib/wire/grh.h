@@ -6,7 +6,7 @@
 
 #include "wire/path.h"
 
-enum { GRH_SIZE = 40 };
+enum { GRH_SIZE = 40, IPV4_SIZE = 20 };
 
 static inline bool grh_is_ipv4(const struct path *path)
 {
