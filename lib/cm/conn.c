@@ -35,7 +35,10 @@ static void start_retries(struct cm_conn *conn)
 	wait_for_answer(conn, MIN(cm_time_ns(CM_FIRST_RETRY), conn->interval_ns), total_ns);
 }
 
-/* Each interval that is left becomes as long as the MRA asks. */
+/*
+ * Each interval that is left becomes as long as the MRA asks. The repeats keep their pace, because
+ * nothing else brings back an RTU or a REJ that is lost after the MRA.
+ */
 static void stretch_retries(struct cm_conn *conn)
 {
 	uint64_t now = now_ns(conn);
@@ -45,7 +48,7 @@ static void stretch_retries(struct cm_conn *conn)
 
 	if (!has_own_deadline(conn))
 		conn->give_up_ns = now + left * long_ns;
-	wait_for_answer(conn, long_ns, MAX(conn->give_up_ns, now) - now);
+	wait_for_answer(conn, conn->wait_ns, MAX(conn->give_up_ns, now) - now);
 }
 
 static void forget_remote(struct cm_conn *conn)

@@ -1,6 +1,6 @@
 /*
  * Timers follow from the states and are not in the table: REQ_SENT, REP_SENT, DREQ_SENT and
- * SIDR_REQ_SENT repeat their message, an MRA_*_RCVD state waits longer, ESTABLISHED probes
+ * SIDR_REQ_SENT repeat their message, an MRA_*_RCVD state does so for longer, ESTABLISHED probes
  * another host, and TIMEWAIT runs out.
  */
 #include "cm/transitions.h"
@@ -48,6 +48,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	AWAITING_REP,
 },
 [CM_MRA_REQ_RCVD] = {
+	[CM_RX_MRA_REQ]   = TO(MRA_REQ_RCVD,  NULL,               NONE),
 	AWAITING_REP,
 },
 [CM_REQ_RCVD] = {
@@ -64,6 +65,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	AWAITING_RTU,
 },
 [CM_MRA_REP_RCVD] = {
+	[CM_RX_MRA_REP]   = TO(MRA_REP_RCVD,  NULL,               NONE),
 	AWAITING_RTU,
 },
 [CM_REP_RCVD] = {

@@ -32,6 +32,15 @@ TEST(a_request_is_repeated_early_and_unchanged_then_ever_more_slowly)
 	ck_assert_uint_eq(sim.sent[15].local_id, conn->local.id);
 }
 
+LOOP_TEST(an_mra_does_not_slow_the_repeats, 2)
+{
+	cm_sim_reach(_i ? CM_MRA_REP_RCVD : CM_MRA_REQ_RCVD);
+	sim_fire_next(TIMER_NEVER);
+	ck_assert_int_eq(sim.sent[0].attribute, _i ? MAD_REP : MAD_REQ);
+	ck_assert_uint_le(sim.sent_ns[0], 250 * NS_PER_MS);
+	ck_assert(cm_sim_deliver(cm_sim_message(_i ? CM_RX_MRA_REP : CM_RX_MRA_REQ)));
+}
+
 TEST(answers_carry_the_transaction_of_their_request)
 {
 	cm_sim_reach(CM_REQ_RCVD);

@@ -6,6 +6,8 @@
 
 enum { OUR_QPN = 0x111, PEER_QPN = 0x222, PEER_ID = 0x7001, OUR_GUID = 0xaaaa, PEER_GUID = 0xbbbb };
 
+enum { MAX_SENT = 512 };
+
 struct cm_sim {
 	struct cm cm;
 	struct cm_conn conns[2]; /* requests are admitted to the first that is not open */
@@ -13,8 +15,8 @@ struct cm_sim {
 	enum cm_admission verdict;
 
 	/* What has happened since cm_sim_forget(). */
-	struct mad sent[64];
-	uint64_t sent_ns[64];
+	struct mad sent[MAX_SENT];
+	uint64_t sent_ns[MAX_SENT];
 	unsigned sent_count;
 	enum cm_event event;
 	unsigned event_count;

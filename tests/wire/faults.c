@@ -31,6 +31,10 @@ static void handle_events(struct end *end, enum rdma_cm_event_type goal)
 		ck_assert_msg(event->status == 0, "%s (%d)", rdma_event_str(event->event),
 			      event->status);
 		count += event->event == goal;
+		/* A slow program lets repeats be answered by MRAs, and the RTUs after those be
+		 * lost. */
+		if (event->event == RDMA_CM_EVENT_ESTABLISHED && count == 1 && end == &client)
+			usleep(QUIET_MS * 3000);
 		if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
 			assert_ok(rdma_resolve_route(event->id, PATIENCE_MS));
 		} else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED || event->listen_id) {
