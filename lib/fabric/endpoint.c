@@ -37,6 +37,7 @@ struct endpoint {
 
 static struct list endpoints = LIST_INIT(endpoints);
 static const struct endpoint_ops *ops;
+static bool is_leaving;
 
 void endpoints_start(const struct endpoint_ops *new_ops)
 {
@@ -47,7 +48,10 @@ static void packets_ready(void *owner)
 {
 	const struct endpoint *endpoint = owner;
 
-	udp_receive(endpoint->port_fd, &endpoint->at, ops->receive);
+	if (is_leaving)
+		watch_pause(endpoint->packets, true);
+	else
+		udp_receive(endpoint->port_fd, &endpoint->at, ops->receive);
 }
 
 void endpoints_serve(void)
@@ -69,6 +73,19 @@ void endpoints_watch(bool is_watched)
 
 		if (endpoint->packets)
 			watch_pause(endpoint->packets, !is_watched);
+	}
+}
+
+/* Our threads will stop at any moment, and with them any packets that they have taken. */
+void endpoints_leave(void)
+{
+	is_leaving = true;
+	udp_allow_holding(false);
+	list_for_each(node, &endpoints) {
+		struct endpoint *endpoint = container_of(node, struct endpoint, node);
+
+		if (endpoint->packets)
+			name_answer_calls(&endpoint->name);
 	}
 }
 
@@ -194,6 +211,7 @@ void endpoints_survive(uint16_t slot)
 
 static void close_in_child(struct task *hook)
 {
+	is_leaving = false;
 	udp_forget_ack();
 	for (struct list *node; (node = list_pop(&endpoints));) {
 		struct endpoint *endpoint = container_of(node, struct endpoint, node);

@@ -29,6 +29,9 @@ bool endpoint_is_open(const struct path *at);
 /* Take over the ports that the process in @slot was reading. */
 void endpoints_survive(uint16_t slot);
 
+/* This process is ending: read no more, and leave what is in the ports to those that share them. */
+void endpoints_leave(void);
+
 /* Receive a batch from each port that we read, without waiting. */
 void endpoints_serve(void);
 

@@ -266,8 +266,8 @@ void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *f
 	}
 }
 
-void fabric_flush(void)
+void fabric_leave(void)
 {
 	delay_flush();
-	udp_release_ack();
+	endpoints_leave();
 }

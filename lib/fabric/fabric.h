@@ -55,5 +55,5 @@ void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE]);
 bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from);
 void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *from);
 
-/* The process is ending: send whatever is being held back. */
-void fabric_flush(void);
+/* The process is ending: send whatever is being held back, and stop reading the wire. */
+void fabric_leave(void);

@@ -42,6 +42,11 @@ static void accept_calls(void *owner)
 	}
 }
 
+void name_answer_calls(struct name *name)
+{
+	accept_calls(name);
+}
+
 int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd))
 {
 	int err, fd = open_at(SYS_bind, text);

@@ -22,6 +22,9 @@ struct name {
 /* Returns -EADDRINUSE if somebody else holds it. The loop is running. */
 int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd));
 
+/* Answer calls that the loop has not come to yet. */
+void name_answer_calls(struct name *name);
+
 /* Does nothing if it is not held. */
 void name_release(struct name *name);
 

@@ -1,5 +1,6 @@
 /* urcm on both hosts, while packets are lost, links are cut and processes die. */
 #include <rdma/urcm.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -202,6 +203,43 @@ LOOP_TEST(three_servers_share_an_address_and_any_one_may_be_killed, 3)
 	expect(&clients[_i], RDMA_CM_EVENT_DISCONNECTED, 0);
 	start_connecting(&later[_i], ip(FAR, PORT + _i));
 	expect(&later[_i], RDMA_CM_EVENT_REJECTED, 8);
+}
+
+static ssize_t wait_for_parent(void *parent, const char *bytes, size_t size)
+{
+	tell(*(int *)parent, 0);
+	hear(*(int *)parent);
+	return (ssize_t)size;
+}
+
+/* Streams are flushed after the last destructor has run. */
+static void read_the_port_and_exit_slowly(int parent, uint16_t port)
+{
+	tell(parent, listen_at(ip(NEAR, port)));
+	hear(parent);
+	fputc(0, fopencookie(&parent, "w", (cookie_io_functions_t){ .write = wait_for_parent }));
+	exit(0);
+}
+
+/* It could end between reading a packet and passing that on. */
+TEST(a_reader_that_is_exiting_leaves_packets_in_the_port)
+{
+	struct process reader, peer;
+	struct ibv_wc wc;
+
+	make_hosts();
+	reader = spawn(read_the_port_and_exit_slowly, PORT);
+	hear(reader.fd);
+	peer = connect_to_new_server(&client, PORT);
+	tell(reader.fd, 0);
+	hear(reader.fd);
+	tell(peer.fd, ECHO);
+	assert_ok(rdma_post_send(client.id, NULL, "ping", 5, NULL, IBV_SEND_INLINE));
+	usleep(QUIET_MS * 1000);
+	ck_assert_int_eq(ibv_poll_cq(client.id->recv_cq, 1, &wc), 0);
+	tell(reader.fd, 0);
+	join(reader);
+	expect_text(&client, "pong");
 }
 
 TEST(keepalive_spares_a_live_connection_and_ends_one_across_a_cut_link)

@@ -70,7 +70,7 @@ __attribute__((destructor(101))) static void say_goodbye(void)
 		if (conn->path.slot == SLOT_OTHER_HOST)
 			cm_call(conn, CM_DESTROY, NULL);
 	}
-	fabric_flush();
+	fabric_leave();
 	engine_unlock();
 }
 
