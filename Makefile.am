@@ -123,6 +123,7 @@ lib_libsoft_la_SOURCES = \
 	lib/transport/unreliable.c lib/transport/unreliable.h \
 	lib/transport/window.c lib/transport/window.h \
 	lib/transport/work.c lib/transport/work.h \
+	lib/fabric/berth.c lib/fabric/berth.h \
 	lib/fabric/capture.c lib/fabric/capture.h \
 	lib/fabric/carrier.c lib/fabric/carrier.h \
 	lib/fabric/delay.c lib/fabric/delay.h \
@@ -134,6 +135,7 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/faults.c lib/fabric/faults.h \
 	lib/fabric/groups.c lib/fabric/groups.h \
 	lib/fabric/host.c lib/fabric/host.h \
+	lib/fabric/lane.c lib/fabric/lane.h \
 	lib/fabric/link.c lib/fabric/link.h \
 	lib/fabric/loop.c lib/fabric/loop.h \
 	lib/fabric/mailbox.c lib/fabric/mailbox.h \
@@ -173,6 +175,7 @@ lib_libuser_la_SOURCES = \
 	lib/device/qp_glue.c lib/device/qp_glue.h \
 	lib/device/qp_state.c \
 	lib/device/qp_table.c \
+	lib/device/seat.c lib/device/seat.h \
 	lib/device/srq.c \
 	lib/device/unsupported.c \
 	lib/device/xrc.c \

@@ -26,13 +26,13 @@ void *copy_between_cores(void *to, const void *from, size_t size)
 	return mempcpy(to, from, size);
 }
 
-enum { LINE = 64, LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
+enum { LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
 
 /* Other processors get no such stores, and so find that both ways cost the same. */
 static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
 #ifdef __SSE2__
-	size_t done = -(uintptr_t)to % LINE, end = size - (size - done) % LINE;
+	size_t done = -(uintptr_t)to % CACHE_LINE, end = size - (size - done) % CACHE_LINE;
 
 	memcpy(to, from, done);
 	for (; done < end; done += sizeof(__m128i))
@@ -69,6 +69,6 @@ static void *copy_timed(struct copier *copier, void *to, const void *from, size_
 
 void *copier_copy(struct copier *copier, void *to, const void *from, size_t size)
 {
-	return size < LEAST_TIMED ? copy_between_cores(to, from, size)
-				  : copy_timed(copier, to, from, size);
+	return size < LEAST_TIMED || !copier ? copy_between_cores(to, from, size)
+					     : copy_timed(copier, to, from, size);
 }

@@ -6,9 +6,7 @@
 #include "base/util.h"
 
 /* Returns the end of what it wrote, as mempcpy() does. */
-typedef void *copy_call(void *to, const void *from, size_t size);
-
-copy_call copy_between_cores;
+void *copy_between_cores(void *to, const void *from, size_t size);
 
 /*
  * Writing for one other core to read. Where the two share no cache, going past ours can be twice as
@@ -19,4 +17,11 @@ struct copier {
 	unsigned count;
 };
 
+/* Bytes to fill, and what to copy large pieces there with, which may be NULL. */
+struct room {
+	uint8_t *bytes;
+	struct copier *copier;
+};
+
+/* With NULL it is copy_between_cores(). */
 void *copier_copy(struct copier *copier, void *to, const void *from, size_t size);

@@ -21,15 +21,32 @@ static void stay_away(uint64_t wait_ns)
 	errno = saved_errno;
 }
 
-bool lock_await(struct lock *lock, uint64_t patience_ns)
+static bool await(struct lock *lock, uint64_t patience_ns, bool yields)
 {
 	uint64_t start_ns = clock_now_ns();
 
-	for (uint64_t wait_ns = FIRST_WAIT_NS; !lock_try(lock);
+	for (uint64_t wait_ns = FIRST_WAIT_NS; (yields && peek(&lock->demands)) || !lock_try(lock);
 	     wait_ns = MIN(2 * wait_ns, LONGEST_NAP_NS)) {
 		if (clock_now_ns() - start_ns > patience_ns)
 			return false;
 		stay_away(wait_ns);
 	}
 	return true;
+}
+
+bool lock_await(struct lock *lock, uint64_t patience_ns)
+{
+	return await(lock, patience_ns, true);
+}
+
+bool lock_demand(struct lock *lock, uint64_t patience_ns)
+{
+	bool is_ours = lock_try(lock);
+
+	if (!is_ours) {
+		lock->demands++;
+		is_ours = await(lock, patience_ns, false);
+		lock->demands--;
+	}
+	return is_ours;
 }

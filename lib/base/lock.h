@@ -4,17 +4,19 @@
  */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "base/util.h"
 
 /* Starts out zero. */
 struct lock {
-	_Alignas(64) atomic_bool is_taken;
+	alignas(CACHE_LINE) atomic_bool is_taken;
+	atomic_uint demands;
 };
 
 /* Returns false if it is still taken after @patience_ns. */
 bool lock_await(struct lock *lock, uint64_t patience_ns);
+
+/* The same, ahead of all that do not demand it. */
+bool lock_demand(struct lock *lock, uint64_t patience_ns);
 
 static inline bool lock_try(struct lock *lock)
 {
@@ -23,7 +25,7 @@ static inline bool lock_try(struct lock *lock)
 
 static inline void lock_take(struct lock *lock)
 {
-	if (!lock_try(lock))
+	if (peek(&lock->demands) || !lock_try(lock))
 		lock_await(lock, UINT64_MAX);
 }
 

@@ -1,6 +1,8 @@
 /* Small macros that every layer uses. */
 #pragma once
 
+#include <stdalign.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -28,6 +30,12 @@
 #define HOT __attribute__((flatten))
 /* And one that is to stay out of those. */
 #define COLD __attribute__((cold, noinline))
+
+/* For an atomic whose accesses order nothing. */
+#define peek(atomic) atomic_load_explicit(atomic, memory_order_relaxed)
+#define poke(atomic, value) atomic_store_explicit(atomic, value, memory_order_relaxed)
+
+enum { CACHE_LINE = 64 };
 
 #define NS_PER_US UINT64_C(1000)
 #define NS_PER_MS UINT64_C(1000000)

@@ -13,18 +13,21 @@ struct async_event {
 static struct async_event spare_events[RESERVE_COUNT];
 static struct reserve reserve = { spare_events, sizeof(*spare_events) };
 
-void async_raise(struct ibv_context *context, struct ibv_async_event event,
-		 struct event_tally *tally)
+COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
+		      struct event_tally *tally)
 {
-	struct async_event *queued = reserve_alloc(&reserve);
+	struct async_event *queued;
 
-	if (!queued) {
+	engine_borrow();
+	queued = reserve_alloc(&reserve);
+	if (queued) {
+		*queued = (struct async_event){ .ibv = event, .tally = tally };
+		mailbox_post(soft_context(context)->async_events, &queued->node);
+	} else {
 		log_warn("out of memory; lost the event \"%s\"",
 			 ibv_event_type_str(event.event_type));
-		return;
 	}
-	*queued = (struct async_event){ .ibv = event, .tally = tally };
-	mailbox_post(soft_context(context)->async_events, &queued->node);
+	engine_give_back();
 }
 
 void async_discard(struct ibv_context *context, const struct event_tally *tally)

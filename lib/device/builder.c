@@ -64,8 +64,12 @@ static int complete(struct ibv_qp_ex *ex)
 	const struct builder *builder = builder_of(ex);
 	int err = builder->err;
 
-	if (!err && builder->latest)
-		err = LOCKED(post_all(soft_qp(&ex->qp_base), &builder->requests));
+	if (!err && builder->latest) {
+		unsigned lane = seat_lock(soft_qp(&ex->qp_base));
+
+		err = post_all(soft_qp(&ex->qp_base), &builder->requests);
+		engine_unlock_lane(lane);
+	}
 	finish(ex);
 	return verbs_errno(err);
 }

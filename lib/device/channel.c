@@ -44,6 +44,7 @@ void channel_arm(struct soft_cq *cq, enum cq_arming arming)
 	enum cq_arming old = cq->arming;
 
 	cq->arming = arming;
+	poke(&cq->seat.streak, 0);
 	if (!old && arming)
 		progress_expect_sleep(BELL_FOR_COMPLETION);
 	else if (old && !arming)

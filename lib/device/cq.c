@@ -9,6 +9,7 @@
 
 /* A poller that shares its core with its peer has to let that peer run. */
 enum { EMPTY_POLLS_PER_YIELD = 512 };
+enum { POLLS_PER_SAMPLE = 16 };
 
 static bool is_size(int64_t cqe)
 {
@@ -126,7 +127,7 @@ void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	*entry = *wc;
 	if (cq->entries.entry_size > sizeof(*wc))
 		cq_stamp(container_of(entry, struct cq_entry, wc));
-	atomic_store_explicit(&cq->has_entries, true, memory_order_relaxed);
+	poke(&cq->has_entries, true);
 	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
 		channel_notify(cq);
 }
@@ -155,31 +156,35 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	if (!work_queue_count(&cq->entries)) {
 		/* Starting over keeps a large CQ from becoming resident. */
 		cq->entries.head = cq->entries.tail = 0;
-		atomic_store_explicit(&cq->has_entries, false, memory_order_relaxed);
+		poke(&cq->has_entries, false);
 	}
 	return taken;
 }
 
 int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	unsigned polls = atomic_load_explicit(&cq->polls, memory_order_relaxed) + 1, empty_polls;
-	bool may_receive = progress_poll(polls);
+	unsigned polls = peek(&cq->polls) + 1, lane = peek(&cq->seat.lane), empty_polls;
+	bool may_receive = progress_poll(lane, polls);
 	int taken = 0;
 
-	atomic_store_explicit(&cq->polls, polls, memory_order_relaxed);
-	if (may_receive || atomic_load_explicit(&cq->has_entries, memory_order_relaxed)) {
-		engine_lock();
+	poke(&cq->polls, polls);
+	if (polls % POLLS_PER_SAMPLE == 0)
+		seat_note_poll(&cq->seat);
+	if (may_receive || peek(&cq->has_entries)) {
+		lane = engine_lock_lane(&cq->seat.lane);
 		if (may_receive && (int)work_queue_count(&cq->entries) < count)
-			progress_make();
+			progress_make(lane);
 		taken = take_entries(cq, count, entries, entry_size);
 		if (taken && !work_queue_count(&cq->entries))
-			progress_linger();
-		engine_unlock();
+			progress_linger(lane);
+		engine_unlock_lane(lane);
 	}
-	empty_polls = taken ? 0 : atomic_load_explicit(&cq->empty_polls, memory_order_relaxed) + 1;
-	atomic_store_explicit(&cq->empty_polls, empty_polls, memory_order_relaxed);
-	if (!taken && empty_polls % EMPTY_POLLS_PER_YIELD == 0)
+	empty_polls = taken ? 0 : peek(&cq->empty_polls) + 1;
+	poke(&cq->empty_polls, empty_polls);
+	if (!taken && empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
+		progress_help(lane);
 		sched_yield();
+	}
 	return taken;
 }
 

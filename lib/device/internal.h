@@ -16,7 +16,7 @@ void regions_remove(struct region *region);
 /* paging.c */
 extern const struct pager on_demand_pager;
 
-/* async.c */
+/* async.c. Any lane is enough for raising. */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		 struct event_tally *tally);
 /* Discard the queued events about one object, or all if @tally is NULL. */

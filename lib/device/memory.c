@@ -29,6 +29,14 @@ void pd_add_users(struct ibv_pd *pd, int count)
 	soft_pd(pd)->users += count;
 }
 
+static void count_in_pd(const struct region *region, int count)
+{
+	struct soft_pd *pd = soft_pd((struct ibv_pd *)region->pd);
+
+	pd->users += count;
+	pd->window_count += region->window_type ? count : 0;
+}
+
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct soft_pd *pd = context ? calloc(1, sizeof(*pd)) : verbs_null(-EINVAL);
@@ -64,14 +72,14 @@ int regions_add(struct region *region)
 		region->key = random_u32();
 	while (!key_index(region->key) || table_find(&regions, key_index(region->key)));
 	table_insert(&regions, &region->by_index, key_index(region->key));
-	pd_add_users((struct ibv_pd *)region->pd, 1);
+	count_in_pd(region, 1);
 	return 0;
 }
 
 void regions_remove(struct region *region)
 {
 	table_remove(&regions, &region->by_index);
-	pd_add_users((struct ibv_pd *)region->pd, -1);
+	count_in_pd(region, -1);
 }
 
 /* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
@@ -132,8 +140,8 @@ static int replace(struct region *region, struct region *new)
 {
 	if (region->window_count)
 		return -EBUSY;
-	pd_add_users((struct ibv_pd *)region->pd, -1);
-	pd_add_users((struct ibv_pd *)new->pd, 1);
+	count_in_pd(region, -1);
+	count_in_pd(new, 1);
 	new->by_index = region->by_index;
 	new->key = region->key;
 	*region = *new;

@@ -1,11 +1,12 @@
 /*
- * The software device's side of each verbs object. The engine lock guards them, but for the counts
- * of acknowledged events, which the lock of base/acks.h does.
+ * The software device's side of each verbs object. The engine lock guards them, and a lane's does
+ * for the data path, as seat.h says. The lock of base/acks.h guards counts of acknowledged events.
  */
 #pragma once
 
 #include <infiniband/verbs.h>
 
+#include "device/seat.h"
 #include "fabric/drops.h"
 #include "fabric/fabric.h"
 #include "fabric/mailbox.h"
@@ -21,7 +22,7 @@ struct soft_context {
 
 struct soft_pd {
 	struct ibv_pd ibv;
-	unsigned users;
+	unsigned users, window_count;
 };
 
 /* The asynchronous events about one CQ, QP or SRQ that the program has been given. */
@@ -48,6 +49,7 @@ struct soft_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
+	struct seat seat;
 	struct cq_entry current; /* that an extended poll is at */
 	struct work_queue entries;
 	_Atomic bool has_entries; /* for a poll that holds no lock */
@@ -72,6 +74,7 @@ struct soft_xrcd {
 
 struct soft_srq {
 	struct ibv_srq ibv;
+	struct seat seat;
 	struct recv_queue rq;
 	unsigned users;
 	struct event_tally async;
@@ -101,11 +104,11 @@ struct qp_handle {
 
 struct soft_qp {
 	struct qp_handle first;
-	struct list handles;
+	struct table_node
+		by_number; /* which other lanes read, so it lies among what seldom changes */
+	struct list in_all, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */
 	struct qp core;
-	struct table_node by_number;
-	struct list in_all;
 	struct task transmit;
 	struct fabric_sender sender;
 

@@ -27,15 +27,14 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 
 HOT int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
+	unsigned lane = seat_lock(soft_qp(qp));
 	uint32_t staged = 0;
 	int err = 0;
-
-	engine_lock();
 	for (; wr && !(err = post_stage(soft_qp(qp), staged, wr)); wr = wr->next)
 		staged++;
 	if (staged)
 		qp_post_staged(&soft_qp(qp)->core, staged);
-	engine_unlock();
+	engine_unlock_lane(lane);
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);
@@ -43,12 +42,11 @@ HOT int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 
 HOT int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+	unsigned lane = seat_lock(soft_qp(qp));
 	int err = 0;
-
-	engine_lock();
 	while (wr && !(err = qp_post_recv(&soft_qp(qp)->core, wr)))
 		wr = wr->next;
-	engine_unlock();
+	engine_unlock_lane(lane);
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);

@@ -10,7 +10,7 @@ static struct soft_qp *owner_of(struct qp *core)
 }
 
 HOT static int reserve(struct qp *core, const struct path *to, const struct packet *packet,
-		       size_t size, uint8_t **room)
+		       size_t size, struct room *room)
 {
 	return fabric_reserve(&owner_of(core)->sender, to, packet, size, room);
 }
@@ -27,7 +27,9 @@ static bool is_in_transit(struct qp *core)
 
 static void wake(struct qp *core)
 {
-	engine_defer(&owner_of(core)->transmit);
+	struct soft_qp *qp = owner_of(core);
+
+	engine_defer_in(peek(&qp->sender.lane), &qp->transmit);
 }
 
 HOT static void complete_send(struct qp *core, const struct ibv_wc *wc)
@@ -94,13 +96,20 @@ static void transmit(struct task *task)
 
 static void resume(struct task *task)
 {
-	qp_transmit(&container_of(task, struct soft_qp, sender.resume)->core);
+	struct soft_qp *qp = container_of(task, struct soft_qp, sender.resume);
+
+	if (lanes_are_joined || seat_find_lane(qp) != LANE_ANY) {
+		qp_transmit(&qp->core);
+		return;
+	}
+	engine_borrow();
+	engine_defer(&qp->transmit);
+	engine_give_back();
 }
 
 void qp_glue_attach(struct soft_qp *qp)
 {
 	static const struct qp_ops ops = { .reserve = reserve,
-					   .copy = carrier_copy,
 					   .commit = commit,
 					   .is_in_transit = is_in_transit,
 					   .wake = wake,
@@ -112,7 +121,7 @@ void qp_glue_attach(struct soft_qp *qp)
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,
-				.timers = &engine_timers,
+				.timers = &lanes[0].timers,
 				.domain = pd_domain(ibv->pd),
 				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
 				.type = ibv->qp_type };

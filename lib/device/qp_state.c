@@ -35,8 +35,10 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	if (core->type == IBV_QPT_UD)
 		core->segment_size = 128U << port_active_mtu();
 	qp_modify(core, attr, mask);
-	if (mask & IBV_QP_AV)
+	if (mask & IBV_QP_AV) {
 		congestion_put(old_window);
+		seat_reset(soft_qp(ibv));
+	}
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		cq_purge(ibv->send_cq, ibv->qp_num);

@@ -49,6 +49,15 @@ static const struct path *find_path(uint32_t qpn)
 	return qp ? &qp->core.path : NULL;
 }
 
+static unsigned find_lane(uint32_t qpn)
+{
+	struct soft_qp *qp = qp_table_find(qpn);
+
+	if (qp && lanes_are_joined)
+		seat_follow(qp);
+	return qp ? seat_find_lane(qp) : LANE_ANY;
+}
+
 static void describe_qps(void)
 {
 	list_for_each(node, &all) {
@@ -111,7 +120,7 @@ static void stop_in_child(struct task *hook)
 int qp_table_add(struct soft_qp *qp)
 {
 	static struct task fork_hook = { .run = stop_in_child };
-	static const struct fabric_qp_handlers handlers = { deliver, find_path };
+	static const struct fabric_qp_handlers handlers = { deliver, find_path, find_lane };
 	static struct status_source source = { .describe = describe_qps };
 	int err = numbers_add(&numbers, &qp->by_number);
 

@@ -167,12 +167,12 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 
 int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+	unsigned lane = engine_lock_lane(&soft_srq(srq)->seat.lane);
 	int err = 0;
 
-	engine_lock();
 	while (wr && !(err = recv_queue_post(&soft_srq(srq)->rq, wr)))
 		wr = wr->next;
-	engine_unlock();
+	engine_unlock_lane(lane);
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);

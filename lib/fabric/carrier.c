@@ -6,13 +6,6 @@
 #include "fabric/records.h"
 #include "fabric/udp_send.h"
 
-static struct {
-	struct link *link; /* NULL for the wire */
-	unsigned kind, flags;
-	bool is_ack;
-	uint32_t size;
-} reserved;
-
 static void capture(const struct outgoing *out)
 {
 	if (capture_id)
@@ -26,53 +19,57 @@ static uint8_t *reserve_on_wire(const struct outgoing *out)
 	return endpoint_open(out->to, &sender) ? NULL : udp_reserve(sender, out->to, out->size);
 }
 
-int carrier_reserve(struct fabric_sender *sender, struct outgoing *out, const struct packet *packet)
+int carrier_reserve(struct fabric_sender *sender, const struct path *to,
+		    const struct packet *packet, size_t size, struct room *room)
 {
-	bool is_datagram = packet->transport == TRANSPORT_UD;
+	size_t before = packet->transport == TRANSPORT_UD ? sizeof(*to) : 0;
+	unsigned lane = peek(&sender->lane);
+	struct link *link = lane ? peers_find_lane(to->slot, lane) : peers_dial(to->slot);
+	uint8_t *bytes;
 
-	reserved.flags = link_flags_of(packet);
-	if (reserved.flags == BELL_FOR_ONE_SIDED)
+	sender->out = (struct outgoing){ to, .size = size };
+	sender->link = link;
+	sender->flags = link_flags_of(packet);
+	if (sender->flags == BELL_FOR_ONE_SIDED)
 		progress_note_one_sided_request();
-	reserved.link = peers_dial(out->to->slot);
-	if (!reserved.link) {
-		reserved.is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
-		out->bytes = out->to->slot == SLOT_OTHER_HOST ? reserve_on_wire(out) : NULL;
-		return out->bytes ? 0 : -EHOSTUNREACH;
+	if (!link) {
+		sender->is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
+		bytes = to->slot == SLOT_OTHER_HOST ? reserve_on_wire(&sender->out) : NULL;
+		if (!bytes)
+			return -EHOSTUNREACH;
+	} else {
+		sender->kind = before ? RECORD_DATAGRAM : RECORD_PACKET;
+		bytes = link_reserve(link, before + size,
+				     before + size - roundup(packet->length, 4), sender->flags,
+				     &sender->resume);
+		if (!bytes)
+			return -EAGAIN;
+		if (before)
+			bytes = mempcpy(bytes, to, sizeof(*to));
 	}
-	reserved.kind = is_datagram ? RECORD_DATAGRAM : RECORD_PACKET;
-	reserved.size = out->size + (is_datagram ? sizeof(*out->to) : 0);
-	out->bytes = link_reserve(reserved.link, reserved.size,
-				  reserved.size - roundup(packet->length, 4), reserved.flags,
-				  &sender->resume);
-	if (!out->bytes)
-		return -EAGAIN;
-	if (is_datagram)
-		out->bytes = mempcpy(out->bytes, out->to, sizeof(*out->to));
+	sender->out.bytes = bytes;
+	*room = (struct room){ bytes, link ? &link->copier : NULL };
 	return 0;
 }
 
-void *carrier_copy(void *to, const void *from, size_t size)
+void carrier_commit(struct fabric_sender *sender)
 {
-	return reserved.link ? copier_copy(&reserved.link->copier, to, from, size)
-			     : copy_between_cores(to, from, size);
-}
+	size_t before = sender->kind == RECORD_DATAGRAM ? sizeof(struct path) : 0;
 
-void carrier_commit(struct fabric_sender *sender, const struct outgoing *out)
-{
-	capture(out);
-	if (!reserved.link) {
-		udp_commit(reserved.is_ack);
+	capture(&sender->out);
+	if (!sender->link) {
+		udp_commit(sender->is_ack);
 		return;
 	}
-	link_commit(reserved.link, reserved.kind, reserved.size, reserved.flags);
-	sender->mark = reserved.link->out.position;
+	link_commit(sender->link, sender->kind, before + sender->out.size, sender->flags);
+	sender->mark = sender->link->out.position;
 }
 
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to)
 {
-	const struct link *link = peers_find(to->slot);
+	const struct link *link = peers_find_lane(to->slot, sender->lane);
 
-	/* The mark may be left from the link to an earlier holder of the slot. */
+	/* The mark may be left from another lane's link, or an earlier holder's of the slot. */
 	return link && (list_is_linked(&sender->resume.node) ||
 			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)));
 }

@@ -6,12 +6,6 @@
 #include "wire/packet.h"
 #include "wire/path.h"
 
-/* Whoever sends packets has one. Its task runs when a link that was full has room again. */
-struct fabric_sender {
-	struct task resume;
-	uint64_t mark;
-};
-
 /* A packet, from the BTH on, and where it goes. */
 struct outgoing {
 	const struct path *to;
@@ -19,13 +13,26 @@ struct outgoing {
 	size_t size;
 };
 
-/* Set out->bytes. Returns -EAGAIN if the link is full, and -EHOSTUNREACH if there is no carrier. */
-int carrier_reserve(struct fabric_sender *sender, struct outgoing *out,
-		    const struct packet *packet);
-/* For filling it. */
-copy_call carrier_copy;
-/* Send what was last reserved. Not calling it loses the packet. */
-void carrier_commit(struct fabric_sender *sender, const struct outgoing *out);
+/* Whoever sends packets has one. Its task runs when a link that was full has room again. */
+struct fabric_sender {
+	struct task resume;
+	uint64_t mark;
+	lane_number lane; /* whose link it uses */
+
+	/* What it has reserved. */
+	struct outgoing out;
+	struct link *link; /* NULL for the wire */
+	uint8_t kind, flags;
+	bool is_ack;
+};
+
+/*
+ * As in struct qp_ops: -EAGAIN if the link is full, and -EHOSTUNREACH if there is no carrier. The
+ * sender's lane is enough if it has a link. Not committing loses the packet.
+ */
+int carrier_reserve(struct fabric_sender *sender, const struct path *to,
+		    const struct packet *packet, size_t size, struct room *room);
+void carrier_commit(struct fabric_sender *sender);
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to);
 
 /* Send the packet of a MAD, which waits in a full link's backlog. It opens no link. */

@@ -48,15 +48,15 @@ static void free_line(struct line *line)
 /* Returns false if it has to wait for room. */
 static bool send_held(struct line *line, struct held *held)
 {
-	struct outgoing out = { &held->to, .size = held->size };
 	struct packet packet;
+	struct room room;
 	int err = packet_decode(&packet, held->bytes, held->size)
-			  ? carrier_reserve(&line->sender, &out, &packet)
+			  ? carrier_reserve(&line->sender, &held->to, &packet, held->size, &room)
 			  : -EPROTO;
 
 	if (!err) {
-		memcpy(out.bytes, held->bytes, held->size);
-		carrier_commit(&line->sender, &out);
+		memcpy(room.bytes, held->bytes, held->size);
+		carrier_commit(&line->sender);
 	}
 	return err != -EAGAIN;
 }
@@ -142,8 +142,7 @@ COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 
 	if (!line || line->size < MAX_HELD_BYTES)
 		return false;
-	if (!list_is_linked(&sender->resume.node))
-		list_append(&line->waiters, &sender->resume.node);
+	task_append(&line->waiters, &sender->resume);
 	return true;
 }
 

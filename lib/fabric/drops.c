@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "base/util.h"
+#include "fabric/engine.h"
 
 uint64_t drop_counts[DROP_REASON_COUNT];
 
@@ -20,9 +20,11 @@ const char *drop_name(enum drop_reason reason)
 
 COLD void drop_packet(enum drop_reason reason, const struct path *peer)
 {
+	engine_borrow();
 	drop_counts[reason]++;
 	log_debug("dropped a packet %s %s: %s (%" PRIu64 " so far)",
 		  reason == DROP_INJECTED ? "to or from" : "from",
 		  peer->slot == SLOT_OTHER_HOST ? gid_text(&peer->remote).text : "this host",
 		  drop_name(reason), drop_counts[reason]);
+	engine_give_back();
 }

@@ -13,7 +13,7 @@ enum drop_reason {
 	DROP_REASON_COUNT
 };
 
-/* These are used under the engine lock. */
+/* These are used under the engine lock, and the call also under a lane's. */
 extern uint64_t drop_counts[DROP_REASON_COUNT];
 void drop_packet(enum drop_reason reason, const struct path *peer);
 

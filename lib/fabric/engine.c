@@ -6,12 +6,12 @@
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
-#include "base/lock.h"
 #include "base/sys.h"
 
 struct timers engine_timers = { .now_ns = clock_now_ns };
 
-static struct lock lock;
+static struct lock borrowing;
+static atomic_bool was_borrowed;
 static struct list tasks = LIST_INIT(tasks), last_tasks = LIST_INIT(last_tasks);
 static struct list fork_hooks = LIST_INIT(fork_hooks);
 
@@ -21,66 +21,149 @@ static uint64_t grace_ns;
 static _Atomic uint64_t deadline_ns = TIMER_NEVER; /* as of when the alarm was set */
 static bool wants_turn;
 
-static uint64_t alarm_wanted(void)
+static uint64_t first_deadline(void)
 {
-	return engine_timers.first ? timers_deadline(&engine_timers) + grace_ns : TIMER_NEVER;
+	uint64_t first_ns = timers_deadline(&engine_timers);
+
+	for (unsigned i = 0; i < peek(&lane_count); i++)
+		first_ns = MIN(first_ns, timers_deadline(&lanes[i].timers));
+	return first_ns;
+}
+
+static uint64_t alarm_for(uint64_t due_ns)
+{
+	return due_ns == TIMER_NEVER ? due_ns : due_ns + grace_ns;
 }
 
 static void set_alarm(void)
 {
 	struct itimerspec setting = { 0 };
 
-	atomic_store_explicit(&deadline_ns, timers_deadline(&engine_timers), memory_order_relaxed);
-	alarm_ns = alarm_wanted();
+	poke(&deadline_ns, first_deadline());
+	alarm_ns = alarm_for(peek(&deadline_ns));
 	if (alarm_ns != TIMER_NEVER)
 		setting.it_value = clock_timespec(alarm_ns);
 	sys(timerfd_settime, wakers.alarm, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
+/* The engine lock */
+
+/* With several lanes, one that waits for a busy lane 0 may be leaving its own idle. */
+static bool lock_within(uint64_t patience_ns)
+{
+	struct lock *first = &lanes[0].lock;
+
+	return (lock_try(first) ||
+		(peek(&lane_count) > 1 ? lock_demand : lock_await)(first, patience_ns)) &&
+	       lanes_join(patience_ns);
+}
+
 void engine_lock(void)
 {
-	lock_take(&lock);
+	lock_within(UINT64_MAX);
 }
 
 bool engine_lock_soon(void)
 {
-	return lock_await(&lock, NS_PER_S);
-}
-
-static void run_all(struct list *list)
-{
-	for (struct list *node; (node = list_pop(list));) {
-		struct task *task = container_of(node, struct task, node);
-
-		task->run(task);
-	}
+	return lock_within(NS_PER_S);
 }
 
 void engine_run_tasks(void)
 {
-	run_all(&tasks);
+	tasks_run(&tasks);
 }
 
 void engine_unlock(void)
 {
-	run_all(&tasks);
-	run_all(&last_tasks);
-	if (alarm_wanted() < alarm_ns)
+	tasks_run(&tasks);
+	tasks_run(&last_tasks);
+	poke(&was_borrowed, false);
+	if (alarm_for(first_deadline()) < alarm_ns)
 		set_alarm();
-	lock_release(&lock);
+	lanes_part();
 }
 
 void engine_defer_last(struct task *task)
 {
-	if (!list_is_linked(&task->node))
-		list_append(&last_tasks, &task->node);
+	task_append(&last_tasks, task);
 }
 
 void engine_defer(struct task *task)
 {
-	if (!list_is_linked(&task->node))
-		list_append(&tasks, &task->node);
+	task_append(&tasks, task);
 }
+
+/* One lane */
+
+static struct list *tasks_in(unsigned lane)
+{
+	return lanes_are_joined ? &tasks : &lanes[lane].tasks;
+}
+
+void engine_defer_in(unsigned lane, struct task *task)
+{
+	task_append(tasks_in(lane), task);
+}
+
+void engine_run_tasks_in(unsigned lane)
+{
+	tasks_run(tasks_in(lane));
+}
+
+/* Threads may need this for each packet, and then do better in long turns, so it does not demand.
+ */
+COLD static void trade_for_engine(unsigned lane)
+{
+	tasks_run(&lanes[lane].tasks);
+	if (lane) {
+		lock_release(&lanes[lane].lock);
+		lock_take(&lanes[0].lock);
+	}
+	lanes_join(UINT64_MAX);
+}
+
+void engine_widen(unsigned lane)
+{
+	if (!lanes_are_joined)
+		trade_for_engine(lane);
+}
+
+unsigned engine_lock_lane(const lane_number *object)
+{
+	unsigned lane = atomic_load_explicit(object, memory_order_acquire);
+
+	lock_take(&lanes[lane].lock);
+	if (peek(object) != lane)
+		engine_widen(lane);
+	return lane;
+}
+
+void engine_unlock_lane(unsigned lane)
+{
+	if (!lanes_are_joined) {
+		tasks_run(&lanes[lane].tasks);
+		if (!peek(&was_borrowed) &&
+		    alarm_for(timers_deadline(&lanes[lane].timers)) >= alarm_ns) {
+			lock_release(&lanes[lane].lock);
+			return;
+		}
+		trade_for_engine(lane);
+	}
+	engine_unlock();
+}
+
+void engine_borrow(void)
+{
+	lock_take(&borrowing);
+}
+
+void engine_give_back(void)
+{
+	poke(&was_borrowed, true);
+	lock_release(&borrowing);
+}
+
+/* The loop, and the timers */
 
 void engine_loop_woke(void)
 {
@@ -103,13 +186,15 @@ void engine_allow_grace(uint64_t new_grace_ns)
 
 bool engine_has_timer_due(void)
 {
-	return clock_now_ns() >= atomic_load_explicit(&deadline_ns, memory_order_relaxed);
+	return clock_now_ns() >= peek(&deadline_ns);
 }
 
 void engine_run_timers(void)
 {
 	timers_expire(&engine_timers);
-	run_all(&tasks);
+	for (unsigned i = 0; i < lane_count; i++)
+		timers_expire(&lanes[i].timers);
+	tasks_run(&tasks);
 	if (alarm_ns)
 		set_alarm();
 }
@@ -122,16 +207,16 @@ void engine_wake_loop(void)
 	wants_turn = true;
 }
 
+/* Forking */
+
 void engine_on_fork(struct task *hook)
 {
-	if (!list_is_linked(&hook->node))
-		list_append(&fork_hooks, &hook->node);
+	task_append(&fork_hooks, hook);
 }
 
 void engine_on_fork_first(struct task *hook)
 {
-	if (!list_is_linked(&hook->node))
-		list_append(fork_hooks.next, &hook->node);
+	task_append(fork_hooks.next, hook);
 }
 
 /*
@@ -163,13 +248,20 @@ static void in_parent(void)
 	errno = saved_errno;
 }
 
+static void stop_all(struct timers *timers)
+{
+	while (timers->first)
+		timer_stop(timers, timers->first);
+}
+
 static void in_child(void)
 {
 	engine_loop_woke();
 	deadline_ns = TIMER_NEVER;
 	grace_ns = 0;
-	while (engine_timers.first)
-		timer_stop(&engine_timers, engine_timers.first);
+	stop_all(&engine_timers);
+	for (unsigned i = 0; i < lane_count; i++)
+		stop_all(&lanes[i].timers);
 	list_for_each(node, &fork_hooks) {
 		struct task *hook = container_of(node, struct task, node);
 

@@ -1,17 +1,11 @@
 /*
- * The engine: one lock for all of the software device and its CM, the timers, and deferred work.
+ * The engine: the lock for all of the software device and its CM, the timers, and deferred work.
  * Whichever thread holds the lock does the work. The lock is never held while waiting without a
- * bound, and no cancellation point is reached under it.
+ * bound, and no cancellation point is reached under it. The data path may do with one lane of it.
  */
 #pragma once
 
-#include "base/list.h"
-#include "base/timer.h"
-
-struct task {
-	struct list node;
-	void (*run)(struct task *task);
-};
+#include "fabric/lane.h"
 
 extern struct timers engine_timers;
 
@@ -38,12 +32,25 @@ void engine_defer(struct task *task);
 /* The same, but not in engine_run_tasks(), to save a system call. It may defer no other. */
 void engine_defer_last(struct task *task);
 
-static inline void task_cancel(struct task *task)
-{
-	list_remove(&task->node);
-}
-
 void engine_run_tasks(void);
+
+/*
+ * Take the lane that an object is in, and return it. The caller may find that it has the engine
+ * lock, as it always does after engine_widen(), which may let go of the lane for a moment. The
+ * other calls serve for both.
+ */
+unsigned engine_lock_lane(const lane_number *object);
+void engine_widen(unsigned lane);
+void engine_unlock_lane(unsigned lane);
+void engine_defer_in(unsigned lane, struct task *task);
+void engine_run_tasks_in(unsigned lane);
+
+/*
+ * For what is rare. Between these two, the holder of a lane may change what no lane reads, and
+ * defer tasks to the engine. Those run before its engine_unlock_lane() returns.
+ */
+void engine_borrow(void);
+void engine_give_back(void);
 
 /* Have the loop take a turn soon, or another if it is taking one. */
 void engine_wake_loop(void);

@@ -60,7 +60,21 @@ COLD static void capture_record(unsigned kind, const struct packet *packet, cons
 	capture_received(&from, packet);
 }
 
-HOT static bool receive_record(struct link *link, const struct ring_record *record)
+/* Whether the lock that is held is enough. The engine gives the link to a lane that would be. */
+static bool may_receive(struct link *link, unsigned kind, const struct packet *packet)
+{
+	unsigned lane = kind == RECORD_PACKET && qp_handlers
+				? qp_handlers->find_lane(packet->dest_qpn)
+				: LANE_ANY;
+
+	if (!lanes_are_joined)
+		return lane == link->reader;
+	if (packet->dest_qpn != MAD_QPN)
+		link_set_reader(link, lane);
+	return true;
+}
+
+HOT static enum link_verdict receive_record(struct link *link, const struct ring_record *record)
 {
 	size_t skip = record->kind == RECORD_PACKET ? 0 : sizeof(struct path);
 	struct path from = { 0 };
@@ -68,16 +82,21 @@ HOT static bool receive_record(struct link *link, const struct ring_record *reco
 
 	if (record->kind > RECORD_FORWARDED || record->size < skip ||
 	    !packet_decode(&packet, record->bytes + skip, record->size - skip))
-		return false;
+		return LINK_REFUSED;
+	if (peek(&lane_count) > 1 && !may_receive(link, record->kind, &packet))
+		return LINK_LEFT;
+	/* A DREQ must not overtake the data that another of the sender's lanes sent before it. */
+	if (packet.dest_qpn == MAD_QPN)
+		peers_catch_up(link);
 	if (skip)
 		memcpy(&from, record->bytes, sizeof(from));
 	if (record->kind == RECORD_FORWARDED) {
 		from.slot = SLOT_OTHER_HOST;
 		if (!link->is_own_user)
-			return false;
+			return LINK_REFUSED;
 		if (!endpoint_is_open(&from)) {
 			drop_packet(DROP_NO_RECEIVER, &from);
-			return true;
+			return LINK_TAKEN;
 		}
 	} else {
 		path_reverse(&from, link->home);
@@ -86,7 +105,7 @@ HOT static bool receive_record(struct link *link, const struct ring_record *reco
 		capture_record(record->kind, &packet, &from);
 	progress_note_arrival(bell_for(&packet), false);
 	deliver(&packet, &from, false);
-	return true;
+	return LINK_TAKEN;
 }
 
 static bool takes_forwarded(const struct link *link)
@@ -191,27 +210,40 @@ bool fabric_is_from(const struct path *path, const struct path *from)
 	return path_same_peer(path, from) && gid_equal(&path->local, &from->local);
 }
 
+/* Lanes */
+
+bool fabric_allows_lanes(void)
+{
+	return !capture_id && !faults_are_on;
+}
+
+bool fabric_has_lane(const struct path *path, unsigned lane)
+{
+	return fabric_allows_lanes() && peers_find_lane(path->slot, lane);
+}
+
+bool fabric_may_change_lane(const struct fabric_sender *sender, const struct path *path,
+			    unsigned lane)
+{
+	peers_dial_lane(path->slot, lane);
+	return fabric_has_lane(path, lane) &&
+	       (sender->lane == lane || !carrier_is_in_transit(sender, path));
+}
+
 /* Sending */
 
-static struct outgoing reserved;
-
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
-		   size_t size, uint8_t **room)
+		   size_t size, struct room *room)
 {
-	int err;
-
 	if (faults_are_on && delay_is_full(sender, to))
 		return -EAGAIN;
-	reserved = (struct outgoing){ to, .size = size };
-	err = carrier_reserve(sender, &reserved, packet);
-	*room = reserved.bytes;
-	return err;
+	return carrier_reserve(sender, to, packet, size, room);
 }
 
 void fabric_commit(struct fabric_sender *sender)
 {
-	if (!faults_are_on || faults_let_pass(&reserved))
-		carrier_commit(sender, &reserved);
+	if (!faults_are_on || faults_let_pass(&sender->out))
+		carrier_commit(sender);
 }
 
 static void put_mad_packet(uint8_t *out, const uint8_t mad[MAD_SIZE])

@@ -1,6 +1,7 @@
 /*
  * Carries packets between QPs, and MADs between CMs: by a link to a process of this host, or in UDP
- * if the path's slot is SLOT_OTHER_HOST. All calls are made under the engine lock.
+ * if the path's slot is SLOT_OTHER_HOST. All calls are made under the engine lock, but for
+ * those by which a QP sends and receives, if it fits in a lane.
  */
 #pragma once
 
@@ -18,6 +19,9 @@ struct fabric_qp_handlers {
 	void (*receive)(const struct packet *packet, const struct path *from);
 	/* The path of a connected QP, or NULL. */
 	const struct path *(*find_path)(uint32_t qpn);
+	/* The lane that is enough to receive for a QP, or LANE_ANY. The engine may move it first.
+	 */
+	unsigned (*find_lane)(uint32_t qpn);
 };
 
 struct fabric_cm_handlers {
@@ -42,8 +46,16 @@ int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **
 
 /* As in struct qp_ops. Nothing else is sent between a reservation and its commit. */
 int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
-		   size_t size, uint8_t **room);
+		   size_t size, struct room *room);
 void fabric_commit(struct fabric_sender *sender);
+
+/* Captures and faults see all packets in one order, so they keep the process in one lane. */
+bool fabric_allows_lanes(void);
+/* Whether @lane has a link of its own along @path. */
+bool fabric_has_lane(const struct path *path, unsigned lane);
+/* Whether it has, and nothing that @sender has sent could be overtaken there. Opens it if not. */
+bool fabric_may_change_lane(const struct fabric_sender *sender, const struct path *path,
+			    unsigned lane);
 
 /* Whether a packet that arrived by @from was sent by the peer at the end of @path. */
 bool fabric_is_from(const struct path *path, const struct path *from);

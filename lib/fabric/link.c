@@ -12,19 +12,11 @@
 #define TAKING_NS NS_PER_US
 
 enum {
-	MAX_LINKS = 8192,
 	MAX_BACKLOG = 1 << 16,
 	CONTROL_ROOM = 64 << 10,
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
 	BATCH_RECORDS = 64,
 	BATCH_BYTES = 32 << 10,
-};
-
-/* A link's place in memory, which outlives it for the sake of links_may_have_work(). */
-struct berth {
-	const _Atomic uint32_t *_Atomic next_word; /* NULL while there is nothing to look at */
-	struct shared *shared;
-	bool is_taken;
 };
 
 struct queued_record {
@@ -36,33 +28,16 @@ struct queued_record {
 
 struct list links = LIST_INIT(links);
 
-static struct berth berths[MAX_LINKS];
-static _Atomic unsigned berth_count, blocked_count;
-
 static bool is_self(const struct link *link)
 {
 	return link->fd < 0;
 }
 
+/* A link to ourselves is read by whoever has written to it, so nobody has to watch it. */
 static void show_next_word(const struct link *link)
 {
-	atomic_store_explicit(&berths[link->berth].next_word,
-			      link->is_broken ? NULL : ring_next_word(&link->in),
-			      memory_order_release);
-}
-
-bool links_may_have_work(void)
-{
-	unsigned count = atomic_load_explicit(&berth_count, memory_order_relaxed);
-
-	for (unsigned i = 0; i < count; i++) {
-		const _Atomic uint32_t *word =
-			atomic_load_explicit(&berths[i].next_word, memory_order_acquire);
-
-		if (word && atomic_load_explicit(word, memory_order_relaxed))
-			return true;
-	}
-	return atomic_load_explicit(&blocked_count, memory_order_relaxed);
+	berth_show(link->berth,
+		   link->is_broken || is_self(link) ? NULL : ring_next_word(&link->in));
 }
 
 /* Sending */
@@ -73,9 +48,9 @@ uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned 
 	if (!link->backlog_count &&
 	    ring_has_room(&link->out, size, flags & LINK_CONTROL ? 0 : CONTROL_ROOM))
 		return ring_reserve(&link->out, size, body);
-	if (waiter && !list_is_linked(&waiter->node))
-		list_append(&link->waiters, &waiter->node);
-	engine_defer(&link->settle);
+	if (waiter)
+		task_append(&link->waiters, waiter);
+	engine_defer_in(link->writer, &link->settle);
 	return NULL;
 }
 
@@ -83,7 +58,7 @@ void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags
 {
 	ring_commit(&link->out, kind, size);
 	link->written |= flags & BELL_FOR_ALL;
-	engine_defer(&link->settle);
+	engine_defer_in(link->writer, &link->settle);
 }
 
 static void write_whole(struct link *link, unsigned kind, const void *bytes, uint32_t size)
@@ -135,19 +110,19 @@ static void set_blocked(struct link *link, bool is_blocked)
 	if (link->is_blocked == is_blocked)
 		return;
 	link->is_blocked = is_blocked;
-	atomic_fetch_add_explicit(&blocked_count, is_blocked ? 1 : -1, memory_order_relaxed);
+	berths_add_blocked(link->writer, is_blocked ? 1 : -1);
 }
 
 static void resume_senders(struct link *link)
 {
 	if (!link->is_blocked && !link->backlog_count && list_is_empty(&link->waiters))
 		return;
-	atomic_store_explicit(&link->ours->wants_room, 1, memory_order_relaxed);
-	/* Pairs with the other end's fence in wake_peer(): it sees our wish, or we see its room. */
+	poke(&link->ours->wants_room, 1);
+	/* Pairs with the other end's fence in release(): it sees our wish, or we see its room. */
 	atomic_thread_fence(memory_order_seq_cst);
 	use_room(link);
 	set_blocked(link, link->backlog_count || !list_is_empty(&link->waiters));
-	atomic_store_explicit(&link->ours->wants_room, link->is_blocked, memory_order_relaxed);
+	poke(&link->ours->wants_room, link->is_blocked);
 }
 
 /* Receiving */
@@ -162,28 +137,58 @@ COLD static void break_off(struct link *link)
 
 static bool has_records(const struct link *link)
 {
-	return link->ours && !link->is_broken &&
-	       atomic_load_explicit(ring_next_word(&link->in), memory_order_relaxed);
+	return link->ours && !link->is_broken && peek(ring_next_word(&link->in));
 }
 
-static void receive_batch(struct link *link)
+/* Returns false if it has left a record for the engine. */
+static bool receive_batch(struct link *link)
 {
 	uint64_t limit = link->in.position + BATCH_BYTES;
+	enum link_verdict verdict = LINK_TAKEN;
 	struct ring_record record;
 
-	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && !link->is_broken; i++) {
+	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && !verdict; i++) {
+		uint64_t start = link->in.position;
 		int result = ring_read(&link->in, &record);
 
 		if (result == 0)
 			break;
-		if (result < 0 || !link->ops->receive(link, &record))
-			break_off(link);
+		verdict = result < 0 ? LINK_REFUSED : link->ops->receive(link, &record);
+		if (verdict == LINK_LEFT)
+			link->in.position = start;
 	}
+	if (verdict == LINK_REFUSED)
+		break_off(link);
 	show_next_word(link);
-	/* Settle last: a peer that sees its records released must also see our answers to them. */
-	link->has_read = true;
-	task_cancel(&link->settle);
+	/* Last: a peer that sees its records released must also see our answers to them. */
+	task_cancel(&link->release);
+	engine_defer_in(link->reader, &link->release);
+	return verdict != LINK_LEFT;
+}
+
+/* Of a link to ourselves. */
+COLD static void leave_to_engine(struct link *link)
+{
+	link->is_left = true;
+	engine_borrow();
+	engine_defer(&link->read_on);
+	engine_give_back();
+}
+
+static void read_on(struct task *task)
+{
+	struct link *link = container_of(task, struct link, read_on);
+
+	link->is_left = false;
 	engine_defer(&link->settle);
+}
+
+void link_set_reader(struct link *link, unsigned lane)
+{
+	if (link->reader == lane || is_self(link))
+		return;
+	link->reader = lane;
+	berth_assign(link->berth, lane);
 }
 
 void link_drain(struct link *link)
@@ -204,11 +209,26 @@ bool links_serve(void)
 		if (has_records(link)) {
 			receive_batch(link);
 			has_more |= has_records(link);
-		} else if (link->is_blocked) {
-			engine_defer(&link->settle);
 		}
+		if (link->is_blocked)
+			engine_defer(&link->settle);
 	}
 	return has_more;
+}
+
+bool links_serve_in(unsigned lane)
+{
+	bool is_enough = true;
+
+	list_for_each(node, &links) {
+		struct link *link = container_of(node, struct link, in_all);
+
+		if ((link->reader == lane || link->reader == LANE_ANY) && has_records(link))
+			is_enough &= link->reader == lane && receive_batch(link);
+		if (link->writer == lane && link->is_blocked)
+			engine_defer_in(lane, &link->settle);
+	}
+	return is_enough;
 }
 
 /* Waking */
@@ -218,10 +238,11 @@ void links_mute(unsigned bells)
 	list_for_each(node, &links) {
 		struct shared_end *ours = container_of(node, struct link, in_all)->ours;
 
-		if (ours && atomic_load_explicit(&ours->muted, memory_order_relaxed) != bells)
-			atomic_store_explicit(&ours->muted, bells, memory_order_relaxed);
+		if (ours && peek(&ours->muted) != bells)
+			poke(&ours->muted, bells);
 	}
-	/* Pairs with the fence in wake_peer(): the peer sees our wish, or we see its records. */
+	/* Pairs with the fences below: the peer sees our wish, or we see its records and its room.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
@@ -241,49 +262,61 @@ static bool is_taken_soon(struct link *link)
 	return is_taken;
 }
 
-static void wake_peer(struct link *link)
+static void ring_bell(struct link *link)
 {
-	struct shared_end *theirs = link->theirs;
-	unsigned news = link->written, muted;
-
-	atomic_thread_fence(memory_order_seq_cst);
-	muted = atomic_load_explicit(&theirs->muted, memory_order_relaxed);
-	if (link->has_read && atomic_load_explicit(&theirs->wants_room, memory_order_relaxed))
-		news |= BELL_FOR_COMPLETION;
-	if (!(news & ~muted) || (muted & BELL_FOR_COMPLETION && is_taken_soon(link)))
-		return;
-	atomic_store_explicit(&theirs->muted, BELL_FOR_ALL, memory_order_relaxed);
+	poke(&link->theirs->muted, BELL_FOR_ALL);
 	sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
-/* Runs once after any number of reads and writes, before the engine lock is released. */
+static void wake_peer(struct link *link)
+{
+	unsigned muted;
+
+	atomic_thread_fence(memory_order_seq_cst);
+	muted = peek(&link->theirs->muted);
+	if (link->written & ~muted && !(muted & BELL_FOR_COMPLETION && is_taken_soon(link)))
+		ring_bell(link);
+}
+
+/* These two run once after any number of reads, or of writes, before the lock is released. */
+HOT static void release(struct task *task)
+{
+	struct link *link = container_of(task, struct link, release);
+
+	ring_release(&link->in);
+	if (is_self(link)) {
+		if (!link->is_left && (link->is_blocked || has_records(link)))
+			engine_defer_in(link->writer, &link->settle);
+		return;
+	}
+	atomic_thread_fence(memory_order_seq_cst);
+	if (peek(&link->theirs->wants_room) && !(peek(&link->theirs->muted) & BELL_FOR_COMPLETION))
+		ring_bell(link);
+}
+
 HOT static void settle(struct task *task)
 {
 	struct link *link = container_of(task, struct link, settle);
 
-	if (link->has_read)
-		ring_release(&link->in);
 	resume_senders(link);
-	if (!is_self(link) && (link->has_read || link->written))
+	if (!is_self(link) && link->written)
 		wake_peer(link);
-	link->has_read = false;
 	link->written = 0;
-	if (is_self(link) && has_records(link))
-		receive_batch(link);
+	if (is_self(link) && !link->is_left && has_records(link) && !receive_batch(link))
+		leave_to_engine(link);
 }
 
 /* Opening and closing */
 
 static void attach(struct link *link, unsigned our_end, unsigned their_end)
 {
-	struct shared *shared = berths[link->berth].shared;
+	struct shared *shared = berth_memory(link->berth);
 
 	link->ours = &shared->ends[our_end];
 	link->theirs = &shared->ends[their_end];
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
-	if (!is_self(link))
-		show_next_word(link);
+	show_next_word(link);
 	link->ops->opened(link);
 }
 
@@ -300,38 +333,32 @@ static void socket_ready(void *owner)
 			link->ops->hung_up(link);
 		return;
 	}
-	result = shared_accept(berths[link->berth].shared, link->fd);
+	result = shared_accept(berth_memory(link->berth), link->fd);
 	if (!result)
 		attach(link, 1, 0);
 	else if (result != -EAGAIN)
 		link_close(link, false);
 }
 
-static int take_berth(void)
+static struct link *new_link(int fd, const struct link_ops *ops, unsigned writer)
 {
-	unsigned i = 0;
-
-	while (i < MAX_LINKS && berths[i].is_taken)
-		i++;
-	if (i == MAX_LINKS || (!berths[i].shared && !(berths[i].shared = shared_reserve())))
-		return -ENOMEM;
-	berths[i].is_taken = true;
-	if (i == berth_count)
-		berth_count++;
-	return (int)i;
-}
-
-static struct link *new_link(int fd, const struct link_ops *ops)
-{
-	struct link *link = malloc(sizeof(*link));
-	int berth = link ? take_berth() : -ENOMEM;
+	struct link *link = aligned_alloc(alignof(struct link), sizeof(*link));
+	int berth = link ? berth_take() : -ENOMEM;
 
 	if (berth < 0) {
 		sys(close, fd);
 		free(link);
 		return NULL;
 	}
-	*link = (struct link){ .fd = fd, .ops = ops, .berth = berth, .settle.run = settle };
+	*link = (struct link){ .fd = fd,
+			       .ops = ops,
+			       .berth = berth,
+			       .writer = writer,
+			       .reader = fd < 0 ? writer : LANE_ANY,
+			       .release.run = release,
+			       .read_on.run = read_on,
+			       .settle.run = settle };
+	berth_assign(berth, link->reader);
 	list_init(&link->backlog);
 	list_init(&link->waiters);
 	list_append(&links, &link->in_all);
@@ -344,14 +371,14 @@ static struct link *new_link(int fd, const struct link_ops *ops)
 
 struct link *link_accept(int fd, const struct link_ops *ops)
 {
-	return new_link(fd, ops);
+	return new_link(fd, ops, 0);
 }
 
-struct link *link_offer(int fd, const struct link_ops *ops)
+struct link *link_offer(int fd, const struct link_ops *ops, unsigned writer)
 {
-	struct link *link = new_link(fd, ops);
+	struct link *link = new_link(fd, ops, writer);
 
-	if (link && shared_offer(berths[link->berth].shared, fd)) {
+	if (link && shared_offer(berth_memory(link->berth), fd)) {
 		link_close(link, false);
 		return NULL;
 	}
@@ -360,9 +387,9 @@ struct link *link_offer(int fd, const struct link_ops *ops)
 	return link;
 }
 
-struct link *link_to_self(const struct link_ops *ops)
+struct link *link_to_self(const struct link_ops *ops, unsigned writer)
 {
-	struct link *link = new_link(-1, ops);
+	struct link *link = new_link(-1, ops, writer);
 
 	if (link)
 		attach(link, 0, 0);
@@ -371,19 +398,17 @@ struct link *link_to_self(const struct link_ops *ops)
 
 void link_close(struct link *link, bool in_child)
 {
-	struct berth *berth = &berths[link->berth];
-
 	for (struct list *node; (node = list_pop(&link->waiters));)
 		if (!in_child)
 			engine_defer(container_of(node, struct task, node));
 	for (struct list *node; (node = list_pop(&link->backlog));)
 		free(container_of(node, struct queued_record, node));
 	set_blocked(link, false);
+	task_cancel(&link->release);
+	task_cancel(&link->read_on);
 	task_cancel(&link->settle);
 	watch_close(link->watch);
-	atomic_store_explicit(&berth->next_word, NULL, memory_order_relaxed);
-	shared_clear(berth->shared);
-	berth->is_taken = false;
+	berth_leave(link->berth);
 	list_remove(&link->in_all);
 	free(link);
 }

@@ -81,20 +81,32 @@ static bool learn_slot(struct link *link, const struct ring_record *record)
 	    !is_credible(link, slot))
 		return false;
 	link->home = home_of[slot] = home;
-	if (!route_to[slot])
+	if (!route_to[slot] && !link->writer)
 		route_to[slot] = route_to[home] ? route_to[home] : link;
 	return true;
 }
 
-static bool receive(struct link *link, const struct ring_record *record)
+static enum link_verdict receive(struct link *link, const struct ring_record *record)
 {
-	if (record->kind == RECORD_SLOT)
-		return learn_slot(link, record);
-	return link->home && ops->receive(link, record);
+	if (record->kind != RECORD_SLOT)
+		return link->home ? ops->receive(link, record) : LINK_REFUSED;
+	if (!lanes_are_joined)
+		return LINK_LEFT;
+	return learn_slot(link, record) ? LINK_TAKEN : LINK_REFUSED;
 }
 
 static void drop(struct link *link)
 {
+	for (unsigned lane = 1; lane < LANE_COUNT; lane++)
+		if (link->by_lane[lane])
+			link_close(link->by_lane[lane], false);
+	list_for_each(node, &links) {
+		struct link **further =
+			&container_of(node, struct link, in_all)->by_lane[link->writer];
+
+		if (*further == link)
+			*further = NULL;
+	}
 	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
 		if (route_to[slot] != link)
 			continue;
@@ -178,7 +190,7 @@ int peers_start(const struct peers_ops *new_ops)
 	ops = new_ops;
 	epoch = random_u32() | 1;
 	engine_on_fork(&fork_hook);
-	err = link_to_self(&link_ops) ? peers_claim_slot() : -ENOMEM;
+	err = link_to_self(&link_ops, 0) ? peers_claim_slot() : -ENOMEM;
 	if (err)
 		forget_all(NULL);
 	return err;
@@ -199,19 +211,56 @@ struct link *peers_find(uint16_t slot)
 	return route_to[slot];
 }
 
-COLD static void dial(uint16_t slot)
+COLD static struct link *dial(uint16_t slot, unsigned lane)
 {
 	int fd = name_call(name_of(slot).text);
 
-	if (fd >= 0)
-		route_to[slot] = link_offer(fd, &link_ops);
+	return fd < 0 ? NULL : link_offer(fd, &link_ops, lane);
 }
 
 struct link *peers_dial(uint16_t slot)
 {
 	if (!route_to[slot] && slot_is_process(slot))
-		dial(slot);
+		route_to[slot] = dial(slot, 0);
 	return route_to[slot];
+}
+
+struct link *peers_find_lane(uint16_t slot, unsigned lane)
+{
+	struct link *first = route_to[slot], *further;
+
+	if (!first || !lane)
+		return first;
+	further = first->by_lane[lane];
+	return further && further->home == first->home ? further : NULL;
+}
+
+/* The process has to know the first link as the first. Descriptors may be short for a long time. */
+void peers_dial_lane(uint16_t slot, unsigned lane)
+{
+	static struct habit dialling;
+	struct link *first = route_to[slot];
+
+	if (!lane || !first || !first->home || first->by_lane[lane] || !habit_dares(&dialling))
+		return;
+	first->by_lane[lane] = first->fd < 0 ? link_to_self(&link_ops, lane) : dial(slot, lane);
+	habit_learn(&dialling, first->by_lane[lane]);
+}
+
+void peers_catch_up(const struct link *link)
+{
+	static bool is_under_way;
+
+	if (is_under_way)
+		return;
+	is_under_way = true;
+	list_for_each(node, &links) {
+		struct link *other = container_of(node, struct link, in_all);
+
+		if (other != link && other->home == link->home)
+			link_drain(other);
+	}
+	is_under_way = false;
 }
 
 bool peers_holds(uint16_t home, uint16_t slot)

@@ -21,6 +21,22 @@ static bool has_waited;
 static unsigned leased, muted; /* sets of enum bell */
 static unsigned armed_cqs, sleepers, spinners;
 
+static struct {
+	alignas(CACHE_LINE) atomic_bool is_set;
+} attended[LANE_COUNT];
+
+/*
+ * Programs that talk by plain WRITEs wait for an answer by watching their memory, and the loop
+ * would have to be woken for it. If the poll for their own WRITE stays a moment, it takes the
+ * answer in.
+ */
+static struct {
+	atomic_bool has_come; /* since our latest request */
+	atomic_bool is_expected;
+	struct habit habit;
+} answer;
+
+/* Of what is received under the engine lock. */
 static uint64_t wire_arrivals, one_sided_arrivals;
 static unsigned wire_wariness;
 
@@ -29,8 +45,19 @@ static void renew_lease(struct timer *timer);
 /* Runs for as long as the lease does. */
 static struct timer lease = { .fire = renew_lease };
 
+/* All lanes read these flags, so they are written only when they change. */
+static void set(atomic_bool *flag, bool value)
+{
+	if (peek(flag) != value)
+		poke(flag, value);
+}
+
 void progress_note_arrival(enum bell kind, bool is_from_wire)
 {
+	if (kind == BELL_FOR_ONE_SIDED)
+		set(&answer.has_come, true);
+	if (!lanes_are_joined)
+		return;
 	wire_arrivals += is_from_wire;
 	one_sided_arrivals += kind == BELL_FOR_ONE_SIDED;
 	if (is_from_wire && kind == BELL_FOR_ONE_SIDED)
@@ -79,9 +106,9 @@ static void update_bells(void)
 
 static void lease_wire(bool is_leased)
 {
-	if (is_leased != atomic_load_explicit(&is_wire_leased, memory_order_relaxed))
+	if (is_leased != peek(&is_wire_leased))
 		endpoints_watch(!is_leased);
-	atomic_store_explicit(&is_wire_leased, is_leased, memory_order_relaxed);
+	poke(&is_wire_leased, is_leased);
 }
 
 /* Reading the wire costs each poll a system call, so it is leased only while it is in use. */
@@ -122,22 +149,44 @@ void progress_expect_waking(enum bell kind)
 
 /* Polling */
 
-bool progress_poll(unsigned count)
+bool progress_poll(unsigned lane, unsigned count)
 {
-	if (!atomic_load_explicit(&has_polled, memory_order_relaxed))
-		atomic_store_explicit(&has_polled, true, memory_order_relaxed);
+	set(&has_polled, true);
+	set(&attended[lane].is_set, true);
 	if (count % POLLS_PER_LOOK == 0 && engine_has_timer_due()) {
 		engine_lock();
 		/* An answer that is waiting must not be taken for one that is overdue. */
-		progress_make();
+		serve(is_wire_leased);
 		engine_run_timers();
 		engine_unlock();
 	}
-	return links_may_have_work() || atomic_load_explicit(&is_wire_leased, memory_order_relaxed);
+	return berths_may_have_work(lane) || peek(&is_wire_leased);
 }
 
-void progress_make(void)
+void progress_help(unsigned lane)
 {
+	bool is_needed = false;
+
+	for (unsigned other = 0; other < peek(&lane_count); other++) {
+		if (other == lane)
+			continue;
+		is_needed |= !peek(&attended[other].is_set) && berths_may_have_work(other);
+		set(&attended[other].is_set, false);
+	}
+	if (is_needed) {
+		engine_lock();
+		serve(false);
+		engine_unlock();
+	}
+}
+
+void progress_make(unsigned lane)
+{
+	if (!lanes_are_joined && !peek(&is_wire_leased) && links_serve_in(lane)) {
+		engine_run_tasks_in(lane);
+		return;
+	}
+	engine_widen(lane);
 	serve(is_wire_leased);
 }
 
@@ -160,7 +209,7 @@ static bool spin_until_done(const struct spin *spin)
 		engine_unlock();
 		do
 			is_late = clock_now_ns() >= end_ns;
-		while (!is_late && !spin->reads_wire && !links_may_have_work() &&
+		while (!is_late && !spin->reads_wire && !berths_may_have_work(LANE_ANY) &&
 		       !(spin->hint && *spin->hint));
 		engine_lock();
 		serve(spin->reads_wire);
@@ -186,34 +235,26 @@ bool progress_wait(bool (*is_done)(const void *argument), const void *argument,
 	return has_come;
 }
 
-/*
- * Programs that talk by plain WRITEs wait for an answer by watching their memory, and the loop
- * would have to be woken for it. If the poll for their own WRITE stays a moment, it takes the
- * answer in.
- */
-static struct {
-	uint64_t seen; /* one-sided arrivals, as of our latest request */
-	bool is_expected;
-	struct habit habit;
-} answer;
-
 void progress_note_one_sided_request(void)
 {
-	answer.is_expected = answer.seen != one_sided_arrivals;
-	answer.seen = one_sided_arrivals;
+	set(&answer.is_expected, peek(&answer.has_come));
+	set(&answer.has_come, false);
 }
 
 static bool is_answered(const void *unused)
 {
-	return answer.seen != one_sided_arrivals;
+	return peek(&answer.has_come);
 }
 
-void progress_linger(void)
+void progress_linger(unsigned lane)
 {
-	if (!answer.is_expected)
+	if (!peek(&answer.is_expected))
 		return;
-	answer.is_expected = false;
-	if (!is_answered(NULL) && habit_dares(&answer.habit))
+	poke(&answer.is_expected, false);
+	if (is_answered(NULL))
+		return;
+	engine_widen(lane);
+	if (habit_dares(&answer.habit))
 		habit_learn(&answer.habit, progress_wait(is_answered, NULL, NULL, false));
 }
 

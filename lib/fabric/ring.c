@@ -61,7 +61,7 @@ bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
 static void clear_until(struct ring *ring, uint64_t end)
 {
 	for (; ring->cleared < end; ring->cleared += RING_ALIGN)
-		atomic_store_explicit(word_at(ring, ring->cleared), 0, memory_order_relaxed);
+		poke(word_at(ring, ring->cleared), 0);
 }
 
 static void publish(struct ring *ring, uint32_t word, uint32_t length)

@@ -61,12 +61,13 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 	return length ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
 
-bool span_read(const struct span *span, uint8_t *to, copy_call *copy)
+bool span_read(const struct span *span, struct room room)
 {
 	if (span->pager)
-		return span->pager->read(span, to);
+		return span->pager->read(span, room.bytes);
 	for (unsigned i = 0; i < span->count; i++)
-		to = copy(to, span->pieces[i].iov_base, span->pieces[i].iov_len);
+		room.bytes = copier_copy(room.copier, room.bytes, span->pieces[i].iov_base,
+					 span->pieces[i].iov_len);
 	return true;
 }
 

@@ -79,5 +79,5 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
  * These fail only on a page that is missing, and may by then have copied a part. The end of a write
  * becomes visible last, since programs wait for data by watching that end.
  */
-bool span_read(const struct span *span, uint8_t *to, copy_call *copy);
+bool span_read(const struct span *span, struct room room);
 bool span_write(const struct span *span, const uint8_t *from);

@@ -112,6 +112,12 @@ HOT void qp_transmit(struct qp *qp)
 		notice_drained(qp);
 }
 
+void qp_use_timers(struct qp *qp, struct timers *timers)
+{
+	timer_move(qp->timers, timers, &qp->requester.timer);
+	qp->timers = timers;
+}
+
 const char *qp_state_name(enum ibv_qp_state state)
 {
 	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };

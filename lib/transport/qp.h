@@ -22,9 +22,7 @@ struct qp_ops {
 	 * the carrier is full, and will see to a qp_transmit() later; any other error loses it.
 	 */
 	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
-		       size_t size, uint8_t **room);
-	/* Puts payload in that room, as mempcpy() would. */
-	copy_call *copy;
+		       size_t size, struct room *room);
 	void (*commit)(struct qp *qp);
 
 	/* True if the carrier still holds packets of ours that it is sure to deliver. */
@@ -163,5 +161,8 @@ bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *f
 
 /* Send all that is due and fits. */
 void qp_transmit(struct qp *qp);
+
+/* Change qp->timers, at any time. */
+void qp_use_timers(struct qp *qp, struct timers *timers);
 
 const char *qp_state_name(enum ibv_qp_state state);

@@ -16,15 +16,15 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload)
 {
-	uint8_t *room;
+	struct room room = { 0 };
 	int err;
 
 	packet->transport = work_transport(qp);
 	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
 	if (err)
 		return err;
-	room = packet_encode(packet, room);
-	if (payload && !span_read(payload, room, qp->ops->copy))
+	room.bytes = packet_encode(packet, room.bytes);
+	if (payload && !span_read(payload, room))
 		return -EFAULT;
 	qp->ops->commit(qp);
 	qp->sent_bytes += packet->length;

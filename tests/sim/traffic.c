@@ -62,12 +62,12 @@ struct end *traffic_peer(const struct end *end)
 /* The carrier */
 
 static int reserve(struct qp *qp, const struct path *to, const struct packet *packet, size_t size,
-		   uint8_t **room)
+		   struct room *room)
 {
 	narrate("qp %u: opcode %d, psn %#x", qp->domain.qpn, packet->opcode, packet->psn);
 	tally.wraps += packet->psn == 0;
 	reserved.size = size;
-	*room = reserved.bytes;
+	room->bytes = reserved.bytes;
 	return 0;
 }
 
@@ -171,9 +171,9 @@ void traffic_reset(void)
 
 void traffic_open(struct end *end)
 {
-	static const struct qp_ops ops = { reserve, mempcpy,	   commit,	  is_in_transit,
-					   wake,    complete_send, complete_recv, raise_event,
-					   NULL,    trace };
+	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
+					   wake,	complete_send, complete_recv,
+					   raise_event, NULL,	       trace };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 

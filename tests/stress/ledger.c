@@ -11,6 +11,8 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
+void *__real_aligned_alloc(size_t unit, size_t size),
+	*__wrap_aligned_alloc(size_t unit, size_t size);
 void *__wrap_reallocarray(void *block, size_t count, size_t size);
 void __real_free(void *block), __wrap_free(void *block);
 
@@ -51,6 +53,11 @@ __attribute__((used)) void *__wrap_malloc(size_t size)
 __attribute__((used)) void *__wrap_calloc(size_t count, size_t size)
 {
 	return is_refused() ? NULL : counted(__real_calloc(count, size));
+}
+
+__attribute__((used)) void *__wrap_aligned_alloc(size_t unit, size_t size)
+{
+	return is_refused() ? NULL : counted(__real_aligned_alloc(unit, size));
 }
 
 __attribute__((used)) void *__wrap_reallocarray(void *block, size_t count, size_t size)

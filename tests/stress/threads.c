@@ -1,15 +1,10 @@
-/*
- * Threads that connect, accept, migrate, poll, deregister and destroy all at once. Check's
- * assertions take a lock, which would hide races from ThreadSanitizer, so these call it only to
- * fail.
- */
-#include <pthread.h>
+/* Threads that connect, accept, migrate, poll, deregister and destroy all at once. */
+#include "threads.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "api/ends.h"
-
-#define MUST(condition) ((condition) ? (void)0 : ck_abort_msg("%s: %m", #condition))
 
 enum { CONNECTORS = 3, ACCEPTORS = 2, ROUNDS = 300, SIZE = 8192 };
 
@@ -125,18 +120,6 @@ static void *poll_all(void *unused)
 	while (!is_finished)
 		MUST(ibv_poll_cq(shared_cq, 1, &(struct ibv_wc){ 0 }) >= 0);
 	return NULL;
-}
-
-static void start(pthread_t *threads, int count, void *(*body)(void *unused))
-{
-	while (count--)
-		MUST(!pthread_create(&threads[count], NULL, body, NULL));
-}
-
-static void finish(pthread_t *threads, int count)
-{
-	while (count--)
-		MUST(!pthread_join(threads[count], NULL));
 }
 
 TEST(threads_share_a_listener_a_pd_and_a_cq)

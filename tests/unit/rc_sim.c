@@ -27,7 +27,7 @@ static void wake(struct qp *qp)
 }
 
 static int reserve(struct qp *qp, const struct path *to, const struct packet *packet, size_t size,
-		   uint8_t **room)
+		   struct room *room)
 {
 	if (tail - head >= network.capacity) {
 		wake(qp);
@@ -35,7 +35,7 @@ static int reserve(struct qp *qp, const struct path *to, const struct packet *pa
 	}
 	reserved.to = qp == &a.qp ? &b : &a;
 	reserved.size = size;
-	*room = reserved.bytes;
+	room->bytes = reserved.bytes;
 	return 0;
 }
 
@@ -89,9 +89,9 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 
 static void start(struct rc_node *node)
 {
-	static const struct qp_ops ops = { reserve, mempcpy,	   commit,	  is_in_transit,
-					   wake,    complete_send, complete_recv, raise_event,
-					   NULL,    trace };
+	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
+					   wake,	complete_send, complete_recv,
+					   raise_event, NULL,	       trace };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC
