@@ -28,7 +28,8 @@
 
 /* Marks a function that every packet goes through. All that it calls is compiled into it. */
 #define HOT __attribute__((flatten))
-/* And one that is to stay out of those. */
+/* One that is to stay out of those, and one that is rarely called as well. */
+#define APART __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
 
 /* For an atomic whose accesses order nothing. */

@@ -112,8 +112,7 @@ void seat_follow(struct soft_qp *qp)
 			seats.all[i]->lane = lane;
 }
 
-/* Out of line, since a process with one lane never comes here. */
-__attribute__((noinline)) static void widen_unless_it_fits(struct soft_qp *qp, unsigned lane)
+APART static void widen_unless_it_fits(struct soft_qp *qp, unsigned lane)
 {
 	if (!lanes_are_joined && seat_find_lane(qp) == lane)
 		return;

@@ -30,17 +30,18 @@ static uint64_t first_deadline(void)
 	return first_ns;
 }
 
-static uint64_t alarm_for(uint64_t due_ns)
+static bool precedes_alarm(const struct timers *timers)
 {
-	return due_ns == TIMER_NEVER ? due_ns : due_ns + grace_ns;
+	return timers->first && timers->first->due_ns + grace_ns < alarm_ns;
 }
 
-static void set_alarm(void)
+COLD static void set_alarm(void)
 {
 	struct itimerspec setting = { 0 };
+	uint64_t first_ns = first_deadline();
 
-	poke(&deadline_ns, first_deadline());
-	alarm_ns = alarm_for(peek(&deadline_ns));
+	poke(&deadline_ns, first_ns);
+	alarm_ns = first_ns == TIMER_NEVER ? first_ns : first_ns + grace_ns;
 	if (alarm_ns != TIMER_NEVER)
 		setting.it_value = clock_timespec(alarm_ns);
 	sys(timerfd_settime, wakers.alarm, TFD_TIMER_ABSTIME, &setting, NULL);
@@ -73,14 +74,24 @@ void engine_run_tasks(void)
 	tasks_run(&tasks);
 }
 
+APART static void part_lanes(void)
+{
+	for (unsigned i = 1; i < peek(&lane_count); i++)
+		if (precedes_alarm(&lanes[i].timers))
+			set_alarm();
+	poke(&was_borrowed, false);
+	lanes_part();
+}
+
 void engine_unlock(void)
 {
 	tasks_run(&tasks);
 	tasks_run(&last_tasks);
-	poke(&was_borrowed, false);
-	if (alarm_for(first_deadline()) < alarm_ns)
+	if (precedes_alarm(&engine_timers) || precedes_alarm(&lanes[0].timers))
 		set_alarm();
-	lanes_part();
+	if (peek(&lane_count) > 1)
+		part_lanes();
+	lock_release(&lanes[0].lock);
 }
 
 void engine_defer_last(struct task *task)
@@ -133,8 +144,8 @@ unsigned engine_lock_lane(const lane_number *object)
 	unsigned lane = atomic_load_explicit(object, memory_order_acquire);
 
 	lock_take(&lanes[lane].lock);
-	if (peek(object) != lane)
-		engine_widen(lane);
+	if (!lanes_are_joined && peek(object) != lane)
+		trade_for_engine(lane);
 	return lane;
 }
 
@@ -142,8 +153,7 @@ void engine_unlock_lane(unsigned lane)
 {
 	if (!lanes_are_joined) {
 		tasks_run(&lanes[lane].tasks);
-		if (!peek(&was_borrowed) &&
-		    alarm_for(timers_deadline(&lanes[lane].timers)) >= alarm_ns) {
+		if (!peek(&was_borrowed) && !precedes_alarm(&lanes[lane].timers)) {
 			lock_release(&lanes[lane].lock);
 			return;
 		}

@@ -7,17 +7,12 @@ struct lane lanes[LANE_COUNT] = { { .tasks = LIST_INIT(lanes[0].tasks),
 _Atomic unsigned lane_count = 1;
 bool lanes_are_joined = true;
 
-static void release_first(unsigned count)
-{
-	while (count--)
-		lock_release(&lanes[count].lock);
-}
-
 bool lanes_join(uint64_t patience_ns)
 {
 	for (unsigned i = 1; i < peek(&lane_count); i++) {
 		if (!lock_demand(&lanes[i].lock, patience_ns)) {
-			release_first(i);
+			while (i--)
+				lock_release(&lanes[i].lock);
 			return false;
 		}
 	}
@@ -27,10 +22,9 @@ bool lanes_join(uint64_t patience_ns)
 
 void lanes_part(void)
 {
-	unsigned count = lane_count;
-
-	lanes_are_joined = count == 1;
-	release_first(count);
+	lanes_are_joined = false;
+	for (unsigned i = 1; i < peek(&lane_count); i++)
+		lock_release(&lanes[i].lock);
 }
 
 unsigned lane_of_thread(void)

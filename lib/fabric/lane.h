@@ -35,6 +35,7 @@ extern bool lanes_are_joined;
 
 /* For the holder of lane 0: take the others. False, with none held, if one takes @patience_ns. */
 bool lanes_join(uint64_t patience_ns);
+/* Release the others, of which there are some. */
 void lanes_part(void);
 
 /* Under the engine lock. Threads get lanes in turn as they first ask, and share them past the last.

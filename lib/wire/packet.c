@@ -97,8 +97,7 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 	put(&out, 1, (packet->solicited ? BTH_SOLICITED : 0) | pad << BTH_PAD_SHIFT);
 	put(&out, 2, PKEY_DEFAULT);
 	put(&out, 4, packet->dest_qpn & QPN_MASK);
-	put(&out, 1, packet->ack_request ? BTH_ACK_REQUEST : 0);
-	put(&out, 3, packet->psn);
+	put(&out, 4, (packet->ack_request ? BTH_ACK_REQUEST : 0U) << 24 | (packet->psn & PSN_MASK));
 	if (traits & PACKET_DETH) {
 		put(&out, 4, packet->qkey);
 		put(&out, 4, packet->src_qpn & QPN_MASK);
@@ -115,10 +114,8 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 8, packet->swap_add);
 		put(&out, 8, packet->compare);
 	}
-	if (traits & PACKET_AETH) {
-		put(&out, 1, packet->syndrome);
-		put(&out, 3, packet->msn);
-	}
+	if (traits & PACKET_AETH)
+		put(&out, 4, (uint32_t)packet->syndrome << 24 | (packet->msn & PSN_MASK));
 	if (traits & PACKET_ATOMIC_ACK_ETH)
 		put(&out, 8, packet->original);
 	if (traits & PACKET_IMMEDIATE)
@@ -155,8 +152,10 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 		packet->compare = get(&in, 8);
 	}
 	if (traits & PACKET_AETH) {
-		packet->syndrome = get(&in, 1);
-		packet->msn = get(&in, 3);
+		uint32_t word = get(&in, 4);
+
+		packet->syndrome = word >> 24;
+		packet->msn = word & PSN_MASK;
 	}
 	if (traits & PACKET_ATOMIC_ACK_ETH)
 		packet->original = get(&in, 8);
@@ -191,9 +190,9 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 		return false;
 
 	packet->solicited = copy[1] & BTH_SOLICITED;
-	packet->dest_qpn = get_be(&copy[5], 3);
+	packet->dest_qpn = get_be(&copy[4], 4) & QPN_MASK;
 	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
-	packet->psn = get_be(&copy[9], 3);
+	packet->psn = get_be(&copy[8], 4) & PSN_MASK;
 	decode_extended_headers(packet, traits, &in[BTH_SIZE]);
 	/* Likewise in place of what has been decoded. */
 	atomic_signal_fence(memory_order_seq_cst);
