@@ -10,16 +10,21 @@
 #include "wire/address.h"
 
 enum {
-	MAX_QUEUED = 64, /* which is also the most that the kernel splits a datagram into */
+	MAX_SEGMENTS = 64, /* the most that the kernel splits a datagram into */
 	MAX_DATAGRAM = 65507,
-	QUEUE_BYTES = 72 << 10,
+	/* The queue is sent once it has this much, but only where a datagram ends anyway. */
+	BATCH_BYTES = 56 << 10,
+	BATCH_PACKETS = MAX_SEGMENTS - 1,
+	QUEUE_BYTES = BATCH_BYTES + MAX_DATAGRAM,
+	MAX_QUEUED = BATCH_PACKETS + MAX_SEGMENTS + 1,
 	MAX_ACK = 16 + ICRC_SIZE,
 };
 
 struct queued {
 	struct path to;
 	uint8_t *bytes;
-	uint32_t size; /* with the ICRC */
+	uint32_t size;	/* with the ICRC */
+	unsigned place; /* in its datagram */
 	bool is_ack;
 };
 
@@ -57,17 +62,26 @@ static bool has_same_path(const struct queued *a, const struct queued *b)
 	       a->to.traffic_class == b->to.traffic_class && a->to.hop_limit == b->to.hop_limit;
 }
 
-/* All of a datagram's packets have one size, but the last may be smaller. */
+/* Write the next entry. All of a datagram's packets have one size, but the last may be smaller. */
+static struct queued *put_next(const struct path *to, uint32_t size)
+{
+	struct queued *packet = &queue[queued_count];
+	unsigned place = queued_count ? packet[-1].place + 1 : 0;
+	const struct queued *head = packet - place;
+
+	*packet = (struct queued){ *to, bytes + queued_bytes(), size };
+	if (place < MAX_SEGMENTS && place && packet[-1].size == head->size && size <= head->size &&
+	    place * head->size + size <= MAX_DATAGRAM && has_same_path(head, packet))
+		packet->place = place;
+	return packet;
+}
+
 static unsigned run_length(unsigned first)
 {
-	const struct queued *head = &queue[first];
-	unsigned most = queue_sender->cannot_batch
-				? 1
-				: MIN(queued_count - first, MAX_DATAGRAM / head->size),
-		 count = 1;
+	unsigned count = 1;
 
-	while (count < most && head[count - 1].size == head->size &&
-	       head[count].size <= head->size && has_same_path(head, &head[count]))
+	while (!queue_sender->cannot_batch && first + count < queued_count &&
+	       queue[first + count].place)
 		count++;
 	return count;
 }
@@ -155,12 +169,9 @@ static void send_queue(void)
 
 static void queue_held_ack(bool has_company)
 {
-	struct queued *packet = &queue[queued_count];
-
 	if (!ack.is_held)
 		return;
-	*packet = ack.packet;
-	packet->bytes = memcpy(bytes + queued_bytes(), ack.bytes, packet->size);
+	memcpy(put_next(&ack.packet.to, ack.packet.size)->bytes, ack.bytes, ack.packet.size);
 	queued_count++;
 	ack.is_held = false;
 	habit_learn(&ack.habit, has_company);
@@ -202,15 +213,16 @@ static void flush(struct task *task)
 
 uint8_t *udp_reserve(struct udp_sender *sender, const struct path *to, size_t size)
 {
-	size += ICRC_SIZE;
-	if (sender != queue_sender || queued_count == MAX_QUEUED - 1 ||
-	    queued_bytes() + size > QUEUE_BYTES) {
+	const struct queued *packet = put_next(to, size + ICRC_SIZE);
+
+	if (sender != queue_sender ||
+	    (!packet->place && (queued_count >= BATCH_PACKETS || queued_bytes() >= BATCH_BYTES))) {
 		queue_held_ack(false);
 		send_queue();
+		queue_sender = sender;
+		packet = put_next(to, size + ICRC_SIZE);
 	}
-	queue_sender = sender;
-	queue[queued_count] = (struct queued){ *to, bytes + queued_bytes(), size };
-	return queue[queued_count].bytes;
+	return packet->bytes;
 }
 
 void udp_commit(bool is_ack)
