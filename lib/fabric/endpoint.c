@@ -26,6 +26,7 @@ struct endpoint {
 	/* As the reader. */
 	struct name name;
 	struct watch *packets;
+	bool was_empty; /* when it was last polled */
 
 	/* Otherwise. */
 	struct watch *question;
@@ -44,16 +45,20 @@ void endpoints_start(const struct endpoint_ops *new_ops)
 	ops = new_ops;
 }
 
-static void packets_ready(void *owner)
+static bool read_port(const struct endpoint *endpoint, bool takes_one)
 {
-	const struct endpoint *endpoint = owner;
-
 	if (is_leaving)
 		watch_pause(endpoint->packets, true);
-	else
-		udp_receive(endpoint->port_fd, &endpoint->at, ops->receive);
+	return !is_leaving &&
+	       udp_receive(endpoint->port_fd, &endpoint->at, takes_one, ops->receive);
 }
 
+static void packets_ready(void *owner)
+{
+	read_port(owner, false);
+}
+
+/* What reaches an empty port is most likely alone, and looking for a second would hold it up. */
 void endpoints_serve(void)
 {
 	udp_release_ack();
@@ -61,7 +66,7 @@ void endpoints_serve(void)
 		struct endpoint *endpoint = container_of(node, struct endpoint, node);
 
 		if (endpoint->packets)
-			packets_ready(endpoint);
+			endpoint->was_empty = !read_port(endpoint, endpoint->was_empty);
 	}
 }
 

@@ -29,7 +29,7 @@ static void packets_ready(void *owner)
 {
 	const struct group *group = owner;
 
-	udp_receive(group->fd, &group->at, group->receive);
+	udp_receive(group->fd, &group->at, false, group->receive);
 }
 
 static void close_group(struct group *group)

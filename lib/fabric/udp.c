@@ -79,6 +79,16 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 	return 0;
 }
 
+void udp_set_hop_limit(struct udp_sender *sender, const struct path *to)
+{
+	bool is_ipv4 = gid_is_ipv4(&to->local);
+	int level = names_for(to)->level, value = to->hop_limit ? to->hop_limit : -1;
+
+	set_option(sender->fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, value);
+	set_option(sender->fd, level, is_ipv4 ? IP_MULTICAST_TTL : IPV6_MULTICAST_HOPS, value);
+	sender->hop_limit = to->hop_limit;
+}
+
 int udp_open_port(const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
@@ -159,13 +169,13 @@ static struct path path_of(struct msghdr *message, const struct path *at)
 }
 
 /* Only the messages that were last filled have to be prepared again. */
-static unsigned receive_batch(int fd, int flags)
+static unsigned receive_batch(int fd, unsigned most, int flags)
 {
 	static int used = BATCH;
 
 	for (int i = 0; i < used; i++)
 		prepare(i);
-	used = sys(recvmmsg, fd, messages, BATCH, flags | MSG_DONTWAIT, NULL);
+	used = sys(recvmmsg, fd, messages, most, flags | MSG_DONTWAIT, NULL);
 	return MAX(used, 0);
 }
 
@@ -192,19 +202,20 @@ static void split(struct mmsghdr *message, const struct path *at, udp_handler *r
 	} while (left);
 }
 
-void udp_receive(int fd, const struct path *at, udp_handler *receive)
+bool udp_receive(int fd, const struct path *at, bool takes_one, udp_handler *receive)
 {
-	unsigned count = receive_batch(fd, 0);
+	unsigned count = receive_batch(fd, takes_one ? 1 : BATCH, 0);
 
 	for (unsigned i = 0; i < count; i++)
 		split(&messages[i], at, receive);
+	return count;
 }
 
 void udp_read_errors(const struct udp_sender *sender, const struct path *at,
 		     void (*refused)(const struct path *path))
 {
 	const struct ip_names *names = names_for(at);
-	unsigned count = receive_batch(sender->fd, MSG_ERRQUEUE);
+	unsigned count = receive_batch(sender->fd, BATCH, MSG_ERRQUEUE);
 
 	for (unsigned i = 0; i < count; i++) {
 		struct msghdr *message = &messages[i].msg_hdr;
@@ -216,5 +227,5 @@ void udp_read_errors(const struct udp_sender *sender, const struct path *at,
 	}
 	/* Nothing is meant to arrive here, but whatever does has to be taken away. */
 	if (!count)
-		receive_batch(sender->fd, 0);
+		receive_batch(sender->fd, BATCH, 0);
 }

@@ -8,6 +8,7 @@
 struct udp_sender {
 	int fd;
 	uint16_t port;
+	uint8_t hop_limit; /* 0 for the system's */
 	bool cannot_batch; /* the kernel has refused to split a datagram for it */
 };
 
@@ -20,11 +21,17 @@ typedef void udp_handler(const uint8_t *packet, size_t size, const struct path *
 int udp_open_sender(struct udp_sender *sender, const struct path *at);
 int udp_open_port(const struct path *at);
 
+/* To that of @to. It seldom changes, and costs less on the socket than with each datagram. */
+void udp_set_hop_limit(struct udp_sender *sender, const struct path *to);
+
 /* Join or leave a group on an interface. */
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);
 
-/* Pass a batch of the packets that have reached @at, without their ICRC, to @receive. */
-void udp_receive(int fd, const struct path *at, udp_handler *receive);
+/*
+ * Pass the packets of one datagram that has reached @at, or of a batch, to @receive without their
+ * ICRC. Returns false if there were none.
+ */
+bool udp_receive(int fd, const struct path *at, bool takes_one, udp_handler *receive);
 
 /* Pass each path on which ICMP has said that port 4791 is closed to @refused. */
 void udp_read_errors(const struct udp_sender *sender, const struct path *at,

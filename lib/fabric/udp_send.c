@@ -31,7 +31,7 @@ struct queued {
 struct datagram {
 	union address address;
 	struct iovec piece;
-	alignas(struct cmsghdr) char control[3 * CMSG_SPACE(sizeof(int))];
+	alignas(struct cmsghdr) char control[2 * CMSG_SPACE(sizeof(int))];
 	unsigned first, count; /* of the queue */
 };
 
@@ -59,7 +59,7 @@ static size_t queued_bytes(void)
 static bool has_same_path(const struct queued *a, const struct queued *b)
 {
 	return gid_equal(&a->to.remote, &b->to.remote) && a->to.scope == b->to.scope &&
-	       a->to.traffic_class == b->to.traffic_class && a->to.hop_limit == b->to.hop_limit;
+	       a->to.traffic_class == b->to.traffic_class;
 }
 
 /* Write the next entry. All of a datagram's packets have one size, but the last may be smaller. */
@@ -121,9 +121,6 @@ static struct msghdr wrap(struct datagram *datagram, unsigned first)
 	if (to->traffic_class)
 		add_control(&message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &(int){ to->traffic_class }, sizeof(int));
-	if (to->hop_limit)
-		add_control(&message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT,
-			    &(int){ to->hop_limit }, sizeof(int));
 	if (datagram->count > 1)
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){ head->size },
 			    sizeof(uint16_t));
@@ -215,11 +212,13 @@ uint8_t *udp_reserve(struct udp_sender *sender, const struct path *to, size_t si
 {
 	const struct queued *packet = put_next(to, size + ICRC_SIZE);
 
-	if (sender != queue_sender ||
+	if (sender != queue_sender || to->hop_limit != sender->hop_limit ||
 	    (!packet->place && (queued_count >= BATCH_PACKETS || queued_bytes() >= BATCH_BYTES))) {
 		queue_held_ack(false);
 		send_queue();
 		queue_sender = sender;
+		if (to->hop_limit != sender->hop_limit)
+			udp_set_hop_limit(sender, to);
 		packet = put_next(to, size + ICRC_SIZE);
 	}
 	return packet->bytes;

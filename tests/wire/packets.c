@@ -41,6 +41,39 @@ TEST(options_show_in_the_request_and_its_ip_header)
 	assert_fails(set_own_option(client.id, URCM_OPTION_CM_RETRIES, 1), EINVAL);
 }
 
+/* In one list, so that they would all go out together. */
+TEST(each_datagram_has_the_hop_limit_of_its_address_handle)
+{
+	static const uint8_t limits[] = { 9, 9, 200, 0, 9 };
+	struct ibv_send_wr wrs[COUNT(limits)];
+	struct ibv_sge sge;
+
+	make_scripted_host();
+	run("echo 17 >/proc/sys/net/ipv4/ip_default_ttl");
+	open_end(&client, RDMA_PS_UDP);
+	route_to(&client, ip(FAR, PORT));
+	add_qp(&client);
+	mad_encode((struct mad[]){ request_for(NEAR) }, client.buffer);
+	sge = (struct ibv_sge){ (uintptr_t)client.buffer, MAD_SIZE, client.mr->lkey };
+	for (int i = 0; i < COUNT(limits); i++) {
+		struct ibv_ah_attr to = { .grh = { address_gid(ip(FAR, 0)),
+						   .hop_limit = limits[i] },
+					  .is_global = 1,
+					  .port_num = 1 };
+
+		wrs[i] = (struct ibv_send_wr){ .next = i + 1 < COUNT(limits) ? &wrs[i + 1] : NULL,
+					       .sg_list = &sge,
+					       .num_sge = 1,
+					       .opcode = IBV_WR_SEND,
+					       .wr.ud = { ibv_create_ah(client.id->pd, &to), 2 } };
+	}
+	assert_ok(ibv_post_send(client.id->qp, wrs, &(struct ibv_send_wr *){ NULL }));
+	for (int i = 0; i < COUNT(limits); i++) {
+		receive_mad();
+		ck_assert_int_eq(seen_ttl, limits[i] ? limits[i] : 17);
+	}
+}
+
 TEST(the_environment_gives_their_defaults)
 {
 	int log;
