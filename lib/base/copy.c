@@ -26,6 +26,19 @@ void *copy_between_cores(void *to, const void *from, size_t size)
 	return mempcpy(to, from, size);
 }
 
+/* A processor fetches only so far ahead in each run of lines, so several runs keep more coming. */
+void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size)
+{
+	enum { RUNS = 4, SHORTEST_RUN = 4096 };
+	size_t run = size / RUNS < SHORTEST_RUN ? 0 : size / RUNS / CACHE_LINE * CACHE_LINE;
+
+	for (size_t done = 0; done < run; done += CACHE_LINE)
+#pragma GCC unroll 4
+		for (size_t i = 0; i < RUNS; i++)
+			memcpy(&to[i * run + done], &from[i * run + done], CACHE_LINE);
+	copy_between_cores(&to[RUNS * run], &from[RUNS * run], size - RUNS * run);
+}
+
 enum { LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
 
 /* Other processors get no such stores, and so find that both ways cost the same. */

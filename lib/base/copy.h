@@ -8,6 +8,9 @@
 /* Returns the end of what it wrote, as mempcpy() does. */
 void *copy_between_cores(void *to, const void *from, size_t size);
 
+/* For what another core has just written. The bytes land in no particular order. */
+void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size);
+
 /*
  * Writing for one other core to read. Where the two share no cache, going past ours can be twice as
  * fast, and where they do, half as fast. Threads move, so both ways are timed. Starts out zero.

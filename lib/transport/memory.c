@@ -81,7 +81,7 @@ static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 	while (word > length || (uintptr_t)(to + length) % word)
 		word /= 2;
 	rest = length - word;
-	copy_between_cores(to, from, rest);
+	copy_from_afar(to, from, rest);
 	/* Its partner is whatever the program does after it has seen the end change. */
 	atomic_thread_fence(memory_order_release);
 	if (word == 8)

@@ -122,3 +122,17 @@ LOOP_TEST(a_copier_is_exact_either_way_at_any_alignment, 2)
 		ck_assert_uint_eq(_i ? copier.cached_cost : copier.streamed_cost, _i ? 1000 : 900);
 	}
 }
+
+TEST(a_copy_from_afar_is_exact_at_sizes_around_its_threshold)
+{
+	enum { THRESHOLD = 16 << 10, SPREAD = 600 };
+	static uint8_t from[THRESHOLD + 2 * SPREAD], to[sizeof(from)];
+
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = 1 + i % 251;
+	for (size_t size = THRESHOLD - SPREAD; size < THRESHOLD + SPREAD; size++) {
+		memset(to, 0, sizeof(to));
+		copy_from_afar(&to[1], &from[3], size);
+		ck_assert(memcmp(&to[1], &from[3], size) == 0 && !to[0] && !to[1 + size]);
+	}
+}
