@@ -121,8 +121,7 @@ void engine_run_tasks_in(unsigned lane)
 	tasks_run(tasks_in(lane));
 }
 
-/* Threads may need this for each packet, and then do better in long turns, so it does not demand.
- */
+/* It does not demand lane 0: threads that come here for each packet do better in long turns. */
 COLD static void trade_for_engine(unsigned lane)
 {
 	tasks_run(&lanes[lane].tasks);
@@ -270,8 +269,10 @@ static void in_child(void)
 	deadline_ns = TIMER_NEVER;
 	grace_ns = 0;
 	stop_all(&engine_timers);
-	for (unsigned i = 0; i < lane_count; i++)
+	for (unsigned i = 0; i < lane_count; i++) {
 		stop_all(&lanes[i].timers);
+		lanes[i].lock.demands = 0; /* of threads that are not here */
+	}
 	list_for_each(node, &fork_hooks) {
 		struct task *hook = container_of(node, struct task, node);
 

@@ -241,8 +241,7 @@ void links_mute(unsigned bells)
 		if (ours && peek(&ours->muted) != bells)
 			poke(&ours->muted, bells);
 	}
-	/* Pairs with the fences below: the peer sees our wish, or we see its records and its room.
-	 */
+	/* Pairs with the fences below: the peer sees our wish, or we see its records and room. */
 	atomic_thread_fence(memory_order_seq_cst);
 }
 

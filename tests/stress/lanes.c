@@ -385,3 +385,33 @@ TEST(a_fork_leaves_both_sides_with_working_lanes)
 	join(spawn(talk_to_self, 0));
 	exchange(&client, &server);
 }
+
+static atomic_bool is_finished;
+
+static void *lock_often(void *unused)
+{
+	while (!is_finished) {
+		engine_lock();
+		engine_unlock();
+	}
+	return NULL;
+}
+
+static void lock_each_lane(int parent, uint16_t port)
+{
+	for (lane_number lane = 0; lane < lane_count; lane++)
+		engine_unlock_lane(engine_lock_lane(&lane));
+}
+
+/* That thread is not there to take its turn. */
+TEST(a_forked_child_does_not_yield_to_a_thread_that_was_waiting)
+{
+	pthread_t thread;
+
+	connect_pair_in_new_lane();
+	start(&thread, 1, lock_often);
+	for (int i = 0; i < 100; i++)
+		join(spawn(lock_each_lane, 0));
+	is_finished = true;
+	finish(&thread, 1);
+}
