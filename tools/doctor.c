@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/setting.h"
+#include "fabric/fault_plan.h"
 #include "holders.h"
 #include "library.h"
 #include "wire/icrc.h"
@@ -134,11 +136,38 @@ static void say_choice(void)
 			   : "urcm's own connection manager and software device",
 	    choice.reason);
 	say(true, "library", "%s", library);
-	for (char **setting = environ; *setting; setting++) {
-		g_autofree char *text = g_strescape(*setting, NULL);
+}
 
-		if (strncmp(text, "URCM_", strlen("URCM_")) == 0)
-			say(true, "setting", "%s", text);
+/* NULL if the library would take it. */
+static char *complain_of(const char *variable, const char *text)
+{
+	const char *complaint;
+
+	if (strcmp(variable, "URCM_FAULT") == 0 &&
+	    (complaint = fault_plan_read(&(struct fault_plan){ 0 }, text, &(const char *){ NULL })))
+		return g_strdup(complaint);
+	for (enum setting_id id = 0; id < SETTING_COUNT; id++)
+		if (strcmp(variable, settings[id].variable) == 0 &&
+		    !setting_parse(id, text, &(uint32_t){ 0 }))
+			return g_strconcat("expected ", setting_expects(id).text, NULL);
+	return NULL;
+}
+
+static void say_settings(void)
+{
+	g_auto(GStrv) variables = g_listenv();
+
+	for (char **variable = variables; *variable; variable++) {
+		const char *text = getenv(*variable);
+		g_autofree char *name = g_strescape(*variable, NULL), *value = NULL,
+				*complaint = NULL;
+
+		if (!g_str_has_prefix(name, "URCM_") || !text)
+			continue;
+		value = g_strescape(text, NULL);
+		complaint = *text ? complain_of(name, text) : NULL;
+		say(!complaint, "setting", "%s=%s%s%s", name, value,
+		    complaint ? " is ignored: " : "", complaint ? complaint : "");
 	}
 }
 
@@ -164,6 +193,7 @@ int doctor_main(int argc, char **argv)
 	parse_arguments(&argp, argc, argv, &host);
 	setlinebuf(stdout);
 	say_choice();
+	say_settings();
 	if (judge_holders("/proc/net/udp") + judge_holders("/proc/net/udp6") == 0)
 		say(true, "port 4791", "nobody has it");
 	library_load()->examine(host, library_choose().is_real, say);

@@ -9,13 +9,11 @@
 #include "base/setting.h"
 #include "base/sys.h"
 
-static enum log_level chosen;
+static uint32_t chosen = LOG_LEVEL_WARN;
 
 static void choose_level(void)
 {
-	static const char *const names[] = { "off", "warn", "debug", NULL };
-
-	chosen = setting_word("URCM_LOG", names, LOG_LEVEL_WARN);
+	setting_read(SETTING_LOG, &chosen);
 }
 
 bool log_wants(enum log_level level)

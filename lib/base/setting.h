@@ -1,10 +1,38 @@
-/* Settings from the environment. A bad value is named on standard error, and ignored. */
+/* The settings in the environment that are a number, or one of a few words. */
 #pragma once
 
 #include "base/util.h"
 
-/* Leaves *value alone, and returns false, unless the variable holds a number up to @max. */
-bool setting_number(const char *name, uint32_t max, uint32_t *value);
+enum setting_id {
+	SETTING_LOG,
+	SETTING_LINK,
+	SETTING_LOOPBACK_DEVICE,
+	SETTING_CM_RETRIES,
+	SETTING_LOCAL_CM_TIMEOUT,
+	SETTING_REMOTE_CM_TIMEOUT,
+	SETTING_STARTING_PSN,
+	SETTING_CONNECT_DEADLINE_MS,
+	SETTING_KEEPALIVE_MS,
+	SETTING_COUNT
+};
 
-/* The index of the variable's value among @words, which ends with NULL; else @fallback. */
-unsigned setting_word(const char *name, const char *const *words, unsigned fallback);
+/* A word's value is its place among the words. */
+struct setting {
+	const char *variable;
+	uint32_t max;
+	const char *words[3];
+};
+
+extern const struct setting settings[SETTING_COUNT];
+
+struct setting_text {
+	char text[64];
+};
+
+/* What a value has to be, for a message. */
+struct setting_text setting_expects(enum setting_id id);
+
+/* These leave *value alone and return false if there is no good one. */
+bool setting_parse(enum setting_id id, const char *text, uint32_t *value);
+/* A bad one is also named on standard error. */
+bool setting_read(enum setting_id id, uint32_t *value);

@@ -136,12 +136,13 @@ static void update(const struct host_address *found, size_t count)
 
 bool host_forces_wire(void)
 {
-	static const char *const words[] = { "auto", "udp", NULL };
-	static int choice = -1;
+	static uint32_t is_forced;
+	static bool is_read;
 
-	if (choice < 0)
-		choice = (int)setting_word("URCM_LINK", words, 0);
-	return choice;
+	if (!is_read)
+		setting_read(SETTING_LINK, &is_forced);
+	is_read = true;
+	return is_forced;
 }
 
 /* The child may be about to enter another network namespace. */

@@ -26,6 +26,10 @@ check "a route" ends 0 'ok +route +to 10.77.0.2 from 10.77.0.2 on urcm0, path MT
 check "no route" ends 1 'PROBLEM route +to 10.88.0.1: Network is unreachable' "${doctor[@]}" 10.88.0.1
 check "no neighbour" ends 1 'PROBLEM route .*next hop' "${doctor[@]}" 10.77.0.9
 check "no loopback" ends 1 "PROBLEM self-test .*ip link set lo up" unshare --net "${doctor[@]}"
+check "good settings" ends 0 'ok +setting +URCM_CM_RETRIES=0xf' env URCM_CM_RETRIES=0xf URCM_LINK= "${doctor[@]}"
+check "a bad number" ends 1 'PROBLEM setting +URCM_CM_RETRIES=16 is ignored: .*0 to 15' env URCM_CM_RETRIES=16 "${doctor[@]}"
+check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, debug' env URCM_LOG=1 "${doctor[@]}"
+check "a bad fault" ends 1 'PROBLEM setting +URCM_FAULT=loss=x is ignored' env URCM_FAULT=loss=x "${doctor[@]}"
 check "a self-test that fails" ends 1 'URCM_FAULT=reject=28.*PROBLEM self-test .*rejected' env URCM_FAULT=reject=28 "${doctor[@]}"
 if [[ ! -e /dev/infiniband ]]; then
 	check "the reason for the choice" ends 0 'software device, because /dev/infiniband has no device' "$urcm" doctor

@@ -80,17 +80,15 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 }
 
 static const struct {
-	const char *variable;
-	uint32_t max, usual;
+	enum setting_id setting;
+	uint32_t usual;
 } own_options[] = {
-	[URCM_OPTION_CM_RETRIES] = { "URCM_CM_RETRIES", CM_MAX_RETRIES, CM_MAX_RETRIES },
-	[URCM_OPTION_LOCAL_CM_TIMEOUT] = { "URCM_LOCAL_CM_TIMEOUT", CM_MAX_EXPONENT,
-					   CM_RESPONSE_TIMEOUT },
-	[URCM_OPTION_REMOTE_CM_TIMEOUT] = { "URCM_REMOTE_CM_TIMEOUT", CM_MAX_EXPONENT,
-					    CM_RESPONSE_TIMEOUT },
-	[URCM_OPTION_STARTING_PSN] = { "URCM_STARTING_PSN", PSN_MASK },
-	[URCM_OPTION_CONNECT_DEADLINE_MS] = { "URCM_CONNECT_DEADLINE_MS", INT32_MAX },
-	[URCM_OPTION_KEEPALIVE_MS] = { "URCM_KEEPALIVE_MS", INT32_MAX, 30000 },
+	[URCM_OPTION_CM_RETRIES] = { SETTING_CM_RETRIES, CM_MAX_RETRIES },
+	[URCM_OPTION_LOCAL_CM_TIMEOUT] = { SETTING_LOCAL_CM_TIMEOUT, CM_RESPONSE_TIMEOUT },
+	[URCM_OPTION_REMOTE_CM_TIMEOUT] = { SETTING_REMOTE_CM_TIMEOUT, CM_RESPONSE_TIMEOUT },
+	[URCM_OPTION_STARTING_PSN] = { SETTING_STARTING_PSN },
+	[URCM_OPTION_CONNECT_DEADLINE_MS] = { SETTING_CONNECT_DEADLINE_MS },
+	[URCM_OPTION_KEEPALIVE_MS] = { SETTING_KEEPALIVE_MS, 30000 },
 };
 
 /* The environment is read once, so that a bad value is named once. */
@@ -101,7 +99,7 @@ static const struct backend_id *environment(void)
 
 	for (size_t i = 0; !is_read && i < ARRAY_SIZE(own_options); i++) {
 		model.options[i] = own_options[i].usual;
-		if (setting_number(own_options[i].variable, own_options[i].max, &model.options[i]))
+		if (setting_read(own_options[i].setting, &model.options[i]))
 			model.has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}
 	is_read = true;
@@ -141,7 +139,7 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 	if (size != sizeof(number))
 		return -EINVAL;
 	memcpy(&number, value, size);
-	if (number > own_options[name].max || is_too_late(id, name))
+	if (number > settings[own_options[name].setting].max || is_too_late(id, name))
 		return -EINVAL;
 	id->options[name] = number;
 	id->has_starting_psn |= name == URCM_OPTION_STARTING_PSN;

@@ -78,13 +78,14 @@ struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 /* On Linux a bind to loopback chooses no device, and libfabric counts on that to look further. */
 static bool shows_device(const struct backend_id *id)
 {
-	static const char *const words[] = { "on", "off", NULL };
-	static int is_off = -1;
+	static uint32_t is_off;
+	static bool is_read;
 
 	if (id->state > ID_LISTENING || !gid_is_loopback(&id->path.local))
 		return id->has_device;
-	if (is_off < 0)
-		is_off = (int)setting_word("URCM_LOOPBACK_DEVICE", words, 0);
+	if (!is_read)
+		setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
+	is_read = true;
 	return !is_off;
 }
 
