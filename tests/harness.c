@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { TIMEOUT_S = 60 };
+/* Only a hang takes this long. The longest tests take 20 s, and five times that on a busy machine.
+ */
+enum { TIMEOUT_S = 300 };
 
 static Suite *suite;
 

@@ -2,8 +2,11 @@
 
 #include "device/objects.h"
 
-/* Of samples. A thread that polls only now and then is not worth a lane, and its links. */
-enum { STREAK_TO_CHOOSE = 16 };
+/*
+ * In samples. A thread that polls only now and then is not worth a lane, and its links. Nor are
+ * threads that share a CQ, so each change of poller doubles the streak that it takes.
+ */
+enum { SHORTEST_STREAK = 8, MOST_DOUBLINGS = 24 };
 
 COLD static void choose(struct seat *seat)
 {
@@ -15,12 +18,16 @@ COLD static void choose(struct seat *seat)
 
 void seat_note_poll(struct seat *seat)
 {
+	unsigned streak = peek(&seat->streak) + 1, changes = peek(&seat->changes);
 	pthread_t self = pthread_self();
-	unsigned streak = pthread_equal(peek(&seat->poller), self) ? peek(&seat->streak) + 1 : 0;
 
-	poke(&seat->poller, self);
+	if (!pthread_equal(peek(&seat->poller), self)) {
+		poke(&seat->poller, self);
+		poke(&seat->changes, MIN(changes + 1, MOST_DOUBLINGS));
+		streak = 0;
+	}
 	poke(&seat->streak, streak);
-	if (streak == STREAK_TO_CHOOSE)
+	if (streak == (unsigned)SHORTEST_STREAK << changes)
 		choose(seat);
 }
 

@@ -15,7 +15,7 @@ struct seat {
 	lane_number lane;
 	bool is_chosen; /* by a thread's polls */
 	_Atomic pthread_t poller;
-	_Atomic unsigned streak;
+	_Atomic unsigned streak, changes;
 };
 
 struct soft_qp;

@@ -12,7 +12,7 @@ static void capture(const struct outgoing *out)
 		capture_sent(out->to, peers_slot(0), out->bytes, out->size);
 }
 
-static uint8_t *reserve_on_wire(const struct outgoing *out)
+APART static uint8_t *reserve_on_wire(const struct outgoing *out)
 {
 	struct udp_sender *sender;
 

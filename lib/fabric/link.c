@@ -33,11 +33,9 @@ static bool is_self(const struct link *link)
 	return link->fd < 0;
 }
 
-/* A link to ourselves is read by whoever has written to it, so nobody has to watch it. */
 static void show_next_word(const struct link *link)
 {
-	berth_show(link->berth,
-		   link->is_broken || is_self(link) ? NULL : ring_next_word(&link->in));
+	berth_show(link->berth, link->is_broken ? NULL : ring_next_word(&link->in));
 }
 
 /* Sending */
@@ -140,8 +138,7 @@ static bool has_records(const struct link *link)
 	return link->ours && !link->is_broken && peek(ring_next_word(&link->in));
 }
 
-/* Returns false if it has left a record for the engine. */
-static bool receive_batch(struct link *link)
+static void receive_batch(struct link *link)
 {
 	uint64_t limit = link->in.position + BATCH_BYTES;
 	enum link_verdict verdict = LINK_TAKEN;
@@ -159,33 +156,16 @@ static bool receive_batch(struct link *link)
 	}
 	if (verdict == LINK_REFUSED)
 		break_off(link);
+	link->has_left_one = verdict == LINK_LEFT;
 	show_next_word(link);
 	/* Last: a peer that sees its records released must also see our answers to them. */
 	task_cancel(&link->release);
 	engine_defer_in(link->reader, &link->release);
-	return verdict != LINK_LEFT;
-}
-
-/* Of a link to ourselves. */
-COLD static void leave_to_engine(struct link *link)
-{
-	link->is_left = true;
-	engine_borrow();
-	engine_defer(&link->read_on);
-	engine_give_back();
-}
-
-static void read_on(struct task *task)
-{
-	struct link *link = container_of(task, struct link, read_on);
-
-	link->is_left = false;
-	engine_defer(&link->settle);
 }
 
 void link_set_reader(struct link *link, unsigned lane)
 {
-	if (link->reader == lane || is_self(link))
+	if (link->reader == lane)
 		return;
 	link->reader = lane;
 	berth_assign(link->berth, lane);
@@ -223,8 +203,12 @@ bool links_serve_in(unsigned lane)
 	list_for_each(node, &links) {
 		struct link *link = container_of(node, struct link, in_all);
 
-		if ((link->reader == lane || link->reader == LANE_ANY) && has_records(link))
-			is_enough &= link->reader == lane && receive_batch(link);
+		if (link->reader == lane && has_records(link)) {
+			receive_batch(link);
+			is_enough &= !link->has_left_one;
+		} else if (link->reader == LANE_ANY) {
+			is_enough &= !has_records(link);
+		}
 		if (link->writer == lane && link->is_blocked)
 			engine_defer_in(lane, &link->settle);
 	}
@@ -246,7 +230,7 @@ void links_mute(unsigned bells)
 }
 
 /* A peer that polls may be about to take the records, and that is quicker than ringing. */
-static bool is_taken_soon(struct link *link)
+APART static bool is_taken_soon(struct link *link)
 {
 	uint64_t end_ns;
 	bool is_taken;
@@ -261,10 +245,22 @@ static bool is_taken_soon(struct link *link)
 	return is_taken;
 }
 
-static void ring_bell(struct link *link)
+static void answer_own_bell(struct task *task)
 {
-	poke(&link->theirs->muted, BELL_FOR_ALL);
-	sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	engine_defer(&container_of(task, struct link, own_bell)->settle);
+}
+
+/* On a link to ourselves it is for the engine, which can reach both ends. */
+APART static void ring_bell(struct link *link)
+{
+	if (is_self(link)) {
+		engine_borrow();
+		engine_defer(&link->own_bell);
+		engine_give_back();
+	} else {
+		poke(&link->theirs->muted, BELL_FOR_ALL);
+		sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	}
 }
 
 static void wake_peer(struct link *link)
@@ -277,14 +273,21 @@ static void wake_peer(struct link *link)
 		ring_bell(link);
 }
 
+static bool holds_both_ends(const struct link *link)
+{
+	return is_self(link) && (lanes_are_joined || link->reader == link->writer);
+}
+
 /* These two run once after any number of reads, or of writes, before the lock is released. */
 HOT static void release(struct task *task)
 {
 	struct link *link = container_of(task, struct link, release);
 
 	ring_release(&link->in);
-	if (is_self(link)) {
-		if (!link->is_left && (link->is_blocked || has_records(link)))
+	if (holds_both_ends(link)) {
+		if (link->has_left_one)
+			ring_bell(link);
+		else if (link->is_blocked || has_records(link))
 			engine_defer_in(link->writer, &link->settle);
 		return;
 	}
@@ -298,11 +301,11 @@ HOT static void settle(struct task *task)
 	struct link *link = container_of(task, struct link, settle);
 
 	resume_senders(link);
-	if (!is_self(link) && link->written)
+	if (link->written && !holds_both_ends(link))
 		wake_peer(link);
 	link->written = 0;
-	if (is_self(link) && !link->is_left && has_records(link) && !receive_batch(link))
-		leave_to_engine(link);
+	if (holds_both_ends(link) && has_records(link))
+		receive_batch(link);
 }
 
 /* Opening and closing */
@@ -353,9 +356,9 @@ static struct link *new_link(int fd, const struct link_ops *ops, unsigned writer
 			       .ops = ops,
 			       .berth = berth,
 			       .writer = writer,
-			       .reader = fd < 0 ? writer : LANE_ANY,
+			       .reader = LANE_ANY,
 			       .release.run = release,
-			       .read_on.run = read_on,
+			       .own_bell.run = answer_own_bell,
 			       .settle.run = settle };
 	berth_assign(berth, link->reader);
 	list_init(&link->backlog);
@@ -404,7 +407,7 @@ void link_close(struct link *link, bool in_child)
 		free(container_of(node, struct queued_record, node));
 	set_blocked(link, false);
 	task_cancel(&link->release);
-	task_cancel(&link->read_on);
+	task_cancel(&link->own_bell);
 	task_cancel(&link->settle);
 	watch_close(link->watch);
 	berth_leave(link->berth);

@@ -39,6 +39,8 @@ struct link {
 	unsigned writer, reader;	  /* lanes. The reader may be LANE_ANY, for the engine */
 	struct shared_end *ours, *theirs; /* NULL until the greeting has come */
 
+	struct task own_bell;
+
 	/* For the owner. */
 	uint16_t home; /* the other process's home slot, once known */
 	bool is_own_user;
@@ -46,8 +48,8 @@ struct link {
 
 	/* The reader's. */
 	alignas(CACHE_LINE) struct ring in;
-	struct task release, read_on;
-	bool is_broken, is_left;
+	struct task release;
+	bool is_broken, has_left_one;
 
 	/* The writer's. */
 	alignas(CACHE_LINE) struct ring out;

@@ -15,7 +15,7 @@ enum {
 	SLOTS = 2 * WINDOW,
 	SLOT_SIZE = 32 << 10,
 	MESSAGES = 4000,
-	POLLS_TO_CHOOSE = 512,
+	POLLS_TO_CHOOSE = 4096,
 };
 
 static struct end ours[THREADS], theirs[THREADS];
