@@ -104,8 +104,9 @@ struct qp_handle {
 
 struct soft_qp {
 	struct qp_handle first;
-	struct table_node
-		by_number; /* which other lanes read, so it lies among what seldom changes */
+	/* Other lanes read this on their way to their own QPs, so it lies among what seldom
+	 * changes. */
+	struct table_node by_number;
 	struct list in_all, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */
 	struct qp core;

@@ -30,6 +30,7 @@ HOT int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 	unsigned lane = seat_lock(soft_qp(qp));
 	uint32_t staged = 0;
 	int err = 0;
+
 	for (; wr && !(err = post_stage(soft_qp(qp), staged, wr)); wr = wr->next)
 		staged++;
 	if (staged)
@@ -44,6 +45,7 @@ HOT int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_rec
 {
 	unsigned lane = seat_lock(soft_qp(qp));
 	int err = 0;
+
 	while (wr && !(err = qp_post_recv(&soft_qp(qp)->core, wr)))
 		wr = wr->next;
 	engine_unlock_lane(lane);

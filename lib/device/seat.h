@@ -1,8 +1,7 @@
 /*
  * Which lane guards a CQ, an SRQ or a QP. A CQ goes to the lane of the thread that keeps polling
  * it, and a QP follows its CQs, taking along what no thread polls. Under its lane's lock alone a QP
- * may touch only what is in that lane. If it needs more, it does not fit, and takes the engine
- * lock.
+ * may touch only what is in that lane. One that needs more does not fit, and takes them all.
  */
 #pragma once
 

@@ -19,8 +19,7 @@ struct fabric_qp_handlers {
 	void (*receive)(const struct packet *packet, const struct path *from);
 	/* The path of a connected QP, or NULL. */
 	const struct path *(*find_path)(uint32_t qpn);
-	/* The lane that is enough to receive for a QP, or LANE_ANY. The engine may move it first.
-	 */
+	/* The lane that is enough for a QP, or LANE_ANY. The engine may move it first. */
 	unsigned (*find_lane)(uint32_t qpn);
 };
 

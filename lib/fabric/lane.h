@@ -24,7 +24,7 @@ struct lane {
 	struct timers timers;
 };
 
-/* The lane of an object. It changes only under the engine lock, and is read under none. */
+/* The lane of an object. It changes only under the engine lock, but may be read without. */
 typedef _Atomic uint8_t lane_number;
 
 extern struct lane lanes[LANE_COUNT];
@@ -38,8 +38,7 @@ bool lanes_join(uint64_t patience_ns);
 /* Release the others, of which there are some. */
 void lanes_part(void);
 
-/* Under the engine lock. Threads get lanes in turn as they first ask, and share them past the last.
- */
+/* Under the engine lock. Threads get lanes in turn as they first ask, and then share them. */
 unsigned lane_of_thread(void);
 
 static inline void task_append(struct list *tasks, struct task *task)

@@ -38,8 +38,7 @@ struct link {
 	unsigned berth;
 	unsigned writer, reader;	  /* lanes. The reader may be LANE_ANY, for the engine */
 	struct shared_end *ours, *theirs; /* NULL until the greeting has come */
-
-	struct task own_bell;
+	struct task own_bell;		  /* stands in for the socket of a link to ourselves */
 
 	/* For the owner. */
 	uint16_t home; /* the other process's home slot, once known */
