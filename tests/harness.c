@@ -3,8 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Only a hang takes this long. The longest tests take 20 s, and five times that on a busy machine.
- */
+/* Only a hang takes this long. The longest tests take 20 s, or 100 s on a busy machine. */
 enum { TIMEOUT_S = 300 };
 
 static Suite *suite;

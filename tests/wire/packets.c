@@ -71,6 +71,7 @@ TEST(each_datagram_has_the_hop_limit_of_its_address_handle)
 	for (int i = 0; i < COUNT(limits); i++) {
 		receive_mad();
 		ck_assert_int_eq(seen_ttl, limits[i] ? limits[i] : 17);
+		assert_ok(ibv_destroy_ah(wrs[i].wr.ud.ah));
 	}
 }
 
