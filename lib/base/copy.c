@@ -1,6 +1,5 @@
 #include "base/copy.h"
 
-#include <stdbool.h>
 #include <string.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -15,7 +14,7 @@
  */
 static const volatile size_t longest_piece = 2048;
 
-void *copy_between_cores(void *to, const void *from, size_t size)
+static void *copy_in_pieces(void *to, const void *from, size_t size)
 {
 	size_t piece = longest_piece;
 
@@ -36,12 +35,12 @@ void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size)
 #pragma GCC unroll 4
 		for (size_t i = 0; i < RUNS; i++)
 			memcpy(&to[i * run + done], &from[i * run + done], CACHE_LINE);
-	copy_between_cores(&to[RUNS * run], &from[RUNS * run], size - RUNS * run);
+	copy_in_pieces(&to[RUNS * run], &from[RUNS * run], size - RUNS * run);
 }
 
 enum { LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
 
-/* Other processors get no such stores, and so find that both ways cost the same. */
+/* Other processors get no such stores, and so find that this way gains nothing. */
 static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
 #ifdef __SSE2__
@@ -55,7 +54,7 @@ static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 	_mm_sfence();
 	return mempcpy(&to[done], &from[done], size - done);
 #else
-	return copy_between_cores(to, from, size);
+	return copy_in_pieces(to, from, size);
 #endif
 }
 
@@ -66,22 +65,43 @@ static void learn_cost(uint32_t *cost, uint64_t sample)
 		      : MIN(sample, NS_PER_MS);
 }
 
-/* Streaming costs the reader more too, so it has to win by a margin. */
+/* Going past the cache costs the reader more too, so it has to win by a margin. */
+static uint32_t weighed_cost(const struct copier *copier, enum copy_way way)
+{
+	return way == COPY_PAST_CACHE ? copier->costs[way] * 3 / 2 : copier->costs[way];
+}
+
+/* The best so far, but for trials, which the others take in turn. */
+static enum copy_way choose_way(struct copier *copier)
+{
+	enum copy_way best = COPY_IN_PIECES;
+
+	for (enum copy_way way = best + 1; way < COPY_WAY_COUNT; way++)
+		if (copier->costs[way] && weighed_cost(copier, way) < weighed_cost(copier, best))
+			best = way;
+	if (++copier->count % COPIES_PER_TRIAL)
+		return best;
+	return (best + 1 + copier->count / COPIES_PER_TRIAL % (COPY_WAY_COUNT - 1)) %
+	       COPY_WAY_COUNT;
+}
+
 static void *copy_timed(struct copier *copier, void *to, const void *from, size_t size)
 {
-	bool is_trial = ++copier->count % COPIES_PER_TRIAL == 0;
-	bool has_won = copier->streamed_cost && copier->streamed_cost * 3 / 2 < copier->cached_cost;
-	bool streams = has_won != is_trial;
+	enum copy_way way = choose_way(copier);
 	uint64_t start_ns = clock_now_ns();
 
-	to = streams ? copy_past_cache(to, from, size) : copy_between_cores(to, from, size);
-	learn_cost(streams ? &copier->streamed_cost : &copier->cached_cost,
-		   ((clock_now_ns() - start_ns) << 16) / size);
+	if (way == COPY_IN_PIECES)
+		to = copy_in_pieces(to, from, size);
+	else if (way == COPY_WHOLE)
+		to = mempcpy(to, from, size);
+	else
+		to = copy_past_cache(to, from, size);
+	learn_cost(&copier->costs[way], ((clock_now_ns() - start_ns) << 16) / size);
 	return to;
 }
 
 void *copier_copy(struct copier *copier, void *to, const void *from, size_t size)
 {
-	return size < LEAST_TIMED || !copier ? copy_between_cores(to, from, size)
+	return size < LEAST_TIMED || !copier ? copy_in_pieces(to, from, size)
 					     : copy_timed(copier, to, from, size);
 }

@@ -5,18 +5,18 @@
 
 #include "base/util.h"
 
-/* Returns the end of what it wrote, as mempcpy() does. */
-void *copy_between_cores(void *to, const void *from, size_t size);
-
 /* For what another core has just written. The bytes land in no particular order. */
 void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size);
 
+enum copy_way { COPY_IN_PIECES, COPY_WHOLE, COPY_PAST_CACHE, COPY_WAY_COUNT };
+
 /*
- * Writing for one other core to read. Where the two share no cache, going past ours can be twice as
- * fast, and where they do, half as fast. Threads move, so both ways are timed. Starts out zero.
+ * Writing for one other core to read. The fastest way can be twice as fast as another, and depends
+ * on the processor and on whether the two cores share a cache. Threads move, so all ways are timed
+ * now and then. Starts out zero.
  */
 struct copier {
-	uint32_t cached_cost, streamed_cost; /* in nanoseconds for 64 KiB */
+	uint32_t costs[COPY_WAY_COUNT]; /* in nanoseconds for 64 KiB; 0 until it is tried */
 	unsigned count;
 };
 
@@ -26,5 +26,5 @@ struct room {
 	struct copier *copier;
 };
 
-/* With NULL it is copy_between_cores(). */
+/* Returns the end of what it wrote, as mempcpy() does. With NULL it copies in pieces. */
 void *copier_copy(struct copier *copier, void *to, const void *from, size_t size);

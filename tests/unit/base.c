@@ -102,7 +102,7 @@ LOOP_TEST(a_signal_during_a_spin_interrupts_only_if_it_would_a_sleep, COUNT(sign
 	ck_assert_int_eq(signals_would_interrupt(&old), signal_cases[_i].interrupts);
 }
 
-LOOP_TEST(a_copier_is_exact_either_way_at_any_alignment, 2)
+LOOP_TEST(a_copier_takes_the_cheapest_way_and_is_exact_at_any_alignment, COPY_WAY_COUNT)
 {
 	enum { SIZE = 20000, MARGIN = 64 };
 	static uint8_t from[SIZE + 2 * MARGIN], to[SIZE + 3 * MARGIN];
@@ -110,17 +110,31 @@ LOOP_TEST(a_copier_is_exact_either_way_at_any_alignment, 2)
 	for (size_t i = 0; i < sizeof(from); i++)
 		from[i] = 1 + i % 251;
 	for (size_t offset = 1; offset <= MARGIN; offset++) {
-		struct copier copier = { .cached_cost = 1000, .streamed_cost = _i ? 100 : 900 };
+		struct copier copier = { .costs = { 1000, 1000, 900 } }, before;
 		size_t size = SIZE + offset * 7 % MARGIN;
 
+		copier.costs[_i] -= _i == COPY_PAST_CACHE ? 300 : 1;
+		before = copier;
 		memset(to, 0, sizeof(to));
 		ck_assert_ptr_eq(copier_copy(&copier, &to[offset], &from[3], size),
 				 &to[offset + size]);
 		ck_assert(memcmp(&to[offset], &from[3], size) == 0);
 		ck_assert(!to[offset - 1] && !to[offset + size]);
 		/* Only the way that was taken has been timed. */
-		ck_assert_uint_eq(_i ? copier.cached_cost : copier.streamed_cost, _i ? 1000 : 900);
+		for (int way = 0; way < COPY_WAY_COUNT; way++)
+			ck_assert(way == _i || copier.costs[way] == before.costs[way]);
 	}
+}
+
+TEST(a_copier_tries_every_way)
+{
+	static uint8_t from[64 << 10], to[sizeof(from)];
+	struct copier copier = { 0 };
+
+	for (int i = 0; i < 1000; i++)
+		copier_copy(&copier, to, from, sizeof(from));
+	for (int way = 0; way < COPY_WAY_COUNT; way++)
+		ck_assert_uint_gt(copier.costs[way], 0);
 }
 
 TEST(a_copy_from_afar_is_exact_at_sizes_around_its_threshold)
