@@ -1,7 +1,7 @@
 /*
- * Recovery is go-back-N. Our own timer decides when to resend; the QP's timeout and retry count
- * decide only when to give up. Time during which the carrier still holds our packets does not
- * count, so a peer that is stopped in a debugger keeps its connections.
+ * Recovery is go-back-N. The round trip decides when to resend, and the QP's timeout and retry
+ * count when to give up. Time during which the carrier still holds our packets does not count, so
+ * a peer that is stopped in a debugger keeps its connections.
  */
 #include "transport/requester.h"
 
@@ -75,6 +75,16 @@ static bool has_room(const struct requester *req, uint32_t pending)
 static void update_window(struct requester *req)
 {
 	window_charge(&req->share, is_probing(req) ? 0 : req->next_psn - req->unacked_psn);
+}
+
+static uint64_t timeout_ns(const struct qp *qp)
+{
+	return qp->attr.timeout ? (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout : TIMER_NEVER;
+}
+
+static uint64_t resend_wait_ns(const struct qp *qp)
+{
+	return round_trip_wait(&qp->requester.trip, qp->requester.silence_ns, timeout_ns(qp));
 }
 
 static void start_timer(struct qp *qp, uint64_t wait_ns)
@@ -202,7 +212,7 @@ void requester_transmit(struct qp *qp)
 	if (wants_window && req->next_psn == req->unacked_psn)
 		timer_stop(qp->timers, &req->timer);
 	else if (work_may_run(qp, qp->sq.head) && !timer_is_running(&req->timer))
-		start_timer(qp, req->trip.wait_ns);
+		start_timer(qp, resend_wait_ns(qp));
 }
 
 static void turn_has_come(struct window_share *share)
@@ -243,9 +253,7 @@ static void notice_loss(struct qp *qp)
 
 static uint64_t patience_ns(const struct qp *qp)
 {
-	if (!qp->attr.timeout)
-		return TIMER_NEVER;
-	return ((uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout) * (qp->attr.retry_cnt + 1);
+	return qp->attr.timeout ? timeout_ns(qp) * (qp->attr.retry_cnt + 1) : TIMER_NEVER;
 }
 
 /* Returns false when it is time to give up, which is never before one resending. */
@@ -280,7 +288,7 @@ static void timer_fired(struct timer *timer)
 	if (!req->has_progressed && !bear_silence(qp))
 		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
 	else
-		start_timer(qp, req->trip.wait_ns);
+		start_timer(qp, resend_wait_ns(qp));
 }
 
 /* What an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest. */
@@ -327,7 +335,7 @@ static void advance(struct qp *qp, uint64_t psn)
 		resume_at_unacked(qp);
 
 	if (req->awaits_receiver || req->wait_ns > 2 * req->trip.wait_ns)
-		start_timer(qp, req->trip.wait_ns);
+		start_timer(qp, resend_wait_ns(qp));
 	req->awaits_receiver = req->has_gone_back = false;
 	req->has_progressed = true;
 	req->silence_ns = req->rnr_retries = 0;

@@ -41,3 +41,10 @@ void round_trip_back_off(struct round_trip *trip)
 {
 	trip->wait_ns = MAX(MIN(2 * trip->wait_ns, LONGEST_BACK_OFF_NS), trip->wait_ns);
 }
+
+uint64_t round_trip_wait(const struct round_trip *trip, bool is_silent, uint64_t timeout_ns)
+{
+	uint64_t wait_ns = is_silent ? MIN(trip->wait_ns, LONGEST_BACK_OFF_NS) : trip->wait_ns;
+
+	return trip->is_measured ? MIN(wait_ns, MAX(timeout_ns, FIRST_WAIT_NS)) : wait_ns;
+}

@@ -27,3 +27,9 @@ static inline void round_trip_went_back(struct round_trip *trip)
 
 /* The wait has passed with no answer. It stays longer until there is a new sample. */
 void round_trip_back_off(struct round_trip *trip);
+
+/*
+ * The wait to use now. A few late packets can stretch it to seconds, which would leave few tries
+ * before the QP gives up. So @timeout_ns, the QP's own, bounds it, and more so once it @is_silent.
+ */
+uint64_t round_trip_wait(const struct round_trip *trip, bool is_silent, uint64_t timeout_ns);

@@ -201,6 +201,23 @@ TEST(silence_ends_in_an_error_after_the_timeout_and_its_retries)
 	ck_assert_uint_le(sim_now_ns, expected_ns + expected_ns / 10);
 }
 
+static const struct {
+	uint8_t timeout;
+	unsigned wait_ms, least_tries;
+} slow_starts[] = { { 14, 256, 8 }, { 14, 5000, 8 }, { 19, 1500, 60 }, { 19, 30000, 60 } };
+
+LOOP_TEST(a_long_round_trip_does_not_use_up_the_retries, COUNT(slow_starts))
+{
+	rc_sim_connect();
+	a.qp.attr.timeout = slow_starts[_i].timeout;
+	a.qp.requester.trip.wait_ns = slow_starts[_i].wait_ms * NS_PER_MS;
+	network.loss = 100;
+	post(IBV_WR_RDMA_WRITE, 0, 8);
+	rc_sim_run(FOREVER_MS);
+	ck_assert_int_eq(a.sends[0].status, IBV_WC_RETRY_EXC_ERR);
+	ck_assert_uint_ge(network.sent[OP_WRITE_ONLY], slow_starts[_i].least_tries);
+}
+
 TEST(no_timeout_runs_while_the_carrier_holds_the_packets)
 {
 	rc_sim_connect();
