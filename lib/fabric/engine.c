@@ -8,6 +8,9 @@
 #include "base/clock.h"
 #include "base/sys.h"
 
+#define SNOOZE_NS NS_PER_MS
+#define LONGEST_SNOOZING_NS (16 * NS_PER_MS)
+
 struct timers engine_timers = { .now_ns = clock_now_ns };
 
 static struct lock borrowing;
@@ -17,7 +20,7 @@ static struct list fork_hooks = LIST_INIT(fork_hooks);
 
 static struct loop_wakers wakers;
 static uint64_t alarm_ns; /* 0 while the loop is awake, or is about to be */
-static uint64_t grace_ns;
+static _Atomic uint64_t grace_ns;
 static _Atomic uint64_t deadline_ns = TIMER_NEVER; /* as of when the alarm was set */
 static bool wants_turn;
 
@@ -32,7 +35,7 @@ static uint64_t first_deadline(void)
 
 static bool precedes_alarm(const struct timers *timers)
 {
-	return timers->first && timers->first->due_ns + grace_ns < alarm_ns;
+	return timers->first && timers->first->due_ns + peek(&grace_ns) < alarm_ns;
 }
 
 COLD static void set_alarm(void)
@@ -41,7 +44,7 @@ COLD static void set_alarm(void)
 	uint64_t first_ns = first_deadline();
 
 	poke(&deadline_ns, first_ns);
-	alarm_ns = first_ns == TIMER_NEVER ? first_ns : first_ns + grace_ns;
+	alarm_ns = first_ns == TIMER_NEVER ? first_ns : first_ns + peek(&grace_ns);
 	if (alarm_ns != TIMER_NEVER)
 		setting.it_value = clock_timespec(alarm_ns);
 	sys(timerfd_settime, wakers.alarm, TFD_TIMER_ABSTIME, &setting, NULL);
@@ -174,6 +177,18 @@ void engine_give_back(void)
 
 /* The loop, and the timers */
 
+bool engine_lock_or_snooze(void)
+{
+	struct itimerspec snooze = { .it_value = clock_timespec(SNOOZE_NS) };
+	bool may_snooze =
+		peek(&grace_ns) && clock_now_ns() - LONGEST_SNOOZING_NS < peek(&deadline_ns);
+
+	if (lock_within(may_snooze ? NS_PER_US : UINT64_MAX))
+		return true;
+	sys(timerfd_settime, wakers.alarm, 0, &snooze, NULL);
+	return false;
+}
+
 void engine_loop_woke(void)
 {
 	alarm_ns = 0;
@@ -190,7 +205,7 @@ bool engine_loop_sleeps(struct loop_wakers new_wakers)
 
 void engine_allow_grace(uint64_t new_grace_ns)
 {
-	grace_ns = new_grace_ns;
+	poke(&grace_ns, new_grace_ns);
 }
 
 bool engine_has_timer_due(void)

@@ -64,6 +64,12 @@ struct loop_wakers {
 void engine_loop_woke(void);
 bool engine_loop_sleeps(struct loop_wakers wakers);
 
+/*
+ * For the loop, when only its alarm has woken it. A poller that is busy will run the timers, and
+ * each try for the lock may cost it its core. So this may set the alarm anew, and return false.
+ */
+bool engine_lock_or_snooze(void);
+
 /* Any thread may. The loop's alarm rings @grace_ns late, so that one that polls can come first. */
 void engine_run_timers(void);
 void engine_allow_grace(uint64_t grace_ns);

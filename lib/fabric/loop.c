@@ -20,6 +20,7 @@ struct loop {
 	struct event *bell_event, *alarm_event;
 	bool (*serve)(void);
 	struct list changed;
+	bool needs_turn;     /* for more than its timers */
 	struct loop *parent; /* a forked child can neither use nor free its parent's */
 };
 
@@ -101,6 +102,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
 	struct watch *watch = argument;
 
+	watch->loop->needs_turn = true;
 	engine_lock();
 	engine_loop_woke();
 	if (watch->ready)
@@ -133,15 +135,19 @@ static void apply_change(struct watch *watch)
 /* Waking is all that the bell and the alarm are for. */
 static void on_wake(evutil_socket_t fd, short what, void *argument)
 {
+	struct loop *loop = argument;
+
+	loop->needs_turn |= fd == loop->wakers.bell;
 	sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 }
 
 /* Returns whether it may sleep. */
 static bool take_turn(struct loop *loop)
 {
-	bool may_sleep;
-
-	engine_lock();
+	if (loop->needs_turn)
+		engine_lock();
+	else if (!engine_lock_or_snooze())
+		return true;
 	engine_loop_woke();
 	if (loop->serve())
 		engine_wake_loop();
@@ -149,9 +155,9 @@ static bool take_turn(struct loop *loop)
 	engine_run_timers();
 	for (struct list *node; (node = list_pop(&loop->changed));)
 		apply_change(container_of(node, struct watch, in_changed));
-	may_sleep = engine_loop_sleeps(loop->wakers);
+	loop->needs_turn = !engine_loop_sleeps(loop->wakers);
 	engine_unlock();
-	return may_sleep;
+	return !loop->needs_turn;
 }
 
 static void *run(void *argument)
@@ -195,7 +201,7 @@ static int check_spare_descriptors(int fd)
 
 static bool add_waker(struct loop *loop, int fd, struct event **event)
 {
-	*event = event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wake, NULL);
+	*event = event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wake, loop);
 	return *event && !event_add(*event, NULL);
 }
 
@@ -266,6 +272,7 @@ int loop_start(bool (*serve)(void))
 	if (!loop)
 		return -ENOMEM;
 	loop->serve = serve;
+	loop->needs_turn = true;
 	list_init(&loop->changed);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	err = create_events(loop);
