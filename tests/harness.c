@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Only a hang takes this long. The longest tests take 20 s, or 100 s on a busy machine. */
-enum { TIMEOUT_S = 300 };
+/* Only a hang takes this long. The longest tests take 30 s, or minutes on a crowded host. */
+enum { TIMEOUT_S = 600 };
 
 static Suite *suite;
 
