@@ -104,8 +104,7 @@ struct qp_handle {
 
 struct soft_qp {
 	struct qp_handle first;
-	/* Other lanes read this on their way to their own QPs, so it lies among what seldom
-	 * changes. */
+	/* Other lanes' lookups pass through this, so it lies among what seldom changes. */
 	struct table_node by_number;
 	struct list in_all, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */

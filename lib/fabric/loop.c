@@ -132,7 +132,7 @@ static void apply_change(struct watch *watch)
 	}
 }
 
-/* Waking is all that the bell and the alarm are for. */
+/* The bell asks for a turn, and the alarm only for the timers. */
 static void on_wake(evutil_socket_t fd, short what, void *argument)
 {
 	struct loop *loop = argument;

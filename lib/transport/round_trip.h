@@ -30,6 +30,7 @@ void round_trip_back_off(struct round_trip *trip);
 
 /*
  * The wait to use now. A few late packets can stretch it to seconds, which would leave few tries
- * before the QP gives up. So @timeout_ns, the QP's own, bounds it, and more so once it @is_silent.
+ * before the QP gives up. So where the trip is measured, the QP's own @timeout_ns bounds it; and
+ * while the peer @is_silent, so does the longest back-off.
  */
 uint64_t round_trip_wait(const struct round_trip *trip, bool is_silent, uint64_t timeout_ns);
