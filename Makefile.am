@@ -58,71 +58,12 @@ lib_libcore_la_SOURCES = \
 
 lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
 
-lib_libapi_la_SOURCES = \
-	lib/api/addrinfo.c \
-	lib/api/api.h \
-	lib/api/attach.c \
-	lib/api/backend.h \
-	lib/api/channel.c \
-	lib/api/connection.c \
-	lib/api/describe.c \
-	lib/api/devices.c \
-	lib/api/endpoint.c \
-	lib/api/event.c \
-	lib/api/id.c \
-	lib/api/multicast.c \
-	lib/api/qp.c \
-	lib/api/resolve.c \
-	lib/rsocket/buffer.c lib/rsocket/buffer.h \
-	lib/rsocket/calls.c \
-	lib/rsocket/cursor.c lib/rsocket/cursor.h \
-	lib/rsocket/data.c \
-	lib/rsocket/datagram.c lib/rsocket/datagram.h \
-	lib/rsocket/destination.c \
-	lib/rsocket/ending.c \
-	lib/rsocket/epoll.c \
-	lib/rsocket/flow.c lib/rsocket/flow.h \
-	lib/rsocket/handshake.c \
-	lib/rsocket/heartbeat.c \
-	lib/rsocket/iomap.c \
-	lib/rsocket/listener.c \
-	lib/rsocket/options.c lib/rsocket/options.h \
-	lib/rsocket/outbox.c lib/rsocket/outbox.h \
-	lib/rsocket/poll.c \
-	lib/rsocket/protocol.c lib/rsocket/protocol.h \
-	lib/rsocket/service.c lib/rsocket/service.h \
-	lib/rsocket/socket.c lib/rsocket/socket.h \
-	lib/rsocket/station.c \
-	lib/rsocket/stream.c lib/rsocket/stream.h \
-	lib/rsocket/transfer.c \
-	lib/rsocket/unconnected.c \
-	lib/rsocket/wait.c lib/rsocket/wait.h
+include lib/api/api.am
+include lib/rsocket/rsocket.am
+include lib/transport/protocol.am
+include lib/device/device.am
 
-lib_libsoft_la_SOURCES = \
-	lib/cm/cm.h \
-	lib/cm/conn.c \
-	lib/cm/keepalive.c lib/cm/keepalive.h \
-	lib/cm/messages.c lib/cm/messages.h \
-	lib/cm/qp_attr.c \
-	lib/cm/receive.c \
-	lib/cm/timing.h \
-	lib/cm/transitions.c lib/cm/transitions.h \
-	lib/transport/caps.h \
-	lib/transport/datagram.c lib/transport/datagram.h \
-	lib/transport/memory.c lib/transport/memory.h \
-	lib/transport/memory_window.c lib/transport/memory_window.h \
-	lib/transport/message.c lib/transport/message.h \
-	lib/transport/modify.c \
-	lib/transport/post.c \
-	lib/transport/qp.c lib/transport/qp.h \
-	lib/transport/queue.c lib/transport/queue.h \
-	lib/transport/requester.c lib/transport/requester.h \
-	lib/transport/responder.c lib/transport/responder.h \
-	lib/transport/responses.c lib/transport/responses.h \
-	lib/transport/round_trip.c lib/transport/round_trip.h \
-	lib/transport/unreliable.c lib/transport/unreliable.h \
-	lib/transport/window.c lib/transport/window.h \
-	lib/transport/work.c lib/transport/work.h \
+lib_libsoft_la_SOURCES += \
 	lib/fabric/berth.c lib/fabric/berth.h \
 	lib/fabric/capture.c lib/fabric/capture.h \
 	lib/fabric/carrier.c lib/fabric/carrier.h \
@@ -151,34 +92,7 @@ lib_libsoft_la_SOURCES = \
 	lib/fabric/udp.c lib/fabric/udp.h \
 	lib/fabric/udp_send.c lib/fabric/udp_send.h
 
-lib_libuser_la_SOURCES = \
-	lib/device/ah.c \
-	lib/device/async.c \
-	lib/device/attributes.c \
-	lib/device/builder.c \
-	lib/device/channel.c \
-	lib/device/congestion.c lib/device/congestion.h \
-	lib/device/cq.c \
-	lib/device/cq_extended.c \
-	lib/device/device.c \
-	lib/device/internal.h \
-	lib/device/mapping.c lib/device/mapping.h \
-	lib/device/memory.c \
-	lib/device/memory_window.c \
-	lib/device/multicast.c \
-	lib/device/numbers.c lib/device/numbers.h \
-	lib/device/objects.h \
-	lib/device/paging.c \
-	lib/device/port.c \
-	lib/device/post.c \
-	lib/device/qp.c \
-	lib/device/qp_glue.c lib/device/qp_glue.h \
-	lib/device/qp_state.c \
-	lib/device/qp_table.c \
-	lib/device/seat.c lib/device/seat.h \
-	lib/device/srq.c \
-	lib/device/unsupported.c \
-	lib/device/xrc.c \
+lib_libuser_la_SOURCES += \
 	lib/backend/user/admit.c \
 	lib/backend/user/bind.c \
 	lib/backend/user/binding.c lib/backend/user/binding.h \
@@ -205,17 +119,6 @@ lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libsoft.la lib/libcor
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 
-lib_real_librdmacm_la_SOURCES = \
-	lib/backend/kernel/addresses.c \
-	lib/backend/kernel/connect.c \
-	lib/backend/kernel/events.c \
-	lib/backend/kernel/ids.c \
-	lib/backend/kernel/join.c \
-	lib/backend/kernel/ucma.h
-lib_real_librdmacm_la_LIBADD = lib/libapi.la lib/libcore.la $(VERBS_LIBS) $(EVENT_LIBS)
-lib_real_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
-EXTRA_lib_real_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
-
 # Our own ibv_* calls must reach our own device, and our thread must outlive a dlclose.
 LIBRARY_FLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm.map \
 	-Wl,-Bsymbolic-functions -Wl,-z,nodelete
@@ -224,44 +127,6 @@ LIBRARY_FLAGS = -version-info 1:0:0 -Wl,--version-script=$(srcdir)/lib/librdmacm
 MODULE_FLAGS = -module -avoid-version -Wl,-z,nodelete
 LINK_BY_SONAME = -Wl,lib/.libs/librdmacm.so
 noinst_HEADERS = lib/preload/replace.h
-
-lib_librspreload_la_SOURCES = \
-	lib/preload/sockets/bridge.c lib/preload/sockets/bridge.h \
-	lib/preload/sockets/control.c \
-	lib/preload/sockets/data.c \
-	lib/preload/sockets/descriptors.c \
-	lib/preload/sockets/direct.c lib/preload/sockets/direct.h \
-	lib/preload/sockets/epoll.c lib/preload/sockets/epoll.h \
-	lib/preload/sockets/label.c lib/preload/sockets/label.h \
-	lib/preload/sockets/poll.c \
-	lib/preload/sockets/setup.c
-# With exceptions, a variable's cleanup function also runs when its thread is cancelled.
-lib_librspreload_la_CFLAGS = $(AM_CFLAGS) -fexceptions
-lib_librspreload_la_LIBADD = lib/libcore.la
-lib_librspreload_la_LDFLAGS = $(MODULE_FLAGS) $(LINK_BY_SONAME)
-EXTRA_lib_librspreload_la_DEPENDENCIES = lib/librdmacm.la
-
-lib_liburcm_paths_la_SOURCES = \
-	lib/preload/paths/redirect.c \
-	lib/preload/paths/tree.c lib/preload/paths/tree.h
-lib_liburcm_paths_la_LIBADD = lib/libcore.la
-lib_liburcm_paths_la_LDFLAGS = $(MODULE_FLAGS) $(LINK_BY_SONAME)
-EXTRA_lib_liburcm_paths_la_DEPENDENCIES = lib/librdmacm.la
-
-lib_verbs_libibverbs_la_SOURCES = lib/preload/verbs/shim.c
-# Link-time optimisation would part its .symver directives from their functions.
-lib_verbs_libibverbs_la_CFLAGS = $(AM_CFLAGS) -fno-lto
-lib_verbs_libibverbs_la_LIBADD = $(VERBS_LIBS)
-lib_verbs_libibverbs_la_LDFLAGS = $(MODULE_FLAGS) \
-	-Wl,--version-script=$(srcdir)/lib/preload/verbs/shim.map
-EXTRA_lib_verbs_libibverbs_la_DEPENDENCIES = lib/preload/verbs/shim.map
-
-lib_liburcm_current_la_SOURCES = lib/preload/verbs/current.c
-lib_liburcm_current_la_CFLAGS = $(AM_CFLAGS) -fno-lto
-lib_liburcm_current_la_LIBADD = $(VERBS_LIBS)
-lib_liburcm_current_la_LDFLAGS = $(MODULE_FLAGS) \
-	-Wl,--version-script=$(srcdir)/lib/preload/verbs/current.map
-EXTRA_lib_liburcm_current_la_DEPENDENCIES = lib/preload/verbs/current.map
 
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(DEPS_LIBS)
@@ -272,6 +137,9 @@ EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map
 
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
+include lib/backend/kernel/kernel.am
+include lib/preload/preload.am
+include lib/preload/sockets/sockets.am
 include examples/examples.am
 include man/man.am
 include tools/tools.am
