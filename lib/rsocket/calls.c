@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <sys/eventfd.h>
 
-#include "rsocket/datagram.h"
-#include "rsocket/stream.h"
+#include "rsocket/datagram/datagram.h"
+#include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
 static bool is_supported(int family, int type, int protocol)
@@ -70,12 +70,12 @@ static int connect_to(struct rsocket *socket, const union address *address)
 {
 	int err = socket->ops->connect(socket, address), pending = err;
 
-	if (err != -EINPROGRESS && !socket->owes_connect_result)
+	if (err != -EINPROGRESS && !socket->has_unreported_connect)
 		return err;
-	socket->owes_connect_result = true;
+	socket->has_unreported_connect = true;
 	err = wait_until(socket, check_connected, NULL,
 			 wait_deadline(socket, 0, &socket->options.send_timeout));
-	socket->owes_connect_result = err == -EAGAIN || err == -EINTR;
+	socket->has_unreported_connect = err == -EAGAIN || err == -EINTR;
 	return err == -EAGAIN ? pending : err;
 }
 

@@ -1,7 +1,7 @@
 #include <limits.h>
 #include <netinet/tcp.h>
 
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 #include "wire/path_record.h"
 
 enum {
@@ -85,7 +85,7 @@ static int set_integer(struct rsocket *socket, const struct integer_option *opti
 	*member(&socket->options, option) =
 		option->kind == FLAG ? value != 0 : (int)MAX(MIN(value, option->max), option->min);
 	socket->options.map_slots = (int)map_slots_within(socket->options.map_slots);
-	return heartbeat_update(socket);
+	return keepalive_update(socket);
 }
 
 static int take(void *to, size_t size, const void *value, socklen_t length)
@@ -192,7 +192,7 @@ static int get_route(const struct rsocket *socket, void *value, socklen_t *lengt
 }
 
 /* The integers that are no setting. Returns -ENOTSUP for any other option. */
-static int find_fact(struct rsocket *socket, int level, int name)
+static int read_only_integer(struct rsocket *socket, int level, int name)
 {
 	int error = socket->error;
 
@@ -217,7 +217,8 @@ static int get(struct rsocket *socket, int level, int name, void *value, socklen
 {
 	const struct integer_option *option = find_integer(level, name);
 	struct options *options = &socket->options;
-	int number = option ? MAX(*member(options, option), 0) : find_fact(socket, level, name);
+	int number =
+		option ? MAX(*member(options, option), 0) : read_only_integer(socket, level, name);
 
 	if (number >= 0)
 		return give(&number, sizeof(number), value, length);

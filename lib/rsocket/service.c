@@ -64,21 +64,21 @@ static bool take_cq_event(struct ibv_comp_channel *channel)
 }
 
 /* The descriptor may be another socket's by now, so an alarm can be a false one. */
-static void take_alarm(int fd)
+static void on_readable(int fd)
 {
 	struct rsocket *socket = socket_enter(fd);
 
 	if (!socket)
 		return;
-	if (socket->ops->take_alarm)
-		socket->ops->take_alarm(socket);
+	if (socket->ops->on_readable)
+		socket->ops->on_readable(socket);
 	socket_leave(socket, 0);
 }
 
 static void serve(enum source source, uint32_t number)
 {
 	if (source == SOURCE_SOCKET) {
-		take_alarm((int)number);
+		on_readable((int)number);
 		return;
 	}
 	for (int i = 0; i < EVENTS_PER_TURN; i++)
@@ -203,7 +203,7 @@ struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *ver
 	return sys_return(err) ? NULL : ibv_create_cq(verbs, (int)size, socket, channel, 0);
 }
 
-int service_set_alarm(const struct rsocket *socket, int fd)
+int service_watch_readable(const struct rsocket *socket, int fd)
 {
 	int err = start();
 

@@ -14,5 +14,5 @@ int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct
 /* A CQ whose events disarm the socket and make it progress. NULL, with errno set, on failure. */
 struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *verbs, uint32_t size);
 
-/* Call socket->ops->take_alarm() once, when @fd is readable. The socket is published. */
-int service_set_alarm(const struct rsocket *socket, int fd);
+/* Call socket->ops->on_readable() once, when @fd is readable. The socket is published. */
+int service_watch_readable(const struct rsocket *socket, int fd);

@@ -42,7 +42,7 @@ struct socket_ops {
 
 	/* For the service. The event is a copy, and its id may be gone unless it is socket->id. */
 	void (*take_event)(struct rsocket *socket, const struct rdma_cm_event *event);
-	void (*take_alarm)(struct rsocket *socket);
+	void (*on_readable)(struct rsocket *socket);
 
 	/* The descriptor has been closed. It may wait, and calls socket_end() now or later. */
 	void (*close)(struct rsocket *socket);
@@ -73,7 +73,7 @@ struct rsocket {
 	struct rdma_cm_id *id; /* of a stream, from its first bind or connect */
 	union address local, remote;
 	int error; /* for SO_ERROR, as an errno */
-	bool owes_connect_result;
+	bool has_unreported_connect;
 	struct list in_listener; /* until it is accepted; under the listener's lock */
 	union {
 		struct stream *stream;

@@ -7,7 +7,7 @@
 struct sleeper {
 	struct watcher watcher;
 	struct rsocket *socket;
-	sem_t bell;
+	sem_t doorbell;
 	bool is_rung;
 };
 
@@ -25,7 +25,7 @@ static void ring(struct watcher *watcher)
 	struct sleeper *sleeper = container_of(watcher, struct sleeper, watcher);
 
 	if (!sleeper->is_rung)
-		sem_post(&sleeper->bell);
+		sem_post(&sleeper->doorbell);
 	sleeper->is_rung = true;
 }
 
@@ -44,17 +44,17 @@ static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
 	struct timespec limit = clock_timespec(deadline_ns);
 	int err;
 
-	sem_init(&sleeper.bell, 0, 0);
+	sem_init(&sleeper.doorbell, 0, 0);
 	list_append(&socket->watchers, &sleeper.watcher.in_socket);
 	pthread_mutex_unlock(&socket->lock);
 	pthread_cleanup_push(cancelled, &sleeper);
 	err = sys_result(deadline_ns == TIMER_NEVER
-				 ? sem_wait(&sleeper.bell)
-				 : sem_clockwait(&sleeper.bell, CLOCK_MONOTONIC, &limit));
+				 ? sem_wait(&sleeper.doorbell)
+				 : sem_clockwait(&sleeper.doorbell, CLOCK_MONOTONIC, &limit));
 	pthread_cleanup_pop(false);
 	pthread_mutex_lock(&socket->lock);
 	list_remove(&sleeper.watcher.in_socket);
-	sem_destroy(&sleeper.bell);
+	sem_destroy(&sleeper.doorbell);
 	return err == -ETIMEDOUT ? 0 : err;
 }
 

@@ -1,6 +1,7 @@
 /* What an rsocket's peer says: its hello, its messages, its offers, and its datagrams' headers. */
 #include "input.h"
-#include "rsocket/flow.h"
+#include "rsocket/datagram/header.h"
+#include "rsocket/stream/flow.h"
 
 enum { RING = 4096, QUEUE = 16 };
 
@@ -46,7 +47,7 @@ void fuzz(struct input *input)
 		return;
 	take_bytes(input, (uint8_t[HELLO_SIZE]){ 0 }, HELLO_SIZE);
 	flow_init(&flow, RING, QUEUE);
-	flow_greet(&flow, &hello);
+	flow_take_hello(&flow, &hello);
 	while (input->left) {
 		take_step(input, &flow, slots);
 		MUST(flow.read <= flow.received && flow.received - flow.read <= RING);

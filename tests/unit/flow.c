@@ -1,5 +1,5 @@
 /* The protocol of stream rsockets. */
-#include "rsocket/flow.h"
+#include "rsocket/stream/flow.h"
 
 #include "harness.h"
 #include "hex.h"
@@ -21,7 +21,7 @@ TEST(a_hello_has_its_layout)
 
 	bytes[1] ^= 1;
 	ck_assert(!hello_decode(&hello, bytes, sizeof(bytes) - 1));
-	ck_assert(hello_decode(&hello, bytes, sizeof(bytes)) && hello.is_foreign);
+	ck_assert(hello_decode(&hello, bytes, sizeof(bytes)) && hello.swaps_bytes);
 	ck_assert_uint_eq(hello.map_slots, 768);
 	ck_assert_uint_eq(target_for(hello.slots, true).key, 0x24232221);
 	bytes[23] = 0;
@@ -35,7 +35,7 @@ TEST(offers_are_used_in_turn_and_only_with_a_credit)
 	struct flow flow;
 
 	flow_init(&flow, 100, 16);
-	flow_greet(&flow, &(struct hello){ .credits = 2, .buffer = { 100, 0, 10 } });
+	flow_take_hello(&flow, &(struct hello){ .credits = 2, .buffer = { 100, 0, 10 } });
 	for (unsigned turn = 1; turn <= 3; turn++) {
 		if (turn == 3) {
 			ck_assert_uint_eq(flow_room(&flow, slots), 0);

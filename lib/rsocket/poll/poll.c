@@ -18,17 +18,17 @@ struct poller {
 	nfds_t count;
 	bool has_ordinary;
 	struct polled *polled;
-	struct pollfd *ordinary; /* with -1 for each rsocket, and then the bell */
-	int bell;		 /* -1 until it is time to sleep */
-	_Atomic bool wants_bell;
+	struct pollfd *ordinary; /* with -1 for each rsocket, and then the doorbell */
+	int doorbell;		 /* -1 until it is time to sleep */
+	_Atomic bool wants_doorbell;
 };
 
 static void ring(struct watcher *watcher)
 {
 	struct poller *poller = container_of(watcher, struct polled, watcher)->poller;
 
-	if (atomic_exchange(&poller->wants_bell, false))
-		sys(write, poller->bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+	if (atomic_exchange(&poller->wants_doorbell, false))
+		sys(write, poller->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
 /* A repoll set is an ordinary descriptor here. */
@@ -59,13 +59,13 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 	return ready;
 }
 
-/* Look at all once. If none is ready, sleep for at most @sleep_ns, which needs the bell. */
+/* Look at all once. If none is ready, sleep for at most @sleep_ns, which needs the doorbell. */
 static int look(struct poller *poller, uint64_t sleep_ns)
 {
 	struct timespec limit;
 	int ready = 0;
 
-	poller->wants_bell = sleep_ns != 0;
+	poller->wants_doorbell = sleep_ns != 0;
 	for (nfds_t i = 0; i < poller->count; i++) {
 		struct pollfd *wanted = &poller->wanted[i];
 
@@ -78,11 +78,11 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	if (!poller->has_ordinary && (ready || !sleep_ns))
 		return ready;
 	limit = clock_timespec(ready ? 0 : sleep_ns);
-	poller->ordinary[poller->count] = (struct pollfd){ poller->bell, POLLIN };
+	poller->ordinary[poller->count] = (struct pollfd){ poller->doorbell, POLLIN };
 	if (ppoll(poller->ordinary, poller->count + 1, &limit, NULL) < 0)
 		return ready ? ready : -errno;
 	if (poller->ordinary[poller->count].revents)
-		sys(read, poller->bell, &(uint64_t){ 0 }, sizeof(uint64_t));
+		sys(read, poller->doorbell, &(uint64_t){ 0 }, sizeof(uint64_t));
 	for (nfds_t i = 0; i < poller->count; i++) {
 		poller->wanted[i].revents |= poller->ordinary[i].revents;
 		ready += poller->ordinary[i].revents != 0;
@@ -98,8 +98,8 @@ static int await(struct poller *poller, int64_t timeout_ns)
 
 	for (uint64_t waited_ns;
 	     !ready && timeout_ns && (waited_ns = clock_now_ns() - start_ns) < limit_ns;) {
-		if (waited_ns >= SPIN_NS && poller->bell < 0 &&
-		    (poller->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+		if (waited_ns >= SPIN_NS && poller->doorbell < 0 &&
+		    (poller->doorbell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
 			return -ENOMEM;
 		ready = look(poller, waited_ns < SPIN_NS ? 0 : limit_ns - waited_ns);
 	}
@@ -114,15 +114,15 @@ static void clean_up(void *argument)
 	     polled++) {
 		if (!polled->socket)
 			continue;
-		if (poller->bell >= 0) {
+		if (poller->doorbell >= 0) {
 			pthread_mutex_lock(&polled->socket->lock);
 			list_remove(&polled->watcher.in_socket);
 			pthread_mutex_unlock(&polled->socket->lock);
 		}
 		socket_release(polled->socket);
 	}
-	if (poller->bell >= 0)
-		sys(close, poller->bell);
+	if (poller->doorbell >= 0)
+		sys(close, poller->doorbell);
 	free(poller->polled);
 }
 
@@ -137,7 +137,7 @@ static bool has_socket(const struct pollfd *fds, nfds_t count)
 /* A negative timeout is none. */
 static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 {
-	struct poller poller = { .wanted = fds, .count = count, .bell = -1 };
+	struct poller poller = { .wanted = fds, .count = count, .doorbell = -1 };
 	struct timespec limit = clock_timespec(timeout_ns);
 	int ready;
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
 enum { MAX_WAITING = 4096 };
@@ -103,7 +103,7 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 }
 
 /* A listener that has closed has discarded the child itself. */
-void listener_settle(struct rsocket *socket, struct rsocket *child, bool is_connected)
+void listener_finish_handshake(struct rsocket *socket, struct rsocket *child, bool is_connected)
 {
 	pthread_mutex_lock(&socket->lock);
 	if (!socket->has_ended) {
@@ -199,7 +199,7 @@ static int take_ready(struct rsocket *socket, void *peer)
 	if (fd >= 0) {
 		list_remove(&child->in_listener);
 		listener->admitted_count--;
-		heartbeat_update(child);
+		keepalive_update(child);
 	}
 	pthread_mutex_unlock(&child->lock);
 	admit(listener);

@@ -1,5 +1,5 @@
 /* A connection's QP: making it, taking its completions, and sending what the protocol calls for. */
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -55,27 +55,28 @@ static int create_qp(struct rsocket *socket)
 	return post_receives(socket->id->qp, options->receive_queue + SPARE_RECEIVES);
 }
 
-static int create_inbox(struct rsocket *socket, struct hello *ours)
+static int create_receive_area(struct rsocket *socket, struct hello *ours)
 {
 	struct stream *stream = socket->stream;
 	uint32_t ring_size = socket->options.receive_buffer & ~1U;
-	size_t ring_offset = roundup(sizeof(struct inbox) + socket->options.map_slots *
-								    sizeof(struct mapped_target),
-				     64);
+	size_t ring_offset =
+		roundup(sizeof(struct receive_area) +
+				socket->options.map_slots * sizeof(struct mapped_target),
+			64);
 
-	stream->inbox_mr = buffer_create(socket->id->pd, ring_offset + ring_size,
-					 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-	if (!stream->inbox_mr)
+	stream->receive_area_mr = buffer_create(socket->id->pd, ring_offset + ring_size,
+						IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+	if (!stream->receive_area_mr)
 		return last_error();
-	stream->inbox = stream->inbox_mr->addr;
-	stream->ring = (uint8_t *)stream->inbox + ring_offset;
+	stream->receive_area = stream->receive_area_mr->addr;
+	stream->ring = (uint8_t *)stream->receive_area + ring_offset;
 	flow_init(&stream->flow, ring_size, socket->options.receive_queue);
-	*ours = (struct hello){
-		.credits = socket->options.receive_queue,
-		.map_slots = socket->options.map_slots,
-		.slots = { (uintptr_t)stream->inbox, stream->inbox_mr->rkey, TARGET_SLOTS },
-		.buffer = { (uintptr_t)stream->ring, stream->inbox_mr->rkey, ring_size / 2 }
-	};
+	*ours = (struct hello){ .credits = socket->options.receive_queue,
+				.map_slots = socket->options.map_slots,
+				.slots = { (uintptr_t)stream->receive_area,
+					   stream->receive_area_mr->rkey, TARGET_SLOTS },
+				.buffer = { (uintptr_t)stream->ring, stream->receive_area_mr->rkey,
+					    ring_size / 2 } };
 	return 0;
 }
 
@@ -86,15 +87,15 @@ int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE])
 	int err = create_qp(socket);
 
 	if (!err)
-		err = create_inbox(socket, &ours);
+		err = create_receive_area(socket, &ours);
 	if (err)
 		return err;
 	hello_encode(&ours, hello);
-	socket->stream->outbox = (struct outbox){ .qp = socket->id->qp,
-						  .ring_size = options->send_buffer,
-						  .queue_size = options->send_queue,
-						  .inline_size = options->inline_size };
-	return outbox_open(&socket->stream->outbox);
+	socket->stream->send_ring = (struct send_ring){ .qp = socket->id->qp,
+							.ring_size = options->send_buffer,
+							.queue_size = options->send_queue,
+							.inline_size = options->inline_size };
+	return send_ring_open(&socket->stream->send_ring);
 }
 
 void stream_destroy(struct rsocket *socket)
@@ -105,8 +106,8 @@ void stream_destroy(struct rsocket *socket)
 	if (stream->cq)
 		ibv_destroy_cq(stream->cq);
 	iomap_clear(stream);
-	outbox_close(&stream->outbox);
-	buffer_destroy(stream->inbox_mr);
+	send_ring_close(&stream->send_ring);
+	buffer_destroy(stream->receive_area_mr);
 	if (stream->keepalive_fd >= 0)
 		sys(close, stream->keepalive_fd);
 	if (stream->listener)
@@ -145,7 +146,7 @@ static int send_credits(struct stream *stream)
 	uint32_t half = flow->ring_size / 2,
 		 size = flow_can_offer(flow) ? sizeof(struct target) : 0;
 	struct target offer = { (uintptr_t)stream->ring + flow->offered % flow->ring_size,
-				stream->inbox_mr->rkey, half };
+				stream->receive_area_mr->rkey, half };
 	struct target slot = stream->theirs.slots;
 
 	if (size) {
@@ -153,44 +154,44 @@ static int send_credits(struct stream *stream)
 		slot.address += stream->their_slot * sizeof(offer);
 		flow->offered += half;
 	}
-	offer = target_for(offer, stream->theirs.is_foreign);
+	offer = target_for(offer, stream->theirs.swaps_bytes);
 	flow->told_limit = flow->limit;
-	return outbox_note(&stream->outbox, &offer, size, &slot,
-			   message_make(MESSAGE_CREDITS, flow->limit));
+	return send_ring_write_control(&stream->send_ring, &offer, size, &slot,
+				       message_make(MESSAGE_CREDITS, flow->limit));
 }
 
-static int say_goodbye(struct stream *stream)
+static int send_shutdown(struct stream *stream)
 {
-	stream->has_said_goodbye = stream->stops_reading;
-	stream->has_said_no_more = true;
-	return outbox_note(&stream->outbox, NULL, 0, &(struct target){ 0 },
-			   message_make(MESSAGE_CONTROL, stream->stops_reading
-								 ? CONTROL_DISCONNECT
-								 : CONTROL_NO_MORE_DATA));
+	stream->has_sent_disconnect = stream->stops_reading;
+	stream->has_sent_end_of_data = true;
+	return send_ring_write_control(
+		&stream->send_ring, NULL, 0, &(struct target){ 0 },
+		message_make(MESSAGE_CONTROL,
+			     stream->stops_reading ? CONTROL_DISCONNECT : CONTROL_NO_MORE_DATA));
 }
 
-typedef int debt(struct stream *stream);
+typedef int control_sender(struct stream *stream);
 
-static debt *next_debt(const struct stream *stream)
+static control_sender *next_control(const struct stream *stream)
 {
-	if (stream->state != STREAM_CONNECTED || stream->has_said_goodbye)
+	if (stream->state != STREAM_CONNECTED || stream->has_sent_disconnect)
 		return NULL;
-	if (stream->stops_writing && (stream->stops_reading || !stream->has_said_no_more))
-		return say_goodbye;
-	if (flow_owes_credits(&stream->flow))
+	if (stream->stops_writing && (stream->stops_reading || !stream->has_sent_end_of_data))
+		return send_shutdown;
+	if (flow_needs_credit_update(&stream->flow))
 		return send_credits;
 	return !list_is_empty(&stream->unpublished) && flow_has_credit(&stream->flow)
 		       ? iomap_publish
 		       : NULL;
 }
 
-/* Returns false if a debt is left. */
-static bool pay(struct rsocket *socket)
+/* Returns false if a control_sender is left. */
+static bool send_pending_control(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
 
-	for (debt *next; (next = next_debt(stream));) {
-		if (outbox_is_full(&stream->outbox))
+	for (control_sender *next; (next = next_control(stream));) {
+		if (send_ring_is_full(&stream->send_ring))
 			return false;
 		if (next(stream))
 			stream_break(socket, ECONNRESET);
@@ -205,7 +206,7 @@ static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 	struct stream *stream = socket->stream;
 
 	if (wc->wr_id != RECEIVE_WR_ID)
-		outbox_complete(&stream->outbox, wc->wr_id);
+		send_ring_complete(&stream->send_ring, wc->wr_id);
 	if (stream->state != STREAM_CONNECTED)
 		return;
 	if (wc->status)
@@ -245,9 +246,9 @@ void stream_arm(struct rsocket *socket)
 		ibv_req_notify_cq(socket->stream->cq, 0);
 }
 
-void stream_settle(struct rsocket *socket)
+void stream_flush_control(struct rsocket *socket)
 {
-	while (!pay(socket) && !socket->is_armed) {
+	while (!send_pending_control(socket) && !socket->is_armed) {
 		socket_arm(socket);
 		take_completions(socket);
 	}
@@ -259,5 +260,5 @@ void stream_progress(struct rsocket *socket)
 	if (socket->stream->state != STREAM_CONNECTED)
 		return;
 	take_completions(socket);
-	stream_settle(socket);
+	stream_flush_control(socket);
 }

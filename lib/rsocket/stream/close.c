@@ -3,7 +3,7 @@
  * peer that is stopped must not hold up the program, so each wait for that is bounded.
  */
 #include "base/clock.h"
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
 #define LINGER_NS (2 * NS_PER_S)
@@ -11,7 +11,7 @@
 static bool has_delivered(const struct stream *stream)
 {
 	return stream->state != STREAM_CONNECTED ||
-	       (stream->has_said_goodbye && outbox_is_empty(&stream->outbox));
+	       (stream->has_sent_disconnect && send_ring_is_empty(&stream->send_ring));
 }
 
 static int deliver(struct rsocket *socket, void *unused)
@@ -48,7 +48,7 @@ int stream_shutdown(struct rsocket *socket, int how)
 	return 0;
 }
 
-void stream_tend_orphan(struct rsocket *socket)
+void stream_reap_orphan(struct rsocket *socket)
 {
 	if (!socket->stream->is_orphan)
 		return;
@@ -75,7 +75,7 @@ void stream_close(struct rsocket *socket)
 		linger(socket, &deadline_ns);
 	socket->stream->is_orphan = true;
 	socket_hold(socket);
-	stream_tend_orphan(socket);
+	stream_reap_orphan(socket);
 }
 
 /* As TCP delivers what a process wrote just before its exit. The CM says its goodbye after this. */

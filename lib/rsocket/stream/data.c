@@ -1,12 +1,13 @@
 /* A connection's data: into the peer's ring, and out of ours. */
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 
 /* A mapping has to reach the peer ahead of any data that follows it. */
 static uint32_t room_to_send(struct stream *stream)
 {
-	uint32_t room = flow_room(&stream->flow, stream->inbox->slots);
+	uint32_t room = flow_room(&stream->flow, stream->receive_area->slots);
 
-	return list_is_empty(&stream->unpublished) ? MIN(room, outbox_room(&stream->outbox)) : 0;
+	return list_is_empty(&stream->unpublished) ? MIN(room, send_ring_room(&stream->send_ring))
+						   : 0;
 }
 
 int stream_send(struct rsocket *socket, struct transfer *transfer)
@@ -23,8 +24,8 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 
 		if (!size)
 			return -EAGAIN;
-		if (outbox_write(&stream->outbox, data, size, &stream->flow.target,
-				 message_make(MESSAGE_DATA, size)))
+		if (send_ring_write(&stream->send_ring, data, size, &stream->flow.target,
+				    message_make(MESSAGE_DATA, size)))
 			stream_break(socket, ECONNRESET);
 		flow_sent(&stream->flow, size);
 	}
@@ -64,7 +65,7 @@ static bool take_some(struct rsocket *socket, struct transfer *transfer)
 	copy_out(socket->stream, transfer, position, size);
 	if (!peeks) {
 		flow->read += size;
-		stream_settle(socket);
+		stream_flush_control(socket);
 	}
 	return true;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "rsocket/protocol.h"
+#include "rsocket/stream/protocol.h"
 
 struct flow {
 	/* Receiving. Positions count bytes, into a ring that is offered half at a time. */
@@ -21,7 +21,7 @@ struct flow {
 
 /* Our hello offers the first half of the ring, and @queue_size credits. */
 void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size);
-void flow_greet(struct flow *flow, const struct hello *theirs);
+void flow_take_hello(struct flow *flow, const struct hello *theirs);
 
 /* Returns false if the message breaks the rules. */
 bool flow_receive(struct flow *flow, uint32_t message);
@@ -31,7 +31,7 @@ static inline bool flow_can_offer(const struct flow *flow)
 	return flow->offered - flow->read <= flow->ring_size / 2;
 }
 
-static inline bool flow_owes_credits(const struct flow *flow)
+static inline bool flow_needs_credit_update(const struct flow *flow)
 {
 	return !flow->has_all_data &&
 	       (flow_can_offer(flow) ||

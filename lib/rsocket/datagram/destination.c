@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "rsocket/datagram.h"
+#include "rsocket/datagram/datagram.h"
 #include "rsocket/service.h"
 
 enum { MAX_DESTINATIONS = 1024, RESOLVE_TIMEOUT_MS = 3000 };
@@ -22,7 +22,7 @@ static void stop_resolving(struct destination *destination)
 		rdma_destroy_id(destination->resolver);
 	destination->resolver = NULL;
 	if (!destination->ah)
-		destination->station = NULL;
+		destination->endpoint = NULL;
 }
 
 void destination_destroy(struct datagrams *datagrams, struct destination *destination)
@@ -59,10 +59,10 @@ static void start_resolving(struct rsocket *socket, struct destination *destinat
 	if (gid_is_multicast((union ibv_gid[]){ address_gid(&destination->address.any) }) ||
 	    !find_source(socket, &destination->address, &source))
 		return;
-	destination->station = station_at(socket, &source);
-	if (!destination->station)
+	destination->endpoint = ud_endpoint_at(socket, &source);
+	if (!destination->endpoint)
 		return;
-	source = destination->station->address;
+	source = destination->endpoint->address;
 	address_set_service(&source, 0);
 	if (service_create_id(socket, RDMA_PS_UDP, &destination->resolver) ||
 	    rdma_resolve_addr(destination->resolver, &source.any, &destination->address.any,
@@ -121,7 +121,7 @@ static int gid_index(const struct rdma_cm_id *id, int table_size, const union ib
 
 static void take_route(struct destination *destination, const struct ibv_sa_path_rec *path)
 {
-	const struct rdma_cm_id *id = destination->station->id;
+	const struct rdma_cm_id *id = destination->endpoint->id;
 	struct ibv_ah_attr attr = { .grh = { path->dgid, be32toh(path->flow_label), 0,
 					     path->hop_limit, path->traffic_class },
 				    .dlid = be16toh(path->dlid),

@@ -1,9 +1,9 @@
 /* Stream sockets. One starts unconnected, and becomes a listener or a connection. */
 #pragma once
 
-#include "rsocket/flow.h"
-#include "rsocket/outbox.h"
 #include "rsocket/socket.h"
+#include "rsocket/stream/flow.h"
+#include "rsocket/stream/send_ring.h"
 
 enum stream_state {
 	STREAM_CONNECTING,
@@ -13,7 +13,7 @@ enum stream_state {
 };
 
 /* What the peer writes to, in one piece of registered memory. The ring follows the map. */
-struct inbox {
+struct receive_area {
 	struct target slots[TARGET_SLOTS];
 	struct mapped_target map[];
 };
@@ -26,13 +26,13 @@ struct stream {
 	uint32_t their_slot; /* that gets our next offer */
 
 	struct ibv_cq *cq;
-	struct ibv_mr *inbox_mr;
-	struct inbox *inbox;
+	struct ibv_mr *receive_area_mr;
+	struct receive_area *receive_area;
 	uint8_t *ring;
-	struct outbox outbox;
+	struct send_ring send_ring;
 
 	bool stops_reading, stops_writing;
-	bool has_said_no_more, has_said_goodbye;
+	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* it is closed, and keeps itself until the peer has all */
 	int keepalive_fd;
 
@@ -53,7 +53,7 @@ extern const struct socket_ops unconnected_ops;
 void socket_read_addresses(struct rsocket *socket);
 
 /* listener.c. The handshake of @child is over, for good or ill. The caller holds no lock. */
-void listener_settle(struct rsocket *listener, struct rsocket *child, bool is_connected);
+void listener_finish_handshake(struct rsocket *listener, struct rsocket *child, bool is_connected);
 
 /* handshake.c */
 extern const struct socket_ops connection_ops;
@@ -73,7 +73,7 @@ void stream_destroy(struct rsocket *socket);
 /* End a connection that was made. @failure is an errno, or 0 if the peer has simply gone. */
 void stream_break(struct rsocket *socket, int failure);
 /* Send what the peer is owed. What does not fit is left to the service. */
-void stream_settle(struct rsocket *socket);
+void stream_flush_control(struct rsocket *socket);
 void stream_progress(struct rsocket *socket);
 void stream_arm(struct rsocket *socket);
 /* Why nothing can be sent: -EAGAIN while it connects. 0 if something can, given room. */
@@ -88,12 +88,12 @@ short stream_readiness(struct rsocket *socket);
 int stream_shutdown(struct rsocket *socket, int how);
 void stream_close(struct rsocket *socket);
 /* Let go of an orphan that has nothing left to deliver, or else have the service look again. */
-void stream_tend_orphan(struct rsocket *socket);
+void stream_reap_orphan(struct rsocket *socket);
 
 /* heartbeat.c */
 /* Start, stop or change the probing of a connection, as its options now say. */
-int heartbeat_update(struct rsocket *socket);
-void heartbeat_send(struct rsocket *socket);
+int keepalive_update(struct rsocket *socket);
+void keepalive_send(struct rsocket *socket);
 
 /* iomap.c */
 /* Tell the peer of the oldest mapping that it does not know. There is a credit, and room. */

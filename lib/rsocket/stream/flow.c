@@ -1,4 +1,4 @@
-#include "rsocket/flow.h"
+#include "rsocket/stream/flow.h"
 
 void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size)
 {
@@ -9,7 +9,7 @@ void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size)
 			       .told_limit = queue_size };
 }
 
-void flow_greet(struct flow *flow, const struct hello *theirs)
+void flow_take_hello(struct flow *flow, const struct hello *theirs)
 {
 	flow->target = theirs->buffer;
 	flow->next_slot = 1;

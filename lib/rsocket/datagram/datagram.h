@@ -5,11 +5,11 @@
 #pragma once
 
 #include "base/table.h"
-#include "rsocket/protocol.h"
+#include "rsocket/datagram/header.h"
 #include "rsocket/socket.h"
 
 /* The UD QP at one local address. */
-struct station {
+struct ud_endpoint {
 	struct list in_socket;
 	union address address; /* with the socket's port */
 	struct rdma_cm_id *id;
@@ -24,8 +24,8 @@ struct destination {
 	struct table_node by_address;
 	struct list by_use;
 	union address address;
-	struct station *station;     /* NULL if only UDP can reach it */
-	struct rdma_cm_id *resolver; /* while its route is being found */
+	struct ud_endpoint *endpoint; /* NULL if only UDP can reach it */
+	struct rdma_cm_id *resolver;  /* while its route is being found */
 	struct ibv_ah *ah;
 	uint32_t mtu;
 	uint32_t qpn; /* 0 until it has told us */
@@ -33,7 +33,7 @@ struct destination {
 };
 
 struct datagrams {
-	struct list stations;
+	struct list endpoints;
 	struct table by_address;
 	struct list by_use; /* the destinations, latest last */
 	bool has_udp;	    /* the UDP socket may be readable; else its alarm is set */
@@ -42,22 +42,22 @@ struct datagrams {
 /* datagram.c. Make the socket one of datagrams, and return its descriptor. */
 int datagrams_open(struct rsocket *socket);
 
-/* station.c */
+/* endpoint.c */
 /* The one at the IP address of @local, made if need be; NULL if that has no RDMA device. */
-struct station *station_at(struct rsocket *socket, const union address *local);
-void station_destroy(struct station *station);
+struct ud_endpoint *ud_endpoint_at(struct rsocket *socket, const union address *local);
+void ud_endpoint_destroy(struct ud_endpoint *endpoint);
 /* Returns whether there were completions. */
-bool station_progress(struct station *station);
+bool ud_endpoint_progress(struct ud_endpoint *endpoint);
 /* These two are for a destination that has an address handle. */
-bool station_fits(const struct destination *to, size_t size);
-int station_send(const struct destination *to, struct cursor *data);
+bool ud_endpoint_fits(const struct destination *to, size_t size);
+int ud_endpoint_send(const struct destination *to, struct cursor *data);
 /* Show the oldest datagram, until it is dropped. Returns false if there is none. */
-bool station_peek(struct station *station, union address *source, struct iovec *payload);
-void station_drop(struct station *station);
+bool ud_endpoint_peek(struct ud_endpoint *endpoint, union address *source, struct iovec *payload);
+void ud_endpoint_drop(struct ud_endpoint *endpoint);
 
-static inline bool station_is_full(const struct station *station)
+static inline bool ud_endpoint_is_full(const struct ud_endpoint *endpoint)
 {
-	return station->posted - station->completed == station->send_count;
+	return endpoint->posted - endpoint->completed == endpoint->send_count;
 }
 
 /* destination.c */

@@ -2,9 +2,9 @@
 #include <sys/timerfd.h>
 
 #include "rsocket/service.h"
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 
-int heartbeat_update(struct rsocket *socket)
+int keepalive_update(struct rsocket *socket)
 {
 	time_t interval_s = socket->options.keeps_alive ? socket->options.keepalive_idle_s : 0;
 	struct stream *stream = socket->stream;
@@ -18,17 +18,18 @@ int heartbeat_update(struct rsocket *socket)
 		return stream->keepalive_fd;
 	timerfd_settime(stream->keepalive_fd, 0,
 			&(struct itimerspec){ .it_value.tv_sec = interval_s }, NULL);
-	return service_set_alarm(socket, stream->keepalive_fd);
+	return service_watch_readable(socket, stream->keepalive_fd);
 }
 
 /* Whatever is still on its way asks the same question. */
-void heartbeat_send(struct rsocket *socket)
+void keepalive_send(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
 
 	stream_progress(socket);
-	if (stream->state == STREAM_CONNECTED && outbox_is_empty(&stream->outbox))
-		outbox_note(&stream->outbox, NULL, 0, &(struct target){ 0 }, NO_MESSAGE);
+	if (stream->state == STREAM_CONNECTED && send_ring_is_empty(&stream->send_ring))
+		send_ring_write_control(&stream->send_ring, NULL, 0, &(struct target){ 0 },
+					NO_MESSAGE);
 	if (stream->state <= STREAM_CONNECTED)
-		heartbeat_update(socket);
+		keepalive_update(socket);
 }

@@ -2,7 +2,7 @@
 #include <byteswap.h>
 #include <stdlib.h>
 
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
 enum { LOCAL_ONLY = -1 };
@@ -34,17 +34,17 @@ int iomap_publish(struct stream *stream)
 	const struct mapping *mapping =
 		container_of(list_pop(&stream->unpublished), struct mapping, in_unpublished);
 	const struct ibv_mr *mr = mapping->mr;
-	bool is_foreign = stream->theirs.is_foreign;
-	struct mapped_target entry = {
-		is_foreign ? bswap_64(mapping->offset) : mapping->offset,
-		target_for((struct target){ (uintptr_t)mr->addr, mr->rkey, mr->length }, is_foreign)
-	};
+	bool swaps_bytes = stream->theirs.swaps_bytes;
+	struct mapped_target entry = { swaps_bytes ? bswap_64(mapping->offset) : mapping->offset,
+				       target_for((struct target){ (uintptr_t)mr->addr, mr->rkey,
+								   mr->length },
+						  swaps_bytes) };
 	struct target slot = stream->theirs.slots;
 
 	slot.address += slot.length * sizeof(struct target) + mapping->slot * sizeof(entry);
 	stream->flow.sent++;
-	return outbox_note(&stream->outbox, &entry, sizeof(entry), &slot,
-			   message_make(MESSAGE_MAP, mapping->slot));
+	return send_ring_write_control(&stream->send_ring, &entry, sizeof(entry), &slot,
+				       message_make(MESSAGE_MAP, mapping->slot));
 }
 
 /* The lowest that is free, and the node that a mapping with it goes ahead of. */
@@ -83,7 +83,7 @@ static int map(struct rsocket *socket, void *buffer, size_t length, bool is_remo
 	list_append(place, &mapping->in_stream);
 	if (is_remote)
 		list_append(&stream->unpublished, &mapping->in_unpublished);
-	stream_settle(socket);
+	stream_flush_control(socket);
 	return 0;
 }
 
@@ -134,7 +134,7 @@ static struct target target_at(const struct rsocket *socket, uint64_t offset)
 {
 	for (int i = 0; i < socket->options.map_slots; i++) {
 		struct mapped_target entry =
-			*(volatile struct mapped_target *)&socket->stream->inbox->map[i];
+			*(volatile struct mapped_target *)&socket->stream->receive_area->map[i];
 		uint64_t within = offset - entry.offset;
 
 		if (offset >= entry.offset && within < entry.target.length)
@@ -154,11 +154,11 @@ static int place(struct rsocket *socket, void *argument)
 	stream_progress(socket);
 	while (!(err = stream_check_writable(stream)) && data->left) {
 		struct target to = target_at(socket, placement->offset + data->done);
-		uint32_t size = MIN(MIN(outbox_room(&stream->outbox), to.length), data->left);
+		uint32_t size = MIN(MIN(send_ring_room(&stream->send_ring), to.length), data->left);
 
 		if (!size)
 			return to.length ? -EAGAIN : -EINVAL;
-		if (outbox_write(&stream->outbox, data, size, &to, NO_MESSAGE))
+		if (send_ring_write(&stream->send_ring, data, size, &to, NO_MESSAGE))
 			stream_break(socket, ECONNRESET);
 	}
 	return err;

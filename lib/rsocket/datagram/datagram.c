@@ -1,12 +1,12 @@
 /* A datagram socket's calls, and its UDP socket. */
-#include "rsocket/datagram.h"
+#include "rsocket/datagram/datagram.h"
 
 #include <limits.h>
 #include <stdlib.h>
 
 #include "rsocket/service.h"
 
-enum { MAX_UDP = 1 << 16, STRAYS_PER_TURN = 64 };
+enum { MAX_UDP = 1 << 16, MAX_DISCARDS_PER_CALL = 64 };
 
 /* UD says nothing of a peer that has started again with a new QP, so UDP asks this often. */
 #define CONFIRM_NS NS_PER_S
@@ -17,7 +17,7 @@ enum { MAX_UDP = 1 << 16, STRAYS_PER_TURN = 64 };
  */
 static int start(struct rsocket *socket, long call, const union address *address)
 {
-	int err = service_set_alarm(socket, socket->fd);
+	int err = service_watch_readable(socket, socket->fd);
 
 	if (!err)
 		err = sys_result(syscall(call, socket->fd, address, address_size(&address->any)));
@@ -46,9 +46,9 @@ static int connect_to(struct rsocket *socket, const union address *address)
 static int send_udp(struct rsocket *socket, const union address *to,
 		    const struct destination *destination, struct cursor *data)
 {
-	const struct station *station = destination ? destination->station : NULL;
-	struct datagram_header header = { !data, station ? station->id->qp->qp_num : 0,
-					  station ? station->address : socket->local };
+	const struct ud_endpoint *endpoint = destination ? destination->endpoint : NULL;
+	struct datagram_header header = { !data, endpoint ? endpoint->id->qp->qp_num : 0,
+					  endpoint ? endpoint->address : socket->local };
 	size_t size = data ? data->left : 0;
 	uint8_t *bytes = size < MAX_UDP ? malloc(DATAGRAM_MAX_HEADER + size) : NULL;
 	struct cursor after = data ? *data : (struct cursor){ 0 };
@@ -72,8 +72,8 @@ static int send_udp(struct rsocket *socket, const union address *to,
 
 static void progress(struct rsocket *socket)
 {
-	list_for_each(node, &socket->datagrams->stations)
-		if (station_progress(container_of(node, struct station, in_socket)))
+	list_for_each(node, &socket->datagrams->endpoints)
+		if (ud_endpoint_progress(container_of(node, struct ud_endpoint, in_socket)))
 			socket_notify(socket);
 }
 
@@ -81,7 +81,7 @@ static bool takes_ud(const struct destination *destination, size_t size)
 {
 	return destination && destination->ah && destination->qpn &&
 	       destination->used_ns - destination->confirmed_ns < CONFIRM_NS &&
-	       station_fits(destination, size);
+	       ud_endpoint_fits(destination, size);
 }
 
 static int send_datagram(struct rsocket *socket, struct transfer *transfer)
@@ -98,9 +98,9 @@ static int send_datagram(struct rsocket *socket, struct transfer *transfer)
 	destination = destination_at(socket, to);
 	if (!takes_ud(destination, transfer->data.left))
 		return send_udp(socket, to, destination, &transfer->data);
-	if (station_is_full(destination->station))
+	if (ud_endpoint_is_full(destination->endpoint))
 		progress(socket);
-	return station_send(destination, &transfer->data);
+	return ud_endpoint_send(destination, &transfer->data);
 }
 
 /* Receiving */
@@ -137,15 +137,15 @@ static bool find_udp(struct rsocket *socket)
 			sys(recvfrom, socket->fd, NULL, 0L, MSG_DONTWAIT, NULL, NULL);
 		if (is_ours)
 			learn(socket, &source, &header);
-		if (size < 0 || i == STRAYS_PER_TURN) {
+		if (size < 0 || i == MAX_DISCARDS_PER_CALL) {
 			datagrams->has_udp = false;
-			service_set_alarm(socket, socket->fd);
+			service_watch_readable(socket, socket->fd);
 		}
 	}
 	return false;
 }
 
-static void take_alarm(struct rsocket *socket)
+static void on_readable(struct rsocket *socket)
 {
 	socket->datagrams->has_udp = true;
 	if (find_udp(socket))
@@ -176,16 +176,17 @@ static int receive_udp(struct rsocket *socket, struct transfer *transfer)
 	return size < 0 || header_size ? MIN(size, 0) : -EAGAIN;
 }
 
-/* A station whose oldest datagram is for the program. */
-static struct station *find_ud(struct rsocket *socket, union address *source, struct iovec *payload)
+/* A endpoint whose oldest datagram is for the program. */
+static struct ud_endpoint *find_ud(struct rsocket *socket, union address *source,
+				   struct iovec *payload)
 {
-	list_for_each(node, &socket->datagrams->stations) {
-		struct station *station = container_of(node, struct station, in_socket);
+	list_for_each(node, &socket->datagrams->endpoints) {
+		struct ud_endpoint *endpoint = container_of(node, struct ud_endpoint, in_socket);
 
-		for (; station_peek(station, source, payload); station_drop(station)) {
+		for (; ud_endpoint_peek(endpoint, source, payload); ud_endpoint_drop(endpoint)) {
 			*source = address_in_family(source, socket->family);
 			if (!socket->remote.any.sa_family || address_equal(source, &socket->remote))
-				return station;
+				return endpoint;
 		}
 	}
 	return NULL;
@@ -193,21 +194,21 @@ static struct station *find_ud(struct rsocket *socket, union address *source, st
 
 static int receive_datagram(struct rsocket *socket, struct transfer *transfer)
 {
-	struct station *station;
+	struct ud_endpoint *endpoint;
 	struct iovec payload;
 
 	if (find_udp(socket))
 		return receive_udp(socket, transfer);
 	progress(socket);
-	station = find_ud(socket, &transfer->address, &payload);
-	if (!station)
+	endpoint = find_ud(socket, &transfer->address, &payload);
+	if (!endpoint)
 		return -EAGAIN;
 	deliver(transfer, payload.iov_base, payload.iov_len);
 	if (!(transfer->flags & MSG_PEEK)) {
-		station_drop(station);
+		ud_endpoint_drop(endpoint);
 		/* To the back, so that all get their turn. */
-		list_remove(&station->in_socket);
-		list_append(&socket->datagrams->stations, &station->in_socket);
+		list_remove(&endpoint->in_socket);
+		list_append(&socket->datagrams->endpoints, &endpoint->in_socket);
 	}
 	return 0;
 }
@@ -216,8 +217,8 @@ static short readiness(struct rsocket *socket)
 {
 	int events = POLLOUT | POLLWRNORM;
 
-	list_for_each(node, &socket->datagrams->stations)
-		if (station_is_full(container_of(node, struct station, in_socket)))
+	list_for_each(node, &socket->datagrams->endpoints)
+		if (ud_endpoint_is_full(container_of(node, struct ud_endpoint, in_socket)))
 			events = 0;
 	if (find_udp(socket) || find_ud(socket, &(union address){ 0 }, &(struct iovec){ 0 }))
 		events |= POLLIN | POLLRDNORM;
@@ -226,20 +227,20 @@ static short readiness(struct rsocket *socket)
 
 static void arm(struct rsocket *socket)
 {
-	list_for_each(node, &socket->datagrams->stations)
-		ibv_req_notify_cq(container_of(node, struct station, in_socket)->cq, 0);
+	list_for_each(node, &socket->datagrams->endpoints)
+		ibv_req_notify_cq(container_of(node, struct ud_endpoint, in_socket)->cq, 0);
 }
 
 static void close_datagrams(struct rsocket *socket)
 {
 	struct datagrams *datagrams = socket->datagrams;
 
-	list_for_each(node, &datagrams->stations)
-		rdma_destroy_qp(container_of(node, struct station, in_socket)->id);
+	list_for_each(node, &datagrams->endpoints)
+		rdma_destroy_qp(container_of(node, struct ud_endpoint, in_socket)->id);
 	list_for_each(node, &datagrams->by_use)
 		destination_destroy(datagrams, container_of(node, struct destination, by_use));
-	list_for_each(node, &datagrams->stations)
-		station_destroy(container_of(node, struct station, in_socket));
+	list_for_each(node, &datagrams->endpoints)
+		ud_endpoint_destroy(container_of(node, struct ud_endpoint, in_socket));
 	free(datagrams);
 	socket_end(socket);
 }
@@ -254,13 +255,13 @@ int datagrams_open(struct rsocket *socket)
 					       .arm = arm,
 					       .readiness = readiness,
 					       .take_event = destination_take_event,
-					       .take_alarm = take_alarm,
+					       .on_readable = on_readable,
 					       .close = close_datagrams };
 	struct datagrams *datagrams = calloc(1, sizeof(*datagrams));
 
 	if (!datagrams)
 		return -ENOMEM;
-	list_init(&datagrams->stations);
+	list_init(&datagrams->endpoints);
 	list_init(&datagrams->by_use);
 	socket->datagrams = datagrams;
 	socket->ops = &ops;

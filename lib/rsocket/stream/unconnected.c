@@ -1,6 +1,6 @@
 /* A stream socket before it listens or connects. */
 #include "rsocket/service.h"
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 
 static int set_flag(struct rdma_cm_id *id, int name, int value)
 {

@@ -1,7 +1,7 @@
 /* A stream's handshake, from either side, and the CM's later events. */
 #include <stdlib.h>
 
-#include "rsocket/stream.h"
+#include "rsocket/stream/stream.h"
 #include "wire/service.h"
 
 enum {
@@ -42,7 +42,7 @@ int connection_start(struct rsocket *socket, const union address *to)
 
 	if (err)
 		return err;
-	err = heartbeat_update(socket);
+	err = keepalive_update(socket);
 	if (!err && rdma_resolve_addr(socket->id, NULL, &plain.any, RESOLVE_TIMEOUT_MS))
 		err = last_error();
 	if (err)
@@ -62,8 +62,8 @@ static int find_route(struct rsocket *socket)
 	return 0;
 }
 
-static int say_hello(struct rsocket *socket, size_t offset,
-		     int (*call)(struct rdma_cm_id *id, struct rdma_conn_param *param))
+static int send_hello(struct rsocket *socket, size_t offset,
+		      int (*call)(struct rdma_cm_id *id, struct rdma_conn_param *param))
 {
 	uint8_t data[IP_HEADER_SIZE + HELLO_SIZE] = { 0 };
 	struct rdma_conn_param param = { .private_data = data,
@@ -78,7 +78,7 @@ static int say_hello(struct rsocket *socket, size_t offset,
 
 int connection_accept(struct rsocket *socket)
 {
-	return say_hello(socket, 0, rdma_accept);
+	return send_hello(socket, 0, rdma_accept);
 }
 
 /* The peer may have more to say than we have receives for, and should not wait 655 ms over that. */
@@ -93,19 +93,19 @@ static int establish(struct rsocket *socket, const struct rdma_conn_param *reply
 	}
 	ibv_modify_qp(socket->id->qp, &(struct ibv_qp_attr){ .min_rnr_timer = RNR_TIMER_640_US },
 		      IBV_QP_MIN_RNR_TIMER);
-	flow_greet(&stream->flow, &stream->theirs);
+	flow_take_hello(&stream->flow, &stream->theirs);
 	stream->state = STREAM_CONNECTED;
 	stream_progress(socket);
 	return 0;
 }
 
-static int shake_hands(struct rsocket *socket, const struct rdma_cm_event *event)
+static int advance_handshake(struct rsocket *socket, const struct rdma_cm_event *event)
 {
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		return find_route(socket);
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		return say_hello(socket, connection_hello_offset(socket), rdma_connect);
+		return send_hello(socket, connection_hello_offset(socket), rdma_connect);
 	case RDMA_CM_EVENT_ESTABLISHED:
 	case RDMA_CM_EVENT_DISCONNECTED: /* the RTU was lost, and the peer has been and gone */
 		return establish(socket, &event->param.conn);
@@ -132,7 +132,7 @@ static void tell_listener(struct rsocket *socket)
 
 	socket->stream->listener = NULL;
 	pthread_mutex_unlock(&socket->lock);
-	listener_settle(listener, socket, is_connected);
+	listener_finish_handshake(listener, socket, is_connected);
 	socket_release(listener);
 	pthread_mutex_lock(&socket->lock);
 }
@@ -140,7 +140,7 @@ static void tell_listener(struct rsocket *socket)
 static void take_event(struct rsocket *socket, const struct rdma_cm_event *event)
 {
 	struct stream *stream = socket->stream;
-	int err = stream->state == STREAM_CONNECTING ? shake_hands(socket, event) : 0;
+	int err = stream->state == STREAM_CONNECTING ? advance_handshake(socket, event) : 0;
 
 	if (err)
 		fail(socket, err);
@@ -154,7 +154,7 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 	if (stream->listener && stream->state != STREAM_CONNECTING)
 		tell_listener(socket);
 	else
-		stream_tend_orphan(socket);
+		stream_reap_orphan(socket);
 }
 
 /* The call that started it comes back here to see how it has gone. */
@@ -171,7 +171,7 @@ static int connect_again(struct rsocket *socket, const union address *address)
 static void progress(struct rsocket *socket)
 {
 	stream_progress(socket);
-	stream_tend_orphan(socket);
+	stream_reap_orphan(socket);
 }
 
 const struct socket_ops connection_ops = { .connect = connect_again,
@@ -182,5 +182,5 @@ const struct socket_ops connection_ops = { .connect = connect_again,
 					   .arm = stream_arm,
 					   .readiness = stream_readiness,
 					   .take_event = take_event,
-					   .take_alarm = heartbeat_send,
+					   .on_readable = keepalive_send,
 					   .close = stream_close };

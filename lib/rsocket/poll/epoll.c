@@ -1,6 +1,7 @@
 /*
- * repoll. A set is a kernel epoll set, which holds the ordinary descriptors and one bell. The bell
- * is readable while some rsockets are suspects: they may be ready, and have yet to be looked at.
+ * repoll. A set is a kernel epoll set, which holds the ordinary descriptors and one doorbell. The
+ * doorbell is readable while some rsockets are suspects: they may be ready, and have yet to be
+ * looked at.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -10,46 +11,47 @@
 #include "base/table.h"
 #include "rsocket/socket.h"
 
-/* Locks are taken in this order: the set's own, a member's socket's, @suspects_lock. */
+/* Locks are taken in this order: the set's own, a member's socket's, @ready_lock. */
 struct poll_set {
 	struct table members; /* by socket, or by descriptor for an ordinary one */
 	struct list sockets;
-	int bell;
+	int doorbell;
 
-	pthread_mutex_t suspects_lock;
-	struct list suspects;
+	pthread_mutex_t ready_lock;
+	struct list ready_list;
 	bool is_rung;
 };
 
 struct member {
 	struct table_node by_key;
-	struct list in_sockets, in_suspects;
+	struct list in_sockets, in_ready_list;
 	struct poll_set *set;
 	struct rsocket *socket; /* held; NULL for an ordinary descriptor */
 	struct watcher watcher;
 	struct epoll_event event;
-	bool is_spent; /* by EPOLLONESHOT */
+	bool is_disabled; /* by EPOLLONESHOT */
 };
 
-/* The caller holds @suspects_lock. */
-static void update_bell(struct poll_set *set)
+/* The caller holds @ready_lock. */
+static void update_doorbell(struct poll_set *set)
 {
-	if (set->is_rung == !list_is_empty(&set->suspects))
+	if (set->is_rung == !list_is_empty(&set->ready_list))
 		return;
 	set->is_rung = !set->is_rung;
-	syscall(set->is_rung ? SYS_write : SYS_read, set->bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+	syscall(set->is_rung ? SYS_write : SYS_read, set->doorbell, &(uint64_t){ 1 },
+		sizeof(uint64_t));
 }
 
-static void suspect(struct watcher *watcher)
+static void mark_ready(struct watcher *watcher)
 {
 	struct member *member = container_of(watcher, struct member, watcher);
 	struct poll_set *set = member->set;
 
-	pthread_mutex_lock(&set->suspects_lock);
-	if (!list_is_linked(&member->in_suspects))
-		list_append(&set->suspects, &member->in_suspects);
-	update_bell(set);
-	pthread_mutex_unlock(&set->suspects_lock);
+	pthread_mutex_lock(&set->ready_lock);
+	if (!list_is_linked(&member->in_ready_list))
+		list_append(&set->ready_list, &member->in_ready_list);
+	update_doorbell(set);
+	pthread_mutex_unlock(&set->ready_lock);
 }
 
 static void remove_member(struct member *member)
@@ -61,10 +63,10 @@ static void remove_member(struct member *member)
 		list_remove(&member->watcher.in_socket);
 		socket_leave(member->socket, 0);
 	}
-	pthread_mutex_lock(&set->suspects_lock);
-	list_remove(&member->in_suspects);
-	update_bell(set);
-	pthread_mutex_unlock(&set->suspects_lock);
+	pthread_mutex_lock(&set->ready_lock);
+	list_remove(&member->in_ready_list);
+	update_doorbell(set);
+	pthread_mutex_unlock(&set->ready_lock);
 	list_remove(&member->in_sockets);
 	table_remove(&set->members, &member->by_key);
 	free(member);
@@ -89,14 +91,14 @@ static bool has_members(const struct rsocket *owner)
 static void close_set(struct rsocket *owner)
 {
 	if (owner->set)
-		sys(close, owner->set->bell);
+		sys(close, owner->set->doorbell);
 	free(owner->set);
 	socket_end(owner);
 }
 
 static const struct socket_ops set_ops = { .close = close_set, .is_busy = has_members };
 
-/* The bell's data is the set's address, which no program can mean by its own. */
+/* The doorbell's data is the set's address, which no program can mean by its own. */
 static int open_set(struct rsocket *owner, int flags)
 {
 	struct poll_set *set = owner->set = malloc(sizeof(*set));
@@ -104,14 +106,14 @@ static int open_set(struct rsocket *owner, int flags)
 
 	if (!set)
 		return -ENOMEM;
-	*set = (struct poll_set){ .bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
-				  .suspects_lock = PTHREAD_MUTEX_INITIALIZER };
+	*set = (struct poll_set){ .doorbell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
+				  .ready_lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&set->sockets);
-	list_init(&set->suspects);
-	fd = set->bell < 0 ? set->bell : sys(epoll_create1, flags & O_CLOEXEC);
+	list_init(&set->ready_list);
+	fd = set->doorbell < 0 ? set->doorbell : sys(epoll_create1, flags & O_CLOEXEC);
 	if (fd < 0)
 		return fd;
-	err = sys(epoll_ctl, fd, EPOLL_CTL_ADD, set->bell,
+	err = sys(epoll_ctl, fd, EPOLL_CTL_ADD, set->doorbell,
 		  &(struct epoll_event){ EPOLLIN, { .ptr = set } });
 	if (err)
 		sys(close, fd);
@@ -150,7 +152,7 @@ static struct member *add_member(struct poll_set *set, uint64_t key, struct rsoc
 
 	if (!member)
 		return NULL;
-	*member = (struct member){ .set = set, .socket = socket, .watcher.wake = suspect };
+	*member = (struct member){ .set = set, .socket = socket, .watcher.wake = mark_ready };
 	table_insert(&set->members, &member->by_key, key);
 	if (socket) {
 		socket_hold(socket);
@@ -176,8 +178,8 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 	if (!member && !(member = add_member(set, (uintptr_t)socket, socket)))
 		return -ENOMEM;
 	member->event = *event;
-	member->is_spent = false;
-	suspect(&member->watcher);
+	member->is_disabled = false;
+	mark_ready(&member->watcher);
 	return 0;
 }
 
@@ -224,14 +226,14 @@ EXPORT int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
 
 /* Waiting */
 
-static struct member *next_suspect(struct poll_set *set, struct list *round)
+static struct member *next_ready(struct poll_set *set, struct list *round)
 {
 	struct list *node;
 
-	pthread_mutex_lock(&set->suspects_lock);
+	pthread_mutex_lock(&set->ready_lock);
 	node = list_pop(round);
-	pthread_mutex_unlock(&set->suspects_lock);
-	return node ? container_of(node, struct member, in_suspects) : NULL;
+	pthread_mutex_unlock(&set->ready_lock);
+	return node ? container_of(node, struct member, in_ready_list) : NULL;
 }
 
 /* One that is not ready is armed. One that is stays a suspect, unless it is edge-triggered. */
@@ -250,11 +252,11 @@ static uint32_t examine(struct member *member)
 		remove_member(member);
 		return 0;
 	}
-	if (!ready || member->is_spent)
+	if (!ready || member->is_disabled)
 		return 0;
-	member->is_spent = member->event.events & EPOLLONESHOT;
-	if (!is_edge && !member->is_spent)
-		suspect(&member->watcher);
+	member->is_disabled = member->event.events & EPOLLONESHOT;
+	if (!is_edge && !member->is_disabled)
+		mark_ready(&member->watcher);
 	return ready;
 }
 
@@ -265,25 +267,26 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 	struct member *member;
 	int count = 0;
 
-	pthread_mutex_lock(&set->suspects_lock);
-	list_move_all(&round, &set->suspects);
-	pthread_mutex_unlock(&set->suspects_lock);
-	while (count < room && (member = next_suspect(set, &round))) {
+	pthread_mutex_lock(&set->ready_lock);
+	list_move_all(&round, &set->ready_list);
+	pthread_mutex_unlock(&set->ready_lock);
+	while (count < room && (member = next_ready(set, &round))) {
 		epoll_data_t data = member->event.data;
 		uint32_t ready = examine(member);
 
 		if (ready)
 			events[count++] = (struct epoll_event){ ready, data };
 	}
-	pthread_mutex_lock(&set->suspects_lock);
-	list_move_all(&round, &set->suspects);
-	list_move_all(&set->suspects, &round);
-	update_bell(set);
-	pthread_mutex_unlock(&set->suspects_lock);
+	pthread_mutex_lock(&set->ready_lock);
+	list_move_all(&round, &set->ready_list);
+	list_move_all(&set->ready_list, &round);
+	update_doorbell(set);
+	pthread_mutex_unlock(&set->ready_lock);
 	return count;
 }
 
-/* Put the rsockets that are ready in the place of the bell, if that is among the @count events. */
+/* Put the rsockets that are ready in the place of the doorbell, if that is among the @count events.
+ */
 static int expand(int epfd, struct epoll_event *events, int count, int room)
 {
 	struct rsocket *owner = socket_enter(epfd);

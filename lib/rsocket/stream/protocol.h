@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/util.h"
-#include "wire/address.h"
 
 /* Memory that the peer may write to. In memory it is in the byte order of the end that reads it. */
 struct target {
@@ -20,7 +19,7 @@ enum { HELLO_SIZE = 40, TARGET_SLOTS = 2 };
 
 /* The private data of a request or a reply. */
 struct hello {
-	bool is_foreign; /* the sender has the other byte order */
+	bool swaps_bytes; /* the sender has the other byte order */
 	uint16_t credits;
 	uint32_t map_slots;
 	struct target slots; /* its length counts them; the map's follow under the same key */
@@ -35,7 +34,7 @@ bool hello_decode(struct hello *hello, const uint8_t *in, size_t size);
 /* The largest number of map slots, up to @count, that a hello can state. */
 uint32_t map_slots_within(uint32_t count);
 
-struct target target_for(struct target target, bool is_foreign);
+struct target target_for(struct target target, bool swaps_bytes);
 
 /* A message is the immediate data of a WRITE: a kind, and a value. */
 enum message_kind {
@@ -52,18 +51,3 @@ static inline uint32_t message_make(enum message_kind kind, uint32_t value)
 {
 	return (uint32_t)kind << MESSAGE_VALUE_BITS | value;
 }
-
-/* Datagrams: the header in front of each, by UDP and by UD. */
-struct datagram_header {
-	bool is_control; /* UDP: it carries no data */
-	uint32_t qpn;	 /* UDP: where the sender takes UD, or 0 */
-	union address source;
-};
-
-enum { DATAGRAM_MAX_HEADER = 28 };
-
-/* These return the size of the header; 0 if @in begins with none. */
-size_t udp_header_encode(const struct datagram_header *header, uint8_t *out);
-size_t udp_header_decode(struct datagram_header *header, const uint8_t *in, size_t size);
-size_t ud_header_encode(const union address *source, uint8_t *out);
-size_t ud_header_decode(union address *source, const uint8_t *in, size_t size);

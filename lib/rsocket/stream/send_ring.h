@@ -1,0 +1,44 @@
+/* A stream's send queue, and the registered ring through which all that it writes is copied. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "rsocket/cursor.h"
+#include "rsocket/stream/protocol.h"
+
+struct send_ring {
+	struct ibv_qp *qp;
+	struct ibv_mr *mr; /* the ring, then a place for a note in each entry of the queue */
+	uint32_t ring_size, queue_size, inline_size;
+	uint64_t written, freed; /* bytes of the ring */
+	uint64_t posted, completed;
+};
+
+/* Stands for a message in a WRITE that has none. No real one is all ones. */
+#define NO_MESSAGE UINT32_MAX
+
+/* The owner has set the QP and the sizes. */
+int send_ring_open(struct send_ring *ring);
+void send_ring_close(struct send_ring *ring);
+
+static inline bool send_ring_is_empty(const struct send_ring *ring)
+{
+	return ring->posted == ring->completed;
+}
+
+static inline bool send_ring_is_full(const struct send_ring *ring)
+{
+	return ring->posted - ring->completed == ring->queue_size;
+}
+
+/* The most that one send_ring_write() can take now. */
+uint32_t send_ring_room(const struct send_ring *ring);
+
+/* These write to the start of @to. A note is at most a struct mapped_target, and needs no room. */
+int send_ring_write(struct send_ring *ring, struct cursor *data, uint32_t size,
+		    const struct target *to, uint32_t message);
+int send_ring_write_control(struct send_ring *ring, const void *note, uint32_t size,
+			    const struct target *to, uint32_t message);
+
+/* The oldest has completed, with this in its wr_id. */
+void send_ring_complete(struct send_ring *ring, uint64_t wr_id);
