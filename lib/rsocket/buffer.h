@@ -1,10 +1,10 @@
-/* Registered memory of our own, which starts as zeros and is resident only once it is used. */
+/* Registered buffers. A buffer starts as zeros, and its pages are resident only once used. */
 #pragma once
 
 #include <infiniband/verbs.h>
 
-/* NULL, with errno set, on failure. */
+/* Returns NULL, with errno set, on failure. */
 struct ibv_mr *buffer_create(struct ibv_pd *pd, size_t size, unsigned access);
 
-/* Takes NULL. */
+/* Does nothing if @mr is NULL. */
 void buffer_destroy(struct ibv_mr *mr);

@@ -24,7 +24,7 @@ static int check_devices(void)
 	return devices ? 0 : last_error();
 }
 
-/* A stream's descriptor does no more than keep its number from other uses. */
+/* A stream's descriptor is an eventfd, whose only job is to reserve the number. */
 EXPORT int rsocket(int domain, int type, int protocol)
 {
 	int kind = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -65,7 +65,7 @@ static int check_connected(struct rsocket *socket, void *unused)
 	return err == -EISCONN ? 0 : err;
 }
 
-/* A nonblocking connect is reported once by a later call, as TCP's is. */
+/* As with TCP, the next connect() reports the result of a nonblocking one, once. */
 static int connect_to(struct rsocket *socket, const union address *address)
 {
 	int err = socket->ops->connect(socket, address), pending = err;

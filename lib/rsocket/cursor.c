@@ -17,7 +17,7 @@ int cursor_init(struct cursor *cursor, const struct iovec *pieces, size_t count)
 	return 0;
 }
 
-/* The next run of bytes, of at most *size, which is reduced by its length. */
+/* Return the next contiguous bytes, at most *size of them, and subtract their count from *size. */
 static struct iovec take(struct cursor *cursor, size_t *size)
 {
 	struct iovec run;

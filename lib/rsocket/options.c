@@ -29,7 +29,7 @@ enum option_kind {
 	QP_SHAPE, /* refused once there is a QP */
 };
 
-/* An option that is an int in struct options. A value outside its range is brought within it. */
+/* An option that is stored as an int in struct options. Values are clamped to its range. */
 struct integer_option {
 	int level, name;
 	size_t offset;
@@ -148,7 +148,7 @@ static int set(struct rsocket *socket, int level, int name, const void *value, s
 	return level == IPPROTO_TCP && name == TCP_MAXSEG ? 0 : -ENOTSUP;
 }
 
-/* A datagram socket is a UDP socket too, which gets each option that the kernel knows. */
+/* A datagram socket's descriptor is a UDP socket, so the kernel gets its options too. */
 EXPORT int rsetsockopt(int fd, int level, int optname, const void *optval, socklen_t optlen)
 {
 	struct rsocket *socket = socket_enter(fd);
@@ -176,7 +176,7 @@ static const struct ibv_sa_path_rec *path_of(const struct rsocket *socket)
 		       : NULL;
 }
 
-/* The one in use, or else the one that was set, or else none. */
+/* Return the route in use, else the route that the program set, else zero bytes. */
 static int get_route(const struct rsocket *socket, void *value, socklen_t *length)
 {
 	const struct ibv_sa_path_rec *path = path_of(socket);
@@ -191,7 +191,7 @@ static int get_route(const struct rsocket *socket, void *value, socklen_t *lengt
 	return give(&route, path || socket->options.has_route ? sizeof(route) : 0, value, length);
 }
 
-/* The integers that are no setting. Returns -ENOTSUP for any other option. */
+/* Returns the value of a read-only option, or -ENOTSUP for any other option. */
 static int read_only_integer(struct rsocket *socket, int level, int name)
 {
 	int error = socket->error;

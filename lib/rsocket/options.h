@@ -10,9 +10,9 @@ struct options {
 	bool is_nonblocking;
 	int is_listening;
 
-	/* These count when the socket is bound, or gets its QP. */
+	/* These take effect when the socket is bound, or when its QP is created. */
 	int reuses_address;
-	int is_v6_only; /* -1 leaves it to the system */
+	int is_v6_only; /* -1 for the system's default */
 	int send_buffer, receive_buffer;
 	int send_queue, receive_queue, inline_size, map_slots;
 	bool has_route;
@@ -22,7 +22,7 @@ struct options {
 	struct linger linger;
 	struct timeval send_timeout, receive_timeout;
 
-	/* Only stored: data is never held back, none is urgent, and the QP retries. */
+	/* These have no effect: we never delay data, have no urgent data, and the QP retries. */
 	int has_no_delay, has_oob_inline, keepalive_count, keepalive_interval_s;
 };
 

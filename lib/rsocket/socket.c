@@ -5,12 +5,12 @@
 
 enum { MAX_DESCRIPTORS = 1 << 20 };
 
-/* Guards the two below, and is taken after any socket's. */
+/* Guards @table and @all. It is taken after any socket's lock. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct rsocket *_Atomic table[MAX_DESCRIPTORS];
 static struct list all = LIST_INIT(all);
 
-/* Destroying what these hold would harm the parent, so a child keeps them for good. */
+/* Destroying an inherited socket's RDMA objects would harm the parent, so a child keeps them. */
 static struct list inherited = LIST_INIT(inherited);
 
 struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
@@ -63,7 +63,7 @@ bool socket_exists(int fd)
 	return fd >= 0 && fd < MAX_DESCRIPTORS && table[fd];
 }
 
-/* Ordinary descriptors are told from ours without the lock. */
+/* An ordinary descriptor is recognised without taking the lock. */
 static struct rsocket *look_up(int fd, bool withdraws)
 {
 	struct rsocket *socket;
@@ -166,7 +166,7 @@ static int close_inherited(int fd)
 	return -EBADF;
 }
 
-/* The EBUSY of a repoll set that still has members is positive, as in librdmacm. */
+/* For a repoll set that still has members this returns EBUSY and not -1, as librdmacm does. */
 EXPORT int rclose(int fd)
 {
 	struct rsocket *socket = socket_enter(fd);
@@ -188,7 +188,7 @@ EXPORT int rclose(int fd)
 	return (int)socket_leave(socket, 0);
 }
 
-/* Each goes to the back as it is visited, so the list may change meanwhile. */
+/* Each socket moves to the end of the list when visited, so the list may change meanwhile. */
 void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument)
 {
 	struct list end = { 0 };
@@ -226,7 +226,7 @@ static void unlock_table(void)
 	pthread_mutex_unlock(&table_lock);
 }
 
-/* Only a stream that has not been used yet is of any use to a child. */
+/* The child of a fork can use only the stream sockets that have no id yet. */
 static void disown_in_child(void)
 {
 	list_for_each(node, &all) {

@@ -1,6 +1,7 @@
 /*
- * What every kind of rsocket has, and its lifetime. This layer uses only the public rdma_* and
- * ibv_* calls. Inside it a failure is -errno, and unless noted the caller holds the socket's lock.
+ * The state and the lifetime that all kinds of rsocket share. This layer uses only public rdma_*
+ * and ibv_* calls. Its functions return -errno on failure. Unless a comment says otherwise, the
+ * caller holds the socket's lock.
  */
 #pragma once
 
@@ -15,41 +16,44 @@
 
 struct rsocket;
 
-/* A call that sends or receives. */
+/* The state of one call that sends or receives. */
 struct transfer {
 	struct cursor data;
 	int flags;	       /* MSG_* */
-	union address address; /* to or from, for a datagram; else of no family */
-	size_t excess;	       /* of a datagram that did not fit */
+	union address address; /* a datagram's destination or source; else AF_UNSPEC */
+	size_t excess;	       /* bytes of a datagram that did not fit */
 };
 
-/* Where one would have to wait it gives -EAGAIN. A call whose entry is NULL is refused. */
+/* An operation that would have to wait returns -EAGAIN. A call whose entry is NULL fails. */
 struct socket_ops {
 	int (*bind)(struct rsocket *socket, const union address *address);
 	int (*connect)(struct rsocket *socket, const union address *address);
 	int (*shutdown)(struct rsocket *socket, int how);
 
-	/* Move what they can of the data. They return 0 when the call need not go on. */
+	/* These move as much data as they can, and return 0 when the call is complete. */
 	int (*send)(struct rsocket *socket, struct transfer *transfer);
 	int (*receive)(struct rsocket *socket, struct transfer *transfer);
 
-	/* Take completions; ask for an event with the next one. NULL in a socket that has none. */
+	/* Poll the socket's CQs, and arm them. Both are NULL if the socket has no CQ. */
 	void (*progress)(struct rsocket *socket);
 	void (*arm)(struct rsocket *socket);
 
-	/* The POLL* events that hold. */
+	/* Returns the socket's current POLL* events. */
 	short (*readiness)(struct rsocket *socket);
 
-	/* For the service. The event is a copy, and its id may be gone unless it is socket->id. */
+	/*
+	 * The service thread calls these. @event is a copy, and unless its id is socket->id, that
+	 * id may have been destroyed.
+	 */
 	void (*take_event)(struct rsocket *socket, const struct rdma_cm_event *event);
 	void (*on_readable)(struct rsocket *socket);
 
-	/* The descriptor has been closed. It may wait, and calls socket_end() now or later. */
+	/* The program has closed the socket. This may wait, and leads to socket_end(). */
 	void (*close)(struct rsocket *socket);
-	bool (*is_busy)(const struct rsocket *socket); /* and so cannot be closed; may be NULL */
+	bool (*is_busy)(const struct rsocket *socket); /* if true, rclose() fails; may be NULL */
 };
 
-/* Told, under the socket's lock, whenever its readiness may have changed. */
+/* wake() is called, under the socket's lock, whenever the socket's readiness may have changed. */
 struct watcher {
 	struct list in_socket;
 	void (*wake)(struct watcher *watcher);
@@ -57,7 +61,7 @@ struct watcher {
 
 struct rsocket {
 	pthread_mutex_t lock;
-	_Atomic unsigned references; /* keep its memory, and no more */
+	_Atomic unsigned references; /* a reference keeps only this struct alive */
 	struct list in_all;
 	const struct socket_ops *ops;
 	int fd; /* -1 in a connection that is not accepted yet */
@@ -66,9 +70,9 @@ struct rsocket {
 	struct list watchers;
 
 	bool is_closed;	   /* by the program */
-	bool has_ended;	   /* nothing is left of it but memory */
-	bool is_inherited; /* it belongs to the parent of a fork, and must not even be locked */
-	bool is_armed;	   /* the service will hear of its next completion */
+	bool has_ended;	   /* its RDMA objects are destroyed */
+	bool is_inherited; /* from the parent of a fork; the child must not use it */
+	bool is_armed;	   /* its next completion wakes the service thread */
 
 	struct rdma_cm_id *id; /* of a stream, from its first bind or connect */
 	union address local, remote;
@@ -83,41 +87,44 @@ struct rsocket {
 	};
 };
 
-/* These take no socket's lock. */
+/* The caller of these functions does not hold the socket's lock. */
 
-/* With one reference, and no descriptor yet. NULL if memory is short. */
+/* Returns a socket with one reference and no descriptor, or NULL if memory is short. */
 struct rsocket *socket_new(const struct socket_ops *ops, int family, int type);
 void socket_hold(struct rsocket *socket);
 void socket_release(struct rsocket *socket);
 
-/* Make @fd its name, and return that. On failure close it. @fd may be -errno. */
+/*
+ * Enter the socket in the table under @fd, which may be -errno. Returns @fd, or -errno after
+ * closing it.
+ */
 int socket_publish(struct rsocket *socket, int fd);
 
-/* With a reference; NULL unless it has been published under @fd. */
+/* Returns the socket at @fd with a new reference, or NULL. */
 struct rsocket *socket_find(int fd);
 bool socket_exists(int fd);
 
-/* The socket of a call, held and locked; or NULL, with errno set. */
+/* Begin an exported call. Returns the socket, held and locked; or NULL, with errno set. */
 struct rsocket *socket_enter(int fd);
 
-/* Undo that, and make @result what the call returns. */
+/* Unlock and release the socket. Returns @result, or sets errno and returns -1 if it is -errno. */
 ssize_t socket_leave(struct rsocket *socket, ssize_t result);
 
-/* Call @visit for each that is open or lingering, whose lock can be had within a second. */
+/* Call @visit for each open or lingering socket, skipping any that stays locked for a second. */
 void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument);
 
-/* And for these the caller holds it. */
+/* The caller of these functions holds the socket's lock. */
 
 void socket_notify(struct rsocket *socket);
 void socket_arm(struct rsocket *socket);
 
-/* Its kind has destroyed all that is its own. Destroy the id, and take no more events. */
+/* The last step of closing: destroy the socket's id. The socket gets no events after this. */
 void socket_end(struct rsocket *socket);
 
-/* Fetch the POLL* events among @events that hold. If none does and it is to @arm, it is armed. */
+/* Returns which of @events are ready. If none is and @arm is set, the socket is left armed. */
 short socket_poll(struct rsocket *socket, short events, bool arm);
 
-/* After an rdma_* or ibv_* call that has failed, and set errno. */
+/* Returns -errno for an rdma_* or ibv_* call that has just failed. */
 static inline int last_error(void)
 {
 	int err = -errno;

@@ -1,4 +1,4 @@
-/* The calls that send and receive, each of which is rsendmsg() or rrecvmsg() with less said. */
+/* The calls that send and receive. Each is a special case of rsendmsg() or rrecvmsg(). */
 #include "rsocket/wait.h"
 
 static int try_sending(struct rsocket *socket, void *transfer)
@@ -23,7 +23,7 @@ static int prepare(const struct rsocket *socket, const struct msghdr *message, i
 		       : -EFAULT;
 }
 
-/* What has been moved counts, whatever has gone wrong since. */
+/* If any data was moved, the call returns its size and not the error that followed. */
 static ssize_t outcome(const struct transfer *transfer, int err)
 {
 	return transfer->data.done ? (ssize_t)transfer->data.done : err;

@@ -8,12 +8,14 @@
 
 enum { MAX_UDP = 1 << 16, MAX_DISCARDS_PER_CALL = 64 };
 
-/* UD says nothing of a peer that has started again with a new QP, so UDP asks this often. */
+/*
+ * UD does not notice a peer that restarts with a new QP, so confirm the number by UDP this often.
+ */
 #define CONFIRM_NS NS_PER_S
 
 /*
- * Bind or connect, by system call number. From then on the socket may be sent to, so its alarm is
- * set; and that first, since the call cannot be undone.
+ * Bind or connect, by system call number. Datagrams can arrive from then on, so the service has to
+ * watch the socket. That comes first, because the call cannot be undone.
  */
 static int start(struct rsocket *socket, long call, const union address *address)
 {
@@ -31,7 +33,7 @@ static int bind_to(struct rsocket *socket, const union address *address)
 	return start(socket, SYS_bind, address);
 }
 
-/* The kernel then keeps other senders' UDP away. */
+/* The kernel then drops UDP datagrams from other senders. */
 static int connect_to(struct rsocket *socket, const union address *address)
 {
 	int err = start(socket, SYS_connect, address);
@@ -62,7 +64,7 @@ static int send_udp(struct rsocket *socket, const union address *to,
 	result = sys(sendto, socket->fd, bytes, header_size + size, MSG_DONTWAIT, to,
 		     address_size(&to->any));
 	free(bytes);
-	/* Nothing would wake us when a full socket has room, and a datagram may be lost. */
+	/* Drop the datagram if the socket is full, since nothing would wake us when it drains. */
 	if (result < 0 && result != -EAGAIN)
 		return result;
 	if (data)
@@ -118,7 +120,7 @@ static void learn(struct rsocket *socket, const union address *source,
 		send_udp(socket, source, destination, NULL);
 }
 
-/* Take what is no data from the front of the UDP socket. Returns whether data is left there. */
+/* Consume control and malformed UDP datagrams. Returns whether a data datagram is next. */
 static bool find_udp(struct rsocket *socket)
 {
 	struct datagrams *datagrams = socket->datagrams;
@@ -176,7 +178,7 @@ static int receive_udp(struct rsocket *socket, struct transfer *transfer)
 	return size < 0 || header_size ? MIN(size, 0) : -EAGAIN;
 }
 
-/* A endpoint whose oldest datagram is for the program. */
+/* Returns an endpoint that has a datagram for the program, or NULL. */
 static struct ud_endpoint *find_ud(struct rsocket *socket, union address *source,
 				   struct iovec *payload)
 {
@@ -206,7 +208,7 @@ static int receive_datagram(struct rsocket *socket, struct transfer *transfer)
 	deliver(transfer, payload.iov_base, payload.iov_len);
 	if (!(transfer->flags & MSG_PEEK)) {
 		ud_endpoint_drop(endpoint);
-		/* To the back, so that all get their turn. */
+		/* Move the endpoint to the end, so that the others are not starved. */
 		list_remove(&endpoint->in_socket);
 		list_append(&socket->datagrams->endpoints, &endpoint->in_socket);
 	}

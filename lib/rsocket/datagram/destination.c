@@ -1,4 +1,4 @@
-/* Those that a datagram socket talks to, and the address handles that reach them. */
+/* A datagram socket's peers, and their address handles. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -7,7 +7,7 @@
 
 enum { MAX_DESTINATIONS = 1024, RESOLVE_TIMEOUT_MS = 3000 };
 
-/* By then the sends that use its address handle are long over. */
+/* After this long, the sends that use a destination's address handle have completed. */
 #define IDLE_NS NS_PER_S
 
 static uint64_t key_of(const union address *address)
@@ -35,7 +35,7 @@ void destination_destroy(struct datagrams *datagrams, struct destination *destin
 	free(destination);
 }
 
-/* Where the socket is bound, or else where the kernel would send from. */
+/* Find the socket's bound address or, for a wildcard, the source that the kernel would choose. */
 static bool find_source(const struct rsocket *socket, const union address *to,
 			union address *source)
 {
@@ -107,7 +107,7 @@ struct destination *destination_at(struct rsocket *socket, const union address *
 	return destination;
 }
 
-/* A RoCE address has a GID of each version, and the later is RoCEv2's. */
+/* A RoCE address has a GID for each RoCE version. The later one is RoCEv2's. */
 static int gid_index(const struct rdma_cm_id *id, int table_size, const union ibv_gid *wanted)
 {
 	union ibv_gid gid;

@@ -23,7 +23,7 @@ static int post_receive(const struct ud_endpoint *endpoint, uint64_t number)
 	return ibv_post_recv(endpoint->id->qp, &wr, &refused);
 }
 
-/* Nobody asks this id for its QP. It listens so that other hosts can reach the address. */
+/* The id gets no requests. It listens so that other hosts can reach its address. */
 static bool open_endpoint(struct rsocket *socket, struct ud_endpoint *endpoint)
 {
 	struct ibv_qp_init_attr init = { .cap = { endpoint->send_count, endpoint->receive_count, 1,
@@ -74,7 +74,7 @@ struct ud_endpoint *ud_endpoint_at(struct rsocket *socket, const union address *
 		return NULL;
 	}
 	list_append(&socket->datagrams->endpoints, &endpoint->in_socket);
-	/* A sleeper has to wake and arm this CQ too. */
+	/* Wake any sleeping thread, so that it arms the new CQ too. */
 	socket->is_armed = false;
 	socket_notify(socket);
 	return endpoint;

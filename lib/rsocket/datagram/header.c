@@ -9,7 +9,7 @@ static size_t ip_size(unsigned version)
 	return version == 4 ? sizeof(struct in_addr) : sizeof(struct in6_addr);
 }
 
-/* It ends the header. */
+/* Write the IP address, which is the last field. Returns the size of the header. */
 static size_t put_ip(uint8_t *out, size_t offset, const union ibv_gid *gid)
 {
 	size_t size = ip_size(gid_is_ipv4(gid) ? 4 : 6);
@@ -31,7 +31,7 @@ size_t udp_header_encode(const struct datagram_header *header, uint8_t *out)
 	return out[6];
 }
 
-/* The address in it is of no use: the kernel says where the datagram came from. */
+/* The source address in the header is ignored, since the kernel reports the sender. */
 size_t udp_header_decode(struct datagram_header *header, const uint8_t *in, size_t size)
 {
 	if (size < 12 || get_be(in, 4) != UDP_TAG || (in[4] != 4 && in[4] != 6) ||

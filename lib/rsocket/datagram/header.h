@@ -13,7 +13,7 @@ struct datagram_header {
 
 enum { DATAGRAM_MAX_HEADER = 28 };
 
-/* These return the size of the header; 0 if @in begins with none. */
+/* These return the size of the header. A decoder returns 0 if @in has no valid header. */
 size_t udp_header_encode(const struct datagram_header *header, uint8_t *out);
 size_t udp_header_decode(struct datagram_header *header, const uint8_t *in, size_t size);
 size_t ud_header_encode(const union address *source, uint8_t *out);

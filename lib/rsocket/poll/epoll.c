@@ -1,7 +1,7 @@
 /*
- * repoll. A set is a kernel epoll set, which holds the ordinary descriptors and one doorbell. The
- * doorbell is readable while some rsockets are suspects: they may be ready, and have yet to be
- * looked at.
+ * repoll. A set is a kernel epoll set that holds the ordinary descriptors and a doorbell. Its
+ * rsockets go on a ready list whenever they may have become ready, and the doorbell is readable
+ * while that list is not empty.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -72,7 +72,7 @@ static void remove_member(struct member *member)
 	free(member);
 }
 
-/* An rsocket leaves its sets when it is closed. They notice when they next look at it. */
+/* A closed rsocket stays a member until its set next examines it, so remove those first. */
 static bool has_members(const struct rsocket *owner)
 {
 	list_for_each(node, &owner->set->sockets) {
@@ -98,7 +98,7 @@ static void close_set(struct rsocket *owner)
 
 static const struct socket_ops set_ops = { .close = close_set, .is_busy = has_members };
 
-/* The doorbell's data is the set's address, which no program can mean by its own. */
+/* The doorbell's event data is the set's address, which cannot equal any of the program's. */
 static int open_set(struct rsocket *owner, int flags)
 {
 	struct poll_set *set = owner->set = malloc(sizeof(*set));
@@ -183,7 +183,7 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 	return 0;
 }
 
-/* The kernel has the last word. One that was closed while a member can still be removed. */
+/* The kernel checks the request. A descriptor that was closed while a member can be removed. */
 static int change_ordinary(const struct rsocket *owner, int op, int fd, struct epoll_event *event)
 {
 	struct member *member = find_member(owner->set, fd);
@@ -236,7 +236,7 @@ static struct member *next_ready(struct poll_set *set, struct list *round)
 	return node ? container_of(node, struct member, in_ready_list) : NULL;
 }
 
-/* One that is not ready is armed. One that is stays a suspect, unless it is edge-triggered. */
+/* A member that is not ready is armed. A ready, level-triggered one stays on the ready list. */
 static uint32_t examine(struct member *member)
 {
 	struct rsocket *socket = member->socket;
@@ -260,7 +260,7 @@ static uint32_t examine(struct member *member)
 	return ready;
 }
 
-/* Those that there is no room for keep their places at the front. */
+/* Members that do not fit in @events keep their places at the front of the ready list. */
 static int collect(struct poll_set *set, struct epoll_event *events, int room)
 {
 	struct list round = LIST_INIT(round);
@@ -285,8 +285,7 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 	return count;
 }
 
-/* Put the rsockets that are ready in the place of the doorbell, if that is among the @count events.
- */
+/* If the doorbell is among the @count events, replace it with the rsockets that are ready. */
 static int expand(int epfd, struct epoll_event *events, int count, int room)
 {
 	struct rsocket *owner = socket_enter(epfd);

@@ -18,7 +18,7 @@ struct poller {
 	nfds_t count;
 	bool has_ordinary;
 	struct polled *polled;
-	struct pollfd *ordinary; /* with -1 for each rsocket, and then the doorbell */
+	struct pollfd *ordinary; /* with -1 for each rsocket, then the doorbell */
 	int doorbell;		 /* -1 until it is time to sleep */
 	_Atomic bool wants_doorbell;
 };
@@ -31,7 +31,7 @@ static void ring(struct watcher *watcher)
 		sys(write, poller->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
-/* A repoll set is an ordinary descriptor here. */
+/* A repoll set is polled as an ordinary descriptor. */
 static struct rsocket *find_pollable(int fd)
 {
 	struct rsocket *socket = socket_find(fd);
@@ -59,7 +59,7 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 	return ready;
 }
 
-/* Look at all once. If none is ready, sleep for at most @sleep_ns, which needs the doorbell. */
+/* Poll every descriptor once. If none is ready, sleep for up to @sleep_ns on the doorbell. */
 static int look(struct poller *poller, uint64_t sleep_ns)
 {
 	struct timespec limit;

@@ -1,6 +1,6 @@
 /*
- * The end of a connection. What was sent has to reach the peer's device before the QP goes, but a
- * peer that is stopped must not hold up the program, so each wait for that is bounded.
+ * Shutting down and closing a connection. Sent data has to reach the peer's device before the QP is
+ * destroyed. A stopped peer must not block the program, so each wait for delivery has a limit.
  */
 #include "base/clock.h"
 #include "rsocket/stream/stream.h"
@@ -78,7 +78,7 @@ void stream_close(struct rsocket *socket)
 	stream_reap_orphan(socket);
 }
 
-/* As TCP delivers what a process wrote just before its exit. The CM says its goodbye after this. */
+/* Like TCP, deliver data that was written just before exit. The CM sends its DREQs after this. */
 __attribute__((destructor)) static void deliver_at_exit(void)
 {
 	uint64_t deadline_ns = clock_now_ns() + LINGER_NS;

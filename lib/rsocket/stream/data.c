@@ -1,4 +1,4 @@
-/* A connection's data: into the peer's ring, and out of ours. */
+/* Sending data to the peer's receive ring, and reading data from ours. */
 #include "rsocket/stream/stream.h"
 
 /* A mapping has to reach the peer ahead of any data that follows it. */
@@ -16,7 +16,7 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 	struct cursor *data = &transfer->data;
 	int err;
 
-	/* Completions are taken only when the room that they make is needed. */
+	/* Poll the CQ only when the data does not fit without doing so. */
 	if (!stream_check_writable(stream) && room_to_send(stream) < data->left)
 		stream_progress(socket);
 	while (!(err = stream_check_writable(stream)) && data->left) {
@@ -52,7 +52,7 @@ static void copy_out(const struct stream *stream, struct transfer *transfer, uin
 	cursor_write(&transfer->data, stream->ring, size - first);
 }
 
-/* Returns false if there was nothing to take. Settling may bring in more. */
+/* Returns false if there was no data. Flushing control messages may poll in more data. */
 static bool take_some(struct rsocket *socket, struct transfer *transfer)
 {
 	struct flow *flow = &socket->stream->flow;
@@ -86,7 +86,7 @@ int stream_receive(struct rsocket *socket, struct transfer *transfer)
 	return stream->flow.has_all_data ? 0 : -stream->failure;
 }
 
-/* An end that makes a call fail at once counts as ready for it. */
+/* A socket counts as ready for a call that would fail at once. */
 short stream_readiness(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
@@ -101,7 +101,7 @@ short stream_readiness(struct rsocket *socket)
 		events |= POLLRDHUP;
 	if (err ? err != -EAGAIN : room_to_send(stream) > 0)
 		events |= POLLOUT | POLLWRNORM;
-	/* Programs give up on a hang-up, so it waits until they have read all. */
+	/* Programs stop reading at POLLHUP, so report it only after all data is read. */
 	if (!has_data &&
 	    (stream->state == STREAM_OVER || (stream->stops_writing && is_at_end(stream))))
 		events |= POLLHUP;

@@ -16,7 +16,7 @@ void flow_take_hello(struct flow *flow, const struct hello *theirs)
 	flow->credit_limit = theirs->credits;
 }
 
-/* A receive is posted again as soon as it completes, so its credit is due then too. */
+/* A receive is posted again as soon as it completes, so its credit can be returned at once. */
 bool flow_receive(struct flow *flow, uint32_t message)
 {
 	uint32_t value = message & MESSAGE_VALUE_MASK;
@@ -46,7 +46,7 @@ bool flow_receive(struct flow *flow, uint32_t message)
 uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS])
 {
 	struct target *slot = &slots[flow->next_slot];
-	/* The length lands last, and the slot is not written again before we have used it up. */
+	/* The peer writes the length last, and reuses a slot only after we fill its buffer. */
 	uint32_t length =
 		flow->target.length ? 0 : __atomic_load_n(&slot->length, __ATOMIC_ACQUIRE);
 

@@ -1,16 +1,16 @@
 /*
- * A stream's flow control, both ways: what has been received and read, what the peer may be sent,
- * and what it has to be told. It does no I/O, and trusts nothing that the peer says.
+ * A stream's flow control in both directions: what has been received and read, how much may be
+ * sent, and when the peer needs more credits. It does no I/O, and checks all input from the peer.
  */
 #pragma once
 
 #include "rsocket/stream/protocol.h"
 
 struct flow {
-	/* Receiving. Positions count bytes, into a ring that is offered half at a time. */
+	/* Receiving. Positions count bytes. The ring is offered to the peer half at a time. */
 	uint32_t ring_size, queue_size;
 	uint64_t read, received, offered;
-	uint16_t limit, told_limit; /* of the peer's messages */
+	uint16_t limit, told_limit; /* the peer's credit limit: current, and last sent */
 	bool has_all_data, has_ended;
 
 	/* Sending. */
@@ -23,7 +23,7 @@ struct flow {
 void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size);
 void flow_take_hello(struct flow *flow, const struct hello *theirs);
 
-/* Returns false if the message breaks the rules. */
+/* Returns false if the message violates the protocol. */
 bool flow_receive(struct flow *flow, uint32_t message);
 
 static inline bool flow_can_offer(const struct flow *flow)

@@ -1,4 +1,4 @@
-/* A stream's handshake, from either side, and the CM's later events. */
+/* A stream's handshake on both sides, and the CM events that follow it. */
 #include <stdlib.h>
 
 #include "rsocket/stream/stream.h"
@@ -81,7 +81,7 @@ int connection_accept(struct rsocket *socket)
 	return send_hello(socket, 0, rdma_accept);
 }
 
-/* The peer may have more to say than we have receives for, and should not wait 655 ms over that. */
+/* Control messages can outrun our receives, so shorten the RNR timer from its default of 655 ms. */
 static int establish(struct rsocket *socket, const struct rdma_conn_param *reply)
 {
 	struct stream *stream = socket->stream;
@@ -107,7 +107,7 @@ static int advance_handshake(struct rsocket *socket, const struct rdma_cm_event 
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
 		return send_hello(socket, connection_hello_offset(socket), rdma_connect);
 	case RDMA_CM_EVENT_ESTABLISHED:
-	case RDMA_CM_EVENT_DISCONNECTED: /* the RTU was lost, and the peer has been and gone */
+	case RDMA_CM_EVENT_DISCONNECTED: /* the RTU was lost, and the peer has closed */
 		return establish(socket, &event->param.conn);
 	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_ERROR:
@@ -124,7 +124,7 @@ static int advance_handshake(struct rsocket *socket, const struct rdma_cm_event 
 	}
 }
 
-/* A listener's lock comes before its children's. */
+/* Release the child's lock meanwhile, because a listener's lock is taken before its children's. */
 static void tell_listener(struct rsocket *socket)
 {
 	struct rsocket *listener = socket->stream->listener;
@@ -157,7 +157,7 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 		stream_reap_orphan(socket);
 }
 
-/* The call that started it comes back here to see how it has gone. */
+/* connect() on a socket that has started connecting reports how the attempt stands. */
 static int connect_again(struct rsocket *socket, const union address *address)
 {
 	if (socket->stream->state == STREAM_CONNECTING)

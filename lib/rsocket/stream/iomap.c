@@ -47,7 +47,7 @@ int iomap_publish(struct stream *stream)
 				       message_make(MESSAGE_MAP, mapping->slot));
 }
 
-/* The lowest that is free, and the node that a mapping with it goes ahead of. */
+/* Returns the lowest free slot, and sets *place to the node before which its mapping belongs. */
 static int free_slot(struct stream *stream, struct list **place)
 {
 	int slot = 0;
@@ -129,7 +129,7 @@ struct placement {
 	uint64_t offset; /* of its first byte */
 };
 
-/* What the peer has mapped from @offset on; of no length if nothing. */
+/* Returns the peer's mapping from @offset onwards. Its length is 0 if nothing is mapped there. */
 static struct target target_at(const struct rsocket *socket, uint64_t offset)
 {
 	for (int i = 0; i < socket->options.map_slots; i++) {

@@ -1,4 +1,4 @@
-/* SO_KEEPALIVE: an empty WRITE now and then, which breaks the connection if nobody answers. */
+/* SO_KEEPALIVE: a periodic empty WRITE, which breaks the connection if it is not acknowledged. */
 #include <sys/timerfd.h>
 
 #include "rsocket/service.h"
@@ -21,7 +21,7 @@ int keepalive_update(struct rsocket *socket)
 	return service_watch_readable(socket, stream->keepalive_fd);
 }
 
-/* Whatever is still on its way asks the same question. */
+/* No probe is needed while a send is outstanding, since that send needs an ACK too. */
 void keepalive_send(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;

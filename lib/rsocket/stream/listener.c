@@ -10,7 +10,7 @@
 
 enum { MAX_WAITING = 4096 };
 
-/* Each list has a reference to its members. */
+/* Each list holds a reference to each of its sockets. */
 struct listener {
 	struct list waiting, connecting, ready;
 	unsigned waiting_count, admitted_count, backlog;
@@ -102,7 +102,7 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 	admit(listener);
 }
 
-/* A listener that has closed has discarded the child itself. */
+/* If the listener has been closed, it has already discarded the child. */
 void listener_finish_handshake(struct rsocket *socket, struct rsocket *child, bool is_connected)
 {
 	pthread_mutex_lock(&socket->lock);

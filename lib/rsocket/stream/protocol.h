@@ -1,15 +1,15 @@
-/* What the two ends of a stream say to each other. No state and no I/O. See docs/sockets.md. */
+/* The wire format of a stream. No state and no I/O. See docs/sockets.md. */
 #pragma once
 
 #include "base/util.h"
 
-/* Memory that the peer may write to. In memory it is in the byte order of the end that reads it. */
+/* A buffer that the peer may write to. It is stored in the byte order of the side that reads it. */
 struct target {
 	uint64_t address;
 	uint32_t key, length;
 };
 
-/* The same, for riowrite() at @offset. */
+/* A buffer that riowrite() reaches at @offset. */
 struct mapped_target {
 	uint64_t offset;
 	struct target target;
@@ -22,13 +22,13 @@ struct hello {
 	bool swaps_bytes; /* the sender has the other byte order */
 	uint16_t credits;
 	uint32_t map_slots;
-	struct target slots; /* its length counts them; the map's follow under the same key */
+	struct target slots; /* length is their count; the map follows them */
 	struct target buffer;
 };
 
 void hello_encode(const struct hello *hello, uint8_t out[HELLO_SIZE]);
 
-/* False for another version, or one that leaves us no way to answer. */
+/* Returns false for another version, or for a hello that has no slot for our offers. */
 bool hello_decode(struct hello *hello, const uint8_t *in, size_t size);
 
 /* The largest number of map slots, up to @count, that a hello can state. */

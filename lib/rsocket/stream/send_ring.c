@@ -3,7 +3,7 @@
 #include "rsocket/buffer.h"
 #include "rsocket/socket.h"
 
-/* The peer can take in one part while we copy the next. */
+/* The largest WRITE. The peer can receive one part while we copy the next. */
 enum { MAX_PART = 32 << 10 };
 
 int send_ring_open(struct send_ring *ring)
@@ -26,7 +26,7 @@ uint32_t send_ring_room(const struct send_ring *ring)
 	return send_ring_is_full(ring) ? 0 : MIN(MIN(unused, before_end), MAX_PART);
 }
 
-/* @held bytes of the ring stay in use until it completes. */
+/* @held bytes of the ring stay in use until this work request completes. */
 static int post(struct send_ring *ring, const uint8_t *bytes, uint32_t size, uint32_t held,
 		const struct target *to, uint32_t message)
 {
@@ -78,7 +78,7 @@ void send_ring_complete(struct send_ring *ring, uint64_t wr_id)
 {
 	ring->completed++;
 	ring->freed += wr_id;
-	/* Starting over keeps the same few pages in use. */
+	/* Restart at the beginning, so that light traffic touches only a few pages. */
 	if (send_ring_is_empty(ring))
 		ring->written = ring->freed = ring->posted = ring->completed = 0;
 }

@@ -1,4 +1,4 @@
-/* A stream's send queue, and the registered ring through which all that it writes is copied. */
+/* A stream's send queue, and the registered ring through which all outgoing data is copied. */
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,16 +8,16 @@
 
 struct send_ring {
 	struct ibv_qp *qp;
-	struct ibv_mr *mr; /* the ring, then a place for a note in each entry of the queue */
+	struct ibv_mr *mr; /* the ring, then a control payload for each queue entry */
 	uint32_t ring_size, queue_size, inline_size;
 	uint64_t written, freed; /* bytes of the ring */
 	uint64_t posted, completed;
 };
 
-/* Stands for a message in a WRITE that has none. No real one is all ones. */
+/* As a message, this asks for a plain WRITE. No real message is all ones. */
 #define NO_MESSAGE UINT32_MAX
 
-/* The owner has set the QP and the sizes. */
+/* The caller has set the QP and the sizes. */
 int send_ring_open(struct send_ring *ring);
 void send_ring_close(struct send_ring *ring);
 
@@ -34,11 +34,14 @@ static inline bool send_ring_is_full(const struct send_ring *ring)
 /* The most that one send_ring_write() can take now. */
 uint32_t send_ring_room(const struct send_ring *ring);
 
-/* These write to the start of @to. A note is at most a struct mapped_target, and needs no room. */
+/*
+ * These write to the start of @to. A control payload is at most a struct mapped_target, and takes
+ * no room in the ring.
+ */
 int send_ring_write(struct send_ring *ring, struct cursor *data, uint32_t size,
 		    const struct target *to, uint32_t message);
 int send_ring_write_control(struct send_ring *ring, const void *note, uint32_t size,
 			    const struct target *to, uint32_t message);
 
-/* The oldest has completed, with this in its wr_id. */
+/* The oldest work request has completed, with @wr_id. */
 void send_ring_complete(struct send_ring *ring, uint64_t wr_id);

@@ -1,4 +1,4 @@
-/* A connection's QP: making it, taking its completions, and sending what the protocol calls for. */
+/* A connection's QP: its creation, its completions, and the control messages that it sends. */
 #include "rsocket/stream/stream.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "rsocket/service.h"
 
 enum {
-	/* Messages other than data take a receive and no credit. */
+	/* Control messages use a receive but no credit. */
 	SPARE_RECEIVES = 16,
 	COMPLETIONS_PER_POLL = 32,
 };
@@ -138,7 +138,7 @@ int stream_check_writable(const struct stream *stream)
 	return stream->stops_writing || stream->state == STREAM_OVER ? -EPIPE : 0;
 }
 
-/* Owing */
+/* Control messages */
 
 static int send_credits(struct stream *stream)
 {
@@ -185,7 +185,7 @@ static control_sender *next_control(const struct stream *stream)
 		       : NULL;
 }
 
-/* Returns false if a control_sender is left. */
+/* Returns false if the send queue is too full for all pending control messages. */
 static bool send_pending_control(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
@@ -254,7 +254,7 @@ void stream_flush_control(struct rsocket *socket)
 	}
 }
 
-/* What arrives ahead of the end of the handshake waits in the CQ. */
+/* Messages that arrive before the handshake has ended stay in the CQ until it has. */
 void stream_progress(struct rsocket *socket)
 {
 	if (socket->stream->state != STREAM_CONNECTED)

@@ -1,4 +1,4 @@
-/* Stream sockets. One starts unconnected, and becomes a listener or a connection. */
+/* Stream sockets. A stream socket starts unconnected, and becomes a listener or a connection. */
 #pragma once
 
 #include "rsocket/socket.h"
@@ -12,7 +12,7 @@ enum stream_state {
 	STREAM_FAILED /* it never connected */
 };
 
-/* What the peer writes to, in one piece of registered memory. The ring follows the map. */
+/* The registered memory that the peer writes to. The receive ring follows the map. */
 struct receive_area {
 	struct target slots[TARGET_SLOTS];
 	struct mapped_target map[];
@@ -23,7 +23,7 @@ struct stream {
 	int failure; /* the errno of a connection that broke, or was never made */
 	struct hello theirs;
 	struct flow flow;
-	uint32_t their_slot; /* that gets our next offer */
+	uint32_t their_slot; /* the peer's slot that got our latest offer */
 
 	struct ibv_cq *cq;
 	struct ibv_mr *receive_area_mr;
@@ -33,12 +33,12 @@ struct stream {
 
 	bool stops_reading, stops_writing;
 	bool has_sent_end_of_data, has_sent_disconnect;
-	bool is_orphan; /* it is closed, and keeps itself until the peer has all */
+	bool is_orphan; /* closed, but kept until its data is delivered */
 	int keepalive_fd;
 
 	struct list mappings, unpublished;
 
-	/* Of an accepted one, for as long as the listener has not heard how its handshake ends. */
+	/* The listener that this connection came from, until the handshake has ended. */
 	struct rsocket *listener;
 };
 
@@ -49,34 +49,34 @@ static inline bool stream_has_connected(const struct stream *stream)
 
 /* unconnected.c */
 extern const struct socket_ops unconnected_ops;
-/* Bring socket->local and socket->remote up to date with the id. */
+/* Copy the id's addresses to socket->local and socket->remote. */
 void socket_read_addresses(struct rsocket *socket);
 
-/* listener.c. The handshake of @child is over, for good or ill. The caller holds no lock. */
+/* listener.c. The handshake of @child has succeeded or failed. The caller holds no lock. */
 void listener_finish_handshake(struct rsocket *listener, struct rsocket *child, bool is_connected);
 
 /* handshake.c */
 extern const struct socket_ops connection_ops;
-/* Make it a connection, with no resources yet. */
+/* Turn the socket into a connection that has no QP or buffers yet. */
 int connection_init(struct rsocket *socket);
 int connection_start(struct rsocket *socket, const union address *to);
-/* What a connector's private data has ahead of the hello. */
+/* The offset of the hello in the private data of a connection request. */
 size_t connection_hello_offset(const struct rsocket *socket);
-/* Answer the request that socket->id came with. stream->theirs is set. */
+/* Accept the request that socket->id came with. The caller has set stream->theirs. */
 int connection_accept(struct rsocket *socket);
 
 /* stream.c */
-/* The QP and the memory, and the hello that offers them. */
+/* Create the QP and the buffers, and write the hello that describes them. */
 int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE]);
-/* Destroy all that it has, and end the socket. */
+/* Destroy the QP and the buffers, and end the socket. */
 void stream_destroy(struct rsocket *socket);
-/* End a connection that was made. @failure is an errno, or 0 if the peer has simply gone. */
+/* End an established connection. @failure is an errno, or 0 if the peer closed or exited. */
 void stream_break(struct rsocket *socket, int failure);
-/* Send what the peer is owed. What does not fit is left to the service. */
+/* Send pending control messages. If the send queue is full, the service thread sends them later. */
 void stream_flush_control(struct rsocket *socket);
 void stream_progress(struct rsocket *socket);
 void stream_arm(struct rsocket *socket);
-/* Why nothing can be sent: -EAGAIN while it connects. 0 if something can, given room. */
+/* Returns 0 if the stream's state allows sending, -EAGAIN while it connects, else the error. */
 int stream_check_writable(const struct stream *stream);
 
 /* data.c */
@@ -84,18 +84,18 @@ int stream_send(struct rsocket *socket, struct transfer *transfer);
 int stream_receive(struct rsocket *socket, struct transfer *transfer);
 short stream_readiness(struct rsocket *socket);
 
-/* ending.c */
+/* close.c */
 int stream_shutdown(struct rsocket *socket, int how);
 void stream_close(struct rsocket *socket);
-/* Let go of an orphan that has nothing left to deliver, or else have the service look again. */
+/* Destroy an orphan whose data is all delivered. Otherwise arm it, to be checked again. */
 void stream_reap_orphan(struct rsocket *socket);
 
-/* heartbeat.c */
-/* Start, stop or change the probing of a connection, as its options now say. */
+/* keepalive.c */
+/* Start, stop or restart the keepalive timer, according to the socket's options. */
 int keepalive_update(struct rsocket *socket);
 void keepalive_send(struct rsocket *socket);
 
 /* iomap.c */
-/* Tell the peer of the oldest mapping that it does not know. There is a credit, and room. */
+/* Send the oldest unpublished mapping. The caller has checked for a credit and queue space. */
 int iomap_publish(struct stream *stream);
 void iomap_clear(struct stream *stream);
