@@ -27,13 +27,13 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
+	lib/base/backoff.h \
 	lib/base/clock.h \
 	lib/base/copy.c lib/base/copy.h \
-	lib/base/habit.h \
+	lib/base/fd_passing.c lib/base/fd_passing.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \
-	lib/base/parcel.c lib/base/parcel.h \
 	lib/base/random.c lib/base/random.h \
 	lib/base/reserve.c lib/base/reserve.h \
 	lib/base/select.c lib/base/select.h \
@@ -64,45 +64,46 @@ include lib/transport/protocol.am
 include lib/device/device.am
 
 lib_libsoft_la_SOURCES += \
-	lib/fabric/berth.c lib/fabric/berth.h \
-	lib/fabric/capture.c lib/fabric/capture.h \
+	lib/runtime/engine.c lib/runtime/engine.h \
+	lib/runtime/event_queue.c lib/runtime/event_queue.h \
+	lib/runtime/lane.c lib/runtime/lane.h \
+	lib/runtime/loop.c lib/runtime/loop.h \
+	lib/runtime/name.c lib/runtime/name.h \
+	lib/host/addresses.c lib/host/addresses.h \
+	lib/host/monitor.c lib/host/monitor.h \
+	lib/host/neighbour.c lib/host/neighbour.h \
+	lib/inspect/capture.c lib/inspect/capture.h \
+	lib/inspect/delay.c lib/inspect/delay.h \
+	lib/inspect/drops.c lib/inspect/drops.h \
+	lib/inspect/fault_plan.c lib/inspect/fault_plan.h \
+	lib/inspect/faults.c lib/inspect/faults.h \
+	lib/inspect/status.c lib/inspect/status.h \
+	lib/shm/berth.c lib/shm/berth.h \
+	lib/shm/link.c lib/shm/link.h \
+	lib/shm/peers.c lib/shm/peers.h \
+	lib/shm/ring.c lib/shm/ring.h \
+	lib/shm/shared.c lib/shm/shared.h \
+	lib/udp/groups.c lib/udp/groups.h \
+	lib/udp/port.c lib/udp/port.h \
+	lib/udp/send.c lib/udp/send.h \
+	lib/udp/socket.c lib/udp/socket.h \
 	lib/fabric/carrier.c lib/fabric/carrier.h \
-	lib/fabric/delay.c lib/fabric/delay.h \
-	lib/fabric/drops.c lib/fabric/drops.h \
-	lib/fabric/endpoint.c lib/fabric/endpoint.h \
-	lib/fabric/engine.c lib/fabric/engine.h \
 	lib/fabric/fabric.c lib/fabric/fabric.h \
-	lib/fabric/fault_plan.c lib/fabric/fault_plan.h \
-	lib/fabric/faults.c lib/fabric/faults.h \
-	lib/fabric/groups.c lib/fabric/groups.h \
-	lib/fabric/host.c lib/fabric/host.h \
-	lib/fabric/lane.c lib/fabric/lane.h \
-	lib/fabric/link.c lib/fabric/link.h \
-	lib/fabric/loop.c lib/fabric/loop.h \
-	lib/fabric/mailbox.c lib/fabric/mailbox.h \
-	lib/fabric/monitor.c lib/fabric/monitor.h \
-	lib/fabric/name.c lib/fabric/name.h \
-	lib/fabric/neighbour.c lib/fabric/neighbour.h \
-	lib/fabric/peers.c lib/fabric/peers.h \
 	lib/fabric/progress.c lib/fabric/progress.h \
-	lib/fabric/records.h \
-	lib/fabric/ring.c lib/fabric/ring.h \
-	lib/fabric/shared.c lib/fabric/shared.h \
-	lib/fabric/status.c lib/fabric/status.h \
-	lib/fabric/udp.c lib/fabric/udp.h \
-	lib/fabric/udp_send.c lib/fabric/udp_send.h
+	lib/fabric/records.h
 
 lib_libuser_la_SOURCES += \
 	lib/backend/user/admit.c \
 	lib/backend/user/bind.c \
 	lib/backend/user/binding.c lib/backend/user/binding.h \
 	lib/backend/user/connect.c \
-	lib/backend/user/directory.c lib/backend/user/directory.h \
+	lib/backend/user/dispatch.c \
 	lib/backend/user/events.c \
 	lib/backend/user/handshake.c \
 	lib/backend/user/ids.c \
 	lib/backend/user/join.c \
 	lib/backend/user/listen.c \
+	lib/backend/user/listener_cache.c lib/backend/user/listener_cache.h \
 	lib/backend/user/manager.c \
 	lib/backend/user/options.c \
 	lib/backend/user/port_names.c lib/backend/user/port_names.h \
@@ -110,7 +111,6 @@ lib_libuser_la_SOURCES += \
 	lib/backend/user/reports.c \
 	lib/backend/user/resolve.c \
 	lib/backend/user/route.c \
-	lib/backend/user/sorting.c \
 	lib/backend/user/status.c \
 	lib/backend/user/user.h
 

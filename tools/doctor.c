@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/setting.h"
-#include "fabric/fault_plan.h"
 #include "holders.h"
+#include "inspect/fault_plan.h"
 #include "library.h"
 #include "wire/icrc.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "command.h"
-#include "fabric/name.h"
+#include "runtime/name.h"
 
 /* It begins "PID (NAME) STATE", where the name may hold anything. */
 struct holder holder_of_pid(pid_t pid, uid_t user)

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fabric/capture.h"
-#include "fabric/fault_plan.h"
+#include "inspect/capture.h"
+#include "inspect/fault_plan.h"
 #include "library.h"
 
 enum { OPTION_CAPTURE = OPTION_FIRST_FREE, OPTION_FAULT };

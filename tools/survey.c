@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/parcel.h"
+#include "base/fd_passing.h"
 
 enum { PATIENCE_MS = 1000, MAX_RECORDS = 1 << 22 };
 
@@ -16,7 +16,7 @@ static FILE *await_report(int fd)
 	int report;
 
 	poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_MS);
-	report = parcel_receive(fd, greeting, sizeof(greeting));
+	report = fd_receive(fd, greeting, sizeof(greeting));
 	if (report < 0)
 		return NULL;
 	if (memcmp(greeting, STATUS_GREETING, sizeof(greeting)) == 0 &&

@@ -3,8 +3,8 @@
 
 #include <glib.h>
 
-#include "fabric/status.h"
 #include "holders.h"
+#include "inspect/status.h"
 
 /* An id with its QP, or either alone. What is missing is all zero. */
 struct endpoint {

@@ -25,7 +25,8 @@ static bool await(struct lock *lock, uint64_t patience_ns, bool yields)
 {
 	uint64_t start_ns = clock_now_ns();
 
-	for (uint64_t wait_ns = FIRST_WAIT_NS; (yields && peek(&lock->demands)) || !lock_try(lock);
+	for (uint64_t wait_ns = FIRST_WAIT_NS;
+	     (yields && load_relaxed(&lock->demands)) || !lock_try(lock);
 	     wait_ns = MIN(2 * wait_ns, LONGEST_NAP_NS)) {
 		if (clock_now_ns() - start_ns > patience_ns)
 			return false;

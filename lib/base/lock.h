@@ -25,7 +25,7 @@ static inline bool lock_try(struct lock *lock)
 
 static inline void lock_take(struct lock *lock)
 {
-	if (peek(&lock->demands) || !lock_try(lock))
+	if (load_relaxed(&lock->demands) || !lock_try(lock))
 		lock_await(lock, UINT64_MAX);
 }
 

@@ -29,12 +29,12 @@
 /* Marks a function that every packet goes through. All that it calls is compiled into it. */
 #define HOT __attribute__((flatten))
 /* One that is to stay out of those, and one that is rarely called as well. */
-#define APART __attribute__((noinline))
+#define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
 
 /* For an atomic whose accesses order nothing. */
-#define peek(atomic) atomic_load_explicit(atomic, memory_order_relaxed)
-#define poke(atomic, value) atomic_store_explicit(atomic, value, memory_order_relaxed)
+#define load_relaxed(atomic) atomic_load_explicit(atomic, memory_order_relaxed)
+#define store_relaxed(atomic, value) atomic_store_explicit(atomic, value, memory_order_relaxed)
 
 enum { CACHE_LINE = 64 };
 

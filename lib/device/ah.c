@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 #include "wire/grh.h"
 
 /* The route is asked only whether there is one: the hop limit and the MTU are the program's. */

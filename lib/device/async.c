@@ -22,7 +22,7 @@ COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 	queued = reserve_alloc(&reserve);
 	if (queued) {
 		*queued = (struct async_event){ .ibv = event, .tally = tally };
-		mailbox_post(soft_context(context)->async_events, &queued->node);
+		event_queue_post(soft_context(context)->async_events, &queued->node);
 	} else {
 		log_warn("out of memory; lost the event \"%s\"",
 			 ibv_event_type_str(event.event_type));
@@ -32,13 +32,13 @@ COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 
 void async_discard(struct ibv_context *context, const struct event_tally *tally)
 {
-	struct mailbox *box = soft_context(context)->async_events;
+	struct event_queue *box = soft_context(context)->async_events;
 
 	list_for_each(node, &box->items) {
 		struct async_event *event = container_of(node, struct async_event, node);
 
 		if (!tally || event->tally == tally) {
-			mailbox_withdraw(box, node);
+			event_queue_withdraw(box, node);
 			reserve_free(&reserve, event);
 		}
 	}
@@ -46,7 +46,7 @@ void async_discard(struct ibv_context *context, const struct event_tally *tally)
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	struct mailbox *box;
+	struct event_queue *box;
 	struct list *node;
 	int err;
 
@@ -54,14 +54,14 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		return verbs_minus_one(-EINVAL);
 	box = soft_context(context)->async_events;
 	engine_lock();
-	err = mailbox_wait(box, &node);
+	err = event_queue_wait(box, &node);
 	if (!err) {
 		struct async_event *queued = container_of(node, struct async_event, node);
 
 		*event = queued->ibv;
 		queued->tally->latest = event->event_type;
 		queued->tally->unacked++;
-		mailbox_withdraw(box, node);
+		event_queue_withdraw(box, node);
 		reserve_free(&reserve, queued);
 	}
 	engine_unlock();

@@ -1,6 +1,6 @@
 /* What the device says of itself. It claims only what works. */
 #include "device/internal.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 
 /* Programs treat vendors and parts that they know specially. These are none of those. */
 enum { VENDOR_ID = 0x027572, PART_ID = 0x636d };

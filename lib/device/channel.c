@@ -13,7 +13,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 	if (!channel)
 		return NULL;
 	engine_lock();
-	err = mailbox_open(&channel->events);
+	err = event_queue_open(&channel->events);
 	engine_unlock();
 	if (err) {
 		free(channel);
@@ -32,7 +32,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 	engine_lock();
 	is_in_use = channel->refcnt;
 	if (!is_in_use) {
-		mailbox_close(soft_channel(channel)->events);
+		event_queue_close(soft_channel(channel)->events);
 		free(soft_channel(channel));
 	}
 	engine_unlock();
@@ -44,7 +44,7 @@ void channel_arm(struct soft_cq *cq, enum cq_arming arming)
 	enum cq_arming old = cq->arming;
 
 	cq->arming = arming;
-	poke(&cq->seat.streak, 0);
+	store_relaxed(&cq->seat.streak, 0);
 	if (!old && arming)
 		progress_expect_sleep(BELL_FOR_COMPLETION);
 	else if (old && !arming)
@@ -69,13 +69,13 @@ void channel_notify(struct soft_cq *cq)
 {
 	channel_arm(cq, CQ_UNARMED);
 	if (cq->queued_events++ == 0)
-		mailbox_post(soft_channel(cq->ibv.channel)->events, &cq->in_channel);
+		event_queue_post(soft_channel(cq->ibv.channel)->events, &cq->in_channel);
 }
 
 void channel_leave(struct soft_cq *cq)
 {
 	channel_arm(cq, CQ_UNARMED);
-	mailbox_withdraw(soft_channel(cq->ibv.channel)->events, &cq->in_channel);
+	event_queue_withdraw(soft_channel(cq->ibv.channel)->events, &cq->in_channel);
 	cq->ibv.channel->refcnt--;
 }
 
@@ -94,7 +94,7 @@ int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,
 			    void **cq_context)
 {
-	struct mailbox *box;
+	struct event_queue *box;
 	struct list *node;
 	int err;
 
@@ -102,12 +102,12 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
 		return verbs_minus_one(-EINVAL);
 	box = soft_channel(channel)->events;
 	engine_lock();
-	err = mailbox_wait(box, &node);
+	err = event_queue_wait(box, &node);
 	if (!err) {
 		struct soft_cq *cq = container_of(node, struct soft_cq, in_channel);
 
 		if (--cq->queued_events == 0)
-			mailbox_withdraw(box, node);
+			event_queue_withdraw(box, node);
 		cq->fetched_events++;
 		*ibv = &cq->ibv;
 		*cq_context = cq->ibv.cq_context;

@@ -127,7 +127,7 @@ void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	*entry = *wc;
 	if (cq->entries.entry_size > sizeof(*wc))
 		cq_stamp(container_of(entry, struct cq_entry, wc));
-	poke(&cq->has_entries, true);
+	store_relaxed(&cq->has_entries, true);
 	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
 		channel_notify(cq);
 }
@@ -156,21 +156,22 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	if (!work_queue_count(&cq->entries)) {
 		/* Starting over keeps a large CQ from becoming resident. */
 		cq->entries.head = cq->entries.tail = 0;
-		poke(&cq->has_entries, false);
+		store_relaxed(&cq->has_entries, false);
 	}
 	return taken;
 }
 
 int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	unsigned polls = peek(&cq->polls) + 1, lane = peek(&cq->seat.lane), empty_polls;
+	unsigned polls = load_relaxed(&cq->polls) + 1, lane = load_relaxed(&cq->seat.lane),
+		 empty_polls;
 	bool may_receive = progress_poll(lane, polls);
 	int taken = 0;
 
-	poke(&cq->polls, polls);
+	store_relaxed(&cq->polls, polls);
 	if (polls % POLLS_PER_SAMPLE == 0)
 		seat_note_poll(&cq->seat);
-	if (may_receive || peek(&cq->has_entries)) {
+	if (may_receive || load_relaxed(&cq->has_entries)) {
 		lane = engine_lock_lane(&cq->seat.lane);
 		if (may_receive && (int)work_queue_count(&cq->entries) < count)
 			progress_make(lane);
@@ -179,8 +180,8 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 			progress_linger(lane);
 		engine_unlock_lane(lane);
 	}
-	empty_polls = taken ? 0 : peek(&cq->empty_polls) + 1;
-	poke(&cq->empty_polls, empty_polls);
+	empty_polls = taken ? 0 : load_relaxed(&cq->empty_polls) + 1;
+	store_relaxed(&cq->empty_polls, empty_polls);
 	if (!taken && empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
 		progress_help(lane);
 		sched_yield();

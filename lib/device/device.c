@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 
 static struct {
 	struct ibv_device ibv;
@@ -69,7 +69,7 @@ static int attach(struct soft_context *context)
 	if (!err)
 		err = host_refresh();
 	if (!err)
-		err = mailbox_open(&context->async_events);
+		err = event_queue_open(&context->async_events);
 	if (err)
 		return err;
 	/* What has changed until now is no news to this context. */
@@ -135,7 +135,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	list_remove(&soft_context(context)->in_all);
 	qp_table_stop(context);
 	async_discard(context, NULL);
-	mailbox_close(soft_context(context)->async_events);
+	event_queue_close(soft_context(context)->async_events);
 	engine_unlock();
 	free(soft_context(context));
 	return 0;

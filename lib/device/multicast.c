@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "fabric/drops.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
+#include "inspect/drops.h"
 
 struct attachment {
 	struct list in_all;

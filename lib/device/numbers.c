@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 #include "device/objects.h"
-#include "fabric/peers.h"
+#include "shm/peers.h"
 
 enum { PER_SLOT = 1 << QPN_INDEX_BITS };
 

@@ -7,16 +7,16 @@
 #include <infiniband/verbs.h>
 
 #include "device/seat.h"
-#include "fabric/drops.h"
 #include "fabric/fabric.h"
-#include "fabric/mailbox.h"
+#include "inspect/drops.h"
+#include "runtime/event_queue.h"
 #include "transport/qp.h"
 
 enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22, MAX_OBJECTS = 1 << 20 };
 
 struct soft_context {
 	struct list in_all;
-	struct mailbox *async_events;
+	struct event_queue *async_events;
 	struct verbs_context verbs; /* ends with the struct ibv_context that programs see */
 };
 
@@ -33,7 +33,7 @@ struct event_tally {
 
 struct soft_channel {
 	struct ibv_comp_channel ibv;
-	struct mailbox *events;
+	struct event_queue *events;
 };
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };

@@ -1,6 +1,6 @@
 /* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
 #include "device/internal.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 
 enum {
 	WIDTH_4X = 2,

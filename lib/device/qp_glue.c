@@ -29,7 +29,7 @@ static void wake(struct qp *core)
 {
 	struct soft_qp *qp = owner_of(core);
 
-	engine_defer_in(peek(&qp->sender.lane), &qp->transmit);
+	engine_defer_in(load_relaxed(&qp->sender.lane), &qp->transmit);
 }
 
 HOT static void complete_send(struct qp *core, const struct ibv_wc *wc)

@@ -1,8 +1,8 @@
 /* The process's QPs, and the delivery of packets to them by number. */
 #include "device/internal.h"
 #include "device/numbers.h"
-#include "fabric/drops.h"
-#include "fabric/status.h"
+#include "inspect/drops.h"
+#include "inspect/status.h"
 
 static struct numbers numbers;
 static struct list all = LIST_INIT(all);

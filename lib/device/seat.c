@@ -18,15 +18,15 @@ COLD static void choose(struct seat *seat)
 
 void seat_note_poll(struct seat *seat)
 {
-	unsigned streak = peek(&seat->streak) + 1, changes = peek(&seat->changes);
+	unsigned streak = load_relaxed(&seat->streak) + 1, changes = load_relaxed(&seat->changes);
 	pthread_t self = pthread_self();
 
-	if (!pthread_equal(peek(&seat->poller), self)) {
-		poke(&seat->poller, self);
-		poke(&seat->changes, MIN(changes + 1, MOST_DOUBLINGS));
+	if (!pthread_equal(load_relaxed(&seat->poller), self)) {
+		store_relaxed(&seat->poller, self);
+		store_relaxed(&seat->changes, MIN(changes + 1, MOST_DOUBLINGS));
 		streak = 0;
 	}
-	poke(&seat->streak, streak);
+	store_relaxed(&seat->streak, streak);
 	if (streak == (unsigned)SHORTEST_STREAK << changes)
 		choose(seat);
 }
@@ -56,14 +56,14 @@ static bool keeps_to_itself(const struct soft_qp *qp)
 unsigned seat_find_lane(const struct soft_qp *qp)
 {
 	const struct ibv_qp *ibv = &qp->first.ibv;
-	unsigned lane = peek(&qp->sender.lane);
+	unsigned lane = load_relaxed(&qp->sender.lane);
 	struct seats seats;
 
 	if (!keeps_to_itself(qp) || !fabric_has_lane(&qp->core.path, lane))
 		return LANE_ANY;
 	seats = seats_of(qp);
 	for (size_t i = 0; i < ARRAY_SIZE(seats.all); i++)
-		if (peek(&seats.all[i]->lane) != lane)
+		if (load_relaxed(&seats.all[i]->lane) != lane)
 			return LANE_ANY;
 	return soft_cq(ibv->send_cq)->arming || soft_cq(ibv->recv_cq)->arming ? LANE_ANY : lane;
 }
@@ -119,7 +119,7 @@ void seat_follow(struct soft_qp *qp)
 			seats.all[i]->lane = lane;
 }
 
-APART static void widen_unless_it_fits(struct soft_qp *qp, unsigned lane)
+NOINLINE static void widen_unless_it_fits(struct soft_qp *qp, unsigned lane)
 {
 	if (!lanes_are_joined && seat_find_lane(qp) == lane)
 		return;
@@ -131,7 +131,7 @@ unsigned seat_lock(struct soft_qp *qp)
 {
 	unsigned lane = engine_lock_lane(&qp->sender.lane);
 
-	if (peek(&lane_count) > 1)
+	if (load_relaxed(&lane_count) > 1)
 		widen_unless_it_fits(qp, lane);
 	return lane;
 }

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "fabric/lane.h"
+#include "runtime/lane.h"
 
 /* Starts out zero. */
 struct seat {

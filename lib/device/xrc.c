@@ -11,7 +11,7 @@
 #include "base/sys.h"
 #include "device/internal.h"
 #include "device/numbers.h"
-#include "fabric/name.h"
+#include "runtime/name.h"
 
 struct xrc_domain {
 	struct list in_all;

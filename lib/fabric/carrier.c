@@ -1,10 +1,10 @@
 #include "fabric/carrier.h"
 
-#include "fabric/capture.h"
-#include "fabric/endpoint.h"
 #include "fabric/progress.h"
 #include "fabric/records.h"
-#include "fabric/udp_send.h"
+#include "inspect/capture.h"
+#include "udp/port.h"
+#include "udp/send.h"
 
 static void capture(const struct outgoing *out)
 {
@@ -12,7 +12,7 @@ static void capture(const struct outgoing *out)
 		capture_sent(out->to, peers_slot(0), out->bytes, out->size);
 }
 
-APART static uint8_t *reserve_on_wire(const struct outgoing *out)
+NOINLINE static uint8_t *reserve_on_wire(const struct outgoing *out)
 {
 	struct udp_sender *sender;
 
@@ -23,7 +23,7 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room)
 {
 	size_t before = packet->transport == TRANSPORT_UD ? sizeof(*to) : 0;
-	unsigned lane = peek(&sender->lane);
+	unsigned lane = load_relaxed(&sender->lane);
 	struct link *link = lane ? peers_find_lane(to->slot, lane) : peers_dial(to->slot);
 	uint8_t *bytes;
 

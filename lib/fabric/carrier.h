@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/copy.h"
-#include "fabric/engine.h"
+#include "runtime/engine.h"
 #include "wire/packet.h"
 #include "wire/path.h"
 

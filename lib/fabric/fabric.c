@@ -1,15 +1,15 @@
 #include "fabric/fabric.h"
 
-#include "fabric/capture.h"
-#include "fabric/delay.h"
-#include "fabric/drops.h"
-#include "fabric/endpoint.h"
-#include "fabric/faults.h"
-#include "fabric/monitor.h"
 #include "fabric/progress.h"
 #include "fabric/records.h"
-#include "fabric/status.h"
-#include "fabric/udp_send.h"
+#include "host/monitor.h"
+#include "inspect/capture.h"
+#include "inspect/delay.h"
+#include "inspect/drops.h"
+#include "inspect/faults.h"
+#include "inspect/status.h"
+#include "udp/port.h"
+#include "udp/send.h"
 
 static const struct fabric_qp_handlers *qp_handlers;
 static const struct fabric_cm_handlers *cm_handlers;
@@ -83,7 +83,7 @@ HOT static enum link_verdict receive_record(struct link *link, const struct ring
 	if (record->kind > RECORD_FORWARDED || record->size < skip ||
 	    !packet_decode(&packet, record->bytes + skip, record->size - skip))
 		return LINK_REFUSED;
-	if (peek(&lane_count) > 1 && !may_receive(link, record->kind, &packet))
+	if (load_relaxed(&lane_count) > 1 && !may_receive(link, record->kind, &packet))
 		return LINK_LEFT;
 	/* A DREQ must not overtake the data that another of the sender's lanes sent before it. */
 	if (packet.dest_qpn == MAD_QPN)

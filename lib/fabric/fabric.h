@@ -6,7 +6,7 @@
 #pragma once
 
 #include "fabric/carrier.h"
-#include "fabric/groups.h"
+#include "udp/groups.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 #include "wire/path.h"

@@ -1,8 +1,8 @@
 #include "fabric/progress.h"
 
 #include "base/clock.h"
-#include "fabric/endpoint.h"
-#include "fabric/link.h"
+#include "shm/link.h"
+#include "udp/port.h"
 
 #define LEASE_NS NS_PER_MS
 /* A poller runs the timers, to save the loop from taking its core. The loop gives it this long. */
@@ -33,7 +33,7 @@ static struct {
 static struct {
 	atomic_bool has_come; /* since our latest request */
 	atomic_bool is_expected;
-	struct habit habit;
+	struct backoff habit;
 } answer;
 
 /* Of what is received under the engine lock. */
@@ -48,8 +48,8 @@ static struct timer lease = { .fire = renew_lease };
 /* All lanes read these flags, so they are written only when they change. */
 static void set(atomic_bool *flag, bool value)
 {
-	if (peek(flag) != value)
-		poke(flag, value);
+	if (load_relaxed(flag) != value)
+		store_relaxed(flag, value);
 }
 
 void progress_note_arrival(enum bell kind, bool is_from_wire)
@@ -106,9 +106,9 @@ static void update_bells(void)
 
 static void lease_wire(bool is_leased)
 {
-	if (is_leased != peek(&is_wire_leased))
+	if (is_leased != load_relaxed(&is_wire_leased))
 		endpoints_watch(!is_leased);
-	poke(&is_wire_leased, is_leased);
+	store_relaxed(&is_wire_leased, is_leased);
 }
 
 /* Reading the wire costs each poll a system call, so it is leased only while it is in use. */
@@ -160,17 +160,17 @@ bool progress_poll(unsigned lane, unsigned count)
 		engine_run_timers();
 		engine_unlock();
 	}
-	return berths_may_have_work(lane) || peek(&is_wire_leased);
+	return berths_may_have_work(lane) || load_relaxed(&is_wire_leased);
 }
 
 void progress_help(unsigned lane)
 {
 	bool is_needed = false;
 
-	for (unsigned other = 0; other < peek(&lane_count); other++) {
+	for (unsigned other = 0; other < load_relaxed(&lane_count); other++) {
 		if (other == lane)
 			continue;
-		is_needed |= !peek(&attended[other].is_set) && berths_may_have_work(other);
+		is_needed |= !load_relaxed(&attended[other].is_set) && berths_may_have_work(other);
 		set(&attended[other].is_set, false);
 	}
 	if (is_needed) {
@@ -182,7 +182,7 @@ void progress_help(unsigned lane)
 
 void progress_make(unsigned lane)
 {
-	if (!lanes_are_joined && !peek(&is_wire_leased) && links_serve_in(lane)) {
+	if (!lanes_are_joined && !load_relaxed(&is_wire_leased) && links_serve_in(lane)) {
 		engine_run_tasks_in(lane);
 		return;
 	}
@@ -237,25 +237,25 @@ bool progress_wait(bool (*is_done)(const void *argument), const void *argument,
 
 void progress_note_one_sided_request(void)
 {
-	set(&answer.is_expected, peek(&answer.has_come));
+	set(&answer.is_expected, load_relaxed(&answer.has_come));
 	set(&answer.has_come, false);
 }
 
 static bool is_answered(const void *unused)
 {
-	return peek(&answer.has_come);
+	return load_relaxed(&answer.has_come);
 }
 
 void progress_linger(unsigned lane)
 {
-	if (!peek(&answer.is_expected))
+	if (!load_relaxed(&answer.is_expected))
 		return;
-	poke(&answer.is_expected, false);
+	store_relaxed(&answer.is_expected, false);
 	if (is_answered(NULL))
 		return;
 	engine_widen(lane);
-	if (habit_dares(&answer.habit))
-		habit_learn(&answer.habit, progress_wait(is_answered, NULL, NULL, false));
+	if (backoff_should_try(&answer.habit))
+		backoff_record(&answer.habit, progress_wait(is_answered, NULL, NULL, false));
 }
 
 static bool has_more_arrived(const void *seen)
@@ -264,7 +264,7 @@ static bool has_more_arrived(const void *seen)
 }
 
 /* Returns true if packets were still coming when its time was up. */
-static bool serve_stint(struct habit *habit, bool reads_wire)
+static bool serve_stint(struct backoff *habit, bool reads_wire)
 {
 	uint64_t end_ns = clock_now_ns() + STINT_NS, first = one_sided_arrivals, seen;
 	bool is_busy;
@@ -275,7 +275,7 @@ static bool serve_stint(struct habit *habit, bool reads_wire)
 		is_busy = spin_until_done(
 			&(struct spin){ has_more_arrived, &seen, NULL, reads_wire });
 	} while (is_busy && !has_polled && clock_now_ns() < end_ns);
-	habit_learn(habit, one_sided_arrivals != first);
+	backoff_record(habit, one_sided_arrivals != first);
 	add_spinners(-1);
 	return is_busy;
 }
@@ -283,7 +283,7 @@ static bool serve_stint(struct habit *habit, bool reads_wire)
 bool progress_serve(void)
 {
 	static uint64_t seen, wire_seen;
-	static struct habit habit;
+	static struct backoff habit;
 	bool has_more;
 
 	if (!timer_is_running(&lease))
@@ -292,7 +292,7 @@ bool progress_serve(void)
 	links_mute(muted);
 	has_more = serve(false);
 	/* All else wakes a thread of the program, which may need our core. */
-	if (!leased && !spinners && one_sided_arrivals != seen && habit_dares(&habit))
+	if (!leased && !spinners && one_sided_arrivals != seen && backoff_should_try(&habit))
 		has_more |= serve_stint(&habit, wire_arrivals != wire_seen);
 	seen = one_sided_arrivals;
 	wire_seen = wire_arrivals;

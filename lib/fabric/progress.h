@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "fabric/shared.h"
+#include "shm/shared.h"
 
 /* Note a CQ's poll number @count, and say whether progress_make() is worth the lock of its lane. */
 bool progress_poll(unsigned lane, unsigned count);

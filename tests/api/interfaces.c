@@ -6,8 +6,8 @@
 #include <sys/un.h>
 
 #include "ends.h"
-#include "fabric/name.h"
 #include "process.h"
+#include "runtime/name.h"
 
 enum { PORT = 7471 };
 

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "ends.h"
-#include "fabric/name.h"
 #include "process.h"
+#include "runtime/name.h"
 
 enum { ALICE = 60001, BOB = 60002 };
 

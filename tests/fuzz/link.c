@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/parcel.h"
-#include "fabric/shared.h"
+#include "base/fd_passing.h"
 #include "input.h"
+#include "shm/shared.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 
@@ -22,8 +22,8 @@ static void greet(struct input *input)
 	MUST(!ftruncate(memory, sizeof(*shared) - take(input, 2)));
 	fcntl(memory, F_ADD_SEALS, take(input, 1));
 	damage(input, greeting, sizeof(greeting));
-	parcel_send(pair[0], greeting, take(input, 1) % sizeof(greeting),
-		    take(input, 1) ? pair[0] : memory);
+	fd_send(pair[0], greeting, take(input, 1) % sizeof(greeting),
+		take(input, 1) ? pair[0] : memory);
 	if (!shared_accept(shared, pair[1])) {
 		MUST(ftruncate(memory, 0));
 		shared->ends[1].out.data[RING_SIZE - 1] = 1;

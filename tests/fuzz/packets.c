@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 #include "backend/user/user.h"
-#include "fabric/endpoint.h"
 #include "input.h"
+#include "udp/port.h"
 #include "wire/icrc.h"
 #include "wire/packet.h"
 

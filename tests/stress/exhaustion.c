@@ -5,8 +5,8 @@
 
 #include "api/ends.h"
 #include "api/process.h"
-#include "fabric/name.h"
 #include "ledger.h"
+#include "runtime/name.h"
 #include "wire/path.h"
 
 TEST(a_disconnect_is_reported_even_when_there_is_no_memory)

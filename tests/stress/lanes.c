@@ -5,8 +5,8 @@
 #include "api/ends.h"
 #include "api/process.h"
 #include "device/objects.h"
-#include "fabric/link.h"
 #include "ledger.h"
+#include "shm/link.h"
 #include "threads.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The loop thread, on the real clock. */
-#include "fabric/loop.h"
+#include "runtime/loop.h"
 
 #include <semaphore.h>
 #include <unistd.h>

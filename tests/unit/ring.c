@@ -1,4 +1,4 @@
-#include "fabric/ring.h"
+#include "shm/ring.h"
 
 #include <errno.h>
 #include <string.h>

@@ -3,8 +3,8 @@
 
 #include "backend/user/user.h"
 #include "base/log.h"
-#include "fabric/faults.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
+#include "inspect/faults.h"
 #include "wire/packet.h"
 
 struct request {

@@ -1,7 +1,7 @@
 /* Binding an id to an address and a port. */
 #include "backend/user/user.h"
 #include "base/sys.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 
 /* IPv4 is family-only unless told otherwise, and IPv6 follows net.ipv6.bindv6only. */
 static bool is_family_only_by_default(sa_family_t family)

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "cm/timing.h"
 #include "fabric/fabric.h"
-#include "fabric/faults.h"
+#include "inspect/faults.h"
 
 enum { LID_PERMISSIVE = 0xffff };
 
@@ -55,7 +55,7 @@ static int add_addresses(const struct backend_id *id, const struct rdma_conn_par
 	return err;
 }
 
-static void listener_found(struct directory_query *query, int slot)
+static void listener_found(struct listener_query *query, int slot)
 {
 	struct backend_id *id = container_of(query, struct backend_id, query);
 
@@ -65,7 +65,7 @@ static void listener_found(struct directory_query *query, int slot)
 		cm_redirect(&id->conn, slot);
 }
 
-/* Returns the slot for the request, or what directory_find() does. */
+/* Returns the slot for the request, or what listener_find() does. */
 static int find_listener(struct backend_id *id, const struct mad *request)
 {
 	struct destination destination = destination_of(request, &id->path.remote, id->path.scope);
@@ -73,7 +73,7 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 
 	if (id->path.slot != SLOT_OTHER_HOST) {
 		id->query.done = listener_found;
-		return directory_find(&destination, &id->query);
+		return listener_find(&destination, &id->query);
 	}
 	err = fabric_expose(&id->path);
 	if (err == -EADDRINUSE)

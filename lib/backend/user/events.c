@@ -29,7 +29,7 @@ int events_post(struct backend_id *id, const struct backend_event *event)
 	id->queued_events++;
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
-	mailbox_post(id->channel->events, &queued->in_channel);
+	event_queue_post(id->channel->events, &queued->in_channel);
 	return 0;
 }
 
@@ -41,7 +41,7 @@ int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int s
 
 static void remove_event(struct queued_event *queued)
 {
-	mailbox_withdraw(queued->id->channel->events, &queued->in_channel);
+	event_queue_withdraw(queued->id->channel->events, &queued->in_channel);
 	list_remove(&queued->in_id);
 	queued->id->queued_events--;
 	queued->id->queued_requests -= queued->event.child != NULL;
@@ -72,11 +72,11 @@ bool events_discard_group(struct backend_id *id, const void *group_owner)
 	return false;
 }
 
-static int take(struct mailbox *box, struct backend_event *event, bool may_block)
+static int take(struct event_queue *box, struct backend_event *event, bool may_block)
 {
 	struct queued_event *queued;
 	struct list *node;
-	int err = may_block || !list_is_empty(&box->items) ? mailbox_wait(box, &node) : -EAGAIN;
+	int err = may_block || !list_is_empty(&box->items) ? event_queue_wait(box, &node) : -EAGAIN;
 
 	if (err)
 		return err;
@@ -102,8 +102,8 @@ static int migrate(struct backend_id *id, struct backend_channel *channel, unsig
 	list_for_each(node, &id->events) {
 		struct list *item = &container_of(node, struct queued_event, in_id)->in_channel;
 
-		mailbox_withdraw(id->channel->events, item);
-		mailbox_post(channel->events, item);
+		event_queue_withdraw(id->channel->events, item);
+		event_queue_post(channel->events, item);
 	}
 	id_set_channel(id, channel);
 	*fetched = id->fetched;

@@ -149,7 +149,7 @@ int backend_open_channel(struct backend_channel **channel, int *fd)
 	int err;
 
 	*channel = calloc(1, sizeof(**channel));
-	err = *channel ? LOCKED(mailbox_open(&(*channel)->events)) : -ENOMEM;
+	err = *channel ? LOCKED(event_queue_open(&(*channel)->events)) : -ENOMEM;
 	if (err) {
 		free(*channel);
 		return err;
@@ -169,7 +169,7 @@ void backend_close_channel(struct backend_channel *channel)
 	engine_lock();
 	if (channel->id_count)
 		shut_each(is_on_channel, channel, cm_close);
-	mailbox_close(channel->events);
+	event_queue_close(channel->events);
 	channel->events = NULL;
 	engine_unlock();
 }

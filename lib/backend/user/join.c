@@ -3,7 +3,7 @@
 
 #include "backend/user/user.h"
 #include "fabric/fabric.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 
 enum { GROUP_HOP_LIMIT = 64 };
 

@@ -2,7 +2,7 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "fabric/fabric.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 #include "wire/icrc.h"
 
 enum { MAX_BACKLOG = 1024 };

@@ -2,10 +2,10 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "fabric/drops.h"
 #include "fabric/fabric.h"
-#include "fabric/faults.h"
-#include "fabric/peers.h"
+#include "inspect/drops.h"
+#include "inspect/faults.h"
+#include "shm/peers.h"
 
 static struct cm manager;
 static bool is_started;
@@ -49,7 +49,7 @@ static void peer_gone(const struct path *path)
 __attribute__((constructor)) static void join_fabric(void)
 {
 	static const struct fabric_cm_handlers handlers = { .receive = manager_receive,
-							    .sort = sorting_receive,
+							    .sort = dispatch_mad,
 							    .peer_gone = peer_gone };
 
 	fabric_on_cm(&handlers);

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "fabric/fabric.h"
-#include "fabric/host.h"
-#include "fabric/peers.h"
+#include "host/addresses.h"
+#include "shm/peers.h"
 
 struct port_name {
 	char text[NAME_MAX_LENGTH];

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backend/user/binding.h"
-#include "fabric/name.h"
+#include "runtime/name.h"
 
 /* What the holder of a name tells each caller. */
 struct port_answer {

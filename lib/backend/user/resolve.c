@@ -1,8 +1,8 @@
 /* Resolving a destination against the host's routes and neighbours. */
 #include "backend/user/user.h"
 #include "fabric/fabric.h"
-#include "fabric/host.h"
-#include "fabric/neighbour.h"
+#include "host/addresses.h"
+#include "host/neighbour.h"
 
 /* A wildcard as the destination means this host. */
 static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)

@@ -2,7 +2,7 @@
 #include "backend/user/user.h"
 #include "base/setting.h"
 #include "cm/timing.h"
-#include "fabric/host.h"
+#include "host/addresses.h"
 #include "wire/packet.h"
 #include "wire/path_record.h"
 

@@ -1,5 +1,5 @@
 /* Listeners and connections, for urcm ls. */
-#include "fabric/status.h"
+#include "inspect/status.h"
 
 #include "backend/user/user.h"
 

@@ -7,11 +7,11 @@
 #include <rdma/urcm.h>
 
 #include "api/backend.h"
-#include "backend/user/directory.h"
+#include "backend/user/listener_cache.h"
 #include "backend/user/ports.h"
 #include "cm/cm.h"
-#include "fabric/engine.h"
-#include "fabric/mailbox.h"
+#include "runtime/engine.h"
+#include "runtime/event_queue.h"
 #include "wire/address.h"
 
 enum id_state {
@@ -27,7 +27,7 @@ enum id_state {
 };
 
 struct backend_channel {
-	struct mailbox *events; /* NULL once closed */
+	struct event_queue *events; /* NULL once closed */
 	unsigned id_count;
 };
 
@@ -60,7 +60,7 @@ struct backend_id {
 
 	unsigned backlog, queued_requests;
 	unsigned early_tries;
-	struct directory_query query;
+	struct listener_query query;
 	struct cm_conn conn; /* open while conn.cm is set */
 };
 
@@ -112,7 +112,7 @@ int handshake_set_data(struct mad *mad, size_t offset, const void *data, size_t 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal);
 
 /* sorting.c */
-void sorting_receive(const uint8_t mad[MAD_SIZE], const struct path *from);
+void dispatch_mad(const uint8_t mad[MAD_SIZE], const struct path *from);
 
 /* manager.c */
 void manager_receive(const uint8_t mad[MAD_SIZE], const struct path *from);

@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "base/clock.h"
-#include "base/parcel.h"
+#include "base/fd_passing.h"
 #include "base/sys.h"
 #include "base/thread.h"
 
@@ -130,7 +130,7 @@ static void carry_connection(struct bridge *bridge)
 			direct_release(child);
 		return;
 	}
-	parcel_send(bridge->end, "", 1, end);
+	fd_send(bridge->end, "", 1, end);
 	sys(close, end);
 }
 
@@ -274,7 +274,7 @@ int bridge_accept(int fd, int flags)
 		result = sys_result(recv(fd, &byte, 1, MSG_PEEK));
 		if (result <= 0)
 			return result ? result : -EINVAL;
-		child = parcel_receive(fd, &byte, 1);
+		child = fd_receive(fd, &byte, 1);
 	} while (child == -EAGAIN);
 	if (child < 0)
 		return child == -EPROTO ? -EMFILE : child;

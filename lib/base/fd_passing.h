@@ -1,0 +1,10 @@
+/* Passing a descriptor over a Unix socket. Each call returns -errno on failure. */
+#pragma once
+
+#include <stddef.h>
+
+/* Send a few bytes on a connection, and with them a copy of @passed_fd. */
+int fd_send(int fd, const void *bytes, size_t size, int passed_fd);
+
+/* Returns the descriptor that came with exactly @size bytes; -EAGAIN if they have not come yet. */
+int fd_receive(int fd, void *bytes, size_t size);

@@ -1,0 +1,124 @@
+#include "inspect/capture.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "wire/pcap.h"
+
+uint32_t capture_id;
+static int file = -1;
+
+static int lock_file(int fd, int command, short type)
+{
+	int err;
+
+	do
+		err = sys(fcntl, fd, command, &(struct flock){ .l_type = type });
+	while (err == -EINTR);
+	return err;
+}
+
+static bool begins_with(int fd, const uint8_t header[PCAP_HEADER_SIZE])
+{
+	uint8_t found[PCAP_HEADER_SIZE];
+
+	return sys(preadv, fd, &(struct iovec){ found, sizeof(found) }, 1L, 0L, 0L) ==
+		       sizeof(found) &&
+	       memcmp(found, header, sizeof(found)) == 0;
+}
+
+static int append(int fd, const uint8_t *bytes, size_t size)
+{
+	int written = sys(write, fd, bytes, size);
+
+	return written < 0 || (size_t)written == size ? MIN(written, 0) : -ENOSPC;
+}
+
+/* Each writer holds a read lock, so whoever gets the write lock is alone, and starts afresh. */
+static int take_part(int fd)
+{
+	bool is_alone = !lock_file(fd, F_OFD_SETLK, F_WRLCK);
+	uint8_t header[PCAP_HEADER_SIZE];
+	struct stat status;
+	int err = sys_result(fstat(fd, &status));
+
+	pcap_put_header(header);
+	if (!err && !S_ISREG(status.st_mode))
+		err = -ESPIPE;
+	if (!err && is_alone && (!status.st_size || begins_with(fd, header))) {
+		err = sys(ftruncate, fd, 0L);
+		if (!err)
+			err = append(fd, header, sizeof(header));
+	}
+	if (!err)
+		err = lock_file(fd, F_OFD_SETLKW, F_RDLCK);
+	return err || begins_with(fd, header) ? err : -EEXIST;
+}
+
+/* It will hold the program's data and keys, so it is for its owner alone. */
+int capture_open(const char *path)
+{
+	int fd = sys(openat, AT_FDCWD, path,
+		     O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0600);
+	int err = fd < 0 ? 0 : take_part(fd);
+
+	if (err)
+		sys(close, fd);
+	return err ? err : fd;
+}
+
+const char *capture_error_text(int err)
+{
+	if (err == -EEXIST)
+		return "it holds something other than a capture of ours; choose another name";
+	return err == -ESPIPE ? "it is not a plain file" : strerrordesc_np(-err);
+}
+
+static uint32_t id_of(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) ? 0 : (status.st_ino + (status.st_dev << 20)) << 1 | 1;
+}
+
+/* A forked child keeps the descriptor, unless it has closed all of them as a daemon does. */
+void capture_start(void)
+{
+	const char *path = secure_getenv("URCM_CAPTURE");
+
+	if (!path || !*path || (capture_id && id_of(file) == capture_id))
+		return;
+	file = capture_open(path);
+	capture_id = id_of(file);
+	if (file < 0)
+		log_warn("cannot capture to %s: %s", path, capture_error_text(file));
+}
+
+COLD void capture_received(const struct path *from, const struct packet *packet)
+{
+	static uint8_t record[PCAP_MAX_RECORD];
+	struct timespec now;
+	int err;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	err = append(file, record, pcap_put_record(record, &now, from, packet));
+	if (!err)
+		return;
+	log_warn("the capture ends here: %s", capture_error_text(err));
+	sys(close, file);
+	capture_id = 0;
+}
+
+COLD void capture_sent(const struct path *to, uint16_t own_slot, const uint8_t *bytes, size_t size)
+{
+	struct path from = *to;
+	struct packet packet;
+
+	path_reverse(&from, own_slot);
+
+	if (packet_decode(&packet, bytes, size))
+		capture_received(&from, &packet);
+}
