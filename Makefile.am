@@ -30,6 +30,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/backoff.h \
 	lib/base/clock.h \
 	lib/base/copy.c lib/base/copy.h \
+	lib/base/descriptor.c lib/base/descriptor.h \
 	lib/base/fd_passing.c lib/base/fd_passing.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
