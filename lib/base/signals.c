@@ -1,11 +1,16 @@
 #include "base/signals.h"
 
+#include "base/util.h"
+
 void signals_hold(sigset_t *old)
 {
-	sigset_t all;
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+	sigset_t held;
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, old);
+	sigfillset(&held);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&held, faults[i]);
+	pthread_sigmask(SIG_SETMASK, &held, old);
 }
 
 bool signals_would_interrupt(const sigset_t *old)

@@ -4,7 +4,10 @@
 #include <signal.h>
 #include <stdbool.h>
 
-/* Hold all back from this thread. */
+/*
+ * Block every signal in this thread, but for those that a fault raises. Blocking one of those would
+ * make the kernel kill the process, unseen by the program's handler or its sanitizer.
+ */
 void signals_hold(sigset_t *old);
 
 /* Whether one is waiting whose handler would make a kernel call fail with EINTR. */

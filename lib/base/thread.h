@@ -1,5 +1,14 @@
-/* Threads of our own, in somebody else's process. */
+/*
+ * Threads of our own, in somebody else's process. They block every signal that could be meant for
+ * the program's threads, and do not keep the process alive once all of those have ended.
+ * They are recognised by their name, so they must not rename themselves.
+ */
 #pragma once
 
-/* Detached, and with all signals blocked: those have to interrupt the program's own threads. */
+#include <pthread.h>
+
+/* Returns 0 or -errno. The thread is running, and detached, when this returns. */
 int thread_start(void *(*run)(void *argument), void *argument);
+
+/* The same for a thread that the caller may join. */
+int thread_start_joinable(pthread_t *thread, void *(*run)(void *argument), void *argument);

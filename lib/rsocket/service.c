@@ -91,7 +91,6 @@ static void *run(void *unused)
 	struct epoll_event events[EVENTS_PER_TURN];
 	int count;
 
-	pthread_setname_np(pthread_self(), "urcm-sockets");
 	while ((count = sys(epoll_pwait, epoll_fd, events, EVENTS_PER_TURN, -1, NULL, 0L)) >= 0 ||
 	       count == -EINTR)
 		for (int i = 0; i < count; i++)

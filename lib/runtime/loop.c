@@ -164,7 +164,6 @@ static void *run(void *argument)
 {
 	struct loop *loop = argument;
 
-	pthread_setname_np(pthread_self(), "urcm");
 	while (event_base_loop(loop->base, EVLOOP_ONCE | (take_turn(loop) ? 0 : EVLOOP_NONBLOCK)) ==
 	       0)
 		continue;

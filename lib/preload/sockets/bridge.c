@@ -215,7 +215,6 @@ static void take_turn(void)
 
 static void *run(void *unused)
 {
-	pthread_setname_np(pthread_self(), "urcm-bridge");
 	for (;;) {
 		sockets_lock();
 		take_turn();
