@@ -1,45 +1,168 @@
+/*
+ * A range is checked page by page, or mapping by mapping, whichever is less work. The cost is
+ * therefore bounded by the size of the range, however many other mappings the process has.
+ */
 #include "device/mapping.h"
 
-#include <limits.h>
-#include <stdint.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "base/sys.h"
 
-/* Lines are like "7f00-7f80 rw-p ...", in order. With "c", reading is no cancellation point. */
-static bool has_rights(uintptr_t start, uintptr_t end, bool for_writing)
+/* Faulting in this many pages costs about as much as opening the list of mappings. */
+enum { FEW_PAGES = 8 };
+
+/* MADV_POPULATE_READ and MADV_POPULATE_WRITE of Linux 5.14, which older headers lack. */
+enum { POPULATE_READ = 22, POPULATE_WRITE = 23 };
+
+/* The start of PROCMAP_QUERY's argument, from Linux 6.11. The kernel accepts a short one. */
+struct mapping_query {
+	uint64_t size, query_flags, address;
+	uint64_t start, end, rights, page_size, file_offset, inode;
+};
+
+enum { QUERY_READABLE = 1, QUERY_WRITABLE = 2 };
+#define MAPPING_QUERY _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+
+struct mapping {
+	uintptr_t start, end;
+	bool is_readable, is_writable, has_file;
+};
+
+/* An open /proc/thread-self/maps. */
+struct mapping_list {
+	FILE *file;
+	size_t lines_left; /* before it would be cheaper to try the pages */
+};
+
+static uintptr_t page_of(uintptr_t address)
 {
-	FILE *maps = fopen("/proc/self/maps", "rce");
-	bool is_allowed = true;
-	char line[2 * PATH_MAX];
+	return address - address % getpagesize();
+}
 
-	/* Without /proc there is no way to ask, and we take the program's word. */
-	if (!maps)
-		return true;
-	while (is_allowed && start < end && fgets(line, sizeof(line), maps)) {
-		char *rest;
-		uintptr_t to = strtoull(line, &rest, 16) >= end ? 0 : strtoull(rest + 1, &rest, 16);
+/* Have the kernel read a word, or atomically add 0 to it. The futex calls report a fault. */
+static bool is_accessible(uintptr_t word, bool for_writing)
+{
+	uint32_t unused = 0;
 
-		if (to > start) {
-			is_allowed = rest[for_writing ? 2 : 1] != '-';
-			start = to;
-		}
+	if (for_writing)
+		return sys(futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word,
+			   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0x7a5)) != -EFAULT;
+	return sys(futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0) != -EFAULT;
+}
+
+int mapping_fault_in(uintptr_t start, size_t length, bool for_writing)
+{
+	uintptr_t first_page = page_of(start);
+	size_t size = start - first_page + length;
+
+	if (!length ||
+	    !sys(madvise, first_page, size, for_writing ? POPULATE_WRITE : POPULATE_READ))
+		return 0;
+	/* EINVAL may mean a missing right or an older kernel, so let each page decide. */
+	for (size_t page = 0; page <= (size - 1) / getpagesize(); page++)
+		if (!is_accessible(first_page + page * getpagesize(), for_writing))
+			return -EFAULT;
+	return 0;
+}
+
+static int query_mapping(FILE *file, uintptr_t address, struct mapping *mapping)
+{
+	struct mapping_query query = { .size = sizeof(query), .address = address };
+	int err = sys(ioctl, fileno(file), MAPPING_QUERY, &query);
+
+	*mapping = (struct mapping){ .start = query.start,
+				     .end = query.end,
+				     .is_readable = query.rights & QUERY_READABLE,
+				     .is_writable = query.rights & QUERY_WRITABLE,
+				     .has_file = query.inode };
+	return err;
+}
+
+/* A line is "START-END RIGHTS OFFSET MAJOR:MINOR INODE PATH", with numbers in hexadecimal. */
+static bool read_mapping(FILE *file, struct mapping *mapping)
+{
+	char line[256], *rest;
+
+	if (!fgets(line, sizeof(line), file))
+		return false;
+	mapping->start = strtoull(line, &rest, 16);
+	mapping->end = strtoull(rest + 1, &rest, 16);
+	mapping->is_readable = rest[1] == 'r';
+	mapping->is_writable = rest[2] == 'w';
+	rest = strchr(rest, ':');
+	mapping->has_file = !rest || strncmp(rest, ":00 0 ", strlen(":00 0 ")) != 0;
+	while (!strchr(line, '\n') && fgets(line, sizeof(line), file))
+		continue;
+	return true;
+}
+
+/*
+ * Find the mapping that contains @address, which is above those of earlier calls. Returns -EFAULT
+ * if there is none, and -EAGAIN if the list has not given the answer within its budget of lines.
+ */
+static int find_mapping(struct mapping_list *list, uintptr_t address, struct mapping *mapping)
+{
+	int err = query_mapping(list->file, address, mapping);
+
+	if (!err || err == -ENOENT)
+		return err ? -EFAULT : 0;
+	while (list->lines_left && read_mapping(list->file, mapping)) {
+		list->lines_left--;
+		if (mapping->end > address)
+			return mapping->start <= address ? 0 : -EFAULT;
 	}
-	fclose(maps);
-	return is_allowed;
+	return -EAGAIN;
+}
+
+static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t end,
+			  bool for_writing)
+{
+	struct mapping mapping;
+
+	for (; start < end; start = mapping.end) {
+		int err = find_mapping(list, start, &mapping);
+
+		if (err)
+			return err == -EAGAIN ? mapping_fault_in(start, end - start, for_writing)
+					      : err;
+		if (!(for_writing ? mapping.is_writable : mapping.is_readable))
+			return -EFAULT;
+		/* If any page is past the end of the file, the last one is. */
+		if (mapping.has_file &&
+		    mapping_fault_in((mapping.end < end ? mapping.end : end) - 1, 1, false))
+			return -EFAULT;
+	}
+	return 0;
+}
+
+/* Without the list, a large range is not made resident: we look for holes and try both ends. */
+static int check_without_list(uintptr_t start, uintptr_t end, bool for_writing)
+{
+	/* MS_ASYNC does nothing but fail on a hole. */
+	if (sys(msync, page_of(start), end - page_of(start), MS_ASYNC) ||
+	    mapping_fault_in(start, 1, for_writing))
+		return -EFAULT;
+	return mapping_fault_in(end - 1, 1, for_writing);
 }
 
 int mapping_check(void *address, size_t length, bool for_writing)
 {
-	uintptr_t start = (uintptr_t)address, end = start + length;
-	uintptr_t first_page = start - start % getpagesize();
+	uintptr_t start = (uintptr_t)address;
+	struct mapping_list list = { .lines_left = length / getpagesize() };
+	int err;
 
-	if (!length)
-		return 0;
-	/* MS_ASYNC does nothing but fail on a hole. */
-	if (sys(msync, first_page, end - first_page, MS_ASYNC))
-		return -EFAULT;
-	return has_rights(start, end, for_writing) ? 0 : -EFAULT;
+	if (list.lines_left <= FEW_PAGES)
+		return mapping_fault_in(start, length, for_writing);
+	/* /proc/self/maps is empty once the main thread has exited. "c" prevents cancellation. */
+	list.file = fopen("/proc/thread-self/maps", "rce");
+	if (!list.file)
+		return check_without_list(start, start + length, for_writing);
+	err = check_mappings(&list, start, start + length, for_writing);
+	fclose(list.file);
+	return err;
 }
