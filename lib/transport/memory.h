@@ -6,6 +6,7 @@
 
 #include "base/copy.h"
 #include "base/table.h"
+#include "compat/newer_verbs.h"
 #include "transport/caps.h"
 
 struct span;

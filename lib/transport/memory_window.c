@@ -50,8 +50,7 @@ struct region *mw_find_bound(const struct domain *domain, uint32_t key)
 {
 	struct region *window = memory_at_index(domain, key);
 
-	return window && window->window_type == IBV_MW_TYPE_2 && window->parent &&
-			       window->key == key
-		       ? window
-		       : NULL;
+	if (!window || window->window_type != IBV_MW_TYPE_2 || !window->parent)
+		return NULL;
+	return window->key == key && window->qpn == domain->qpn ? window : NULL;
 }

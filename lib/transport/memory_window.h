@@ -14,7 +14,7 @@ struct mw_binding {
 /* Returns false, and changes nothing, if the binding breaks a rule. */
 bool mw_bind(const struct domain *domain, const struct mw_binding *binding);
 
-/* The bound window of type 2 that @key names, or NULL. No other key can be invalidated. */
+/* The type 2 window with @key that is bound to this QP, or NULL. Only that can be invalidated. */
 struct region *mw_find_bound(const struct domain *domain, uint32_t key);
 
 /* Does nothing to a window that is not bound. */

@@ -64,19 +64,22 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet, unsigned
 
 	if (packet->length > MAX_MESSAGE - resp->received)
 		return AETH_NAK_INVALID_REQUEST;
-	if (traits & PACKET_IETH) {
-		window = mw_find_bound(&qp->domain, packet->invalidate_rkey);
-		if (!window || window->qpn != qp->domain.qpn)
-			return AETH_NAK_ACCESS;
-	}
 	if (!work_take_recv(qp))
 		return AETH_KIND_RNR | qp->attr.min_rnr_timer;
+	if (traits & PACKET_IETH) {
+		window = mw_find_bound(&qp->domain, packet->invalidate_rkey);
+		if (!window) {
+			work_fail_recv(qp, IBV_WC_MW_BIND_ERR);
+			return AETH_NAK_ACCESS;
+		}
+	}
 	status = work_map_recv(qp, resp->received, packet->length, &span);
 	if (!status && !span_write(&span, packet->payload))
 		status = IBV_WC_LOC_PROT_ERR;
 	if (status) {
-		work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
-		return AETH_NAK_OPERATION;
+		work_fail_recv(qp, status);
+		/* A message that is too long is the requester's fault. A bad lkey is ours. */
+		return status == IBV_WC_LOC_LEN_ERR ? AETH_NAK_INVALID_REQUEST : AETH_NAK_OPERATION;
 	}
 	resp->received += packet->length;
 	if (window)

@@ -44,6 +44,8 @@ enum {
 
 /* Besides these, any state leads to RESET, and any other to ERR, with no further attribute. */
 static const struct transition transitions[] = {
+	ROW(UD, SQE, RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY),
+	ROW(UC, SQE, RTS, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS),
 	ROWS(UD,       UD_INIT, 0,                   UD_RTR_TOO, 0,              UD_LIVE, UD_RTR_TOO),
 	ROWS(UC,       UC_INIT, UC_RTR,              UC_RTR_TOO, 0,              UC_LIVE, UC_DRAINED),
 	ROWS(RC,       UC_INIT, UC_RTR | RESPONDING, UC_RTR_TOO, REQUESTING,     RC_LIVE,
@@ -184,6 +186,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		qp->responder.expected_psn = qp->attr.rq_psn;
 	else if (old == IBV_QPS_RTR)
 		requester_start(qp, qp->attr.sq_psn);
+	else if (old == IBV_QPS_SQE)
+		requester_start(qp, qp->requester.posted_psn);
 	else if (old != IBV_QPS_RESET)
 		qp->ops->wake(qp);
 	qp->attr.qp_state = attr->qp_state;

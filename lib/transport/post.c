@@ -4,12 +4,12 @@
 
 static bool is_atomic(enum ibv_wr_opcode opcode)
 {
-	return work_is_fetch(opcode) && opcode != IBV_WR_RDMA_READ;
+	return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 
 bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 {
-	if ((unsigned)opcode > IBV_WR_SEND_WITH_INV)
+	if ((unsigned)opcode > IBV_WR_SEND_WITH_INV && !work_is_fetch(opcode))
 		return false;
 	if (type == IBV_QPT_UD)
 		return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
@@ -30,7 +30,8 @@ static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct 
 	for (uint32_t i = 0; i < wqe->sge_count; i++)
 		length += wr->sg_list[i].length;
 	if (length > (is_inline ? qp->attr.cap.max_inline_data : MAX_MESSAGE) ||
-	    (is_atomic(wr->opcode) && length < sizeof(uint64_t)))
+	    (is_atomic(wr->opcode) && length < sizeof(uint64_t)) ||
+	    (wr->opcode == WR_ATOMIC_WRITE && length != sizeof(uint64_t)))
 		return -EINVAL;
 	wqe->length = is_atomic(wr->opcode) ? sizeof(uint64_t) : length;
 	for (uint32_t i = 0; i < wqe->sge_count; i++) {
@@ -82,6 +83,32 @@ static int copy_binding(const struct ibv_send_wr *wr, struct mw_binding *binding
 	return 0;
 }
 
+void qp_describe_flush(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address, uint64_t length,
+		       uint8_t placement, uint8_t selectivity)
+{
+	wr->wr.atomic.rkey = rkey;
+	wr->wr.atomic.remote_addr = address;
+	wr->wr.atomic.compare_add = length;
+	wr->wr.atomic.swap = placement << 8 | selectivity;
+}
+
+static int copy_flush(const struct ibv_send_wr *wr, struct send_wqe *wqe)
+{
+	uint8_t placement = wr->wr.atomic.swap >> 8, selectivity = wr->wr.atomic.swap;
+	uint64_t length = selectivity == FLUSH_RANGE ? wr->wr.atomic.compare_add : 0;
+
+	if (!placement || placement > (FLUSH_GLOBAL | FLUSH_PERSISTENT) || selectivity > FLUSH_MR ||
+	    length > UINT32_MAX)
+		return -EINVAL;
+	wqe->remote.address = wr->wr.atomic.remote_addr;
+	wqe->remote.rkey = wr->wr.atomic.rkey;
+	wqe->remote.srqn = wr->qp_type.xrc.remote_srqn;
+	wqe->remote.flush_length = length;
+	wqe->remote.placement = placement;
+	wqe->remote.selectivity = selectivity;
+	return 0;
+}
+
 int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 		  const struct path *to)
 {
@@ -98,8 +125,10 @@ int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 				  .immediate = wr->imm_data };
 	if (work_is_local(wr->opcode))
 		return wr->opcode == IBV_WR_BIND_MW ? copy_binding(wr, &wqe->binding) : 0;
+	if (wr->opcode == WR_FLUSH)
+		return copy_flush(wr, wqe);
 	/* Programs leave this flag on for operations that send no data. */
-	if (work_is_fetch(wr->opcode))
+	if (work_returns_data(wr->opcode))
 		wqe->flags &= ~IBV_SEND_INLINE;
 	wqe->sge_count = wr->num_sge;
 	copy_remote(qp, wr, to, wqe);
@@ -108,7 +137,7 @@ int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 
 void qp_post_staged(struct qp *qp, uint32_t count)
 {
-	if (qp->attr.qp_state == IBV_QPS_ERR) {
+	if (qp->attr.qp_state >= IBV_QPS_SQE) {
 		qp->sq.tail += count;
 		work_flush(qp);
 		return;

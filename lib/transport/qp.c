@@ -63,7 +63,7 @@ void qp_free(struct qp *qp)
 
 static bool is_receiving(const struct qp *qp)
 {
-	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQD;
+	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state <= IBV_QPS_SQE;
 }
 
 static bool is_sending(const struct qp *qp)
@@ -110,6 +110,14 @@ HOT void qp_transmit(struct qp *qp)
 	}
 	if (qp->attr.sq_draining)
 		notice_drained(qp);
+}
+
+COLD void qp_fail_fatally(struct qp *qp)
+{
+	if (qp->attr.qp_state == IBV_QPS_ERR)
+		return;
+	qp->ops->raise(qp, IBV_EVENT_QP_FATAL);
+	work_fail(qp, IBV_WC_FATAL_ERR);
 }
 
 void qp_use_timers(struct qp *qp, struct timers *timers)

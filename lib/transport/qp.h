@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/timer.h"
+#include "compat/newer_verbs.h"
 #include "transport/memory_window.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"
@@ -57,6 +58,8 @@ struct send_wqe {
 		struct {
 			uint64_t address, swap_add, compare;
 			uint32_t rkey, srqn;
+			uint32_t flush_length;
+			uint8_t placement, selectivity; /* of a flush */
 		} remote;
 		struct {
 			struct path path;
@@ -91,6 +94,7 @@ struct responder {
 	uint32_t expected_psn, msn;
 	bool has_sent_nak; /* and so says nothing more until @expected_psn arrives */
 	bool has_heard;	   /* any request, since the last reset */
+	bool has_reported; /* a fatal error, in a receive completion */
 
 	/* The message under way. */
 	unsigned operation; /* PACKET_SEND, PACKET_WRITE or 0 */
@@ -151,6 +155,10 @@ int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 		  const struct path *to);
 void qp_post_staged(struct qp *qp, uint32_t count);
 
+/* Put a flush's arguments in @wr, which has no members for them, as qp_stage_send() expects. */
+void qp_describe_flush(struct ibv_send_wr *wr, uint32_t rkey, uint64_t address, uint64_t length,
+		       uint8_t placement, uint8_t selectivity);
+
 /* Whether a QP of @type can carry out such requests. */
 bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode);
 
@@ -161,6 +169,9 @@ bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *f
 
 /* Send all that is due and fits. */
 void qp_transmit(struct qp *qp);
+
+/* Raise IBV_EVENT_QP_FATAL and enter the error state. Not to be called from one of qp_ops. */
+void qp_fail_fatally(struct qp *qp);
 
 /* Change qp->timers, at any time. */
 void qp_use_timers(struct qp *qp, struct timers *timers);

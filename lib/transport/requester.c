@@ -121,6 +121,14 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 
 		packet->opcode = OP_READ_REQUEST;
 		packet->dma_length = MIN(end, wqe->length) - offset;
+	} else if (wqe->opcode == WR_FLUSH) {
+		packet->opcode = OP_FLUSH;
+		packet->dma_length = wqe->remote.flush_length;
+		packet->placement = wqe->remote.placement;
+		packet->selectivity = wqe->remote.selectivity;
+	} else if (wqe->opcode == WR_ATOMIC_WRITE) {
+		packet->opcode = OP_ATOMIC_WRITE;
+		packet->length = wqe->length;
 	} else if (work_is_fetch(wqe->opcode)) {
 		packet->opcode =
 			wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? OP_COMPARE_SWAP : OP_FETCH_ADD;
@@ -382,6 +390,10 @@ static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *pack
 
 	if (qp->requester.unacked_psn < data_psn(qp, wqe))
 		return is_read && length == 1 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+	/* The response to either of these is that of an empty READ. */
+	if (wqe->opcode == WR_FLUSH || wqe->opcode == WR_ATOMIC_WRITE)
+		return packet->opcode == OP_READ_ONLY && !length ? IBV_WC_SUCCESS
+								 : IBV_WC_BAD_RESP_ERR;
 	if (!work_is_fetch(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
 	    length != MIN(wqe->length - offset, qp->segment_size))
 		return IBV_WC_BAD_RESP_ERR;

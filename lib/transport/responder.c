@@ -18,17 +18,65 @@ static uint8_t check_read(const struct qp *qp, const struct packet *packet)
 	return message_is_granted(qp, packet, IBV_ACCESS_REMOTE_READ) ? AETH_ACK : AETH_NAK_ACCESS;
 }
 
+/* Find the aligned 8 bytes that an atomic request names, which must allow @access. */
+static uint8_t find_word(const struct qp *qp, const struct packet *packet, unsigned access,
+			 uint64_t **word)
+{
+	const struct region *region =
+		memory_find(&qp->domain, packet->rkey, packet->address, sizeof(**word), access);
+
+	*word = region ? (uint64_t *)region_place(region, packet->address) : NULL;
+	if (!allows(qp, access) || !qp->attr.max_dest_rd_atomic ||
+	    (packet->address | (uintptr_t)*word) % sizeof(**word))
+		return AETH_NAK_INVALID_REQUEST;
+	if (!*word || (region->pager && !region->pager->is_writable(*word)))
+		return AETH_NAK_ACCESS;
+	return AETH_ACK;
+}
+
+static uint8_t execute_atomic_write(struct qp *qp, const struct packet *packet)
+{
+	uint64_t *word, value;
+	uint8_t syndrome;
+
+	if (packet->length != sizeof(value) || packet->dma_length != sizeof(value))
+		return AETH_NAK_INVALID_REQUEST;
+	syndrome = find_word(qp, packet, IBV_ACCESS_REMOTE_WRITE, &word);
+	if (syndrome != AETH_ACK)
+		return syndrome;
+	memcpy(&value, packet->payload, sizeof(value));
+	__atomic_store_n(word, value, __ATOMIC_SEQ_CST);
+	return AETH_ACK;
+}
+
+/* No region has ACCESS_FLUSH_PERSISTENT, so a flush that is granted asks only for visibility. */
+static uint8_t execute_flush(const struct qp *qp, const struct packet *packet)
+{
+	const struct region *region = memory_at_index(&qp->domain, packet->rkey);
+	unsigned access = (packet->placement & FLUSH_GLOBAL ? ACCESS_FLUSH_GLOBAL : 0) |
+			  (packet->placement & FLUSH_PERSISTENT ? ACCESS_FLUSH_PERSISTENT : 0);
+	bool is_range = packet->selectivity == FLUSH_RANGE;
+
+	if (!qp->attr.max_dest_rd_atomic || !packet->placement ||
+	    packet->placement > (FLUSH_GLOBAL | FLUSH_PERSISTENT) || packet->selectivity > FLUSH_MR)
+		return AETH_NAK_INVALID_REQUEST;
+	if (!region ||
+	    !memory_find(&qp->domain, packet->rkey, is_range ? packet->address : region->iova,
+			 is_range ? packet->dma_length : 0, access))
+		return AETH_NAK_ACCESS;
+	/* Earlier WRITEs were CPU stores. This pairs with the acquire of whoever then reads them.
+	 */
+	atomic_thread_fence(memory_order_seq_cst);
+	return AETH_ACK;
+}
+
 static uint8_t execute_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
 {
-	const struct region *region = memory_find(&qp->domain, packet->rkey, packet->address,
-						  sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
-	uint64_t *word = region ? (uint64_t *)region_place(region, packet->address) : NULL;
+	uint64_t *word;
+	uint8_t syndrome = find_word(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, &word);
 
-	if (!allows(qp, IBV_ACCESS_REMOTE_ATOMIC) || !qp->attr.max_dest_rd_atomic ||
-	    (packet->address | (uintptr_t)word) % sizeof(*word))
-		return AETH_NAK_INVALID_REQUEST;
-	if (!word || (region->pager && !region->pager->is_writable(word)))
-		return AETH_NAK_ACCESS;
+	if (syndrome != AETH_ACK)
+		return syndrome;
 	*original = packet->compare;
 	if (packet->opcode == OP_FETCH_ADD)
 		*original = __atomic_fetch_add(word, packet->swap_add, __ATOMIC_SEQ_CST);
@@ -70,7 +118,14 @@ static uint8_t serve_fetch(struct qp *qp, const struct packet *packet, unsigned 
 		return AETH_KIND_RNR | qp->attr.min_rnr_timer;
 	if (responses_are_full(qp))
 		return AETH_NAK_INVALID_REQUEST;
-	syndrome = is_read ? check_read(qp, packet) : execute_atomic(qp, packet, &original);
+	if (is_read)
+		syndrome = check_read(qp, packet);
+	else if (traits & PACKET_ATOMIC_ETH)
+		syndrome = execute_atomic(qp, packet, &original);
+	else if (traits & PACKET_FETH)
+		syndrome = execute_flush(qp, packet);
+	else
+		syndrome = execute_atomic_write(qp, packet);
 	if (syndrome != AETH_ACK)
 		return syndrome;
 	accept_packet(qp, traits, is_read ? work_packet_count(qp, packet->dma_length) : 1);
@@ -78,8 +133,10 @@ static uint8_t serve_fetch(struct qp *qp, const struct packet *packet, unsigned 
 	qp->responder.owes_ack = false;
 	if (is_read)
 		responses_owe_read(qp, packet);
-	else
+	else if (traits & PACKET_ATOMIC_ETH)
 		responses_owe_atomic(qp, packet->psn, original);
+	else
+		responses_owe_empty_read(qp, packet->psn);
 	return AETH_ACK;
 }
 
@@ -107,7 +164,8 @@ static uint8_t serve(struct qp *qp, const struct packet *packet, unsigned traits
 	if (!message_expects(qp, traits) ||
 	    (traits & PACKET_XRCETH && packet->srqn != resp->srqn) || !choose_srq(qp, packet))
 		return AETH_NAK_INVALID_REQUEST;
-	return (traits & PACKET_PAYLOAD ? serve_message_part : serve_fetch)(qp, packet, traits);
+	return (traits & (PACKET_SEND | PACKET_WRITE) ? serve_message_part
+						      : serve_fetch)(qp, packet, traits);
 }
 
 /* Our response was lost, or is late. A READ is done again; nothing else is. */
@@ -115,7 +173,7 @@ static bool serve_duplicate(struct qp *qp, const struct packet *packet, unsigned
 {
 	struct responder *resp = &qp->responder;
 
-	if (traits & PACKET_PAYLOAD) {
+	if (traits & (PACKET_SEND | PACKET_WRITE)) {
 		if (!resp->owes_ack)
 			responses_owe_ack(qp, AETH_ACK, resp->expected_psn - 1);
 		return true;
@@ -124,12 +182,27 @@ static bool serve_duplicate(struct qp *qp, const struct packet *packet, unsigned
 		return false;
 	if (traits & PACKET_ATOMIC_ETH)
 		return responses_repeat_atomic(qp, packet->psn);
+	if (!(traits & PACKET_READ)) {
+		responses_owe_empty_read(qp, packet->psn);
+		return true;
+	}
 	if (!choose_srq(qp, packet) || check_read(qp, packet) != AETH_ACK ||
 	    psn_distance(packet->psn + work_packet_count(qp, packet->dma_length),
 			 resp->expected_psn) > 0)
 		return false;
 	responses_owe_read(qp, packet);
 	return true;
+}
+
+/* A fatal error in a request that uses a receive is reported in that receive's completion. */
+COLD static void fail_receive(struct qp *qp, unsigned traits, uint8_t syndrome)
+{
+	if (qp->responder.has_reported)
+		return;
+	if (syndrome == AETH_NAK_ACCESS && traits & PACKET_IMMEDIATE && work_take_recv(qp))
+		work_fail_recv(qp, IBV_WC_LOC_ACCESS_ERR);
+	else if (syndrome == AETH_NAK_INVALID_REQUEST && qp->responder.holds_recv)
+		work_fail_recv(qp, IBV_WC_REM_INV_REQ_ERR);
 }
 
 bool responder_receive(struct qp *qp, const struct packet *packet)
@@ -145,6 +218,7 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 		return serve_duplicate(qp, packet, traits);
 	syndrome = ahead > 0 ? AETH_NAK_SEQUENCE : serve(qp, packet, traits);
 	if (syndrome != AETH_ACK) {
+		fail_receive(qp, traits, syndrome);
 		resp->has_sent_nak = true;
 		responses_owe_ack(qp, syndrome, resp->expected_psn);
 	}

@@ -81,6 +81,11 @@ void responses_owe_read(struct qp *qp, const struct packet *request)
 				       .address = request->address });
 }
 
+void responses_owe_empty_read(struct qp *qp, uint32_t psn)
+{
+	owe_fetch(qp, &(struct fetch){ .psn = psn, .is_read = true });
+}
+
 void responses_owe_atomic(struct qp *qp, uint32_t psn, uint64_t original)
 {
 	struct fetch_log *log = qp->responder.fetches;
@@ -161,18 +166,18 @@ static bool send_atomic_result(struct qp *qp, struct fetch_log *log, const struc
 	return true;
 }
 
+/* The program is told once: by a receive completion if there was one to fail, else by an event. */
 static void end_connection(struct qp *qp, uint8_t syndrome)
 {
-	if (syndrome == AETH_NAK_ACCESS) {
-		qp->ops->raise(qp, IBV_EVENT_QP_ACCESS_ERR);
-		work_fail(qp, IBV_WC_REM_ACCESS_ERR);
-	} else if (syndrome == AETH_NAK_INVALID_REQUEST) {
-		qp->ops->raise(qp, IBV_EVENT_QP_REQ_ERR);
-		work_fail(qp, IBV_WC_REM_INV_REQ_ERR);
-	} else {
-		/* A receive has completed with the error, so there is no need of an event. */
+	bool is_access = syndrome == AETH_NAK_ACCESS;
+
+	if (syndrome == AETH_NAK_OPERATION) {
 		work_fail(qp, IBV_WC_REM_OP_ERR);
+		return;
 	}
+	if (!qp->responder.has_reported)
+		qp->ops->raise(qp, is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+	work_fail(qp, is_access ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);
 }
 
 void responses_transmit(struct qp *qp)

@@ -14,6 +14,7 @@ void responses_owe_ack(struct qp *qp, uint8_t syndrome, uint32_t psn);
 
 /* These follow responses_prepare(), and take the place of whatever was owed for later PSNs. */
 void responses_owe_read(struct qp *qp, const struct packet *request);
+void responses_owe_empty_read(struct qp *qp, uint32_t psn);
 void responses_owe_atomic(struct qp *qp, uint32_t psn, uint64_t original);
 
 /* Owe an earlier atomic's result again. False if it is forgotten. */

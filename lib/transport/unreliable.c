@@ -51,7 +51,7 @@ bool unreliable_receive(struct qp *qp, const struct packet *packet)
 		syndrome = message_execute(qp, packet, traits);
 	if (syndrome != AETH_ACK)
 		message_forget(qp);
-	if (syndrome == AETH_NAK_OPERATION)
+	if (qp->responder.has_reported)
 		work_fail(qp, IBV_WC_REM_OP_ERR);
-	return syndrome == AETH_ACK || syndrome == AETH_NAK_OPERATION;
+	return syndrome == AETH_ACK || qp->responder.has_reported;
 }

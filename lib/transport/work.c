@@ -10,7 +10,7 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 		return IBV_WC_SUCCESS;
 	}
 	return memory_map(&qp->domain, wqe->sges, wqe->sge_count, offset, length,
-			  work_is_fetch(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0, span);
+			  work_returns_data(wqe->opcode) ? IBV_ACCESS_LOCAL_WRITE : 0, span);
 }
 
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
@@ -44,6 +44,8 @@ void work_complete_send(struct qp *qp, enum ibv_wc_status status)
 		[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
 		[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
 		[IBV_WR_SEND_WITH_INV] = IBV_WC_SEND,
+		[WR_FLUSH] = WC_FLUSH,
+		[WR_ATOMIC_WRITE] = WC_ATOMIC_WRITE,
 	};
 	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head++);
 
@@ -120,10 +122,18 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 	qp->ops->complete_recv(qp, wc, last && last->solicited);
 }
 
+COLD void work_fail_recv(struct qp *qp, enum ibv_wc_status status)
+{
+	work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
+	qp->responder.has_reported = true;
+}
+
 void work_flush(struct qp *qp)
 {
 	while (work_queue_count(&qp->sq))
 		work_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
+	if (qp->attr.qp_state == IBV_QPS_SQE)
+		return;
 	/* A shared receive queue keeps its entries for the other QPs. */
 	while (qp->responder.holds_recv || (qp->rq == &qp->own_rq && work_take_recv(qp)))
 		work_complete_recv(qp, &(struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR }, NULL);
@@ -154,6 +164,15 @@ COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)
 
 COLD void work_fail_send(struct qp *qp, enum ibv_wc_status status)
 {
+	enum ibv_qp_state old = qp->attr.qp_state;
+
 	work_complete_send(qp, status);
-	work_fail(qp, status);
+	if (qp->type != IBV_QPT_UC && qp->type != IBV_QPT_UD) {
+		work_fail(qp, status);
+		return;
+	}
+	qp->attr.qp_state = IBV_QPS_SQE;
+	qp->attr.sq_draining = false;
+	qp->ops->trace(qp, old, status);
+	work_flush(qp);
 }

@@ -8,11 +8,17 @@ static inline struct send_wqe *work_send_at(const struct qp *qp, uint32_t index)
 	return work_queue_at(&qp->sq, index);
 }
 
-/* A fetch is a READ or an atomic: it brings data back, and no ACK can complete it. */
-static inline bool work_is_fetch(enum ibv_wr_opcode opcode)
+/* Whether the response to such a request carries data for the request's local memory. */
+static inline bool work_returns_data(enum ibv_wr_opcode opcode)
 {
 	return opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
 	       opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* Such a request counts against max_rd_atomic. It needs its own response: an ACK is not enough. */
+static inline bool work_is_fetch(enum ibv_wr_opcode opcode)
+{
+	return work_returns_data(opcode) || opcode == WR_FLUSH || opcode == WR_ATOMIC_WRITE;
 }
 
 /* Such a request acts on a memory window, and sends nothing. */
@@ -76,6 +82,9 @@ enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t 
 /* Complete the receive that is held. @last is the packet that ended the message, if one did. */
 void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *last);
 
+/* Complete the receive that is held with the error @status. */
+void work_fail_recv(struct qp *qp, enum ibv_wc_status status);
+
 /* Complete all outstanding work with IBV_WC_WR_FLUSH_ERR. */
 void work_flush(struct qp *qp);
 
@@ -85,5 +94,8 @@ void work_stop_sending(struct qp *qp);
 /* Enter the error state. */
 void work_fail(struct qp *qp, enum ibv_wc_status cause);
 
-/* The same, because of the oldest entry of the send queue. */
+/*
+ * Complete the oldest entry of the send queue with the error @status. A reliable QP then enters the
+ * error state. A UC or UD QP enters SQE, in which it flushes its sends but still receives.
+ */
 void work_fail_send(struct qp *qp, enum ibv_wc_status status);

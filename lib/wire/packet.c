@@ -11,6 +11,8 @@ enum {
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
 	BTH_ACK_REQUEST = 0x80,
+	FETH_PLACEMENT_MASK = 0x0f,
+	FETH_SELECTIVITY_SHIFT = 4,
 
 	ONLY = PACKET_FIRST | PACKET_LAST,
 	SEND = PACKET_SEND | PACKET_PAYLOAD,
@@ -42,6 +44,8 @@ static const uint16_t traits_of[1 << BTH_OPCODE_BITS] = {
 	[OP_FETCH_ADD] = ONLY | PACKET_ATOMIC_ETH,
 	[OP_SEND_LAST_INVALIDATE] = SEND | PACKET_LAST | PACKET_IETH,
 	[OP_SEND_ONLY_INVALIDATE] = SEND | ONLY | PACKET_IETH,
+	[OP_FLUSH] = ONLY | PACKET_FETH | PACKET_RETH,
+	[OP_ATOMIC_WRITE] = ONLY | PACKET_RETH | PACKET_PAYLOAD,
 };
 
 unsigned packet_traits(const struct packet *packet)
@@ -67,8 +71,9 @@ static size_t headers_size(unsigned traits)
 	if (!(traits & (PACKET_PAYLOAD - 1) & ~PACKET_AETH))
 		return BTH_SIZE + (traits & PACKET_AETH ? 4 : 0);
 	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_XRCETH ? 4 : 0) +
-	       (traits & PACKET_RETH ? 16 : 0) + (traits & PACKET_ATOMIC_ETH ? 28 : 0) +
-	       (traits & PACKET_AETH ? 4 : 0) + (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) +
+	       (traits & PACKET_FETH ? 4 : 0) + (traits & PACKET_RETH ? 16 : 0) +
+	       (traits & PACKET_ATOMIC_ETH ? 28 : 0) + (traits & PACKET_AETH ? 4 : 0) +
+	       (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) +
 	       (traits & (PACKET_IMMEDIATE | PACKET_IETH) ? 4 : 0);
 }
 
@@ -104,6 +109,8 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 	}
 	if (traits & PACKET_XRCETH)
 		put(&out, 4, packet->srqn & QPN_MASK);
+	if (traits & PACKET_FETH)
+		put(&out, 4, packet->selectivity << FETH_SELECTIVITY_SHIFT | packet->placement);
 	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
 		put(&out, 8, packet->address);
 		put(&out, 4, packet->rkey);
@@ -141,6 +148,12 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 	}
 	if (traits & PACKET_XRCETH)
 		packet->srqn = get(&in, 4) & QPN_MASK;
+	if (traits & PACKET_FETH) {
+		uint32_t word = get(&in, 4);
+
+		packet->placement = word & FETH_PLACEMENT_MASK;
+		packet->selectivity = word >> FETH_SELECTIVITY_SHIFT & 3;
+	}
 	if (traits & (PACKET_RETH | PACKET_ATOMIC_ETH)) {
 		packet->address = get(&in, 8);
 		packet->rkey = get(&in, 4);

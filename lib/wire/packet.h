@@ -33,6 +33,8 @@ enum packet_opcode {
 	OP_FETCH_ADD = 0x14,
 	OP_SEND_LAST_INVALIDATE = 0x16,
 	OP_SEND_ONLY_INVALIDATE = 0x17,
+	OP_FLUSH = 0x1c,
+	OP_ATOMIC_WRITE = 0x1d,
 };
 
 /* What a transport and an opcode imply. */
@@ -40,21 +42,22 @@ enum packet_trait {
 	/* The parts after the BTH, in their order. */
 	PACKET_DETH = 1 << 0,
 	PACKET_XRCETH = 1 << 1,
-	PACKET_RETH = 1 << 2,
-	PACKET_ATOMIC_ETH = 1 << 3,
-	PACKET_AETH = 1 << 4,
-	PACKET_ATOMIC_ACK_ETH = 1 << 5,
-	PACKET_IMMEDIATE = 1 << 6,
-	PACKET_IETH = 1 << 7,
-	PACKET_PAYLOAD = 1 << 8,
+	PACKET_FETH = 1 << 2,
+	PACKET_RETH = 1 << 3,
+	PACKET_ATOMIC_ETH = 1 << 4,
+	PACKET_AETH = 1 << 5,
+	PACKET_ATOMIC_ACK_ETH = 1 << 6,
+	PACKET_IMMEDIATE = 1 << 7,
+	PACKET_IETH = 1 << 8,
+	PACKET_PAYLOAD = 1 << 9,
 	/* Its place in the message. */
-	PACKET_FIRST = 1 << 9,
-	PACKET_LAST = 1 << 10,
+	PACKET_FIRST = 1 << 10,
+	PACKET_LAST = 1 << 11,
 	/* The operation, and the direction. */
-	PACKET_SEND = 1 << 11,
-	PACKET_WRITE = 1 << 12,
-	PACKET_READ = 1 << 13,
-	PACKET_RESPONSE = 1 << 14,
+	PACKET_SEND = 1 << 12,
+	PACKET_WRITE = 1 << 13,
+	PACKET_READ = 1 << 14,
+	PACKET_RESPONSE = 1 << 15,
 };
 
 enum aeth_syndrome {
@@ -81,7 +84,8 @@ struct packet {
 	uint8_t opcode, transport;
 	bool solicited;
 	bool ack_request;
-	uint8_t syndrome; /* AETH */
+	uint8_t syndrome;		/* AETH */
+	uint8_t placement, selectivity; /* FETH */
 	uint32_t dest_qpn, psn;
 	uint32_t qkey, src_qpn; /* DETH */
 	uint32_t msn;		/* AETH */

@@ -218,7 +218,7 @@ LOOP_TEST(and_a_bad_one_in_a_receive, FAULTS + 1)
 	assert_ok(rdma_post_recvv(server.id, NULL, sges, 2));
 	post_recv(&server, 0, 200);
 	perform(request(IBV_WR_SEND, (struct ibv_sge[]){ piece(&client, 0, 200) }, 1),
-		IBV_WC_REM_OP_ERR);
+		is_short ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR);
 	completion(server.id->recv_cq, is_short ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR);
 	completion(server.id->recv_cq, IBV_WC_WR_FLUSH_ERR);
 	ck_assert(is_zero(server.buffer, 200));

@@ -157,7 +157,21 @@ TEST(a_peer_cannot_invalidate_a_region)
 	wr = request(IBV_WR_SEND_WITH_INV, 8);
 	wr->invalidate_rkey = far.mr->rkey;
 	perform(&near, wr, IBV_WC_REM_ACCESS_ERR);
+	completion(far.cq, IBV_WC_MW_BIND_ERR);
 	ck_assert_uint_eq(far.memory[0], 0);
+}
+END_TEST
+
+TEST(another_qp_cannot_invalidate_a_window)
+{
+	struct ibv_send_wr wr = { .opcode = IBV_WR_LOCAL_INV,
+				  .invalidate_rkey = bound_pair(IBV_MW_TYPE_2) };
+	struct node other = far;
+
+	create_qp(&other, IBV_QPT_RC, 0);
+	aim(other.qp, other.qp->qp_num);
+	perform(&other, &wr, IBV_WC_MW_BIND_ERR);
+	write_window(wr.invalidate_rkey, IBV_WC_SUCCESS);
 }
 END_TEST
 

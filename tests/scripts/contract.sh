@@ -12,6 +12,11 @@ for probe in basics addresses connections verbs multicast sockets; do
 	$CC -D_GNU_SOURCE "$probes/$probe.c" -o "$work/$probe" -lrdmacm -libverbs
 done
 
+# The output recorded on Linux, except where we follow adapters and Soft-RoCE does not.
+expected_of() {
+	sed '/^receive_too_small /s/remote operation error/remote invalid request error/' "$probes/$1.expected"
+}
+
 # They mostly sleep, so they run side by side, each in a namespace of its own.
 runs=(basics@{127.0.0.1,::1,10.77.0.2,fd77::2,fe80::2%eth0} {addresses,connections,verbs,multicast,sockets}@10.77.0.2)
 for one in "${runs[@]}"; do
@@ -22,7 +27,7 @@ done
 wait
 for one in "${runs[@]}"; do
 	for link in auto udp; do
-		check "$one, URCM_LINK=$link" diff "$probes/${one%@*}.expected" "$work/$one-$link"
+		check "$one, URCM_LINK=$link" diff <(expected_of "${one%@*}") "$work/$one-$link"
 	done
 done
 finish

@@ -44,14 +44,18 @@ LOOP_TEST(all_work_completes_once_and_in_order_on_a_bad_network, 200)
 	for (uint32_t i = 0, at = AREA; i < OPERATIONS; i++, at += AREA) {
 		struct ibv_send_wr *wr;
 
-		opcodes[i] = sim_random(6);
+		opcodes[i] = sim_random(8);
 		lengths[i] = sim_random(4) ? sim_random(AREA) : SIM_SEGMENT * sim_random(3);
 		if (opcodes[i] == IBV_WR_ATOMIC_CMP_AND_SWP)
 			opcodes[i] = IBV_WR_ATOMIC_FETCH_AND_ADD, lengths[i] = 8;
+		else if (opcodes[i] == IBV_WR_ATOMIC_FETCH_AND_ADD)
+			opcodes[i] = WR_ATOMIC_WRITE, lengths[i] = 8;
+		else if (opcodes[i] == IBV_WR_LOCAL_INV)
+			opcodes[i] = WR_FLUSH;
 		wr = rc_sim_request(opcodes[i], at, lengths[i]);
 		if (opcodes[i] == IBV_WR_ATOMIC_FETCH_AND_ADD)
 			wr->wr.atomic.remote_addr = 0;
-		else
+		else if (opcodes[i] != WR_FLUSH)
 			fill(&(opcodes[i] == IBV_WR_RDMA_READ ? &b : &a)->memory[at], lengths[i]);
 		wr->send_flags |= sim_random(8) ? 0 : IBV_SEND_FENCE;
 		rc_sim_post(wr);
@@ -291,6 +295,73 @@ TEST(an_error_falls_on_its_own_request_even_behind_a_slow_read)
 	ck_assert_uint_eq(b.events, 1U << IBV_EVENT_QP_ACCESS_ERR);
 }
 
+TEST(a_repeated_atomic_write_is_answered_but_does_not_undo_a_later_write)
+{
+	rc_sim_connect();
+	network.drop_opcode = OP_READ_ONLY;
+	fill(a.memory, 8);
+	post(WR_ATOMIC_WRITE, 0, 8);
+	rc_sim_run(0);
+	ck_assert(a.send_count == 0 && word_at(&b, 0) == word_at(&a, 0));
+	memset(b.memory, 0, 8);
+	rc_sim_run(FOREVER_MS);
+	ck_assert(a.send_count == 1 && a.sends[0].status == IBV_WC_SUCCESS);
+	ck_assert_uint_eq(word_at(&b, 0), 0);
+}
+
+enum { BAD_KEY = SIM_KEY + 1, LONG = 3 * SIM_SEGMENT, NO_EVENT = -1 };
+
+/* The responder reports an error in the receive that the request used, or else in an event. */
+static const struct {
+	enum ibv_wr_opcode opcode;
+	uint32_t length, rkey, recv_offset, recv_length;
+	enum ibv_wc_status sender, receiver;
+	int event;
+} error_classes[] = {
+	{ IBV_WR_SEND, 9, 0, 0, 8, IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR, NO_EVENT },
+	{ IBV_WR_SEND, LONG, 0, 0, LONG - 1, IBV_WC_REM_INV_REQ_ERR, IBV_WC_LOC_LEN_ERR, NO_EVENT },
+	{ IBV_WR_SEND, 8, 0, SIM_MEMORY, 8, IBV_WC_REM_OP_ERR, IBV_WC_LOC_PROT_ERR, NO_EVENT },
+	{ IBV_WR_SEND_WITH_INV, 8, 0, 0, 8, IBV_WC_REM_ACCESS_ERR, IBV_WC_MW_BIND_ERR, NO_EVENT },
+	{ IBV_WR_RDMA_WRITE_WITH_IMM, 8, BAD_KEY, 0, 0, IBV_WC_REM_ACCESS_ERR,
+	  IBV_WC_LOC_ACCESS_ERR, NO_EVENT },
+	/* The first packet of a long WRITE does not say that immediate data will follow. */
+	{ IBV_WR_RDMA_WRITE_WITH_IMM, LONG, BAD_KEY, 0, 0, IBV_WC_REM_ACCESS_ERR,
+	  IBV_WC_WR_FLUSH_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	{ IBV_WR_RDMA_READ, 8, BAD_KEY, 0, 0, IBV_WC_REM_ACCESS_ERR, IBV_WC_WR_FLUSH_ERR,
+	  IBV_EVENT_QP_ACCESS_ERR },
+};
+
+LOOP_TEST(each_end_learns_of_an_error_once_and_by_its_class, COUNT(error_classes))
+{
+	__typeof__(error_classes[0]) row = error_classes[_i];
+	struct ibv_send_wr *wr = rc_sim_request(row.opcode, 0, row.length);
+
+	rc_sim_connect();
+	rc_sim_post_recv(row.recv_offset, row.recv_length);
+	rc_sim_post_recv(0, AREA);
+	wr->wr.rdma.rkey = row.rkey;
+	rc_sim_post(wr);
+	rc_sim_run(FOREVER_MS);
+	ck_assert_int_eq(a.sends[0].status, row.sender);
+	ck_assert_int_eq(b.recvs[0].status, row.receiver);
+	ck_assert_int_eq(b.recvs[1].status, IBV_WC_WR_FLUSH_ERR);
+	ck_assert_uint_eq(b.events, row.event == NO_EVENT ? 0 : 1U << row.event);
+	ck_assert(a.qp.attr.qp_state == IBV_QPS_ERR && b.qp.attr.qp_state == IBV_QPS_ERR);
+}
+
+TEST(a_request_that_interrupts_a_send_fails_the_receive_in_use)
+{
+	struct packet first = { OP_SEND_FIRST, .length = SIM_SEGMENT, .payload = a.memory };
+
+	rc_sim_connect();
+	rc_sim_post_recv(0, AREA);
+	for (first.psn = b.qp.attr.rq_psn; first.psn < b.qp.attr.rq_psn + 2; first.psn++)
+		qp_receive(&b.qp, &first, &b.qp.path);
+	rc_sim_run(0);
+	ck_assert_int_eq(b.recvs[0].status, IBV_WC_REM_INV_REQ_ERR);
+	ck_assert(b.qp.attr.qp_state == IBV_QPS_ERR && !b.events);
+}
+
 static const struct packet rogue_requests[] = {
 	{ OP_SEND_LAST, .length = 8 },	/* of no message */
 	{ OP_SEND_FIRST, .length = 8 }, /* not a whole segment */
@@ -302,6 +373,13 @@ static const struct packet rogue_requests[] = {
 	{ OP_WRITE_ONLY, .rkey = SIM_KEY, .address = UINT64_MAX - 3, .dma_length = 8, .length = 8 },
 	{ OP_READ_REQUEST, .rkey = SIM_KEY, .dma_length = UINT32_MAX },
 	{ OP_FETCH_ADD, .rkey = SIM_KEY, .address = 4, .swap_add = 1 },
+	{ OP_ATOMIC_WRITE, .rkey = SIM_KEY, .address = 4, .dma_length = 8, .length = 8 },
+	{ OP_ATOMIC_WRITE, .rkey = SIM_KEY, .dma_length = 8, .length = 4 },
+	{ OP_ATOMIC_WRITE, .rkey = SIM_KEY, .dma_length = 16, .length = 8 },
+	{ OP_ATOMIC_WRITE, .rkey = SIM_KEY, .address = SIM_MEMORY, .dma_length = 8, .length = 8 },
+	{ OP_FLUSH, .rkey = SIM_KEY },
+	{ OP_FLUSH, .rkey = SIM_KEY, .placement = FLUSH_GLOBAL, .selectivity = 2 },
+	{ OP_FLUSH, .rkey = SIM_KEY + 1, .placement = FLUSH_GLOBAL, .selectivity = FLUSH_MR },
 };
 
 LOOP_TEST(a_request_that_breaks_the_rules_ends_the_qp_and_writes_nothing, COUNT(rogue_requests))
@@ -327,6 +405,8 @@ static const struct {
 	{ IBV_WR_RDMA_READ, { OP_READ_ONLY, .length = 16 } },
 	{ IBV_WR_RDMA_READ, { OP_ATOMIC_ACK, .original = 1 } },
 	{ IBV_WR_RDMA_WRITE, { OP_READ_ONLY, .length = 8 } },
+	{ WR_ATOMIC_WRITE, { OP_READ_ONLY, .length = 8 } },
+	{ WR_FLUSH, { OP_ATOMIC_ACK, .original = 1 } },
 };
 
 LOOP_TEST(so_does_such_a_response, COUNT(rogue_responses))

@@ -110,7 +110,7 @@ static void start(struct rc_node *node)
 					.pd = node,
 					.base = (uintptr_t)node->memory,
 					.length = SIM_MEMORY,
-					.access = ALL };
+					.access = ALL | ACCESS_FLUSH_GLOBAL };
 	window_init(&node->window);
 	table_insert(&node->regions, &node->region.by_index, key_index(SIM_KEY));
 	node->qp = (struct qp){ .ops = &ops,
@@ -185,6 +185,8 @@ struct ibv_send_wr *rc_sim_request(enum ibv_wr_opcode opcode, uint32_t offset, u
 		wr.wr.atomic.compare_add = 1;
 		wr.wr.atomic.rkey = SIM_KEY;
 	}
+	if (opcode == WR_FLUSH)
+		qp_describe_flush(&wr, SIM_KEY, offset, length, FLUSH_GLOBAL, FLUSH_RANGE);
 	return &wr;
 }
 

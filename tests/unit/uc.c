@@ -26,3 +26,31 @@ LOOP_TEST(a_lost_packet_costs_its_message_and_leaves_the_receive_for_the_next, 3
 	ck_assert_uint_eq(network.sent[OP_ACK] + network.sent[UC | OP_ACK], 0);
 }
 END_TEST
+
+TEST(a_send_error_stops_only_the_send_queue_until_the_program_resumes_it)
+{
+	struct ibv_qp_attr resume = { .qp_state = IBV_QPS_RTS };
+	struct packet arrival = { OP_SEND_ONLY, TRANSPORT_UC };
+
+	network.is_unreliable = true;
+	rc_sim_connect();
+	ck_assert_int_eq(qp_post_recv(&a.qp, &(struct ibv_recv_wr){ 0 }), 0);
+	rc_sim_post(rc_sim_request(IBV_WR_SEND, SIM_MEMORY, 8));
+	rc_sim_post(rc_sim_request(IBV_WR_SEND, 0, SIZE));
+	rc_sim_run(0);
+	rc_sim_post(rc_sim_request(IBV_WR_SEND, 0, 8));
+	ck_assert_int_eq(a.qp.attr.qp_state, IBV_QPS_SQE);
+	ck_assert_int_eq(a.sends[0].status, IBV_WC_LOC_PROT_ERR);
+	ck_assert_int_eq(a.sends[1].status, IBV_WC_WR_FLUSH_ERR);
+	ck_assert_int_eq(a.sends[2].status, IBV_WC_WR_FLUSH_ERR);
+	ck_assert(qp_receive(&a.qp, &arrival, &a.qp.path));
+	ck_assert(a.recv_count == 1 && a.recvs[0].status == IBV_WC_SUCCESS);
+
+	ck_assert_int_eq(qp_check_modify(&a.qp, &resume, IBV_QP_STATE), 0);
+	qp_modify(&a.qp, &resume, IBV_QP_STATE);
+	rc_sim_post_recv(0, SIZE);
+	rc_sim_post(rc_sim_request(IBV_WR_SEND, 0, SIZE));
+	rc_sim_run(0);
+	ck_assert(b.recv_count == 1 && b.recvs[0].byte_len == SIZE);
+}
+END_TEST
