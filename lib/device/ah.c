@@ -50,14 +50,16 @@ int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	struct soft_ah *ah = pd && attr ? calloc(1, sizeof(*ah)) : verbs_null(-EINVAL);
-	int err;
+	int err = attr ? pd_check(pd) : -EINVAL;
+	struct soft_ah *ah = err ? verbs_null(err) : calloc(1, sizeof(*ah));
 
 	if (!ah)
 		return NULL;
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
 	engine_lock();
 	err = ah_resolve(attr, &ah->path);
+	if (!err)
+		err = handle_add(&ah->handle, OBJECT_AH, &ah->ibv.handle);
 	if (!err)
 		pd_add_users(pd, 1);
 	engine_unlock();
@@ -70,9 +72,12 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	if (!ah)
-		return verbs_errno(-EINVAL);
+	int err = ah ? handle_check(&soft_ah(ah)->handle, ah->handle) : -EINVAL;
+
+	if (err)
+		return verbs_errno(err);
 	engine_lock();
+	handle_remove(&soft_ah(ah)->handle, OBJECT_AH);
 	pd_add_users(ah->pd, -1);
 	engine_unlock();
 	free(soft_ah(ah));

@@ -49,7 +49,8 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_qp_rd_atom = MAX_FETCHES,
 		.max_res_rd_atom = MAX_FETCHES * MAX_OBJECTS,
 		.max_qp_init_rd_atom = MAX_FETCHES,
-		.atomic_cap = IBV_ATOMIC_GLOB,
+		/* Ours are CPU atomics, but UCX 1.13 uses none on a device that says GLOB. */
+		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = MAX_OBJECTS,
 		.max_mcast_grp = MAX_GROUPS,
 		.max_mcast_qp_attach = MAX_OBJECTS,
@@ -65,17 +66,24 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 	return 0;
 }
 
-int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
-			 struct ibv_device_attr_ex *attr, size_t size)
+static void describe_paging(struct ibv_device_attr_ex *attr)
 {
 	enum {
 		UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
 		UC = UD | IBV_ODP_SUPPORT_WRITE,
-		RC = UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+		RC = UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | ODP_SUPPORT_FLUSH |
+		     ODP_SUPPORT_ATOMIC_WRITE,
 	};
+
+	attr->odp_caps =
+		(struct ibv_odp_caps){ IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { RC, UC, UD } };
+	attr->xrc_odp_caps = RC & ~IBV_ODP_SUPPORT_RECV;
+}
+
+int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size)
+{
 	struct ibv_device_attr_ex ours = {
-		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { RC, UC, UD } },
-		.xrc_odp_caps = RC & ~IBV_ODP_SUPPORT_RECV,
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
 		.phys_port_cnt_ex = 1,
@@ -84,7 +92,10 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 	if (!attr)
 		return verbs_errno(-EINVAL);
 	ibv_query_device(context, &ours.orig_attr);
-	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+	ours.device_cap_flags_ex =
+		ours.orig_attr.device_cap_flags | DEVICE_FLUSH_GLOBAL | DEVICE_ATOMIC_WRITE;
+	if (paging_is_available())
+		describe_paging(&ours);
 	memset(attr, 0, size);
 	memcpy(attr, &ours, MIN(size, sizeof(ours)));
 	return 0;

@@ -14,7 +14,7 @@ struct request {
 
 struct builder {
 	pthread_mutex_t lock; /* held from the start of a batch to its end */
-	uint64_t operations;
+	uint32_t opcodes;     /* a bit for each that the program asked for */
 	struct ibv_qp_cap cap;
 	struct work_queue requests;
 	struct request *latest;
@@ -50,7 +50,9 @@ static int post_all(struct soft_qp *qp, const struct work_queue *requests)
 {
 	for (uint32_t i = 0; i < requests->tail; i++) {
 		const struct request *request = work_queue_at(requests, i);
-		int err = post_stage(qp, i, &request->wr);
+		int err = request->wr.opcode == WR_FLUSH
+				  ? qp_stage_send(&qp->core, i, &request->wr, NULL)
+				  : post_stage(qp, i, &request->wr);
 
 		if (err)
 			return err;
@@ -81,7 +83,7 @@ static struct ibv_send_wr *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 {
 	struct builder *builder = builder_of(ex);
 
-	if (!(builder->operations & 1U << opcode))
+	if (!(builder->opcodes & 1U << opcode))
 		fail(builder, -EINVAL);
 	if (builder->requests.tail == builder->requests.depth)
 		fail(builder, -ENOMEM);
@@ -122,6 +124,12 @@ static void compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, 
 static void fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t addend)
 {
 	add_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, addend);
+}
+
+static void flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, size_t length,
+		  uint8_t placement, uint8_t selectivity)
+{
+	qp_describe_flush(add(ex, WR_FLUSH), rkey, address, length, placement, selectivity);
 }
 
 static void bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
@@ -227,6 +235,13 @@ static void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
 	set_inline_list(ex, 1, &(struct ibv_data_buf){ address, length });
 }
 
+/* The data is copied at once, and needs no registration. */
+static void atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, const void *data)
+{
+	add_rdma(ex, WR_ATOMIC_WRITE, rkey, address);
+	set_inline(ex, (void *)data, sizeof(uint64_t));
+}
+
 static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
 {
 	struct request *request = latest_if(ex, count <= builder_of(ex)->cap.max_send_sge);
@@ -246,8 +261,12 @@ static void set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint3
 
 /* Making one */
 
-static void set_calls(struct ibv_qp_ex *ex)
+static void set_calls(struct qp_handle *handle)
 {
+	struct ibv_qp_ex *ex = &handle->ex;
+
+	handle->newer_ex.wr_atomic_write = atomic_write;
+	handle->newer_ex.wr_flush = flush;
 	ex->wr_start = start;
 	ex->wr_complete = complete;
 	ex->wr_abort = finish;
@@ -269,21 +288,35 @@ static void set_calls(struct ibv_qp_ex *ex)
 	ex->wr_set_sge_list = set_sge_list;
 }
 
-/* The bit of each operation is that of its opcode. */
+/* The opcode that a bit of send_ops_flags stands for. Up to TSO, the two numbers are equal. */
+static enum ibv_wr_opcode opcode_of(unsigned bit)
+{
+	if (UINT64_C(1) << bit == QP_EX_WITH_FLUSH)
+		return WR_FLUSH;
+	if (UINT64_C(1) << bit == QP_EX_WITH_ATOMIC_WRITE)
+		return WR_ATOMIC_WRITE;
+	return MIN(bit, (unsigned)IBV_WR_TSO);
+}
+
 int builder_create(struct soft_qp *qp, uint64_t operations)
 {
 	const struct ibv_qp_cap *cap = &qp->core.attr.cap;
+	uint32_t opcodes = 0;
 
-	for (unsigned opcode = 0; opcode < 64; opcode++)
-		if (operations >> opcode & 1 && !qp_type_supports(qp->core.type, opcode))
+	for (unsigned bit = 0; bit < 64; bit++) {
+		if (!(operations >> bit & 1))
+			continue;
+		if (!qp_type_supports(qp->core.type, opcode_of(bit)))
 			return -EOPNOTSUPP;
+		opcodes |= 1U << opcode_of(bit);
+	}
 	qp->builder = malloc(sizeof(*qp->builder));
 	if (!qp->builder)
 		return -ENOMEM;
 	*qp->builder = (struct builder){ .lock = PTHREAD_MUTEX_INITIALIZER,
-					 .operations = operations,
+					 .opcodes = opcodes,
 					 .cap = *cap };
-	set_calls(&qp->first.ex);
+	set_calls(&qp->first);
 	return work_queue_init(&qp->builder->requests, cap->max_send_wr,
 			       sizeof(struct request) + cap->max_inline_data);
 }

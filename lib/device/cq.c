@@ -22,11 +22,21 @@ static uint32_t depth_for(uint32_t cqe)
 	return MIN(cqe + 1, MAX_CQE);
 }
 
+static int publish(struct soft_cq *cq)
+{
+	int err = handle_add(&cq->handle, OBJECT_CQ, &cq->ibv.handle);
+
+	if (!err && cq->ibv.channel)
+		cq->ibv.channel->refcnt++;
+	return err;
+}
+
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 			  size_t entry_size)
 {
 	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
+	int err;
 
 	if (!context || !is_size(attr->cqe) || attr->comp_vector ||
 	    (channel && channel->context != context))
@@ -41,10 +51,11 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
-	if (channel) {
-		engine_lock();
-		channel->refcnt++;
-		engine_unlock();
+	err = LOCKED(publish(cq));
+	if (err) {
+		work_queue_free(&cq->entries);
+		free(cq);
+		return verbs_null(err);
 	}
 	return cq;
 }
@@ -60,16 +71,18 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
+	int err = cq_check(ibv);
 	struct soft_cq *cq;
 
-	if (!ibv)
-		return verbs_errno(-EINVAL);
+	if (err)
+		return verbs_errno(err);
 	cq = soft_cq(ibv);
 	engine_lock();
 	if (cq->users) {
 		engine_unlock();
 		return verbs_errno(-EBUSY);
 	}
+	handle_remove(&cq->handle, OBJECT_CQ);
 	async_discard(ibv->context, &cq->async);
 	if (ibv->channel)
 		channel_leave(cq);
@@ -85,10 +98,10 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
 	struct work_queue *entries;
-	int err;
+	int err = is_size(cqe) ? cq_check(ibv) : -EINVAL;
 
-	if (!ibv || !is_size(cqe))
-		return verbs_errno(-EINVAL);
+	if (err)
+		return verbs_errno(err);
 	entries = &soft_cq(ibv)->entries;
 	engine_lock();
 	err = work_queue_count(entries) > (uint32_t)cqe
@@ -111,7 +124,7 @@ static void overflow(struct soft_cq *cq)
 		&cq->async);
 }
 
-void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
+bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 {
 	struct soft_cq *cq = soft_cq(ibv);
 	struct ibv_wc *entry;
@@ -119,7 +132,7 @@ void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	if (work_queue_count(&cq->entries) == cq->entries.depth) {
 		if (!cq->ignores_overflow) {
 			overflow(cq);
-			return;
+			return false;
 		}
 		cq->entries.head++;
 	}
@@ -130,6 +143,7 @@ void cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	store_relaxed(&cq->has_entries, true);
 	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
 		channel_notify(cq);
+	return true;
 }
 
 void cq_purge(struct ibv_cq *ibv, uint32_t qpn)

@@ -9,12 +9,14 @@ enum ibv_mtu port_active_mtu(void);
 /* memory.c */
 struct domain pd_domain(const struct ibv_pd *pd);
 void pd_add_users(struct ibv_pd *pd, int count);
-/* Give it a key, or -ENOMEM. Each counts as a user of its PD. */
-int regions_add(struct region *region);
+/* Give it a key. Each counts as a user of its PD. */
+void regions_add(struct region *region);
 void regions_remove(struct region *region);
 
 /* paging.c */
 extern const struct pager on_demand_pager;
+/* False if a seccomp filter or the kernel denies the calls that the pager needs. Takes no lock. */
+bool paging_is_available(void);
 
 /* async.c. Any lane is enough for raising. */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
@@ -24,8 +26,8 @@ void async_discard(struct ibv_context *context, const struct event_tally *tally)
 /* Block, without the lock, until the program has acknowledged those it was given. */
 void async_await_acks(const char *call, const struct event_tally *tally);
 
-/* cq.c */
-void cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
+/* cq.c. Returns false if the CQ is full and the completion is lost. */
+bool cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
 /* Remove the entries of one QP. Takes NULL. */
 void cq_purge(struct ibv_cq *cq, uint32_t qpn);
@@ -61,6 +63,7 @@ void multicast_deliver(const struct packet *packet, const struct path *from);
 void multicast_detach_all(struct soft_qp *qp);
 
 /* qp.c */
+/* @handle->handle has been through handle_add(). */
 void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
 
 /* ah.c: the path that an address vector names, with SLOT_NOWHERE if it is by a link. */

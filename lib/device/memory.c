@@ -9,13 +9,16 @@ enum {
 	WRITING = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | WRITING |
 		       IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
-		       IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
+		       IBV_ACCESS_HUGETLB | ACCESS_FLUSH_GLOBAL | IBV_ACCESS_OPTIONAL_RANGE,
 };
 
 struct soft_mr {
 	struct ibv_mr ibv;
 	struct region region;
+	struct handle handle;
 };
+
+#define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
 static struct table regions;
 
@@ -40,40 +43,47 @@ static void count_in_pd(const struct region *region, int count)
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct soft_pd *pd = context ? calloc(1, sizeof(*pd)) : verbs_null(-EINVAL);
+	int err;
 
 	if (!pd)
 		return NULL;
 	pd->ibv.context = context;
+	err = LOCKED(handle_add(&pd->handle, OBJECT_PD, &pd->ibv.handle));
+	if (err) {
+		free(pd);
+		return verbs_null(err);
+	}
 	return &pd->ibv;
+}
+
+static int withdraw_pd(struct soft_pd *pd)
+{
+	if (pd->users)
+		return -EBUSY;
+	handle_remove(&pd->handle, OBJECT_PD);
+	return 0;
 }
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	bool is_in_use;
+	int err = pd_check(pd);
 
-	if (!pd)
-		return verbs_errno(-EINVAL);
-	engine_lock();
-	is_in_use = soft_pd(pd)->users;
-	engine_unlock();
-	if (is_in_use)
-		return verbs_errno(-EBUSY);
+	if (!err)
+		err = LOCKED(withdraw_pd(soft_pd(pd)));
+	if (err)
+		return verbs_errno(err);
 	free(soft_pd(pd));
 	return 0;
 }
 
 /* A key is all that guards a region from a peer, so one must not give away the next. */
-int regions_add(struct region *region)
+void regions_add(struct region *region)
 {
-	/* There may be as many windows as regions. */
-	if (regions.count == 2 * (size_t)MAX_OBJECTS)
-		return -ENOMEM;
 	do
 		region->key = random_u32();
 	while (!key_index(region->key) || table_find(&regions, key_index(region->key)));
 	table_insert(&regions, &region->by_index, key_index(region->key));
 	count_in_pd(region, 1);
-	return 0;
 }
 
 void regions_remove(struct region *region)
@@ -86,9 +96,11 @@ void regions_remove(struct region *region)
 static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iova, unsigned access)
 {
 	bool is_on_demand = access & IBV_ACCESS_ON_DEMAND;
+	int err = pd_check(mr->pd);
 
-	if (!mr->pd || access & ~KNOWN_ACCESS ||
-	    (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE)))
+	if (err)
+		return err;
+	if (access & ~KNOWN_ACCESS || (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE)))
 		return -EINVAL;
 	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
 		return -EINVAL;
@@ -98,8 +110,18 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 				   .length = mr->length,
 				   .access = access,
 				   .pager = is_on_demand ? &on_demand_pager : NULL };
-	return is_on_demand ? 0
-			    : mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE);
+	if (is_on_demand)
+		return paging_is_available() ? 0 : -EOPNOTSUPP;
+	return mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE);
+}
+
+static int publish_mr(struct soft_mr *mr)
+{
+	int err = handle_add(&mr->handle, OBJECT_MR, &mr->ibv.handle);
+
+	if (!err)
+		regions_add(&mr->region);
+	return err;
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
@@ -114,7 +136,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
 	err = describe(&mr->region, &mr->ibv, iova, access);
 	if (!err)
-		err = LOCKED(regions_add(&mr->region));
+		err = LOCKED(publish_mr(mr));
 	if (err) {
 		free(mr);
 		return verbs_null(err);
@@ -133,6 +155,11 @@ EXPORT struct ibv_mr *(ibv_reg_mr_iova)(struct ibv_pd *pd, void *addr, size_t le
 EXPORT struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+static int mr_check(struct ibv_mr *mr)
+{
+	return mr ? handle_check(&soft_mr(mr)->handle, mr->handle) : -EINVAL;
 }
 
 /* The key stays. */
@@ -155,12 +182,14 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 	struct region *region, new;
 	struct ibv_mr changed;
-	int err;
+	int err = mr_check(ibv);
 
-	if (!ibv || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!addr || !length)) ||
+	if (err)
+		return verbs_minus_one(err);
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!addr || !length)) ||
 	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
 		return verbs_minus_one(-EINVAL);
-	region = &container_of(ibv, struct soft_mr, ibv)->region;
+	region = &soft_mr(ibv)->region;
 	changed = *ibv;
 	if (flags & IBV_REREG_MR_CHANGE_PD)
 		changed.pd = pd && pd->context == ibv->context ? pd : NULL;
@@ -177,21 +206,23 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
-EXPORT int ibv_dereg_mr(struct ibv_mr *ibv)
+static int withdraw_mr(struct soft_mr *mr)
 {
-	struct soft_mr *mr;
-	bool has_windows;
+	if (mr->region.window_count)
+		return -EBUSY;
+	regions_remove(&mr->region);
+	handle_remove(&mr->handle, OBJECT_MR);
+	return 0;
+}
 
-	if (!ibv)
-		return verbs_errno(-EINVAL);
-	mr = container_of(ibv, struct soft_mr, ibv);
-	engine_lock();
-	has_windows = mr->region.window_count;
-	if (!has_windows)
-		regions_remove(&mr->region);
-	engine_unlock();
-	if (has_windows)
-		return verbs_errno(-EBUSY);
-	free(mr);
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	int err = mr_check(mr);
+
+	if (!err)
+		err = LOCKED(withdraw_mr(soft_mr(mr)));
+	if (err)
+		return verbs_errno(err);
+	free(soft_mr(mr));
 	return 0;
 }

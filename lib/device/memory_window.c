@@ -6,33 +6,45 @@
 struct soft_mw {
 	struct ibv_mw ibv;
 	struct region region;
+	struct handle handle;
 };
+
+static int publish(struct soft_mw *mw)
+{
+	int err = handle_add(&mw->handle, OBJECT_MW, &mw->ibv.handle);
+
+	if (!err)
+		regions_add(&mw->region);
+	return err;
+}
 
 struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	struct soft_mw *mw = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2 ? malloc(sizeof(*mw))
-									    : verbs_null(-EINVAL);
-	int err;
+	int err = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2 ? pd_check(pd) : -EINVAL;
+	struct soft_mw *mw = err ? verbs_null(err) : malloc(sizeof(*mw));
 
 	if (!mw)
 		return NULL;
+	mw->ibv = (struct ibv_mw){ .context = pd->context, .pd = pd, .type = type };
 	mw->region = (struct region){ .pd = pd, .window_type = type };
-	err = LOCKED(regions_add(&mw->region));
+	err = LOCKED(publish(mw));
 	if (err) {
 		free(mw);
 		return verbs_null(err);
 	}
-	mw->ibv = (struct ibv_mw){
-		.context = pd->context, .pd = pd, .rkey = mw->region.key, .type = type
-	};
+	mw->ibv.rkey = mw->region.key;
 	return &mw->ibv;
 }
 
 int soft_dealloc_mw(struct ibv_mw *ibv)
 {
 	struct soft_mw *mw = container_of(ibv, struct soft_mw, ibv);
+	int err = handle_check(&mw->handle, ibv->handle);
 
+	if (err)
+		return verbs_errno(err);
 	engine_lock();
+	handle_remove(&mw->handle, OBJECT_MW);
 	mw_unbind(&mw->region);
 	regions_remove(&mw->region);
 	engine_unlock();

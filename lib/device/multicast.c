@@ -100,10 +100,14 @@ void multicast_detach_all(struct soft_qp *qp)
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return verbs_errno(qp && gid ? LOCKED(attach(soft_qp(qp), gid)) : -EINVAL);
+	int err = gid ? qp_check(qp) : -EINVAL;
+
+	return verbs_errno(err ? err : LOCKED(attach(soft_qp(qp), gid)));
 }
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return verbs_errno(qp && gid ? LOCKED(detach(find(soft_qp(qp), gid))) : -EINVAL);
+	int err = gid ? qp_check(qp) : -EINVAL;
+
+	return verbs_errno(err ? err : LOCKED(detach(find(soft_qp(qp), gid))));
 }

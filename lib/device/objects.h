@@ -6,13 +6,14 @@
 
 #include <infiniband/verbs.h>
 
+#include "device/handles.h"
 #include "device/seat.h"
 #include "fabric/fabric.h"
 #include "inspect/drops.h"
 #include "runtime/event_queue.h"
 #include "transport/qp.h"
 
-enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22, MAX_OBJECTS = 1 << 20 };
+enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22 };
 
 struct soft_context {
 	struct list in_all;
@@ -22,6 +23,7 @@ struct soft_context {
 
 struct soft_pd {
 	struct ibv_pd ibv;
+	struct handle handle;
 	unsigned users, window_count;
 };
 
@@ -62,6 +64,7 @@ struct soft_cq {
 	unsigned queued_events;
 	_Atomic uint32_t fetched_events;
 	struct event_tally async;
+	struct handle handle;
 };
 
 struct xrc_domain;
@@ -78,6 +81,7 @@ struct soft_srq {
 	struct recv_queue rq;
 	unsigned users;
 	struct event_tally async;
+	struct handle handle;
 
 	/* XRC */
 	struct soft_xrcd *xrcd;
@@ -88,6 +92,7 @@ struct soft_srq {
 struct soft_ah {
 	struct ibv_ah ibv;
 	struct path path;
+	struct handle handle;
 };
 
 /* What the program holds. ibv_open_qp() adds more to an XRC target, which lives as long as any. */
@@ -95,11 +100,13 @@ struct qp_handle {
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
+		struct qp_ex newer_ex;
 	};
 	struct soft_qp *qp;
 	struct list in_qp;
 	struct soft_xrcd *xrcd;
 	struct event_tally async;
+	struct handle handle;
 };
 
 struct soft_qp {
@@ -116,6 +123,7 @@ struct soft_qp {
 	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
 	unsigned group_count;		     /* that it is attached to */
 	bool blocks_own_multicast;
+	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
 	uint64_t received_bytes;
 	uint32_t drops[DROP_REASON_COUNT];
 };
@@ -129,6 +137,27 @@ struct soft_qp {
 #define soft_xrcd(xrcd) container_of(xrcd, struct soft_xrcd, ibv)
 #define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
 #define soft_qp(qp_) (qp_handle(qp_)->qp)
+
+/* Each returns -EINVAL for NULL, and -ENOENT if the object's handle is wrong. */
+static inline int pd_check(struct ibv_pd *pd)
+{
+	return pd ? handle_check(&soft_pd(pd)->handle, pd->handle) : -EINVAL;
+}
+
+static inline int cq_check(struct ibv_cq *cq)
+{
+	return cq ? handle_check(&soft_cq(cq)->handle, cq->handle) : -EINVAL;
+}
+
+static inline int srq_check(struct ibv_srq *srq)
+{
+	return srq ? handle_check(&soft_srq(srq)->handle, srq->handle) : -EINVAL;
+}
+
+static inline int qp_check(struct ibv_qp *qp)
+{
+	return qp ? handle_check(&qp_handle(qp)->handle, qp->handle) : -EINVAL;
+}
 
 /* Verbs report failure in three ways. Each of these takes 0 or -errno, and sets errno. */
 static inline int verbs_errno(int err)

@@ -1,8 +1,7 @@
 /* On-demand paging. The kernel copies such memory for us, and says if a page is not there. */
-#include <sys/mman.h>
-
 #include "base/sys.h"
 #include "device/internal.h"
+#include "device/mapping.h"
 
 static bool copy(long call, const struct iovec *pieces, size_t count, const uint8_t *bytes)
 {
@@ -10,7 +9,9 @@ static bool copy(long call, const struct iovec *pieces, size_t count, const uint
 
 	for (size_t i = 0; i < count; i++)
 		whole.iov_len += pieces[i].iov_len;
-	return syscall(call, getpid(), &whole, 1L, pieces, count, 0L) == (long)whole.iov_len;
+	/* The process id would not do once the main thread has exited. */
+	return syscall(call, syscall(SYS_gettid), &whole, 1L, pieces, count, 0L) ==
+	       (long)whole.iov_len;
 }
 
 static bool read_span(const struct span *span, uint8_t *to)
@@ -31,19 +32,22 @@ static bool write_span(const struct span *span, const uint8_t *from)
 	return copy(SYS_process_vm_writev, pieces, span->count + 1, from);
 }
 
-static int bring_in(uintptr_t start, size_t length, int advice)
-{
-	size_t before = start % getpagesize();
-
-	return sys(madvise, start - before, before + length, advice) ? -EFAULT : 0;
-}
-
 static bool is_writable(void *word)
 {
-	return !bring_in((uintptr_t)word, sizeof(uint64_t), MADV_POPULATE_WRITE);
+	return !mapping_fault_in((uintptr_t)word, sizeof(uint64_t), true);
 }
 
 const struct pager on_demand_pager = { read_span, write_span, is_writable };
+
+/* The answer is not kept, because a program can install a filter at any time. */
+bool paging_is_available(void)
+{
+	uint8_t theirs = 0, ours = 0;
+	struct iovec piece = { &theirs, sizeof(theirs) };
+
+	return copy(SYS_process_vm_readv, &piece, 1, &ours) &&
+	       copy(SYS_process_vm_writev, &piece, 1, &ours);
+}
 
 static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access,
 		      uintptr_t *start)
@@ -66,7 +70,7 @@ int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t
 		   struct ibv_sge *sges, uint32_t count)
 {
 	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
-	int err = 0;
+	int err = pd_check(pd);
 
 	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		return verbs_errno(-EOPNOTSUPP);
@@ -78,9 +82,7 @@ int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t
 		err = LOCKED(find_range(pd, sge, writes ? IBV_ACCESS_LOCAL_WRITE : 0, &start));
 		/* Without the flag it is a hint, which cannot fail. */
 		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
-		    bring_in(start, sge->length,
-			     writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) &&
-		    flags)
+		    mapping_fault_in(start, sge->length, writes) && flags)
 			err = -EFAULT;
 	}
 	return verbs_errno(err);

@@ -5,6 +5,7 @@
 enum {
 	WIDTH_4X = 2,
 	SPEED_25_GBPS = 32,
+	PORT_SPEED_100_MBPS = 4 * 250, /* the product of those two */
 	PHYSICAL_LINK_UP = 5,
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
@@ -53,6 +54,14 @@ EXPORT int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
 {
 	return soft_query_port(context, port_num, (struct ibv_port_attr *)attr,
 			       offsetof(struct ibv_port_attr, flags));
+}
+
+EXPORT int verbs_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
+{
+	if (!context || port_num != DEVICE_PORT || !speed)
+		return verbs_errno(-EINVAL);
+	*speed = PORT_SPEED_100_MBPS;
+	return 0;
 }
 
 /* Returns -ENODATA, with a zero GID, for an empty entry. */

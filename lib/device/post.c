@@ -14,6 +14,9 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 {
 	struct path to;
 
+	/* struct ibv_send_wr has no members for a flush, so only ibv_wr_flush() can post one. */
+	if (wr->opcode == WR_FLUSH)
+		return -EINVAL;
 	/* A window of type 1 has a call of its own. */
 	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw && wr->bind_mw.mw->type != IBV_MW_TYPE_2)
 		return -EINVAL;

@@ -52,6 +52,12 @@ static bool has_its_parts(const struct ibv_context *context, const struct ibv_qp
 	       (init->recv_cq && init->recv_cq->context == context);
 }
 
+static bool has_wrong_handle(const struct ibv_qp_init_attr_ex *init)
+{
+	return pd_check(init->pd) == -ENOENT || cq_check(init->send_cq) == -ENOENT ||
+	       cq_check(init->recv_cq) == -ENOENT || srq_check(init->srq) == -ENOENT;
+}
+
 static int check(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
 	const struct ibv_qp_cap *cap = &init->cap;
@@ -63,6 +69,8 @@ static int check(const struct ibv_context *context, const struct ibv_qp_init_att
 	    init->comp_mask & ~KNOWN_ATTRIBUTES ||
 	    init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return -EOPNOTSUPP;
+	if (has_wrong_handle(init))
+		return -ENOENT;
 	return has_its_parts(context, init) &&
 			       MAX(cap->max_send_wr, cap->max_recv_wr) <= MAX_QUEUE_DEPTH &&
 			       MAX(cap->max_send_sge, cap->max_recv_sge) <= MAX_SGE &&
@@ -124,9 +132,14 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 
 static int publish(struct soft_qp *qp)
 {
-	int err = qp_table_add(qp);
+	int err = handle_add(&qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);
 
-	if (!err)
+	if (err)
+		return err;
+	err = qp_table_add(qp);
+	if (err)
+		handle_remove(&qp->first.handle, OBJECT_QP);
+	else
 		qp_add_handle(qp, &qp->first);
 	return err;
 }
@@ -180,6 +193,7 @@ static int withdraw(struct qp_handle *handle)
 
 	if (qp->group_count)
 		return -EBUSY;
+	handle_remove(&handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
@@ -194,9 +208,11 @@ static int withdraw(struct qp_handle *handle)
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 {
-	int err = ibv ? LOCKED(withdraw(qp_handle(ibv))) : -EINVAL;
+	int err = qp_check(ibv);
 	struct soft_qp *qp;
 
+	if (!err)
+		err = LOCKED(withdraw(qp_handle(ibv)));
 	if (err)
 		return verbs_errno(err);
 	qp = soft_qp(ibv);

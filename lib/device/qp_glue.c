@@ -32,9 +32,19 @@ static void wake(struct qp *core)
 	engine_defer_in(load_relaxed(&qp->sender.lane), &qp->transmit);
 }
 
+/* The transport is in the middle of a step here, so the QP fails later, in transmit(). */
+static void add_completion(struct qp *core, struct ibv_cq *cq, const struct ibv_wc *wc,
+			   bool solicited)
+{
+	if (cq_add(cq, wc, solicited) || core->attr.qp_state == IBV_QPS_ERR)
+		return;
+	owner_of(core)->has_lost_completion = true;
+	wake(core);
+}
+
 HOT static void complete_send(struct qp *core, const struct ibv_wc *wc)
 {
-	cq_add(owner_of(core)->first.ibv.send_cq, wc, false);
+	add_completion(core, owner_of(core)->first.ibv.send_cq, wc, false);
 }
 
 /* An XRC queue has its own CQ, and may be destroyed while a message to it is under way. */
@@ -44,9 +54,9 @@ HOT static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool sol
 	const struct soft_srq *srq;
 
 	if (!qp->xrc_domain)
-		cq_add(qp->first.ibv.recv_cq, wc, solicited);
+		add_completion(core, qp->first.ibv.recv_cq, wc, solicited);
 	else if ((srq = srq_find(qp->xrc_domain, core->responder.srqn)))
-		cq_add(srq->cq, wc, solicited);
+		add_completion(core, srq->cq, wc, solicited);
 }
 
 static void raise_event(struct qp *core, enum ibv_event_type type)
@@ -91,7 +101,13 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 
 static void transmit(struct task *task)
 {
-	qp_transmit(&container_of(task, struct soft_qp, transmit)->core);
+	struct soft_qp *qp = container_of(task, struct soft_qp, transmit);
+
+	if (qp->has_lost_completion) {
+		qp->has_lost_completion = false;
+		qp_fail_fatally(&qp->core);
+	}
+	qp_transmit(&qp->core);
 }
 
 static void resume(struct task *task)

@@ -50,15 +50,19 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	return verbs_errno(qp && attr ? LOCKED(modify(qp, attr, mask)) : -EINVAL);
+	int err = attr ? qp_check(qp) : -EINVAL;
+
+	return verbs_errno(err ? err : LOCKED(modify(qp, attr, mask)));
 }
 
 /* The mask is the least that is wanted, and we give all. */
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
-	if (!qp || !attr || !init)
-		return verbs_errno(-EINVAL);
+	int err = attr && init ? qp_check(qp) : -EINVAL;
+
+	if (err)
+		return verbs_errno(err);
 	engine_lock();
 	*attr = soft_qp(qp)->core.attr;
 	qp->state = attr->cur_qp_state = attr->qp_state;

@@ -32,9 +32,14 @@ static void add_users(struct soft_srq *srq, int count)
 
 static int publish(struct soft_srq *srq)
 {
-	int err = srq->xrcd ? numbers_add(&numbers, &srq->by_number) : 0;
+	int err = handle_add(&srq->handle, OBJECT_SRQ, &srq->ibv.handle);
 
-	if (!err)
+	if (err)
+		return err;
+	err = srq->xrcd ? numbers_add(&numbers, &srq->by_number) : 0;
+	if (err)
+		handle_remove(&srq->handle, OBJECT_SRQ);
+	else
 		add_users(srq, 1);
 	return err;
 }
@@ -57,7 +62,7 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 	    ((init->comp_mask & XRC_PARTS) != XRC_PARTS || !init->xrcd ||
 	     init->xrcd->context != context || !init->cq || init->cq->context != context))
 		return -EINVAL;
-	return 0;
+	return pd_check(init->pd) || (type == IBV_SRQT_XRC && cq_check(init->cq)) ? -ENOENT : 0;
 }
 
 struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
@@ -112,16 +117,18 @@ int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 {
+	int err = srq_check(ibv);
 	struct soft_srq *srq;
 
-	if (!ibv)
-		return verbs_errno(-EINVAL);
+	if (err)
+		return verbs_errno(err);
 	srq = soft_srq(ibv);
 	engine_lock();
 	if (srq->users) {
 		engine_unlock();
 		return verbs_errno(-EBUSY);
 	}
+	handle_remove(&srq->handle, OBJECT_SRQ);
 	async_discard(ibv->context, &srq->async);
 	table_remove(&numbers.table, &srq->by_number);
 	add_users(srq, -1);
@@ -135,8 +142,10 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	if (!srq || !attr)
-		return verbs_errno(-EINVAL);
+	int err = attr ? srq_check(srq) : -EINVAL;
+
+	if (err)
+		return verbs_errno(err);
 	engine_lock();
 	describe(soft_srq(srq), attr);
 	engine_unlock();
@@ -160,9 +169,9 @@ static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	if (!srq || !attr || mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR))
-		return verbs_errno(-EINVAL);
-	return verbs_errno(LOCKED(modify(&soft_srq(srq)->rq, attr, mask)));
+	int err = !attr || mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR) ? -EINVAL : srq_check(srq);
+
+	return verbs_errno(err ? err : LOCKED(modify(&soft_srq(srq)->rq, attr, mask)));
 }
 
 int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

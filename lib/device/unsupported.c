@@ -28,7 +28,6 @@ static void *refuse_with_null(void)
 REFUSE(ibv_query_ece, errno);
 REFUSE(ibv_set_ece, errno);
 REFUSE(ibv_resolve_eth_l2_from_gid, errno);
-REFUSE(ibv_query_port_speed, errno);
 
 /* Objects that the kernel shares between processes. The calls that undo these return nothing. */
 REFUSE(ibv_import_device, null);
@@ -41,14 +40,9 @@ REFUSE(ibv_unimport_dm, errno);
 
 /* Memory that is not simply the process's own. */
 REFUSE(ibv_reg_dmabuf_mr, null);
-REFUSE(ibv_reg_mr_ex, null);
 REFUSE(ibv_alloc_dmah, null);
 REFUSE(ibv_dealloc_dmah, errno);
 REFUSE(ibv_dm_export_dmabuf_fd, minus_one);
-REFUSE(ibv_alloc_buf, null);
-REFUSE(ibv_free_buf, errno);
-REFUSE(ibv_reg_buf_mr, null);
-REFUSE(ibv_export_buf_dmabuf_fd, minus_one);
 
 /* Completion counters. */
 REFUSE(_ibv_query_comp_cntr_caps, errno);

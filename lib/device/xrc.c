@@ -152,13 +152,16 @@ int soft_close_xrcd(struct ibv_xrcd *xrcd)
 static int open_qp(struct qp_handle *handle, uint32_t qpn)
 {
 	struct soft_qp *qp = qp_table_find(qpn);
+	int err;
 
 	if (!qp && number_is_foreign(qpn))
 		return refuse_sharing("that QP number");
 	if (!qp || qp->xrc_domain != handle->xrcd->domain)
 		return -EINVAL;
-	qp_add_handle(qp, handle);
-	return 0;
+	err = handle_add(&handle->handle, OBJECT_QP, &handle->ibv.handle);
+	if (!err)
+		qp_add_handle(qp, handle);
+	return err;
 }
 
 struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)

@@ -300,6 +300,8 @@ TEST(a_cq_can_grow_and_says_when_it_overflows)
 	ck_assert(!is_readable(context->async_fd, 0));
 	send_to_self(qps[0], 0);
 	expect_async(IBV_EVENT_CQ_ERR, cq);
+	expect_async(IBV_EVENT_QP_FATAL, qps[0]);
+	ck_assert_int_eq(qp_state(qps[0]), IBV_QPS_ERR);
 	ck_assert_int_eq(ibv_poll_cq(cq, COUNT(wcs), wcs), cq->cqe);
 }
 

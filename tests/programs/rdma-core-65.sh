@@ -1,0 +1,41 @@
+#!/bin/bash
+# Programs that bring their own libibverbs, newer than the system's: conda-forge's rdma-core 65.
+# It is installed once in the build directory, before the test enters its network namespace.
+# shellcheck source=tests/scripts/common.sh
+. "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
+# shellcheck source=tests/scripts/pairs.sh
+. "$srcdir/tests/scripts/pairs.sh"
+prefix=$PWD/rdma-core-65
+if [[ ! -x $prefix/bin/ibv_rc_pingpong ]]; then
+	need micromamba
+	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge rdma-core=65 ||
+		skip "micromamba could not install rdma-core 65"
+fi
+enter_namespace
+
+# What we declare for ourselves, because older headers lack it, is what these headers declare.
+same_declarations() {
+	local name
+
+	{
+		echo '#include "compat/newer_verbs.h"'
+		echo '#define SAME(ours, theirs) _Static_assert((long long)(ours) == (long long)(theirs), #ours);'
+		for name in {WR,WC,QP_EX_WITH,ODP_SUPPORT}_{FLUSH,ATOMIC_WRITE} {ACCESS_,}FLUSH_{GLOBAL,PERSISTENT} \
+			FLUSH_{RANGE,MR} REG_MR_MASK_{IOVA,ADDR,FD,FD_OFFSET,DMAH,BUF}; do
+			echo "SAME($name, IBV_$name)"
+		done
+		for name in 'qp_ex, wr_'{flush,atomic_write} 'mr_init_attr, '{length,access,comp_mask,iova,addr,buf}; do
+			echo "SAME(offsetof(struct $name), offsetof(struct ibv_$name))"
+		done
+	} | $CC -I "$prefix/include" -I "$srcdir/lib" -fsyntax-only -x c -
+}
+
+pairs=$work/pairs.txt
+for program in rc uc ud srq; do
+	program=$prefix/bin/ibv_${program}_pingpong
+	echo "${program##*/} | $program -g G -n 50 | $program -g G -n 50 A | 50 iters in"
+done >"$pairs"
+
+check "our declarations match rdma-core 65's" same_declarations
+for_each_pair . check_pair "from rdma-core 65"
+finish
