@@ -1,6 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib $(DEPS_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -include compat/compat.h \
+	$(DEPS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNINGS) $(WERROR) $(SANITIZE) $(TUNING)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-unused-parameter -Wno-missing-field-initializers
@@ -138,6 +139,7 @@ EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map
 
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
+include lib/compat/compat.am
 include lib/backend/kernel/kernel.am
 include lib/preload/preload.am
 include lib/preload/sockets/sockets.am

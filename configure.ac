@@ -9,6 +9,20 @@ AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])
 
+# We rely on glibc's symbol versions, indirect functions and names for its own calls.
+AC_MSG_CHECKING([for Linux with glibc 2.28 or later])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[
+#include <features.h>
+#if !defined __linux__ || !defined __GLIBC__ || defined __UCLIBC__ || \
+	__GLIBC__ * 1000 + __GLIBC_MINOR__ < 2028
+#error unsupported
+#endif]])], [AC_MSG_RESULT([yes])], [
+	AC_MSG_RESULT([no])
+	AC_MSG_ERROR([urcm needs Linux with glibc 2.28 or later; other C libraries, such as musl, are not supported])
+])
+# Before glibc 2.34 this is not in libc itself.
+AC_SEARCH_LIBS([dlsym], [dl])
+
 PKG_CHECK_MODULES([VERBS], [libibverbs])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
 PKG_CHECK_MODULES([DEFLATE], [libdeflate])
@@ -16,6 +30,21 @@ PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libdeflate])
 PKG_CHECK_MODULES([TOOL], [jansson >= 2.8 glib-2.0 >= 2.58])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+# libibverbs' own version is 1.ABI.RELEASE, and its ABI was 8 in rdma-core 28.
+PKG_CHECK_EXISTS([libibverbs >= 1.8.28], [],
+	[AC_MSG_ERROR([urcm needs the libibverbs of rdma-core 28 or later])])
+
+# lib/compat/verbs.h declares whichever of these the installed headers lack.
+given_cppflags=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $VERBS_CFLAGS"
+AC_CHECK_DECLS([ibv_get_device_index, ibv_import_pd, ibv_set_ece, ibv_query_gid_ex,
+		IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, ibv_is_fork_initialized,
+		ibv_query_qp_data_in_order],
+	[], [AC_DEFINE([HAVE_OLD_VERBS])], [[#include <infiniband/verbs.h>]])
+AC_CHECK_MEMBER([struct ibv_device_attr_ex.phys_port_cnt_ex], [],
+	[AC_DEFINE([LACKS_PHYS_PORT_CNT_EX])], [[#include <infiniband/verbs.h>]])
+CPPFLAGS=$given_cppflags
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])

@@ -17,6 +17,9 @@
 extern "C" {
 #endif
 
+/* <infiniband/verbs.h> defines this from rdma-core 31 on. */
+struct ibv_ece;
+
 enum rdma_cm_event_type {
 	RDMA_CM_EVENT_ADDR_RESOLVED,
 	RDMA_CM_EVENT_ADDR_ERROR,

@@ -86,7 +86,9 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 	struct ibv_device_attr_ex ours = {
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
+#ifndef LACKS_PHYS_PORT_CNT_EX
 		.phys_port_cnt_ex = 1,
+#endif
 	};
 
 	if (!attr)

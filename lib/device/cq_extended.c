@@ -17,13 +17,15 @@ void cq_stamp(struct cq_entry *entry)
 	entry->wall_ns = clock_ns_of(&now);
 }
 
-/* As on hardware, all of the ticks are in tv_nsec. */
+/* As on hardware, all of the ticks are in tv_nsec, unless that is too narrow for them. */
 int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (!values || values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return verbs_errno(-EINVAL);
 	if (values->comp_mask)
-		values->raw_clock = (struct timespec){ .tv_nsec = (long)clock_now_ns() };
+		values->raw_clock = sizeof(long) < sizeof(uint64_t)
+					    ? clock_timespec(clock_now_ns())
+					    : (struct timespec){ .tv_nsec = (long)clock_now_ns() };
 	return 0;
 }
 

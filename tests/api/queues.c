@@ -215,7 +215,7 @@ static uint64_t device_time(void)
 	struct ibv_values_ex values = { IBV_VALUES_MASK_RAW_CLOCK };
 
 	assert_ok(ibv_query_rt_values_ex(near.context, &values));
-	return values.raw_clock.tv_nsec;
+	return values.raw_clock.tv_sec * UINT64_C(1000000000) + values.raw_clock.tv_nsec;
 }
 
 static uint64_t wall_time(void)
