@@ -5,6 +5,7 @@
 #include "wire/bytes.h"
 
 enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, BTH_START = 5, IPV4_DF = 0x40 };
+enum { IPV4_ID_OFFSET = 4 };
 
 /* All that a router may change counts as ones. */
 static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8_t *out)
@@ -15,7 +16,7 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 	if (gid_is_ipv4(&ends->dst)) {
 		ip[0] = 0x45;
 		put_be(&ip[2], 2, IPV4_HEADER + udp_size);
-		put_be(&ip[4], 2, ends->identification);
+		put_be(&ip[IPV4_ID_OFFSET], 2, ends->identification);
 		put_be(&ip[6], 2, IPV4_DF << 8);
 		ip[9] = IPPROTO_UDP;
 		memcpy(&ip[12], &ends->src.raw[GID_IPV4_OFFSET], 4);
@@ -66,17 +67,20 @@ static uint32_t multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
-/* x to the power of minus the bits from the IPv4 identification to the end of the packet. */
-static uint32_t rewinding_factor(size_t size)
+/* Undo the effect on @crc of @word_count 32-bit words of zeros. */
+static uint32_t rewind_words(uint32_t crc, size_t word_count)
 {
-	static uint32_t known[ICRC_MAX_PACKET / 4 + 1];
-	uint32_t factor = ONE;
+	/* Entry i is x^(-32 * 2^i), and so the square of the one before. */
+	static const uint32_t factors[] = { 0x5b358fd3, 0x2e9bb40b, 0x12a59a49, 0x8df9403d,
+					    0x5139de12, 0xba340226, 0x29c45641, 0x12fbc105,
+					    0xecd30c55, 0x3755ebd8, 0x24ee460c };
 
-	if (known[size / 4])
-		return known[size / 4];
-	for (size_t bits = 8 * (IPV4_HEADER - 4 + UDP_HEADER_SIZE + size); bits; bits--)
-		factor = factor & ONE ? (factor ^ POLYNOMIAL) << 1 | 1 : factor << 1;
-	return known[size / 4] = factor;
+	_Static_assert(IPV4_HEADER + UDP_HEADER_SIZE + ICRC_MAX_PACKET < 4 << ARRAY_SIZE(factors),
+		       "each bit of a count has a factor");
+	for (size_t i = 0; word_count; i++, word_count /= 2)
+		if (word_count % 2)
+			crc = multiply(crc, factors[i]);
+	return crc;
 }
 
 /*
@@ -93,5 +97,7 @@ bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t si
 	difference = le32toh(difference) ^ compute(ends, packet, size);
 	if (!difference || !gid_is_ipv4(&ends->dst))
 		return !difference;
-	return (multiply(difference, rewinding_factor(size)) >> 16 & ~IPV4_DF) == 0;
+	difference = rewind_words(difference,
+				  (IPV4_HEADER - IPV4_ID_OFFSET + UDP_HEADER_SIZE + size) / 4);
+	return (difference >> 16 & ~IPV4_DF) == 0;
 }

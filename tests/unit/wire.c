@@ -2,6 +2,7 @@
 #include "harness.h"
 #include "hex.h"
 #include "wire/grh.h"
+#include "wire/icrc.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 #include "wire/service.h"
@@ -193,6 +194,18 @@ LOOP_TEST(malformed_packets_are_refused, COUNT(malformed_packets))
 	uint8_t bytes[64];
 
 	ck_assert(!packet_decode(&packet, bytes, unhex(malformed_packets[_i], bytes)));
+}
+
+TEST(an_icrc_is_accepted_at_every_size_whatever_the_ipv4_identification_was)
+{
+	static uint8_t bytes[ICRC_MAX_PACKET + ICRC_SIZE];
+	struct udp_ends seen = { IPV4(10, 0, 0, 1), IPV4(10, 0, 0, 2), 49152 }, sent = seen;
+
+	for (size_t size = 12; size <= ICRC_MAX_PACKET; size += 4) {
+		sent.identification = size * 13;
+		icrc_append(&sent, bytes, size);
+		ck_assert_msg(icrc_is_right(&seen, bytes, size), "%zu bytes", size);
+	}
 }
 
 TEST(psns_are_compared_on_a_circle)
