@@ -1,9 +1,9 @@
 /*
  * The InfiniBand connection manager: connections (REQ to DREP) and datagram lookups (SIDR).
  *
- * It is given messages, calls and timers, and answers through struct cm_ops. It does no I/O, and
- * allocates no connection: the owner embeds each in an object of its own. Callbacks run inside the
- * call that caused them and must not call back in.
+ * The owner passes in messages, calls and timers, and is called back through struct cm_ops. The CM
+ * does no I/O and allocates no connections: the owner embeds each in an object of its own. A
+ * callback runs inside the call that caused it, and must not call into the CM.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ enum cm_state {
 	CM_REQ_RCVD,	 /* waiting for the program; a repeated REQ is answered by an MRA */
 	CM_REP_SENT,
 	CM_MRA_REP_RCVD,
-	CM_REP_RCVD, /* likewise for a repeated REP */
+	CM_REP_RCVD, /* waiting for the program; a repeated REP is answered by an MRA */
 	CM_ESTABLISHED,
 	CM_DREQ_SENT,
 	CM_DREQ_RCVD,
@@ -45,7 +45,7 @@ enum cm_input {
 	CM_RX_SIDR_REP,
 	/* The retries are used up, the keepalive is unanswered, or the timewait is over. */
 	CM_TIMEOUT,
-	/* The owner's calls. Those in brackets supply the message to send. */
+	/* The owner's calls. The owner supplies the message that is named in brackets. */
 	CM_CONNECT,   /* (REQ) */
 	CM_LOOKUP,    /* (SIDR_REQ) */
 	CM_ACCEPT,    /* (REP, or SIDR_REP) */
@@ -81,20 +81,20 @@ enum cm_admission {
 	CM_REJECTED_FOR, /* plus a reason of the owner's choice */
 };
 
-/* What one side said of its QP in the REQ or the REP. */
+/* One side's QP parameters, from the REQ or the REP. */
 struct cm_endpoint {
 	uint32_t id; /* communication id */
 	uint32_t qpn, starting_psn;
 	uint8_t responder_resources, initiator_depth, rnr_retry_count;
 };
 
-/* In milliseconds; 0 for none. */
+/* Time limits. 0 disables either. */
 struct cm_limits {
-	uint32_t connect_ms;   /* takes the place of a request's retries, and no MRA stretches it */
-	uint32_t keepalive_ms; /* of silence from another host */
+	uint32_t connect_ms;   /* a request's deadline, instead of retries; MRAs do not extend it */
+	uint32_t keepalive_ms; /* how long a peer on another host may stay silent */
 };
 
-/* The owner may read all of this, and changes none of it. */
+/* The owner may read every member, and must not change any. */
 struct cm_conn {
 	struct cm *cm;
 	enum cm_state state;
@@ -105,15 +105,15 @@ struct cm_conn {
 	bool is_xrc_target;
 
 	uint64_t transaction;	/* of the request being answered or made */
-	uint8_t sent[MAD_SIZE]; /* the latest message, for repeating */
+	uint8_t sent[MAD_SIZE]; /* the latest message, kept for retransmission */
 
 	struct timer timer;
-	uint64_t interval_ns; /* between sends, as the protocol counts them */
+	uint64_t interval_ns; /* the protocol's retry interval */
 	uint8_t max_retries, service_timeout;
 	uint64_t wait_ns, give_up_ns;
 	struct cm_limits limits;
-	uint8_t probes;	  /* unanswered */
-	uint32_t repeats; /* of messages whose answer was overdue */
+	uint8_t probes;	  /* keepalive probes that are unanswered */
+	uint32_t repeats; /* retransmissions after a timeout */
 
 	struct list in_cm;
 	struct table_node by_local_id, by_remote_id, by_remote_qpn;
@@ -122,7 +122,7 @@ struct cm_conn {
 struct cm_ops {
 	void (*send)(struct cm *cm, const struct path *to, const uint8_t mad[MAD_SIZE]);
 
-	/* To admit it, set *conn to a connection that cm_open() has just opened. */
+	/* Decide on a new request. To admit it, set *conn to a connection from cm_open(). */
 	enum cm_admission (*admit)(struct cm *cm, const struct mad *request,
 				   const struct path *from, struct cm_conn **conn);
 
@@ -152,19 +152,19 @@ int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path);
 
 void cm_set_limits(struct cm_conn *conn, struct cm_limits limits);
 
-/* Tell the peer what it needs to know, once, and let go of @conn. */
+/* Send the REJ, DREQ or DREP that the state calls for, without retries, and release @conn. */
 void cm_close(struct cm_conn *conn);
 
-/* Let go of @conn without a word. */
+/* Release @conn without sending anything. */
 void cm_abandon(struct cm_conn *conn);
 
 /*
- * Make one of the owner's calls. The CM fills in the ids of @mad, and all else that it knows.
- * Returns -EINVAL, and does nothing, in a state where the call makes no sense.
+ * Apply one of the owner's calls. The CM fills in the ids of @mad, and the other fields that it
+ * knows. Returns -EINVAL, and does nothing, if the state does not allow the call.
  */
 int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad);
 
-/* Take in a MAD. Returns false if it was dropped: malformed, unmatched or out of place. */
+/* Handle a MAD. Returns false if it was dropped: malformed, unmatched or in a wrong state. */
 bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from);
 
 /* The listener for an unanswered request has been found in @slot: send the request there. */
@@ -172,16 +172,16 @@ void cm_redirect(struct cm_conn *conn, uint16_t slot);
 
 /* Act as if the peer had answered the request with a REJ for @reason, or refused the lookup. */
 void cm_suppose_rejection(struct cm_conn *conn, enum rej_reason reason);
-/* There is nobody to answer the request: act as if the peer's CM had said so. */
+/* No listener exists for the request: act as if the peer's CM had rejected it for that. */
 void cm_nobody_listens(struct cm_conn *conn);
 
 /* The peer has died: act as if it had closed the connection. */
 void cm_peer_died(struct cm_conn *conn);
 
-/* The one or the other, for each connection with the peer at the end of @path. */
+/* The peer at @path is gone: apply one of the two calls above to each of its connections. */
 void cm_peer_gone(struct cm *cm, const struct path *path);
 
-/* The attributes that take the connection's QP to attr->qp_state, but for the address vector. */
+/* The attributes that take the connection's QP to attr->qp_state, without the address vector. */
 int cm_qp_attr(const struct cm_conn *conn, struct ibv_qp_attr *attr, int *mask);
 
 const char *cm_state_name(enum cm_state state);

@@ -1,4 +1,5 @@
 /* One connection: its lifetime, its timer, and the dispatcher that alone changes its state. */
+#include <assert.h>
 #include <errno.h>
 
 #include "cm/keepalive.h"
@@ -25,7 +26,7 @@ static bool has_own_deadline(const struct cm_conn *conn)
 		conn->state == CM_SIDR_REQ_SENT);
 }
 
-/* We give up when Linux would, but repeat sooner, so that one loss does not cost seconds. */
+/* We give up when Linux would, but retransmit sooner, so that one loss does not cost seconds. */
 static void start_retries(struct cm_conn *conn)
 {
 	uint64_t total_ns = has_own_deadline(conn) ? conn->limits.connect_ms * NS_PER_MS
@@ -36,10 +37,11 @@ static void start_retries(struct cm_conn *conn)
 }
 
 /*
- * Each interval that is left becomes as long as the MRA asks. The repeats keep their pace, because
- * nothing else brings back an RTU or a REJ that is lost after the MRA.
+ * After an MRA, each remaining retry counts for the MRA's service timeout, which moves the
+ * deadline. Retransmission keeps its pace, because nothing else recovers an RTU or a REJ that is
+ * lost after the MRA.
  */
-static void stretch_retries(struct cm_conn *conn)
+static void extend_deadline(struct cm_conn *conn)
 {
 	uint64_t now = now_ns(conn);
 	uint64_t long_ns = cm_time_ns(conn->service_timeout) + cm_time_ns(conn->ack_timeout);
@@ -70,7 +72,7 @@ static void enter(struct cm_conn *conn, enum cm_state state)
 		break;
 	case CM_MRA_REQ_RCVD:
 	case CM_MRA_REP_RCVD:
-		stretch_retries(conn);
+		extend_deadline(conn);
 		break;
 	case CM_ESTABLISHED:
 		keepalive_start(conn);
@@ -92,6 +94,7 @@ int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad)
 	enum cm_state old = conn->state;
 	const struct cm_transition *transition = &cm_transitions[old][call];
 
+	assert(old < CM_STATE_COUNT && call < CM_INPUT_COUNT);
 	if (!transition->is_defined)
 		return -EINVAL;
 	if (transition->act)
@@ -110,6 +113,7 @@ static void timer_fired(struct timer *timer)
 	struct cm_conn *conn = container_of(timer, struct cm_conn, timer);
 	uint64_t now = now_ns(conn), wait_ns = conn->wait_ns;
 
+	assert(conn->state != CM_IDLE);
 	if (conn->state == CM_ESTABLISHED && keepalive_probe(conn))
 		return;
 	if (conn->state == CM_ESTABLISHED || conn->state == CM_TIMEWAIT ||
@@ -162,6 +166,7 @@ void cm_set_limits(struct cm_conn *conn, struct cm_limits limits)
 
 void cm_abandon(struct cm_conn *conn)
 {
+	assert(conn->cm);
 	enter(conn, CM_IDLE);
 	table_remove(&conn->cm->by_local_id, &conn->by_local_id);
 	list_remove(&conn->in_cm);
@@ -200,7 +205,7 @@ void cm_nobody_listens(struct cm_conn *conn)
 		cm_suppose_rejection(conn, REJ_INVALID_SERVICE_ID);
 }
 
-/* Each case is the message that CM_DESTROY sends from the state that the peer must have been in. */
+/* Act on the message that the peer would have sent if it had destroyed its connection. */
 void cm_peer_died(struct cm_conn *conn)
 {
 	switch (conn->state) {
@@ -219,7 +224,10 @@ void cm_peer_died(struct cm_conn *conn)
 	}
 }
 
-/* A link was to a listener that had the request. A closed port may never have had one. */
+/*
+ * A peer on this host had a listener, so its death is a refusal. A peer on another host is known to
+ * be gone from its closed UDP port, and may never have listened.
+ */
 void cm_peer_gone(struct cm *cm, const struct path *path)
 {
 	list_for_each(node, &cm->conns) {

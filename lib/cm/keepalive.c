@@ -1,9 +1,11 @@
 #include "cm/keepalive.h"
 
+#include <assert.h>
+
 #define PROBE_MARK "urcm keepalive"
 #define DENIAL_MARK "urcm no connection"
 
-/* Half of the limit passes in silence, and the probes end a little before it does. */
+/* Probing starts after half of the limit, with one probe every 1/STEPS of it. */
 enum { PROBES = 9, STEPS = 20 };
 
 void keepalive_start(struct cm_conn *conn)
@@ -27,6 +29,7 @@ bool keepalive_probe(struct cm_conn *conn)
 			     .private_data = PROBE_MARK };
 	uint8_t bytes[MAD_SIZE];
 
+	assert(conn->state == CM_ESTABLISHED && conn->probes <= PROBES);
 	if (conn->probes++ == PROBES)
 		return false;
 	mad_encode(&probe, bytes);

@@ -1,5 +1,7 @@
 #include "cm/messages.h"
 
+#include <assert.h>
+
 #include "cm/timing.h"
 #include "wire/bytes.h"
 
@@ -19,7 +21,7 @@ static void transmit(struct cm_conn *conn, enum mad_attribute attribute, struct 
 	cm_resend(conn, NULL);
 }
 
-/* Send a message that is no answer, and so opens a transaction. */
+/* Send a message that starts a new transaction. */
 static void initiate(struct cm_conn *conn, enum mad_attribute attribute, struct mad *mad)
 {
 	conn->transaction = (uint64_t)attribute << 32 | conn->local.id;
@@ -36,8 +38,8 @@ static void record_endpoint(struct cm_endpoint *endpoint, const struct mad *mad)
 					  .rnr_retry_count = mad->rnr_retry_count };
 }
 
-/* What the REQ settles for both sides. */
-static void record_terms(struct cm_conn *conn, const struct mad *req)
+/* Record the parameters that the REQ sets for both sides. */
+static void record_parameters(struct cm_conn *conn, const struct mad *req)
 {
 	conn->service_id = req->service_id;
 	conn->transport = req->transport;
@@ -47,11 +49,12 @@ static void record_terms(struct cm_conn *conn, const struct mad *req)
 	conn->max_retries = req->max_cm_retries;
 }
 
-/* From here until the connection ends, repeats and stale QP numbers are recognised. */
+/* Index the connection by the peer's id and QP number, to detect duplicates and stale QPs. */
 static void record_remote(struct cm_conn *conn, const struct mad *mad)
 {
 	struct cm *cm = conn->cm;
 
+	assert(!conn->by_remote_id.is_linked && !conn->by_remote_qpn.is_linked);
 	record_endpoint(&conn->remote, mad);
 	conn->remote_guid = mad->guid;
 	table_insert(&cm->by_remote_id, &conn->by_remote_id,
@@ -60,7 +63,7 @@ static void record_remote(struct cm_conn *conn, const struct mad *mad)
 		table_insert(&cm->by_remote_qpn, &conn->by_remote_qpn,
 			     cm_remote_key(mad->guid, mad->qpn));
 
-	/* Our depths mirror the peer's, unless an acceptor then chooses its own. */
+	/* Our rd_atomic depths mirror the peer's, unless the program sets them in its accept. */
 	conn->local.responder_resources = mad->initiator_depth;
 	conn->local.initiator_depth = mad->responder_resources;
 }
@@ -70,7 +73,7 @@ void cm_send_req(struct cm_conn *conn, struct mad *mad)
 {
 	unsigned round_trip = mad->ack_timeout;
 
-	record_terms(conn, mad);
+	record_parameters(conn, mad);
 	conn->interval_ns = 2 * cm_time_ns(round_trip - 1) + cm_time_ns(mad->remote_cm_timeout);
 	mad->ack_timeout = cm_ack_timeout(round_trip, OUR_ACK_DELAY);
 	initiate(conn, MAD_REQ, mad);
@@ -79,7 +82,7 @@ void cm_send_req(struct cm_conn *conn, struct mad *mad)
 
 void cm_record_req(struct cm_conn *conn, struct mad *mad)
 {
-	record_terms(conn, mad);
+	record_parameters(conn, mad);
 	record_remote(conn, mad);
 	conn->is_xrc_target = mad->transport == MAD_EXTENDED;
 	conn->transaction = mad->transaction;
@@ -137,8 +140,8 @@ void cm_send_refusal(struct cm_conn *conn, struct mad *mad)
 		cm_send_rej(conn, &(struct mad){ .status = REJ_CONSUMER });
 }
 
-/* We never learnt the acceptor's id, so it has to find the connection by our GUID and ours. */
-void cm_send_withdrawal(struct cm_conn *conn, struct mad *mad)
+/* We do not know the acceptor's id yet, so it finds the connection by our GUID and our id. */
+void cm_send_cancel_rej(struct cm_conn *conn, struct mad *mad)
 {
 	struct mad rej = { .status = REJ_TIMEOUT, .ari_length = sizeof(conn->cm->guid) };
 
@@ -156,8 +159,8 @@ void cm_send_dreq(struct cm_conn *conn, struct mad *mad)
 	initiate(conn, MAD_DREQ, &(struct mad){ .qpn = conn->remote.qpn });
 }
 
-/* An XRC target's QP may have other users, and outlive the id that connected it. */
-void cm_send_farewell(struct cm_conn *conn, struct mad *mad)
+/* An XRC target sends no DREQ: its QP may have other users, and outlive this connection. */
+void cm_send_final_dreq(struct cm_conn *conn, struct mad *mad)
 {
 	if (!conn->is_xrc_target)
 		cm_send_dreq(conn, mad);
@@ -200,14 +203,14 @@ void cm_send_sidr_rep(struct cm_conn *conn, struct mad *mad)
 	transmit(conn, MAD_SIDR_REP, mad);
 }
 
-void cm_answer(struct cm *cm, const struct mad *question, struct mad *answer, const struct path *to)
+void cm_answer(struct cm *cm, const struct mad *request, struct mad *answer, const struct path *to)
 {
 	uint8_t bytes[MAD_SIZE];
 
-	answer->transaction = question->transaction;
-	answer->local_id = question->remote_id;
-	answer->remote_id = question->local_id;
-	answer->service_id = question->service_id;
+	answer->transaction = request->transaction;
+	answer->local_id = request->remote_id;
+	answer->remote_id = request->local_id;
+	answer->service_id = request->service_id;
 	mad_encode(answer, bytes);
 	cm->ops->send(cm, to, bytes);
 }

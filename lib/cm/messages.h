@@ -11,16 +11,15 @@ typedef void cm_action(struct cm_conn *conn, struct mad *mad);
 /* These complete and send the message that the owner supplied. */
 cm_action cm_send_req, cm_send_rep, cm_send_rej, cm_send_sidr_req, cm_send_sidr_rep;
 
-/* These compose their own. */
-cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_farewell, cm_send_drep, cm_send_refusal,
-	cm_send_withdrawal;
+/* These compose a message and send it. */
+cm_action cm_send_mra, cm_send_rtu, cm_send_dreq, cm_send_final_dreq, cm_send_drep, cm_send_refusal,
+	cm_send_cancel_rej;
 cm_action cm_answer_dreq, cm_resend;
 
 cm_action cm_record_req, cm_record_mra, cm_record_rep, cm_record_dreq, cm_record_sidr_req;
 
 /* Answer a message that belongs to no connection. Fills in the ids and the transaction. */
-void cm_answer(struct cm *cm, const struct mad *question, struct mad *answer,
-	       const struct path *to);
+void cm_answer(struct cm *cm, const struct mad *request, struct mad *answer, const struct path *to);
 
 /* The key under which a peer's communication id or QP number is recorded. */
 static inline uint64_t cm_remote_key(uint64_t guid, uint32_t number)

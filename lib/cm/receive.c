@@ -10,7 +10,7 @@ struct arrival {
 	bool is_dropped;
 };
 
-/* Every search is confined to the sender's own connections, so that no peer can end another's. */
+/* Each lookup matches only the sender's connections, so one peer cannot end another's. */
 static struct cm_conn *by_local_id(const struct arrival *in)
 {
 	struct table_node *node = table_find(&in->cm->by_local_id, in->mad.remote_id);
@@ -31,7 +31,7 @@ static struct cm_conn *by_both_ids(const struct arrival *in)
 	return by_ids(in, in->mad.local_id);
 }
 
-/* An answer to a REQ can name only our id, and counts only until a REP has told us the other. */
+/* An answer to a REQ names only our id. It matches until a REP gives us the peer's id. */
 static struct cm_conn *by_request(const struct arrival *in)
 {
 	return by_ids(in, 0);
@@ -77,7 +77,7 @@ static void reject(const struct arrival *in, enum rej_reason reason)
 	cm_answer(in->cm, &in->mad, &rej, in->from);
 }
 
-/* A QP that is offered again cannot still be serving its older connection, so that one ends. */
+/* If the peer offers a QP that an older connection uses, reject it and end that connection. */
 static bool reject_if_stale(const struct arrival *in)
 {
 	struct cm_conn *older = by_remote_qpn(in);

@@ -8,7 +8,7 @@ enum {
 	CM_RESPONSE_TIMEOUT = 20,
 	CM_MAX_RETRIES = 15,
 	CM_MRA_SERVICE_TIMEOUT = 24,
-	CM_FIRST_RETRY = 15, /* we repeat a message this early, and back off from there */
+	CM_FIRST_RETRY = 15, /* the first retransmission; later ones back off */
 	CM_MAX_EXPONENT = 31,
 };
 
@@ -18,7 +18,7 @@ static inline uint64_t cm_time_ns(unsigned exponent)
 	return NS_PER_MS << (exponent > 8 ? exponent - 8 : 0);
 }
 
-/* A QP's ACK timeout: about the sum of a round trip and the time that its peer may take. */
+/* A QP's ACK timeout: roughly a round trip plus the peer's ACK delay. All three are exponents. */
 static inline uint8_t cm_ack_timeout(unsigned round_trip, unsigned ack_delay)
 {
 	unsigned larger = MAX(round_trip, ack_delay), smaller = MIN(round_trip, ack_delay);

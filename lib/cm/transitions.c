@@ -1,7 +1,7 @@
 /*
- * Timers follow from the states and are not in the table: REQ_SENT, REP_SENT, DREQ_SENT and
- * SIDR_REQ_SENT repeat their message, an MRA_*_RCVD state does so for longer, ESTABLISHED probes
- * another host, and TIMEWAIT runs out.
+ * Timers are not in the table, because each follows from the state. REQ_SENT, REP_SENT, DREQ_SENT
+ * and SIDR_REQ_SENT retransmit their message. The MRA_*_RCVD states do so for longer. ESTABLISHED
+ * sends keepalive probes to another host, and TIMEWAIT expires.
  */
 #include "cm/transitions.h"
 
@@ -19,7 +19,7 @@
 	[CM_RX_REJ_STALE] = TO(TIMEWAIT,      NULL,               REJECTED), \
 	[CM_TIMEOUT]      = TO(IDLE,          NULL,               UNANSWERED), \
 	[CM_REJECT]       = TO(IDLE,          cm_send_rej,        NONE), \
-	[CM_DESTROY]      = TO(IDLE,          cm_send_withdrawal, NONE)
+	[CM_DESTROY]      = TO(IDLE,          cm_send_cancel_rej, NONE)
 
 #define AWAITING_RTU \
 	[CM_RX_RTU]       = TO(ESTABLISHED,   NULL,               ESTABLISHED), \
@@ -81,7 +81,7 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	/* The DREP waits for the program to disconnect too. */
 	[CM_RX_DREQ]      = TO(DREQ_RCVD,     cm_record_dreq,     DISCONNECTED),
 	[CM_DISCONNECT]   = TO(DREQ_SENT,     cm_send_dreq,       NONE),
-	[CM_DESTROY]      = TO(IDLE,          cm_send_farewell,   NONE),
+	[CM_DESTROY]      = TO(IDLE,          cm_send_final_dreq, NONE),
 	[CM_TIMEOUT]      = TO(TIMEWAIT,      cm_send_dreq,       DISCONNECT_UNANSWERED),
 	REJECTED_LATE,
 },

@@ -7,7 +7,7 @@ struct cm_transition {
 	bool is_defined; /* if not, a message is counted and dropped, and a call is EINVAL */
 	enum cm_state next;
 	cm_action *act;	     /* runs in the old state */
-	enum cm_event event; /* is reported in the new one */
+	enum cm_event event; /* is reported in the new state */
 };
 
 extern const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT];

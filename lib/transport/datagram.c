@@ -9,7 +9,7 @@
 /* RoCE has no service levels. Hardware puts the IP version there, and UCX relies on that. */
 enum { SL_SAYS_IPV4 = 2 };
 
-/* Returns what work_emit() does. A message above the MTU vanishes, as on Linux. */
+/* Returns work_emit()'s result. A message above the MTU is dropped silently, as on Linux. */
 static int send_one(struct qp *qp, struct send_wqe *wqe)
 {
 	struct packet packet = {

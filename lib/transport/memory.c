@@ -1,5 +1,6 @@
 #include "transport/memory.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 
 #include "base/copy.h"
@@ -12,7 +13,7 @@ struct region *memory_at_index(const struct domain *domain, uint32_t key)
 	return region && region->pd == domain->pd ? region : NULL;
 }
 
-/* A window has no local key. */
+/* A memory window allows only remote access, and type 2 only through the QP that bound it. */
 static bool is_open_to(const struct region *window, const struct domain *domain, unsigned access)
 {
 	return access & ACCESS_REMOTE && window->parent &&
@@ -37,6 +38,7 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 			      unsigned sge_count, uint64_t offset, uint32_t length, unsigned access,
 			      struct span *span)
 {
+	assert(sge_count <= MAX_SGE);
 	span->count = 0;
 	span->pager = NULL;
 	for (const struct ibv_sge *sge = sges; length && sge < sges + sge_count; sge++) {
@@ -71,7 +73,10 @@ bool span_read(const struct span *span, struct room room)
 	return true;
 }
 
-/* The end is the largest aligned word that closes the range, so that it also lands in one piece. */
+/*
+ * Copy, writing the last bytes last. Those are the largest aligned word that ends the range, so
+ * that one store writes all of them.
+ */
 static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 {
 	size_t word = 8, rest;
@@ -82,7 +87,7 @@ static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 		word /= 2;
 	rest = length - word;
 	copy_from_afar(to, from, rest);
-	/* Its partner is whatever the program does after it has seen the end change. */
+	/* Pairs with the program's acquire after it has seen the last word change. */
 	atomic_thread_fence(memory_order_release);
 	if (word == 8)
 		memcpy(to + rest, from + rest, 8);

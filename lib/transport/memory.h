@@ -11,14 +11,14 @@
 
 struct span;
 
-/* Reaches memory that is paged on demand, and so may not be there. Each returns false if not. */
+/* Accesses memory that is paged on demand. Each call returns false if a page is missing. */
 struct pager {
 	bool (*read)(const struct span *span, uint8_t *to);
 	bool (*write)(const struct span *span, const uint8_t *from);
 	bool (*is_writable)(void *word);
 };
 
-/* What a key names: a memory region, or a window on one. */
+/* What a key names: a memory region, or a memory window. */
 struct region {
 	struct table_node by_index;
 	uint32_t key;
@@ -31,11 +31,11 @@ struct region {
 
 	enum ibv_mw_type window_type; /* 0 in a memory region */
 	struct region *parent;	      /* of a window that is bound */
-	uint32_t qpn;		      /* the only one that may use a window of type 2 */
-	unsigned window_count;	      /* that are bound to a memory region */
+	uint32_t qpn;		      /* the only QP that may use a type 2 window */
+	unsigned window_count;	      /* how many windows are bound to this region */
 };
 
-/* The owner keeps regions in a table under this. The rest of a window's key is the program's. */
+/* The part of a key that identifies the region. The program chooses a window's low byte. */
 static inline uint32_t key_index(uint32_t key)
 {
 	return key >> 8;
@@ -59,10 +59,10 @@ enum {
 	ACCESS_REMOTE = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC
 };
 
-/* The region or window of the domain's PD that has the index of @key, or NULL. */
+/* The region or window with the index of @key, or NULL if the domain's PD has none. */
 struct region *memory_at_index(const struct domain *domain, uint32_t key);
 
-/* The one that grants all of @access to all of the range under @key, or NULL. */
+/* The region or window with @key, or NULL unless it grants all of @access to the whole range. */
 struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t address,
 			   uint64_t length, unsigned access);
 
@@ -71,14 +71,14 @@ static inline uintptr_t region_place(const struct region *region, uint64_t addre
 	return region->base + (address - region->iova);
 }
 
-/* Check @length bytes of a scatter-gather list, from @offset. Touches none of them. */
+/* Check @length bytes of a scatter-gather list from @offset, without accessing them. */
 enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge *sges,
 			      unsigned sge_count, uint64_t offset, uint32_t length, unsigned access,
 			      struct span *span);
 
 /*
- * These fail only on a page that is missing, and may by then have copied a part. The end of a write
- * becomes visible last, since programs wait for data by watching that end.
+ * Copy out of or into a span. These fail only on a missing page, and may then have copied a part.
+ * The end of a write becomes visible last, because programs wait for data by polling it.
  */
 bool span_read(const struct span *span, struct room room);
 bool span_write(const struct span *span, const uint8_t *from);

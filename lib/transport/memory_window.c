@@ -1,13 +1,17 @@
 #include "transport/memory_window.h"
 
+#include <assert.h>
+
 void mw_unbind(struct region *window)
 {
-	if (window->parent)
-		window->parent->window_count--;
+	if (!window->parent)
+		return;
+	assert(window->parent->window_count > 0);
+	window->parent->window_count--;
 	window->parent = NULL;
 }
 
-/* A window may grant more than its region does, but no writing that the owner may not do. */
+/* A window may grant remote rights that its region lacks. Writing needs LOCAL_WRITE, though. */
 static struct region *find_parent(const struct domain *domain, const struct mw_binding *binding)
 {
 	bool writes = binding->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
@@ -16,7 +20,7 @@ static struct region *find_parent(const struct domain *domain, const struct mw_b
 			   IBV_ACCESS_MW_BIND | (writes ? IBV_ACCESS_LOCAL_WRITE : 0));
 }
 
-/* Type 1 may be bound again at any time, and is unbound by a length of 0. */
+/* A type 1 window can be rebound at any time; length 0 unbinds it. Type 2 must be unbound. */
 static bool may_bind(const struct region *window, const struct mw_binding *binding)
 {
 	if (window->window_type == IBV_MW_TYPE_1)

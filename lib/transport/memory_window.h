@@ -1,12 +1,15 @@
-/* Memory windows: binding one to a part of a region, and taking that back. */
+/* Memory windows: binding one to a part of a region, and unbinding it. */
 #pragma once
 
 #include "transport/memory.h"
 
-/* It names both by key, since either may be gone before its turn in a send queue comes. */
+/*
+ * A bind request. It holds keys and not pointers, because the program may destroy the window or the
+ * region while the request waits in the send queue.
+ */
 struct mw_binding {
 	uint64_t address, length;
-	uint32_t window_key; /* that the window is to have */
+	uint32_t window_key; /* the window's key after the bind */
 	uint32_t region_key;
 	unsigned access;
 };

@@ -1,5 +1,7 @@
 #include "transport/message.h"
 
+#include <assert.h>
+
 #include "transport/work.h"
 
 static uint8_t last_opcode(enum ibv_wr_opcode opcode, bool is_only)
@@ -16,6 +18,7 @@ void message_describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t 
 {
 	bool is_last = wqe->length - offset <= qp->segment_size;
 
+	assert(offset <= wqe->length && !work_is_rd_atomic(wqe->opcode));
 	if (is_last)
 		packet->opcode = last_opcode(wqe->opcode, offset == 0);
 	else
@@ -124,6 +127,7 @@ uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned tra
 {
 	uint8_t syndrome;
 
+	assert(message_expects(qp, traits));
 	if (traits & PACKET_LAST ? packet->length > qp->segment_size
 				 : packet->length != qp->segment_size)
 		return AETH_NAK_INVALID_REQUEST;
@@ -132,6 +136,6 @@ uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned tra
 		return syndrome;
 	qp->responder.operation = traits & (PACKET_SEND | PACKET_WRITE);
 	if (traits & PACKET_LAST)
-		message_forget(qp);
+		message_reset(qp);
 	return AETH_ACK;
 }

@@ -13,7 +13,7 @@ struct transition {
 enum {
 	UC_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
 	UC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
-	UC_RTR_TOO = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH,
+	UC_RTR_OPT = IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH,
 	UC_LIVE = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE,
 	UC_DRAINED = (UC_LIVE & ~IBV_QP_CUR_STATE) | IBV_QP_AV | IBV_QP_PKEY_INDEX,
 
@@ -23,7 +23,7 @@ enum {
 	RC_DRAINED = UC_DRAINED | IBV_QP_PORT,
 
 	UD_INIT = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
-	UD_RTR_TOO = IBV_QP_PKEY_INDEX | IBV_QP_QKEY,
+	UD_RTR_OPT = IBV_QP_PKEY_INDEX | IBV_QP_QKEY,
 	UD_LIVE = IBV_QP_CUR_STATE | IBV_QP_QKEY,
 };
 
@@ -31,28 +31,28 @@ enum {
 #define ROW(type, from, to, required, optional) \
 	{ IBV_QPT_##type, IBV_QPS_##from, IBV_QPS_##to, required, optional }
 
-/* The transitions of a type, from what each step takes. */
-#define ROWS(type, init, rtr, rtr_too, rts, live, drained) \
+/* The transitions of one QP type, from the attributes that each step requires or allows. */
+#define ROWS(type, init, rtr, rtr_opt, rts, live, drained) \
 	ROW(type, RESET, INIT, init,                  0), \
 	ROW(type, INIT,  INIT, 0,                     init), \
-	ROW(type, INIT,  RTR,  rtr,                   rtr_too), \
+	ROW(type, INIT,  RTR,  rtr,                   rtr_opt), \
 	ROW(type, RTR,   RTS,  IBV_QP_SQ_PSN | (rts), live), \
 	ROW(type, RTS,   RTS,  0,                     live), \
 	ROW(type, RTS,   SQD,  0,                     IBV_QP_EN_SQD_ASYNC_NOTIFY), \
 	ROW(type, SQD,   SQD,  0,                     drained), \
 	ROW(type, SQD,   RTS,  0,                     live)
 
-/* Besides these, any state leads to RESET, and any other to ERR, with no further attribute. */
+/* In addition, every state can go to RESET, and all but RESET to ERR, with no attributes. */
 static const struct transition transitions[] = {
 	ROW(UD, SQE, RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY),
 	ROW(UC, SQE, RTS, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS),
-	ROWS(UD,       UD_INIT, 0,                   UD_RTR_TOO, 0,              UD_LIVE, UD_RTR_TOO),
-	ROWS(UC,       UC_INIT, UC_RTR,              UC_RTR_TOO, 0,              UC_LIVE, UC_DRAINED),
-	ROWS(RC,       UC_INIT, UC_RTR | RESPONDING, UC_RTR_TOO, REQUESTING,     RC_LIVE,
+	ROWS(UD,       UD_INIT, 0,                   UD_RTR_OPT, 0,              UD_LIVE, UD_RTR_OPT),
+	ROWS(UC,       UC_INIT, UC_RTR,              UC_RTR_OPT, 0,              UC_LIVE, UC_DRAINED),
+	ROWS(RC,       UC_INIT, UC_RTR | RESPONDING, UC_RTR_OPT, REQUESTING,     RC_LIVE,
 	     RC_DRAINED | REQUESTING | RESPONDING),
-	ROWS(XRC_SEND, UC_INIT, UC_RTR,              UC_RTR_TOO, REQUESTING,     UC_LIVE,
+	ROWS(XRC_SEND, UC_INIT, UC_RTR,              UC_RTR_OPT, REQUESTING,     UC_LIVE,
 	     RC_DRAINED | REQUESTING),
-	ROWS(XRC_RECV, UC_INIT, UC_RTR | RESPONDING, UC_RTR_TOO, IBV_QP_TIMEOUT, RC_LIVE,
+	ROWS(XRC_RECV, UC_INIT, UC_RTR | RESPONDING, UC_RTR_OPT, IBV_QP_TIMEOUT, RC_LIVE,
 	     RC_DRAINED | IBV_QP_TIMEOUT | RESPONDING),
 };
 /* clang-format on */
@@ -88,7 +88,7 @@ static const struct attribute attributes[] = {
 	RANGED(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, MAX_FETCHES),
 	RANGED(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
 	RANGED(DEST_QPN, dest_qp_num, 0, QPN_MASK),
-	/* An alternate path is kept for queries. With one port, we never move to it. */
+	/* An alternate path is stored for ibv_query_qp(), and never used: there is one port. */
 	ANY(ALT_PATH, alt_ah_attr),
 	RANGED(ALT_PATH, alt_pkey_index, 0, 0),
 	RANGED(ALT_PATH, alt_port_num, 1, 1),
@@ -110,8 +110,8 @@ static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_a
 	return value >= attribute->min && value <= attribute->max;
 }
 
-/* As Linux does, we let a program give either half of XRC all that it would give an RC QP. */
-static int idle_attributes(const struct qp *qp)
+/* Attributes that mean nothing to this half of XRC. Linux accepts them, and so do we. */
+static int ignored_attributes(const struct qp *qp)
 {
 	if (qp->type == IBV_QPT_XRC_RECV)
 		return REQUESTING & ~IBV_QP_TIMEOUT;
@@ -136,7 +136,7 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 	enum ibv_qp_state from = qp->attr.qp_state;
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
 
-	if (!is_legal(qp, to, mask & ~(IBV_QP_STATE | idle_attributes(qp))) ||
+	if (!is_legal(qp, to, mask & ~(IBV_QP_STATE | ignored_attributes(qp))) ||
 	    (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from))
 		return -EINVAL;
 	if (mask & IBV_QP_AV && qp->attr.sq_draining)
@@ -147,11 +147,11 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 	return 0;
 }
 
-/* Outstanding work disappears without completions. */
+/* Outstanding work requests are discarded without completions. */
 static void reset(struct qp *qp)
 {
 	work_stop_sending(qp);
-	free(qp->responder.fetches);
+	free(qp->responder.rd_atomics);
 	qp->responder = (struct responder){ .recv = qp->responder.recv };
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	qp->sq.head = qp->sq.tail;

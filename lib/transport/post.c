@@ -1,4 +1,6 @@
 /* Posting work requests: checking each, and copying it to its queue. */
+#include <assert.h>
+
 #include "transport/requester.h"
 #include "transport/work.h"
 
@@ -9,16 +11,16 @@ static bool is_atomic(enum ibv_wr_opcode opcode)
 
 bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
 {
-	if ((unsigned)opcode > IBV_WR_SEND_WITH_INV && !work_is_fetch(opcode))
+	if ((unsigned)opcode > IBV_WR_SEND_WITH_INV && !work_is_rd_atomic(opcode))
 		return false;
 	if (type == IBV_QPT_UD)
 		return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
 	if (type == IBV_QPT_UC)
-		return !work_is_fetch(opcode) && opcode != IBV_WR_SEND_WITH_INV;
+		return !work_is_rd_atomic(opcode) && opcode != IBV_WR_SEND_WITH_INV;
 	return type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
 }
 
-/* Copy the list, or the data that it names if that is to go inline. */
+/* Copy the scatter-gather list or, for an inline request, the data itself. */
 static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
 	bool is_inline = wqe->flags & IBV_SEND_INLINE;
@@ -67,7 +69,7 @@ static void copy_remote(const struct qp *qp, const struct ibv_send_wr *wr, const
 	}
 }
 
-/* Of the key that the program asks for, only the lowest byte is its to choose. */
+/* The program chooses only the lowest byte of the window's new key. */
 static int copy_binding(const struct ibv_send_wr *wr, struct mw_binding *binding)
 {
 	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
@@ -137,6 +139,7 @@ int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 
 void qp_post_staged(struct qp *qp, uint32_t count)
 {
+	assert(work_queue_count(&qp->sq) + count <= qp->sq.depth);
 	if (qp->attr.qp_state >= IBV_QPS_SQE) {
 		qp->sq.tail += count;
 		work_flush(qp);

@@ -1,6 +1,7 @@
-/* A QP's queues: making them, and passing packets to and from the engine of its type. */
+/* Creating a QP's queues, and dispatching packets and sends to the transport of its type. */
 #include "transport/qp.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "transport/datagram.h"
@@ -10,7 +11,7 @@
 #include "transport/unreliable.h"
 #include "transport/work.h"
 
-/* Inline data takes the place of the scatter-gather list, so each gets the room of the larger. */
+/* Inline data and the scatter-gather list share one area of an entry, sized for the larger. */
 static int init_send_queue(struct qp *qp, struct ibv_qp_cap *cap)
 {
 	uint32_t room =
@@ -44,6 +45,7 @@ int qp_init(struct qp *qp, struct ibv_qp_cap *cap)
 {
 	int err;
 
+	assert(cap->max_send_sge <= MAX_SGE && cap->max_recv_sge <= MAX_SGE);
 	qp->attr.cap = *cap;
 	err = init_send_queue(qp, &qp->attr.cap);
 	if (!err)
@@ -55,7 +57,8 @@ int qp_init(struct qp *qp, struct ibv_qp_cap *cap)
 
 void qp_free(struct qp *qp)
 {
-	free(qp->responder.fetches);
+	assert(!timer_is_running(&qp->requester.timer));
+	free(qp->responder.rd_atomics);
 	free(qp->responder.recv);
 	work_queue_free(&qp->own_rq.queue);
 	work_queue_free(&qp->sq);
@@ -81,9 +84,9 @@ HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct pat
 		return is_sending(qp) && requester_receive(qp, packet);
 	if (qp->type == IBV_QPT_XRC_SEND)
 		return false;
-	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->responder.has_heard)
+	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->responder.has_seen_request)
 		qp->ops->raise(qp, IBV_EVENT_COMM_EST);
-	qp->responder.has_heard = true;
+	qp->responder.has_seen_request = true;
 	return (qp->type == IBV_QPT_UC ? unreliable_receive : responder_receive)(qp, packet);
 }
 

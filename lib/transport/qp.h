@@ -1,8 +1,9 @@
 /*
  * A queue pair's transport: RC, UC, UD, or either half of XRC.
  *
- * It is given work requests, packets and timers, and answers through struct qp_ops. It does no
- * I/O, and queues no packet: each is made from the QP's state when the carrier has room for it.
+ * The owner passes in work requests, packets and timers, and is called back through struct qp_ops.
+ * The transport does no I/O and queues no packets: it builds each one from the QP's state when the
+ * carrier (shared memory or UDP) has room for it. The owner serialises all calls on a QP.
  */
 #pragma once
 
@@ -20,16 +21,17 @@ struct qp;
 struct qp_ops {
 	/*
 	 * Set *room to @size bytes for a packet, which commit() may then send. Returns -EAGAIN if
-	 * the carrier is full, and will see to a qp_transmit() later; any other error loses it.
+	 * the carrier is full; the owner then calls qp_transmit() once there is room. After any
+	 * other error the packet counts as lost.
 	 */
 	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
 		       size_t size, struct room *room);
 	void (*commit)(struct qp *qp);
 
-	/* True if the carrier still holds packets of ours that it is sure to deliver. */
+	/* True if the carrier still holds packets from this QP that it is certain to deliver. */
 	bool (*is_in_transit)(struct qp *qp);
 
-	/* Call qp_transmit(), before any completion reported so far can be polled. */
+	/* Asks the owner to call qp_transmit() before the program can poll any new completion. */
 	void (*wake)(struct qp *qp);
 
 	void (*complete_send)(struct qp *qp, const struct ibv_wc *wc);
@@ -45,7 +47,7 @@ struct qp_ops {
 
 struct send_wqe {
 	uint64_t wr_id;
-	uint64_t first_psn; /* like all of the requester's PSNs, it does not wrap */
+	uint64_t first_psn; /* the requester counts PSNs in 64 bits, so they do not wrap */
 	uint32_t length;
 	uint32_t sge_count;
 	enum ibv_wr_opcode opcode;
@@ -70,33 +72,33 @@ struct send_wqe {
 	struct ibv_sge sges[]; /* or the data itself, if it is inline */
 };
 
-/* unacked <= next <= highest. Going back to resend moves @next and @cursor. */
+/* Always unacked_psn <= next_psn <= highest_psn. Resending rewinds @next_psn and @cursor. */
 struct requester {
 	uint64_t unacked_psn, next_psn, highest_psn;
-	uint64_t posted_psn; /* the first of the next work request */
+	uint64_t posted_psn; /* the first PSN of the next work request to be posted */
 	uint32_t cursor;     /* the entry of the send queue that @next_psn belongs to */
-	uint32_t fetches;    /* READ and atomic requests that are out */
-	struct window_share share;
+	uint32_t rd_atomics; /* outstanding requests that count against max_rd_atomic */
+	struct cwnd_share share;
 	struct round_trip trip;
 
 	struct timer timer;
-	uint64_t wait_ns;     /* that the timer was started with */
-	uint64_t silence_ns;  /* spent waiting in vain since the last progress */
-	uint8_t rnr_retries;  /* used since the last progress */
-	bool has_progressed;  /* since the timer was started */
-	bool has_gone_back;   /* since the last progress */
-	bool awaits_receiver; /* the timer is that of an RNR NAK */
+	uint64_t wait_ns;    /* the duration of the running timer */
+	uint64_t silence_ns; /* time spent in timeouts since the last progress */
+	uint8_t rnr_retries; /* used since the last progress */
+	bool has_progressed; /* since the timer was started */
+	bool has_gone_back;  /* since the last progress */
+	bool is_in_rnr_wait; /* the timer is running for an RNR NAK */
 };
 
-struct fetch_log;
+struct rd_atomic_queue;
 
 struct responder {
 	uint32_t expected_psn, msn;
-	bool has_sent_nak; /* and so says nothing more until @expected_psn arrives */
-	bool has_heard;	   /* any request, since the last reset */
-	bool has_reported; /* a fatal error, in a receive completion */
+	bool has_sent_nak;     /* later PSNs are dropped until @expected_psn arrives */
+	bool has_seen_request; /* since the last reset */
+	bool has_failed_recv;  /* a receive has completed with a fatal error */
 
-	/* The message under way. */
+	/* The message being received. */
 	unsigned operation; /* PACKET_SEND, PACKET_WRITE or 0 */
 	uint32_t received;
 	uint32_t srqn; /* XRC */
@@ -104,9 +106,9 @@ struct responder {
 	struct recv_wqe *recv;
 	bool holds_recv;
 
-	/* What we owe: the READ and atomic responses in @fetches, then one ACK or NAK. */
-	struct fetch_log *fetches;
-	bool owes_ack;
+	/* Responses still to be sent: first those in @rd_atomics, then one ACK or NAK. */
+	struct rd_atomic_queue *rd_atomics;
+	bool has_pending_ack;
 	uint8_t syndrome;
 	uint32_t ack_psn;
 };
@@ -115,41 +117,42 @@ struct qp {
 	/* The owner sets these before qp_init(). */
 	const struct qp_ops *ops;
 	struct timers *timers;
-	struct domain domain; /* an XRC target takes the PD of each request's SRQ, and that queue */
+	struct domain domain;  /* an XRC target sets the PD and @rq from each request's SRQ */
 	struct recv_queue *rq; /* shared, or NULL for one of the QP's own */
 	enum ibv_qp_type type;
 	bool signals_all;
 
-	/* And these before the QP leaves INIT. */
+	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */
-	struct window *window; /* of a reliable one, on a carrier that loses packets */
-	uint32_t segment_size; /* the most payload in a packet */
+	struct window *window; /* the cwnd of a reliable QP on a lossy carrier, or NULL */
+	uint32_t segment_size; /* the largest payload of one packet */
 
-	struct ibv_qp_attr attr; /* all that has been set, and the state */
+	struct ibv_qp_attr attr; /* the state, and every attribute that has been set */
 	struct work_queue sq;
 	struct recv_queue own_rq;
 	struct requester requester;
 	struct responder responder;
 
-	/* All payload that has gone out, and how many request packets have more than once. */
+	/* Counters: payload bytes sent, and request packets retransmitted. */
 	uint64_t sent_bytes, resent;
 };
 
-/* Start in RESET. @cap is within the limits, and is raised to what the queues really hold. */
+/* Start in RESET. @cap must be within the limits, and is raised to the queues' real sizes. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
 
-/* Also after qp_init() has failed. A QP that has run has been through work_stop_sending(). */
+/* May follow a failed qp_init(). If the QP has been used, call work_stop_sending() first. */
 void qp_free(struct qp *qp);
 
-/* Check a transition, its mask and its values, but for those that only the device can judge. */
+/* Check a transition, its mask and its values. The device checks the address vector. */
 int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /* Apply what qp_check_modify() has passed. */
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /*
- * Check a work request, and put it behind the @staged that are not posted yet. @to is the path of a
- * datagram's address handle. Requests that qp_post_staged() does not take at once are forgotten.
+ * Check a work request, and copy it into the send queue after the @staged requests that are not
+ * posted yet. @to is the path of a datagram's address handle. Staged requests are discarded unless
+ * the next call is qp_post_staged().
  */
 int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 		  const struct path *to);
@@ -164,16 +167,16 @@ bool qp_type_supports(enum ibv_qp_type type, enum ibv_wr_opcode opcode);
 
 int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
 
-/* The owner has checked that a connected QP's packet is from its peer. False if dropped. */
+/* Returns false if the packet is dropped. On a connected QP, the owner checks its source. */
 bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from);
 
-/* Send all that is due and fits. */
+/* Send every packet that is due, until the carrier is full. */
 void qp_transmit(struct qp *qp);
 
 /* Raise IBV_EVENT_QP_FATAL and enter the error state. Not to be called from one of qp_ops. */
 void qp_fail_fatally(struct qp *qp);
 
-/* Change qp->timers, at any time. */
+/* Move the QP to another set of timers. This is allowed in any state. */
 void qp_use_timers(struct qp *qp, struct timers *timers);
 
 const char *qp_state_name(enum ibv_qp_state state);

@@ -1,5 +1,6 @@
 #include "transport/queue.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size)
@@ -59,6 +60,7 @@ bool recv_queue_take(struct recv_queue *rq, struct recv_wqe *wqe)
 
 	if (!work_queue_count(&rq->queue))
 		return false;
+	assert(oldest->sge_count <= rq->max_sge);
 	memcpy(wqe, oldest, recv_wqe_size(oldest->sge_count));
 	rq->queue.head++;
 	return true;

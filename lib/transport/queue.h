@@ -17,7 +17,7 @@ struct work_queue {
 int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size);
 void work_queue_free(struct work_queue *queue);
 
-/* Keeps the entries. Returns -EINVAL if they are more than @depth, or -ENOMEM. */
+/* Keeps the entries. Returns -EINVAL if there are more than @depth of them, or -ENOMEM. */
 int work_queue_resize(struct work_queue *queue, uint32_t depth);
 
 static inline uint32_t work_queue_count(const struct work_queue *queue)
@@ -36,12 +36,12 @@ struct recv_wqe {
 	struct ibv_sge sges[];
 };
 
-/* A QP's own, or shared. */
+/* A QP's own receive queue, or an SRQ. */
 struct recv_queue {
 	struct work_queue queue;
 	const void *pd;
 	uint32_t max_sge;
-	uint32_t limit; /* of a shared one: falling below it raises an event, once */
+	uint32_t limit; /* of an SRQ: falling below it raises one event */
 };
 
 static inline size_t recv_wqe_size(uint32_t sge_count)

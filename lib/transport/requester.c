@@ -1,35 +1,37 @@
 /*
- * Recovery is go-back-N. The round trip decides when to resend, and the QP's timeout and retry
- * count when to give up. Time during which the carrier still holds our packets does not count, so
- * a peer that is stopped in a debugger keeps its connections.
+ * Recovery is go-back-N. The measured round trip decides when to retransmit, and the QP's timeout
+ * and retry count decide when to give up. Time during which the carrier still holds our packets
+ * does not count, so a peer that is stopped in a debugger keeps its connections.
  */
 #include "transport/requester.h"
+
+#include <assert.h>
 
 #include "transport/message.h"
 #include "transport/work.h"
 
 enum {
-	MOST_IN_FLIGHT = 4096,
+	MAX_PSNS_IN_FLIGHT = 4096,
 	ACK_INTERVAL_PACKETS = 8,
-	/* Responses cannot be held back, so a window admits a long READ in parts. */
+	/* The cwnd cannot pace a READ's responses, so a long READ is requested in parts. */
 	READ_PART_PACKETS = 32,
 	RNR_RETRY_FOREVER = 7,
 	TIMEOUT_UNIT_NS = 4096,
 };
 
-static bool is_in_parts(const struct qp *qp, const struct send_wqe *wqe)
+static bool is_split_read(const struct qp *qp, const struct send_wqe *wqe)
 {
 	return qp->window && wqe->opcode == IBV_WR_RDMA_READ &&
 	       work_packet_count(qp, wqe->length) > READ_PART_PACKETS;
 }
 
 /*
- * The PSN of a request's first byte. A READ in parts spends one before that on asking for its last
- * byte, which it discards. So if its range is bad, it fails before any part has landed.
+ * The PSN of a request's first byte. A READ that is split into parts first uses one PSN to read its
+ * last byte, which it discards. If the range is bad, it then fails before any data is stored.
  */
 static uint64_t data_psn(const struct qp *qp, const struct send_wqe *wqe)
 {
-	return wqe->first_psn + is_in_parts(qp, wqe);
+	return wqe->first_psn + is_split_read(qp, wqe);
 }
 
 static uint64_t end_psn(const struct qp *qp, const struct send_wqe *wqe)
@@ -43,38 +45,43 @@ static uint32_t offset_of(const struct qp *qp, const struct send_wqe *wqe, uint6
 	return psn < data_psn(qp, wqe) ? 0 : (psn - data_psn(qp, wqe)) * qp->segment_size;
 }
 
-/* Where the request that covers @psn ends. The parts of a READ never move, so repeats fit them. */
-static uint64_t fetch_end_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+/*
+ * The PSN after the request packet that covers @psn. The parts of a READ have fixed boundaries, so
+ * a retransmitted request ends where the original did.
+ */
+static uint64_t rd_atomic_end_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
 	uint64_t start = data_psn(qp, wqe);
 
-	if (!is_in_parts(qp, wqe))
+	if (!is_split_read(qp, wqe))
 		return end_psn(qp, wqe);
 	return MIN(start + roundup(psn + 1 - start, READ_PART_PACKETS), end_psn(qp, wqe));
 }
 
 /*
- * After a timeout we send one packet at a time until there is an answer, and outside the window.
- * So a QP whose peer has gone does not hold up the others that send to that host.
+ * After a timeout we send one packet at a time until there is an answer, and do not charge it to
+ * the cwnd. A QP whose peer has gone therefore does not hold up other QPs that send to that host.
  */
 static bool is_probing(const struct requester *req)
 {
-	return req->silence_ns && req->share.window;
+	return req->silence_ns && req->share.cwnd;
 }
 
-/* Whether a packet may follow after @pending more. */
+/* Whether another packet may be sent, if @pending more are sent first. */
 static bool has_room(const struct requester *req, uint32_t pending)
 {
 	uint64_t in_flight = req->next_psn - req->unacked_psn + pending;
 
 	if (is_probing(req))
 		return in_flight == 0;
-	return in_flight < MOST_IN_FLIGHT && window_has_room(&req->share, pending);
+	return in_flight < MAX_PSNS_IN_FLIGHT && cwnd_has_room(&req->share, pending);
 }
 
-static void update_window(struct requester *req)
+static void update_cwnd(struct requester *req)
 {
-	window_charge(&req->share, is_probing(req) ? 0 : req->next_psn - req->unacked_psn);
+	assert(req->unacked_psn <= req->next_psn && req->next_psn <= req->highest_psn);
+	assert(req->highest_psn <= req->posted_psn);
+	cwnd_charge(&req->share, is_probing(req) ? 0 : req->next_psn - req->unacked_psn);
 }
 
 static uint64_t timeout_ns(const struct qp *qp)
@@ -98,7 +105,7 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 /* Sending */
 
-/* The packet at @next_psn. A READ that is resent asks only for what is still missing. */
+/* Build the headers for @next_psn. A retransmitted READ asks only for what is still missing. */
 static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		     struct packet *packet)
 {
@@ -117,7 +124,8 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 		packet->address += wqe->length - 1;
 		packet->dma_length = 1;
 	} else if (wqe->opcode == IBV_WR_RDMA_READ) {
-		uint32_t end = offset_of(qp, wqe, fetch_end_psn(qp, wqe, qp->requester.next_psn));
+		uint32_t end =
+			offset_of(qp, wqe, rd_atomic_end_psn(qp, wqe, qp->requester.next_psn));
 
 		packet->opcode = OP_READ_REQUEST;
 		packet->dma_length = MIN(end, wqe->length) - offset;
@@ -129,7 +137,7 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	} else if (wqe->opcode == WR_ATOMIC_WRITE) {
 		packet->opcode = OP_ATOMIC_WRITE;
 		packet->length = wqe->length;
-	} else if (work_is_fetch(wqe->opcode)) {
+	} else if (work_is_rd_atomic(wqe->opcode)) {
 		packet->opcode =
 			wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? OP_COMPARE_SWAP : OP_FETCH_ADD;
 	} else {
@@ -140,38 +148,39 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	}
 }
 
-/* Whether a request can go on, given room. */
+/* Whether the request at the cursor may send its next packet, if there is room. */
 static bool has_next(const struct qp *qp)
 {
 	const struct requester *req = &qp->requester;
 	const struct send_wqe *wqe = work_send_at(qp, req->cursor);
 
-	if (req->awaits_receiver || !work_may_run(qp, req->cursor))
+	if (req->is_in_rnr_wait || !work_may_run(qp, req->cursor))
 		return false;
-	/* It must run once, so it waits until nothing can make us go back over it. */
+	/* A local request must not run twice, so it waits until all earlier ones complete. */
 	if (work_is_local(wqe->opcode))
 		return req->cursor == qp->sq.head;
-	if (wqe->flags & IBV_SEND_FENCE && req->fetches && req->next_psn == wqe->first_psn)
+	if (wqe->flags & IBV_SEND_FENCE && req->rd_atomics && req->next_psn == wqe->first_psn)
 		return false;
-	/* A depth of 0 counts as 1: an error from the responder is better than a silent hang. */
-	return !work_is_fetch(wqe->opcode) || req->fetches < MAX(qp->attr.max_rd_atomic, 1U);
+	/* max_rd_atomic 0 counts as 1: an error from the responder is better than a hang. */
+	return !work_is_rd_atomic(wqe->opcode) || req->rd_atomics < MAX(qp->attr.max_rd_atomic, 1U);
 }
 
 static bool send_next(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *req = &qp->requester;
 	uint32_t offset = offset_of(qp, wqe, req->next_psn);
-	bool is_fetch = work_is_fetch(wqe->opcode);
+	bool is_rd_atomic = work_is_rd_atomic(wqe->opcode);
 	struct packet packet;
 	struct span payload;
 	int err;
 
+	assert(wqe->first_psn <= req->next_psn && req->next_psn < end_psn(qp, wqe));
 	describe(qp, wqe, offset, &packet);
 	err = message_map(qp, wqe, offset, packet.length, &payload)
 		      ? -EFAULT
 		      : work_emit(qp, &qp->path, &packet, &payload);
 
-	/* Completions keep their order, so the error waits for its turn. */
+	/* Completions are in order, so the error is reported once earlier requests complete. */
 	if (err == -EFAULT && req->cursor == qp->sq.head)
 		work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
 	if (err)
@@ -180,11 +189,12 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	if (packet.ack_request && req->next_psn == req->highest_psn)
 		round_trip_sent(&req->trip, qp->timers, req->next_psn);
 	qp->resent += req->next_psn < req->highest_psn;
-	req->next_psn = is_fetch ? fetch_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
+	req->next_psn =
+		is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
-	req->fetches += is_fetch;
+	req->rd_atomics += is_rd_atomic;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
-	update_window(req);
+	update_cwnd(req);
 	return true;
 }
 
@@ -202,28 +212,28 @@ static bool take_step(struct qp *qp)
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
-	bool has_turn, wants_window;
+	bool has_turn, wants_cwnd;
 
 	if (!work_queue_count(&qp->sq) && !list_is_linked(&req->share.in_waiters))
 		return;
-	has_turn = window_has_room(&req->share, 0);
+	has_turn = cwnd_has_room(&req->share, 0);
 	while (has_next(qp) && take_step(qp))
 		continue;
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
-	wants_window = has_next(qp) && !is_probing(req) && !window_has_room(&req->share, 0);
-	/* A QP that is waiting already keeps its place. */
-	if (has_turn || wants_window != list_is_linked(&req->share.in_waiters))
-		window_end_turn(&req->share, wants_window);
+	wants_cwnd = has_next(qp) && !is_probing(req) && !cwnd_has_room(&req->share, 0);
+	/* A QP that is already waiting for the cwnd keeps its place in the queue. */
+	if (has_turn || wants_cwnd != list_is_linked(&req->share.in_waiters))
+		cwnd_end_turn(&req->share, wants_cwnd);
 
-	/* The timer is left running when its packets are acknowledged, so starting it is rare. */
-	if (wants_window && req->next_psn == req->unacked_psn)
+	/* An ACK does not stop the timer, so that most sends do not have to start it. */
+	if (wants_cwnd && req->next_psn == req->unacked_psn)
 		timer_stop(qp->timers, &req->timer);
 	else if (work_may_run(qp, qp->sq.head) && !timer_is_running(&req->timer))
 		start_timer(qp, resend_wait_ns(qp));
 }
 
-static void turn_has_come(struct window_share *share)
+static void cwnd_has_opened(struct cwnd_share *share)
 {
 	struct qp *qp = container_of(share, struct qp, requester.share);
 
@@ -238,8 +248,8 @@ static void resume_at_unacked(struct qp *qp)
 
 	req->next_psn = req->unacked_psn;
 	req->cursor = qp->sq.head;
-	req->fetches = 0;
-	update_window(req);
+	req->rd_atomics = 0;
+	update_cwnd(req);
 }
 
 static void go_back(struct qp *qp)
@@ -250,32 +260,32 @@ static void go_back(struct qp *qp)
 	qp->ops->wake(qp);
 }
 
-/* One loss makes many responses look wrong. Go back for the first; the timer sees to the rest. */
+/* One loss makes many responses look wrong. Go back only for the first, until progress. */
 static void notice_loss(struct qp *qp)
 {
 	if (qp->requester.has_gone_back)
 		return;
-	window_lost(&qp->requester.share);
+	cwnd_lost(&qp->requester.share);
 	go_back(qp);
 }
 
-static uint64_t patience_ns(const struct qp *qp)
+static uint64_t give_up_after_ns(const struct qp *qp)
 {
 	return qp->attr.timeout ? timeout_ns(qp) * (qp->attr.retry_cnt + 1) : TIMER_NEVER;
 }
 
-/* Returns false when it is time to give up, which is never before one resending. */
-static bool bear_silence(struct qp *qp)
+/* Handle a timeout. Returns false to give up, which happens only after a retransmission. */
+static bool retry_after_timeout(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
 
 	round_trip_back_off(&req->trip);
 	if (qp->ops->is_in_transit(qp))
 		return true;
-	if (req->silence_ns && req->silence_ns + req->wait_ns >= patience_ns(qp))
+	if (req->silence_ns && req->silence_ns + req->wait_ns >= give_up_after_ns(qp))
 		return false;
 	if (!req->silence_ns)
-		window_lost(&req->share);
+		cwnd_lost(&req->share);
 	req->silence_ns += req->wait_ns;
 	go_back(qp);
 	return true;
@@ -286,20 +296,20 @@ static void timer_fired(struct timer *timer)
 	struct qp *qp = container_of(timer, struct qp, requester.timer);
 	struct requester *req = &qp->requester;
 
-	if (req->awaits_receiver) {
-		req->awaits_receiver = false;
+	if (req->is_in_rnr_wait) {
+		req->is_in_rnr_wait = false;
 		qp->ops->wake(qp);
 		return;
 	}
 	if (!work_may_run(qp, qp->sq.head))
 		return;
-	if (!req->has_progressed && !bear_silence(qp))
+	if (!req->has_progressed && !retry_after_timeout(qp))
 		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
 	else
 		start_timer(qp, resend_wait_ns(qp));
 }
 
-/* What an RNR NAK asks for: 10 us, 20, 30, 40, 60, 80, 120 and so on, with 0 the longest. */
+/* The delay that an RNR NAK's code asks for: 10 us, 20, 30, 40, 60 and so on. 0 is longest. */
 static uint64_t rnr_wait_ns(unsigned code)
 {
 	unsigned n = code ? code : 32;
@@ -307,17 +317,17 @@ static uint64_t rnr_wait_ns(unsigned code)
 	return ((n % 2 && n > 1 ? 15 : 10) * NS_PER_US) << n / 2;
 }
 
-static void wait_for_receiver(struct qp *qp, unsigned code)
+static void start_rnr_wait(struct qp *qp, unsigned code)
 {
 	struct requester *req = &qp->requester;
 
-	if (req->awaits_receiver)
+	if (req->is_in_rnr_wait)
 		return;
 	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && req->rnr_retries++ >= qp->attr.rnr_retry) {
 		work_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	req->awaits_receiver = true;
+	req->is_in_rnr_wait = true;
 	req->silence_ns = 0;
 	go_back(qp);
 	start_timer(qp, rnr_wait_ns(code));
@@ -325,40 +335,44 @@ static void wait_for_receiver(struct qp *qp, unsigned code)
 
 /* Responses */
 
-/* Move the window up to @psn, which is within the oldest request or just past it. */
+/* Advance unacked_psn to @psn, which is within the oldest request or at its end. */
 static void advance(struct qp *qp, uint64_t psn)
 {
 	struct requester *req = &qp->requester;
 	const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
 
+	assert(req->unacked_psn < psn && psn <= end_psn(qp, oldest));
 	round_trip_acked(&req->trip, qp->timers, psn);
-	window_acked(&req->share, psn - req->unacked_psn);
+	cwnd_acked(&req->share, psn - req->unacked_psn);
 	req->unacked_psn = psn;
-	if (work_is_fetch(oldest->opcode) && psn == fetch_end_psn(qp, oldest, psn - 1))
-		req->fetches--;
+	if (work_is_rd_atomic(oldest->opcode) && psn == rd_atomic_end_psn(qp, oldest, psn - 1))
+		req->rd_atomics--;
 	if (psn == end_psn(qp, oldest))
 		work_complete_send(qp, IBV_WC_SUCCESS);
-	/* A late response has overtaken the resending. */
+	/* A late response has acknowledged packets that we were about to retransmit. */
 	if (psn > req->next_psn)
 		resume_at_unacked(qp);
 
-	if (req->awaits_receiver || req->wait_ns > 2 * req->trip.wait_ns)
+	if (req->is_in_rnr_wait || req->wait_ns > 2 * req->trip.wait_ns)
 		start_timer(qp, resend_wait_ns(qp));
-	req->awaits_receiver = req->has_gone_back = false;
+	req->is_in_rnr_wait = req->has_gone_back = false;
 	req->has_progressed = true;
 	req->silence_ns = req->rnr_retries = 0;
-	update_window(req);
+	update_cwnd(req);
 	if (req->cursor != qp->sq.tail || qp->attr.sq_draining)
 		qp->ops->wake(qp);
 }
 
-/* Acknowledge all before @psn. False if a fetch is in the way, whose response must be lost. */
+/*
+ * Treat every PSN before @psn as acknowledged. Returns false on reaching an rd_atomic request: an
+ * ACK cannot complete that, so its response has been lost.
+ */
 static bool acknowledge_before(struct qp *qp, uint64_t psn)
 {
 	while (qp->requester.unacked_psn < psn) {
 		const struct send_wqe *oldest = work_send_at(qp, qp->sq.head);
 
-		if (work_is_fetch(oldest->opcode))
+		if (work_is_rd_atomic(oldest->opcode))
 			return false;
 		advance(qp, MIN(psn, end_psn(qp, oldest)));
 	}
@@ -368,7 +382,7 @@ static bool acknowledge_before(struct qp *qp, uint64_t psn)
 static void receive_nak(struct qp *qp, uint8_t syndrome)
 {
 	if ((syndrome & AETH_KIND_MASK) == AETH_KIND_RNR)
-		wait_for_receiver(qp, syndrome & ~AETH_KIND_MASK);
+		start_rnr_wait(qp, syndrome & ~AETH_KIND_MASK);
 	else if (syndrome == AETH_NAK_SEQUENCE)
 		notice_loss(qp);
 	else if (syndrome == AETH_NAK_INVALID_REQUEST)
@@ -379,7 +393,7 @@ static void receive_nak(struct qp *qp, uint8_t syndrome)
 		work_fail_send(qp, IBV_WC_REM_OP_ERR);
 }
 
-static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *packet)
+static enum ibv_wc_status store_response(struct qp *qp, const struct packet *packet)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 	uint32_t offset = offset_of(qp, wqe, qp->requester.unacked_psn);
@@ -394,7 +408,7 @@ static enum ibv_wc_status store_fetched(struct qp *qp, const struct packet *pack
 	if (wqe->opcode == WR_FLUSH || wqe->opcode == WR_ATOMIC_WRITE)
 		return packet->opcode == OP_READ_ONLY && !length ? IBV_WC_SUCCESS
 								 : IBV_WC_BAD_RESP_ERR;
-	if (!work_is_fetch(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
+	if (!work_is_rd_atomic(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
 	    length != MIN(wqe->length - offset, qp->segment_size))
 		return IBV_WC_BAD_RESP_ERR;
 	status = work_map(qp, wqe, offset, length, &span);
@@ -418,7 +432,7 @@ bool requester_receive(struct qp *qp, const struct packet *packet)
 	if (!acknowledge_before(qp, psn + is_ack)) {
 		notice_loss(qp);
 	} else if (packet->opcode != OP_ACK) {
-		status = store_fetched(qp, packet);
+		status = store_response(qp, packet);
 		if (status)
 			work_fail_send(qp, status);
 		else
@@ -444,7 +458,7 @@ void requester_start(struct qp *qp, uint64_t psn)
 				    .highest_psn = psn,
 				    .posted_psn = psn,
 				    .cursor = qp->sq.head,
-				    .share = { .window = qp->window, .wake = turn_has_come },
+				    .share = { .cwnd = qp->window, .wake = cwnd_has_opened },
 				    .timer.fire = timer_fired };
 	round_trip_init(&qp->requester.trip, qp->window != NULL);
 	for (uint32_t index = qp->sq.head; index != qp->sq.tail; index++)

@@ -1,15 +1,15 @@
-/* The requester of RC and XRC: sends work requests, takes in responses, and resends after loss. */
+/* The requester of RC and XRC: sends work requests, handles responses, and retransmits. */
 #pragma once
 
 #include "transport/qp.h"
 
-/* Start from @psn, on the QP's path as it is now. No request in the send queue has begun. */
+/* Start sending at @psn, on the QP's current path. No request in the send queue has begun. */
 void requester_start(struct qp *qp, uint64_t psn);
 
-/* Give a request that has just been posted its PSNs. Those of UC and UD get theirs here too. */
+/* Assign PSNs to a request that has just been posted. UC and UD use this too. */
 void requester_add(struct qp *qp, struct send_wqe *wqe);
 
 void requester_transmit(struct qp *qp);
 
-/* Returns false if the response was of no use. */
+/* Returns false if the response matches no outstanding PSN. */
 bool requester_receive(struct qp *qp, const struct packet *packet);

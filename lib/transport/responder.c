@@ -1,4 +1,4 @@
-/* Each step returns the syndrome of its outcome. */
+/* The functions that check or execute a request return the AETH syndrome to answer it with. */
 #include "transport/responder.h"
 
 #include "transport/message.h"
@@ -102,13 +102,13 @@ static uint8_t serve_message_part(struct qp *qp, const struct packet *packet, un
 	if (syndrome != AETH_ACK)
 		return syndrome;
 	accept_packet(qp, traits, 1);
-	/* If a NAK is still owed, this packet has just made it untrue. */
-	if (packet->ack_request || qp->responder.owes_ack)
-		responses_owe_ack(qp, AETH_ACK, packet->psn);
+	/* A pending NAK is out of date now, so replace it with an ACK. */
+	if (packet->ack_request || qp->responder.has_pending_ack)
+		responses_queue_ack(qp, AETH_ACK, packet->psn);
 	return AETH_ACK;
 }
 
-static uint8_t serve_fetch(struct qp *qp, const struct packet *packet, unsigned traits)
+static uint8_t serve_rd_atomic(struct qp *qp, const struct packet *packet, unsigned traits)
 {
 	bool is_read = traits & PACKET_READ;
 	uint64_t original = 0;
@@ -129,14 +129,14 @@ static uint8_t serve_fetch(struct qp *qp, const struct packet *packet, unsigned 
 	if (syndrome != AETH_ACK)
 		return syndrome;
 	accept_packet(qp, traits, is_read ? work_packet_count(qp, packet->dma_length) : 1);
-	/* The response acknowledges all before it. */
-	qp->responder.owes_ack = false;
+	/* The response implicitly acknowledges all earlier PSNs. */
+	qp->responder.has_pending_ack = false;
 	if (is_read)
-		responses_owe_read(qp, packet);
+		responses_queue_read(qp, packet);
 	else if (traits & PACKET_ATOMIC_ETH)
-		responses_owe_atomic(qp, packet->psn, original);
+		responses_queue_atomic(qp, packet->psn, original);
 	else
-		responses_owe_empty_read(qp, packet->psn);
+		responses_queue_empty_read(qp, packet->psn);
 	return AETH_ACK;
 }
 
@@ -165,39 +165,39 @@ static uint8_t serve(struct qp *qp, const struct packet *packet, unsigned traits
 	    (traits & PACKET_XRCETH && packet->srqn != resp->srqn) || !choose_srq(qp, packet))
 		return AETH_NAK_INVALID_REQUEST;
 	return (traits & (PACKET_SEND | PACKET_WRITE) ? serve_message_part
-						      : serve_fetch)(qp, packet, traits);
+						      : serve_rd_atomic)(qp, packet, traits);
 }
 
-/* Our response was lost, or is late. A READ is done again; nothing else is. */
+/* A duplicate means that our response was lost or is late. Only a READ is executed again. */
 static bool serve_duplicate(struct qp *qp, const struct packet *packet, unsigned traits)
 {
 	struct responder *resp = &qp->responder;
 
 	if (traits & (PACKET_SEND | PACKET_WRITE)) {
-		if (!resp->owes_ack)
-			responses_owe_ack(qp, AETH_ACK, resp->expected_psn - 1);
+		if (!resp->has_pending_ack)
+			responses_queue_ack(qp, AETH_ACK, resp->expected_psn - 1);
 		return true;
 	}
-	if (!resp->fetches)
+	if (!resp->rd_atomics)
 		return false;
 	if (traits & PACKET_ATOMIC_ETH)
 		return responses_repeat_atomic(qp, packet->psn);
 	if (!(traits & PACKET_READ)) {
-		responses_owe_empty_read(qp, packet->psn);
+		responses_queue_empty_read(qp, packet->psn);
 		return true;
 	}
 	if (!choose_srq(qp, packet) || check_read(qp, packet) != AETH_ACK ||
 	    psn_distance(packet->psn + work_packet_count(qp, packet->dma_length),
 			 resp->expected_psn) > 0)
 		return false;
-	responses_owe_read(qp, packet);
+	responses_queue_read(qp, packet);
 	return true;
 }
 
 /* A fatal error in a request that uses a receive is reported in that receive's completion. */
 COLD static void fail_receive(struct qp *qp, unsigned traits, uint8_t syndrome)
 {
-	if (qp->responder.has_reported)
+	if (qp->responder.has_failed_recv)
 		return;
 	if (syndrome == AETH_NAK_ACCESS && traits & PACKET_IMMEDIATE && work_take_recv(qp))
 		work_fail_recv(qp, IBV_WC_LOC_ACCESS_ERR);
@@ -220,7 +220,7 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 	if (syndrome != AETH_ACK) {
 		fail_receive(qp, traits, syndrome);
 		resp->has_sent_nak = true;
-		responses_owe_ack(qp, syndrome, resp->expected_psn);
+		responses_queue_ack(qp, syndrome, resp->expected_psn);
 	}
 	return ahead == 0;
 }

@@ -3,5 +3,5 @@
 
 #include "transport/qp.h"
 
-/* Returns false if the request was out of sequence, or came too late. */
+/* Returns false if the request was dropped or out of sequence. */
 bool responder_receive(struct qp *qp, const struct packet *packet);

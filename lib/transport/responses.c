@@ -1,10 +1,11 @@
 #include "transport/responses.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "transport/work.h"
 
-struct fetch {
+struct response {
 	uint32_t psn; /* of the next packet to send */
 	bool is_read, has_begun;
 	uint32_t rkey, length; /* what is left of a READ */
@@ -15,9 +16,9 @@ struct fetch {
 	};
 };
 
-struct fetch_log {
+struct rd_atomic_queue {
 	uint32_t head, tail;
-	struct fetch owed[MAX_FETCHES];
+	struct response pending[MAX_FETCHES];
 
 	/* An atomic must not run twice, so a repeated request gets the remembered result. */
 	uint64_t atomic_count;
@@ -29,14 +30,15 @@ struct fetch_log {
 
 bool responses_prepare(struct qp *qp)
 {
-	if (!qp->responder.fetches)
-		qp->responder.fetches = calloc(1, sizeof(struct fetch_log));
-	return qp->responder.fetches != NULL;
+	if (!qp->responder.rd_atomics)
+		qp->responder.rd_atomics = calloc(1, sizeof(struct rd_atomic_queue));
+	return qp->responder.rd_atomics != NULL;
 }
 
 bool responses_are_full(const struct qp *qp)
 {
-	return qp->responder.fetches->tail - qp->responder.fetches->head == MAX_FETCHES;
+	assert(qp->responder.rd_atomics);
+	return qp->responder.rd_atomics->tail - qp->responder.rd_atomics->head == MAX_FETCHES;
 }
 
 bool responses_are_final(const struct qp *qp)
@@ -44,75 +46,78 @@ bool responses_are_final(const struct qp *qp)
 	return qp->responder.syndrome > AETH_NAK_SEQUENCE;
 }
 
-void responses_owe_ack(struct qp *qp, uint8_t syndrome, uint32_t psn)
+void responses_queue_ack(struct qp *qp, uint8_t syndrome, uint32_t psn)
 {
 	struct responder *resp = &qp->responder;
 
-	resp->owes_ack = true;
+	resp->has_pending_ack = true;
 	resp->syndrome = syndrome;
 	resp->ack_psn = psn & PSN_MASK;
 	qp->ops->wake(qp);
 }
 
-static void owe_fetch(struct qp *qp, const struct fetch *fetch)
+static void queue_response(struct qp *qp, const struct response *response)
 {
-	struct fetch_log *log = qp->responder.fetches;
+	struct rd_atomic_queue *queue = qp->responder.rd_atomics;
 
-	/* A requester that has gone back will ask again for all that follows. */
-	for (; log->tail != log->head; log->tail--) {
-		const struct fetch *last = &log->owed[(log->tail - 1) % MAX_FETCHES];
+	assert(queue && queue->tail - queue->head <= MAX_FETCHES);
+	/* A requester that retransmits this request will retransmit all later ones too. */
+	for (; queue->tail != queue->head; queue->tail--) {
+		const struct response *last = &queue->pending[(queue->tail - 1) % MAX_FETCHES];
 
-		if (psn_distance(last->psn + work_packet_count(qp, last->length), fetch->psn) <= 0)
+		if (psn_distance(last->psn + work_packet_count(qp, last->length), response->psn) <=
+		    0)
 			break;
 	}
 	if (!responses_are_full(qp))
-		log->owed[log->tail++ % MAX_FETCHES] = *fetch;
+		queue->pending[queue->tail++ % MAX_FETCHES] = *response;
 	/* Answer now if we can: a WRITE that follows may change the memory. */
 	responses_transmit(qp);
 }
 
-void responses_owe_read(struct qp *qp, const struct packet *request)
+void responses_queue_read(struct qp *qp, const struct packet *request)
 {
-	owe_fetch(qp, &(struct fetch){ .psn = request->psn,
-				       .is_read = true,
-				       .pd = qp->domain.pd,
-				       .rkey = request->rkey,
-				       .length = request->dma_length,
-				       .address = request->address });
+	queue_response(qp, &(struct response){ .psn = request->psn,
+					       .is_read = true,
+					       .pd = qp->domain.pd,
+					       .rkey = request->rkey,
+					       .length = request->dma_length,
+					       .address = request->address });
 }
 
-void responses_owe_empty_read(struct qp *qp, uint32_t psn)
+void responses_queue_empty_read(struct qp *qp, uint32_t psn)
 {
-	owe_fetch(qp, &(struct fetch){ .psn = psn, .is_read = true });
+	queue_response(qp, &(struct response){ .psn = psn, .is_read = true });
 }
 
-void responses_owe_atomic(struct qp *qp, uint32_t psn, uint64_t original)
+void responses_queue_atomic(struct qp *qp, uint32_t psn, uint64_t original)
 {
-	struct fetch_log *log = qp->responder.fetches;
-	size_t newest = log->atomic_count++ % MAX_FETCHES;
+	struct rd_atomic_queue *queue = qp->responder.rd_atomics;
+	size_t newest = queue->atomic_count++ % MAX_FETCHES;
 
-	log->atomics[newest].psn = psn;
-	log->atomics[newest].original = original;
-	owe_fetch(qp, &(struct fetch){ .psn = psn, .original = original });
+	queue->atomics[newest].psn = psn;
+	queue->atomics[newest].original = original;
+	queue_response(qp, &(struct response){ .psn = psn, .original = original });
 }
 
 bool responses_repeat_atomic(struct qp *qp, uint32_t psn)
 {
-	const struct fetch_log *log = qp->responder.fetches;
+	const struct rd_atomic_queue *queue = qp->responder.rd_atomics;
 
-	for (uint64_t age = 1; age <= MIN(log->atomic_count, MAX_FETCHES); age++) {
-		size_t i = (log->atomic_count - age) % MAX_FETCHES;
+	for (uint64_t age = 1; age <= MIN(queue->atomic_count, MAX_FETCHES); age++) {
+		size_t i = (queue->atomic_count - age) % MAX_FETCHES;
 
-		if (log->atomics[i].psn == psn) {
-			owe_fetch(qp, &(struct fetch){ .psn = psn,
-						       .original = log->atomics[i].original });
+		if (queue->atomics[i].psn == psn) {
+			queue_response(
+				qp, &(struct response){ .psn = psn,
+							.original = queue->atomics[i].original });
 			return true;
 		}
 	}
 	return false;
 }
 
-/* Returns what work_emit() does. A response that is lost is for the requester to notice. */
+/* Returns work_emit()'s result. If a response is lost, the requester retransmits. */
 static int respond(struct qp *qp, struct packet *packet, const struct span *payload)
 {
 	packet->dest_qpn = qp->attr.dest_qp_num;
@@ -120,7 +125,7 @@ static int respond(struct qp *qp, struct packet *packet, const struct span *payl
 	return work_emit(qp, &qp->path, packet, payload);
 }
 
-static bool send_read_part(struct qp *qp, struct fetch_log *log, struct fetch *read)
+static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct response *read)
 {
 	bool is_last = read->length <= qp->segment_size;
 	struct packet packet = { .psn = read->psn,
@@ -135,12 +140,12 @@ static bool send_read_part(struct qp *qp, struct fetch_log *log, struct fetch *r
 		packet.opcode = is_last ? OP_READ_LAST : OP_READ_MIDDLE;
 	else
 		packet.opcode = is_last ? OP_READ_ONLY : OP_READ_FIRST;
-	/* The region may have gone since the request was checked. */
+	/* The region may have been deregistered since the request was checked. */
 	if (!memory_map(&domain, &source, 1, 0, packet.length, IBV_ACCESS_REMOTE_READ, &payload))
 		err = respond(qp, &packet, &payload);
 	if (err == -EFAULT) {
-		log->head = log->tail;
-		responses_owe_ack(qp, AETH_NAK_ACCESS, read->psn);
+		queue->head = queue->tail;
+		responses_queue_ack(qp, AETH_NAK_ACCESS, read->psn);
 		return true;
 	}
 	if (err == -EAGAIN)
@@ -149,11 +154,12 @@ static bool send_read_part(struct qp *qp, struct fetch_log *log, struct fetch *r
 	read->psn = (read->psn + 1) & PSN_MASK;
 	read->address += packet.length;
 	read->length -= packet.length;
-	log->head += is_last;
+	queue->head += is_last;
 	return true;
 }
 
-static bool send_atomic_result(struct qp *qp, struct fetch_log *log, const struct fetch *atomic)
+static bool send_atomic_result(struct qp *qp, struct rd_atomic_queue *queue,
+			       const struct response *atomic)
 {
 	struct packet packet = { .opcode = OP_ATOMIC_ACK,
 				 .psn = atomic->psn,
@@ -162,7 +168,7 @@ static bool send_atomic_result(struct qp *qp, struct fetch_log *log, const struc
 
 	if (respond(qp, &packet, NULL) == -EAGAIN)
 		return false;
-	log->head++;
+	queue->head++;
 	return true;
 }
 
@@ -175,7 +181,7 @@ static void end_connection(struct qp *qp, uint8_t syndrome)
 		work_fail(qp, IBV_WC_REM_OP_ERR);
 		return;
 	}
-	if (!qp->responder.has_reported)
+	if (!qp->responder.has_failed_recv)
 		qp->ops->raise(qp, is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
 	work_fail(qp, is_access ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);
 }
@@ -183,22 +189,22 @@ static void end_connection(struct qp *qp, uint8_t syndrome)
 void responses_transmit(struct qp *qp)
 {
 	struct responder *resp = &qp->responder;
-	struct fetch_log *log = resp->fetches;
+	struct rd_atomic_queue *queue = resp->rd_atomics;
 
-	while (log && log->head != log->tail) {
-		struct fetch *fetch = &log->owed[log->head % MAX_FETCHES];
+	while (queue && queue->head != queue->tail) {
+		struct response *response = &queue->pending[queue->head % MAX_FETCHES];
 
-		if (!(fetch->is_read ? send_read_part(qp, log, fetch)
-				     : send_atomic_result(qp, log, fetch)))
+		if (!(response->is_read ? send_read_part(qp, queue, response)
+					: send_atomic_result(qp, queue, response)))
 			return;
 	}
-	if (!resp->owes_ack ||
+	if (!resp->has_pending_ack ||
 	    respond(qp,
 		    &(struct packet){
 			    .opcode = OP_ACK, .psn = resp->ack_psn, .syndrome = resp->syndrome },
 		    NULL) == -EAGAIN)
 		return;
-	resp->owes_ack = false;
+	resp->has_pending_ack = false;
 	if (responses_are_final(qp))
 		end_connection(qp, resp->syndrome);
 }

@@ -3,7 +3,7 @@
 #include "transport/message.h"
 #include "transport/work.h"
 
-/* Returns false if the carrier is full. With no going back, highest_psn is also the next. */
+/* Returns false if the carrier is full. UC never retransmits, so highest_psn is the next PSN. */
 static bool send_next(struct qp *qp, struct send_wqe *wqe)
 {
 	uint64_t psn = qp->requester.highest_psn;
@@ -38,20 +38,23 @@ void unreliable_transmit(struct qp *qp)
 	}
 }
 
-/* A message that breaks off leaves its receive for the next. Only our own fault stops the QP. */
+/*
+ * An incomplete message is dropped, and the next one reuses its receive. The QP enters the error
+ * state only if a receive has failed.
+ */
 bool unreliable_receive(struct qp *qp, const struct packet *packet)
 {
 	unsigned traits = packet_traits(packet);
 	uint8_t syndrome = AETH_NAK_SEQUENCE;
 
 	if (traits & PACKET_FIRST || packet->psn != qp->responder.expected_psn)
-		message_forget(qp);
+		message_reset(qp);
 	qp->responder.expected_psn = (packet->psn + 1) & PSN_MASK;
 	if (message_expects(qp, traits))
 		syndrome = message_execute(qp, packet, traits);
 	if (syndrome != AETH_ACK)
-		message_forget(qp);
-	if (qp->responder.has_reported)
+		message_reset(qp);
+	if (qp->responder.has_failed_recv)
 		work_fail(qp, IBV_WC_REM_OP_ERR);
-	return syndrome == AETH_ACK || qp->responder.has_reported;
+	return syndrome == AETH_ACK || qp->responder.has_failed_recv;
 }

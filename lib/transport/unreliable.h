@@ -1,4 +1,4 @@
-/* The UC transport: messages as on RC, but nothing is acknowledged, and a loss costs a message. */
+/* The UC transport: messages as on RC, but unacknowledged. A lost packet loses its message. */
 #pragma once
 
 #include "transport/qp.h"

@@ -1,86 +1,90 @@
 #include "transport/window.h"
 
+#include <assert.h>
+
 enum {
 	FIRST_LIMIT = 16,
 	SMALLEST_LIMIT = 4,
 	LARGEST_LIMIT = 128, /* about what a socket buffer of the default size holds */
 };
 
-void window_init(struct window *window)
+void window_init(struct window *cwnd)
 {
-	*window = (struct window){ .limit = FIRST_LIMIT, .threshold = LARGEST_LIMIT };
-	list_init(&window->waiters);
+	*cwnd = (struct window){ .limit = FIRST_LIMIT, .threshold = LARGEST_LIMIT };
+	list_init(&cwnd->waiters);
 }
 
-static bool has_turn(const struct window_share *share)
+static bool has_turn(const struct cwnd_share *share)
 {
-	const struct list *waiters = &share->window->waiters;
+	const struct list *waiters = &share->cwnd->waiters;
 
 	return list_is_empty(waiters) || waiters->next == &share->in_waiters;
 }
 
-bool window_has_room(const struct window_share *share, uint32_t pending)
+bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending)
 {
-	const struct window *window = share->window;
+	const struct window *cwnd = share->cwnd;
 
-	return !window || (has_turn(share) && window->in_flight + pending < window->limit);
+	return !cwnd || (has_turn(share) && cwnd->in_flight + pending < cwnd->limit);
 }
 
-static void wake_next(const struct window *window)
+static void wake_next(const struct window *cwnd)
 {
-	struct window_share *first;
+	struct cwnd_share *first;
 
-	if (list_is_empty(&window->waiters) || window->in_flight >= window->limit)
+	if (list_is_empty(&cwnd->waiters) || cwnd->in_flight >= cwnd->limit)
 		return;
-	first = container_of(window->waiters.next, struct window_share, in_waiters);
+	first = container_of(cwnd->waiters.next, struct cwnd_share, in_waiters);
 	first->wake(first);
 }
 
-void window_charge(struct window_share *share, uint32_t in_flight)
+void cwnd_charge(struct cwnd_share *share, uint32_t in_flight)
 {
 	bool makes_room = in_flight < share->in_flight;
 
-	if (!share->window)
+	if (!share->cwnd)
 		return;
-	share->window->in_flight += in_flight - share->in_flight;
+	assert(share->in_flight <= share->cwnd->in_flight);
+	share->cwnd->in_flight += in_flight - share->in_flight;
 	share->in_flight = in_flight;
 	if (makes_room)
-		wake_next(share->window);
+		wake_next(share->cwnd);
 }
 
-void window_end_turn(struct window_share *share, bool wants_more)
+void cwnd_end_turn(struct cwnd_share *share, bool wants_more)
 {
-	if (!share->window)
+	if (!share->cwnd)
 		return;
 	list_remove(&share->in_waiters);
 	if (wants_more)
-		list_append(&share->window->waiters, &share->in_waiters);
-	wake_next(share->window);
+		list_append(&share->cwnd->waiters, &share->in_waiters);
+	wake_next(share->cwnd);
 }
 
-void window_acked(struct window_share *share, uint32_t count)
+void cwnd_acked(struct cwnd_share *share, uint32_t count)
 {
-	struct window *window = share->window;
+	struct window *cwnd = share->cwnd;
 
-	if (!window)
+	if (!cwnd)
 		return;
-	window->recovering -= MIN(window->recovering, count);
-	if (window->limit < window->threshold) {
-		window->limit = MIN(window->limit + count, window->threshold);
-	} else if ((window->credit += count) >= window->limit) {
-		window->credit = 0;
-		window->limit = MIN(window->limit + 1, LARGEST_LIMIT);
+	assert(cwnd->limit >= SMALLEST_LIMIT && cwnd->limit <= LARGEST_LIMIT);
+	cwnd->recovering -= MIN(cwnd->recovering, count);
+	if (cwnd->limit < cwnd->threshold) {
+		cwnd->limit = MIN(cwnd->limit + count, cwnd->threshold);
+	} else if ((cwnd->credit += count) >= cwnd->limit) {
+		cwnd->credit = 0;
+		cwnd->limit = MIN(cwnd->limit + 1, LARGEST_LIMIT);
 	}
-	wake_next(window);
+	wake_next(cwnd);
 }
 
-/* One overflow costs many QPs a packet, and must halve the window only once. */
-void window_lost(struct window_share *share)
+/* One buffer overflow loses packets of many QPs, and must halve the cwnd only once. */
+void cwnd_lost(struct cwnd_share *share)
 {
-	struct window *window = share->window;
+	struct window *cwnd = share->cwnd;
 
-	if (!window || window->recovering)
+	if (!cwnd || cwnd->recovering)
 		return;
-	window->limit = window->threshold = MAX(window->limit / 2, SMALLEST_LIMIT);
-	window->recovering = window->limit;
+	cwnd->limit = cwnd->threshold = MAX(cwnd->limit / 2, SMALLEST_LIMIT);
+	cwnd->recovering = cwnd->limit;
 }

@@ -1,6 +1,7 @@
 /*
- * A congestion window, which all QPs that send to one host share and take turns at. Like TCP's, it
- * doubles up to a threshold, then grows by one packet a round trip, and halves on loss.
+ * The congestion window (cwnd). All QPs that send to one host share one, and take turns to use it.
+ * Like TCP's, it doubles up to a threshold, then grows by one packet per round trip, and halves on
+ * loss.
  */
 #pragma once
 
@@ -8,29 +9,29 @@
 
 struct window {
 	uint32_t limit, threshold, in_flight; /* in packets */
-	uint32_t credit;		      /* acknowledged since the limit last grew */
-	uint32_t recovering; /* to be acknowledged before another loss counts as a new one */
+	uint32_t credit;		      /* packets acknowledged since the limit last grew */
+	uint32_t recovering; /* packets to be acknowledged before a loss counts as a new one */
 	struct list waiters;
 };
 
-/* One sender's part in it. */
-struct window_share {
-	struct window *window; /* NULL on a carrier that needs none */
+/* One sender's use of a cwnd. */
+struct cwnd_share {
+	struct window *cwnd; /* NULL on a lossless carrier */
 	struct list in_waiters;
 	uint32_t in_flight;
-	void (*wake)(struct window_share *share); /* it is this sender's turn */
+	void (*wake)(struct cwnd_share *share); /* called when this sender's turn comes */
 };
 
-void window_init(struct window *window);
+void window_init(struct window *cwnd);
 
 /* Whether it is this sender's turn, and a packet would fit after @pending more. */
-bool window_has_room(const struct window_share *share, uint32_t pending);
+bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending);
 
-/* Say how many packets the sender has in flight now. */
-void window_charge(struct window_share *share, uint32_t in_flight);
+/* Record how many packets the sender has in flight now. */
+void cwnd_charge(struct cwnd_share *share, uint32_t in_flight);
 
 /* End the sender's turn. If it @wants_more, it goes to the back of the queue. */
-void window_end_turn(struct window_share *share, bool wants_more);
+void cwnd_end_turn(struct cwnd_share *share, bool wants_more);
 
-void window_acked(struct window_share *share, uint32_t count);
-void window_lost(struct window_share *share);
+void cwnd_acked(struct cwnd_share *share, uint32_t count);
+void cwnd_lost(struct cwnd_share *share);

@@ -1,9 +1,12 @@
 #include "transport/work.h"
 
+#include <assert.h>
+
 enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
 			    uint32_t length, struct span *span)
 {
 	if (wqe->flags & IBV_SEND_INLINE) {
+		assert(offset + length <= qp->attr.cap.max_inline_data);
 		span->count = 1;
 		span->pager = NULL;
 		span->pieces[0] = (struct iovec){ (uint8_t *)wqe->sges + offset, length };
@@ -47,8 +50,10 @@ void work_complete_send(struct qp *qp, enum ibv_wc_status status)
 		[WR_FLUSH] = WC_FLUSH,
 		[WR_ATOMIC_WRITE] = WC_ATOMIC_WRITE,
 	};
-	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head++);
+	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 
+	assert(work_queue_count(&qp->sq) > 0);
+	qp->sq.head++;
 	if (status == IBV_WC_SUCCESS && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
 	qp->ops->complete_send(qp, &(struct ibv_wc){ .wr_id = wqe->wr_id,
@@ -62,6 +67,7 @@ static bool run_local(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct region *window;
 
+	assert(work_is_local(wqe->opcode));
 	if (wqe->opcode == IBV_WR_BIND_MW)
 		return mw_bind(&qp->domain, &wqe->binding);
 	window = mw_find_bound(&qp->domain, wqe->invalidate_rkey);
@@ -100,6 +106,7 @@ enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t 
 	const struct recv_wqe *wqe = qp->responder.recv;
 	struct domain domain = { qp->domain.regions, qp->rq->pd };
 
+	assert(qp->responder.holds_recv);
 	return memory_map(&domain, wqe->sges, wqe->sge_count, offset, length,
 			  IBV_ACCESS_LOCAL_WRITE, span);
 }
@@ -108,6 +115,7 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 {
 	unsigned traits = last ? packet_traits(last) : 0;
 
+	assert(qp->responder.holds_recv);
 	wc->wr_id = qp->responder.recv->wr_id;
 	wc->qp_num = qp->domain.qpn;
 	wc->opcode = traits & PACKET_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;
@@ -125,11 +133,12 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 COLD void work_fail_recv(struct qp *qp, enum ibv_wc_status status)
 {
 	work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
-	qp->responder.has_reported = true;
+	qp->responder.has_failed_recv = true;
 }
 
 void work_flush(struct qp *qp)
 {
+	assert(qp->attr.qp_state == IBV_QPS_SQE || qp->attr.qp_state == IBV_QPS_ERR);
 	while (work_queue_count(&qp->sq))
 		work_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	if (qp->attr.qp_state == IBV_QPS_SQE)
@@ -142,9 +151,9 @@ void work_flush(struct qp *qp)
 void work_stop_sending(struct qp *qp)
 {
 	timer_stop(qp->timers, &qp->requester.timer);
-	window_end_turn(&qp->requester.share, false);
-	window_charge(&qp->requester.share, 0);
-	qp->requester.share.window = NULL;
+	cwnd_end_turn(&qp->requester.share, false);
+	cwnd_charge(&qp->requester.share, 0);
+	qp->requester.share.cwnd = NULL;
 }
 
 COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)

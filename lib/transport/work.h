@@ -1,4 +1,4 @@
-/* What the engines share: reading work requests, completing them, and failing. */
+/* What all transports share: reading work requests, completing them, and failing. */
 #pragma once
 
 #include "transport/qp.h"
@@ -16,18 +16,18 @@ static inline bool work_returns_data(enum ibv_wr_opcode opcode)
 }
 
 /* Such a request counts against max_rd_atomic. It needs its own response: an ACK is not enough. */
-static inline bool work_is_fetch(enum ibv_wr_opcode opcode)
+static inline bool work_is_rd_atomic(enum ibv_wr_opcode opcode)
 {
 	return work_returns_data(opcode) || opcode == WR_FLUSH || opcode == WR_ATOMIC_WRITE;
 }
 
-/* Such a request acts on a memory window, and sends nothing. */
+/* A local request binds or invalidates a memory window, and sends no packet. */
 static inline bool work_is_local(enum ibv_wr_opcode opcode)
 {
 	return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV;
 }
 
-/* In SQD a request goes on only if it has begun. */
+/* Whether the send queue entry at @index may run. In SQD, only one that has begun may. */
 static inline bool work_may_run(const struct qp *qp, uint32_t index)
 {
 	if (index == qp->sq.tail)
@@ -57,13 +57,13 @@ static inline uint32_t work_packet_count(const struct qp *qp, uint32_t length)
 	return length <= qp->segment_size ? 1 : howmany(length, qp->segment_size);
 }
 
-/* Check part of a request's local memory, for the use that its opcode makes of it. */
+/* Map part of a request's local memory, checking the rights that its opcode needs. */
 enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
 			    uint32_t length, struct span *span);
 
 /*
- * Send a packet of the QP's transport with @payload, which may be NULL. Returns what
- * qp_ops.reserve did, or -EFAULT if a page of the payload is missing.
+ * Send a packet with @payload, which may be NULL. Returns the result of qp_ops.reserve, or -EFAULT
+ * if a page of the payload is missing.
  */
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload);
@@ -71,7 +71,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 /* Complete the oldest entry of the send queue. */
 void work_complete_send(struct qp *qp, enum ibv_wc_status status);
 
-/* Carry out and complete the oldest entry of the send queue, which is a local one. */
+/* Execute and complete the oldest entry of the send queue, which is a local request. */
 void work_run_local(struct qp *qp);
 
 /* Take a receive into responder.recv, unless one is held. False if none is posted. */
@@ -85,10 +85,10 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 /* Complete the receive that is held with the error @status. */
 void work_fail_recv(struct qp *qp, enum ibv_wc_status status);
 
-/* Complete all outstanding work with IBV_WC_WR_FLUSH_ERR. */
+/* Complete all outstanding work requests with IBV_WC_WR_FLUSH_ERR; in SQE, only the sends. */
 void work_flush(struct qp *qp);
 
-/* Stop the timer, and leave the window to the other QPs. */
+/* Stop the retransmission timer, and release the QP's share of the cwnd. */
 void work_stop_sending(struct qp *qp);
 
 /* Enter the error state. */

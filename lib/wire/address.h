@@ -12,29 +12,29 @@ union address {
 	struct sockaddr_ib ib;
 };
 
-/* 0 for NULL, and for any other family. */
+/* The size of the family's structure, or 0 for NULL or an unsupported family. */
 socklen_t address_size(const struct sockaddr *address);
 
-/* Read no more of @from than its family has. False if address_size() is 0. */
+/* Copy address_size() bytes and zero the rest. Returns false if that size is 0. */
 bool address_copy(union address *to, const struct sockaddr *from);
 
-/* AF_INET or AF_INET6, as the GID says. */
+/* An AF_INET address if the GID is IPv4, else an AF_INET6 one. */
 union address address_from_ip(const union ibv_gid *gid, unsigned scope, uint16_t port);
 
-/* An IPv4 address in AF_INET6 form, which the RDMA CM of Linux takes for neither. */
+/* Whether it is an IPv4 address in AF_INET6 form. Linux's RDMA CM treats that as neither. */
 static inline bool address_is_mapped(const union address *address)
 {
 	return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr);
 }
 
-/* The same address as AF_INET if it is mapped; and as a socket of @family shows it. */
+/* Convert a mapped address to AF_INET; and convert an address for a socket of @family. */
 union address address_unmapped(const union address *address);
 union address address_in_family(const union address *address, int family);
 
-/* Of IP addresses with their ports. */
+/* Compare two IP addresses, including their ports and scopes. */
 bool address_equal(const union address *a, const union address *b);
 
-/* Read and write one as the socket calls do. They return 0 or -errno. */
+/* Copy an address from or to the program as socket calls do. Each returns 0 or -errno. */
 int address_take(union address *to, int family, const struct sockaddr *from, socklen_t size);
 int address_give(const union address *from, struct sockaddr *to, socklen_t *size);
 
@@ -46,7 +46,7 @@ unsigned address_scope(const struct sockaddr *address);
 /* In host byte order. */
 uint16_t address_port(const struct sockaddr *address);
 
-/* Each changes only that. The GID is of the address's own IP version, if it has one. */
+/* Each sets one part of the address. For an IP address, @gid must be of the same IP version. */
 void address_set_gid(union address *address, const union ibv_gid *gid, unsigned scope);
 void address_set_service(union address *address, uint64_t service_id);
 

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Not by a copy into part of a word: reading the whole of that would stall the processor. */
+/* Byte by byte, because loading a word that was only partly stored stalls the processor. */
 static inline uint64_t get_be(const uint8_t *in, size_t size)
 {
 	uint64_t value = 0;

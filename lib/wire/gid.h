@@ -52,13 +52,13 @@ static inline bool gid_is_multicast(const union ibv_gid *gid)
 	return gid_is_ipv4(gid) ? gid->raw[GID_IPV4_OFFSET] >> 4 == 0xe : gid->raw[0] == 0xff;
 }
 
-/* Such an address means nothing without an interface, its scope. */
+/* A link-local address is meaningful only together with an interface, its scope. */
 static inline bool gid_is_link_local(const union ibv_gid *gid)
 {
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
 }
 
-/* That, or an IPv6 group whose scope is no wider than a link. */
+/* True for a link-local address, and for an IPv6 group whose scope is at most a link. */
 static inline bool gid_needs_scope(const union ibv_gid *gid)
 {
 	return gid_is_link_local(gid) || (gid->raw[0] == 0xff && (gid->raw[1] & 0xf) <= 2);

@@ -1,5 +1,7 @@
 #include "wire/grh.h"
 
+#include <assert.h>
+
 #include "wire/bytes.h"
 #include "wire/icrc.h"
 
@@ -7,6 +9,7 @@ enum { IPV4_OFFSET = GRH_SIZE - IPV4_SIZE, IPV4_NO_OPTIONS = 0x45, IPV4_DF = 0x4
 
 uint16_t internet_checksum(const uint8_t *bytes, size_t size, uint32_t sum)
 {
+	assert(size % 2 == 0);
 	for (size_t i = 0; i < size; i += 2)
 		sum += get_be(&bytes[i], 2);
 	sum = (sum & 0xffff) + (sum >> 16);

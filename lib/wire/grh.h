@@ -13,10 +13,10 @@ static inline bool grh_is_ipv4(const struct path *path)
 	return gid_is_ipv4(&path->local) && gid_is_ipv4(&path->remote);
 }
 
-/* Of an even number of bytes, up to 128 KiB, and of @sum. */
+/* The checksum of @size bytes, starting from @sum. @size is even and at most 128 KiB. */
 uint16_t internet_checksum(const uint8_t *bytes, size_t size, uint32_t sum);
 
-/* Describe a packet of @packet_size bytes, from BTH to pad, that arrived by @from. */
+/* Write the header for a packet that arrived by @from. @packet_size counts from BTH to pad. */
 void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZE]);
 
 /* Sets the addresses, flow label, traffic class and hop limit. False if @in is neither form. */

@@ -7,7 +7,7 @@
 enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, BTH_START = 5, IPV4_DF = 0x40 };
 enum { IPV4_ID_OFFSET = 4 };
 
-/* All that a router may change counts as ones. */
+/* @out is filled with ones, and the fields that a router may change stay so. */
 static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8_t *out)
 {
 	size_t udp_size = UDP_HEADER_SIZE + size + ICRC_SIZE;
@@ -41,7 +41,7 @@ static uint32_t compute(const struct udp_ends *ends, const uint8_t *packet, size
 	uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_START];
 	size_t length = put_masked_headers(ends, size, memset(front, 0xff, sizeof(front)));
 
-	/* So do the congestion marks, in the fifth byte of the BTH. */
+	/* The fifth byte of the BTH holds the congestion marks, and counts as ones too. */
 	memcpy(&front[length], packet, BTH_START - 1);
 	return libdeflate_crc32(libdeflate_crc32(0, front, length + BTH_START), packet + BTH_START,
 				size - BTH_START);
@@ -84,8 +84,9 @@ static uint32_t rewind_words(uint32_t crc, size_t word_count)
 }
 
 /*
- * The CRC is linear. So the difference from what we expected, wound back to the identification,
- * is how that word and the flags would have to differ for the CRC to be right.
+ * The CRC is linear. Dividing the difference from the expected CRC by the distance to the
+ * identification gives the change to that field and the flags that would explain it. The ICRC is
+ * accepted if only the identification and DF would change.
  */
 bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t size)
 {

@@ -6,7 +6,7 @@
 
 enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
 
-/* What a UDP socket shows of those headers. */
+/* The fields of those headers that a UDP socket reveals. */
 struct udp_ends {
 	union ibv_gid src, dst;
 	uint16_t src_port;
@@ -17,8 +17,8 @@ struct udp_ends {
 void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size);
 
 /*
- * Check the ICRC that follows. A socket does not show the IPv4 identification or DF, so any that
- * fit are allowed, which leaves 15 bits of the check. Not thread-safe.
+ * Check the ICRC that follows the packet. A socket does not reveal the IPv4 identification or DF,
+ * so any values of those are accepted. That leaves 15 bits of the check on IPv4.
  */
 bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t size);
 

@@ -141,7 +141,7 @@ static const struct layout layouts[] = {
 	LAYOUT(SIDR_REP, sidr_rep_fields, 136),
 };
 
-/* A number lies within the eight bytes from its first, this far above their lowest bit. */
+/* A field's bit position in the big-endian 64-bit word that starts at its first byte. */
 static unsigned place_of(const struct field *field)
 {
 	return 56 + field->top_bit + 1 - field->width;

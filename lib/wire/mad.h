@@ -14,7 +14,7 @@ enum {
 	MAD_MAX_ARI = 72
 };
 
-/* What we say of our QPs: they acknowledge within 4.096 us x 2^15. */
+/* The ACK delay that we advertise: our QPs acknowledge within 4.096 us x 2^15. */
 enum { OUR_ACK_DELAY = 15 };
 
 enum mad_attribute {
@@ -49,8 +49,8 @@ enum rej_reason {
 enum sidr_status { SIDR_SUCCESS, SIDR_NO_LISTENER, SIDR_REJECTED };
 
 /*
- * Any message; each uses some of the members, and decoding zeroes the rest. "Local" is the sender.
- * Timeouts are exponents. Encoding cuts each number to the width of its field.
+ * A CM message of any kind. Each kind uses some of the members, and decoding zeroes the rest.
+ * "Local" means the sender. Timeouts are exponents. Encoding truncates each number to its field.
  */
 struct mad {
 	enum mad_attribute attribute;
@@ -88,6 +88,6 @@ bool mad_decode(struct mad *mad, const uint8_t in[MAD_SIZE]);
 
 size_t mad_private_size(enum mad_attribute attribute);
 
-/* Words for logs. */
+/* Names for logs. */
 const char *mad_name(enum mad_attribute attribute);
 const char *mad_status_text(const struct mad *rej_or_sidr_rep);

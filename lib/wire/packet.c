@@ -207,7 +207,7 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
 	packet->psn = get_be(&copy[8], 4) & PSN_MASK;
 	decode_extended_headers(packet, traits, &in[BTH_SIZE]);
-	/* Likewise in place of what has been decoded. */
+	/* Keeps the compiler from reading @in again in place of the decoded members. */
 	atomic_signal_fence(memory_order_seq_cst);
 	packet->payload = in + headers;
 	packet->length = size - headers - pad;

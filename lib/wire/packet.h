@@ -8,7 +8,7 @@
 /* The top three bits of the BTH's first byte. */
 enum packet_transport { TRANSPORT_RC = 0, TRANSPORT_UC = 1, TRANSPORT_UD = 3, TRANSPORT_XRC = 5 };
 
-/* And the other five. */
+/* The low five bits of the BTH's first byte. */
 enum packet_opcode {
 	OP_SEND_FIRST = 0x00,
 	OP_SEND_MIDDLE = 0x01,
@@ -50,7 +50,7 @@ enum packet_trait {
 	PACKET_IMMEDIATE = 1 << 7,
 	PACKET_IETH = 1 << 8,
 	PACKET_PAYLOAD = 1 << 9,
-	/* Its place in the message. */
+	/* The packet's position in its message. */
 	PACKET_FIRST = 1 << 10,
 	PACKET_LAST = 1 << 11,
 	/* The operation, and the direction. */
@@ -111,12 +111,12 @@ size_t packet_size(const struct packet *packet);
 uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
 
 /*
- * Returns false if the bytes are no packet. Each header byte is read once, so @in may be memory
- * that a peer can change. The payload is left in place.
+ * Returns false if the bytes are not a valid packet. Each header byte is read once, so @in may be
+ * memory that a peer can change. The payload is not copied.
  */
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
 
-/* As a full member of the partition, or as a limited one, which clears the top bit. */
+/* Whether @pkey is the default partition's. A limited member's key has the top bit clear. */
 static inline bool pkey_is_default(uint16_t pkey)
 {
 	return (pkey | 0x8000) == PKEY_DEFAULT;

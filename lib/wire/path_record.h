@@ -1,10 +1,10 @@
-/* InfiniBand path records, in the packed form that they travel in and the one that ids show. */
+/* InfiniBand path records: converting between the wire's packed form and an id's form. */
 #pragma once
 
 #include <endian.h>
 #include <infiniband/sa.h>
 
-/* Say of a record that it is one path, good both ways, and that its values are exact. */
+/* Mark a record as one reversible path whose MTU, rate and lifetime are exact values. */
 static inline struct ibv_sa_path_rec path_record_exact(struct ibv_sa_path_rec record)
 {
 	enum { SELECTOR_EXACTLY = 2 };
@@ -15,7 +15,7 @@ static inline struct ibv_sa_path_rec path_record_exact(struct ibv_sa_path_rec re
 	return record;
 }
 
-/* Of the MTU, the rate and the lifetime, the top two bits are a selector. */
+/* The top two bits of the packed MTU, rate and lifetime are selectors. */
 static inline struct ibv_sa_path_rec path_record_unpack(const struct ibv_path_record *packed)
 {
 	uint32_t flow_and_hops = be32toh(packed->flowlabel_hoplimit);

@@ -33,7 +33,7 @@ static uint8_t *put_ip_header(uint8_t *out, const struct path *from, size_t size
 	return mempcpy(out, &grh[GRH_SIZE - length], length);
 }
 
-/* Only IPv6 has to have one. Its addresses lie just before the UDP header. */
+/* Only IPv6 requires a UDP checksum. Its addresses lie just before the UDP header. */
 static void put_udp_checksum(uint8_t *udp, size_t size)
 {
 	size_t addresses = 2 * sizeof(union ibv_gid);

@@ -1,4 +1,4 @@
-/* How IP addresses and ports ride on the InfiniBand CM: service ids and the IP CM header. */
+/* How the InfiniBand CM carries IP addresses and ports: service ids and the IP CM header. */
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -21,7 +21,7 @@ static inline uint16_t service_id_port(uint64_t service_id)
  */
 bool service_id_select(enum rdma_port_space own, uint64_t sid, uint64_t mask, uint64_t *service_id);
 
-/* Opens the private data of a REQ or SIDR_REQ between IP addresses. */
+/* This header begins the private data of a REQ or SIDR_REQ between IP addresses. */
 enum { IP_HEADER_SIZE = 36 };
 
 struct ip_header {
@@ -32,5 +32,5 @@ struct ip_header {
 
 void ip_header_encode(const struct ip_header *header, uint8_t out[IP_HEADER_SIZE]);
 
-/* Returns false if the header's own version, which AF_IB requests carry too, is unknown. */
+/* Returns false if the version in byte 0 is unknown. AF_IB requests have that byte too. */
 bool ip_header_decode(struct ip_header *header, const uint8_t in[IP_HEADER_SIZE]);

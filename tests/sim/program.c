@@ -154,7 +154,7 @@ void program_answer(struct end *end)
 		traffic_start(end);
 		REQUIRE(!cm_call(&end->conn, CM_ESTABLISH, NULL), "a reply can be confirmed");
 		end->phase = CONNECTED;
-	} else if (end->phase == ACCEPTED && end->qp.responder.has_heard) {
+	} else if (end->phase == ACCEPTED && end->qp.responder.has_seen_request) {
 		REQUIRE(!cm_call(&end->conn, CM_NOTIFY, NULL), "data can stand in for the RTU");
 	} else if (end->phase >= OVER) {
 		program_disconnect(end);

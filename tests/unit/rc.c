@@ -151,9 +151,9 @@ TEST(the_wait_follows_the_round_trip_of_packets_sent_once)
 	ck_assert_uint_eq(trip.mean_ns, 300 * NS_PER_MS);
 }
 
-static struct window_share *woken;
+static struct cwnd_share *woken;
 
-static void note_turn(struct window_share *share)
+static void note_turn(struct cwnd_share *share)
 {
 	woken = share;
 }
@@ -161,18 +161,18 @@ static void note_turn(struct window_share *share)
 TEST(senders_take_turns_at_a_window_that_one_overflow_halves_once)
 {
 	struct window window;
-	struct window_share first = { &window, .wake = note_turn }, second = first;
+	struct cwnd_share first = { &window, .wake = note_turn }, second = first;
 
 	window_init(&window);
-	window_acked(&first, 1000);
-	window_charge(&first, 128);
-	ck_assert(!window_has_room(&second, 0));
-	window_end_turn(&second, true);
-	window_end_turn(&first, true);
-	window_charge(&first, 120);
-	ck_assert(woken == &second && window_has_room(&second, 7) && !window_has_room(&first, 0));
-	window_lost(&first);
-	window_lost(&second);
+	cwnd_acked(&first, 1000);
+	cwnd_charge(&first, 128);
+	ck_assert(!cwnd_has_room(&second, 0));
+	cwnd_end_turn(&second, true);
+	cwnd_end_turn(&first, true);
+	cwnd_charge(&first, 120);
+	ck_assert(woken == &second && cwnd_has_room(&second, 7) && !cwnd_has_room(&first, 0));
+	cwnd_lost(&first);
+	cwnd_lost(&second);
 	ck_assert_uint_eq(window.limit, 64);
 }
 
@@ -253,7 +253,7 @@ LOOP_TEST(an_unready_receiver_is_tried_as_often_and_as_slowly_as_agreed, COUNT(r
 	ck_assert_uint_eq(sim_now_ns, 2 * rnr_waits[_i].wait_us * NS_PER_US);
 }
 
-TEST(fetches_keep_to_their_depth_and_a_fence_waits_for_them)
+TEST(rd_atomics_keep_to_their_depth_and_a_fence_waits_for_them)
 {
 	struct ibv_send_wr *fenced;
 
