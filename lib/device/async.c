@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/reserve.h"
 #include "device/internal.h"
+#include "device/names.h"
 
 struct async_event {
 	struct list node;
@@ -24,8 +25,7 @@ COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		*queued = (struct async_event){ .ibv = event, .tally = tally };
 		event_queue_post(soft_context(context)->async_events, &queued->node);
 	} else {
-		log_warn("out of memory; lost the event \"%s\"",
-			 ibv_event_type_str(event.event_type));
+		log_warn("out of memory; lost the event \"%s\"", event_name(event.event_type));
 	}
 	engine_give_back();
 }
@@ -100,7 +100,7 @@ static const char *unacked_event(const void *object)
 {
 	const struct event_tally *tally = object;
 
-	return tally->unacked ? ibv_event_type_str(tally->latest) : NULL;
+	return tally->unacked ? event_name(tally->latest) : NULL;
 }
 
 void async_await_acks(const char *call, const struct event_tally *tally)

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/internal.h"
+#include "device/names.h"
 #include "device/numbers.h"
 
 static struct soft_qp *owner_of(struct qp *core)
@@ -96,7 +97,7 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 {
 	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, qp_state_name(old),
 		  qp_state_name(core->attr.qp_state), cause ? ": " : "",
-		  cause ? ibv_wc_status_str(cause) : "");
+		  cause ? wc_status_name(cause) : "");
 }
 
 static void transmit(struct task *task)
