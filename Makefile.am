@@ -117,7 +117,9 @@ lib_libuser_la_SOURCES += \
 	lib/backend/user/user.h
 
 lib_librdmacm_la_SOURCES =
-lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libsoft.la lib/libcore.la $(DEPS_LIBS)
+# Needing libibverbs would load the system's copy ahead of a newer one that the program brings.
+lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libsoft.la lib/libcore.la \
+	$(DEPS_LIBS:-libverbs=)
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 

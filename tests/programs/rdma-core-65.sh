@@ -30,6 +30,35 @@ same_declarations() {
 	} | $CC -I "$prefix/include" -I "$srcdir/lib" -fsyntax-only -x c -
 }
 
+# Like an MPI program, this one reaches libibverbs only through a library, which uses the private
+# symbols of that very copy. The second loads libibverbs first, and finds it by its RUNPATH.
+build_indirect_users() {
+	$CC -I "$prefix/include" -shared -fPIC -x c - -o "$work/libuser.so" \
+		-L "$prefix/lib" -lmlx5 -libverbs "-Wl,-rpath,$prefix/lib" <<'C'
+#include <infiniband/mlx5dv.h>
+#include <stdio.h>
+int report(void)
+{
+	struct ibv_device *device = ibv_get_device_list(NULL)[0];
+
+	return mlx5dv_is_supported(device) || puts(device->name) < 0;
+}
+C
+	echo 'int report(void); int main(void) { return report(); }' |
+		$CC -x c - -o "$work/links" -L "$work" -luser "-Wl,-rpath,$work"
+	$CC -x c - -o "$work/loads" -ldl "-Wl,-rpath,$prefix/lib,--enable-new-dtags" <<'C'
+#include <dlfcn.h>
+#include <stdio.h>
+int main(int argc, char **argv)
+{
+	void *user = dlopen("libibverbs.so.1", RTLD_NOW) ? dlopen(argv[1], RTLD_NOW) : NULL;
+
+	return user ? ((int (*)(void))dlsym(user, "report"))() : puts(dlerror()) >= 0;
+}
+C
+}
+
+build_indirect_users
 pairs=$work/pairs.txt
 for program in rc uc ud srq; do
 	program=$prefix/bin/ibv_${program}_pingpong
@@ -37,5 +66,7 @@ for program in rc uc ud srq; do
 done >"$pairs"
 
 check "our declarations match rdma-core 65's" same_declarations
+check "a program that needs it through a library" ends 0 '^urcm0$' "${run[@]}" "$work/links"
+check "a program that loads it, and then a vendor's library" ends 0 '^urcm0$' "${run[@]}" "$work/loads" "$work/libuser.so"
 for_each_pair . check_pair "from rdma-core 65"
 finish

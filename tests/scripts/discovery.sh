@@ -1,5 +1,5 @@
 #!/bin/bash
-# What programs find that look for the device by its files, or load libibverbs themselves.
+# What programs find that look for the device by its files.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 enter_namespace
@@ -30,21 +30,6 @@ says_why_not() {
 	grep 'set TMPDIR' <(TMPDIR=/proc "${run[@]}" cat $port/state 2>&1)
 }
 
-$CC -D_GNU_SOURCE -x c - -o "$work/load" <<'C'
-#include <dlfcn.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-int main(int argc, char **argv)
-{
-	void *verbs = dlopen(argv[1], RTLD_NOW);
-	__typeof__(ibv_get_device_list) *list = dlvsym(verbs, "ibv_get_device_list", "IBVERBS_1.1");
-	__typeof__(ibv_open_device) *open = dlsym(verbs, "ibv_open_device");
-	__typeof__(ibv_wc_status_str) *words = dlvsym(verbs, "ibv_wc_status_str", "IBVERBS_1.1");
-
-	return printf("%s %s\n", open(list(NULL)[0])->device->name, words(IBV_WC_SUCCESS)) < 0;
-}
-C
-
 check "the node" "${run[@]}" test -c /dev/infiniband/urcm0 -a -w /dev/infiniband/urcm0
 check "the list of devices" prints urcm0 ls /sys/class/infiniband
 check "the interface" prints eth0 ls /sys/class/infiniband/urcm0/device/net/
@@ -54,6 +39,4 @@ check "an open directory is not used" shuns_open_directory
 check "other addresses, other files" follows_addresses
 check "nothing is written unasked" writes_nothing_unasked
 check "a directory that cannot be written" says_why_not
-check "dlopen by the unversioned name" prints "urcm0 success" "$work/load" libibverbs.so
-check "dlopen as NCCL is told to" prints "urcm0 success" sh -c "$work/load \$NCCL_IBVERBS_LIB"
 finish

@@ -1,13 +1,14 @@
 /*
- * For a program that was linked with the software device and is run on real ones. Its ibv_* calls
- * have no version, and would get libibverbs' oldest, whose structures differ. Such a call takes any
- * library's first version, so it finds these; a call that has a version passes over them.
+ * For a program that was linked with the software device and is run on real devices. Its references
+ * to ibv_* calls have no version, so libibverbs would give it the oldest version of each, whose
+ * structures differ. An unversioned reference binds to these forwarders instead, which call the
+ * current version. A versioned reference does not match them.
  */
 #include <stdint.h>
 
 #include "base/util.h"
 
-/* None has more than five arguments, and all are passed and returned as words are. */
+/* No call has more than five arguments, and every argument and result fits in a word. */
 #define CALL(name)                                                                                 \
 	uintptr_t current_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e); \
 	EXPORT __typeof__(current_##name) forward_##name;                                          \

@@ -1,7 +1,9 @@
 /*
- * A libibverbs for programs that dlopen() one. A lookup in its handle passes over LD_PRELOAD, and
- * dlvsym() takes no definition without a version, so this gives each of the device's calls the
- * version that libibverbs has for it. All other calls are found in libibverbs, which it depends on.
+ * The library whose handle a program gets when it loads libibverbs with dlopen(); see loader.c.
+ *
+ * dlvsym() accepts no definition without a version, so this exports each of the device's calls
+ * under the version that libibverbs gives it. All other calls are found in libibverbs, which it
+ * depends on.
  */
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -19,7 +21,7 @@ static void *find(const char *name)
 	return device ? dlsym(device, name) : NULL;
 }
 
-/* An indirect function: a lookup gives the device's own, so calling it costs nothing more. */
+/* An indirect function: a lookup returns the device's own function, so calls cost no more. */
 #define CALL(minor, name)                                                                          \
 	__attribute__((used)) static void (*choose_##name(void))(void)                             \
 	{                                                                                          \
