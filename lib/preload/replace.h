@@ -1,7 +1,8 @@
-/* Standing in for libc's calls. */
+/* Replacing libc's calls in a preloaded library. */
 #pragma once
 
 #include <dlfcn.h>
+#include <string.h>
 
 #include "base/util.h"
 
@@ -15,10 +16,50 @@
 	EXPORT type replaced_##name(__VA_ARGS__) __asm__(LIBC_SYMBOL(name));                       \
 	type replaced_##name(__VA_ARGS__)
 
+/* The version to use of a call that also has an older one, which behaves differently; or NULL. */
+static inline const char *current_version(const char *name)
+{
+	static const char *const versions[][2] = {
+		{ "glob", "GLIBC_2.27" },      { "glob64", "GLIBC_2.27" },
+		{ "nftw", "GLIBC_2.3.3" },     { "nftw64", "GLIBC_2.3.3" },
+		{ "realpath", "GLIBC_2.3" },
+#ifdef __i386__
+		{ "__lxstat64", "GLIBC_2.2" }, { "__xstat64", "GLIBC_2.2" },
+		{ "dlopen", "GLIBC_2.1" },     { "fopen", "GLIBC_2.1" },
+		{ "scandir64", "GLIBC_2.2" },
+#endif
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(versions); i++)
+		if (strcmp(name, versions[i][0]) == 0)
+			return versions[i][1];
+	return NULL;
+}
+
+static inline bool in_same_library(const void *a, const void *b)
+{
+	Dl_info first, second;
+
+	return dladdr(a, &first) && dladdr(b, &second) && first.dli_fbase == second.dli_fbase;
+}
+
+/*
+ * In older glibc, such as 2.28, RTLD_NEXT finds the oldest version of a call. dlvsym() finds the
+ * current one, but would pass over another preloaded library's replacement.
+ */
+static inline void *find_next(const char *name)
+{
+	const char *version = current_version(name);
+	void *current = version ? dlvsym(RTLD_NEXT, name, version) : NULL;
+	void *next = dlsym(RTLD_NEXT, name);
+
+	return current && in_same_library(current, next) ? current : next;
+}
+
 static inline void *next_definition(void *_Atomic *known, const char *name)
 {
 	if (!*known)
-		*known = dlsym(RTLD_NEXT, name);
+		*known = find_next(name);
 	return *known;
 }
 

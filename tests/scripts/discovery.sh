@@ -3,6 +3,7 @@
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 enter_namespace
+PATH=$PATH:/usr/sbin
 export TMPDIR=$work
 port=/sys/class/infiniband/urcm0/ports/1
 
@@ -22,7 +23,7 @@ shuns_open_directory() {
 }
 
 writes_nothing_unasked() {
-	mkdir "$work/empty" && TMPDIR=$work/empty "${run[@]}" cat /sys/class/infiniband_verbs "$0" 2>/dev/null
+	mkdir "$work/empty" && TMPDIR=$work/empty "${run[@]}" cat /sys/class/infiniband_other "$0" 2>/dev/null
 	rmdir "$work/empty"
 }
 
@@ -30,11 +31,66 @@ says_why_not() {
 	grep 'set TMPDIR' <(TMPDIR=/proc "${run[@]}" cat $port/state 2>&1)
 }
 
+# The shell has read the files once before the address appears.
+follows_addresses_while_running() {
+	"${run[@]}" bash -ec "cat $port/gids/*; ip addr add 10.77.0.99/24 dev eth0
+		until grep -q 0a4d:0063 $port/gids/*; do ((SECONDS < 60)); sleep 0.02; done
+		ip addr del 10.77.0.99/24 dev eth0"
+}
+
+lists_in_full() {
+	"${run[@]}" ls -lR /sys/class/infiniband /dev/infiniband 2>"$work/complaints" | grep ' rate$' &&
+		diff /dev/null "$work/complaints"
+}
+
+# Prints the path that each of libc's ways to list a directory reports for the P_Key's file.
+$CC -D_GNU_SOURCE -x c - -o "$work/walk" <<'C'
+#include <dirent.h>
+#include <ftw.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+static int visit(const char *path, const struct stat *status, int type)
+{
+	return strstr(path, "pkeys/") && puts(path) < 0;
+}
+static int visit_at(const char *path, const struct stat *status, int type, struct FTW *at)
+{
+	return strstr(path, "pkeys/") && printf("%.*s%s\n", at->base, path, strcmp(path + at->base, "0") ? "?" : "0") < 0;
+}
+int main(void)
+{
+	glob_t found = { .gl_offs = 2 };
+	struct dirent **names;
+
+	/* The oldest version of realpath() refuses NULL. */
+	if (!realpath("/", NULL) || glob("/dev/nul?", GLOB_DOOFFS, NULL, &found) ||
+	    glob("/sys/class/infiniband/*/ports/*/pkeys/*", GLOB_DOOFFS | GLOB_APPEND, NULL, &found) ||
+	    scandir("/sys/class/infiniband", &names, NULL, alphasort) != 3)
+		return 1;
+	printf("%s %s\n%s\n", found.gl_pathv[2], names[2]->d_name, found.gl_pathv[3]);
+	return ftw("/sys/class/infiniband", visit, 4) || nftw("/sys/class/infiniband/", visit_at, 4, FTW_PHYS);
+}
+C
+
 check "the node" "${run[@]}" test -c /dev/infiniband/urcm0 -a -w /dev/infiniband/urcm0
 check "the list of devices" prints urcm0 ls /sys/class/infiniband
 check "the interface" prints eth0 ls /sys/class/infiniband/urcm0/device/net/
 check "a GID" prints $'0000:0000:0000:0000:0000:ffff:0a4d:0002\nRoCE v2\neth0' cat $port/{gids,gid_attrs/types,gid_attrs/ndevs}/0
 check "the P_Key" prints 0xffff cat $port/pkeys/0
+check "the rate and the LIDs" prints $'100 Gb/sec (4X EDR)\n0x0\n0x0\n0' cat $port/{rate,lid,sm_lid,lid_mask_count}
+check "the verbs class" prints urcm0 cat /sys/class/infiniband_verbs/urcm0/ibdev
+check "glob, scandir, ftw and nftw" prints "/dev/null urcm0$(printf '\n%s' $port/pkeys/0{,,})" "$work/walk"
+check "chdir" prints '4: ACTIVE' sh -c "cd $port && cat state"
+check "ls -l" lists_in_full
+if command -v ibstat >/dev/null; then
+	check ibstat ends 0 'State: Active.*Rate: 100.*Link layer: Ethernet' "${run[@]}" ibstat
+	check ibstatus ends 0 'ffff:0a4d:0002.*4: ACTIVE.*100 Gb/sec' "${run[@]}" ibstatus
+else
+	echo "skipped: ibstat and ibstatus, since infiniband-diags is not installed"
+fi
+check "an address that a running program gains" follows_addresses_while_running
 check "an open directory is not used" shuns_open_directory
 check "other addresses, other files" follows_addresses
 check "nothing is written unasked" writes_nothing_unasked

@@ -1,167 +1,150 @@
 /*
- * Nobody is left to remove the tree, so its name says what is in it, and all of a user's processes
- * that see the same addresses share one. Each writes it again, with the same bytes.
+ * A tree never changes: its name contains a checksum of its contents, and a change of the devices
+ * leads to another tree. All of a user's processes that see the same devices therefore share one.
+ * No process removes it. Each writes it once, with the same bytes, so writers cannot conflict.
  */
 #include "preload/paths/tree.h"
 
 #include <fcntl.h>
 #include <libdeflate.h>
-#include <net/if.h>
-#include <pthread.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/util.h"
-#include "wire/bytes.h"
-#include "wire/gid.h"
+#include "preload/paths/listing.h"
 
-#define DEVICE "sys/class/infiniband/urcm0"
-#define PORT DEVICE "/ports/1"
+enum { MAX_NAMES_TRIED = 16, MAX_NAME_LENGTH = sizeof("/urcm-4294967295-ffffffff-15") };
 
-enum { MAX_GIDS = 128, MAX_RIVALS = 16 };
-
-struct facts {
-	__be64 guid;
-	struct {
-		union ibv_gid gid;
-		char interface[IF_NAMESIZE]; /* empty in an empty entry */
-	} entries[MAX_GIDS];
-};
-
-static char root[256];
-
-static bool ask_device(struct facts *facts)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct ibv_context *context = devices ? ibv_open_device(devices[0]) : NULL;
-	struct ibv_gid_entry entry;
-
-	ibv_free_device_list(devices);
-	if (!context)
-		return false;
-	facts->guid = ibv_get_device_guid(context->device);
-	for (uint32_t i = 0; i < MAX_GIDS; i++)
-		if (!ibv_query_gid_ex(context, 1, i, &entry, 0) &&
-		    if_indextoname(entry.ndev_ifindex, facts->entries[i].interface))
-			facts->entries[i].gid = entry.gid;
-	return !ibv_close_device(context);
-}
-
-/* Another user may have taken a name. Returns the directory's descriptor. */
-static int open_root(const struct facts *facts)
+/* The root becomes a part of glob() patterns, so it must contain no special character. */
+static const char *parent_directory(void)
 {
 	const char *parent = secure_getenv("TMPDIR");
-	struct stat status;
 
-	for (int rivals = 0; rivals < MAX_RIVALS; rivals++) {
-		int fd;
-
-		snprintf(root, sizeof(root), "%s/urcm-%u-%08x-%d",
-			 parent && parent[0] == '/' ? parent : P_tmpdir, geteuid(),
-			 libdeflate_crc32(0, facts, sizeof(*facts)), rivals);
-		mkdir(root, S_IRWXU);
-		fd = sys(openat, AT_FDCWD, root, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-		if (fd >= 0 && !fstat(fd, &status) && status.st_uid == geteuid() &&
-		    !(status.st_mode & (S_IRWXG | S_IRWXO)))
-			return fd;
-		sys(close, fd);
-	}
-	return -1;
+	return parent && parent[0] == '/' && !strpbrk(parent, "*?[{\\") &&
+			       strlen(parent) < TREE_ROOT_SIZE - MAX_NAME_LENGTH
+		       ? parent
+		       : P_tmpdir;
 }
 
-/* Make all that comes before a slash in @path. */
-static void make_directories(int top, char *path)
+static bool is_private(int directory)
+{
+	struct stat status;
+
+	return !fstat(directory, &status) && status.st_uid == geteuid() &&
+	       !(status.st_mode & (S_IRWXG | S_IRWXO));
+}
+
+/* Returns the root's descriptor or -errno. A name that another user controls is passed over. */
+static int open_root(char root[TREE_ROOT_SIZE], uint32_t checksum, bool *is_new)
+{
+	for (int attempt = 0; attempt < MAX_NAMES_TRIED; attempt++) {
+		int err, fd;
+
+		snprintf(root, TREE_ROOT_SIZE, "%s/urcm-%u-%08x-%d", parent_directory(), geteuid(),
+			 checksum, attempt);
+		err = sys(mkdirat, AT_FDCWD, root, S_IRWXU);
+		if (err && err != -EEXIST)
+			return err;
+		*is_new = !err;
+		fd = sys(openat, AT_FDCWD, root, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+		if (fd == -EMFILE || fd == -ENFILE || (fd >= 0 && is_private(fd)))
+			return fd;
+		if (fd >= 0)
+			sys(close, fd);
+	}
+	return -EACCES;
+}
+
+/* Create every directory that @path passes through. A failure shows when @path is created. */
+static void make_parents(int top, char *path)
 {
 	for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
 		*slash = '\0';
-		mkdirat(top, path, S_IRWXU);
+		sys(mkdirat, top, path, S_IRWXU);
 	}
 }
 
-/* A file of one line; or, if @line is NULL, only the directories. */
-__attribute__((format(printf, 3, 4))) static bool put(int top, const char *line, const char *format,
-						      ...)
+/* The file is not truncated, because another process may be reading it. */
+static int write_file(int top, const char *path, const char *text)
 {
-	char path[128];
-	va_list arguments;
-	bool is_written;
-	int fd;
+	int fd = sys(openat, top, path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	int written = fd < 0 ? fd : sys(write, fd, text, strlen(text));
 
-	va_start(arguments, format);
-	vsnprintf(path, sizeof(path), format, arguments);
-	va_end(arguments);
-	make_directories(top, path);
-	if (!line)
-		return true;
-	fd = sys(openat, top, path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-	is_written = fd >= 0 && dprintf(fd, "%s\n", line) > 0;
-	sys(close, fd);
-	return is_written;
+	if (fd >= 0)
+		sys(close, fd);
+	if (written < 0)
+		return written;
+	return (size_t)written == strlen(text) ? 0 : -ENOSPC;
 }
 
-struct hex {
-	char text[sizeof(union ibv_gid) / 2 * sizeof("0000")];
-};
-
-/* In groups of four digits. */
-static struct hex hex(const void *bytes, size_t size)
+static int create(int top, enum listing_kind kind, const char *path, const char *text)
 {
-	struct hex out;
+	int err;
 
-	for (size_t i = 0, length = 0; i < size; i += 2)
-		length += sprintf(out.text + length, "%s%04x", i ? ":" : "",
-				  (unsigned)get_be((const uint8_t *)bytes + i, 2));
-	return out;
+	if (kind == LISTING_FILE)
+		return write_file(top, path, text);
+	err = kind == LISTING_LINK ? sys(symlinkat, text, top, path)
+				   : sys(mkdirat, top, path, S_IRWXU);
+	return err == -EEXIST ? 0 : err;
 }
 
-static bool fill(int top, const struct facts *facts)
+static int write_entries(int top, const struct listing *listing)
 {
-	static const char *const fixed[][2] = {
-		{ DEVICE "/node_type", "1: CA" },    { DEVICE "/device/numa_node", "-1" },
-		{ PORT "/link_layer", "Ethernet" },  { PORT "/state", "4: ACTIVE" },
-		{ PORT "/phys_state", "5: LinkUp" }, { PORT "/pkeys/0", "0xffff" },
-	};
-	bool is_whole = put(top, hex(&facts->guid, sizeof(facts->guid)).text, DEVICE "/node_guid");
+	char *entry = listing->entries;
+	int err = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(fixed); i++)
-		is_whole &= put(top, fixed[i][1], "%s", fixed[i][0]);
-	for (unsigned i = 0; i < MAX_GIDS; i++)
-		if (facts->entries[i].interface[0])
-			is_whole &=
-				put(top, hex(&facts->entries[i].gid, sizeof(union ibv_gid)).text,
-				    PORT "/gids/%u", i) &&
-				put(top, "RoCE v2", PORT "/gid_attrs/types/%u", i) &&
-				put(top, facts->entries[i].interface, PORT "/gid_attrs/ndevs/%u",
-				    i);
-	put(top, NULL, DEVICE "/device/net/%s/", facts->entries[0].interface);
-	/* Programs want only to see a character device that they may open. */
-	put(top, NULL, "dev/infiniband/");
-	return is_whole &&
-	       (!symlinkat("/dev/null", top, "dev/infiniband/urcm0") || errno == EEXIST);
-}
+	while (!err && entry < listing->entries + listing->size) {
+		char *path = entry + 1, *text = path + strlen(path) + 1;
 
-static void make_tree(void)
-{
-	struct facts facts = { 0 };
-	int top = ask_device(&facts) ? open_root(&facts) : -1;
-
-	if (top < 0 || !fill(top, &facts)) {
-		log_warn("cannot write the device's files in '%s', so programs such as UCX will "
-			 "not see it; set TMPDIR",
-			 root);
-		root[0] = '\0';
+		err = create(top, entry[0], path, text);
+		if (err == -ENOENT) {
+			make_parents(top, path);
+			err = create(top, entry[0], path, text);
+		}
+		entry = text + strlen(text) + 1;
 	}
+	return err;
+}
+
+static int write_tree(char root[TREE_ROOT_SIZE], const struct listing *listing)
+{
+	/* The checksum of the root that this process has written last. */
+	static _Atomic uint32_t written;
+	bool is_new = false;
+	int top = open_root(root, libdeflate_crc32(0, listing->entries, listing->size), &is_new);
+	uint32_t checksum = libdeflate_crc32(0, root, strlen(root));
+	int err = 0;
+
+	if (top < 0)
+		return top;
+	if (is_new || written != checksum)
+		err = write_entries(top, listing);
+	written = err ? 0 : checksum;
 	sys(close, top);
+	return err;
 }
 
-const char *tree_root(void)
+bool tree_find(char root[TREE_ROOT_SIZE])
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+	struct listing listing;
+	int query_err = listing_make(&listing);
+	int err = query_err ? query_err : write_tree(root, &listing);
 
-	pthread_once(&once, make_tree);
-	return root[0] ? root : NULL;
+	free(listing.entries);
+	if (!err || atomic_flag_test_and_set(&has_warned))
+		return !err;
+	if (query_err)
+		log_warn("cannot query the device for its files (%s), so programs such as UCX will "
+			 "not see it",
+			 strerror(-err));
+	else
+		log_warn("cannot write the device's files in '%s' (%s), so programs such as UCX "
+			 "will not see it; set TMPDIR",
+			 root, strerror(-err));
+	return false;
 }

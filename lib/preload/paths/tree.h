@@ -1,5 +1,12 @@
-/* The files that the kernel would provide for the device, as a small tree of ordinary ones. */
+/* The files that the kernel would provide for the devices, as a small tree of ordinary files. */
 #pragma once
 
-/* The directory that stands for "/", which is made at the first call. NULL if it cannot be. */
-const char *tree_root(void);
+#include <stdbool.h>
+
+enum { TREE_ROOT_SIZE = 256 };
+
+/*
+ * Set @root to a directory that stands for "/" and describes the devices as they are now, writing
+ * it if necessary. If that fails, warn once and return false. Any thread may call this.
+ */
+bool tree_find(char root[TREE_ROOT_SIZE]);
