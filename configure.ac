@@ -25,6 +25,7 @@ AC_SEARCH_LIBS([dlsym], [dl])
 
 PKG_CHECK_MODULES([VERBS], [libibverbs])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
+PKG_CHECK_MODULES([MNL], [libmnl])
 PKG_CHECK_MODULES([DEFLATE], [libdeflate])
 PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libdeflate])
 PKG_CHECK_MODULES([TOOL], [jansson >= 2.8 glib-2.0 >= 2.58])

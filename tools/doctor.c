@@ -131,7 +131,7 @@ static void say_choice(void)
 	struct choice choice = library_choose();
 	g_autofree char *library = library_find_chosen();
 
-	say(true, "backend", "%s, because %s",
+	say(!choice.ignores_hardware, "backend", "%s, because %s",
 	    choice.is_real ? "the kernel's connection manager and devices"
 			   : "urcm's own connection manager and software device",
 	    choice.reason);

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backend/kernel/modules.h"
+
 static struct choice choice; /* has no reason until it is made */
 
 static error_t take_device(int key, char *text, struct argp_state *state)
@@ -29,24 +31,43 @@ static const struct argp_option options[] = {
 
 const struct argp device_argp = { options, take_device };
 
+static bool any_file_matches(const char *pattern)
+{
+	glob_t files;
+	bool has_match = glob(pattern, GLOB_NOSORT, NULL, &files) == 0;
+
+	globfree(&files);
+	return has_match;
+}
+
+/* Whether a node matches @pattern, after the kernel has had the chance to load its module. */
+static bool has_node(const char *pattern, const char *chardev_type)
+{
+	/* On a machine without RDMA devices, the request would load ib_core for nothing. */
+	if (!any_file_matches(pattern) && any_file_matches("/sys/class/infiniband/*"))
+		kernel_request_chardev(chardev_type);
+	return any_file_matches(pattern);
+}
+
 static struct choice choose_by_nodes(void)
 {
-	glob_t nodes;
-	bool has_device = glob("/dev/infiniband/uverbs*", 0, NULL, &nodes) == 0;
-
-	globfree(&nodes);
-	if (!has_device)
+	if (!has_node("/dev/infiniband/uverbs*", "uverbs"))
 		return (struct choice){ false, "/dev/infiniband has no device" };
-	if (access("/dev/infiniband/rdma_cm", F_OK))
-		return (struct choice){ false, "/dev/infiniband has a device but no rdma_cm, which "
-					       "the module rdma_ucm provides" };
+	if (!has_node("/dev/infiniband/rdma_cm", "rdma_cm"))
+		return (struct choice){ false,
+					"/dev/infiniband has a device but no rdma_cm; load the module "
+					"rdma_ucm, or give the container that node",
+					.ignores_hardware = true };
 	return (struct choice){ true, "/dev/infiniband has a device and rdma_cm" };
 }
 
 struct choice library_choose(void)
 {
-	if (!choice.reason)
-		choice = choose_by_nodes();
+	if (choice.reason)
+		return choice;
+	choice = choose_by_nodes();
+	if (choice.ignores_hardware)
+		error(0, 0, "using the software device, because %s", choice.reason);
 	return choice;
 }
 

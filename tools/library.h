@@ -12,6 +12,7 @@ extern const struct argp device_argp;
 struct choice {
 	bool is_real;
 	const char *reason;
+	bool ignores_hardware; /* there is a real device, but it cannot be used */
 };
 
 struct choice library_choose(void);

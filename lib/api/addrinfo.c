@@ -138,7 +138,7 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			    const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
 	static const struct rdma_addrinfo no_hints;
-	int err = res && (node || service || hints) ? devices_open() : -EINVAL;
+	int err = res && (node || service || hints) ? devices_check() : -EINVAL;
 	struct rdma_addrinfo *info;
 	int eai = 0;
 

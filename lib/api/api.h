@@ -7,8 +7,9 @@
 #include "api/backend.h"
 #include "base/list.h"
 
-/* Opened once, and shared by all ids for as long as the process lives. */
+/* An open device. All ids share it, and it stays open because programs keep their PDs and CQs. */
 struct device {
+	struct device *next;
 	struct ibv_context *verbs;
 	struct ibv_pd *pd;
 	struct ibv_xrcd *_Atomic xrcd; /* opened when first needed */
@@ -89,8 +90,10 @@ static inline enum rdma_port_space api_port_space(int space)
 }
 
 /* devices.c */
-int devices_open(void);
-struct device *device_find(int index, __be64 guid);
+/* Returns 0 if there is at least one device. Opens no kernel device. */
+int devices_check(void);
+/* Find the device with the kernel's @index, or with @guid if that is -1, and open it if need be. */
+int device_get(int index, __be64 guid, struct device **device);
 /* NULL, with errno set, if the device has no XRC. */
 struct ibv_xrcd *device_xrcd(struct device *device);
 

@@ -7,7 +7,7 @@
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct channel *channel = calloc(1, sizeof(*channel));
-	int err = channel ? devices_open() : -ENOMEM;
+	int err = channel ? devices_check() : -ENOMEM;
 
 	if (!err)
 		err = backend_open_channel(&channel->backend, &channel->rdma.fd);

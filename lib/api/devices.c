@@ -1,86 +1,138 @@
-/* The devices that ids can be bound to. */
+/*
+ * The devices that ids can be bound to. A kernel device is opened only when it is needed, because
+ * some drivers cannot remove a device while a process has it open.
+ */
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "api/api.h"
+#include "base/log.h"
 
-/* Ends with an entry that has no context. Published whole, so that a fork cannot split it. */
-static struct device *_Atomic devices;
+/* A list that only grows, at its head. It has no lock, so a fork cannot leave one held. */
+static struct device *_Atomic open_devices;
 
 static void close_device(struct device *device)
 {
 	if (device->pd)
 		ibv_dealloc_pd(device->pd);
-	ibv_close_device(device->verbs);
-	*device = (struct device){ 0 };
+	if (device->verbs)
+		ibv_close_device(device->verbs);
+	free(device);
 }
 
-static int open_device(struct ibv_device *ibv, struct device *device)
+static int open_device(struct ibv_device *ibv, struct device **opened)
 {
+	struct device *device = calloc(1, sizeof(*device));
 	struct ibv_device_attr attr;
-	int err;
 
+	if (!device)
+		return -ENOMEM;
 	device->verbs = ibv_open_device(ibv);
-	if (!device->verbs)
-		return api_last_error();
-	device->pd = ibv_alloc_pd(device->verbs);
+	device->pd = device->verbs ? ibv_alloc_pd(device->verbs) : NULL;
 	if (!device->pd || ibv_query_device(device->verbs, &attr)) {
-		err = api_last_error();
+		int err = api_last_error();
+
 		close_device(device);
 		return err;
 	}
 	device->guid = attr.node_guid;
 	device->max_responder_resources = MIN(attr.max_qp_rd_atom, UINT8_MAX);
 	device->max_initiator_depth = MIN(attr.max_qp_init_rd_atom, UINT8_MAX);
+	*opened = device;
 	return 0;
 }
 
-/* A device that fails to open does not hide the others. */
-static int open_all(struct ibv_device **list, struct device *opened)
+/* libibverbs lists a device by the same pointer for as long as a context has it open. */
+static struct device *search(struct device *head, const struct ibv_device *ibv)
 {
-	struct device *next = opened;
-	int err = -ENODEV;
-
-	for (; *list; list++) {
-		err = open_device(*list, next);
-		next += !err;
-	}
-	return opened->verbs ? 0 : err;
+	while (head && head->verbs->device != ibv)
+		head = head->next;
+	return head;
 }
 
-int devices_open(void)
+/* If two threads open a device at once, the loser closes its context and takes the winner's. */
+static int find_or_open(struct ibv_device *ibv, struct device **found)
 {
-	struct device *opened, *none = NULL;
+	struct device *head = open_devices, *device;
+	int err;
+
+	*found = search(head, ibv);
+	if (*found)
+		return 0;
+	err = open_device(ibv, &device);
+	if (err)
+		return err;
+	do {
+		device->next = head;
+		*found = search(head, ibv);
+	} while (!*found && !atomic_compare_exchange_strong(&open_devices, &head, device));
+	if (*found)
+		close_device(device);
+	else
+		*found = device;
+	return 0;
+}
+
+static int list_devices(struct ibv_device ***list, int *count)
+{
+	*list = ibv_get_device_list(count);
+	if (!*list)
+		return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -errno : -ENODEV;
+	return 0;
+}
+
+static bool is_kernel_device(const struct ibv_device *ibv)
+{
+	return strncmp(ibv->dev_name, "uverbs", strlen("uverbs")) == 0;
+}
+
+/* A software device is never removed, so open it now, while the caller can be told of a failure. */
+int devices_check(void)
+{
 	struct ibv_device **list;
 	int count, err;
 
-	if (devices)
+	if (open_devices)
 		return 0;
-	list = ibv_get_device_list(&count);
-	if (!list)
-		return errno == ENOMEM ? -ENOMEM : -ENODEV;
-	opened = calloc(count + 1, sizeof(*opened));
-	err = opened ? open_all(list, opened) : -ENOMEM;
+	err = list_devices(&list, &count);
+	if (err)
+		return err;
+	if (count == 0)
+		err = -ENODEV;
+	else if (!is_kernel_device(list[0]))
+		err = find_or_open(list[0], &(struct device *){ NULL });
 	ibv_free_device_list(list);
-	if (!err && atomic_compare_exchange_strong(&devices, &none, opened))
-		return 0;
-	for (struct device *device = opened; device && device->verbs; device++)
-		close_device(device);
-	free(opened);
 	return err;
 }
 
-struct device *device_find(int index, __be64 guid)
+static bool matches(struct ibv_device *ibv, __be64 own_guid, int index, __be64 guid)
 {
-	for (struct device *device = devices; device->verbs; device++) {
-		int own_index = ibv_get_device_index(device->verbs->device);
+	int own_index = ibv_get_device_index(ibv);
 
-		if (index >= 0 && own_index >= 0 ? own_index == index
-						 : !guid || device->guid == guid)
-			return device;
-	}
-	return NULL;
+	return index >= 0 && own_index >= 0 ? own_index == index : !guid || own_guid == guid;
+}
+
+int device_get(int index, __be64 guid, struct device **device)
+{
+	struct ibv_device **list, **ibv;
+	int count, err;
+
+	for (*device = open_devices; *device; *device = (*device)->next)
+		if (matches((*device)->verbs->device, (*device)->guid, index, guid))
+			return 0;
+	/* List the devices again, since this one may have appeared after the last time. */
+	err = list_devices(&list, &count);
+	if (err)
+		return err;
+	for (ibv = list; *ibv && !matches(*ibv, ibv_get_device_guid(*ibv), index, guid); ibv++)
+		continue;
+	err = *ibv ? find_or_open(*ibv, device) : -ENODEV;
+	if (err)
+		log_warn("cannot open the RDMA device %s: %s",
+			 *ibv ? (*ibv)->name : "of an address", strerrordesc_np(-err));
+	ibv_free_device_list(list);
+	return err;
 }
 
 struct ibv_xrcd *device_xrcd(struct device *device)
@@ -95,21 +147,39 @@ struct ibv_xrcd *device_xrcd(struct device *device)
 	return device->xrcd;
 }
 
+/* Returns how many opened, or -errno if none did. A broken device does not hide the others. */
+static int open_all(struct ibv_device **list, struct ibv_context **contexts)
+{
+	int count = 0, err = -ENODEV;
+
+	for (; *list; list++) {
+		struct device *device;
+
+		err = find_or_open(*list, &device);
+		if (!err)
+			contexts[count++] = device->verbs;
+	}
+	return count ? count : err;
+}
+
 EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 {
-	struct ibv_context **list = NULL;
-	int count = 0;
+	struct ibv_context **contexts = NULL;
+	struct ibv_device **list;
+	int count, result = list_devices(&list, &count);
 
-	if (!api_result(devices_open())) {
-		while (devices[count].verbs)
-			count++;
-		list = calloc(count + 1, sizeof(struct ibv_context *));
+	if (!result) {
+		contexts = calloc(count + 1, sizeof(struct ibv_context *));
+		result = contexts ? open_all(list, contexts) : -ENOMEM;
+		ibv_free_device_list(list);
 	}
-	for (int i = 0; list && i < count; i++)
-		list[i] = devices[i].verbs;
 	if (num_devices)
-		*num_devices = list ? count : 0;
-	return list;
+		*num_devices = MAX(result, 0);
+	if (result > 0)
+		return contexts;
+	free(contexts);
+	api_result(result);
+	return NULL;
 }
 
 EXPORT void rdma_free_devices(struct ibv_context **list)

@@ -114,9 +114,9 @@ int id_refresh(struct id *id)
 	if (err)
 		return err;
 	if (route.has_device && !id->device) {
-		id->device = device_find(route.device_index, route.device_guid);
-		if (!id->device)
-			return -ENODEV;
+		err = device_get(route.device_index, route.device_guid, &id->device);
+		if (err)
+			return err;
 		id->rdma.verbs = id->device->verbs;
 		id->rdma.pd = id->device->pd;
 		id->rdma.port_num = route.port_num;

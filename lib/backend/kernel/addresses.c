@@ -1,4 +1,4 @@
-/* Binding and resolving, and asking the kernel what came of them. */
+/* Binding and resolving, and querying the id's addresses and path afterwards. */
 #include "backend/kernel/ucma.h"
 #include "wire/address.h"
 #include "wire/path_record.h"
@@ -47,7 +47,7 @@ static int query(const struct backend_id *id, uint32_t what, void *response, siz
 /* The kernel gives the two GIDs as AF_IB addresses. */
 static int query_gids(const struct backend_id *id, struct rdma_ib_addr *gids)
 {
-	struct rdma_ucm_query_addr_resp response = { 0 };
+	struct ucma_address_response response = { 0 };
 	int err = query(id, RDMA_USER_CM_QUERY_GID, &response, sizeof(response));
 
 	gids->sgid = address_gid((const struct sockaddr *)&response.src_addr);
@@ -55,27 +55,31 @@ static int query_gids(const struct backend_id *id, struct rdma_ib_addr *gids)
 	return err;
 }
 
+/*
+ * Many kernels write a record only if the buffer has more room than that record needs, and still
+ * report the full count. So the buffer has a spare record after the primary and the alternate.
+ */
 static int query_path(const struct backend_id *id, struct backend_route *route)
 {
 	struct {
 		uint32_t count, reserved;
-		struct ibv_path_data primary;
+		struct ibv_path_data paths[3];
 	} response = { 0 };
 	int err = query(id, RDMA_USER_CM_QUERY_PATH, &response, sizeof(response));
 
 	route->has_path = response.count > 0;
-	route->path = path_record_unpack(&response.primary.path);
+	route->path = path_record_unpack(&response.paths[0].path);
 	return err;
 }
 
 int backend_query(struct backend_id *id, struct backend_route *route)
 {
-	struct rdma_ucm_query_addr_resp response = { .ibdev_index = UINT32_MAX };
+	struct ucma_address_response response = { .device_index = UINT32_MAX };
 	int err = query(id, RDMA_USER_CM_QUERY_ADDR, &response, sizeof(response));
 
 	*route = (struct backend_route){ .has_device = response.port_num != 0,
 					 .device_guid = response.node_guid,
-					 .device_index = (int)response.ibdev_index,
+					 .device_index = (int)response.device_index,
 					 .port_num = response.port_num,
 					 .addr.addr.ibaddr.pkey = response.pkey };
 	memcpy(&route->addr.src_storage, &response.src_addr, response.src_size);

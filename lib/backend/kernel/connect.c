@@ -1,4 +1,4 @@
-/* The handshake, and the QP attributes that come of it. */
+/* The connection handshake, and the QP attributes that result from it. */
 #include "backend/kernel/ucma.h"
 
 int backend_listen(struct backend_id *id, int backlog)
@@ -10,7 +10,7 @@ int backend_listen(struct backend_id *id, int backlog)
 
 static struct rdma_ucm_conn_param kernel_param(const struct rdma_conn_param *param)
 {
-	struct rdma_ucm_conn_param theirs = { .qp_num = param->qp_num,
+	struct rdma_ucm_conn_param kernel = { .qp_num = param->qp_num,
 					      .private_data_len = param->private_data_len,
 					      .srq = param->srq,
 					      .responder_resources = param->responder_resources,
@@ -21,45 +21,46 @@ static struct rdma_ucm_conn_param kernel_param(const struct rdma_conn_param *par
 					      .valid = 1 };
 
 	if (param->private_data_len)
-		memcpy(theirs.private_data, param->private_data, param->private_data_len);
-	return theirs;
+		memcpy(kernel.private_data, param->private_data, param->private_data_len);
+	return kernel;
 }
 
 int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
 		    const struct ibv_ece *ece)
 {
-	struct rdma_ucm_connect command = { .conn_param = kernel_param(param),
-					    .id = id->handle,
-					    .ece = { ece->vendor_id, ece->options } };
+	struct ucma_connect command = { .conn_param = kernel_param(param),
+					.id = id->handle,
+					.ece = { ece->vendor_id, ece->options } };
 
 	return UCMA(id, CONNECT, command, 0);
 }
 
-/* Until it has a uid, the kernel keeps a child's events to itself. */
+/* This gives the child its uid. The kernel reports none of the child's events before that. */
 int backend_accept(struct backend_id *id, const struct rdma_conn_param *param,
 		   const struct ibv_ece *ece)
 {
-	struct rdma_ucm_accept command = { .uid = (uintptr_t)id,
-					   .conn_param = kernel_param(param),
-					   .id = id->handle,
-					   .ece = { ece->vendor_id, ece->options } };
+	struct ucma_accept command = { .uid = (uintptr_t)id,
+				       .conn_param = kernel_param(param),
+				       .id = id->handle,
+				       .ece = { ece->vendor_id, ece->options } };
 
+	ucma_remember_accepted(id);
 	return UCMA(id, ACCEPT, command, 0);
 }
 
-/* An accept whose parameters are not marked valid sends the RTU. */
+/* The kernel sends the RTU on an ACCEPT command whose parameters are not marked valid. */
 int backend_establish(struct backend_id *id)
 {
-	struct rdma_ucm_accept command = { .id = id->handle };
+	struct ucma_accept command = { .id = id->handle };
 
 	return UCMA(id, ACCEPT, command, 0);
 }
 
 int backend_reject(struct backend_id *id, unsigned reason, const void *data, uint8_t length)
 {
-	struct rdma_ucm_reject command = { .id = id->handle,
-					   .private_data_len = length,
-					   .reason = reason };
+	struct ucma_reject command = { .id = id->handle,
+				       .private_data_len = length,
+				       .reason = reason };
 
 	if (length)
 		memcpy(command.private_data, data, length);
@@ -82,35 +83,35 @@ int backend_disconnect(struct backend_id *id)
 
 int backend_qp_attr(struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
 {
-	struct ib_uverbs_qp_attr theirs = { 0 };
-	struct rdma_ucm_init_qp_attr command = { .response = (uintptr_t)&theirs,
+	struct ib_uverbs_qp_attr kernel = { 0 };
+	struct rdma_ucm_init_qp_attr command = { .response = (uintptr_t)&kernel,
 						 .id = id->handle,
 						 .qp_state = attr->qp_state };
-	int err = UCMA(id, INIT_QP_ATTR, command, sizeof(theirs));
+	int err = UCMA(id, INIT_QP_ATTR, command, sizeof(kernel));
 
 	if (err)
 		return err;
-	*mask = (int)theirs.qp_attr_mask;
+	*mask = (int)kernel.qp_attr_mask;
 	*attr = (struct ibv_qp_attr){ .qp_state = attr->qp_state,
-				      .path_mtu = theirs.path_mtu,
-				      .path_mig_state = theirs.path_mig_state,
-				      .qkey = theirs.qkey,
-				      .rq_psn = theirs.rq_psn,
-				      .sq_psn = theirs.sq_psn,
-				      .dest_qp_num = theirs.dest_qp_num,
-				      .qp_access_flags = theirs.qp_access_flags,
-				      .ah_attr = ucma_ah_attr(&theirs.ah_attr),
-				      .alt_ah_attr = ucma_ah_attr(&theirs.alt_ah_attr),
-				      .pkey_index = theirs.pkey_index,
-				      .alt_pkey_index = theirs.alt_pkey_index,
-				      .max_rd_atomic = theirs.max_rd_atomic,
-				      .max_dest_rd_atomic = theirs.max_dest_rd_atomic,
-				      .min_rnr_timer = theirs.min_rnr_timer,
-				      .port_num = theirs.port_num,
-				      .timeout = theirs.timeout,
-				      .retry_cnt = theirs.retry_cnt,
-				      .rnr_retry = theirs.rnr_retry,
-				      .alt_port_num = theirs.alt_port_num,
-				      .alt_timeout = theirs.alt_timeout };
+				      .path_mtu = kernel.path_mtu,
+				      .path_mig_state = kernel.path_mig_state,
+				      .qkey = kernel.qkey,
+				      .rq_psn = kernel.rq_psn,
+				      .sq_psn = kernel.sq_psn,
+				      .dest_qp_num = kernel.dest_qp_num,
+				      .qp_access_flags = kernel.qp_access_flags,
+				      .ah_attr = ucma_ah_attr(&kernel.ah_attr),
+				      .alt_ah_attr = ucma_ah_attr(&kernel.alt_ah_attr),
+				      .pkey_index = kernel.pkey_index,
+				      .alt_pkey_index = kernel.alt_pkey_index,
+				      .max_rd_atomic = kernel.max_rd_atomic,
+				      .max_dest_rd_atomic = kernel.max_dest_rd_atomic,
+				      .min_rnr_timer = kernel.min_rnr_timer,
+				      .port_num = kernel.port_num,
+				      .timeout = kernel.timeout,
+				      .retry_cnt = kernel.retry_cnt,
+				      .rnr_retry = kernel.rnr_retry,
+				      .alt_port_num = kernel.alt_port_num,
+				      .alt_timeout = kernel.alt_timeout };
 	return 0;
 }

@@ -1,19 +1,9 @@
-/* Events, between the kernel's form and ours. */
+/* Fetching events from the kernel, and converting them to the API's structures. */
 #include <fcntl.h>
 
 #include "backend/kernel/ucma.h"
+#include "base/log.h"
 #include "base/sys.h"
-
-/* Newer than the kernel headers that we build with. Kernels that lack it say EINVAL. */
-enum { COMMAND_WRITE_EVENT = 24 };
-
-struct write_event {
-	uint32_t id, reserved, event, status;
-	union {
-		struct rdma_ucm_ud_param largest;
-		uint64_t arg;
-	};
-};
 
 struct ibv_ah_attr ucma_ah_attr(const struct ib_uverbs_ah_attr *attr)
 {
@@ -56,9 +46,8 @@ static void read_connection_param(const struct rdma_ucm_conn_param *param,
 	memcpy(event->private_data, param->private_data, param->private_data_len);
 }
 
-/* We write INTERNAL events ourselves, with the type that they stand for as their argument. */
-static void read_written_event(const struct rdma_ucm_event_resp *response,
-			       struct rdma_cm_event *event)
+/* backend_write_event() sends every type but USER as INTERNAL, with the real type in the arg. */
+static void read_written_event(const struct ucma_event *response, struct rdma_cm_event *event)
 {
 	memcpy(&event->param.arg, &response->param, sizeof(event->param.arg));
 	if (event->event == RDMA_CM_EVENT_INTERNAL)
@@ -66,8 +55,8 @@ static void read_written_event(const struct rdma_ucm_event_resp *response,
 						 .status = event->status };
 }
 
-/* A multicast event has the join's pointer in place of the id's. */
-static const struct backend_group *group_of(const struct rdma_ucm_event_resp *response)
+/* The uid of a multicast event is the group's pointer, where other events have the id's. */
+static const struct backend_group *group_of(const struct ucma_event *response)
 {
 	return response->event == RDMA_CM_EVENT_MULTICAST_JOIN ||
 			       response->event == RDMA_CM_EVENT_MULTICAST_ERROR
@@ -75,7 +64,18 @@ static const struct backend_group *group_of(const struct rdma_ucm_event_resp *re
 		       : NULL;
 }
 
-static int ask(struct backend_channel *channel, struct rdma_ucm_event_resp *response)
+/* Returns NULL if the event has no uid and belongs to no id that we know. */
+static const struct backend_id *id_of(struct backend_channel *channel,
+				      const struct ucma_event *response)
+{
+	const struct backend_group *group = group_of(response);
+
+	if (!response->uid)
+		return ucma_find_accepted(channel, response->id);
+	return group ? group->id : (const struct backend_id *)(uintptr_t)response->uid;
+}
+
+static int get_event(struct backend_channel *channel, struct ucma_event *response)
 {
 	struct rdma_ucm_get_event command = { .response = (uintptr_t)response };
 
@@ -83,9 +83,8 @@ static int ask(struct backend_channel *channel, struct rdma_ucm_event_resp *resp
 			  sizeof(*response));
 }
 
-/* The kernel goes by O_NONBLOCK alone, so that is set for a moment. */
-static int ask_without_blocking(struct backend_channel *channel,
-				struct rdma_ucm_event_resp *response)
+/* GET_EVENT has no flag for not blocking, so set O_NONBLOCK on the channel during the call. */
+static int get_event_nonblocking(struct backend_channel *channel, struct ucma_event *response)
 {
 	int cancel_state, err;
 	long flags;
@@ -94,11 +93,11 @@ static int ask_without_blocking(struct backend_channel *channel,
 	pthread_mutex_lock(&channel->flags_lock);
 	flags = sys(fcntl, channel->fd, F_GETFL, 0L);
 	if (flags & O_NONBLOCK) {
-		err = ask(channel, response);
+		err = get_event(channel, response);
 	} else {
 		channel->flag_changes++;
 		sys(fcntl, channel->fd, F_SETFL, flags | O_NONBLOCK);
-		err = ask(channel, response);
+		err = get_event(channel, response);
 		sys(fcntl, channel->fd, F_SETFL, flags);
 		channel->flag_changes++;
 	}
@@ -107,35 +106,43 @@ static int ask_without_blocking(struct backend_channel *channel,
 	return err;
 }
 
-/* That moment must not end the wait of another thread. */
-static int ask_and_wait(struct backend_channel *channel, struct rdma_ucm_event_resp *response)
+/* Retry an EAGAIN that is caused only by another thread's get_event_nonblocking(). */
+static int get_event_blocking(struct backend_channel *channel, struct ucma_event *response)
 {
 	unsigned before;
 	int err;
 
 	do {
 		before = channel->flag_changes;
-		err = ask(channel, response);
+		err = get_event(channel, response);
 	} while (err == -EAGAIN && (before % 2 || before != channel->flag_changes));
 	return err;
 }
 
-/* A CONNECT_REQUEST names the listener by our pointer, and the child by its handle. */
+/* In a CONNECT_REQUEST, the uid is the listener's and the handle is the new child's. */
 int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
-	struct rdma_ucm_event_resp response = { 0 };
-	int err = (may_block ? ask_and_wait : ask_without_blocking)(channel, &response);
-	const struct backend_group *group = group_of(&response);
-	const struct backend_id *id =
-		group ? group->id : (const struct backend_id *)(uintptr_t)response.uid;
+	const struct backend_group *group;
+	const struct backend_id *id;
+	struct ucma_event response;
 
-	if (err)
-		return err;
+	do {
+		int err;
+
+		response = (struct ucma_event){ 0 };
+		err = (may_block ? get_event_blocking : get_event_nonblocking)(channel, &response);
+		if (err)
+			return err;
+		id = id_of(channel, &response);
+		if (!id)
+			log_debug("dropped an event for the kernel's unknown id %u", response.id);
+	} while (!id);
+	group = group_of(&response);
 	*event = (struct backend_event){ .owner = id->owner,
 					 .group_owner = group ? group->owner : NULL,
 					 .rdma = { .event = response.event,
 						   .status = (int)response.status },
-					 .ece = { response.ece.vendor_id, response.ece.attr_mod } };
+					 .ece = { response.ece.vendor_id, response.ece.options } };
 	if (response.event >= RDMA_CM_EVENT_USER)
 		read_written_event(&response, &event->rdma);
 	else if (id->qp_type == IBV_QPT_UD)
@@ -154,11 +161,11 @@ int backend_get_event(struct backend_channel *channel, struct backend_event *eve
 int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int status,
 			uint64_t arg)
 {
-	bool is_users = type == RDMA_CM_EVENT_USER;
-	struct write_event command = { .id = id->handle,
-				       .event = is_users ? type : RDMA_CM_EVENT_INTERNAL,
-				       .status = status };
+	bool is_user_event = type == RDMA_CM_EVENT_USER;
+	struct ucma_write_event command = { .id = id->handle,
+					    .event = is_user_event ? type : RDMA_CM_EVENT_INTERNAL,
+					    .status = status };
 
-	command.arg = is_users ? arg : type;
-	return ucma_write(id->channel, COMMAND_WRITE_EVENT, &command, sizeof(command), 0);
+	command.arg = is_user_event ? arg : type;
+	return ucma_write(id->channel, UCMA_COMMAND_WRITE_EVENT, &command, sizeof(command), 0);
 }

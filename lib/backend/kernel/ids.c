@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "backend/kernel/modules.h"
 #include "backend/kernel/ucma.h"
 #include "base/sys.h"
 
@@ -16,7 +17,7 @@ int ucma_write(const struct backend_channel *channel, uint32_t command, const vo
 
 	memcpy(mempcpy(message, &header, sizeof(header)), body, size);
 	size += sizeof(header);
-	/* Only the wait for an event may be cancelled: the others are made with locks held. */
+	/* Other commands are sent with locks held, so only GET_EVENT is a cancellation point. */
 	if (command == RDMA_USER_CM_CMD_GET_EVENT)
 		result = sys_result(write(channel->fd, message, size));
 	else
@@ -24,9 +25,18 @@ int ucma_write(const struct backend_channel *channel, uint32_t command, const vo
 	return result < 0 ? result : 0;
 }
 
+static int open_node(void)
+{
+	return sys(openat, AT_FDCWD, "/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+}
+
 int backend_open_channel(struct backend_channel **channel, int *fd)
 {
-	*fd = sys(openat, AT_FDCWD, "/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+	*fd = open_node();
+	if (*fd == -ENOENT) {
+		kernel_request_chardev("rdma_cm");
+		*fd = open_node();
+	}
 	if (*fd < 0)
 		return *fd == -ENOENT ? -ENODEV : *fd;
 	*channel = malloc(sizeof(**channel));
@@ -36,11 +46,13 @@ int backend_open_channel(struct backend_channel **channel, int *fd)
 	}
 	**channel = (struct backend_channel){ .fd = *fd,
 					      .references = 1,
-					      .flags_lock = PTHREAD_MUTEX_INITIALIZER };
+					      .flags_lock = PTHREAD_MUTEX_INITIALIZER,
+					      .accepted_lock = PTHREAD_MUTEX_INITIALIZER };
+	list_init(&(*channel)->accepted);
 	return 0;
 }
 
-static struct backend_channel *hold(struct backend_channel *channel)
+static struct backend_channel *channel_ref(struct backend_channel *channel)
 {
 	channel->references++;
 	return channel;
@@ -63,7 +75,7 @@ struct backend_id *ucma_new_id(struct backend_channel *channel, uint32_t handle,
 	struct backend_id *id = malloc(sizeof(*id));
 
 	if (id)
-		*id = (struct backend_id){ .channel = hold(channel),
+		*id = (struct backend_id){ .channel = channel_ref(channel),
 					   .handle = handle,
 					   .qp_type = qp_type };
 	return id;
@@ -99,6 +111,43 @@ void backend_adopt(struct backend_id *child, void *owner)
 	child->owner = owner;
 }
 
+void ucma_remember_accepted(struct backend_id *id)
+{
+	pthread_mutex_lock(&id->channel->accepted_lock);
+	id->accepted_handle = id->handle;
+	list_remove(&id->in_accepted);
+	list_append(&id->channel->accepted, &id->in_accepted);
+	pthread_mutex_unlock(&id->channel->accepted_lock);
+}
+
+/* Returns whether the id was in @channel's list. */
+static bool forget_accepted(struct backend_id *id, struct backend_channel *channel)
+{
+	bool was_listed;
+
+	pthread_mutex_lock(&channel->accepted_lock);
+	was_listed = list_is_linked(&id->in_accepted);
+	list_remove(&id->in_accepted);
+	pthread_mutex_unlock(&channel->accepted_lock);
+	return was_listed;
+}
+
+/* The kernel reuses the handle of a closed id, so the newest match is the right one. */
+struct backend_id *ucma_find_accepted(struct backend_channel *channel, uint32_t handle)
+{
+	struct backend_id *found = NULL;
+
+	pthread_mutex_lock(&channel->accepted_lock);
+	list_for_each(node, &channel->accepted) {
+		struct backend_id *id = container_of(node, struct backend_id, in_accepted);
+
+		if (id->accepted_handle == handle)
+			found = id;
+	}
+	pthread_mutex_unlock(&channel->accepted_lock);
+	return found;
+}
+
 unsigned ucma_destroy(const struct backend_channel *channel, uint32_t handle)
 {
 	struct rdma_ucm_destroy_id_resp response = { 0 };
@@ -116,11 +165,12 @@ void backend_close_id(struct backend_id *id, unsigned *fetched)
 
 void backend_free_id(struct backend_id *id)
 {
+	forget_accepted(id, id->channel);
 	backend_free_channel(id->channel);
 	free(id);
 }
 
-/* The command goes to the new channel, and names the old. */
+/* The command is written to the new channel, and holds the descriptor of the old one. */
 int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
 {
 	struct backend_channel *old = id->channel;
@@ -130,10 +180,12 @@ int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsi
 					       .fd = old->fd };
 	int err;
 
-	id->channel = hold(channel);
+	id->channel = channel_ref(channel);
 	err = UCMA(id, MIGRATE_ID, command, sizeof(response));
 	if (err)
 		id->channel = old;
+	else if (forget_accepted(id, old))
+		ucma_remember_accepted(id);
 	backend_free_channel(err ? channel : old);
 	*fetched = response.events_reported;
 	return err;

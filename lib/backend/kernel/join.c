@@ -1,4 +1,4 @@
-/* Multicast. */
+/* Joining and leaving multicast groups. */
 #include <stdlib.h>
 
 #include "backend/kernel/ucma.h"
@@ -31,7 +31,7 @@ int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_
 	return 0;
 }
 
-/* Closing the id has left its groups, and their handles may be in use again. */
+/* The kernel leaves a closed id's groups by itself, and may have reused their handles. */
 unsigned backend_leave(struct backend_id *id, struct backend_group *group)
 {
 	struct rdma_ucm_destroy_id_resp response = { 0 };
