@@ -3,7 +3,7 @@
 #include <error.h>
 #include <stdlib.h>
 
-static error_t take_short_help(int key, char *text, struct argp_state *state)
+static error_t parse_short_help(int key, char *text, struct argp_state *state)
 {
 	if (key == ARGP_KEY_INIT)
 		state->child_inputs[0] = state->input;
@@ -22,20 +22,20 @@ void parse_arguments(const struct argp *argp, int argc, char **argv, void *input
 
 	argp_program_version = PACKAGE_STRING;
 	argp_err_exit_status = EXIT_USAGE;
-	err = argp_parse(&(struct argp){ options, take_short_help, .children = children }, argc,
+	err = argp_parse(&(struct argp){ options, parse_short_help, .children = children }, argc,
 			 argv, ARGP_IN_ORDER, NULL, input);
 	if (err)
 		error(EXIT_FAILED, err, "cannot read the arguments");
 }
 
-double parse_number(struct argp_state *state, const char *option, const char *text, double least,
-		    double most)
+double parse_number(struct argp_state *state, const char *option, const char *text, double min,
+		    double max)
 {
 	char *rest;
 	double number = strtod(text, &rest);
 
-	if (rest == text || *rest || !(number >= least && number <= most))
-		argp_error(state, "%s is a number from %.10g to %.10g, not '%s'", option, least,
-			   most, text);
+	if (rest == text || *rest || !(number >= min && number <= max))
+		argp_error(state, "%s is a number from %.10g to %.10g, not '%s'", option, min, max,
+			   text);
 	return number;
 }

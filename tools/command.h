@@ -5,10 +5,10 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* The last three are as env(1) has them, so that they are unlikely to be a program's own. */
+/* The last three are env(1)'s, which the program under urcm run is unlikely to exit with. */
 enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
-/* Each is given its own name, as "urcm run", and then its arguments. */
+/* In each, argv[0] is the subcommand's full name, such as "urcm run". */
 int run_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int ping_main(int argc, char **argv);
@@ -16,6 +16,6 @@ int doctor_main(int argc, char **argv);
 
 /* argp_parse(), with the options that every command has. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
-/* The number in an option's @text, from @least to @most. */
-double parse_number(struct argp_state *state, const char *option, const char *text, double least,
-		    double most);
+/* Parse an option's @text as a number from @min to @max, or exit with a usage error. */
+double parse_number(struct argp_state *state, const char *option, const char *text, double min,
+		    double max);

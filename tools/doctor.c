@@ -1,23 +1,27 @@
-/* urcm doctor: what is found out without a library, and the verdict. */
+/* urcm doctor: the checks that need no RDMA library, and the summary. */
+#include <errno.h>
 #include <glob.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "base/setting.h"
 #include "holders.h"
 #include "inspect/fault_plan.h"
 #include "library.h"
+#include "self_test.h"
 #include "wire/icrc.h"
 
 static unsigned problems;
 
-static void say(bool is_well, const char *topic, const char *text, ...)
+static void report(bool is_ok, const char *topic, const char *text, ...)
 {
 	va_list arguments;
 
-	problems += !is_well;
-	printf("%-7s %-9s  ", is_well ? "ok" : "PROBLEM", topic);
+	problems += !is_ok;
+	printf("%-7s %-9s  ", is_ok ? "ok" : "PROBLEM", topic);
 	va_start(arguments, text);
 	vprintf(text, arguments);
 	va_end(arguments);
@@ -29,7 +33,7 @@ struct udp_socket {
 	unsigned long port, user, inode;
 };
 
-/* A line of /proc/net/udp or udp6. An address is in words of the host's byte order. */
+/* Parse a line of /proc/net/udp or udp6, whose addresses are 32-bit words in host byte order. */
 static bool read_socket(char *line, struct udp_socket *socket)
 {
 	enum { ADDRESS = 1, PORT, USER = 11, INODE = 13, FIELD_COUNT };
@@ -49,7 +53,7 @@ static bool read_socket(char *line, struct udp_socket *socket)
 	return true;
 }
 
-/* 0 if it is none whose descriptors we may see. */
+/* Returns the process that has @socket open, or 0 if we may not see its descriptors. */
 static pid_t find_process(const struct udp_socket *socket)
 {
 	g_autofree char *wanted = g_strdup_printf("socket:[%lu]", socket->inode);
@@ -68,46 +72,48 @@ static pid_t find_process(const struct udp_socket *socket)
 	return pid;
 }
 
-static void note_reader(const struct holder *holder, int fd, void *reader)
+static void copy_holder(const struct holder *holder, int fd, void *copy)
 {
-	*(struct holder *)reader = *holder;
+	*(struct holder *)copy = *holder;
 }
 
-/* Only the software device needs the port. */
-static void judge_holder(const struct udp_socket *socket)
+/* Only the software device needs port 4791, so no holder is a problem for real devices. */
+static void check_port_holder(const struct udp_socket *socket)
 {
-	const char *harm = "so the software device cannot reach other hosts from there";
+	const char *consequence = "so the software device cannot reach other hosts from there";
 	struct gid_text address = gid_text(&socket->gid);
 	g_autofree char *name = g_strdup_printf("wire/%lu/%s%%", socket->user, address.text);
 	bool is_real = library_choose().is_real;
 	struct holder holder = { 0 };
 	bool is_urcm;
 
-	holders_call(name, note_reader, &holder);
+	holders_connect(name, copy_holder, &holder);
 	is_urcm = *holder.label && holder.user == socket->user;
 	if (!is_urcm)
 		holder = holder_of_pid(find_process(socket), socket->user);
 
 	if (is_urcm && holder.user == geteuid() && holder.is_stopped)
-		say(is_real, "port 4791",
-		    "at %s, urcm in process %d (%s) reads it for all, and is stopped; end it",
-		    address.text, holder.pid, holder.label);
+		report(is_real, "port 4791",
+		       "at %s, urcm in process %d (%s) reads it for all, and is stopped; end it",
+		       address.text, holder.pid, holder.label);
 	else if (is_urcm && holder.user == geteuid())
-		say(true, "port 4791",
-		    "at %s, urcm in process %d (%s) has it, and shares it with your others",
-		    address.text, holder.pid, holder.label);
+		report(true, "port 4791",
+		       "at %s, urcm in process %d (%s) has it, and shares it with your others",
+		       address.text, holder.pid, holder.label);
 	else if (holder.pid)
-		say(is_real, "port 4791",
-		    "at %s, process %d (%s) of user %u has it, %s; end that process", address.text,
-		    holder.pid, holder.label, holder.user, harm);
+		report(is_real, "port 4791",
+		       "at %s, process %d (%s) of user %u has it, %s; end that process",
+		       address.text, holder.pid, holder.label, holder.user, consequence);
 	else
-		say(is_real, "port 4791", "at %s, %s of user %u has it, %s%s", address.text,
-		    holder.user ? "a process" : "a kernel driver or a process", holder.user, harm,
-		    holder.user || is_real ? "" : "; see 'rdma link', and try --device real");
+		report(is_real, "port 4791", "at %s, %s of user %u has it, %s%s", address.text,
+		       holder.user ? "a process" : "a kernel driver or a process", holder.user,
+		       consequence,
+		       holder.user || is_real ? "" : "; see 'rdma link', and try --device real");
 }
 
-/* Any number of processes can have the port of a multicast group. */
-static unsigned judge_holders(const char *path)
+/* Returns how many sockets in @path hold the port. Multicast sockets share it, so they do not
+ * count. */
+static unsigned check_port_holders(const char *path)
 {
 	FILE *file = fopen(path, "r");
 	struct udp_socket socket;
@@ -118,7 +124,7 @@ static unsigned judge_holders(const char *path)
 	for (char line[256]; fgets(line, sizeof(line), file);) {
 		if (read_socket(line, &socket) && socket.port == ROCE_PORT &&
 		    !gid_is_multicast(&socket.gid)) {
-			judge_holder(&socket);
+			check_port_holder(&socket);
 			count++;
 		}
 	}
@@ -126,26 +132,26 @@ static unsigned judge_holders(const char *path)
 	return count;
 }
 
-static void say_choice(void)
+static void report_choice(void)
 {
 	struct choice choice = library_choose();
 	g_autofree char *library = library_find_chosen();
 
-	say(!choice.ignores_hardware, "backend", "%s, because %s",
-	    choice.is_real ? "the kernel's connection manager and devices"
-			   : "urcm's own connection manager and software device",
-	    choice.reason);
-	say(true, "library", "%s", library);
+	report(!choice.ignores_hardware, "backend", "%s, because %s",
+	       choice.is_real ? "the kernel's connection manager and devices"
+			      : "urcm's own connection manager and software device",
+	       choice.reason);
+	report(true, "library", "%s", library);
 }
 
-/* NULL if the library would take it. */
-static char *complain_of(const char *variable, const char *text)
+/* Returns why the library would ignore this value of @variable, or NULL if it is valid. */
+static char *why_ignored(const char *variable, const char *text)
 {
-	const char *complaint;
+	const char *reason;
 
 	if (strcmp(variable, "URCM_FAULT") == 0 &&
-	    (complaint = fault_plan_read(&(struct fault_plan){ 0 }, text, &(const char *){ NULL })))
-		return g_strdup(complaint);
+	    (reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &(const char *){ NULL })))
+		return g_strdup(reason);
 	for (enum setting_id id = 0; id < SETTING_COUNT; id++)
 		if (strcmp(variable, settings[id].variable) == 0 &&
 		    !setting_parse(id, text, &(uint32_t){ 0 }))
@@ -153,25 +159,48 @@ static char *complain_of(const char *variable, const char *text)
 	return NULL;
 }
 
-static void say_settings(void)
+static void report_settings(void)
 {
 	g_auto(GStrv) variables = g_listenv();
 
 	for (char **variable = variables; *variable; variable++) {
 		const char *text = getenv(*variable);
-		g_autofree char *name = g_strescape(*variable, NULL), *value = NULL,
-				*complaint = NULL;
+		g_autofree char *name = g_strescape(*variable, NULL), *value = NULL, *reason = NULL;
 
 		if (!g_str_has_prefix(name, "URCM_") || !text)
 			continue;
 		value = g_strescape(text, NULL);
-		complaint = *text ? complain_of(name, text) : NULL;
-		say(!complaint, "setting", "%s=%s%s%s", name, value,
-		    complaint ? " is ignored: " : "", complaint ? complaint : "");
+		reason = *text ? why_ignored(name, text) : NULL;
+		report(!reason, "setting", "%s=%s%s%s", name, value, reason ? " is ignored: " : "",
+		       reason ? reason : "");
 	}
 }
 
-static error_t take(int key, char *text, struct argp_state *state)
+/* The software device draws its memory keys and QP numbers from getrandom. */
+static bool check_getrandom(void)
+{
+	char byte;
+
+	if (library_choose().is_real || getrandom(&byte, 1, 0) == 1)
+		return true;
+	report(false, "getrandom",
+	       "%s; the software device needs it, so allow it in the seccomp profile",
+	       strerror(errno));
+	return false;
+}
+
+static void check_rdma(const char *host)
+{
+	const struct probe *probe = library_load();
+	char own_host[NI_MAXHOST] = "";
+
+	/* If the file size limit is too low for shared memory, report that and do not be killed. */
+	signal(SIGXFSZ, SIG_IGN);
+	probe->examine(host, library_choose().is_real, own_host, report);
+	self_test(probe, own_host, report);
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	if (key != ARGP_KEY_ARG || state->arg_num)
 		return ARGP_ERR_UNKNOWN;
@@ -183,20 +212,22 @@ int doctor_main(int argc, char **argv)
 {
 	static const struct argp_child children[] = { { &device_argp }, { 0 } };
 	static const struct argp argp = {
-		NULL, take, "[ADDRESS]",
+		NULL, parse_option, "[ADDRESS]",
 		"Say which device would be used and why, check the route to ADDRESS and UDP port "
-		"4791, and make a connection within this host. Exits with 1 if there is a problem.",
+		"4791, and connect to a second process on this host. Exits with 1 if there is a "
+		"problem.",
 		children
 	};
 	const char *host = NULL;
 
 	parse_arguments(&argp, argc, argv, &host);
 	setlinebuf(stdout);
-	say_choice();
-	say_settings();
-	if (judge_holders("/proc/net/udp") + judge_holders("/proc/net/udp6") == 0)
-		say(true, "port 4791", "nobody has it");
-	library_load()->examine(host, library_choose().is_real, say);
+	report_choice();
+	report_settings();
+	if (check_port_holders("/proc/net/udp") + check_port_holders("/proc/net/udp6") == 0)
+		report(true, "port 4791", "nobody has it");
+	if (check_getrandom())
+		check_rdma(host);
 	if (problems)
 		printf("%u problem%s found.\n", problems, problems == 1 ? "" : "s");
 	else

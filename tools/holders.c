@@ -10,7 +10,7 @@
 #include "command.h"
 #include "runtime/name.h"
 
-/* It begins "PID (NAME) STATE", where the name may hold anything. */
+/* /proc/PID/stat begins "PID (NAME) STATE", and the name may itself hold brackets. */
 struct holder holder_of_pid(pid_t pid, uid_t user)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL, *label = NULL;
@@ -28,8 +28,8 @@ struct holder holder_of_pid(pid_t pid, uid_t user)
 	return holder;
 }
 
-/* The kernel says who listens, so that needs no answer. Returns -1 if nobody does any longer. */
-static int call(const char *name, struct holder *holder)
+/* Returns the socket, or -1. SO_PEERCRED names the listener even if that process is stopped. */
+static int connect_to(const char *name, struct holder *holder)
 {
 	struct sockaddr_un address = { AF_UNIX };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
@@ -40,7 +40,7 @@ static int call(const char *name, struct holder *holder)
 		    offsetof(struct sockaddr_un, sun_path) + 1 + strlen(&address.sun_path[1])) ||
 	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) })) {
 		if (errno != ECONNREFUSED)
-			error(0, errno, "a process is left out, because it cannot be called");
+			error(0, errno, "a process is left out, because connecting to it failed");
 		close(fd);
 		return -1;
 	}
@@ -48,9 +48,10 @@ static int call(const char *name, struct holder *holder)
 	return fd;
 }
 
-/* The names are all read first, because calling them changes the list. */
-void holders_call(const char *prefix,
-		  void (*visit)(const struct holder *holder, int fd, void *context), void *context)
+/* Read the whole list first, because each connection adds to it. */
+void holders_connect(const char *prefix,
+		     void (*visit)(const struct holder *holder, int fd, void *context),
+		     void *context)
 {
 	g_autofree char *wanted = g_strconcat(" @" NAME_PREFIX, prefix, NULL), *list = NULL;
 	char *lines;
@@ -58,10 +59,10 @@ void holders_call(const char *prefix,
 	if (!g_file_get_contents("/proc/net/unix", &list, NULL, NULL))
 		error(EXIT_FAILED, 0, "cannot read /proc/net/unix; is /proc mounted?");
 	for (char *line = strtok_r(list, "\n", &lines); line; line = strtok_r(NULL, "\n", &lines)) {
-		/* Those flags are a listener's. Its connections have its name too. */
+		/* Match a listener's flags and type, since its connections show the same name. */
 		const char *name = strstr(line, " 00010000 0001 ") ? strstr(line, wanted) : NULL;
 		struct holder holder;
-		int fd = name ? call(name + 2, &holder) : -1;
+		int fd = name ? connect_to(name + 2, &holder) : -1;
 
 		if (fd >= 0) {
 			visit(&holder, fd, context);

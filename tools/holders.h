@@ -1,4 +1,4 @@
-/* The processes of this network namespace that hold urcm's names, found through /proc. */
+/* Finding, through /proc, the processes that listen on urcm's abstract Unix socket names. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,13 +7,14 @@
 struct holder {
 	pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
 	uid_t user;
-	char name[16];	/* any bytes */
+	char name[16];	/* the command name, which may hold any bytes */
 	char label[64]; /* the same, escaped for a terminal */
 	bool is_stopped;
 };
 
 struct holder holder_of_pid(pid_t pid, uid_t user);
 
-/* Call each name that begins with @prefix, and give @visit the connection, which is then closed. */
-void holders_call(const char *prefix,
-		  void (*visit)(const struct holder *holder, int fd, void *context), void *context);
+/* Connect to each name that begins with @prefix, pass the connection to @visit, and close it. */
+void holders_connect(const char *prefix,
+		     void (*visit)(const struct holder *holder, int fd, void *context),
+		     void *context);

@@ -10,9 +10,9 @@
 
 #include "backend/kernel/modules.h"
 
-static struct choice choice; /* has no reason until it is made */
+static struct choice choice; /* its reason is NULL until the choice is made */
 
-static error_t take_device(int key, char *text, struct argp_state *state)
+static error_t parse_device(int key, char *text, struct argp_state *state)
 {
 	if (key != OPTION_DEVICE)
 		return ARGP_ERR_UNKNOWN;
@@ -29,7 +29,7 @@ static const struct argp_option options[] = {
 	{ 0 }
 };
 
-const struct argp device_argp = { options, take_device };
+const struct argp device_argp = { options, parse_device };
 
 static bool any_file_matches(const char *pattern)
 {
@@ -54,10 +54,12 @@ static struct choice choose_by_nodes(void)
 	if (!has_node("/dev/infiniband/uverbs*", "uverbs"))
 		return (struct choice){ false, "/dev/infiniband has no device" };
 	if (!has_node("/dev/infiniband/rdma_cm", "rdma_cm"))
-		return (struct choice){ false,
-					"/dev/infiniband has a device but no rdma_cm; load the module "
-					"rdma_ucm, or give the container that node",
-					.ignores_hardware = true };
+		return (struct choice){
+			false,
+			"/dev/infiniband has a device but no rdma_cm; load the module "
+			"rdma_ucm, or give the container that node",
+			.ignores_hardware = true
+		};
 	return (struct choice){ true, "/dev/infiniband has a device and rdma_cm" };
 }
 
@@ -71,7 +73,7 @@ struct choice library_choose(void)
 	return choice;
 }
 
-/* It is looked for from where this command is: in a build tree, or an installed one, even moved. */
+/* Search relative to this executable, so that a build tree or a moved installation works. */
 char *library_find(const char *subdirectory, const char *name)
 {
 	g_autofree char *self = realpath("/proc/self/exe", NULL);

@@ -6,7 +6,7 @@
 
 enum { OPTION_DEVICE = 256, OPTION_SOCKETS, OPTION_FIRST_FREE };
 
-/* Reads --device, for a command to list among its children. */
+/* The parser for --device, which a subcommand lists among its argp children. */
 extern const struct argp device_argp;
 
 struct choice {
@@ -21,5 +21,5 @@ struct choice library_choose(void);
 char *library_find(const char *subdirectory, const char *name);
 char *library_find_chosen(void);
 
-/* Load the chosen library into this process, and the calls that use it. */
+/* Load the chosen library into this process, and then the probe module that uses it. */
 const struct probe *library_load(void);

@@ -1,4 +1,4 @@
-/* urcm ls: a survey as JSON, or as a table of the same values. */
+/* urcm ls: prints the status of each process as JSON, or as a table of the same values. */
 #include <jansson.h>
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
@@ -51,20 +51,20 @@ static json_t *drops_json(const uint64_t drops[DROP_REASON_COUNT])
 static json_t *endpoint_json(const struct endpoint *endpoint)
 {
 	const struct status_record *id = &endpoint->id, *qp = &endpoint->qp;
-	const struct status_record *either = id->kind ? id : qp;
-	const char *carrier = either->slot == SLOT_OTHER_HOST ? "udp" : "shm";
+	const struct status_record *id_or_qp = id->kind ? id : qp;
+	const char *carrier = id_or_qp->slot == SLOT_OTHER_HOST ? "udp" : "shm";
 
 	/* clang-format off */
 	return json_pack("{s:s? s:o? s:o? s:s? s:s? s:o? s:o? s:s? s:s? s:I s:I s:I s:o}",
 		"port_space",      space_name(id->port_space),
-		"local",           address_json(either, &either->local),
-		"peer",            address_json(either, &either->remote),
+		"local",           address_json(id_or_qp, &id_or_qp->local),
+		"peer",            address_json(id_or_qp, &id_or_qp->remote),
 		"cm_state",        id->kind ? id->state : NULL,
-		"qp_type",         type_name(either->qp_type),
-		"qpn",             either->qpn ? json_integer(either->qpn) : NULL,
-		"peer_qpn",        either->remote_qpn ? json_integer(either->remote_qpn) : NULL,
+		"qp_type",         type_name(id_or_qp->qp_type),
+		"qpn",             id_or_qp->qpn ? json_integer(id_or_qp->qpn) : NULL,
+		"peer_qpn",        id_or_qp->remote_qpn ? json_integer(id_or_qp->remote_qpn) : NULL,
 		"qp_state",        qp->kind ? qp->state : NULL,
-		"carrier",         address_size(&either->remote.any) ? carrier : NULL,
+		"carrier",         address_size(&id_or_qp->remote.any) ? carrier : NULL,
 		"bytes_sent",      (json_int_t)qp->sent_bytes,
 		"bytes_received",  (json_int_t)qp->received_bytes,
 		"retransmissions", (json_int_t)id->resent + (json_int_t)qp->resent,
@@ -75,7 +75,7 @@ static json_t *endpoint_json(const struct endpoint *endpoint)
 static json_t *process_json(const struct process *process)
 {
 	const struct holder *holder = &process->holder;
-	const char *silence = holder->is_stopped ? "stopped" : "silent";
+	const char *why_unanswered = holder->is_stopped ? "stopped" : "silent";
 	g_autofree char *name = g_utf8_make_valid(holder->name, -1);
 	json_t *endpoints = json_array();
 
@@ -84,7 +84,7 @@ static json_t *process_json(const struct process *process)
 									      struct endpoint, i)));
 	return json_pack("{s:i s:s s:I s:s s:o s:o}", "pid", holder->pid, "name", name, "uid",
 			 (json_int_t)holder->user, "state",
-			 process->has_answered ? "running" : silence, "drops",
+			 process->has_answered ? "running" : why_unanswered, "drops",
 			 drops_json(process->drops), "endpoints", endpoints);
 }
 
@@ -164,7 +164,7 @@ static void add_lines(GPtrArray *cells, const struct process *process)
 	}
 }
 
-static void print_remark(const struct process *process)
+static void print_process_note(const struct process *process)
 {
 	const struct holder *holder = &process->holder;
 	json_t *drops = drops_json(process->drops);
@@ -192,11 +192,11 @@ static void print_table(const struct process *processes, unsigned count)
 		else
 			puts(cells->pdata[i]);
 	for (unsigned i = 0; i < count; i++)
-		print_remark(&processes[i]);
+		print_process_note(&processes[i]);
 	g_ptr_array_unref(cells);
 }
 
-static error_t take(int key, char *text, struct argp_state *state)
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	if (key != 'j')
 		return ARGP_ERR_UNKNOWN;
@@ -209,7 +209,7 @@ int ls_main(int argc, char **argv)
 	static const struct argp_option options[] = { { "json", 'j', NULL, 0, "Print JSON" },
 						      { 0 } };
 	static const struct argp argp = {
-		options, take, NULL,
+		options, parse_option, NULL,
 		"List your listeners, connections and QPs on the software device, in this network "
 		"namespace. Root sees those of all users."
 		"\vFor the kernel's devices, use 'rdma resource show cm_id'."

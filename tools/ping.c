@@ -1,13 +1,13 @@
-/* urcm ping: its arguments. */
+/* urcm ping: parses the arguments. The probe module does the rest. */
 #include "library.h"
 
-struct wishes {
+struct arguments {
 	bool is_server;
-	struct ping_terms terms;
+	struct ping_options ping;
 };
 
-static unsigned parse_whole(struct argp_state *state, const char *option, const char *text,
-			    unsigned least, unsigned most)
+static unsigned parse_integer(struct argp_state *state, const char *option, const char *text,
+			      unsigned least, unsigned most)
 {
 	double number = parse_number(state, option, text, least, most);
 
@@ -16,26 +16,26 @@ static unsigned parse_whole(struct argp_state *state, const char *option, const 
 	return (unsigned)number;
 }
 
-static error_t take(int key, char *text, struct argp_state *state)
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-	struct wishes *wishes = state->input;
-	struct ping_terms *terms = &wishes->terms;
+	struct arguments *arguments = state->input;
+	struct ping_options *ping = &arguments->ping;
 
 	if (key == 's')
-		wishes->is_server = true;
+		arguments->is_server = true;
 	else if (key == 'p')
-		terms->port = parse_whole(state, "--port", text, 0, UINT16_MAX);
+		ping->port = parse_integer(state, "--port", text, 0, UINT16_MAX);
 	else if (key == 'c')
-		terms->count = parse_whole(state, "--count", text, 0, UINT32_MAX);
+		ping->count = parse_integer(state, "--count", text, 0, UINT32_MAX);
 	else if (key == 'b')
-		terms->size = parse_whole(state, "--bytes", text, 1, PING_MAX_SIZE);
+		ping->size = parse_integer(state, "--bytes", text, 1, PING_MAX_SIZE);
 	else if (key == 'i')
-		terms->interval_s = parse_number(state, "--interval", text, 0, 3600);
+		ping->interval_s = parse_number(state, "--interval", text, 0, 3600);
 	else if (key == 't')
-		terms->timeout_s = parse_number(state, "--timeout", text, 0.001, 3600);
-	else if (key == ARGP_KEY_ARG && !terms->host)
-		terms->host = text;
-	else if (key == ARGP_KEY_END && !terms->host && !wishes->is_server)
+		ping->timeout_s = parse_number(state, "--timeout", text, 0.001, 3600);
+	else if (key == ARGP_KEY_ARG && !ping->host)
+		ping->host = text;
+	else if (key == ARGP_KEY_END && !ping->host && !arguments->is_server)
 		argp_error(state, "needs the address of a server, or --server to be one");
 	else
 		return ARGP_ERR_UNKNOWN;
@@ -54,16 +54,16 @@ int ping_main(int argc, char **argv)
 		{ 0 }
 	};
 	static const struct argp_child children[] = { { &device_argp }, { 0 } };
-	static const struct argp argp = { options, take, "ADDRESS\n--server [ADDRESS]",
+	static const struct argp argp = { options, parse_option, "ADDRESS\n--server [ADDRESS]",
 					  "Time an RDMA connection, and round trips on it.",
 					  children };
-	struct wishes wishes = {
-		.terms = { .port = 7475, .count = 5, .size = 64, .interval_s = 0.2, .timeout_s = 5 }
+	struct arguments arguments = {
+		.ping = { .port = 7475, .count = 5, .size = 64, .interval_s = 0.2, .timeout_s = 5 }
 	};
 	const struct probe *probe;
 
-	parse_arguments(&argp, argc, argv, &wishes);
+	parse_arguments(&argp, argc, argv, &arguments);
 	probe = library_load();
 	setlinebuf(stdout);
-	return (wishes.is_server ? probe->serve : probe->ping)(&wishes.terms);
+	return (arguments.is_server ? probe->serve : probe->ping)(&arguments.ping);
 }

@@ -1,4 +1,4 @@
-/* urcm run: becoming the program, with our libraries preloaded. */
+/* urcm run: executes the program with our libraries preloaded. */
 #include <errno.h>
 #include <error.h>
 #include <fcntl.h>
@@ -12,46 +12,45 @@
 
 enum { OPTION_CAPTURE = OPTION_FIRST_FREE, OPTION_FAULT };
 
-struct wishes {
+struct arguments {
 	bool wants_sockets;
 	const char *capture;
 	char *faults;
 	char **program;
 };
 
-static void add_faults(struct wishes *wishes, const char *text, struct argp_state *state)
+static void add_faults(struct arguments *arguments, const char *text, struct argp_state *state)
 {
-	const char *item, *complaint = fault_plan_read(&(struct fault_plan){ 0 }, text, &item);
-	g_autofree char *earlier = wishes->faults;
+	const char *item, *reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &item);
+	g_autofree char *earlier = arguments->faults;
 
-	if (complaint)
-		argp_error(state, "--fault, at '%.*s': %s", (int)strcspn(item, ","), item,
-			   complaint);
-	wishes->faults = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
+	if (reason)
+		argp_error(state, "--fault, at '%.*s': %s", (int)strcspn(item, ","), item, reason);
+	arguments->faults = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
 }
 
-static error_t take(int key, char *text, struct argp_state *state)
+static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-	struct wishes *wishes = state->input;
+	struct arguments *arguments = state->input;
 
 	switch (key) {
 	case OPTION_SOCKETS:
-		wishes->wants_sockets = true;
+		arguments->wants_sockets = true;
 		return 0;
 	case OPTION_CAPTURE:
-		wishes->capture = text;
+		arguments->capture = text;
 		return 0;
 	case OPTION_FAULT:
-		add_faults(wishes, text, state);
+		add_faults(arguments, text, state);
 		return 0;
 	case ARGP_KEY_ARG:
-		wishes->program = &state->argv[state->next - 1];
+		arguments->program = &state->argv[state->next - 1];
 		state->next = state->argc;
 		return 0;
 	case ARGP_KEY_END:
-		if (!wishes->program)
+		if (!arguments->program)
 			argp_error(state, "needs a program to run");
-		if ((wishes->capture || wishes->faults) && library_choose().is_real)
+		if ((arguments->capture || arguments->faults) && library_choose().is_real)
 			argp_error(state, "--capture and --fault work only with --device soft");
 		return 0;
 	default:
@@ -59,14 +58,14 @@ static error_t take(int key, char *text, struct argp_state *state)
 	}
 }
 
-static const char *value_of(const char *name)
+static const char *getenv_or_empty(const char *name)
 {
 	const char *value = getenv(name);
 
 	return value ? value : "";
 }
 
-static void set_list(const char *name, const char *first, const char *second)
+static void setenv_joined(const char *name, const char *first, const char *second)
 {
 	g_autofree char *value = g_strconcat(first, *first && *second ? ":" : "", second, NULL);
 
@@ -74,28 +73,29 @@ static void set_list(const char *name, const char *first, const char *second)
 		error(EXIT_FAILED, errno, "cannot set %s", name);
 }
 
-/* It goes last: a sanitizer's runtime that is already there has to stay first. */
+/* Append to LD_PRELOAD, because a sanitizer's runtime that is already there has to stay first. */
 static void preload(char *library)
 {
 	if (strpbrk(library, " :"))
 		error(EXIT_FAILED, 0,
 		      "cannot preload '%s'; move it to a path with no space or colon", library);
-	set_list("LD_PRELOAD", value_of("LD_PRELOAD"), library);
+	setenv_joined("LD_PRELOAD", getenv_or_empty("LD_PRELOAD"), library);
 	free(library);
 }
 
-/* For programs that dlopen() libibverbs. Nothing is linked by the name that the shim has. */
-static void offer_shim(void)
+/* Let dlopen() find our libibverbs.so. Linked programs ask for libibverbs.so.1, and are unaffected.
+ */
+static void set_shim_variables(void)
 {
 	char *shim = library_find("verbs", "libibverbs.so");
 
 	if (!getenv("NCCL_IBVERBS_LIB"))
-		set_list("NCCL_IBVERBS_LIB", shim, "");
-	set_list("LD_LIBRARY_PATH", dirname(shim), value_of("LD_LIBRARY_PATH"));
+		setenv_joined("NCCL_IBVERBS_LIB", shim, "");
+	setenv_joined("LD_LIBRARY_PATH", dirname(shim), getenv_or_empty("LD_LIBRARY_PATH"));
 	free(shim);
 }
 
-/* The program inherits the descriptor, so those that it starts one after another all add to it. */
+/* The inherited descriptor keeps the capture open, so later child processes append to it. */
 static void begin_capture(const char *path)
 {
 	int fd = capture_open(path);
@@ -105,7 +105,7 @@ static void begin_capture(const char *path)
 		error(EXIT_FAILED, 0, "cannot capture to %s: %s", path, capture_error_text(fd));
 	if (!full_path || fcntl(fd, F_DUPFD, 10) < 0)
 		error(EXIT_FAILED, errno, "cannot capture to %s", path);
-	set_list("URCM_CAPTURE", full_path, "");
+	setenv_joined("URCM_CAPTURE", full_path, "");
 }
 
 int run_main(int argc, char **argv)
@@ -120,7 +120,7 @@ int run_main(int argc, char **argv)
 	};
 	static const struct argp_child children[] = { { &device_argp }, { 0 } };
 	static const struct argp argp = {
-		options, take, "PROGRAM [ARGUMENT...]",
+		options, parse_option, "PROGRAM [ARGUMENT...]",
 		"Run an unmodified RDMA program, and all that it starts, on urcm."
 		"\vFaults:\n"
 		"  loss=1%, reorder=1%, duplicate=1%, delay=2ms   of each packet that it sends\n"
@@ -130,28 +130,28 @@ int run_main(int argc, char **argv)
 		"With URCM_LOG=debug in the environment, each state change is printed.",
 		children
 	};
-	struct wishes wishes = { 0 };
+	struct arguments arguments = { 0 };
 	int failure;
 
-	parse_arguments(&argp, argc, argv, &wishes);
+	parse_arguments(&argp, argc, argv, &arguments);
 	preload(library_find_chosen());
 	if (library_choose().is_real) {
 		preload(library_find("", "liburcm-current.so"));
 	} else {
 		preload(library_find("", "liburcm-paths.so"));
-		offer_shim();
+		set_shim_variables();
 	}
-	if (wishes.wants_sockets)
+	if (arguments.wants_sockets)
 		preload(library_find("", "librspreload.so"));
-	if (wishes.capture)
-		begin_capture(wishes.capture);
-	if (wishes.faults)
-		set_list("URCM_FAULT", wishes.faults, "");
-	free(wishes.faults);
-	/* A program that is linked with AddressSanitizer must not insist on being first. */
-	set_list("ASAN_OPTIONS", "verify_asan_link_order=0", value_of("ASAN_OPTIONS"));
-	execvp(wishes.program[0], wishes.program);
+	if (arguments.capture)
+		begin_capture(arguments.capture);
+	if (arguments.faults)
+		setenv_joined("URCM_FAULT", arguments.faults, "");
+	free(arguments.faults);
+	/* By default AddressSanitizer refuses to start behind a preloaded library. */
+	setenv_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv_or_empty("ASAN_OPTIONS"));
+	execvp(arguments.program[0], arguments.program);
 	failure = errno;
-	error(0, failure, "cannot run '%s'", wishes.program[0]);
+	error(0, failure, "cannot run '%s'", arguments.program[0]);
 	return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }

@@ -7,15 +7,15 @@
 
 #include "base/fd_passing.h"
 
-enum { PATIENCE_MS = 1000, MAX_RECORDS = 1 << 22 };
+enum { REPLY_TIMEOUT_MS = 1000, MAX_RECORDS = 1 << 22 };
 
-/* The answer is not trusted. Only a file in memory is sure not to block us. */
-static FILE *await_report(int fd)
+/* The reply is untrusted, so accept only a memfd: reading any other file might block. */
+static FILE *receive_report(int fd)
 {
 	char greeting[sizeof(STATUS_GREETING)];
 	int report;
 
-	poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_MS);
+	poll(&(struct pollfd){ fd, POLLIN }, 1, REPLY_TIMEOUT_MS);
 	report = fd_receive(fd, greeting, sizeof(greeting));
 	if (report < 0)
 		return NULL;
@@ -43,7 +43,7 @@ static void read_records(struct process *process, FILE *report)
 	}
 }
 
-/* Listeners have no QP number, and so come first. A QP comes just after its id. */
+/* Listeners have no QP number, so they sort first. A QP sorts just after its id. */
 static int by_qp_number(const void *left, const void *right)
 {
 	const struct endpoint *a = left, *b = right;
@@ -66,7 +66,7 @@ static void join_ids_and_qps(GArray *endpoints)
 	g_array_set_size(endpoints, kept);
 }
 
-static void ask(const struct holder *holder, int fd, void *processes)
+static void query_process(const struct holder *holder, int fd, void *processes)
 {
 	struct process process = { *holder };
 	FILE *report;
@@ -74,7 +74,7 @@ static void ask(const struct holder *holder, int fd, void *processes)
 	if (geteuid() != 0 && holder->user != geteuid())
 		return;
 	process.endpoints = g_array_new(false, false, sizeof(struct endpoint));
-	report = holder->is_stopped ? NULL : await_report(fd);
+	report = holder->is_stopped ? NULL : receive_report(fd);
 	if (report) {
 		process.has_answered = true;
 		read_records(&process, report);
@@ -99,7 +99,7 @@ GArray *survey_take(void)
 	GArray *processes = g_array_new(false, false, sizeof(struct process));
 
 	g_array_set_clear_func(processes, clear_process);
-	holders_call("status/", ask, processes);
+	holders_connect("status/", query_process, processes);
 	g_array_sort(processes, by_pid);
 	return processes;
 }

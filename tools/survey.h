@@ -1,4 +1,4 @@
-/* Asking each process of ours for its listeners and connections. Root asks everybody's. */
+/* Querying the user's processes, or all for root, for their listeners and connections. */
 #pragma once
 
 #include <glib.h>
@@ -6,7 +6,7 @@
 #include "holders.h"
 #include "inspect/status.h"
 
-/* An id with its QP, or either alone. What is missing is all zero. */
+/* An id with its QP, or either one alone. A missing record is all zero. */
 struct endpoint {
 	struct status_record id, qp;
 };
@@ -18,5 +18,5 @@ struct process {
 	GArray *endpoints;
 };
 
-/* An array of struct process, by pid. */
+/* Returns an array of struct process, sorted by pid. */
 GArray *survey_take(void);

@@ -15,7 +15,7 @@ static const struct command {
 	{ "run", run_main }, { "ls", ls_main }, { "ping", ping_main }, { "doctor", doctor_main }
 };
 
-/* Moves the name to the front, so that options before it are the subcommand's too. */
+/* Moves the subcommand's name to argv[1], so that it also gets the options written before it. */
 static error_t find_command(int key, char *text, struct argp_state *state)
 {
 	const struct command **found = state->input;

@@ -26,7 +26,7 @@ has_pattern() {
 }
 
 migrates() {
-	local started=() status=0
+	local started=() status=0 pid
 
 	rm -f "$work"/{from,to,saved}
 	start from -device "loader,file=$work/pattern,addr=0x1000000,force-raw=on"
@@ -34,8 +34,9 @@ migrates() {
 	eventually answers to "info status" inmigrate && say from "migrate -d rdma:10.77.0.2:4444" &&
 		eventually answers from "info migrate" "status: completed" &&
 		eventually answers to "info status" running && has_pattern to || status=1
-	kill "${started[@]}"
-	wait
+	for pid in "${started[@]}"; do
+		kill "$pid" && wait "$pid" || status=1
+	done
 	return $status
 }
 

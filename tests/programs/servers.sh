@@ -38,8 +38,7 @@ serves() {
 	$1 &
 	first=$!
 	$1 && wait $first && $1 || status=1
-	kill $server
-	wait $server || true
+	stop $server || status=1
 	((status == 0 && $(counter Tcp OutSegs) == segments))
 }
 

@@ -60,8 +60,7 @@ start_until . "${run[@]}" --capture "$work/capture" sh -c 'echo holding && exec 
 plain_run=("${run[@]}")
 run+=(--capture "$work/capture")
 for_each_pair "$pairs_to_capture" check_pair "captured by us"
-kill "$pid"
-wait "$pid" || true
+stop "$pid"
 check_whole_connections "by a link"
 check "the checksums are right" has_none 'ip.checksum.status == 0 || udp.checksum.status == 0'
 check "it is private" test "$(stat -c %a "$work/capture")" = 600
@@ -78,10 +77,9 @@ counts() {
 pings() {
 	local status=0
 
-	start_until ^listening "${server_run[@]}" "$urcm" ping --device soft --server 10.77.0.2
+	start_until ^listening "${server_run[@]}" "$urcm" ping --device soft --server 10.77.0.2 || return
 	seq "$1" | xargs -P "$1" -I {} "${run[@]}" "$urcm" ping --device soft -i 0 -t 60 "${@:2}" 10.77.0.2 || status=1
-	kill "$pid"
-	wait "$pid" || return $status
+	stop "$pid" && ((status == 0))
 }
 
 server_run=("${run[@]}")

@@ -80,6 +80,15 @@ start_until() {
 	grep -qE "$1" "$log" || ! cat "$log"
 }
 
+# stop PID: end a server with SIGTERM. Fails if it had already ended, or ends in another way.
+stop() {
+	local status=0
+
+	kill "$1" || return
+	wait "$1" || status=$?
+	((status == 128 + 15))
+}
+
 has_spoken() {
 	grep -qE "$1" "$log" || ! kill -0 "$pid"
 }

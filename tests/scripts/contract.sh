@@ -21,7 +21,8 @@ expected_of() {
 runs=(basics@{127.0.0.1,::1,10.77.0.2,fd77::2,fe80::2%eth0} {addresses,connections,verbs,multicast,sockets}@10.77.0.2)
 for one in "${runs[@]}"; do
 	for link in auto udp; do
-		URCM_LINK=$link "$srcdir/tests/in-namespace" "${run[@]}" "$work/${one%@*}" "${one#*@}" >"$work/$one-$link" 2>&1 &
+		URCM_LINK=$link "$srcdir/tests/in-namespace" "${run[@]}" "$work/${one%@*}" "${one#*@}" >"$work/$one-$link" 2>&1 ||
+			echo "exit status $?" >>"$work/$one-$link" &
 	done
 done
 wait

@@ -16,8 +16,7 @@ against() {
 	start_until '^listening' env URCM_FAULT="$1" URCM_LOG=debug "${ping[@]}" --server 10.77.0.2 &&
 		ends "$3" "$4" env URCM_LOG=debug "${run[@]}" ${2:+--fault "$2"} "${ping[@]}" "${@:5}" 10.77.0.2 ||
 		status=1
-	kill "$pid"
-	wait "$pid" || return $status
+	stop "$pid" && ((status == 0))
 }
 
 # Only a lower bound is sure.

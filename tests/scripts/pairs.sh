@@ -62,8 +62,12 @@ start_server() {
 
 # end_server CLIENT_STATUS
 end_server() {
+	local status=0
+
 	[[ $1 == 0 && -z $stays ]] || kill "$server_pid"
-	wait "$server_pid" || [[ $stays ]] || return
+	wait "$server_pid" || status=$?
+	# A server that stays has to last until our SIGTERM.
+	[[ $status == 0 || ($stays && $status == 143) ]] || ! echo "the server's exit status was $status" || return
 	[[ $client != *:COPY ]] || { cmp /bin/bash "$(copy_path)" && rm "$(copy_path)"; }
 }
 

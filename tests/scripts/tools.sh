@@ -21,7 +21,7 @@ connection() {
 
 check "nothing to list" ends 0 '^PID +PROCESS[^0-9]*$' "$urcm" ls
 check "nor as JSON" listed '. == []'
-check "a healthy host" ends 0 'because --device.*nobody has it.*10.77.0.2 on eth0, MTU 1500.*self-test  connected.*No problem' "${doctor[@]}"
+check "a healthy host" ends 0 'because --device.*nobody has it.*10.77.0.2 on eth0, MTU 1500.*self-test  connected to a second process.*No problem' "${doctor[@]}"
 check "a route" ends 0 'ok +route +to 10.77.0.2 from 10.77.0.2 on urcm0, path MTU 1024' "${doctor[@]}" 10.77.0.2
 check "no route" ends 1 'PROBLEM route +to 10.88.0.1: Network is unreachable' "${doctor[@]}" 10.88.0.1
 check "no neighbour" ends 1 'PROBLEM route .*next hop' "${doctor[@]}" 10.77.0.9
@@ -31,6 +31,46 @@ check "a bad number" ends 1 'PROBLEM setting +URCM_CM_RETRIES=16 is ignored: .*0
 check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, debug' env URCM_LOG=1 "${doctor[@]}"
 check "a bad fault" ends 1 'PROBLEM setting +URCM_FAULT=loss=x is ignored' env URCM_FAULT=loss=x "${doctor[@]}"
 check "a self-test that fails" ends 1 'URCM_FAULT=reject=28.*PROBLEM self-test .*rejected' env URCM_FAULT=reject=28 "${doctor[@]}"
+$CC -D_GNU_SOURCE "$srcdir/bench/deny.c" -o "$work/deny"
+
+# limited OPTION VALUE COMMAND...
+limited() (
+	ulimit "$1" "$2" && exec "${@:3}"
+)
+
+# finds_highest_failing_limit OPTION FIRST STEP: raise a limit until the doctor is content. Just below
+# that, one process can do everything but connect to another, and the doctor has to name the limit.
+finds_highest_failing_limit() {
+	local value status
+
+	for ((value = $2; value < $2 + 200 * $3; value += $3)); do
+		status=0
+		limited "$1" $value "${doctor[@]}" >"$work/said" 2>&1 || status=$?
+		((status != 0)) || break
+	done
+	cat "$work/said"
+	((status == 0 && value > $2)) && ends 1 "PROBLEM self-test.*PROBLEM limit .*ulimit $1" limited "$1" $((value - $3)) "${doctor[@]}"
+}
+
+check "a file size limit" ends 1 "PROBLEM self-test.*PROBLEM limit .*ulimit -f" limited -f 64 "${doctor[@]}"
+check "too few descriptors" finds_highest_failing_limit -n 5 1
+[[ ${SANITIZER_RUNTIME:-} ]] || check "too little address space" finds_highest_failing_limit -v 8192 1024
+check "no getrandom" ends 1 'PROBLEM getrandom' "$work/deny" getrandom "${doctor[@]}"
+
+# serves_ipv4 WILDCARD PREFIX...
+serves_ipv4() {
+	local status=0
+
+	start_until "^listening on $1:7475" "${@:2}" "${ping[@]}" --server || return
+	"${@:2}" "${ping[@]}" -c 1 10.77.0.2 || status=1
+	stop "$pid" && ((status == 0))
+}
+
+check "a server on a kernel without IPv6" serves_ipv4 0.0.0.0 "$work/deny" ipv6
+ip -6 addr flush dev eth0
+check "a server on a host without IPv6 addresses" serves_ipv4 '\[::\]' env
+ip addr add fd77::2/64 dev eth0 nodad
+
 if [[ ! -e /dev/infiniband ]]; then
 	check "the reason for the choice" ends 0 'software device, because /dev/infiniband has no device' "$urcm" doctor
 	check "no real device" ends 1 'PROBLEM device .*--device soft' "$urcm" doctor --device real
@@ -38,8 +78,7 @@ fi
 
 start_until 'starting data transfer' socat -dd -u UDP4-RECV:4791,bind=10.77.0.2 /dev/null
 check "a stranger on port 4791" ends 1 "PROBLEM port 4791  at 10.77.0.2, process $pid .socat." "${doctor[@]}"
-kill "$pid"
-wait "$pid" || true
+stop "$pid"
 
 check "no server" ends 1 "no listener on that port .status 8.. Start 'urcm ping --server'" "${ping[@]}" 127.0.0.1
 check "no address" ends 2 'needs the address of a server' "${ping[@]}"

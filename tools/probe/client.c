@@ -1,4 +1,4 @@
-/* The end that pings. */
+/* The ping client. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -7,13 +7,13 @@
 
 struct client {
 	struct event_base *base;
-	const struct ping_terms *terms;
+	const struct ping_options *options;
 	bool is_quiet;
 	struct echo_end end;
 	struct event *deadline, *pause;
 	const char *awaited;
 	uint64_t start_ns;
-	struct echo_outcome outcome;
+	struct echo_result result;
 };
 
 __attribute__((format(printf, 2, 3))) static void fail(struct client *client, const char *text, ...)
@@ -21,9 +21,15 @@ __attribute__((format(printf, 2, 3))) static void fail(struct client *client, co
 	va_list arguments;
 
 	va_start(arguments, text);
-	vsnprintf(client->outcome.failure, sizeof(client->outcome.failure), text, arguments);
+	vsnprintf(client->result.failure, sizeof(client->result.failure), text, arguments);
 	va_end(arguments);
 	event_base_loopbreak(client->base);
+}
+
+/* The quiet client is the doctor itself. */
+static const char *doctor_hint(const struct client *client)
+{
+	return client->is_quiet ? "" : " Try 'urcm doctor'.";
 }
 
 static void start_timer(struct event *timer, double seconds)
@@ -35,7 +41,7 @@ static void begin_waiting(struct client *client, const char *awaited)
 {
 	client->awaited = awaited;
 	client->start_ns = clock_now_ns();
-	start_timer(client->deadline, client->terms->timeout_s);
+	start_timer(client->deadline, client->options->timeout_s);
 }
 
 static double end_waiting(struct client *client)
@@ -46,15 +52,15 @@ static double end_waiting(struct client *client)
 	return us;
 }
 
-static void give_up(evutil_socket_t fd, short what, void *argument)
+static void on_timeout(evutil_socket_t fd, short what, void *argument)
 {
 	struct client *client = argument;
 
 	fail(client, "No %s came within %g s. The server may be stopped, or UDP port 4791 blocked.",
-	     client->awaited, client->terms->timeout_s);
+	     client->awaited, client->options->timeout_s);
 }
 
-static uint8_t *text_of(const struct client *client)
+static uint8_t *send_buffer(const struct client *client)
 {
 	return &client->end.bytes[client->end.size];
 }
@@ -64,15 +70,15 @@ static void send_ping(evutil_socket_t fd, short what, void *argument)
 	struct client *client = argument;
 
 	for (uint32_t i = 0; i < client->end.size; i++)
-		text_of(client)[i] = i % 251 + client->outcome.count + 1;
+		send_buffer(client)[i] = i % 251 + client->result.count + 1;
 	begin_waiting(client, "echo");
-	if (!echo_send(&client->end, text_of(client)))
+	if (!echo_send(&client->end, send_buffer(client)))
 		fail(client, "Cannot send: %s.", strerror(errno));
 }
 
-static void go_on(struct client *client, double pause_s)
+static void schedule_next_ping(struct client *client, double pause_s)
 {
-	if (client->outcome.count < client->terms->count)
+	if (client->result.count < client->options->count)
 		start_timer(client->pause, pause_s);
 	else
 		event_base_loopbreak(client->base);
@@ -80,33 +86,33 @@ static void go_on(struct client *client, double pause_s)
 
 static void count_echo(struct client *client, double us)
 {
-	struct echo_outcome *outcome = &client->outcome;
+	struct echo_result *result = &client->result;
 
-	outcome->least_us = outcome->count++ ? MIN(outcome->least_us, us) : us;
-	outcome->most_us = MAX(outcome->most_us, us);
-	outcome->total_us += us;
+	result->least_us = result->count++ ? MIN(result->least_us, us) : us;
+	result->most_us = MAX(result->most_us, us);
+	result->total_us += us;
 	if (!client->is_quiet)
-		printf("%u bytes: round trip %u in %.1f us\n", client->end.size, outcome->count,
-		       us);
-	go_on(client, client->terms->interval_s);
+		printf("%u bytes: round trip %u in %.1f us\n", client->end.size, result->count, us);
+	schedule_next_ping(client, client->options->interval_s);
 }
 
-static void take_echo(struct ibv_cq *cq, void *argument)
+static void on_receive(struct ibv_cq *cq, void *argument)
 {
 	struct client *client = argument;
 	struct echo_end *end = &client->end;
 	struct ibv_wc wc;
 	double us;
 
-	/* If the handshake has failed, its event has more to say than a flushed receive. */
-	if (ibv_poll_cq(cq, 1, &wc) <= 0 || client->outcome.connect_us == 0)
+	/* If the handshake has failed, ignore the flushed receive: the CM event says why. */
+	if (ibv_poll_cq(cq, 1, &wc) <= 0 || client->result.connect_us == 0)
 		return;
 	us = end_waiting(client);
 	if (wc.status)
 		fail(client, "The connection has failed: %s.", ibv_wc_status_str(wc.status));
-	else if (wc.byte_len != end->size || memcmp(end->bytes, text_of(client), end->size) != 0)
+	else if (wc.byte_len != end->size ||
+		 memcmp(end->bytes, send_buffer(client), end->size) != 0)
 		fail(client, "The echo differs from what was sent.");
-	else if (!echo_expect(end))
+	else if (!echo_post_recv(end))
 		fail(client, "Cannot receive: %s.", strerror(errno));
 	else
 		count_echo(client, us);
@@ -114,7 +120,7 @@ static void take_echo(struct ibv_cq *cq, void *argument)
 
 static int timeout_ms(const struct client *client)
 {
-	return (int)(client->terms->timeout_s * 1000);
+	return (int)(client->options->timeout_s * 1000);
 }
 
 static bool request(struct client *client)
@@ -122,13 +128,13 @@ static bool request(struct client *client)
 	struct echo_hello hello = { ECHO_MARK, htobe32(client->end.size) };
 	struct rdma_conn_param param = { &hello, sizeof(hello), .retry_count = 7 };
 
-	if (!echo_equip(&client->end, client->base, take_echo, client))
+	if (!echo_create_qp(&client->end, client->base, on_receive, client))
 		return false;
 	begin_waiting(client, "answer to the request");
 	return !rdma_connect(client->end.id, &param);
 }
 
-static void take_event(struct rdma_cm_event *event, void *argument)
+static void on_cm_event(struct rdma_cm_event *event, void *argument)
 {
 	struct client *client = argument;
 	char text[URCM_SENTENCE_SIZE];
@@ -138,43 +144,43 @@ static void take_event(struct rdma_cm_event *event, void *argument)
 			fail(client, "Cannot resolve the route: %s.", strerror(errno));
 	} else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
 		if (!request(client))
-			fail(client, "Cannot connect: %s. Try 'urcm doctor'.", strerror(errno));
+			fail(client, "Cannot connect: %s.%s", strerror(errno), doctor_hint(client));
 	} else if (event->event == RDMA_CM_EVENT_ESTABLISHED) {
-		client->outcome.connect_us = end_waiting(client);
+		client->result.connect_us = end_waiting(client);
 		if (!client->is_quiet)
 			printf("connected to %s on %s in %.1f us\n",
 			       address_text(rdma_get_peer_addr(event->id)).text,
-			       event->id->verbs->device->name, client->outcome.connect_us);
-		go_on(client, 0);
+			       event->id->verbs->device->name, client->result.connect_us);
+		schedule_next_ping(client, 0);
 	} else {
-		client->outcome.status = event->status;
+		client->result.status = event->status;
 		fail(client, "%s", urcm_describe_event(event, text, sizeof(text)));
 	}
 }
 
-struct echo_outcome echo_ping(struct event_base *base, union address *address,
-			      const struct ping_terms *terms, bool is_quiet)
+struct echo_result echo_ping(struct event_base *base, union address *address,
+			     const struct ping_options *options, bool is_quiet)
 {
-	struct client client = { base, terms, is_quiet, { .size = terms->size } };
+	struct client client = { base, options, is_quiet, { .size = options->size } };
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct urcm_attachment *events =
-		channel ? urcm_attach_event_channel(base, channel, take_event, &client) : NULL;
+		channel ? urcm_attach_event_channel(base, channel, on_cm_event, &client) : NULL;
 
-	if (events && (client.deadline = evtimer_new(base, give_up, &client)) &&
+	if (events && (client.deadline = evtimer_new(base, on_timeout, &client)) &&
 	    (client.pause = evtimer_new(base, send_ping, &client)) &&
 	    !rdma_create_id(channel, &client.end.id, NULL, RDMA_PS_TCP) &&
 	    !rdma_resolve_addr(client.end.id, NULL, &address->any, timeout_ms(&client)))
 		event_base_dispatch(base);
 	else
-		fail(&client, "Cannot reach %s: %s. Try 'urcm doctor'.",
-		     address_text(&address->any).text, strerror(errno));
+		fail(&client, "Cannot reach %s: %s.%s", address_text(&address->any).text,
+		     strerror(errno), doctor_hint(&client));
 
 	if (client.pause)
 		event_free(client.pause);
 	if (client.deadline)
 		event_free(client.deadline);
-	echo_dismantle(&client.end);
+	echo_destroy(&client.end);
 	urcm_detach(events);
 	rdma_destroy_event_channel(channel);
-	return client.outcome;
+	return client.result;
 }

@@ -1,20 +1,20 @@
-/* What the two ends do alike. */
+/* The code that the ping client and server share. */
 #include "echo.h"
 
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The answer to a message may arrive although its ACK has not, so sends can pile up. */
+/* An echo can arrive before the message's ACK does, so several sends may be outstanding. */
 enum { SEND_DEPTH = 256 };
 
-bool echo_expect(struct echo_end *end)
+bool echo_post_recv(struct echo_end *end)
 {
 	return !rdma_post_recv(end->id, NULL, end->bytes, end->size, end->mr);
 }
 
-bool echo_equip(struct echo_end *end, struct event_base *base, urcm_cq_callback *on_receive,
-		void *context)
+bool echo_create_qp(struct echo_end *end, struct event_base *base, urcm_cq_callback *on_receive,
+		    void *context)
 {
 	struct ibv_qp_init_attr attr = { .cap = { SEND_DEPTH, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
 
@@ -22,10 +22,10 @@ bool echo_equip(struct echo_end *end, struct event_base *base, urcm_cq_callback 
 	       (end->mr = rdma_reg_msgs(end->id, end->bytes, 2UL * end->size)) &&
 	       (end->receives = urcm_attach_comp_channel(base, end->id->recv_cq_channel, on_receive,
 							 context)) &&
-	       !rdma_seterrno(ibv_req_notify_cq(end->id->recv_cq, 0)) && echo_expect(end);
+	       !rdma_seterrno(ibv_req_notify_cq(end->id->recv_cq, 0)) && echo_post_recv(end);
 }
 
-/* A send that fails also flushes the receive, which is where we hear of it. */
+/* Send completions are discarded: a failed send also flushes the receive, which reports it. */
 bool echo_send(struct echo_end *end, uint8_t *bytes)
 {
 	while (ibv_poll_cq(end->id->send_cq, 1, &(struct ibv_wc){ 0 }) > 0)
@@ -33,7 +33,7 @@ bool echo_send(struct echo_end *end, uint8_t *bytes)
 	return !rdma_post_send(end->id, NULL, bytes, end->size, end->mr, IBV_SEND_SIGNALED);
 }
 
-void echo_dismantle(struct echo_end *end)
+void echo_destroy(struct echo_end *end)
 {
 	urcm_detach(end->receives);
 	if (end->id)
@@ -43,14 +43,15 @@ void echo_dismantle(struct echo_end *end)
 	free(end->bytes);
 }
 
-const char *echo_look_up(const char *host, uint16_t port, union address *address)
+const char *echo_resolve(const char *host, uint16_t port, union address *address)
 {
 	char service[sizeof("65535")];
 	struct addrinfo *found;
 	int failure;
 
 	snprintf(service, sizeof(service), "%u", port);
-	failure = getaddrinfo(host, service, NULL, &found);
+	/* Without hints glibc assumes AI_ADDRCONFIG, and refuses "::" on an IPv4-only host. */
+	failure = getaddrinfo(host, service, &(struct addrinfo){ 0 }, &found);
 	if (failure)
 		return gai_strerror(failure);
 	address_copy(address, found->ai_addr);

@@ -9,24 +9,25 @@
 
 enum { TIMEOUT_MS = 2000 };
 
-static bool examine_devices(finding *say)
+static bool examine_devices(report_fn *report)
 {
 	struct ibv_context **contexts = rdma_get_devices(NULL);
 
 	if (!contexts) {
-		say(false, "device",
-		    "none can be opened: %s; see 'ibv_devinfo', or try --device soft",
-		    strerror(errno));
+		report(false, "device",
+		       "none can be opened: %s; see 'ibv_devinfo', or try --device soft",
+		       strerror(errno));
 		return false;
 	}
 	for (struct ibv_context **context = contexts; *context; context++) {
 		struct ibv_port_attr port;
 
 		for (uint8_t number = 1; !ibv_query_port(*context, number, &port); number++)
-			say(true, "device", "%s port %u: %s, %s, MTU %d", (*context)->device->name,
-			    number, ibv_port_state_str(port.state),
-			    port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
-			    128 << port.active_mtu);
+			report(true, "device", "%s port %u: %s, %s, MTU %d",
+			       (*context)->device->name, number, ibv_port_state_str(port.state),
+			       port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet"
+									  : "InfiniBand",
+			       128 << port.active_mtu);
 	}
 	rdma_free_devices(contexts);
 	return true;
@@ -43,7 +44,7 @@ static int interface_mtu(const char *name)
 	return request.ifr_mtu;
 }
 
-/* Binding tells which device has an address, and sends nothing. NULL if none has. */
+/* Returns the name of the device that has @address, or NULL. Binding shows it without sending. */
 static const char *device_at(struct sockaddr *address)
 {
 	const char *name = NULL;
@@ -57,13 +58,13 @@ static const char *device_at(struct sockaddr *address)
 	return name;
 }
 
-/* Sets *own to the first for a test: the software device's loopback, or any of a real one. */
-static void examine_addresses(bool is_real, union address *own, finding *say)
+/* Sets *own to the self-test's address: loopback, or the first that belongs to a real device. */
+static void examine_addresses(bool is_real, union address *own, report_fn *report)
 {
 	struct ifaddrs *list = NULL;
 
 	if (getifaddrs(&list))
-		say(false, "address", "cannot be listed: %s", strerror(errno));
+		report(false, "address", "cannot be listed: %s", strerror(errno));
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
 		const char *device;
 		union ibv_gid gid;
@@ -72,73 +73,56 @@ static void examine_addresses(bool is_real, union address *own, finding *say)
 			continue;
 		gid = address_gid(entry->ifa_addr);
 		device = device_at(entry->ifa_addr);
-		say(true, "address", "%s on %s, MTU %d: %s", gid_text(&gid).text, entry->ifa_name,
-		    interface_mtu(entry->ifa_name), device ? device : "no device");
+		report(true, "address", "%s on %s, MTU %d: %s", gid_text(&gid).text,
+		       entry->ifa_name, interface_mtu(entry->ifa_name),
+		       device ? device : "no device");
 		if (!own->any.sa_family && (is_real ? device != NULL : gid_is_loopback(&gid)))
 			address_copy(own, entry->ifa_addr);
 	}
 	freeifaddrs(list);
 }
 
-static void examine_route(union address *to, finding *say)
+static void examine_route(union address *to, report_fn *report)
 {
 	struct gid_text name = gid_text((union ibv_gid[]){ address_gid(&to->any) });
 	struct rdma_cm_id *id;
 
 	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP)) {
-		say(false, "route", "no id can be made: %s", strerror(errno));
+		report(false, "route", "no id can be made: %s", strerror(errno));
 		return;
 	}
 	if (rdma_resolve_addr(id, NULL, &to->any, TIMEOUT_MS) || rdma_resolve_route(id, TIMEOUT_MS))
-		say(false, "route", "to %s: %s; see 'ip route get %s' and 'ip neighbour'",
-		    name.text,
-		    errno == ETIMEDOUT ? "the next hop does not answer" : strerror(errno),
-		    name.text);
+		report(false, "route", "to %s: %s; see 'ip route get %s' and 'ip neighbour'",
+		       name.text,
+		       errno == ETIMEDOUT ? "the next hop does not answer" : strerror(errno),
+		       name.text);
 	else
-		say(true, "route", "to %s from %s on %s, path MTU %d", name.text,
-		    gid_text((union ibv_gid[]){ address_gid(rdma_get_local_addr(id)) }).text,
-		    id->verbs->device->name,
-		    id->route.num_paths ? 128 << id->route.path_rec->mtu : 0);
+		report(true, "route", "to %s from %s on %s, path MTU %d", name.text,
+		       gid_text((union ibv_gid[]){ address_gid(rdma_get_local_addr(id)) }).text,
+		       id->verbs->device->name,
+		       id->route.num_paths ? 128 << id->route.path_rec->mtu : 0);
 	rdma_destroy_id(id);
 }
 
-static void test_self(struct event_base *base, union address *own, finding *say)
-{
-	static const struct ping_terms terms = { .count = 10, .size = 8192, .timeout_s = 10 };
-	struct rdma_cm_id *listener = echo_listen(base, own, true);
-	struct echo_outcome outcome;
-
-	if (!listener) {
-		say(false, "self-test", "cannot listen: %s", strerror(errno));
-		return;
-	}
-	address_copy(own, rdma_get_local_addr(listener));
-	outcome = echo_ping(base, own, &terms, true);
-	if (*outcome.failure)
-		say(false, "self-test", "%s", outcome.failure);
-	else
-		say(true, "self-test", "connected to %s in %.0f us, and had %u messages echoed",
-		    address_text(&own->any).text, outcome.connect_us, outcome.count);
-}
-
-void examine(struct event_base *base, const char *host, bool is_real, finding *say)
+void examine(const char *host, bool is_real, char own_host[NI_MAXHOST], report_fn *report)
 {
 	union address own = { 0 }, remote;
-	const char *failure = host ? echo_look_up(host, 0, &remote) : NULL;
+	const char *failure = host ? echo_resolve(host, 0, &remote) : NULL;
 
-	if (!examine_devices(say))
+	if (!examine_devices(report))
 		return;
-	examine_addresses(is_real, &own, say);
+	examine_addresses(is_real, &own, report);
 	if (failure)
-		say(false, "route", "to %s: %s", host, failure);
+		report(false, "route", "to %s: %s", host, failure);
 	else if (host || own.any.sa_family)
-		examine_route(host ? &remote : &own, say);
+		examine_route(host ? &remote : &own, report);
 
 	if (own.any.sa_family)
-		test_self(base, &own, say);
+		getnameinfo(&own.any, address_size(&own.any), own_host, NI_MAXHOST, NULL, 0,
+			    NI_NUMERICHOST);
 	else
-		say(false, "self-test", "%s",
-		    is_real ? "no address belongs to a device; give its interface one, or try "
-			      "--device soft"
-			    : "there is no loopback address; run 'ip link set lo up'");
+		report(false, "self-test", "%s",
+		       is_real ? "no address belongs to a device; give its interface one, or try "
+				 "--device soft"
+			       : "there is no loopback address; run 'ip link set lo up'");
 }

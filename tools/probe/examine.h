@@ -3,4 +3,5 @@
 
 #include "echo.h"
 
-void examine(struct event_base *base, const char *host, bool is_real, finding *say);
+/* See struct probe. */
+void examine(const char *host, bool is_real, char own_host[NI_MAXHOST], report_fn *report);
