@@ -3,12 +3,14 @@
 
 #include <errno.h>
 #include <error.h>
+#include <pthread.h>
 #include <rdma/rdma_verbs.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,6 +53,19 @@ static inline bool fork_server(void)
 	MUST(pid >= 0 && (pid || !prctl(PR_SET_PDEATHSIG, SIGKILL)));
 	pin(pid != 0);
 	return pid == 0;
+}
+
+/* A barrier for @count processes. Make it before they are forked. */
+static inline pthread_barrier_t *barrier_new(int count)
+{
+	pthread_barrier_t *barrier = mmap(NULL, sizeof(*barrier), PROT_READ | PROT_WRITE,
+					  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pthread_barrierattr_t attr;
+
+	MUST(barrier != MAP_FAILED && !pthread_barrierattr_init(&attr) &&
+	     !pthread_barrierattr_setpshared(&attr, PTHREAD_PROCESS_SHARED));
+	MUST(!pthread_barrier_init(barrier, &attr, count));
+	return barrier;
 }
 
 static inline struct sockaddr *loopback(int port)

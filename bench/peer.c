@@ -24,16 +24,27 @@ void peer_dial(struct peer *peer, int port)
 	MUST(!rdma_resolve_addr(id, NULL, loopback(port), TIMEOUT_MS));
 }
 
+static void add_cq(struct peer *peer, struct ibv_context *verbs)
+{
+	struct ibv_comp_channel *channel = NULL;
+
+	MUST(!peer->has_channels || (channel = ibv_create_comp_channel(verbs)));
+	peer->cq = ibv_create_cq(verbs, CQ_SIZE, NULL, channel,
+				 peer->comp_vector % verbs->num_comp_vectors);
+	MUST(peer->cq && (!channel || !ibv_req_notify_cq(peer->cq, 0)));
+}
+
 static void add_qp(struct peer *peer, struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr init = { .cap = { peer->depth, peer->depth, 1, 1 },
 					 .qp_type = IBV_QPT_RC };
 
 	if (!peer->cq)
-		peer->cq = ibv_create_cq(id->verbs, CQ_SIZE, NULL, NULL, 0);
+		add_cq(peer, id->verbs);
 	init.send_cq = init.recv_cq = peer->cq;
 	MUST(!rdma_create_qp(id, NULL, &init));
-	peer_post_receive(id->qp);
+	if (!peer->posts_own_receives)
+		peer_post_receive(id->qp);
 }
 
 struct rdma_cm_id *peer_step(struct peer *peer)
@@ -78,12 +89,21 @@ void peer_send(struct ibv_qp *qp)
 			    &(struct ibv_send_wr *){ NULL }));
 }
 
+void peer_take_cq_event(struct ibv_cq *cq)
+{
+	MUST(!ibv_get_cq_event(cq->channel, &cq, &(void *){ NULL }));
+	ibv_ack_cq_events(cq, 1);
+	MUST(!ibv_req_notify_cq(cq, 0));
+}
+
 uint32_t peer_await(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
 
-	while (!ibv_poll_cq(cq, 1, &wc))
-		continue;
+	do {
+		if (cq->channel)
+			peer_take_cq_event(cq);
+	} while (!ibv_poll_cq(cq, 1, &wc));
 	MUST(wc.status == IBV_WC_SUCCESS);
 	return wc.qp_num;
 }

@@ -5,8 +5,13 @@
 
 struct peer {
 	struct rdma_event_channel *channel;
-	struct ibv_cq *cq; /* of all its QPs */
+	struct ibv_cq *cq; /* of all its QPs; set it to NULL to give the next QP a new one */
 	uint32_t depth;	   /* of their queues */
+
+	/* Options, which may be set after peer_open(). */
+	bool has_channels;	 /* each CQ gets a completion channel, and starts armed */
+	bool posts_own_receives; /* else each new QP gets one empty receive */
+	int comp_vector;	 /* taken modulo the device's number of vectors */
 };
 
 void peer_open(struct peer *peer, uint32_t depth);
@@ -22,5 +27,11 @@ struct rdma_cm_id *peer_step(struct peer *peer);
 void peer_post_receive(struct ibv_qp *qp);
 void peer_send(struct ibv_qp *qp);
 
-/* Poll until a message has arrived. Returns the number of its QP. */
+/* Wait for an event on the channel of @cq, acknowledge it and arm the CQ again. */
+void peer_take_cq_event(struct ibv_cq *cq);
+
+/*
+ * Wait for one completion, on the CQ's channel if it has one, else by polling. Returns its QPN.
+ * With a channel, only one completion may be outstanding, since each needs an event of its own.
+ */
 uint32_t peer_await(struct ibv_cq *cq);

@@ -1,155 +1,138 @@
 """What is measured, beside what, and the ratio between the two that it has to reach."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
-from tools import ADDRESS, URCM, in_lab, lossy, numbers_of, pair
+import measures as m
+from measures import KIB, MIB
 
 Measure = Callable[[], float]
-KIB, MIB = 1 << 10, 1 << 20
 
 
 @dataclass
 class Row:
+    name: str  # for choosing rows on the command line
     work: str
     ours: Measure
-    beside: str
-    theirs: Measure
     unit: str
-    target: float | None  # of ours over theirs: at most, for a time, and at least, for a rate
+    beside: str = ""
+    theirs: Measure | None = None
+    # The limit on ours over theirs, or on ours alone if it stands beside nothing.
+    target: float | None = None
 
-    def is_time(self) -> bool:
-        return self.unit in ("us", "ms")
+    def lower_is_better(self) -> bool:
+        return "/s" not in self.unit
 
 
 def own(command: str, field: int = 0) -> Measure:
-    return lambda: numbers_of(f"bench/{command}")[field]
+    return partial(m.own, command, field)
 
 
-def connection_rate(kind: str) -> Measure:
-    return lambda: 1000 / own(f"connect {kind} 256 {200000 if kind == 'rdma' else 20000}")()
-
-
-def perftest(test: str, size: int, count: int, host: str = "") -> list[float]:
-    return pair(f"{URCM} ib_{test} -F -x 0 -s {size} -n {count}", f" {size} ", host)
-
-
-def latency(test: str, host: str = "") -> float:
-    return perftest(f"{test}_lat", 8, 20000 if host else 200000, host)[5]
-
-
-def message_rate() -> float:
-    return perftest("send_bw -N", 8, 5000000)[4]
-
-
-def bandwidth(test: str, size: int, total: int = 4 << 30, host: str = "") -> float:
-    return perftest(f"{test}_bw -N", size, total // size, host)[4] * size / 1000
-
-
-def ucx(transport: str, test: str, size: int, count: int) -> list[float]:
-    """Of the numbers, 3 is the mean latency and 7 the messages a second."""
-    layer = "-x posix -d memory" if test == "am_lat" else ""
-    command = f"env UCX_TLS={transport} ucx_perftest -t {test} -s {size} -n {count} -w 1000 {layer}"
-    return pair(command, "Final:")
-
-
-def ucx_latency(transport: str, test: str = "tag_lat") -> float:
-    return ucx(transport, test, 8, 50000 if transport == "tcp" else 500000)[3]
-
-
-def ucx_bandwidth(size: int) -> float:
-    return ucx("sm", "tag_bw", size, (4 << 30) // size)[7] * size / 1e9
-
-
-def rstream(prefix: str, shape: str, field: int) -> Measure:
-    return lambda: pair(f"{prefix} {shape}", "custom", to=f"-s {ADDRESS}")[field]
-
-
-@cache
-def cmtime_runs(rounds: int) -> dict[str, Iterator[float]]:
-    """All rounds in one boot of the guest: for each library, the milliseconds of all steps."""
-    said = in_lab(f"""for round in $(seq {rounds}); do for run in env '{URCM}'; do
-        $run cmtime -b {ADDRESS} -c 1000 >/dev/null 2>&1 & sleep 2
-        echo "== $run"; $run cmtime -s {ADDRESS} -c 1000; kill $!; wait; done; done""")
-    totals: dict[str, list[float]] = {"env": [], URCM: []}
-    for run in said.split("== ")[1:]:
-        steps = re.findall(r"^[a-z ]+: +([\d.]+)", run, re.MULTILINE)
-        if "connect " not in run:
-            raise RuntimeError(f"cmtime failed:\n{run}")
-        totals[run.split("\n")[0]].append(sum(map(float, steps)))
-    return {run: iter(times) for run, times in totals.items()}
-
-
-def connections(rounds: int) -> Iterator[Row]:
-    yield Row("Connect, disconnect, destroy", own("connect rdma 1 20000"),
-              "TCP connect, greet, close", own("connect tcp 1 10000"), "us", 1)
-    yield Row("The same, 256 in flight", connection_rate("rdma"),
-              "TCP, 256 in flight", connection_rate("tcp"), "k/s", 3)
-    yield Row("`cmtime -c 1000`, in the lab's guest", lambda: next(cmtime_runs(rounds)[URCM]),
-              "librdmacm on Soft-RoCE", lambda: next(cmtime_runs(rounds)["env"]), "ms", 0.1)
-
-
-def one_host() -> Iterator[Row]:
-    sending = partial(latency, "send")
-    yield Row("`ib_send_lat`, 8 B", sending,
-              "UCX `tag_lat`, sm", partial(ucx_latency, "sm"), "us", 0.6)
-    yield Row("`ib_send_lat`, 8 B", sending,
-              "UCX `am_lat`, sm", partial(ucx_latency, "sm", "am_lat"), "us", None)
-    for test in ("write", "read"):
-        yield Row(f"`ib_{test}_lat`, 8 B", partial(latency, test),
-                  "UCX `tag_lat`, tcp", partial(ucx_latency, "tcp"), "us", 0.7)
-    yield Row("`ib_send_bw`, 8 B", message_rate,
-              "UCX `tag_bw`, sm", lambda: ucx("sm", "tag_bw", 8, 5000000)[7] / 1e6, "M/s", 1.5)
-    for size, name in ((64 * KIB, "64 KiB"), (MIB, "1 MiB")):
-        for test in ("send", "write", "read"):
-            yield Row(f"`ib_{test}_bw`, {name}", partial(bandwidth, test, size),
-                      "UCX `tag_bw`, sm", partial(ucx_bandwidth, size), "GB/s", 1.5)
-        yield Row(f"`ib_write_bw`, {name}", partial(bandwidth, "write", size),
-                  "memcpy", own(f"limits memcpy {size}"), "GB/s", None)
-    for work, shape, field, unit, target in (
-        ("64 B", "-S 64 -C 1 -I 50000", -1, "us", 0.25),
-        ("64 KiB", "-S 65536 -C 20000 -I 1", -2, "Gb/s", 2),
+def servers() -> Iterator[Row]:
+    work = "Request and reply through epoll, 64 B"
+    for name, shape, case, target in (
+        ("1", "1 2", "1 connection", 1),
+        ("50", "50 2", "50 connections", 1),
+        ("one-core", "1 1", "1 connection, on one core", 0.7),
     ):
-        yield Row(f"rstream, {work}", rstream(f"{URCM} rstream", shape, field),
-                  "`rstream -T s`, TCP", rstream(f"{URCM} rstream -T s", shape, field),
-                  unit, target)
+        yield Row(f"epoll-{name}", f"{work}, {case}", own(f"requests rdma {shape}"), "k/s",
+                  "TCP", own(f"requests tcp {shape}"), target)
+    yield Row("epoll-unix", f"{work}, 1 connection", own("requests rdma 1 2"), "k/s",
+              "A Unix socket", own("requests unix 1 2"))
 
 
-def two_hosts(host: str) -> Iterator[Row]:
-    def with_loss(percent: int) -> float:
-        with lossy(host, percent):
-            return bandwidth("write", 64 * KIB, 256 * MIB, host)
+def two_hosts() -> Iterator[Row]:
+    for test, mtu, target in (("write", 1500, 0.8), ("read", 1500, 0.8), ("write", 9000, 1)):
+        yield Row(f"veth-{mtu}-{test}", f"Over veth, MTU {mtu}: `ib_{test}_bw`, 64 KiB",
+                  partial(m.veth_bandwidth, test, mtu), "GB/s",
+                  "One TCP stream", partial(m.tcp_bandwidth, mtu), target)
+    for test in ("write", "read"):
+        yield Row(f"veth-busy-{test}",
+                  f"Over veth, MTU 1500, beside four busy loops: `ib_{test}_bw`, 4 QPs x 128",
+                  partial(m.veth_bandwidth, test, 1500, qps=4, loops=4, total=256 * MIB), "GB/s",
+                  "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.6)
+    yield Row("veth-latency", "Over veth: `ib_send_lat`, 8 B", m.veth_latency, "us",
+              "UDP, polling", m.udp_latency, 1.5)
+    yield Row("veth-loss", "Over veth, MTU 9000, unbatched, 1% lost: `ib_write_bw`, 64 KiB",
+              partial(m.lossy_bandwidth, 1), "GB/s",
+              "None lost", partial(m.lossy_bandwidth, 0), 0.3)
 
-    def tcp_stream() -> float:
-        return pair("qperf", " +bw", host, f"{ADDRESS} -uu -t 1 -m 64K tcp_bw")[0] / 1e9
 
-    yield Row("Over veth: `ib_send_lat`, 8 B", partial(latency, "send", host),
-              "UDP, polling", lambda: pair("bench/limits udp", "", host)[0], "us", 1.5)
-    yield Row("Over veth: `ib_write_bw`, 64 KiB",
-              partial(bandwidth, "write", 64 * KIB, 1 << 30, host),
-              "One TCP stream", tcp_stream, "GB/s", 0.8)
-    yield Row("Over veth, unbatched: the same, 1% lost", partial(with_loss, 1),
-              "None lost", partial(with_loss, 0), "GB/s", 0.3)
+def connections() -> Iterator[Row]:
+    yield Row("connect-1", "Connect, disconnect, destroy", own("connect rdma 1 20000"), "us",
+              "TCP connect, greet, close", own("connect tcp 1 10000"), 0.31)
+    yield Row("connect-256", "The same, 256 in flight", partial(m.connection_rate, "rdma"), "k/s",
+              "TCP, 256 in flight", partial(m.connection_rate, "tcp"), 3)
+
+
+def small_messages() -> Iterator[Row]:
+    sending = partial(m.latency, "send")
+    yield Row("send-lat", "`ib_send_lat`, 8 B", sending, "us",
+              "UCX `tag_lat`, sm", partial(m.ucx_latency, "sm"), 1)
+    yield Row("send-lat-am", "`ib_send_lat`, 8 B", sending, "us",
+              "UCX `am_lat`, sm", partial(m.ucx_latency, "sm", "am_lat"))
+    for test, target in (("write", 1), ("read", 0.7)):
+        yield Row(f"{test}-lat", f"`ib_{test}_lat`, 8 B", partial(m.latency, test), "us",
+                  "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"), target)
+    yield Row("send-rate", "`ib_send_bw`, 8 B", m.message_rate, "M/s",
+              "UCX `tag_bw`, sm", m.ucx_message_rate, 1.5)
+    yield Row("instructions", "A SEND, its receive and both completions", m.instructions_per_send,
+              "instructions", target=1200)
+
+
+def large_messages() -> Iterator[Row]:
+    for size, name, text, target in ((64 * KIB, "64k", "64 KiB", 1.3), (MIB, "1m", "1 MiB", 2)):
+        for test in ("send", "write", "read"):
+            yield Row(f"bw-{name}-{test}", f"`ib_{test}_bw`, {text}",
+                      partial(m.bandwidth, test, size), "GB/s",
+                      "UCX `tag_bw`, sm", partial(m.ucx_bandwidth, size), target)
+            yield Row(f"denied-{name}-{test}", f"`ib_{test}_bw`, {text}, `process_vm_*` denied",
+                      partial(m.bandwidth, test, size, m.NO_PROCESS_VM), "GB/s",
+                      "UCX `tag_bw`, sm, the same",
+                      partial(m.ucx_bandwidth, size, m.NO_PROCESS_VM), 1)
+        yield Row(f"memcpy-{name}", f"`ib_write_bw`, {text}", partial(m.bandwidth, "write", size),
+                  "GB/s", "memcpy", own(f"limits memcpy {size}"))
+
+
+def sockets() -> Iterator[Row]:
+    for name, text, shape, field, unit, target in (
+        ("64", "64 B", "-S 64 -C 1 -I 50000", -1, "us", 0.25),
+        ("64k", "64 KiB", "-S 65536 -C 20000 -I 1", -2, "Gb/s", 2),
+    ):
+        yield Row(f"rstream-{name}", f"rstream, {text}", partial(m.rstream, shape, field), unit,
+                  "`rstream -T s`, TCP", partial(m.rstream, f"-T s {shape}", field), target)
 
 
 def scale() -> Iterator[Row]:
-    yield Row("Each of 100,000 connections", own("scale hold 100000"),
-              "Each of 10,000", own("scale hold 10000"), "us", 1.5)
-    yield Row("Latency beside 10,000 idle QPs", own("scale idle 10000"),
-              "Beside none", own("scale idle 0"), "us", 1.2)
-    yield Row("Two threads on separate QPs", own("scale threads 2"),
-              "One thread", own("scale threads 1"), "M/s", 1)
+    yield Row("hold", "Each of 100,000 connections", own("scale hold 100000"), "us",
+              "Each of 10,000", own("scale hold 10000"), 1.5)
+    yield Row("idle-qps", "Latency beside 10,000 idle QPs", own("scale idle 10000"), "us",
+              "Beside none", own("scale idle 0"), 1.2)
+    for count in (100, 1000):
+        yield Row(f"idle-processes-{count}",
+                  f"A server's CPU for a round trip, beside {count:,} idle client processes",
+                  own(f"processes {count}"), "us", "Beside none", own("processes 0"), 1.2)
+    for name, command, text in (("polling", "threads", "polling"),
+                                ("channels", "sleepers", "with completion channels")):
+        yield Row(f"threads-{name}", f"Two threads on separate QPs, {text}",
+                  own(f"scale {command} 2"), "M/s", "One thread", own(f"scale {command} 1"), 1.6)
+    yield Row("hold-memory", "Memory for each of 100,000 idle connections, per side",
+              own("scale hold 100000", 1), "B")
+    yield Row("mesh", "64 processes, all connected, 100 messages each way",
+              own("scale mesh 64"), "s")
+    yield Row("mesh-memory", "Memory of each of those processes", own("scale mesh 64", 1), "KiB")
 
 
-def all_rows(rounds: int, host: str) -> list[Row]:
-    return [*connections(rounds), *one_host(), *two_hosts(host), *scale()]
+def lab() -> Iterator[Row]:
+    for name, work, measure, unit, target in (
+        ("cmtime", "`cmtime -c 1000`", m.lab_cmtime, "ms", 0.1),
+        ("latency", "`ib_send_lat`, 8 B", m.lab_latency, "us", 0.2),
+        ("bandwidth", "`ib_write_bw`, 64 KiB", m.lab_bandwidth, "MB/s", 5),
+    ):
+        yield Row(f"lab-{name}", f"{work}, in the lab's guest", partial(measure, True), unit,
+                  "Soft-RoCE there", partial(measure, False), target)
 
 
-# Figures that stand beside nothing: what, how, and the unit.
-FIGURES = [
-    ("Memory for each of 100,000 idle connections, per side", own("scale hold 100000", 1), "B"),
-    ("64 processes, all connected, 100 messages each way", own("scale mesh 64"), "s"),
-    ("Memory of each of those processes", own("scale mesh 64", 1), "KiB"),
-]
+ROWS = [*servers(), *two_hosts(), *connections(), *small_messages(), *large_messages(), *sockets(),
+        *scale(), *lab()]

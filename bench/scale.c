@@ -3,6 +3,7 @@
  * scale idle N     microseconds one way on a connection, while N others are idle
  * scale mesh N     seconds for N processes to connect all pairs and talk; their KiB, for each
  * scale threads N  millions of messages a second from N threads, each with two QPs of its own
+ * scale sleepers N the same, where each thread waits on a completion channel for each message
  */
 #include <pthread.h>
 #include <string.h>
@@ -18,30 +19,25 @@ enum {
 	DESCRIPTOR_LIMIT = 1024,
 	ROUND_TRIPS = 200000,
 	MESH_ROUNDS = 100,
-	MESSAGES = 2000000,
+	MESSAGES = 1000000,
 	DEPTH = 16
 };
 
-/* In memory that all of the processes share. */
-static struct {
-	pthread_barrier_t barrier;
-	_Atomic long kib;
-} * shared;
+/* Both are in memory that all of the processes share. */
+static pthread_barrier_t *barrier;
+static _Atomic long *shared_kib;
 
 static void share(int processes)
 {
-	pthread_barrierattr_t attr;
-
-	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		      0);
-	MUST(shared != MAP_FAILED && !pthread_barrierattr_init(&attr) &&
-	     !pthread_barrierattr_setpshared(&attr, PTHREAD_PROCESS_SHARED));
-	MUST(!pthread_barrier_init(&shared->barrier, &attr, processes));
+	barrier = barrier_new(processes);
+	shared_kib = mmap(NULL, sizeof(*shared_kib), PROT_READ | PROT_WRITE,
+			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	MUST(shared_kib != MAP_FAILED);
 }
 
 static void meet(void)
 {
-	pthread_barrier_wait(&shared->barrier);
+	pthread_barrier_wait(barrier);
 }
 
 /* What is resident, with each shared page divided among those that have it. */
@@ -98,10 +94,10 @@ static void hold(int count)
 	each_us = (now_us() - start_us) / count;
 	kib = resident_kib() - kib;
 	if (is_server)
-		shared->kib = kib;
+		*shared_kib = kib;
 	meet();
 	if (!is_server)
-		printf("%f %ld\n", each_us, 1024 * (kib > shared->kib ? kib : shared->kib) / count);
+		printf("%f %ld\n", each_us, 1024 * (kib > *shared_kib ? kib : *shared_kib) / count);
 }
 
 static void idle(int count)
@@ -155,7 +151,7 @@ static void be_in_mesh(int self, int count)
 			peer_await(peer.cq);
 	}
 	meet();
-	shared->kib += resident_kib();
+	*shared_kib += resident_kib();
 	meet();
 	_exit(0);
 }
@@ -171,8 +167,10 @@ static void mesh(int count)
 			be_in_mesh(i, count);
 	for (int i = 0; i < count; i++)
 		MUST(wait(&status) > 0 && status == 0);
-	printf("%f %f\n", (now_us() - start_us) / 1e6, (double)shared->kib / count);
+	printf("%f %f\n", (now_us() - start_us) / 1e6, (double)*shared_kib / count);
 }
+
+static bool threads_have_channels;
 
 static void *talk_to_self(void *number)
 {
@@ -182,6 +180,8 @@ static void *talk_to_self(void *number)
 
 	pin(self % 2);
 	peer_open(&peer, DEPTH);
+	peer.has_channels = threads_have_channels;
+	peer.comp_vector = self;
 	peer_listen(&peer, PORT + self);
 	peer_dial(&peer, PORT + self);
 	sender = peer_step(&peer)->qp;
@@ -210,6 +210,12 @@ static void threads(int count)
 	printf("%f\n", (double)count * MESSAGES / (now_us() - start_us));
 }
 
+static void sleepers(int count)
+{
+	threads_have_channels = true;
+	threads(count);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -219,7 +225,8 @@ int main(int argc, char **argv)
 	} works[] = { { "hold", hold, 1 },
 		      { "idle", idle, 0 },
 		      { "mesh", mesh, 2 },
-		      { "threads", threads, 1 } };
+		      { "threads", threads, 1 },
+		      { "sleepers", sleepers, 1 } };
 
 	for (size_t i = 0; argc == 3 && i < sizeof(works) / sizeof(*works); i++) {
 		if (strcmp(argv[1], works[i].name) == 0 && count_from(argv[2]) >= works[i].least) {
@@ -227,5 +234,5 @@ int main(int argc, char **argv)
 			return 0;
 		}
 	}
-	error(2, 0, "usage: scale hold|idle|mesh|threads COUNT");
+	error(2, 0, "usage: scale hold|idle|mesh|threads|sleepers COUNT");
 }

@@ -3,14 +3,16 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent
-URCM = "./urcm run --device soft"
+LAB = shlex.quote(str(SOURCE / "tests/kernel/lab"))
 ADDRESS = "10.77.0.2"
 LIMIT_S = 600
 
@@ -19,20 +21,55 @@ class Unavailable(Exception):
     """Says why a row cannot be measured on this machine."""
 
 
+class Failed(Exception):
+    """Says how a program that should have worked has failed."""
+
+
+@dataclass
+class Setup:
+    build: Path = Path(".")  # the directory whose urcm is being measured
+    far: str = ""  # the words that run a command on the second host
+
+
+setup = Setup()
+
+
+def urcm() -> str:
+    """The words that run a command on the build that is being measured."""
+    return f"{shlex.quote(str(setup.build.resolve() / 'urcm'))} run --device soft"
+
+
+def need(*programs: str) -> None:
+    for program in programs:
+        if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
+            raise Unavailable(f"{program} is not installed")
+
+
 def output_of(command: str) -> str:
     words = shlex.split(command)
-    done = subprocess.run(words, capture_output=True, text=True, timeout=LIMIT_S, check=False)
-    if done.returncode in (77, 127):
-        raise Unavailable(done.stderr.strip())
+    need(words[0])
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, timeout=LIMIT_S, check=False)
+    except subprocess.TimeoutExpired as error:
+        raise Failed(f"{command} did not end within {LIMIT_S} s") from error
     if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stdout}{done.stderr}")
+        said = (done.stderr.strip() or done.stdout.strip())[-300:]
+        if done.returncode in (77, 127):
+            raise Unavailable(said or f"{command} cannot run here")
+        raise Failed(f"{command} ended with status {done.returncode}: {said}")
     return done.stdout
 
 
+def numbers_in(text: str, line: str = "") -> list[float]:
+    """The numbers in the last line that begins with the pattern."""
+    found = re.findall(rf"^{line}.*\d.*$", text, re.MULTILINE)
+    if not found:
+        raise Failed(f"no result in: {text[-300:]}")
+    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", found[-1])]
+
+
 def numbers_of(command: str, line: str = "") -> list[float]:
-    """The numbers in the last line of its output that begins with the pattern."""
-    found = re.findall(rf"^{line}.*\d.*$", output_of(command), re.MULTILINE)[-1]
-    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", found)]
+    return numbers_in(output_of(command), line)
 
 
 def is_listening() -> bool:
@@ -41,59 +78,100 @@ def is_listening() -> bool:
 
 
 @contextmanager
-def server(command: str) -> Iterator[None]:
-    words = shlex.split(f"taskset -c 0 {command}")
+def background(command: str) -> Iterator["subprocess.Popen[bytes]"]:
+    """The command is killed when the block ends, or if this process dies first."""
+    words = ["setpriv", "--pdeathsig", "KILL", *shlex.split(command)]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
-            while not is_listening():
-                if process.poll() is not None:
-                    raise Unavailable(f"{command} does not start; is it installed?")
-                time.sleep(0.01)
-            yield
+            yield process
         finally:
             process.kill()
 
 
-def pair(command: str, line: str, host: str = "", to: str = ADDRESS) -> list[float]:
+@contextmanager
+def server(command: str, cores: str = "0") -> Iterator[None]:
+    limit = time.monotonic() + 60
+    with background(f"taskset -c {cores} {command}") as process:
+        while not is_listening():
+            if process.poll() == 127:
+                raise Unavailable(f"the program of '{command}' is not installed")
+            if process.returncode is not None or time.monotonic() > limit:
+                raise Failed(f"the server '{command}' does not start")
+            time.sleep(0.01)
+        yield
+
+
+def pair(command: str, line: str, host: str = "", to: str = ADDRESS,
+         cores: tuple[str, str] = ("0", "1")) -> list[float]:
     """The client is the same command with an address. The host's words go in front of it."""
-    with server(command):
-        return numbers_of(f"{host} taskset -c 1 {command} {to}", line)
+    with server(command, cores[0]):
+        return numbers_of(f"{host} taskset -c {cores[1]} {command} {to}", line)
 
 
 @contextmanager
-def second_host() -> Iterator[str]:
-    """A namespace at the far end of eth0, with MTU 9000. Gives the words that enter it."""
+def second_host() -> Iterator[None]:
+    """A namespace at the far end of eth0, which setup.far enters."""
     words = ["unshare", "--net", "sh", "-c", "echo && exec cat"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout
         holder.stdout.readline()
-        enter = f"nsenter --net --target {holder.pid}"
-        output_of(f"{SOURCE}/tests/scripts/second-host {holder.pid}")
-        output_of("ip link set eth0 mtu 9000")
-        output_of(f"{enter} ip link set far mtu 9000")
-        yield enter
+        setup.far = f"nsenter --net --target {holder.pid}"
+        output_of(f"{shlex.quote(str(SOURCE))}/tests/scripts/second-host {holder.pid}")
+        yield
+
+
+def set_links(setting: str) -> None:
+    """Apply a setting of 'ip link' to both ends of the veth pair."""
+    output_of(f"ip link set eth0 {setting}")
+    output_of(f"{setup.far} ip link set far {setting}")
+
+
+def small_buffers() -> str:
+    """The words that run a command with the socket buffers that most machines allow."""
+    words = f"env LD_PRELOAD={shlex.quote(os.path.abspath('bench/.libs/small-buffers.so'))}"
+    with server(f"{words} {urcm()} {shlex.split(urcm())[0]} ping --device soft -s {ADDRESS}"):
+        for _ in range(500):
+            if sizes := re.findall(r"\brb(\d+)", output_of("ss -Hulm sport 4791")):
+                break
+            time.sleep(0.01)
+    # The kernel doubles the size that a program asks for.
+    if not sizes or max(map(int, sizes)) > 2 * 212992:
+        raise Failed(f"small-buffers.so has no effect: the receive buffers are {sizes}")
+    return words
 
 
 @contextmanager
-def lossy(host: str, percent: int) -> Iterator[None]:
+def lossy(percent: int) -> Iterator[None]:
     """Each host drops that share of what reaches it. Batches are split first, to drop singly."""
     rules = (
         "add table inet loss; add chain inet loss in { type filter hook input priority 0; };"
         f"add rule inet loss in udp dport 4791 numgen random mod 100 < {percent} drop"
     )
-    ends = [("", "eth0"), (host, "far")]
-    for enter, link in ends:
-        output_of(f"{enter} ip link set {link} gso_max_segs 1")
-        if percent:
-            output_of(f"{enter} nft '{rules}'")
-    yield
-    for enter, link in ends:
-        output_of(f"{enter} ip link set {link} gso_max_segs 65535")
-        output_of(f"{enter} nft flush ruleset")
+    need("nft")
+    try:
+        set_links("gso_max_segs 1")
+        for host in ("", setup.far) if percent else ():
+            output_of(f"{host} nft '{rules}'")
+        yield
+    finally:
+        set_links("gso_max_segs 65535")
+        for host in ("", setup.far):
+            output_of(f"{host} nft flush ruleset")
+
+
+def prepare_lab() -> None:
+    """Call this outside our namespace, where the lab can still download its kernel."""
+    try:
+        if os.geteuid() != 0 or not os.access("/dev/net/tun", os.W_OK):
+            raise Unavailable("the lab needs root; see docs/testing.md")
+        need("qemu-system-x86_64", "busybox", "cpio", "depmod", "rdma", "apt-get")
+        output_of(f"{LAB} --prepare")
+    except (Unavailable, Failed) as reason:
+        os.environ["BENCH_NO_LAB"] = str(reason)
 
 
 def in_lab(script: str) -> str:
     """What a script prints in the guest of tests/kernel/lab."""
-    if not os.access("/dev/net/tun", os.W_OK) or os.environ["BENCH_USER"] != "0":
-        raise Unavailable("the lab needs root; see docs/testing.md")
-    return output_of(f"{SOURCE}/tests/kernel/lab -t {LIMIT_S} {shlex.quote(script)}")
+    if reason := os.environ.get("BENCH_NO_LAB"):
+        raise Unavailable(reason)
+    return output_of(f"{LAB} -t {LIMIT_S} {shlex.quote(script)}")
