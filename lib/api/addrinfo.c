@@ -59,7 +59,7 @@ static struct addrinfo socket_hints(const struct rdma_addrinfo *hints)
 	return socket;
 }
 
-/* The mask covers the port only if there is one, so that a bind may choose. */
+/* For port 0 the service id's mask leaves the port out, so that a bind chooses one. */
 static union address as_ib(const struct sockaddr *ip, enum rdma_port_space space)
 {
 	union address address = { .ib = { .sib_family = AF_IB,
@@ -75,8 +75,8 @@ static union address as_ib(const struct sockaddr *ip, enum rdma_port_space space
 	return address;
 }
 
-static int take_result(const struct addrinfo *found, const struct rdma_addrinfo *hints,
-		       struct rdma_addrinfo *info)
+static int convert_result(const struct addrinfo *found, const struct rdma_addrinfo *hints,
+			  struct rdma_addrinfo *info)
 {
 	bool is_datagram = found->ai_socktype == SOCK_DGRAM;
 	union address address;
@@ -99,8 +99,8 @@ static int take_result(const struct addrinfo *found, const struct rdma_addrinfo 
 }
 
 /* Returns 0 or -errno, and sets *eai if the lookup itself has failed. */
-static int fill(const char *node, const char *service, const struct rdma_addrinfo *hints,
-		struct rdma_addrinfo *info, int *eai)
+static int look_up(const char *node, const char *service, const struct rdma_addrinfo *hints,
+		   struct rdma_addrinfo *info, int *eai)
 {
 	struct addrinfo socket = socket_hints(hints), *found;
 	int err;
@@ -114,7 +114,7 @@ static int fill(const char *node, const char *service, const struct rdma_addrinf
 		*eai = getaddrinfo(node, service, &socket, &found);
 		if (*eai)
 			return 0;
-		err = take_result(found, hints, info);
+		err = convert_result(found, hints, info);
 		freeaddrinfo(found);
 	} else {
 		err = set_address(&info->ai_dst_addr, &info->ai_dst_len, hints->ai_dst_addr,
@@ -126,7 +126,7 @@ static int fill(const char *node, const char *service, const struct rdma_addrinf
 			   hints->ai_src_len);
 }
 
-/* Only an InfiniBand subnet has an administrator, and we do not speak to one. */
+/* RAI_SA asks for a query to an InfiniBand subnet administrator, which we do not support. */
 static int refuse_subnet_query(const char *node, const struct rdma_addrinfo *hints)
 {
 	if (!hints || !(hints->ai_flags & RAI_SA))
@@ -149,7 +149,7 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 	info = malloc(sizeof(*info));
 	if (!info)
 		return -1;
-	err = fill(node, service, hints ? hints : &no_hints, info, &eai);
+	err = look_up(node, service, hints ? hints : &no_hints, info, &eai);
 	if (err || eai) {
 		rdma_freeaddrinfo(info);
 		return eai ? eai : api_result(err);
@@ -161,7 +161,7 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, const char *service,
 				 const struct rdma_addrinfo *hints)
 {
-	struct id *waiter = api_waiter(rdma), *id;
+	struct id *sync_id = api_sync_id(rdma), *id;
 	int err;
 
 	if (!rdma)
@@ -180,7 +180,7 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 		rdma_freeaddrinfo(id->addrinfo);
 		id->addrinfo = NULL;
 	}
-	return api_result(err ? err : event_complete(waiter));
+	return api_result(err ? err : event_complete(sync_id));
 }
 
 EXPORT int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)

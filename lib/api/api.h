@@ -1,4 +1,4 @@
-/* The objects behind the rdma_* calls, and what the files of this layer offer one another. */
+/* The objects behind the rdma_* calls, and the functions that this layer's files share. */
 #pragma once
 
 #include <rdma/rdma_verbs.h>
@@ -32,15 +32,15 @@ struct id {
 	struct ibv_sa_path_rec path;
 	bool is_synchronous;
 	bool is_listening;
-	bool has_peer;	    /* it has connected, or is a listener's child */
-	bool awaits_answer; /* it is a child that has been neither accepted nor rejected */
-	bool has_failed;    /* a CONNECT_ERROR has told the program all that it needs to know */
+	bool has_peer;	 /* the id has sent a request, or is a listener's child */
+	bool is_pending; /* a child that is neither accepted nor rejected yet */
+	bool has_failed; /* CONNECT_ERROR was reported: hide REJECTED and DISCONNECTED */
 
-	/* Fetching an event changes the QP, perhaps while another thread destroys it. */
+	/* Guards rdma.qp: fetching an event modifies the QP, which another thread may destroy. */
 	pthread_mutex_t qp_lock;
-	struct list groups; /* under that lock too */
+	struct list groups; /* the multicast groups, also under qp_lock */
 
-	uint8_t responder_resources, initiator_depth; /* that the request asked for */
+	uint8_t responder_resources, initiator_depth; /* from the peer's request */
 	struct ibv_ece local_ece, remote_ece;
 	struct rdma_addrinfo *addrinfo;
 
@@ -57,7 +57,7 @@ struct id {
 #define id_of(id_) container_of(id_, struct id, rdma)
 #define channel_of(channel_) container_of(channel_, struct channel, rdma)
 
-/* Inside, a failure is -errno. This makes it what the exported calls promise. */
+/* Convert 0 or -errno to what an exported call returns: 0, or -1 with errno set. */
 static inline int api_result(int err)
 {
 	if (!err)
@@ -66,7 +66,7 @@ static inline int api_result(int err)
 	return -1;
 }
 
-/* The other way, after a call that has failed. */
+/* Returns -errno after a call that has failed, and never 0. */
 static inline int api_last_error(void)
 {
 	int err = -errno;
@@ -75,15 +75,15 @@ static inline int api_last_error(void)
 }
 
 /*
- * The id if it is synchronous, else NULL. Ask before starting an operation: once its event is
- * queued, another thread may fetch it and destroy an id that is not.
+ * Returns the id if it is synchronous, else NULL. Call this before starting an operation: once the
+ * operation's event is queued, another thread may fetch it and destroy an asynchronous id.
  */
-static inline struct id *api_waiter(struct rdma_cm_id *id)
+static inline struct id *api_sync_id(struct rdma_cm_id *id)
 {
 	return id && id_of(id)->is_synchronous ? id_of(id) : NULL;
 }
 
-/* RDMA_PS_IB was 3 until 2011. */
+/* Programs that were built before 2011 pass 3 for RDMA_PS_IB. */
 static inline enum rdma_port_space api_port_space(int space)
 {
 	return space == 0x0003 ? RDMA_PS_IB : space;
@@ -94,38 +94,41 @@ static inline enum rdma_port_space api_port_space(int space)
 int devices_check(void);
 /* Find the device with the kernel's @index, or with @guid if that is -1, and open it if need be. */
 int device_get(int index, __be64 guid, struct device **device);
-/* NULL, with errno set, if the device has no XRC. */
+/* Returns the device's shared XRC domain, or NULL with errno set. */
 struct ibv_xrcd *device_xrcd(struct device *device);
 
 /* id.c */
 int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
 	      enum ibv_qp_type qp_type, struct id **id);
-/* The id for the child in @event, which on failure is refused. */
-int id_adopt(const struct id *listener, const struct backend_event *event, struct id **id);
-/* Bring the device, the addresses and the path up to date. */
+/* Create the id for the child in a CONNECT_REQUEST. On failure the request is rejected. */
+int id_create_child(const struct id *listener, const struct backend_event *event, struct id **id);
+/* Query the backend for the id's device, addresses and path. */
 int id_refresh(struct id *id);
 
 /* event.c */
-/* Wait for the outcome of a call on what api_waiter() returned. */
-int event_complete(struct id *waiter);
+/* Wait for a synchronous id's next event, and return its status. Returns 0 if @sync_id is NULL. */
+int event_complete(struct id *sync_id);
 /* Acknowledge id->event, if there is one. */
 void event_release(struct id *id);
 /* Pass the channel's next event, if it has one, to @callback, and then acknowledge it. */
-void event_lend(struct rdma_event_channel *channel, urcm_event_callback *callback, void *context);
-/* Acknowledge those of @id now, which this thread would otherwise wait for itself to do. */
-void event_recall(const struct id *id);
-void event_await_acks(const char *call, struct id *id, unsigned fetched);
+void event_dispatch(struct rdma_event_channel *channel, urcm_event_callback *callback,
+		    void *context);
+/* Acknowledge @id's events whose callbacks this thread is in, so that it never waits for itself. */
+void event_ack_dispatched(const struct id *id);
+/* Block until the program has acknowledged @fetched events of @id. @call is for the warning. */
+void event_wait_for_acks(const char *call, struct id *id, unsigned fetched);
 
-/* qp.c. These do nothing to an id without a QP. RDMA_MAX_* leaves a depth to the CM. */
+/* qp.c. These do nothing to an id without a QP. */
+/* Move the QP to RTS. For a depth of RDMA_MAX_*, the value that the CM negotiated is used. */
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth);
 void qp_stop(struct id *id, enum ibv_qp_state state);
 
 /* multicast.c */
-/* Act on a MULTICAST_JOIN or MULTICAST_ERROR for the program. */
-void multicast_take_event(struct id *id, struct group *group, struct rdma_cm_event *event);
-/* Count the acknowledgement of one. The caller holds the lock of base/acks.h. */
+/* Complete a MULTICAST_JOIN or MULTICAST_ERROR event, and attach the QP after a join. */
+void multicast_handle_event(struct id *id, struct group *group, struct rdma_cm_event *event);
+/* Count an acknowledged event of @group. The caller holds the lock of base/acks.h. */
 void multicast_acked(struct group *group);
-/* The caller holds the QP lock. */
+/* Detach the QP from all of the id's groups. The caller holds qp_lock. */
 void multicast_detach_qp(struct id *id);
-/* For an id that is closed, and whose events are acknowledged. */
+/* Free the groups of an id that is closed, and whose events are all acknowledged. */
 void multicast_leave_all(struct id *id);

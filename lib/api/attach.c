@@ -7,7 +7,7 @@
 #include "api/api.h"
 #include "base/sys.h"
 
-/* Each turn of the loop takes one event, so nothing is touched after a callback that detaches. */
+/* Each libevent callback handles one event, so the program may detach from its own callback. */
 struct urcm_attachment {
 	struct event *readable;
 	void *channel, *context;
@@ -16,14 +16,14 @@ struct urcm_attachment {
 	bool was_blocking;
 };
 
-static void take_cm_event(evutil_socket_t fd, short what, void *argument)
+static void on_cm_readable(evutil_socket_t fd, short what, void *argument)
 {
 	const struct urcm_attachment *attachment = argument;
 
-	event_lend(attachment->channel, attachment->on_event, attachment->context);
+	event_dispatch(attachment->channel, attachment->on_event, attachment->context);
 }
 
-static void take_cq_event(evutil_socket_t fd, short what, void *argument)
+static void on_cq_readable(evutil_socket_t fd, short what, void *argument)
 {
 	const struct urcm_attachment *attachment = argument;
 	struct ibv_cq *cq;
@@ -36,15 +36,15 @@ static void take_cq_event(evutil_socket_t fd, short what, void *argument)
 	attachment->on_cq(cq, attachment->context);
 }
 
-static struct urcm_attachment *attach(struct event_base *base, int fd, event_callback_fn take,
-				      struct urcm_attachment model)
+static struct urcm_attachment *attach(struct event_base *base, int fd,
+				      event_callback_fn on_readable, struct urcm_attachment initial)
 {
 	struct urcm_attachment *attachment = malloc(sizeof(*attachment));
 
 	if (!attachment)
 		return NULL;
-	*attachment = model;
-	attachment->readable = event_new(base, fd, EV_READ | EV_PERSIST, take, attachment);
+	*attachment = initial;
+	attachment->readable = event_new(base, fd, EV_READ | EV_PERSIST, on_readable, attachment);
 	if (attachment->readable && !event_add(attachment->readable, NULL))
 		return attachment;
 	if (attachment->readable)
@@ -60,12 +60,12 @@ EXPORT struct urcm_attachment *urcm_attach_event_channel(struct event_base *base
 {
 	if (api_result(base && channel && callback ? 0 : -EINVAL))
 		return NULL;
-	return attach(base, channel->fd, take_cm_event,
+	return attach(base, channel->fd, on_cm_readable,
 		      (struct urcm_attachment){
 			      .channel = channel, .context = context, .on_event = callback });
 }
 
-/* Returns whether it was. */
+/* Returns whether @fd was blocking before. */
 static bool set_blocking(int fd, bool is_blocking)
 {
 	long flags = sys(fcntl, fd, F_GETFL, 0L);
@@ -74,7 +74,10 @@ static bool set_blocking(int fd, bool is_blocking)
 	return !(flags & O_NONBLOCK);
 }
 
-/* An earlier callback of the same turn may destroy a CQ, and with it the event that woke us. */
+/*
+ * The channel is made non-blocking, because an earlier callback in the same iteration of the loop
+ * may destroy a CQ, and with it the event that made the channel readable.
+ */
 EXPORT struct urcm_attachment *urcm_attach_comp_channel(struct event_base *base,
 							struct ibv_comp_channel *channel,
 							urcm_cq_callback *callback, void *context)
@@ -83,7 +86,7 @@ EXPORT struct urcm_attachment *urcm_attach_comp_channel(struct event_base *base,
 
 	if (api_result(base && channel && callback ? 0 : -EINVAL))
 		return NULL;
-	attachment = attach(base, channel->fd, take_cq_event,
+	attachment = attach(base, channel->fd, on_cq_readable,
 			    (struct urcm_attachment){
 				    .channel = channel, .context = context, .on_cq = callback });
 	if (attachment)

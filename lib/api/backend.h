@@ -14,39 +14,39 @@ struct backend_id;
 struct backend_group;
 
 struct backend_event {
-	void *owner;		  /* of the id, or of the listener if there is a child */
-	struct backend_id *child; /* of a CONNECT_REQUEST; NULL if it had to be refused */
+	void *owner;		  /* the id's owner, or the listener's in a request */
+	struct backend_id *child; /* in a CONNECT_REQUEST; NULL if it had to be rejected */
 	enum ibv_qp_type child_qp_type;
 	void *group_owner;	   /* in a multicast event */
-	struct rdma_cm_event rdma; /* its type, status and parameters, without the pointers */
+	struct rdma_cm_event rdma; /* only the type, status and parameters; no pointers */
 	struct ibv_ece ece;
 	uint8_t private_data[UINT8_MAX];
 };
 
-/* All that an id knows of its two ends. */
+/* An id's addresses, device and path. */
 struct backend_route {
 	struct rdma_addr addr;
 	bool has_device, has_path;
 	int device_index;   /* the kernel's, or -1 */
-	__be64 device_guid; /* tells the device if the index does not; 0 if there is only one */
+	__be64 device_guid; /* used if there is no index; 0 means the only device */
 	uint8_t port_num;
 	struct ibv_sa_path_rec path;
 };
 
 int backend_open_channel(struct backend_channel **channel, int *fd);
 
-/* Closes the ids that are left on it. From then until it is freed, using it gives -EBADF. */
+/* Also closes the channel's remaining ids. Until the channel is freed, calls on it give -EBADF. */
 void backend_close_channel(struct backend_channel *channel);
 void backend_free_channel(struct backend_channel *channel);
 
-/* Gives -EAGAIN in place of blocking, unless both @may_block and the descriptor allow that. */
+/* Blocks only if @may_block is set and the descriptor is blocking. Otherwise gives -EAGAIN. */
 int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block);
 
-/* @qp_type counts only in RDMA_PS_IB, where 0 lets a listener take any. */
+/* @qp_type matters only in RDMA_PS_IB, where 0 lets a listener accept any type. */
 int backend_create_id(struct backend_channel *channel, enum rdma_port_space space,
 		      enum ibv_qp_type qp_type, void *owner, struct backend_id **id);
 
-/* A child has no owner at first, and no events until it is accepted. */
+/* Set the owner of a listener's new child. The child has no events until it is accepted. */
 void backend_adopt(struct backend_id *child, void *owner);
 
 /*
@@ -68,7 +68,10 @@ int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,
 			 const struct sockaddr *dst, int timeout_ms);
 int backend_resolve_route(struct backend_id *id, int timeout_ms);
 
-/* In @param, the depths, the QP number and the SRQ flag are final. A REP is a CONNECT_RESPONSE. */
+/*
+ * The backend uses the depths, QP number and SRQ flag of @param as they are. It reports a REP as
+ * CONNECT_RESPONSE, and sends the RTU only in backend_establish().
+ */
 int backend_listen(struct backend_id *id, int backlog);
 int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
 		    const struct ibv_ece *ece);
@@ -79,10 +82,10 @@ int backend_establish(struct backend_id *id);
 int backend_notify(struct backend_id *id, enum ibv_event_type event);
 int backend_disconnect(struct backend_id *id);
 
-/* The outcome is an event, which may be fetched before this returns. */
+/* The result comes as an event, which another thread may fetch before this call returns. */
 int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_send_only,
 		 void *owner, struct backend_group **group);
 
-/* Also after the id is closed. Returns how many of its events the caller has to wait for. */
+/* May be called on a closed id. Returns how many of the group's events have been fetched. */
 unsigned backend_leave(struct backend_id *id, struct backend_group *group);
 void backend_free_group(struct backend_group *group);

@@ -20,8 +20,8 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 }
 
 /*
- * Programs such as rping destroy a channel while a thread is about to wait on it again. So the
- * latest few keep their memory, and such a thread finds out that it has come too late.
+ * Programs such as rping destroy a channel while another thread is about to wait on it again. So
+ * the 16 channels destroyed last are not freed yet, and that thread sees is_destroyed.
  */
 EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {

@@ -4,15 +4,15 @@
 
 enum { RETRY_DEFAULT = 7 };
 
-/* Of a depth that is given, asked for as "the most", or not given at all. */
-static uint8_t choose_depth(uint8_t given, uint8_t most)
+/* A program passes RDMA_MAX_RESP_RES, or the equal RDMA_MAX_INIT_DEPTH, to ask for @max. */
+static uint8_t choose_depth(uint8_t given, uint8_t max)
 {
-	return given == RDMA_MAX_RESP_RES ? most : given;
+	return given == RDMA_MAX_RESP_RES ? max : given;
 }
 
-/* Fill in what @given leaves to us, with depths of at most @resources and @depth. */
-static int settle_param(const struct id *id, const struct rdma_conn_param *given, uint8_t resources,
-			uint8_t depth, struct rdma_conn_param *param)
+/* Copy @given, which may be NULL, and fill in defaults. @resources and @depth cap those. */
+static int complete_param(const struct id *id, const struct rdma_conn_param *given,
+			  uint8_t resources, uint8_t depth, struct rdma_conn_param *param)
 {
 	static const struct rdma_conn_param defaults = { .responder_resources = RDMA_MAX_RESP_RES,
 							 .initiator_depth = RDMA_MAX_INIT_DEPTH,
@@ -54,24 +54,24 @@ EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 
 static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 {
-	uint8_t joined[UINT8_MAX];
+	uint8_t prefixed[UINT8_MAX];
 	struct rdma_conn_param param;
 	bool had_peer = id->has_peer;
-	int err = settle_param(id, given, UINT8_MAX, UINT8_MAX, &param);
+	int err = complete_param(id, given, UINT8_MAX, UINT8_MAX, &param);
 
 	if (err)
 		return err;
 	if (id->connect_prefix) {
-		if (param.private_data_len > sizeof(joined) - id->connect_prefix_size)
+		if (param.private_data_len > sizeof(prefixed) - id->connect_prefix_size)
 			return -EINVAL;
-		memcpy(joined, id->connect_prefix, id->connect_prefix_size);
+		memcpy(prefixed, id->connect_prefix, id->connect_prefix_size);
 		if (param.private_data_len)
-			memcpy(joined + id->connect_prefix_size, param.private_data,
+			memcpy(prefixed + id->connect_prefix_size, param.private_data,
 			       param.private_data_len);
-		param.private_data = joined;
+		param.private_data = prefixed;
 		param.private_data_len += id->connect_prefix_size;
 	}
-	/* Once the request is out, another thread may get its answer and destroy the id. */
+	/* Once the request is out, another thread may get the reply and destroy the id. */
 	id->has_peer = true;
 	err = backend_connect(id->backend, &param, &id->local_ece);
 	if (err)
@@ -81,26 +81,26 @@ static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 
 EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-	struct id *waiter = api_waiter(id);
+	struct id *sync_id = api_sync_id(id);
 	int err = id ? start_connecting(id_of(id), conn_param) : -EINVAL;
 
-	return api_result(err ? err : event_complete(waiter));
+	return api_result(err ? err : event_complete(sync_id));
 }
 
-/* The QP is ready before the REP leaves, since the connector may send as soon as it has that. */
-static int send_acceptance(struct id *id, const struct rdma_conn_param *given)
+/* Make the QP ready before sending the REP, since the peer may send data as soon as it has that. */
+static int accept_request(struct id *id, const struct rdma_conn_param *given)
 {
 	struct rdma_conn_param param;
-	int err = settle_param(id, given, id->responder_resources, id->initiator_depth, &param);
+	int err = complete_param(id, given, id->responder_resources, id->initiator_depth, &param);
 
-	if (err || !id->awaits_answer || (!given && !id->rdma.qp))
+	if (err || !id->is_pending || (!given && !id->rdma.qp))
 		return -EINVAL;
 	if (id->rdma.qp_type != IBV_QPT_UD)
 		err = qp_make_ready(id, param.responder_resources, param.initiator_depth);
 	if (err)
 		return err;
-	id->awaits_answer = false;
-	/* The reply repeats the request's vendor, with our options. */
+	id->is_pending = false;
+	/* The REP's ECE has the request's vendor id and our options. */
 	err = backend_accept(id->backend, &param,
 			     &(struct ibv_ece){ id->remote_ece.vendor_id, id->local_ece.options });
 	if (err)
@@ -110,14 +110,14 @@ static int send_acceptance(struct id *id, const struct rdma_conn_param *given)
 
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-	struct id *waiter = api_waiter(id);
-	int err = id ? send_acceptance(id_of(id), conn_param) : -EINVAL;
+	struct id *sync_id = api_sync_id(id);
+	int err = id ? accept_request(id_of(id), conn_param) : -EINVAL;
 
-	if (err || !waiter)
+	if (err || !sync_id)
 		return api_result(err);
 	if (id->qp_type != IBV_QPT_UD)
-		return api_result(event_complete(waiter));
-	event_release(waiter);
+		return api_result(event_complete(sync_id));
+	event_release(sync_id);
 	return 0;
 }
 
@@ -127,7 +127,7 @@ static int reject(struct rdma_cm_id *id, enum rej_reason reason, const void *dat
 					  : -EINVAL;
 
 	if (!err)
-		id_of(id)->awaits_answer = false;
+		id_of(id)->is_pending = false;
 	return api_result(err);
 }
 
@@ -154,7 +154,7 @@ EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
-	struct id *waiter = api_waiter(id);
+	struct id *sync_id = api_sync_id(id);
 	int err;
 
 	if (!id || !id->verbs || !(id_of(id)->has_peer || id_of(id)->is_listening))
@@ -163,7 +163,7 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 	qp_stop(id_of(id), id->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_QPS_SQD
 										    : IBV_QPS_ERR);
 	err = backend_disconnect(id_of(id)->backend);
-	return api_result(err ? err : event_complete(waiter));
+	return api_result(err ? err : event_complete(sync_id));
 }
 
 EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)

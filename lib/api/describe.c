@@ -1,4 +1,4 @@
-/* Events in words. */
+/* The names of events, and sentences that describe them. */
 #include <rdma/urcm.h>
 #include <stdio.h>
 
@@ -23,7 +23,7 @@ EXPORT const char *rdma_event_str(enum rdma_cm_event_type event)
 	return (unsigned)event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN EVENT";
 }
 
-/* The peer goes between the two parts, if there are two. */
+/* The peer's address goes between @before and @after. With no @after it is left out. */
 struct wording {
 	const char *before, *after;
 	const char *timed_out; /* what -ETIMEDOUT means here */
@@ -66,7 +66,7 @@ static const struct wording *wording_of(const struct rdma_cm_event *event)
 	return (unsigned)event->event < ARRAY_SIZE(wordings) ? &wordings[event->event] : &unknown;
 }
 
-/* NULL if the number is all that there is to say. */
+/* Returns NULL if the status has no known meaning. */
 static const char *meaning_of_status(const struct rdma_cm_event *event)
 {
 	struct mad refusal = { .status = event->status };

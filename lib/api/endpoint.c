@@ -84,7 +84,7 @@ EXPORT void rdma_destroy_ep(struct rdma_cm_id *id)
 	rdma_destroy_id(id);
 }
 
-static int supply_qp(const struct id *listener, struct rdma_cm_id *child)
+static int create_child_qp(const struct id *listener, struct rdma_cm_id *child)
 {
 	struct ibv_qp_init_attr attr = *listener->child_qp_attr;
 
@@ -92,10 +92,10 @@ static int supply_qp(const struct id *listener, struct rdma_cm_id *child)
 	return rdma_create_qp(child, listener->rdma.pd, &attr) ? api_last_error() : 0;
 }
 
-/* Several threads may be in here for one listener, so its own id->event is left alone. */
+/* Several threads may call this on one listener, so the listener's id->event is not used. */
 EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 {
-	const struct id *listener = api_waiter(listen);
+	const struct id *listener = api_sync_id(listen);
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *child;
 	int err;
@@ -110,7 +110,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 	}
 	child = event->id;
 	child->event = event;
-	err = listener->child_qp_attr ? supply_qp(listener, child) : 0;
+	err = listener->child_qp_attr ? create_child_qp(listener, child) : 0;
 	if (err)
 		rdma_destroy_id(child);
 	else

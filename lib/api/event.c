@@ -1,4 +1,4 @@
-/* Events: fetching them, acting on them for the program, and their acknowledgement. */
+/* Fetching events, the library's own handling of them, and their acknowledgement. */
 #include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,14 +10,15 @@
 struct event {
 	struct backend_event backend; /* holds the struct rdma_cm_event that the program sees */
 	struct list in_held;
-	struct id *holder;   /* that it counts against: the listener, in a CONNECT_REQUEST */
-	bool is_lent;	     /* to a callback, whose caller frees it */
-	struct event *outer; /* that was lent on this thread before it */
+	struct id *holder;   /* the id that waits for the ack; for a request, the listener */
+	bool is_dispatched;  /* it is on event_dispatch()'s stack, and must not be freed */
+	struct event *outer; /* the event of the enclosing callback on this thread */
 };
 
-static _Thread_local struct event *lent;
+/* The event of the innermost callback that this thread is in. */
+static _Thread_local struct event *dispatching;
 
-/* Returned by the steps below for an event that the program is not to see. */
+/* What a handler returns for an event that the program must not see. */
 enum { HIDDEN = 1 };
 
 static struct event *event_of(struct rdma_cm_event *rdma)
@@ -33,28 +34,29 @@ static void refresh_or_fail(struct id *id, struct rdma_cm_event *event,
 		event->event = failure;
 }
 
-static int take_request(struct id *listener, struct backend_event *event)
+static int handle_request(struct id *listener, struct backend_event *event)
 {
 	struct id *child;
 
-	if (!event->child || id_adopt(listener, event, &child))
+	if (!event->child || id_create_child(listener, event, &child))
 		return HIDDEN;
 	event->rdma.listen_id = &listener->rdma;
 	event->rdma.id = &child->rdma;
 	return 0;
 }
 
-/* The RTU promises that our QP is ready, so it has waited until the program got here. */
-static void take_response(struct id *id, struct backend_event *event)
+/* The RTU tells the peer that our QP is ready, so make the QP ready first and then send it. */
+static void handle_response(struct id *id, struct backend_event *event)
 {
-	bool is_foreign = event->ece.vendor_id && event->ece.vendor_id != id->local_ece.vendor_id;
+	bool is_other_vendor =
+		event->ece.vendor_id && event->ece.vendor_id != id->local_ece.vendor_id;
 
 	id->remote_ece = event->ece;
-	/* The path MTU may have stepped down. */
+	/* The handshake may have lowered the path MTU. */
 	id_refresh(id);
 	if (!id->rdma.qp)
 		return;
-	if (!is_foreign && !qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&
+	if (!is_other_vendor && !qp_make_ready(id, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH) &&
 	    !backend_establish(id->backend)) {
 		event->rdma.event = RDMA_CM_EVENT_ESTABLISHED;
 		return;
@@ -65,7 +67,7 @@ static void take_response(struct id *id, struct backend_event *event)
 	event->rdma.status = -1;
 }
 
-static int act_on(struct id *id, struct backend_event *event)
+static int handle_event(struct id *id, struct backend_event *event)
 {
 	switch (event->rdma.event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
@@ -75,13 +77,13 @@ static int act_on(struct id *id, struct backend_event *event)
 		refresh_or_fail(id, &event->rdma, RDMA_CM_EVENT_ROUTE_ERROR);
 		return 0;
 	case RDMA_CM_EVENT_CONNECT_REQUEST:
-		return take_request(id, event);
+		return handle_request(id, event);
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		take_response(id, event);
+		handle_response(id, event);
 		return 0;
 	case RDMA_CM_EVENT_MULTICAST_JOIN:
 	case RDMA_CM_EVENT_MULTICAST_ERROR:
-		multicast_take_event(id, event->group_owner, &event->rdma);
+		multicast_handle_event(id, event->group_owner, &event->rdma);
 		return 0;
 	case RDMA_CM_EVENT_REJECTED:
 		qp_stop(id, IBV_QPS_ERR);
@@ -93,7 +95,7 @@ static int act_on(struct id *id, struct backend_event *event)
 	}
 }
 
-static void hold(struct event *event)
+static void mark_held(struct event *event)
 {
 	struct rdma_cm_event *rdma = &event->backend.rdma;
 
@@ -106,8 +108,8 @@ static void hold(struct event *event)
 	acks_unlock();
 }
 
-/* Does nothing a second time. */
-static void let_go(struct event *event)
+/* A second call for the same event does nothing. */
+static void mark_acked(struct event *event)
 {
 	if (!event->holder)
 		return;
@@ -127,26 +129,26 @@ static int fetch_from(struct channel *channel, struct event *event, bool may_blo
 
 		if (err)
 			return err;
-		hold(event);
-		if (act_on(event->holder, &event->backend) != HIDDEN)
+		mark_held(event);
+		if (handle_event(event->holder, &event->backend) != HIDDEN)
 			return 0;
-		let_go(event);
+		mark_acked(event);
 	}
 }
 
-static int fetch_as_read_would(struct channel *channel, struct event *event, int unused)
+static int fetch_blocking(struct channel *channel, struct event *event, int unused)
 {
 	int err = fetch_from(channel, event, true);
 
 	if (err != -EBADF || !channel->is_destroyed)
 		return err;
-	/* Like the threads that were already waiting when the channel was destroyed. */
+	/* The channel is destroyed. Block, as threads that were already waiting on it do. */
 	pause();
 	return -EINTR;
 }
 
-/* What made the descriptor readable may be hidden, or be gone by the time that we look. */
-static int fetch_within(struct channel *channel, struct event *event, int timeout_ms)
+/* This loops because an event may be hidden, or another thread may fetch it first. */
+static int fetch_with_timeout(struct channel *channel, struct event *event, int timeout_ms)
 {
 	uint64_t deadline_ns = clock_now_ns() + MAX(timeout_ms, 0) * NS_PER_MS;
 	int err;
@@ -174,7 +176,7 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 	event = malloc(sizeof(*event));
 	if (!event)
 		return -ENOMEM;
-	event->is_lent = false;
+	event->is_dispatched = false;
 	pthread_cleanup_push(free, event);
 	err = fetch(channel_of(channel), event, timeout_ms);
 	if (!err)
@@ -185,49 +187,50 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	return api_result(get_event(channel, event, fetch_as_read_would, 0));
+	return api_result(get_event(channel, event, fetch_blocking, 0));
 }
 
 EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
 				     struct rdma_cm_event **event, int timeout_ms)
 {
-	return api_result(get_event(channel, event, fetch_within, timeout_ms));
+	return api_result(get_event(channel, event, fetch_with_timeout, timeout_ms));
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
 	if (!rdma)
 		return api_result(-EINVAL);
-	let_go(event_of(rdma));
-	if (!event_of(rdma)->is_lent)
+	mark_acked(event_of(rdma));
+	if (!event_of(rdma)->is_dispatched)
 		free(event_of(rdma));
 	return 0;
 }
 
-static void end_loan(void *event)
+static void end_dispatch(void *event)
 {
-	lent = ((struct event *)event)->outer;
-	let_go(event);
+	dispatching = ((struct event *)event)->outer;
+	mark_acked(event);
 }
 
-/* It stays unacknowledged meanwhile, so that no other thread can destroy the id. */
-void event_lend(struct rdma_event_channel *channel, urcm_event_callback *callback, void *context)
+/* The event is unacknowledged during the callback, so no other thread can destroy its id. */
+void event_dispatch(struct rdma_event_channel *channel, urcm_event_callback *callback,
+		    void *context)
 {
-	struct event event = { .is_lent = true, .outer = lent };
+	struct event event = { .is_dispatched = true, .outer = dispatching };
 
 	if (fetch_from(channel_of(channel), &event, false))
 		return;
-	lent = &event;
-	pthread_cleanup_push(end_loan, &event);
+	dispatching = &event;
+	pthread_cleanup_push(end_dispatch, &event);
 	callback(&event.backend.rdma, context);
 	pthread_cleanup_pop(true);
 }
 
-void event_recall(const struct id *id)
+void event_ack_dispatched(const struct id *id)
 {
-	for (struct event *event = lent; event; event = event->outer)
+	for (struct event *event = dispatching; event; event = event->outer)
 		if (event->holder == id)
-			let_go(event);
+			mark_acked(event);
 }
 
 void event_release(struct id *id)
@@ -237,42 +240,42 @@ void event_release(struct id *id)
 	id->rdma.event = NULL;
 }
 
-int event_complete(struct id *waiter)
+int event_complete(struct id *sync_id)
 {
 	const struct rdma_cm_event *event;
 
-	if (!waiter)
+	if (!sync_id)
 		return 0;
-	event_release(waiter);
-	if (rdma_get_cm_event(waiter->rdma.channel, &waiter->rdma.event))
+	event_release(sync_id);
+	if (rdma_get_cm_event(sync_id->rdma.channel, &sync_id->rdma.event))
 		return api_last_error();
-	event = waiter->rdma.event;
+	event = sync_id->rdma.event;
 	if (event->status && event->event == RDMA_CM_EVENT_REJECTED)
 		return -ECONNREFUSED;
 	return event->status > 0 ? -event->status : event->status;
 }
 
-struct debt {
+struct ack_wait {
 	const struct id *id;
 	unsigned fetched;
 };
 
 static const char *oldest_unacked(const void *object)
 {
-	const struct debt *debt = object;
-	const struct list *held = &debt->id->held_events;
+	const struct ack_wait *ack_wait = object;
+	const struct list *held = &ack_wait->id->held_events;
 
-	if ((int)(debt->fetched - debt->id->acked) <= 0)
+	if ((int)(ack_wait->fetched - ack_wait->id->acked) <= 0)
 		return NULL;
 	if (list_is_empty(held))
 		return "an event that is being fetched";
 	return rdma_event_str(container_of(held->next, struct event, in_held)->backend.rdma.event);
 }
 
-void event_await_acks(const char *call, struct id *id, unsigned fetched)
+void event_wait_for_acks(const char *call, struct id *id, unsigned fetched)
 {
-	event_recall(id);
-	acks_wait(call, oldest_unacked, &(struct debt){ id, fetched });
+	event_ack_dispatched(id);
+	acks_wait(call, oldest_unacked, &(struct ack_wait){ id, fetched });
 }
 
 EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,

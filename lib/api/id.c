@@ -3,12 +3,12 @@
 
 #include "api/api.h"
 
-static enum ibv_qp_type usual_qp_type(enum rdma_port_space space)
+static enum ibv_qp_type default_qp_type(enum rdma_port_space space)
 {
 	return space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 }
 
-/* Without a channel, the id gets one of its own. */
+/* If @channel is NULL, the id is synchronous and gets a private channel. */
 static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, struct id **new)
 {
@@ -55,7 +55,7 @@ int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_
 	int err;
 
 	space = api_port_space(space);
-	err = id_new(channel, context, space, qp_type ? qp_type : usual_qp_type(space), id);
+	err = id_new(channel, context, space, qp_type ? qp_type : default_qp_type(space), id);
 	if (err)
 		return err;
 	err = backend_create_id(backend_of((*id)->rdma.channel), space, qp_type, *id,
@@ -69,14 +69,14 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 			  void *context, enum rdma_port_space ps)
 {
 	struct id *id;
-	int err = rdma ? id_create(channel, context, ps, usual_qp_type(ps), &id) : -EINVAL;
+	int err = rdma ? id_create(channel, context, ps, default_qp_type(ps), &id) : -EINVAL;
 
 	if (!err)
 		*rdma = &id->rdma;
 	return api_result(err);
 }
 
-int id_adopt(const struct id *listener, const struct backend_event *event, struct id **new)
+int id_create_child(const struct id *listener, const struct backend_event *event, struct id **new)
 {
 	const struct rdma_cm_id *parent = &listener->rdma;
 	struct id *id = NULL;
@@ -98,7 +98,7 @@ int id_adopt(const struct id *listener, const struct backend_event *event, struc
 			id_free(id);
 		return err;
 	}
-	id->has_peer = id->awaits_answer = true;
+	id->has_peer = id->is_pending = true;
 	id->remote_ece = event->ece;
 	id->responder_resources = event->rdma.param.conn.responder_resources;
 	id->initiator_depth = event->rdma.param.conn.initiator_depth;
@@ -140,23 +140,24 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	id = id_of(rdma);
 	backend_close_id(id->backend, &fetched);
 	event_release(id);
-	event_await_acks(__func__, id, fetched);
+	event_wait_for_acks(__func__, id, fetched);
 	multicast_leave_all(id);
 	backend_free_id(id->backend);
 	id_free(id);
 	return 0;
 }
 
-static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_own)
+static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_private)
 {
 	struct rdma_event_channel *old = id->rdma.channel;
 	bool owned_old = id->is_synchronous;
 	unsigned fetched;
 	int err;
 
-	/* A request may be fetched from the new channel at once, and its child looks here. */
+	/* Set these first: a request may arrive on the new channel at once, and its child copies
+	 * them. */
 	id->rdma.channel = channel;
-	id->is_synchronous = is_own;
+	id->is_synchronous = is_private;
 	err = backend_migrate(id->backend, backend_of(channel), &fetched);
 	if (err) {
 		id->rdma.channel = old;
@@ -167,7 +168,7 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_ow
 		event_release(id);
 		rdma_destroy_event_channel(old);
 	}
-	event_await_acks("rdma_migrate_id", id, fetched);
+	event_wait_for_acks("rdma_migrate_id", id, fetched);
 	return 0;
 }
 

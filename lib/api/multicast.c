@@ -6,7 +6,7 @@
 #include "wire/address.h"
 
 struct group {
-	struct list in_id; /* while it has not been left */
+	struct list in_id; /* linked until the group is left */
 	struct backend_group *backend;
 	union address address;
 	void *context;
@@ -44,7 +44,7 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 {
 	enum { BOTH = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS };
 	const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
-	struct id *waiter = api_waiter(id);
+	struct id *sync_id = api_sync_id(id);
 	int err;
 
 	if (attr && attr->comp_mask > BOTH)
@@ -54,7 +54,7 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 		return api_result(-EINVAL);
 	err = join(id_of(id), attr->addr, attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER,
 		   context);
-	return api_result(err ? err : event_complete(waiter));
+	return api_result(err ? err : event_complete(sync_id));
 }
 
 EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
@@ -79,7 +79,7 @@ void multicast_detach_qp(struct id *id)
 		detach(id, container_of(node, struct group, in_id));
 }
 
-void multicast_take_event(struct id *id, struct group *group, struct rdma_cm_event *event)
+void multicast_handle_event(struct id *id, struct group *group, struct rdma_cm_event *event)
 {
 	const struct ibv_ah_attr *to = &event->param.ud.ah_attr;
 
@@ -109,8 +109,8 @@ static const char *unacked_event(const void *object)
 	return group->acked < group->fetched ? rdma_event_str(RDMA_CM_EVENT_MULTICAST_JOIN) : NULL;
 }
 
-/* Detach the group with @address, or any if that is NULL, and take it from the id's list. */
-static struct group *take(struct id *id, const struct sockaddr *address)
+/* Detach the group with @address, or any if that is NULL, and remove it from the id's list. */
+static struct group *unlink_group(struct id *id, const struct sockaddr *address)
 {
 	struct group *found = NULL;
 
@@ -140,9 +140,9 @@ static void leave(struct id *id, struct group *group)
 
 void multicast_leave_all(struct id *id)
 {
-	/* The QP is not touched: a program may have destroyed it and left the pointer. */
+	/* Do not touch the QP: the program may have called ibv_destroy_qp() and left id->qp set. */
 	id->rdma.qp = NULL;
-	for (struct group *group; (group = take(id, NULL));)
+	for (struct group *group; (group = unlink_group(id, NULL));)
 		leave(id, group);
 }
 
@@ -152,12 +152,12 @@ EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 
 	if (!id || !address_size(addr))
 		return api_result(-EINVAL);
-	group = take(id_of(id), addr);
+	group = unlink_group(id_of(id), addr);
 	if (!group)
 		return api_result(-EADDRNOTAVAIL);
 	/* A synchronous id, or the callback that we are in, may be holding the group's event. */
 	event_release(id_of(id));
-	event_recall(id_of(id));
+	event_ack_dispatched(id_of(id));
 	leave(id_of(id), group);
 	return 0;
 }

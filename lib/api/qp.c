@@ -1,8 +1,8 @@
 /* The QP, CQs and SRQ of an id. The CM reaches them only through public verbs. */
 #include "api/api.h"
 
-/* A CQ with a channel of its own, unless the program has brought one or wants none. */
-static int supply_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wanted,
+/* Create a CQ and its channel for the id, unless the program has given a CQ or @size is 0. */
+static int ensure_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wanted,
 		     struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
 	if (*wanted)
@@ -27,7 +27,7 @@ static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 	*channel = NULL;
 }
 
-/* The receive CQ of an XRC target is its SRQ's, and goes with whichever of them goes last. */
+/* An XRC target's QP and SRQ share the receive CQ, so it is destroyed with the last of the two. */
 static void destroy_cqs(struct rdma_cm_id *id)
 {
 	if (id->qp || (id->srq && id->qp_type == IBV_QPT_XRC_RECV))
@@ -36,7 +36,7 @@ static void destroy_cqs(struct rdma_cm_id *id)
 	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
 }
 
-static int move_to(struct id *id, struct ibv_qp *qp, enum ibv_qp_state state, uint8_t depth)
+static int modify_qp_to(struct id *id, struct ibv_qp *qp, enum ibv_qp_state state, uint8_t depth)
 {
 	struct ibv_qp_attr attr = { .qp_state = state };
 	int mask, err = backend_qp_attr(id->backend, &attr, &mask);
@@ -48,10 +48,10 @@ static int move_to(struct id *id, struct ibv_qp *qp, enum ibv_qp_state state, ui
 	return -ibv_modify_qp(qp, &attr, mask);
 }
 
-/* A UD QP needs nothing from a peer, so it goes all the way. */
-static int start(struct id *id, struct ibv_qp *qp)
+/* Move a new QP to INIT. A UD QP needs nothing from a peer, so move that on to RTS. */
+static int start_qp(struct id *id, struct ibv_qp *qp)
 {
-	int err = move_to(id, qp, IBV_QPS_INIT, 0);
+	int err = modify_qp_to(id, qp, IBV_QPS_INIT, 0);
 
 	if (err || id->rdma.qp_type != IBV_QPT_UD)
 		return err;
@@ -62,8 +62,8 @@ static int start(struct id *id, struct ibv_qp *qp)
 	return -err;
 }
 
-/* The peer's options mean something only to a device of the same vendor. */
-static int agree_on_options(struct id *id, struct ibv_qp *qp)
+/* ECE options are the vendor's own, so use the peer's only if the vendor is the same. */
+static int set_ece(struct id *id, struct ibv_qp *qp)
 {
 	struct ibv_ece ece = { .vendor_id = id->local_ece.vendor_id };
 	int err;
@@ -76,8 +76,8 @@ static int agree_on_options(struct id *id, struct ibv_qp *qp)
 	return err == EOPNOTSUPP ? 0 : -err;
 }
 
-/* What the QP offers, or has settled on. Most devices have no such options. */
-static int read_options(struct id *id, struct ibv_qp *qp)
+/* Read the ECE options that the QP offers or has agreed on. Most devices have none. */
+static int query_ece(struct id *id, struct ibv_qp *qp)
 {
 	struct ibv_ece ece = { 0 };
 	int err = ibv_query_ece(qp, &ece);
@@ -87,18 +87,18 @@ static int read_options(struct id *id, struct ibv_qp *qp)
 	return err == EOPNOTSUPP ? 0 : -err;
 }
 
-/* INIT is applied again because only now is it known what access the peer is to have. */
+/* Apply INIT again, because the peer's access rights were not known when the QP was created. */
 static int make_ready(struct id *id, struct ibv_qp *qp, uint8_t resources, uint8_t depth)
 {
-	int err = agree_on_options(id, qp);
+	int err = set_ece(id, qp);
 
 	if (!err)
-		err = move_to(id, qp, IBV_QPS_INIT, 0);
+		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0);
 	if (!err)
-		err = move_to(id, qp, IBV_QPS_RTR, resources);
+		err = modify_qp_to(id, qp, IBV_QPS_RTR, resources);
 	if (!err)
-		err = move_to(id, qp, IBV_QPS_RTS, depth);
-	return err ? err : read_options(id, qp);
+		err = modify_qp_to(id, qp, IBV_QPS_RTS, depth);
+	return err ? err : query_ece(id, qp);
 }
 
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth)
@@ -132,7 +132,7 @@ static struct ibv_qp *exchange_qp(struct id *id, struct ibv_qp *qp)
 	return old;
 }
 
-static int supply_xrcd(struct rdma_cm_id *id, uint32_t *mask, uint32_t bit, struct ibv_xrcd **xrcd)
+static int ensure_xrcd(struct rdma_cm_id *id, uint32_t *mask, uint32_t bit, struct ibv_xrcd **xrcd)
 {
 	if (!(*mask & bit) || !*xrcd)
 		*xrcd = device_xrcd(id_of(id)->device);
@@ -153,21 +153,21 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		return -EINVAL;
 	if (!attr->srq)
 		attr->srq = id->srq;
-	err = supply_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
+	err = ensure_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
 			&id->send_cq_channel);
 	if (!err)
-		err = supply_cq(id, attr->cap.max_recv_wr, &attr->recv_cq, &id->recv_cq,
+		err = ensure_cq(id, attr->cap.max_recv_wr, &attr->recv_cq, &id->recv_cq,
 				&id->recv_cq_channel);
 	if (!err && attr->qp_type == IBV_QPT_XRC_RECV)
-		err = supply_xrcd(id, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD, &attr->xrcd);
+		err = ensure_xrcd(id, &attr->comp_mask, IBV_QP_INIT_ATTR_XRCD, &attr->xrcd);
 	if (err)
 		return err;
 	qp = ibv_create_qp_ex(id->verbs, attr);
 	if (!qp)
 		return api_last_error();
-	err = start(id_of(id), qp);
+	err = start_qp(id_of(id), qp);
 	if (!err)
-		err = read_options(id_of(id), qp);
+		err = query_ece(id_of(id), qp);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;
@@ -193,7 +193,7 @@ EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 	return api_result(err);
 }
 
-/* The extended attributes begin with the plain ones. */
+/* struct ibv_qp_init_attr_ex begins with the members of struct ibv_qp_init_attr. */
 EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
 			  struct ibv_qp_init_attr *qp_init_attr)
 {
@@ -237,15 +237,15 @@ EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
 	return api_result(err);
 }
 
-static int supply_xrc_parts(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+static int ensure_xrcd_and_cq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	int err = supply_xrcd(id, &attr->comp_mask, IBV_SRQ_INIT_ATTR_XRCD, &attr->xrcd);
+	int err = ensure_xrcd(id, &attr->comp_mask, IBV_SRQ_INIT_ATTR_XRCD, &attr->xrcd);
 
 	if (err || (attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ && attr->cq))
 		return err;
 	attr->comp_mask |= IBV_SRQ_INIT_ATTR_CQ;
 	attr->cq = NULL;
-	return supply_cq(id, attr->attr.max_wr, &attr->cq, &id->recv_cq, &id->recv_cq_channel);
+	return ensure_cq(id, attr->attr.max_wr, &attr->cq, &id->recv_cq, &id->recv_cq_channel);
 }
 
 static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
@@ -259,7 +259,7 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 	if (attr->pd->context != id->verbs)
 		return -EINVAL;
-	err = is_xrc ? supply_xrc_parts(id, attr) : 0;
+	err = is_xrc ? ensure_xrcd_and_cq(id, attr) : 0;
 	if (err)
 		return err;
 	srq = ibv_create_srq_ex(id->verbs, attr);
