@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include -I$(srcdir)/lib -include compat/compat.h \
-	$(DEPS_CFLAGS)
+	$(NO_ASSERTIONS) $(DEPS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden $(WARNINGS) $(WERROR) $(SANITIZE) $(TUNING)
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-unused-parameter -Wno-missing-field-initializers
@@ -29,6 +29,7 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
 	lib/base/backoff.h \
+	lib/base/checkers.c lib/base/checkers.h \
 	lib/base/clock.h \
 	lib/base/copy.c lib/base/copy.h \
 	lib/base/descriptor.c lib/base/descriptor.h \
@@ -36,6 +37,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \
+	lib/base/postpone.c lib/base/postpone.h \
 	lib/base/random.c lib/base/random.h \
 	lib/base/reserve.c lib/base/reserve.h \
 	lib/base/select.c lib/base/select.h \
@@ -64,57 +66,13 @@ include lib/api/api.am
 include lib/rsocket/rsocket.am
 include lib/transport/protocol.am
 include lib/device/device.am
-
-lib_libsoft_la_SOURCES += \
-	lib/runtime/engine.c lib/runtime/engine.h \
-	lib/runtime/event_queue.c lib/runtime/event_queue.h \
-	lib/runtime/lane.c lib/runtime/lane.h \
-	lib/runtime/loop.c lib/runtime/loop.h \
-	lib/runtime/name.c lib/runtime/name.h \
-	lib/host/addresses.c lib/host/addresses.h \
-	lib/host/monitor.c lib/host/monitor.h \
-	lib/host/neighbour.c lib/host/neighbour.h \
-	lib/inspect/capture.c lib/inspect/capture.h \
-	lib/inspect/delay.c lib/inspect/delay.h \
-	lib/inspect/drops.c lib/inspect/drops.h \
-	lib/inspect/fault_plan.c lib/inspect/fault_plan.h \
-	lib/inspect/faults.c lib/inspect/faults.h \
-	lib/inspect/status.c lib/inspect/status.h \
-	lib/shm/berth.c lib/shm/berth.h \
-	lib/shm/link.c lib/shm/link.h \
-	lib/shm/peers.c lib/shm/peers.h \
-	lib/shm/ring.c lib/shm/ring.h \
-	lib/shm/shared.c lib/shm/shared.h \
-	lib/udp/groups.c lib/udp/groups.h \
-	lib/udp/port.c lib/udp/port.h \
-	lib/udp/send.c lib/udp/send.h \
-	lib/udp/socket.c lib/udp/socket.h \
-	lib/fabric/carrier.c lib/fabric/carrier.h \
-	lib/fabric/fabric.c lib/fabric/fabric.h \
-	lib/fabric/progress.c lib/fabric/progress.h \
-	lib/fabric/records.h
-
-lib_libuser_la_SOURCES += \
-	lib/backend/user/admit.c \
-	lib/backend/user/bind.c \
-	lib/backend/user/binding.c lib/backend/user/binding.h \
-	lib/backend/user/connect.c \
-	lib/backend/user/dispatch.c \
-	lib/backend/user/events.c \
-	lib/backend/user/handshake.c \
-	lib/backend/user/ids.c \
-	lib/backend/user/join.c \
-	lib/backend/user/listen.c \
-	lib/backend/user/listener_cache.c lib/backend/user/listener_cache.h \
-	lib/backend/user/manager.c \
-	lib/backend/user/options.c \
-	lib/backend/user/port_names.c lib/backend/user/port_names.h \
-	lib/backend/user/ports.c lib/backend/user/ports.h \
-	lib/backend/user/reports.c \
-	lib/backend/user/resolve.c \
-	lib/backend/user/route.c \
-	lib/backend/user/status.c \
-	lib/backend/user/user.h
+include lib/runtime/runtime.am
+include lib/host/host.am
+include lib/inspect/inspect.am
+include lib/shm/shm.am
+include lib/udp/udp.am
+include lib/fabric/fabric.am
+include lib/backend/user/user.am
 
 lib_librdmacm_la_SOURCES =
 # Needing libibverbs would load the system's copy ahead of a newer one that the program brings.

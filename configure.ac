@@ -61,6 +61,12 @@ AS_IF([test "$enable_sanitizers" = yes], [
 AS_IF([test "$enable_sanitizers" != no],
 	[AC_SUBST([SANITIZE], ["-fsanitize=$enable_sanitizers -fno-sanitize-recover=all"])])
 
+AC_ARG_ENABLE([assertions],
+	[AS_HELP_STRING([--enable-assertions],
+		[check lock rules and invariants at run time; sanitizers imply this])])
+AS_IF([test "$enable_assertions" != yes && test "$enable_sanitizers" = no],
+	[AC_SUBST([NO_ASSERTIONS], [-DNDEBUG])])
+
 # URCM_TUNE(FLAGS): use them if the compiler takes them without a word.
 AC_DEFUN([URCM_TUNE], [
 	AC_MSG_CHECKING([whether $CC takes $1])

@@ -52,7 +52,7 @@ static json_t *endpoint_json(const struct endpoint *endpoint)
 {
 	const struct status_record *id = &endpoint->id, *qp = &endpoint->qp;
 	const struct status_record *id_or_qp = id->kind ? id : qp;
-	const char *carrier = id_or_qp->slot == SLOT_OTHER_HOST ? "udp" : "shm";
+	const char *carrier = id_or_qp->peer == PEER_OTHER_HOST ? "udp" : "shm";
 
 	/* clang-format off */
 	return json_pack("{s:s? s:o? s:o? s:s? s:s? s:o? s:o? s:s? s:s? s:I s:I s:I s:o}",

@@ -6,6 +6,7 @@
 
 #include "api/backend.h"
 #include "base/list.h"
+#include "base/postpone.h"
 
 /* An open device. All ids share it, and it stays open because programs keep their PDs and CQs. */
 struct device {

@@ -29,7 +29,8 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	static atomic_uint retired_count;
 	struct channel *oldest;
 
-	if (!rdma || atomic_exchange(&channel_of(rdma)->is_destroyed, true))
+	if (!rdma || POSTPONED(rdma_destroy_event_channel, rdma) ||
+	    atomic_exchange(&channel_of(rdma)->is_destroyed, true))
 		return;
 	backend_close_channel(channel_of(rdma)->backend);
 	oldest = atomic_exchange(&retired[retired_count++ % ARRAY_SIZE(retired)], channel_of(rdma));

@@ -159,6 +159,8 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 
 	if (!id || !id->verbs || !(id_of(id)->has_peer || id_of(id)->is_listening))
 		return api_result(-EINVAL);
+	if (POSTPONED(rdma_disconnect, id))
+		return 0;
 	/* For iWARP, SQD is the orderly close and ERR the abortive one. */
 	qp_stop(id_of(id), id->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_QPS_SQD
 										    : IBV_QPS_ERR);

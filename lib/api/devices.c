@@ -54,7 +54,7 @@ static struct device *search(struct device *head, const struct ibv_device *ibv)
 /* If two threads open a device at once, the loser closes its context and takes the winner's. */
 static int find_or_open(struct ibv_device *ibv, struct device **found)
 {
-	struct device *head = open_devices, *device;
+	struct device *head = open_devices, *device = NULL;
 	int err;
 
 	*found = search(head, ibv);

@@ -200,6 +200,8 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
 	if (!rdma)
 		return api_result(-EINVAL);
+	if (POSTPONED(rdma_ack_cm_event, rdma))
+		return 0;
 	mark_acked(event_of(rdma));
 	if (!event_of(rdma)->is_dispatched)
 		free(event_of(rdma));

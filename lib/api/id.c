@@ -137,6 +137,8 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 
 	if (!rdma)
 		return api_result(-EINVAL);
+	if (POSTPONED(rdma_destroy_id, rdma))
+		return 0;
 	id = id_of(rdma);
 	backend_close_id(id->backend, &fetched);
 	event_release(id);

@@ -215,7 +215,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp *qp;
 
-	if (!id)
+	if (!id || POSTPONED(rdma_destroy_qp, id))
 		return;
 	qp = exchange_qp(id_of(id), NULL);
 	if (qp)
@@ -301,7 +301,7 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
-	if (!id || !id->srq || ibv_destroy_srq(id->srq))
+	if (!id || !id->srq || POSTPONED(rdma_destroy_srq, id) || ibv_destroy_srq(id->srq))
 		return;
 	id->srq = NULL;
 	destroy_cqs(id);

@@ -4,22 +4,23 @@
 #include <pthread.h>
 #include <time.h>
 
+#include "base/lock.h"
 #include "base/log.h"
 
 enum { PATIENCE_S = 2 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INIT(LOCK_ACKS);
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 void acks_lock(void)
 {
-	pthread_mutex_lock(&lock);
+	lock_take(&lock);
 }
 
 void acks_unlock(void)
 {
 	pthread_cond_broadcast(&changed);
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 }
 
 void acks_wait(const char *call, const char *(*unacked)(const void *object), const void *object)
@@ -33,13 +34,13 @@ void acks_wait(const char *call, const char *(*unacked)(const void *object), con
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	acks_lock();
 	while ((event = unacked(object)) && err != ETIMEDOUT)
-		err = pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &limit);
+		err = pthread_cond_clockwait(&changed, &lock.mutex, CLOCK_MONOTONIC, &limit);
 	if (event)
 		log_warn("%s has waited %d s for the program to acknowledge %s", call, PATIENCE_S,
 			 event);
 	while (unacked(object))
-		pthread_cond_wait(&changed, &lock);
-	pthread_mutex_unlock(&lock);
+		pthread_cond_wait(&changed, &lock.mutex);
+	lock_release(&lock);
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -47,7 +48,8 @@ void acks_wait(const char *call, const char *(*unacked)(const void *object), con
 static void restart_in_child(void)
 {
 	pthread_cond_init(&changed, NULL);
-	pthread_mutex_unlock(&lock);
+	lock_forget_waiters(&lock);
+	lock_release(&lock);
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -1,6 +1,6 @@
 /*
  * Waiting for the program to acknowledge events, as every call that destroys their subject must.
- * One lock guards the records of acknowledgement. No other lock is held together with it.
+ * One lock guards the records of acknowledgement.
  */
 #pragma once
 

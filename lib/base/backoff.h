@@ -1,25 +1,26 @@
-/* Whether a gamble, such as waiting a moment for the next packet, has been paying off. */
+/* Exponential backoff, for an optimisation that wastes time whenever it does not work. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Starts out zero. Each loss in a row doubles the number of chances that are passed up. */
+/* Starts out zero. Each failure in a row doubles the number of tries that are skipped. */
 struct backoff {
-	unsigned penalty, passes;
+	unsigned penalty, skips;
 };
 
-static inline bool backoff_should_try(struct backoff *habit)
+static inline bool backoff_should_try(struct backoff *backoff)
 {
-	if (!habit->passes)
+	if (!backoff->skips)
 		return true;
-	habit->passes--;
+	backoff->skips--;
 	return false;
 }
 
-static inline void backoff_record(struct backoff *habit, bool has_won)
+static inline void backoff_record(struct backoff *backoff, bool has_worked)
 {
-	enum { MOST_PASSES = 255 };
+	enum { MOST_SKIPS = 255 };
 
-	habit->passes = has_won ? 0 : habit->penalty;
-	habit->penalty = has_won ? habit->penalty / 2 : (2 * habit->penalty + 1) & MOST_PASSES;
+	backoff->skips = has_worked ? 0 : backoff->penalty;
+	backoff->penalty =
+		has_worked ? backoff->penalty / 2 : (2 * backoff->penalty + 1) & MOST_SKIPS;
 }

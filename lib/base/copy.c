@@ -19,10 +19,11 @@ static void *copy_in_pieces(void *to, const void *from, size_t size)
 	size_t piece = longest_piece;
 
 	for (; size > piece; size -= piece) {
-		to = mempcpy(to, from, piece);
+		to = (uint8_t *)memcpy(to, from, piece) + piece;
 		from = (const uint8_t *)from + piece;
 	}
-	return mempcpy(to, from, size);
+	/* ThreadSanitizer sees a memcpy(), but not a mempcpy(). */
+	return (uint8_t *)memcpy(to, from, size) + size;
 }
 
 /* A processor fetches only so far ahead in each run of lines, so several runs keep more coming. */

@@ -4,8 +4,6 @@
 #include <sys/resource.h>
 
 enum {
-	/* Above what shells and scripts name, and within what select() can take. */
-	HIGHEST_FLOOR = 512,
 	/*
 	 * The mark is the file's signal for O_ASYNC, which has no effect without that flag. The C
 	 * library reserves this signal, so no program chooses it.
@@ -18,7 +16,7 @@ int descriptor_floor(void)
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	return (int)MIN(limit.rlim_cur / 2, (rlim_t)HIGHEST_FLOOR);
+	return (int)MIN(limit.rlim_cur / 2, (rlim_t)DESCRIPTOR_HIGHEST_FLOOR);
 }
 
 void descriptor_mark(int fd)

@@ -11,6 +11,9 @@
 #include "base/sys.h"
 #include "base/util.h"
 
+/* Above what shells and scripts name, and within what select() can take. */
+enum { DESCRIPTOR_HIGHEST_FLOOR = 512 };
+
 /* The first number that ours are given, if the process's limit leaves any free from there on. */
 int descriptor_floor(void);
 

@@ -46,6 +46,9 @@ int fd_receive(int fd, void *bytes, size_t size)
 
 	if (length < 0)
 		return length;
+	/* The kernel discards a descriptor that it has no free number for. */
+	if (passing.message.msg_flags & MSG_CTRUNC && !passing.message.msg_controllen)
+		return -EMFILE;
 	if (control->cmsg_type != SCM_RIGHTS || control->cmsg_len != CMSG_LEN(sizeof(passed_fd)))
 		return -EPROTO;
 	memcpy(&passed_fd, CMSG_DATA(control), sizeof(passed_fd));

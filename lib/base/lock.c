@@ -1,53 +1,33 @@
 #include "base/lock.h"
 
 #include "base/clock.h"
-#include "base/sys.h"
+#include "base/log.h"
 
-#define FIRST_WAIT_NS 250
-/* By then the holder is more likely to be waiting for our core than to be running on another. */
-#define LONGEST_SPIN_NS (2 * NS_PER_US)
-#define LONGEST_NAP_NS (100 * NS_PER_US)
+/* After this long, the holder is more likely waiting for our core than running on another. */
+#define SPIN_NS (2 * NS_PER_US)
 
-static void stay_away(uint64_t wait_ns)
+_Thread_local struct lock_state lock_state;
+
+NOINLINE void lock_wait(struct lock *lock, unsigned held)
 {
-	struct timespec nap = clock_timespec(wait_ns);
-	uint64_t end_ns = clock_now_ns() + wait_ns;
-	int saved_errno = errno;
+	uint64_t end_ns = clock_now_ns() + SPIN_NS;
+	bool is_busy;
 
-	if (wait_ns > LONGEST_SPIN_NS)
-		sys(clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
-	while (clock_now_ns() < end_ns)
+	if (held & lock->rank_bit)
+		log_warn("deadlock: a signal handler has interrupted one RDMA call and made "
+			 "another");
+	lock->waiters++;
+	while ((is_busy = pthread_mutex_trylock(&lock->mutex)) && clock_now_ns() < end_ns)
 		continue;
-	errno = saved_errno;
+	if (is_busy)
+		pthread_mutex_lock(&lock->mutex);
+	lock->waiters--;
 }
 
-static bool await(struct lock *lock, uint64_t patience_ns, bool yields)
+NOINLINE void lock_let_waiters_pass(const struct lock *lock)
 {
-	uint64_t start_ns = clock_now_ns();
+	uint64_t end_ns = clock_now_ns() + SPIN_NS;
 
-	for (uint64_t wait_ns = FIRST_WAIT_NS;
-	     (yields && load_relaxed(&lock->demands)) || !lock_try(lock);
-	     wait_ns = MIN(2 * wait_ns, LONGEST_NAP_NS)) {
-		if (clock_now_ns() - start_ns > patience_ns)
-			return false;
-		stay_away(wait_ns);
-	}
-	return true;
-}
-
-bool lock_await(struct lock *lock, uint64_t patience_ns)
-{
-	return await(lock, patience_ns, true);
-}
-
-bool lock_demand(struct lock *lock, uint64_t patience_ns)
-{
-	bool is_ours = lock_try(lock);
-
-	if (!is_ours) {
-		lock->demands++;
-		is_ours = await(lock, patience_ns, false);
-		lock->demands--;
-	}
-	return is_ours;
+	while (load_relaxed(&lock->waiters) && clock_now_ns() < end_ns)
+		continue;
 }

@@ -1,35 +1,86 @@
 /*
- * A lock that is cheap to release: one store, and never a system call. A thread that finds it taken
- * stays away for longer and longer, which lets the holder run on with its cache warm.
+ * Our locks, and the order in which a thread may take them. Each is a pthread mutex, so
+ * ThreadSanitizer, Helgrind and DRD understand it without being told.
+ *
+ * No thread sleeps or reaches a cancellation point while it holds one.
  */
 #pragma once
 
+#include <assert.h>
+#include <pthread.h>
+
 #include "base/util.h"
 
-/* Starts out zero. */
-struct lock {
-	alignas(CACHE_LINE) atomic_bool is_taken;
-	atomic_uint demands;
+enum { SHARD_COUNT = 8 };
+
+/* A thread takes a lock only if all that it holds come earlier in this list. */
+enum lock_rank {
+	LOCK_SHARD, /* plus the shard's index: see runtime/shard.h */
+	LOCK_MEMORY_WINDOWS = LOCK_SHARD + SHARD_COUNT,
+	LOCK_SHARED_CQ,
+	LOCK_EVENTS, /* plus a shard's index: the event queues that its threads created */
+	LOCK_LOOP = LOCK_EVENTS + SHARD_COUNT, /* the changes that the loop has yet to apply */
+	LOCK_ACKS,			       /* see base/acks.h */
 };
 
-/* Returns false if it is still taken after @patience_ns. */
-bool lock_await(struct lock *lock, uint64_t patience_ns);
+struct lock {
+	pthread_mutex_t mutex;
+	unsigned rank_bit;
+	atomic_uint waiters;
+};
 
-/* The same, ahead of all that do not demand it. */
-bool lock_demand(struct lock *lock, uint64_t patience_ns);
+#define LOCK_INIT(rank)                                                                            \
+	{                                                                                          \
+		PTHREAD_MUTEX_INITIALIZER, 1U << (rank)                                            \
+	}
 
-static inline bool lock_try(struct lock *lock)
+/* What this thread holds, as one bit for each rank; and the calls that base/postpone.h keeps. */
+extern _Thread_local struct lock_state {
+	unsigned held;
+	struct postponed *postponed;
+} lock_state __attribute__((tls_model("initial-exec")));
+
+/* The slow paths of the calls below. */
+void lock_wait(struct lock *lock, unsigned held);
+void lock_let_waiters_pass(const struct lock *lock);
+void postponed_run(void);
+
+static inline bool lock_is_held(const struct lock *lock)
 {
-	return !atomic_exchange_explicit(&lock->is_taken, true, memory_order_acquire);
+	return lock_state.held & lock->rank_bit;
 }
 
 static inline void lock_take(struct lock *lock)
 {
-	if (load_relaxed(&lock->demands) || !lock_try(lock))
-		lock_await(lock, UINT64_MAX);
+	unsigned held = lock_state.held;
+
+	assert(held < lock->rank_bit);
+	lock_state.held = held | lock->rank_bit;
+	if (pthread_mutex_trylock(&lock->mutex))
+		lock_wait(lock, held);
+}
+
+/* For a thread that takes the lock in a tight loop, and would otherwise starve the others. */
+static inline void lock_take_after_waiters(struct lock *lock)
+{
+	if (load_relaxed(&lock->waiters))
+		lock_let_waiters_pass(lock);
+	lock_take(lock);
 }
 
 static inline void lock_release(struct lock *lock)
 {
-	atomic_store_explicit(&lock->is_taken, false, memory_order_release);
+	unsigned held = lock_state.held & ~lock->rank_bit;
+
+	assert(lock_is_held(lock));
+	pthread_mutex_unlock(&lock->mutex);
+	lock_state.held = held;
+	if (lock_state.postponed && !held)
+		postponed_run();
+}
+
+/* In the child of a fork, where the threads that were waiting do not exist. */
+static inline void lock_forget_waiters(struct lock *lock)
+{
+	atomic_exchange(&lock->waiters, 0);
 }

@@ -2,18 +2,24 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/setting.h"
+#include "base/signals.h"
 #include "base/sys.h"
 
-static uint32_t chosen = LOG_LEVEL_WARN;
+static atomic_uint chosen;
 
 static void choose_level(void)
 {
-	setting_read(SETTING_LOG, &chosen);
+	uint32_t level = LOG_LEVEL_WARN;
+
+	setting_read(SETTING_LOG, &level);
+	/* Helgrind does not understand pthread_once(), but sees no race with an exchange. */
+	atomic_exchange(&chosen, level);
 }
 
 bool log_wants(enum log_level level)
@@ -30,12 +36,14 @@ void log_line(const char *format, ...)
 	char line[512];
 	size_t length = snprintf(line, sizeof(line), "urcm[%d]: ", getpid());
 	va_list arguments;
+	sigset_t old;
 
 	va_start(arguments, format);
 	vsnprintf(line + length, sizeof(line) - length, format, arguments);
 	va_end(arguments);
 	length = strlen(line);
 	line[length++] = '\n';
-	sys(write, STDERR_FILENO, line, length);
+	signals_hold_for_write(&old);
+	signals_release_after_write(&old, sys(write, STDERR_FILENO, line, length));
 	errno = saved_errno;
 }

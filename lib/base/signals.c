@@ -1,5 +1,6 @@
 #include "base/signals.h"
 
+#include "base/sys.h"
 #include "base/util.h"
 
 void signals_hold(sigset_t *old)
@@ -30,4 +31,28 @@ bool signals_would_interrupt(const sigset_t *old)
 void signals_release(const sigset_t *old)
 {
 	pthread_sigmask(SIG_SETMASK, old, NULL);
+}
+
+void signals_hold_for_write(sigset_t *old)
+{
+	sigset_t held;
+
+	sigemptyset(&held);
+	sigaddset(&held, SIGPIPE);
+	sigaddset(&held, SIGXFSZ);
+	pthread_sigmask(SIG_BLOCK, &held, old);
+}
+
+int signals_release_after_write(const sigset_t *old, int result)
+{
+	static const uint64_t no_time[2];
+	sigset_t raised;
+
+	if (result == -EPIPE || result == -EFBIG) {
+		sigemptyset(&raised);
+		sigaddset(&raised, result == -EPIPE ? SIGPIPE : SIGXFSZ);
+		sys(rt_sigtimedwait, &raised, NULL, no_time, (NSIG - 1L) / 8);
+	}
+	signals_release(old);
+	return result;
 }

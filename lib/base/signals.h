@@ -14,3 +14,10 @@ void signals_hold(sigset_t *old);
 bool signals_would_interrupt(const sigset_t *old);
 
 void signals_release(const sigset_t *old);
+
+/*
+ * Writing to a full file or a closed pipe raises a signal that would kill the program. Between
+ * these two calls such a write only fails. Pass the second what the write returned, or -errno.
+ */
+void signals_hold_for_write(sigset_t *old);
+int signals_release_after_write(const sigset_t *old, int result);

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/checkers.h"
 #include "base/signals.h"
 #include "base/sys.h"
 #include "base/util.h"
@@ -51,6 +52,8 @@ static int start_named(pthread_t *thread, struct start *start)
 	signals_release(&old);
 	pthread_setcancelstate(cancel_state, NULL);
 	sem_destroy(&start->is_running);
+	/* Helgrind thinks that sem_post() wrote to the semaphore after it had woken us. */
+	checkers_forget_accesses(start, sizeof(*start));
 	return -err;
 }
 

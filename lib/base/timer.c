@@ -67,14 +67,6 @@ void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ns)
 	put(&timers->first, meld(timers->first, timer));
 }
 
-void timer_move(struct timers *from, struct timers *to, struct timer *timer)
-{
-	if (!timer_is_running(timer))
-		return;
-	timer_stop(from, timer);
-	put(&to->first, meld(to->first, timer));
-}
-
 void timers_expire(struct timers *timers)
 {
 	uint64_t now_ns = timers->now_ns();

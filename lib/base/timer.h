@@ -35,8 +35,5 @@ static inline uint64_t timers_deadline(const struct timers *timers)
 void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ns);
 void timer_stop(struct timers *timers, struct timer *timer);
 
-/* If it is running on @from, it goes on running on @to, which has the same clock. */
-void timer_move(struct timers *from, struct timers *to, struct timer *timer);
-
 /* Stop and fire, earliest first, each timer that is due. */
 void timers_expire(struct timers *timers);

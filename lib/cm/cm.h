@@ -13,6 +13,9 @@
 #include "wire/mad.h"
 #include "wire/path.h"
 
+/* The bits of a communication id that the CM chooses. The owner chooses those above. */
+enum { COMM_ID_INDEX_BITS = 20 };
+
 enum cm_state {
 	CM_IDLE,
 	CM_REQ_SENT,
@@ -115,7 +118,7 @@ struct cm_conn {
 	uint8_t probes;	  /* keepalive probes that are unanswered */
 	uint32_t repeats; /* retransmissions after a timeout */
 
-	struct list in_cm;
+	struct list by_peer;
 	struct table_node by_local_id, by_remote_id, by_remote_qpn;
 };
 
@@ -134,12 +137,14 @@ struct cm_ops {
 		      const struct mad *mad);
 };
 
+enum { CM_PEER_BUCKETS = 1021 /* a prime */ };
+
 struct cm {
 	const struct cm_ops *ops;
 	struct timers *timers;
 	uint64_t guid;
 	uint32_t next_id;
-	struct list conns;
+	struct list by_peer[CM_PEER_BUCKETS];
 	struct table by_local_id, by_remote_id, by_remote_qpn;
 };
 
@@ -167,8 +172,8 @@ int cm_call(struct cm_conn *conn, enum cm_input call, struct mad *mad);
 /* Handle a MAD. Returns false if it was dropped: malformed, unmatched or in a wrong state. */
 bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from);
 
-/* The listener for an unanswered request has been found in @slot: send the request there. */
-void cm_redirect(struct cm_conn *conn, uint16_t slot);
+/* The listener for an unanswered request has been found at @peer: send the request there. */
+void cm_redirect(struct cm_conn *conn, uint16_t peer);
 
 /* Act as if the peer had answered the request with a REJ for @reason, or refused the lookup. */
 void cm_suppose_rejection(struct cm_conn *conn, enum rej_reason reason);

@@ -132,7 +132,17 @@ void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uin
 	     uint32_t first_id)
 {
 	*cm = (struct cm){ .ops = ops, .timers = timers, .guid = guid, .next_id = first_id };
-	list_init(&cm->conns);
+	for (size_t i = 0; i < CM_PEER_BUCKETS; i++)
+		list_init(&cm->by_peer[i]);
+}
+
+/* Lists, because one peer may have so many connections that a table could not remove one quickly.
+ */
+static struct list *peer_bucket(struct cm *cm, const struct path *path)
+{
+	uint64_t key = path->peer == PEER_OTHER_HOST ? gid_hash(&path->remote) : path->peer;
+
+	return &cm->by_peer[key % CM_PEER_BUCKETS];
 }
 
 static uint32_t unused_id(struct cm *cm)
@@ -154,7 +164,7 @@ int cm_open(struct cm *cm, struct cm_conn *conn, const struct path *path)
 		.cm = cm, .path = *path, .local.id = unused_id(cm), .timer.fire = timer_fired
 	};
 	table_insert(&cm->by_local_id, &conn->by_local_id, conn->local.id);
-	list_append(&cm->conns, &conn->in_cm);
+	list_append(peer_bucket(cm, path), &conn->by_peer);
 	return 0;
 }
 
@@ -169,7 +179,7 @@ void cm_abandon(struct cm_conn *conn)
 	assert(conn->cm);
 	enter(conn, CM_IDLE);
 	table_remove(&conn->cm->by_local_id, &conn->by_local_id);
-	list_remove(&conn->in_cm);
+	list_remove(&conn->by_peer);
 	conn->cm = NULL;
 }
 
@@ -179,11 +189,13 @@ void cm_close(struct cm_conn *conn)
 	cm_abandon(conn);
 }
 
-void cm_redirect(struct cm_conn *conn, uint16_t slot)
+void cm_redirect(struct cm_conn *conn, uint16_t peer)
 {
 	if (conn->state != CM_REQ_SENT && conn->state != CM_SIDR_REQ_SENT)
 		return;
-	conn->path.slot = slot;
+	conn->path.peer = peer;
+	list_remove(&conn->by_peer);
+	list_append(peer_bucket(conn->cm, &conn->path), &conn->by_peer);
 	cm_resend(conn, NULL);
 }
 
@@ -230,12 +242,12 @@ void cm_peer_died(struct cm_conn *conn)
  */
 void cm_peer_gone(struct cm *cm, const struct path *path)
 {
-	list_for_each(node, &cm->conns) {
-		struct cm_conn *conn = container_of(node, struct cm_conn, in_cm);
+	list_for_each(node, peer_bucket(cm, path)) {
+		struct cm_conn *conn = container_of(node, struct cm_conn, by_peer);
 
 		if (!path_same_peer(&conn->path, path))
 			continue;
-		if (path->slot == SLOT_OTHER_HOST)
+		if (path->peer == PEER_OTHER_HOST)
 			cm_nobody_listens(conn);
 		cm_peer_died(conn);
 	}

@@ -13,7 +13,7 @@ void keepalive_start(struct cm_conn *conn)
 	if (conn->state != CM_ESTABLISHED)
 		return;
 	conn->probes = 0;
-	if (conn->limits.keepalive_ms && conn->path.slot == SLOT_OTHER_HOST)
+	if (conn->limits.keepalive_ms && conn->path.peer == PEER_OTHER_HOST)
 		timer_start(conn->cm->timers, &conn->timer,
 			    conn->limits.keepalive_ms * NS_PER_MS / 2);
 	else

@@ -2,11 +2,10 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "host/addresses.h"
 #include "wire/grh.h"
 
 /* The route is asked only whether there is one: the hop limit and the MTU are the program's. */
-static int choose_carrier(struct path *path)
+static int choose_carrier(struct fabric *fabric, struct path *path)
 {
 	struct path route = *path;
 	enum ibv_mtu mtu;
@@ -16,20 +15,22 @@ static int choose_carrier(struct path *path)
 		return -EINVAL;
 	/* A group is reached through the interface of the source address, even on this host. */
 	if (gid_is_multicast(&path->remote)) {
-		path->slot = SLOT_OTHER_HOST;
-		return fabric_expose(path);
+		path->peer = PEER_OTHER_HOST;
+		return fabric_expose(fabric, path);
 	}
-	err = host_route(&route, &mtu);
+	err = host_route(&fabric->host, &route, &mtu);
 	if (err)
 		return err;
 	path->scope = route.scope;
-	path->slot = route.slot;
-	return path->slot == SLOT_OTHER_HOST ? fabric_expose(path) : 0;
+	path->peer = route.peer;
+	return path->peer == PEER_OTHER_HOST ? fabric_expose(fabric, path) : 0;
 }
 
-int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
+int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr, struct path *path)
 {
-	const struct host_address *source = host_address_at(attr->grh.sgid_index);
+	struct fabric *fabric = driver_of(context)->fabric;
+	const struct host_address *source =
+		host_address_at(port_addresses(context), attr->grh.sgid_index);
 
 	/* An Ethernet port has no LIDs, so there has to be a GRH. */
 	if (!attr->is_global || attr->port_num != DEVICE_PORT || gid_is_any(&attr->grh.dgid))
@@ -40,12 +41,25 @@ int ah_resolve(const struct ibv_ah_attr *attr, struct path *path)
 			       .remote = attr->grh.dgid,
 			       .scope = host_scope(source),
 			       .flow_label = attr->grh.flow_label,
-			       .slot = SLOT_NOWHERE,
+			       .peer = PEER_UNKNOWN,
 			       .traffic_class = attr->grh.traffic_class,
 			       .hop_limit = attr->grh.hop_limit };
-	return host_find(&path->remote, path->scope) < 0 || host_forces_wire()
-		       ? choose_carrier(path)
+	return host_find(&fabric->host, &path->remote, path->scope) < 0 || fabric->host.forces_wire
+		       ? choose_carrier(fabric, path)
 		       : 0;
+}
+
+static int publish(struct driver *driver, struct soft_ah *ah, const struct ibv_ah_attr *attr)
+{
+	int err = fabric_enter(driver->fabric);
+
+	if (!err)
+		err = ah_resolve(ah->ibv.context, attr, &ah->path);
+	if (!err)
+		err = handle_add(&driver->handles, &ah->handle, OBJECT_AH, &ah->ibv.handle);
+	if (!err)
+		pd_add_users(ah->ibv.pd, 1);
+	return err;
 }
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -56,13 +70,8 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (!ah)
 		return NULL;
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	engine_lock();
-	err = ah_resolve(attr, &ah->path);
-	if (!err)
-		err = handle_add(&ah->handle, OBJECT_AH, &ah->ibv.handle);
-	if (!err)
-		pd_add_users(pd, 1);
-	engine_unlock();
+	err = LOCKED_WITH_RETRIES(soft_pd(pd)->driver->runtime,
+				  publish(soft_pd(pd)->driver, ah, attr));
 	if (err) {
 		free(ah);
 		return verbs_null(err);
@@ -73,13 +82,15 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	int err = ah ? handle_check(&soft_ah(ah)->handle, ah->handle) : -EINVAL;
+	struct driver *driver;
 
-	if (err)
+	if (err || POSTPONED(ibv_destroy_ah, ah))
 		return verbs_errno(err);
-	engine_lock();
-	handle_remove(&soft_ah(ah)->handle, OBJECT_AH);
+	driver = soft_pd(ah->pd)->driver;
+	runtime_lock(driver->runtime);
+	handle_remove(&driver->handles, &soft_ah(ah)->handle, OBJECT_AH);
 	pd_add_users(ah->pd, -1);
-	engine_unlock();
+	runtime_unlock(driver->runtime);
 	free(soft_ah(ah));
 	return 0;
 }
@@ -90,12 +101,11 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 	struct path from;
 	int index;
 
-	if (port_num != DEVICE_PORT || !wc || !(wc->wc_flags & IBV_WC_GRH) || !grh || !attr ||
-	    !grh_decode(&from, (const uint8_t *)grh))
+	if (!context || port_num != DEVICE_PORT || !wc || !(wc->wc_flags & IBV_WC_GRH) || !grh ||
+	    !attr || !grh_decode(&from, (const uint8_t *)grh))
 		return verbs_minus_one(-EINVAL);
-	engine_lock();
-	index = host_adopt(&from.local, 0);
-	engine_unlock();
+	index = LOCKED(driver_of(context)->runtime,
+		       host_adopt(port_addresses(context), &from.local, 0));
 	if (index < 0)
 		return verbs_minus_one(-EINVAL);
 	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,

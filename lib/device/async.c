@@ -1,70 +1,70 @@
 /* Asynchronous events. */
 #include "base/acks.h"
 #include "base/log.h"
-#include "base/reserve.h"
 #include "device/internal.h"
 #include "device/names.h"
 
-struct async_event {
-	struct list node;
-	struct ibv_async_event ibv;
-	struct event_tally *tally;
-};
-
-static struct async_event spare_events[RESERVE_COUNT];
-static struct reserve reserve = { spare_events, sizeof(*spare_events) };
+static struct reserve *reserve_of(const struct ibv_context *context)
+{
+	return &driver_of(context)->async_reserve;
+}
 
 COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		      struct event_tally *tally)
 {
+	struct event_queue *queue = soft_context(context)->async_events;
 	struct async_event *queued;
 
-	engine_borrow();
-	queued = reserve_alloc(&reserve);
+	lock_take(queue->lock);
+	queued = reserve_alloc(reserve_of(context));
 	if (queued) {
 		*queued = (struct async_event){ .ibv = event, .tally = tally };
-		event_queue_post(soft_context(context)->async_events, &queued->node);
+		event_queue_post(queue, &queued->node);
 	} else {
 		log_warn("out of memory; lost the event \"%s\"", event_name(event.event_type));
 	}
-	engine_give_back();
+	lock_release(queue->lock);
 }
 
 void async_discard(struct ibv_context *context, const struct event_tally *tally)
 {
-	struct event_queue *box = soft_context(context)->async_events;
+	struct event_queue *queue = soft_context(context)->async_events;
 
-	list_for_each(node, &box->items) {
+	lock_take(queue->lock);
+	list_for_each(node, &queue->items) {
 		struct async_event *event = container_of(node, struct async_event, node);
 
 		if (!tally || event->tally == tally) {
-			event_queue_withdraw(box, node);
-			reserve_free(&reserve, event);
+			event_queue_withdraw(queue, node);
+			reserve_free(reserve_of(context), event);
 		}
 	}
+	lock_release(queue->lock);
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	struct event_queue *box;
+	struct event_queue *queue;
+	struct lock *lock;
 	struct list *node;
 	int err;
 
-	if (!context || !event)
-		return verbs_minus_one(-EINVAL);
-	box = soft_context(context)->async_events;
-	engine_lock();
-	err = event_queue_wait(box, &node);
+	if (!context || !event || call_is_reentrant())
+		return verbs_minus_one(call_is_reentrant() ? -EDEADLK : -EINVAL);
+	queue = soft_context(context)->async_events;
+	lock = queue->lock;
+	lock_take(lock);
+	err = event_queue_wait(queue, &node);
 	if (!err) {
 		struct async_event *queued = container_of(node, struct async_event, node);
 
 		*event = queued->ibv;
 		queued->tally->latest = event->event_type;
 		queued->tally->unacked++;
-		event_queue_withdraw(box, node);
-		reserve_free(&reserve, queued);
+		event_queue_withdraw(queue, node);
+		reserve_free(reserve_of(context), queued);
 	}
-	engine_unlock();
+	lock_release(lock);
 	return verbs_minus_one(err);
 }
 
@@ -75,6 +75,7 @@ static struct event_tally *tally_of(const struct ibv_async_event *event)
 		return &soft_cq(event->element.cq)->async;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		return &soft_srq(event->element.srq)->async;
+	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:

@@ -1,6 +1,5 @@
 /* What the device says of itself. It claims only what works. */
 #include "device/internal.h"
-#include "host/addresses.h"
 
 /* Programs treat vendors and parts that they know specially. These are none of those. */
 enum { VENDOR_ID = 0x027572, PART_ID = 0x636d };
@@ -11,11 +10,13 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 	const struct host_address *main_address;
 	uint32_t low = 1;
 
-	engine_lock();
-	main_address = host_address_at(0);
+	if (!dev)
+		return 0;
+	runtime_lock(soft_device(dev)->driver->runtime);
+	main_address = host_address_at(soft_device(dev)->port.addresses, 0);
 	if (main_address)
 		low = (uint32_t)be64toh(main_address->gid.global.interface_id);
-	engine_unlock();
+	runtime_unlock(soft_device(dev)->driver->runtime);
 	return htobe64((uint64_t)VENDOR_ID << 40 | low);
 }
 

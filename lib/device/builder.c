@@ -66,11 +66,14 @@ static int complete(struct ibv_qp_ex *ex)
 	const struct builder *builder = builder_of(ex);
 	int err = builder->err;
 
+	if (!err && call_is_reentrant())
+		err = -EDEADLK;
 	if (!err && builder->latest) {
-		unsigned lane = seat_lock(soft_qp(&ex->qp_base));
+		struct soft_qp *qp = soft_qp(&ex->qp_base);
 
-		err = post_all(soft_qp(&ex->qp_base), &builder->requests);
-		engine_unlock_lane(lane);
+		shard_lock(qp_shard(qp));
+		err = post_all(qp, &builder->requests);
+		shard_unlock(qp_shard(qp));
 	}
 	finish(ex);
 	return verbs_errno(err);

@@ -1,15 +1,13 @@
 /* Completion queues. */
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/cq_lock.h"
 #include "device/internal.h"
-#include "fabric/progress.h"
 
 /* A poller that shares its core with its peer has to let that peer run. */
-enum { EMPTY_POLLS_PER_YIELD = 512 };
-enum { POLLS_PER_SAMPLE = 16 };
+enum { EMPTY_POLLS_PER_YIELD = 256 };
 
 static bool is_size(int64_t cqe)
 {
@@ -22,13 +20,16 @@ static uint32_t depth_for(uint32_t cqe)
 	return MIN(cqe + 1, MAX_CQE);
 }
 
-static int publish(struct soft_cq *cq)
+static int publish(struct driver *driver, struct soft_cq *cq, unsigned comp_vector)
 {
-	int err = handle_add(&cq->handle, OBJECT_CQ, &cq->ibv.handle);
+	int err = handle_add(&driver->handles, &cq->handle, OBJECT_CQ, &cq->ibv.handle);
 
-	if (!err && cq->ibv.channel)
-		cq->ibv.channel->refcnt++;
-	return err;
+	if (err)
+		return err;
+	cq->shard = fabric_choose_shard(driver->fabric, comp_vector);
+	if (cq->ibv.channel)
+		channel_join(cq);
+	return 0;
 }
 
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
@@ -38,7 +39,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 	struct soft_cq *cq;
 	int err;
 
-	if (!context || !is_size(attr->cqe) || attr->comp_vector ||
+	if (!context || !is_size(attr->cqe) || attr->comp_vector >= SHARD_COUNT ||
 	    (channel && channel->context != context))
 		return verbs_null(-EINVAL);
 	cq = calloc(1, sizeof(*cq));
@@ -51,7 +52,9 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
-	err = LOCKED(publish(cq));
+	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
+	err = LOCKED(driver_of(context)->runtime,
+		     publish(driver_of(context), cq, attr->comp_vector));
 	if (err) {
 		work_queue_free(&cq->entries);
 		free(cq);
@@ -69,25 +72,28 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	return cq ? &cq->ibv : NULL;
 }
 
+static int withdraw(struct driver *driver, struct soft_cq *cq)
+{
+	if (cq->users)
+		return -EBUSY;
+	handle_remove(&driver->handles, &cq->handle, OBJECT_CQ);
+	async_discard(cq->ibv.context, &cq->async);
+	if (cq->ibv.channel)
+		channel_leave(cq);
+	return 0;
+}
+
 EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
 	int err = cq_check(ibv);
 	struct soft_cq *cq;
 
-	if (err)
+	if (err || POSTPONED(ibv_destroy_cq, ibv))
 		return verbs_errno(err);
 	cq = soft_cq(ibv);
-	engine_lock();
-	if (cq->users) {
-		engine_unlock();
-		return verbs_errno(-EBUSY);
-	}
-	handle_remove(&cq->handle, OBJECT_CQ);
-	async_discard(ibv->context, &cq->async);
-	if (ibv->channel)
-		channel_leave(cq);
-	engine_unlock();
-
+	err = LOCKED(driver_of(ibv->context)->runtime, withdraw(driver_of(ibv->context), cq));
+	if (err)
+		return verbs_errno(err);
 	channel_await_acks(__func__, cq);
 	async_await_acks(__func__, &cq->async);
 	work_queue_free(&cq->entries);
@@ -103,12 +109,12 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	if (err)
 		return verbs_errno(err);
 	entries = &soft_cq(ibv)->entries;
-	engine_lock();
+	cq_lock(soft_cq(ibv));
 	err = work_queue_count(entries) > (uint32_t)cqe
 		      ? -EINVAL
 		      : work_queue_resize(entries, depth_for(cqe));
 	ibv->cqe = (int)entries->depth;
-	engine_unlock();
+	cq_unlock(soft_cq(ibv));
 	return verbs_errno(err);
 }
 
@@ -124,9 +130,8 @@ static void overflow(struct soft_cq *cq)
 		&cq->async);
 }
 
-bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
+static bool add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
 {
-	struct soft_cq *cq = soft_cq(ibv);
 	struct ibv_wc *entry;
 
 	if (work_queue_count(&cq->entries) == cq->entries.depth) {
@@ -140,17 +145,31 @@ bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	*entry = *wc;
 	if (cq->entries.entry_size > sizeof(*wc))
 		cq_stamp(container_of(entry, struct cq_entry, wc));
-	store_relaxed(&cq->has_entries, true);
 	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
 		channel_notify(cq);
 	return true;
 }
 
+bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
+{
+	bool is_added;
+
+	cq_lock_entries(soft_cq(ibv));
+	is_added = add_entry(soft_cq(ibv), wc, solicited);
+	cq_unlock_entries(soft_cq(ibv));
+	return is_added;
+}
+
 void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
 {
-	struct work_queue *entries = ibv ? &soft_cq(ibv)->entries : &(struct work_queue){ 0 };
-	uint32_t kept = entries->head;
+	struct work_queue *entries;
+	uint32_t kept;
 
+	if (!ibv)
+		return;
+	entries = &soft_cq(ibv)->entries;
+	cq_lock_entries(soft_cq(ibv));
+	kept = entries->head;
 	for (uint32_t index = entries->head; index != entries->tail; index++) {
 		const struct ibv_wc *wc = work_queue_at(entries, index);
 
@@ -158,6 +177,7 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
 			memmove(work_queue_at(entries, kept++), wc, entries->entry_size);
 	}
 	entries->tail = kept;
+	cq_unlock_entries(soft_cq(ibv));
 }
 
 static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t entry_size)
@@ -167,39 +187,28 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	for (; taken < count && work_queue_count(&cq->entries); taken++)
 		entries = mempcpy(entries, work_queue_at(&cq->entries, cq->entries.head++),
 				  entry_size);
-	if (!work_queue_count(&cq->entries)) {
-		/* Starting over keeps a large CQ from becoming resident. */
+	/* Starting over keeps a large CQ from becoming resident. */
+	if (!work_queue_count(&cq->entries))
 		cq->entries.head = cq->entries.tail = 0;
-		store_relaxed(&cq->has_entries, false);
-	}
 	return taken;
 }
 
 int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	unsigned polls = load_relaxed(&cq->polls) + 1, lane = load_relaxed(&cq->seat.lane),
-		 empty_polls;
-	bool may_receive = progress_poll(lane, polls);
-	int taken = 0;
+	bool yields;
+	int taken;
 
-	store_relaxed(&cq->polls, polls);
-	if (polls % POLLS_PER_SAMPLE == 0)
-		seat_note_poll(&cq->seat);
-	if (may_receive || load_relaxed(&cq->has_entries)) {
-		lane = engine_lock_lane(&cq->seat.lane);
-		if (may_receive && (int)work_queue_count(&cq->entries) < count)
-			progress_make(lane);
-		taken = take_entries(cq, count, entries, entry_size);
-		if (taken && !work_queue_count(&cq->entries))
-			progress_linger(lane);
-		engine_unlock_lane(lane);
-	}
-	empty_polls = taken ? 0 : load_relaxed(&cq->empty_polls) + 1;
-	store_relaxed(&cq->empty_polls, empty_polls);
-	if (!taken && empty_polls % EMPTY_POLLS_PER_YIELD == 0) {
-		progress_help(lane);
+	if (call_is_reentrant())
+		return -EDEADLK;
+	cq_lock(cq);
+	if ((int)work_queue_count(&cq->entries) < count)
+		cq_visit_shards(cq, polling_poll, cq->arming);
+	taken = take_entries(cq, count, entries, entry_size);
+	cq->empty_polls = taken ? 0 : cq->empty_polls + 1;
+	yields = !taken && cq->empty_polls % EMPTY_POLLS_PER_YIELD == 0;
+	cq_unlock(cq);
+	if (yields)
 		sched_yield();
-	}
 	return taken;
 }
 

@@ -32,9 +32,10 @@ int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *valu
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct soft_cq *cq = container_of(ex, struct soft_cq, ex);
+	int count = cq_poll(cq, 1, &cq->current, cq->entries.entry_size);
 
-	if (!cq_poll(cq, 1, &cq->current, cq->entries.entry_size))
-		return ENOENT;
+	if (count <= 0)
+		return count ? -count : ENOENT;
 	ex->status = cq->current.wc.status;
 	ex->wr_id = cq->current.wc.wr_id;
 	return 0;

@@ -1,29 +1,23 @@
-/* The device, urcm0: finding it and opening it. */
+/* A device, and opening it. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "host/addresses.h"
 
-static struct {
-	struct ibv_device ibv;
-	/* Vendors' libraries look past the end, for the private part of a device of their own. */
-	char zeros[256];
-} device = { .ibv = { .node_type = IBV_NODE_CA,
-		      .transport_type = IBV_TRANSPORT_IB,
-		      .name = "urcm0",
-		      .dev_name = "urcm0",
-		      .dev_path = "/sys/class/infiniband_verbs/urcm0",
-		      .ibdev_path = "/sys/class/infiniband/urcm0" } };
-
-EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
+void device_init(struct soft_device *device, struct driver *driver, const char *name,
+		 struct host *addresses)
 {
-	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+	struct ibv_device *ibv = &device->ibv;
 
-	if (list)
-		list[0] = &device.ibv;
-	if (num_devices)
-		*num_devices = list != NULL;
-	return list;
+	ibv->node_type = IBV_NODE_CA;
+	ibv->transport_type = IBV_TRANSPORT_IB;
+	snprintf(ibv->name, sizeof(ibv->name), "%s", name);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "%s", name);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/%s", name);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
+	device->driver = driver;
+	device->port.addresses = addresses;
+	list_init(&device->contexts);
 }
 
 EXPORT void ibv_free_device_list(struct ibv_device **list)
@@ -42,42 +36,40 @@ EXPORT int ibv_get_device_index(struct ibv_device *dev)
 	return -1;
 }
 
-static struct list contexts = LIST_INIT(contexts);
-
 /* Many programs never read these events, so a new one takes the place of one still queued. */
-static void announce_gid_change(struct task *task)
+void device_announce_gid_change(struct soft_device *device)
 {
-	static struct event_tally port_events;
-
-	list_for_each(node, &contexts) {
+	list_for_each(node, &device->contexts) {
 		struct ibv_context *context =
 			&container_of(node, struct soft_context, in_all)->verbs.context;
 
-		async_discard(context, &port_events);
+		async_discard(context, &device->port.events);
 		async_raise(context,
 			    (struct ibv_async_event){ .element.port_num = DEVICE_PORT,
 						      .event_type = IBV_EVENT_GID_CHANGE },
-			    &port_events);
+			    &device->port.events);
 	}
 }
 
-static int attach(struct soft_context *context)
+static int attach(struct soft_device *device, struct soft_context *context)
 {
-	static struct host_observer observer = { .notice.run = announce_gid_change };
-	int err = fabric_start();
+	struct runtime *runtime = device->driver->runtime;
+	struct ibv_context *ibv = &context->verbs.context;
+	int err = fabric_enter(device->driver->fabric);
 
 	if (!err)
-		err = host_refresh();
+		err = host_refresh(device->port.addresses);
 	if (!err)
-		err = event_queue_open(&context->async_events);
+		err = event_queue_open(runtime, &runtime_main(runtime)->events_lock, &ibv->async_fd,
+				       &context->async_events);
 	if (err)
 		return err;
+	event_queue_move_aside(context->async_events);
 	/* What has changed until now is no news to this context. */
-	engine_run_tasks();
+	shard_run_tasks(runtime_main(runtime));
 	/* There are no commands to write, but programs that share a context duplicate that too. */
-	context->verbs.context.cmd_fd = context->verbs.context.async_fd = context->async_events->fd;
-	list_append(&contexts, &context->in_all);
-	host_observe(&observer);
+	ibv->cmd_fd = ibv->async_fd;
+	list_append(&device->contexts, &context->in_all);
 	return 0;
 }
 
@@ -86,7 +78,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 	struct soft_context *context;
 	int err;
 
-	if (dev != &device.ibv)
+	/* A kernel device has another name for its node, such as uverbs0. */
+	if (!dev || !*dev->name || strncmp(dev->dev_name, dev->name, sizeof(dev->name)) != 0)
 		return verbs_null(-ENODEV);
 	context = calloc(1, sizeof(*context));
 	if (!context)
@@ -113,13 +106,11 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 				      .post_send = soft_post_send,
 				      .post_recv = soft_post_recv,
 				      .post_srq_recv = soft_post_srq_recv },
-			     .num_comp_vectors = 1,
+			     .num_comp_vectors = SHARD_COUNT,
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
 	};
-	engine_lock();
-	err = attach(context);
-	engine_unlock();
+	err = LOCKED(soft_device(dev)->driver->runtime, attach(soft_device(dev), context));
 	if (err) {
 		free(context);
 		return verbs_null(err);
@@ -129,14 +120,23 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
-	if (!context)
-		return verbs_minus_one(-EINVAL);
-	engine_lock();
+	struct driver *driver;
+	struct lock *events_lock;
+
+	if (!context || POSTPONED(ibv_close_device, context))
+		return verbs_minus_one(context ? 0 : -EINVAL);
+	driver = driver_of(context);
+	events_lock = soft_context(context)->async_events->lock;
+	runtime_lock(driver->runtime);
 	list_remove(&soft_context(context)->in_all);
-	qp_table_stop(context);
+	runtime_lock_others(driver->runtime);
+	qp_table_stop(driver, context);
+	runtime_unlock_others(driver->runtime);
 	async_discard(context, NULL);
+	lock_take(events_lock);
 	event_queue_close(soft_context(context)->async_events);
-	engine_unlock();
+	lock_release(events_lock);
+	runtime_unlock(driver->runtime);
 	free(soft_context(context));
 	return 0;
 }

@@ -1,25 +1,20 @@
 #include "device/handles.h"
 
-static struct {
-	struct table by_number;
-	uint32_t next_number;
-	unsigned counts[OBJECT_KIND_COUNT];
-} handles;
-
-int handle_add(struct handle *handle, enum object_kind kind, uint32_t *number)
+int handle_add(struct handles *handles, struct handle *handle, enum object_kind kind,
+	       uint32_t *number)
 {
-	if (handles.counts[kind] == MAX_OBJECTS)
+	if (handles->counts[kind] == MAX_OBJECTS)
 		return -ENOMEM;
 	do
-		*number = handles.next_number++;
-	while (table_find(&handles.by_number, *number));
-	table_insert(&handles.by_number, &handle->by_number, *number);
-	handles.counts[kind]++;
+		*number = handles->next_number++;
+	while (table_find(&handles->by_number, *number));
+	table_insert(&handles->by_number, &handle->by_number, *number);
+	handles->counts[kind]++;
 	return 0;
 }
 
-void handle_remove(struct handle *handle, enum object_kind kind)
+void handle_remove(struct handles *handles, struct handle *handle, enum object_kind kind)
 {
-	table_remove(&handles.by_number, &handle->by_number);
-	handles.counts[kind]--;
+	table_remove(&handles->by_number, &handle->by_number);
+	handles->counts[kind]--;
 }

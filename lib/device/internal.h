@@ -1,24 +1,28 @@
-/* What the device's parts offer one another. Unless noted, the caller holds the engine lock. */
+/* What the device's parts offer one another. Unless noted, the caller holds the main lock. */
 #pragma once
 
 #include "device/objects.h"
 
 /* port.c */
-enum ibv_mtu port_active_mtu(void);
+struct host *port_addresses(const struct ibv_context *context);
+enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */
-struct domain pd_domain(const struct ibv_pd *pd);
 void pd_add_users(struct ibv_pd *pd, int count);
-/* Give it a key. Each counts as a user of its PD. */
-void regions_add(struct region *region);
-void regions_remove(struct region *region);
+/* Give it a key. It then counts as a user of its PD. */
+int regions_add(struct region *region);
+/* Returns -EBUSY for a region that windows are bound to. */
+int regions_remove(struct region *region);
+
+/* checked_memory.c */
+extern const struct pager checked_pager;
 
 /* paging.c */
 extern const struct pager on_demand_pager;
 /* False if a seccomp filter or the kernel denies the calls that the pager needs. Takes no lock. */
 bool paging_is_available(void);
 
-/* async.c. Any lane is enough for raising. */
+/* async.c. Any shard's lock is enough for raising. */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		 struct event_tally *tally);
 /* Discard the queued events about one object, or all if @tally is NULL. */
@@ -26,7 +30,7 @@ void async_discard(struct ibv_context *context, const struct event_tally *tally)
 /* Block, without the lock, until the program has acknowledged those it was given. */
 void async_await_acks(const char *call, const struct event_tally *tally);
 
-/* cq.c. Returns false if the CQ is full and the completion is lost. */
+/* cq.c. These two hold the QP's shard's lock. False if the CQ is full, and the completion lost. */
 bool cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
 /* Remove the entries of one QP. Takes NULL. */
@@ -40,14 +44,15 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size);
 void cq_stamp(struct cq_entry *entry);
 
 /* channel.c */
-void channel_arm(struct soft_cq *cq, enum cq_arming arming);
-void channel_notify(struct soft_cq *cq);
+void channel_join(struct soft_cq *cq);
 void channel_leave(struct soft_cq *cq);
+/* The caller holds what cq_lock_entries() needs and takes. */
+void channel_notify(struct soft_cq *cq);
 /* Block, without the lock, until the program has acknowledged the CQ's events. */
 void channel_await_acks(const char *call, const struct soft_cq *cq);
 
-/* srq.c: the XRC queue with that number in @domain, or NULL. */
-struct soft_srq *srq_find(const struct xrc_domain *domain, uint32_t srqn);
+/* srq.c: the XRC queue with that number in the QP's XRC domain, or NULL. */
+struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn);
 
 /* post.c: qp_stage_send(), for a request as the program wrote it. */
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr);
@@ -59,22 +64,26 @@ int builder_create(struct soft_qp *qp, uint64_t operations);
 void builder_free(struct builder *builder);
 
 /* multicast.c */
-void multicast_deliver(const struct packet *packet, const struct path *from);
 void multicast_detach_all(struct soft_qp *qp);
 
 /* qp.c */
 /* @handle->handle has been through handle_add(). */
 void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
 
-/* ah.c: the path that an address vector names, with SLOT_NOWHERE if it is by a link. */
-int ah_resolve(const struct ibv_ah_attr *attr, struct path *path);
+/* ah.c: the path that an address vector names, with PEER_UNKNOWN if it is by a link. */
+int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
+	       struct path *path);
 
-/* qp_table.c */
+/* qp_table.c. The first two hold the QP's shard's lock as well. */
 int qp_table_add(struct soft_qp *qp);
 void qp_table_remove(struct soft_qp *qp);
-struct soft_qp *qp_table_find(uint32_t qpn);
-/* Stop the QPs of a context that is closing. */
-void qp_table_stop(const struct ibv_context *context);
+struct soft_qp *qp_table_find(struct driver *driver, const struct fabric_shard *shard,
+			      uint32_t qpn);
+/* Stop the QPs of a context that is closing, or all for NULL. This holds every shard's lock. */
+void qp_table_stop(struct driver *driver, const struct ibv_context *context);
+
+/* xrc.c */
+void xrc_release_names(struct driver *driver);
 
 /* The calls that verbs.h makes through the context. They take the lock themselves. */
 int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,

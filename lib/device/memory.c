@@ -1,6 +1,7 @@
 /* Protection domains and memory regions. Registration only checks a range and records it. */
 #include <stdlib.h>
 
+#include "base/checkers.h"
 #include "base/random.h"
 #include "device/internal.h"
 #include "device/mapping.h"
@@ -20,24 +21,14 @@ struct soft_mr {
 
 #define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
-static struct table regions;
-
-struct domain pd_domain(const struct ibv_pd *pd)
-{
-	return (struct domain){ &regions, pd };
-}
-
 void pd_add_users(struct ibv_pd *pd, int count)
 {
 	soft_pd(pd)->users += count;
 }
 
-static void count_in_pd(const struct region *region, int count)
+static struct ibv_pd *pd_of(const struct region *region)
 {
-	struct soft_pd *pd = soft_pd((struct ibv_pd *)region->pd);
-
-	pd->users += count;
-	pd->window_count += region->window_type ? count : 0;
+	return (struct ibv_pd *)region->pd;
 }
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -48,7 +39,9 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	if (!pd)
 		return NULL;
 	pd->ibv.context = context;
-	err = LOCKED(handle_add(&pd->handle, OBJECT_PD, &pd->ibv.handle));
+	pd->driver = driver_of(context);
+	err = LOCKED(pd->driver->runtime,
+		     handle_add(&pd->driver->handles, &pd->handle, OBJECT_PD, &pd->ibv.handle));
 	if (err) {
 		free(pd);
 		return verbs_null(err);
@@ -60,7 +53,7 @@ static int withdraw_pd(struct soft_pd *pd)
 {
 	if (pd->users)
 		return -EBUSY;
-	handle_remove(&pd->handle, OBJECT_PD);
+	handle_remove(&pd->driver->handles, &pd->handle, OBJECT_PD);
 	return 0;
 }
 
@@ -68,8 +61,9 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	int err = pd_check(pd);
 
-	if (!err)
-		err = LOCKED(withdraw_pd(soft_pd(pd)));
+	if (err || POSTPONED(ibv_dealloc_pd, pd))
+		return verbs_errno(err);
+	err = LOCKED(soft_pd(pd)->driver->runtime, withdraw_pd(soft_pd(pd)));
 	if (err)
 		return verbs_errno(err);
 	free(soft_pd(pd));
@@ -77,19 +71,48 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 }
 
 /* A key is all that guards a region from a peer, so one must not give away the next. */
-void regions_add(struct region *region)
+int regions_add(struct region *region)
 {
-	do
+	struct driver *driver = soft_pd(pd_of(region))->driver;
+
+	do {
+		int err = random_prepare();
+
+		if (err)
+			return err;
 		region->key = random_u32();
-	while (!key_index(region->key) || table_find(&regions, key_index(region->key)));
-	table_insert(&regions, &region->by_index, key_index(region->key));
-	count_in_pd(region, 1);
+	} while (!key_index(region->key) || table_find(&driver->regions, key_index(region->key)));
+	runtime_lock_others(driver->runtime);
+	table_insert(&driver->regions, &region->by_index, key_index(region->key));
+	driver->window_count += region->window_type != 0;
+	runtime_unlock_others(driver->runtime);
+	pd_add_users(pd_of(region), 1);
+	return 0;
 }
 
-void regions_remove(struct region *region)
+/* Having passed through every shard's lock, we know that no transfer is still using the memory. */
+int regions_remove(struct region *region)
 {
-	table_remove(&regions, &region->by_index);
-	count_in_pd(region, -1);
+	struct driver *driver = soft_pd(pd_of(region))->driver;
+	bool is_busy;
+
+	runtime_lock_others(driver->runtime);
+	is_busy = region->window_count;
+	if (!is_busy) {
+		mw_unbind(region);
+		table_remove(&driver->regions, &region->by_index);
+		driver->window_count -= region->window_type != 0;
+		pd_add_users(pd_of(region), -1);
+	}
+	runtime_unlock_others(driver->runtime);
+	return is_busy ? -EBUSY : 0;
+}
+
+static const struct pager *pager_for(unsigned access)
+{
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return &on_demand_pager;
+	return checkers_are_present() ? &checked_pager : NULL;
 }
 
 /* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
@@ -109,7 +132,7 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 				   .length = mr->length,
 				   .access = access,
-				   .pager = is_on_demand ? &on_demand_pager : NULL };
+				   .pager = pager_for(access) };
 	if (is_on_demand)
 		return paging_is_available() ? 0 : -EOPNOTSUPP;
 	return mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE);
@@ -117,10 +140,14 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 
 static int publish_mr(struct soft_mr *mr)
 {
-	int err = handle_add(&mr->handle, OBJECT_MR, &mr->ibv.handle);
+	struct handles *handles = &soft_pd(mr->ibv.pd)->driver->handles;
+	int err = handle_add(handles, &mr->handle, OBJECT_MR, &mr->ibv.handle);
 
-	if (!err)
-		regions_add(&mr->region);
+	if (err)
+		return err;
+	err = regions_add(&mr->region);
+	if (err)
+		handle_remove(handles, &mr->handle, OBJECT_MR);
 	return err;
 }
 
@@ -136,7 +163,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
 	err = describe(&mr->region, &mr->ibv, iova, access);
 	if (!err)
-		err = LOCKED(publish_mr(mr));
+		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
 	if (err) {
 		free(mr);
 		return verbs_null(err);
@@ -163,16 +190,26 @@ static int mr_check(struct ibv_mr *mr)
 }
 
 /* The key stays. */
-static int replace(struct region *region, struct region *new)
+static int replace(struct runtime *runtime, struct region *region, struct region *new)
 {
-	if (region->window_count)
-		return -EBUSY;
-	count_in_pd(region, -1);
-	count_in_pd(new, 1);
-	new->by_index = region->by_index;
-	new->key = region->key;
-	*region = *new;
-	return 0;
+	bool is_busy;
+
+	runtime_lock_others(runtime);
+	is_busy = region->window_count;
+	if (!is_busy) {
+		pd_add_users(pd_of(region), -1);
+		pd_add_users(pd_of(new), 1);
+		new->by_index = region->by_index;
+		new->key = region->key;
+		*region = *new;
+	}
+	runtime_unlock_others(runtime);
+	return is_busy ? -EBUSY : 0;
+}
+
+static struct driver *driver_of_mr(const struct ibv_mr *mr)
+{
+	return soft_pd(pd_of(&soft_mr(mr)->region))->driver;
 }
 
 /* Whatever fails, the region is as it was. */
@@ -200,7 +237,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
 		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
 	if (!err)
-		err = LOCKED(replace(region, &new));
+		err = LOCKED(driver_of_mr(ibv)->runtime,
+			     replace(driver_of_mr(ibv)->runtime, region, &new));
 	if (!err)
 		*ibv = changed;
 	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
@@ -208,19 +246,20 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 
 static int withdraw_mr(struct soft_mr *mr)
 {
-	if (mr->region.window_count)
-		return -EBUSY;
-	regions_remove(&mr->region);
-	handle_remove(&mr->handle, OBJECT_MR);
-	return 0;
+	int err = regions_remove(&mr->region);
+
+	if (!err)
+		handle_remove(&driver_of_mr(&mr->ibv)->handles, &mr->handle, OBJECT_MR);
+	return err;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	int err = mr_check(mr);
 
-	if (!err)
-		err = LOCKED(withdraw_mr(soft_mr(mr)));
+	if (err || POSTPONED(ibv_dereg_mr, mr))
+		return verbs_errno(err);
+	err = LOCKED(driver_of_mr(mr)->runtime, withdraw_mr(soft_mr(mr)));
 	if (err)
 		return verbs_errno(err);
 	free(soft_mr(mr));

@@ -11,10 +11,14 @@ struct soft_mw {
 
 static int publish(struct soft_mw *mw)
 {
-	int err = handle_add(&mw->handle, OBJECT_MW, &mw->ibv.handle);
+	struct handles *handles = &soft_pd(mw->ibv.pd)->driver->handles;
+	int err = handle_add(handles, &mw->handle, OBJECT_MW, &mw->ibv.handle);
 
-	if (!err)
-		regions_add(&mw->region);
+	if (err)
+		return err;
+	err = regions_add(&mw->region);
+	if (err)
+		handle_remove(handles, &mw->handle, OBJECT_MW);
 	return err;
 }
 
@@ -27,7 +31,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 		return NULL;
 	mw->ibv = (struct ibv_mw){ .context = pd->context, .pd = pd, .type = type };
 	mw->region = (struct region){ .pd = pd, .window_type = type };
-	err = LOCKED(publish(mw));
+	err = LOCKED(soft_pd(pd)->driver->runtime, publish(mw));
 	if (err) {
 		free(mw);
 		return verbs_null(err);
@@ -40,14 +44,14 @@ int soft_dealloc_mw(struct ibv_mw *ibv)
 {
 	struct soft_mw *mw = container_of(ibv, struct soft_mw, ibv);
 	int err = handle_check(&mw->handle, ibv->handle);
+	struct driver *driver = soft_pd(ibv->pd)->driver;
 
-	if (err)
+	if (err || POSTPONED(soft_dealloc_mw, ibv))
 		return verbs_errno(err);
-	engine_lock();
-	handle_remove(&mw->handle, OBJECT_MW);
-	mw_unbind(&mw->region);
+	runtime_lock(driver->runtime);
+	handle_remove(&driver->handles, &mw->handle, OBJECT_MW);
 	regions_remove(&mw->region);
-	engine_unlock();
+	runtime_unlock(driver->runtime);
 	free(mw);
 	return 0;
 }
@@ -61,12 +65,12 @@ int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 				  .bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info } };
 	int err;
 
-	engine_lock();
+	shard_lock(qp_shard(soft_qp(qp)));
 	err = qp_stage_send(&soft_qp(qp)->core, 0, &wr, NULL);
 	if (!err) {
 		qp_post_staged(&soft_qp(qp)->core, 1);
 		mw->rkey = wr.bind_mw.rkey;
 	}
-	engine_unlock();
+	shard_unlock(qp_shard(soft_qp(qp)));
 	return verbs_errno(err);
 }

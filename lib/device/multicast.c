@@ -2,8 +2,7 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
-#include "host/addresses.h"
-#include "inspect/drops.h"
+#include "device/qp_glue.h"
 
 struct attachment {
 	struct list in_all;
@@ -13,14 +12,12 @@ struct attachment {
 	struct membership *membership;
 };
 
-static struct list all = LIST_INIT(all);
-static struct table by_group;
-
-void multicast_deliver(const struct packet *packet, const struct path *from)
+void driver_receive_multicast(struct driver *driver, const struct packet *packet,
+			      const struct path *from)
 {
 	bool is_taken = false;
 
-	table_for_key(node, &by_group, gid_hash(&from->local)) {
+	table_for_key(node, &driver->attachments_by_group, gid_hash(&from->local)) {
 		const struct attachment *attachment =
 			container_of(node, struct attachment, by_group);
 		struct soft_qp *qp = attachment->qp;
@@ -28,20 +25,19 @@ void multicast_deliver(const struct packet *packet, const struct path *from)
 		if (!gid_equal(&attachment->group, &from->local))
 			continue;
 		if (qp->blocks_own_multicast && packet->src_qpn == qp->core.domain.qpn &&
-		    host_find(&from->remote, from->scope) >= 0)
+		    host_find(&driver->fabric->host, &from->remote, from->scope) >= 0)
 			continue;
-		if (qp_receive(&qp->core, packet, from)) {
-			qp->received_bytes += packet->length;
-			is_taken = true;
-		}
+		shard_lock_too(qp_shard(qp));
+		is_taken |= qp_glue_receive(qp, packet, from);
+		shard_unlock_too(qp_shard(qp));
 	}
 	if (!is_taken)
-		drop_packet(DROP_NO_RECEIVER, from);
+		drop_packet(&driver->fabric->drops, DROP_NO_RECEIVER, from);
 }
 
 static struct attachment *find(const struct soft_qp *qp, const union ibv_gid *group)
 {
-	table_for_key(node, &by_group, gid_hash(group)) {
+	table_for_key(node, &qp->driver->attachments_by_group, gid_hash(group)) {
 		struct attachment *attachment = container_of(node, struct attachment, by_group);
 
 		if (attachment->qp == qp && gid_equal(&attachment->group, group))
@@ -60,16 +56,19 @@ static int attach(struct soft_qp *qp, const union ibv_gid *group)
 		return -EINVAL;
 	if (find(qp, group))
 		return 0;
-	attachment = by_group.count < MAX_OBJECTS ? calloc(1, sizeof(*attachment)) : NULL;
-	err = attachment ? fabric_join(group, 0, &attachment->membership) : -ENOMEM;
+	attachment = qp->driver->attachments_by_group.count < MAX_OBJECTS
+			     ? calloc(1, sizeof(*attachment))
+			     : NULL;
+	err = attachment ? fabric_join(qp->driver->fabric, group, 0, &attachment->membership)
+			 : -ENOMEM;
 	if (err) {
 		free(attachment);
 		return err;
 	}
 	attachment->group = *group;
 	attachment->qp = qp;
-	list_append(&all, &attachment->in_all);
-	table_insert(&by_group, &attachment->by_group, gid_hash(group));
+	list_append(&qp->driver->attachments, &attachment->in_all);
+	table_insert(&qp->driver->attachments_by_group, &attachment->by_group, gid_hash(group));
 	qp->group_count++;
 	return 0;
 }
@@ -80,7 +79,7 @@ static int detach(struct attachment *attachment)
 		return -EINVAL;
 	attachment->qp->group_count--;
 	group_leave(attachment->membership);
-	table_remove(&by_group, &attachment->by_group);
+	table_remove(&attachment->qp->driver->attachments_by_group, &attachment->by_group);
 	list_remove(&attachment->in_all);
 	free(attachment);
 	return 0;
@@ -90,7 +89,7 @@ void multicast_detach_all(struct soft_qp *qp)
 {
 	if (!qp->group_count)
 		return;
-	list_for_each(node, &all) {
+	list_for_each(node, &qp->driver->attachments) {
 		struct attachment *attachment = container_of(node, struct attachment, in_all);
 
 		if (attachment->qp == qp)
@@ -102,12 +101,14 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 {
 	int err = gid ? qp_check(qp) : -EINVAL;
 
-	return verbs_errno(err ? err : LOCKED(attach(soft_qp(qp), gid)));
+	return verbs_errno(err ? err
+			       : LOCKED(soft_qp(qp)->driver->runtime, attach(soft_qp(qp), gid)));
 }
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	int err = gid ? qp_check(qp) : -EINVAL;
 
-	return verbs_errno(err ? err : LOCKED(detach(find(soft_qp(qp), gid))));
+	return verbs_errno(
+		err ? err : LOCKED(soft_qp(qp)->driver->runtime, detach(find(soft_qp(qp), gid))));
 }

@@ -1,15 +1,13 @@
 /*
- * The software device's side of each verbs object. The engine lock guards them, and a lane's does
- * for the data path, as seat.h says. The lock of base/acks.h guards counts of acknowledged events.
+ * The software device's side of each verbs object. The main lock guards their lifetime, and their
+ * shard's lock guards what the data path uses.
  */
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include "device/handles.h"
-#include "device/seat.h"
-#include "fabric/fabric.h"
-#include "inspect/drops.h"
+#include "device/driver.h"
+#include "fabric/send.h"
 #include "runtime/event_queue.h"
 #include "transport/qp.h"
 
@@ -24,17 +22,13 @@ struct soft_context {
 struct soft_pd {
 	struct ibv_pd ibv;
 	struct handle handle;
-	unsigned users, window_count;
-};
-
-/* The asynchronous events about one CQ, QP or SRQ that the program has been given. */
-struct event_tally {
-	_Atomic unsigned unacked;
-	_Atomic enum ibv_event_type latest;
+	struct driver *driver;
+	unsigned users;
 };
 
 struct soft_channel {
 	struct ibv_comp_channel ibv;
+	struct driver *driver;
 	struct event_queue *events;
 };
 
@@ -51,18 +45,26 @@ struct soft_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	struct seat seat;
-	struct cq_entry current; /* that an extended poll is at */
-	struct work_queue entries;
-	_Atomic bool has_entries; /* for a poll that holds no lock */
-	_Atomic unsigned polls, empty_polls;
-	bool has_overflowed, ignores_overflow;
-	unsigned users;
+	struct fabric_shard *shard;
+	struct cq_entry current; /* the one that an extended poll has reached */
 
+	/* Guarded as device/cq_lock.h says. */
+	atomic_uint other_shards; /* a bit for each, other than its own, whose QPs complete here */
+	struct work_queue entries;
 	enum cq_arming arming;
+	unsigned empty_polls;
+	bool has_overflowed, ignores_overflow;
+	struct lock lock;
+
+	/* Guarded by its channel's lock, which this points to. */
+	struct lock *events_lock;
 	struct list in_channel;
 	unsigned queued_events;
-	_Atomic uint32_t fetched_events;
+	uint32_t fetched_events;
+	bool is_leaving;
+	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
+
+	unsigned users;
 	struct event_tally async;
 	struct handle handle;
 };
@@ -77,7 +79,7 @@ struct soft_xrcd {
 
 struct soft_srq {
 	struct ibv_srq ibv;
-	struct seat seat;
+	struct fabric_shard *shard; /* which its QPs take too */
 	struct recv_queue rq;
 	unsigned users;
 	struct event_tally async;
@@ -111,9 +113,9 @@ struct qp_handle {
 
 struct soft_qp {
 	struct qp_handle first;
-	/* Other lanes' lookups pass through this, so it lies among what seldom changes. */
+	struct driver *driver;
 	struct table_node by_number;
-	struct list in_all, handles;
+	struct list in_shard, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */
 	struct qp core;
 	struct task transmit;
@@ -128,6 +130,7 @@ struct soft_qp {
 	uint32_t drops[DROP_REASON_COUNT];
 };
 
+#define soft_device(device) container_of(device, struct soft_device, ibv)
 #define soft_context(context_) container_of(context_, struct soft_context, verbs.context)
 #define soft_pd(pd) container_of(pd, struct soft_pd, ibv)
 #define soft_channel(channel) container_of(channel, struct soft_channel, ibv)
@@ -137,6 +140,21 @@ struct soft_qp {
 #define soft_xrcd(xrcd) container_of(xrcd, struct soft_xrcd, ibv)
 #define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
 #define soft_qp(qp_) (qp_handle(qp_)->qp)
+
+static inline struct driver *driver_of(const struct ibv_context *context)
+{
+	return soft_device(context->device)->driver;
+}
+
+static inline struct shard *qp_shard(const struct soft_qp *qp)
+{
+	return qp->sender.shard->shard;
+}
+
+static inline struct table *qp_cwnds(const struct soft_qp *qp)
+{
+	return &qp->driver->shards[qp_shard(qp)->index].cwnds;
+}
 
 /* Each returns -EINVAL for NULL, and -ENOENT if the object's handle is wrong. */
 static inline int pd_check(struct ibv_pd *pd)

@@ -1,6 +1,5 @@
 /* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
 #include "device/internal.h"
-#include "host/addresses.h"
 
 enum {
 	WIDTH_4X = 2,
@@ -13,9 +12,14 @@ enum {
 /* libibverbs exports this one to its own tools, and declares it in no public header. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type);
 
-enum ibv_mtu port_active_mtu(void)
+struct host *port_addresses(const struct ibv_context *context)
 {
-	const struct host_address *main_address = host_address_at(0);
+	return soft_device(context->device)->port.addresses;
+}
+
+enum ibv_mtu port_active_mtu(const struct ibv_context *context)
+{
+	const struct host_address *main_address = host_address_at(port_addresses(context), 0);
 
 	return main_address ? main_address->mtu : IBV_MTU_4096;
 }
@@ -40,9 +44,9 @@ int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_po
 
 	if (!context || port_num != DEVICE_PORT || !attr)
 		return verbs_errno(-EINVAL);
-	engine_lock();
-	ours.active_mtu = port_active_mtu();
-	engine_unlock();
+	runtime_lock(driver_of(context)->runtime);
+	ours.active_mtu = port_active_mtu(context);
+	runtime_unlock(driver_of(context)->runtime);
 	memset(attr, 0, size);
 	memcpy(attr, &ours, MIN(size, sizeof(ours)));
 	return 0;
@@ -65,22 +69,23 @@ EXPORT int verbs_query_port_speed(struct ibv_context *context, uint32_t port_num
 }
 
 /* Returns -ENODATA, with a zero GID, for an empty entry. */
-static int read_gid(uint32_t port_num, uint32_t index, struct ibv_gid_entry *entry)
+static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32_t index,
+		    struct ibv_gid_entry *entry)
 {
 	const struct host_address *address;
 
-	if (port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES)
+	if (!context || port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES)
 		return -EINVAL;
 	*entry = (struct ibv_gid_entry){ .gid_index = index,
 					 .port_num = port_num,
 					 .gid_type = IBV_GID_TYPE_ROCE_V2 };
-	engine_lock();
-	address = host_address_at(index);
+	runtime_lock(driver_of(context)->runtime);
+	address = host_address_at(port_addresses(context), index);
 	if (address) {
 		entry->gid = address->gid;
 		entry->ndev_ifindex = address->ifindex;
 	}
-	engine_unlock();
+	runtime_unlock(driver_of(context)->runtime);
 	return address ? 0 : -ENODATA;
 }
 
@@ -89,7 +94,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 {
 	struct ibv_gid_entry entry;
 
-	if (!gid || read_gid(port_num, index, &entry) == -EINVAL)
+	if (!gid || read_gid(context, port_num, index, &entry) == -EINVAL)
 		return verbs_minus_one(-EINVAL);
 	*gid = entry.gid;
 	return 0;
@@ -110,7 +115,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 	if (!entry || flags || entry_size < sizeof(*entry))
 		return verbs_errno(-EINVAL);
 	memset(entry, 0, entry_size);
-	return verbs_errno(read_gid(port_num, gid_index, entry));
+	return verbs_errno(read_gid(context, port_num, gid_index, entry));
 }
 
 EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
@@ -119,10 +124,10 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	struct ibv_gid_entry entry;
 	size_t count = 0;
 
-	if (!entries || flags || entry_size < sizeof(entry))
+	if (!context || !entries || flags || entry_size < sizeof(entry))
 		return -EINVAL;
 	for (uint32_t index = 0; index < HOST_MAX_ADDRESSES; index++) {
-		if (read_gid(DEVICE_PORT, index, &entry))
+		if (read_gid(context, DEVICE_PORT, index, &entry))
 			continue;
 		if (count == max_entries)
 			return -EINVAL;

@@ -3,11 +3,11 @@
 
 struct path path_to_qp(const struct path *path, uint32_t qpn)
 {
-	struct path aimed = *path;
+	struct path to = *path;
 
-	if (aimed.slot == SLOT_NOWHERE && slot_is_process(slot_of_qpn(qpn)))
-		aimed.slot = slot_of_qpn(qpn);
-	return aimed;
+	if (to.peer == PEER_UNKNOWN && slot_is_valid(slot_of_qpn(qpn)))
+		to.peer = slot_of_qpn(qpn);
+	return to;
 }
 
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr)
@@ -28,30 +28,36 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 	return qp_stage_send(&qp->core, staged, wr, &to);
 }
 
-HOT int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	unsigned lane = seat_lock(soft_qp(qp));
+	struct soft_qp *qp = soft_qp(ibv);
 	uint32_t staged = 0;
-	int err = 0;
+	int err = -EDEADLK;
 
-	for (; wr && !(err = post_stage(soft_qp(qp), staged, wr)); wr = wr->next)
-		staged++;
-	if (staged)
-		qp_post_staged(&soft_qp(qp)->core, staged);
-	engine_unlock_lane(lane);
+	if (!call_is_reentrant()) {
+		shard_lock(qp_shard(qp));
+		for (err = 0; wr && !(err = post_stage(qp, staged, wr)); wr = wr->next)
+			staged++;
+		if (staged)
+			qp_post_staged(&qp->core, staged);
+		shard_unlock(qp_shard(qp));
+	}
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);
 }
 
-HOT int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	unsigned lane = seat_lock(soft_qp(qp));
-	int err = 0;
+	struct soft_qp *qp = soft_qp(ibv);
+	int err = -EDEADLK;
 
-	while (wr && !(err = qp_post_recv(&soft_qp(qp)->core, wr)))
-		wr = wr->next;
-	engine_unlock_lane(lane);
+	if (!call_is_reentrant()) {
+		shard_lock(qp_shard(qp));
+		for (err = 0; wr && !(err = qp_post_recv(&qp->core, wr));)
+			wr = wr->next;
+		shard_unlock(qp_shard(qp));
+	}
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);

@@ -1,7 +1,8 @@
 /* Making and destroying queue pairs. */
 #include <stdlib.h>
 
-#include "device/congestion.h"
+#include "device/cq_lock.h"
+#include "device/cwnd_table.h"
 #include "device/internal.h"
 #include "device/qp_glue.h"
 #include "transport/work.h"
@@ -106,12 +107,23 @@ void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle)
 	qp->references++;
 }
 
+/* A QP is in the shard of the receive queue that it may share, or else in its CQ's. */
+static struct fabric_shard *shard_for(struct driver *driver, const struct ibv_qp_init_attr_ex *init)
+{
+	if (init->xrcd)
+		return fabric_main(driver->fabric);
+	if (init->srq)
+		return soft_srq(init->srq)->shard;
+	return soft_cq(init->recv_cq ? init->recv_cq : init->send_cq)->shard;
+}
+
 static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
 	struct soft_qp *qp = calloc(1, sizeof(*qp));
 
 	if (!qp)
 		return NULL;
+	qp->driver = driver_of(context);
 	qp->first.ibv = (struct ibv_qp){ .context = context,
 					 .qp_context = init->qp_context,
 					 .pd = init->pd,
@@ -125,22 +137,29 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	}
 	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	list_init(&qp->handles);
-	qp_glue_attach(qp);
+	qp_glue_attach(qp, shard_for(qp->driver, init));
 	qp->core.signals_all = init->sq_sig_all;
 	return qp;
 }
 
 static int publish(struct soft_qp *qp)
 {
-	int err = handle_add(&qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);
+	struct handles *handles = &qp->driver->handles;
+	int err = fabric_enter(qp->driver->fabric);
 
+	if (!err)
+		err = handle_add(handles, &qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);
 	if (err)
 		return err;
+	cq_admit_shard(qp->first.ibv.send_cq, qp_shard(qp));
+	cq_admit_shard(qp->first.ibv.recv_cq, qp_shard(qp));
+	shard_lock_too(qp_shard(qp));
 	err = qp_table_add(qp);
 	if (err)
-		handle_remove(&qp->first.handle, OBJECT_QP);
+		handle_remove(handles, &qp->first.handle, OBJECT_QP);
 	else
 		qp_add_handle(qp, &qp->first);
+	shard_unlock_too(qp_shard(qp));
 	return err;
 }
 
@@ -164,7 +183,7 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = builder_create(qp, init.send_ops_flags);
 	if (!err)
-		err = LOCKED(publish(qp));
+		err = LOCKED(qp->driver->runtime, publish(qp));
 	if (err) {
 		free_qp(qp);
 		return verbs_null(err);
@@ -193,16 +212,18 @@ static int withdraw(struct qp_handle *handle)
 
 	if (qp->group_count)
 		return -EBUSY;
-	handle_remove(&handle->handle, OBJECT_QP);
+	shard_lock_too(qp_shard(qp));
+	handle_remove(&qp->driver->handles, &handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
 	if (list_is_empty(&qp->handles)) {
 		work_stop_sending(&qp->core);
 		qp_table_remove(qp);
-		congestion_put(qp->core.window);
+		cwnd_put(qp_cwnds(qp), qp->core.window);
 		qp->core.window = NULL;
 	}
+	shard_unlock_too(qp_shard(qp));
 	return 0;
 }
 
@@ -211,8 +232,9 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 	int err = qp_check(ibv);
 	struct soft_qp *qp;
 
-	if (!err)
-		err = LOCKED(withdraw(qp_handle(ibv)));
+	if (err || POSTPONED(ibv_destroy_qp, ibv))
+		return verbs_errno(err);
+	err = LOCKED(soft_qp(ibv)->driver->runtime, withdraw(qp_handle(ibv)));
 	if (err)
 		return verbs_errno(err);
 	qp = soft_qp(ibv);

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "device/internal.h"
 #include "device/names.h"
-#include "device/numbers.h"
 
 static struct soft_qp *owner_of(struct qp *core)
 {
@@ -30,7 +29,7 @@ static void wake(struct qp *core)
 {
 	struct soft_qp *qp = owner_of(core);
 
-	engine_defer_in(load_relaxed(&qp->sender.lane), &qp->transmit);
+	shard_defer(qp_shard(qp), &qp->transmit);
 }
 
 /* The transport is in the middle of a step here, so the QP fails later, in transmit(). */
@@ -56,7 +55,7 @@ HOT static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool sol
 
 	if (!qp->xrc_domain)
 		add_completion(core, qp->first.ibv.recv_cq, wc, solicited);
-	else if ((srq = srq_find(qp->xrc_domain, core->responder.srqn)))
+	else if ((srq = srq_find(qp, core->responder.srqn)))
 		add_completion(core, srq->cq, wc, solicited);
 }
 
@@ -81,14 +80,14 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 
 static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
 {
-	struct soft_srq *srq = srq_find(owner_of(core)->xrc_domain, srqn);
-	static bool has_warned;
+	struct driver *driver = owner_of(core)->driver;
+	struct soft_srq *srq = srq_find(owner_of(core), srqn);
 
-	if (!srq && number_is_foreign(srqn) && !has_warned) {
+	if (!srq && number_is_foreign(driver->fabric, srqn) && !driver->has_warned_of_xrc) {
 		log_warn("QP %#x refuses a request for XRC queue %#x: processes cannot share an "
 			 "XRC domain",
 			 core->domain.qpn, srqn);
-		has_warned = true;
+		driver->has_warned_of_xrc = true;
 	}
 	return srq ? &srq->rq : NULL;
 }
@@ -100,31 +99,52 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 		  cause ? wc_status_name(cause) : "");
 }
 
-static void transmit(struct task *task)
+static void lock_windows(struct driver *driver)
 {
-	struct soft_qp *qp = container_of(task, struct soft_qp, transmit);
+	if (driver->window_count)
+		lock_take(&driver->windows_lock);
+}
 
+static void unlock_windows(struct driver *driver)
+{
+	if (driver->window_count)
+		lock_release(&driver->windows_lock);
+}
+
+bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const struct path *from)
+{
+	bool is_taken;
+
+	lock_windows(qp->driver);
+	is_taken = qp_receive(&qp->core, packet, from);
+	unlock_windows(qp->driver);
+	qp->received_bytes += is_taken ? packet->length : 0;
+	return is_taken;
+}
+
+static void send_packets(struct soft_qp *qp)
+{
+	assert(shard_is_locked(qp_shard(qp)));
 	if (qp->has_lost_completion) {
 		qp->has_lost_completion = false;
 		qp_fail_fatally(&qp->core);
 	}
+	lock_windows(qp->driver);
 	qp_transmit(&qp->core);
+	unlock_windows(qp->driver);
+}
+
+static void transmit(struct task *task)
+{
+	send_packets(container_of(task, struct soft_qp, transmit));
 }
 
 static void resume(struct task *task)
 {
-	struct soft_qp *qp = container_of(task, struct soft_qp, sender.resume);
-
-	if (lanes_are_joined || seat_find_lane(qp) != LANE_ANY) {
-		qp_transmit(&qp->core);
-		return;
-	}
-	engine_borrow();
-	engine_defer(&qp->transmit);
-	engine_give_back();
+	send_packets(container_of(task, struct soft_qp, sender.resume));
 }
 
-void qp_glue_attach(struct soft_qp *qp)
+void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 {
 	static const struct qp_ops ops = { .reserve = reserve,
 					   .commit = commit,
@@ -138,10 +158,11 @@ void qp_glue_attach(struct soft_qp *qp)
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,
-				.timers = &lanes[0].timers,
-				.domain = pd_domain(ibv->pd),
+				.timers = &shard->shard->timers,
+				.domain = { &qp->driver->regions, ibv->pd },
 				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
 				.type = ibv->qp_type };
 	qp->transmit.run = transmit;
+	qp->sender.shard = shard;
 	qp->sender.resume.run = resume;
 }

@@ -4,4 +4,7 @@
 #include "device/objects.h"
 
 /* Fill in all that qp_init() needs, from the first handle. */
-void qp_glue_attach(struct soft_qp *qp);
+void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard);
+
+/* qp_receive(), under the QP's shard's lock. */
+bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const struct path *from);

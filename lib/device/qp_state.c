@@ -1,44 +1,39 @@
 /* Changing and reading a QP's attributes, and with them its path. */
-#include "device/congestion.h"
+#include "device/cwnd_table.h"
 #include "device/internal.h"
 
-/* @now has what the mask leaves out. */
-static int aim(struct qp *core, const struct ibv_ah_attr *vector, const struct ibv_qp_attr *now)
+/* @now has the attributes that the mask leaves out. */
+static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
 {
-	struct window *window = NULL;
-	struct path path;
-	int err = gid_is_multicast(&vector->grh.dgid) ? -EINVAL : ah_resolve(vector, &path);
+	struct qp *core = &qp->core;
+	struct window *cwnd = NULL;
 
-	if (err)
-		return err;
-	if (path.slot == SLOT_OTHER_HOST && core->type != IBV_QPT_UC &&
-	    !(window = congestion_get(&path.remote)))
+	if (path->peer == PEER_OTHER_HOST && core->type != IBV_QPT_UC &&
+	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
 		return -ENOMEM;
-	core->window = window;
-	core->path = path_to_qp(&path, now->dest_qp_num);
+	core->window = cwnd;
+	core->path = path_to_qp(path, now->dest_qp_num);
 	core->segment_size =
-		path.slot == SLOT_OTHER_HOST ? 128U << now->path_mtu : FABRIC_LINK_SEGMENT;
+		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : FABRIC_LINK_SEGMENT;
 	return 0;
 }
 
-static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
+		 const struct path *path)
 {
-	struct qp *core = &soft_qp(ibv)->core;
-	struct window *old_window = core->window;
-	/* A QP that came through a fork has lost its number. */
-	int err = soft_qp(ibv)->by_number.is_linked ? qp_check_modify(core, attr, mask) : -EINVAL;
+	struct soft_qp *qp = soft_qp(ibv);
+	struct qp *core = &qp->core;
+	struct window *old_cwnd = core->window;
+	int err = mask & IBV_QP_AV ? set_av(qp, path, mask & IBV_QP_DEST_QPN ? attr : &core->attr)
+				   : 0;
 
-	if (!err && mask & IBV_QP_AV)
-		err = aim(core, &attr->ah_attr, mask & IBV_QP_DEST_QPN ? attr : &core->attr);
 	if (err)
 		return err;
 	if (core->type == IBV_QPT_UD)
-		core->segment_size = 128U << port_active_mtu();
+		core->segment_size = 128U << port_active_mtu(ibv->context);
 	qp_modify(core, attr, mask);
-	if (mask & IBV_QP_AV) {
-		congestion_put(old_window);
-		seat_reset(soft_qp(ibv));
-	}
+	if (mask & IBV_QP_AV)
+		cwnd_put(qp_cwnds(qp), old_cwnd);
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		cq_purge(ibv->send_cq, ibv->qp_num);
@@ -48,11 +43,42 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	return 0;
 }
 
+/* Resolving the address vector can take every shard's lock, so it comes before we take one. */
+static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+{
+	struct soft_qp *qp = soft_qp(ibv);
+	struct path path = { 0 };
+	int err, av_err = 0;
+
+	/* A QP that came through a fork has lost its number. */
+	if (!qp->by_number.is_linked)
+		return -EINVAL;
+	if (mask & IBV_QP_AV)
+		av_err = gid_is_multicast(&attr->ah_attr.grh.dgid)
+				 ? -EINVAL
+				 : ah_resolve(ibv->context, &attr->ah_attr, &path);
+	shard_lock_too(qp_shard(qp));
+	err = qp_check_modify(&qp->core, attr, mask);
+	if (!err)
+		err = av_err ? av_err : apply(ibv, attr, mask, &path);
+	shard_unlock_too(qp_shard(qp));
+	return err;
+}
+
+static void enter_error_state(struct ibv_qp *qp)
+{
+	ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	int err = attr ? qp_check(qp) : -EINVAL;
 
-	return verbs_errno(err ? err : LOCKED(modify(qp, attr, mask)));
+	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
+		    POSTPONED(enter_error_state, qp)))
+		return verbs_errno(err);
+	return verbs_errno(
+		LOCKED_WITH_RETRIES(soft_qp(qp)->driver->runtime, modify(qp, attr, mask)));
 }
 
 /* The mask is the least that is wanted, and we give all. */
@@ -61,12 +87,12 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 {
 	int err = attr && init ? qp_check(qp) : -EINVAL;
 
-	if (err)
-		return verbs_errno(err);
-	engine_lock();
+	if (err || call_is_reentrant())
+		return verbs_errno(err ? err : -EDEADLK);
+	shard_lock(qp_shard(soft_qp(qp)));
 	*attr = soft_qp(qp)->core.attr;
 	qp->state = attr->cur_qp_state = attr->qp_state;
-	engine_unlock();
+	shard_unlock(qp_shard(soft_qp(qp)));
 	*init = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
 					   .send_cq = qp->send_cq,
 					   .recv_cq = qp->recv_cq,

@@ -1,19 +1,17 @@
 /* Shared receive queues, basic and XRC. */
 #include <stdlib.h>
 
+#include "device/cq_lock.h"
 #include "device/internal.h"
-#include "device/numbers.h"
 
 enum { XRC_PARTS = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ };
 
-static struct numbers numbers;
-
-struct soft_srq *srq_find(const struct xrc_domain *domain, uint32_t srqn)
+struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn)
 {
-	struct table_node *node = table_find(&numbers.table, srqn);
+	struct table_node *node = table_find(&qp->driver->srqns.table, srqn);
 	struct soft_srq *srq = node ? container_of(node, struct soft_srq, by_number) : NULL;
 
-	return srq && srq->xrcd->domain == domain ? srq : NULL;
+	return srq && srq->xrcd->domain == qp->xrc_domain ? srq : NULL;
 }
 
 static void describe(const struct soft_srq *srq, struct ibv_srq_attr *attr)
@@ -30,15 +28,26 @@ static void add_users(struct soft_srq *srq, int count)
 	}
 }
 
-static int publish(struct soft_srq *srq)
+/* An XRC target can reach any queue of its domain, so all of those are in the main shard. */
+static int add_xrc_queue(struct driver *driver, struct soft_srq *srq)
 {
-	int err = handle_add(&srq->handle, OBJECT_SRQ, &srq->ibv.handle);
+	int err = fabric_enter(driver->fabric);
+
+	cq_admit_shard(srq->cq, srq->shard->shard);
+	return err ? err : numbers_add(&driver->srqns, srq->shard, &srq->by_number);
+}
+
+static int publish(struct driver *driver, struct soft_srq *srq)
+{
+	int err = handle_add(&driver->handles, &srq->handle, OBJECT_SRQ, &srq->ibv.handle);
 
 	if (err)
 		return err;
-	err = srq->xrcd ? numbers_add(&numbers, &srq->by_number) : 0;
+	srq->shard =
+		srq->xrcd ? fabric_main(driver->fabric) : fabric_choose_shard(driver->fabric, 0);
+	err = srq->xrcd ? add_xrc_queue(driver, srq) : 0;
 	if (err)
-		handle_remove(&srq->handle, OBJECT_SRQ);
+		handle_remove(&driver->handles, &srq->handle, OBJECT_SRQ);
 	else
 		add_users(srq, 1);
 	return err;
@@ -83,7 +92,7 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 	}
 	err = recv_queue_init(&srq->rq, init->pd, init->attr.max_wr, init->attr.max_sge);
 	if (!err)
-		err = LOCKED(publish(srq));
+		err = LOCKED(driver_of(context)->runtime, publish(driver_of(context), srq));
 	if (err) {
 		work_queue_free(&srq->rq.queue);
 		free(srq);
@@ -115,25 +124,28 @@ int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
 	return 0;
 }
 
+static int withdraw(struct driver *driver, struct soft_srq *srq)
+{
+	if (srq->users)
+		return -EBUSY;
+	handle_remove(&driver->handles, &srq->handle, OBJECT_SRQ);
+	async_discard(srq->ibv.context, &srq->async);
+	table_remove(&driver->srqns.table, &srq->by_number);
+	add_users(srq, -1);
+	return 0;
+}
+
 EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 {
 	int err = srq_check(ibv);
 	struct soft_srq *srq;
 
-	if (err)
+	if (err || POSTPONED(ibv_destroy_srq, ibv))
 		return verbs_errno(err);
 	srq = soft_srq(ibv);
-	engine_lock();
-	if (srq->users) {
-		engine_unlock();
-		return verbs_errno(-EBUSY);
-	}
-	handle_remove(&srq->handle, OBJECT_SRQ);
-	async_discard(ibv->context, &srq->async);
-	table_remove(&numbers.table, &srq->by_number);
-	add_users(srq, -1);
-	engine_unlock();
-
+	err = LOCKED(driver_of(ibv->context)->runtime, withdraw(driver_of(ibv->context), srq));
+	if (err)
+		return verbs_errno(err);
 	async_await_acks(__func__, &srq->async);
 	work_queue_free(&srq->rq.queue);
 	free(srq);
@@ -146,9 +158,9 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 	if (err)
 		return verbs_errno(err);
-	engine_lock();
+	shard_lock(soft_srq(srq)->shard->shard);
 	describe(soft_srq(srq), attr);
-	engine_unlock();
+	shard_unlock(soft_srq(srq)->shard->shard);
 	return 0;
 }
 
@@ -171,17 +183,25 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 {
 	int err = !attr || mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR) ? -EINVAL : srq_check(srq);
 
-	return verbs_errno(err ? err : LOCKED(modify(&soft_srq(srq)->rq, attr, mask)));
+	if (err)
+		return verbs_errno(err);
+	shard_lock(soft_srq(srq)->shard->shard);
+	err = modify(&soft_srq(srq)->rq, attr, mask);
+	shard_unlock(soft_srq(srq)->shard->shard);
+	return verbs_errno(err);
 }
 
-int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	unsigned lane = engine_lock_lane(&soft_srq(srq)->seat.lane);
-	int err = 0;
+	struct soft_srq *srq = soft_srq(ibv);
+	int err = -EDEADLK;
 
-	while (wr && !(err = recv_queue_post(&soft_srq(srq)->rq, wr)))
-		wr = wr->next;
-	engine_unlock_lane(lane);
+	if (!call_is_reentrant()) {
+		shard_lock(srq->shard->shard);
+		for (err = 0; wr && !(err = recv_queue_post(&srq->rq, wr));)
+			wr = wr->next;
+		shard_unlock(srq->shard->shard);
+	}
 	if (err && bad_wr)
 		*bad_wr = wr;
 	return verbs_errno(err);

@@ -7,11 +7,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/sys.h"
 #include "device/internal.h"
-#include "device/numbers.h"
-#include "runtime/name.h"
 
 struct xrc_domain {
 	struct list in_all;
@@ -21,11 +19,9 @@ struct xrc_domain {
 	struct name name;
 };
 
-static struct list domains = LIST_INIT(domains);
-
-static void release_names_in_child(struct task *hook)
+void xrc_release_names(struct driver *driver)
 {
-	list_for_each(node, &domains)
+	list_for_each(node, &driver->xrc_domains)
 		name_release(&container_of(node, struct xrc_domain, in_all)->name);
 }
 
@@ -40,17 +36,14 @@ static int refuse_sharing(const char *what)
 	return -EOPNOTSUPP;
 }
 
-static int claim(struct xrc_domain *domain, int flags)
+static int claim(struct driver *driver, struct xrc_domain *domain, int flags)
 {
-	static struct task fork_hook = { .run = release_names_in_child };
 	char name[NAME_MAX_LENGTH];
-	int err = fabric_start();
+	int err;
 
 	snprintf(name, sizeof(name), "xrcd/%ju/%ju", (uintmax_t)domain->file.st_dev,
 		 (uintmax_t)domain->file.st_ino);
-	engine_on_fork(&fork_hook);
-	if (!err)
-		err = name_hold(&domain->name, name, hang_up);
+	err = name_hold(&domain->name, runtime_main(driver->runtime), name, hang_up);
 	if (err != -EADDRINUSE)
 		return err || flags & O_CREAT ? err : -EAGAIN;
 	if (!(flags & O_CREAT))
@@ -58,15 +51,26 @@ static int claim(struct xrc_domain *domain, int flags)
 	return flags & O_EXCL ? -EINVAL : 0;
 }
 
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static void free_domain(struct xrc_domain *domain)
 {
+	struct stat file;
+
 	list_remove(&domain->in_all);
 	name_release(&domain->name);
-	sys(close, domain->fd);
+	/* Our mark would be on the program's own file too, so the inode tells if it is still ours.
+	 */
+	if (!fstat(domain->fd, &file) && is_same_file(&file, &domain->file))
+		sys(close, domain->fd);
 	free(domain);
 }
 
-static int create(int fd, const struct stat *file, int flags, struct xrc_domain **new)
+static int create(struct driver *driver, int fd, const struct stat *file, int flags,
+		  struct xrc_domain **new)
 {
 	struct xrc_domain *domain = malloc(sizeof(*domain));
 	int err = 0;
@@ -75,41 +79,42 @@ static int create(int fd, const struct stat *file, int flags, struct xrc_domain 
 		return -ENOMEM;
 	*domain = (struct xrc_domain){ .fd = -1, .file = *file };
 	if (fd != -1) {
-		domain->fd = sys(fcntl, fd, F_DUPFD_CLOEXEC, 0L);
-		err = domain->fd < 0 ? domain->fd : claim(domain, flags);
+		domain->fd = sys(fcntl, fd, F_DUPFD_CLOEXEC, (long)descriptor_floor());
+		err = domain->fd < 0 ? domain->fd : claim(driver, domain, flags);
 	}
 	if (err) {
 		free_domain(domain);
 		return err;
 	}
-	list_append(&domains, &domain->in_all);
+	list_append(&driver->xrc_domains, &domain->in_all);
 	*new = domain;
 	return 0;
 }
 
-static struct xrc_domain *find(const struct stat *file)
+static struct xrc_domain *find(const struct driver *driver, const struct stat *file)
 {
-	list_for_each(node, &domains) {
+	list_for_each(node, &driver->xrc_domains) {
 		struct xrc_domain *domain = container_of(node, struct xrc_domain, in_all);
 
-		if (domain->fd >= 0 && domain->file.st_dev == file->st_dev &&
-		    domain->file.st_ino == file->st_ino)
+		if (domain->fd >= 0 && is_same_file(&domain->file, file))
 			return domain;
 	}
 	return NULL;
 }
 
 /* The errors for a domain that is missing, or is there and should not be, are those of Linux. */
-static int open_domain(int fd, int flags, struct xrc_domain **domain)
+static int open_domain(struct driver *driver, int fd, int flags, struct xrc_domain **domain)
 {
 	struct stat file = { 0 };
-	int err = 0;
+	int err = fabric_enter(driver->fabric);
 
+	if (err)
+		return err;
 	if (fd != -1 && fstat(fd, &file))
 		return -EBADF;
-	*domain = fd == -1 ? NULL : find(&file);
+	*domain = fd == -1 ? NULL : find(driver, &file);
 	if (!*domain)
-		err = create(fd, &file, flags, domain);
+		err = create(driver, fd, &file, flags, domain);
 	else if (flags & O_EXCL)
 		err = -EINVAL;
 	if (!err)
@@ -125,7 +130,9 @@ struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_ini
 	if (!attr || attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
 		return verbs_null(-EINVAL);
 	xrcd = calloc(1, sizeof(*xrcd));
-	err = xrcd ? LOCKED(open_domain(attr->fd, attr->oflags, &xrcd->domain)) : -ENOMEM;
+	err = xrcd ? LOCKED(driver_of(context)->runtime,
+			    open_domain(driver_of(context), attr->fd, attr->oflags, &xrcd->domain))
+		   : -ENOMEM;
 	if (err) {
 		free(xrcd);
 		return verbs_null(err);
@@ -146,19 +153,22 @@ static int close_xrcd(struct soft_xrcd *xrcd)
 
 int soft_close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return verbs_errno(LOCKED(close_xrcd(soft_xrcd(xrcd))));
+	if (POSTPONED(soft_close_xrcd, xrcd))
+		return 0;
+	return verbs_errno(LOCKED(driver_of(xrcd->context)->runtime, close_xrcd(soft_xrcd(xrcd))));
 }
 
 static int open_qp(struct qp_handle *handle, uint32_t qpn)
 {
-	struct soft_qp *qp = qp_table_find(qpn);
+	struct driver *driver = driver_of(handle->ibv.context);
+	struct soft_qp *qp = qp_table_find(driver, fabric_main(driver->fabric), qpn);
 	int err;
 
-	if (!qp && number_is_foreign(qpn))
+	if (!qp && number_is_foreign(driver->fabric, qpn))
 		return refuse_sharing("that QP number");
 	if (!qp || qp->xrc_domain != handle->xrcd->domain)
 		return -EINVAL;
-	err = handle_add(&handle->handle, OBJECT_QP, &handle->ibv.handle);
+	err = handle_add(&driver->handles, &handle->handle, OBJECT_QP, &handle->ibv.handle);
 	if (!err)
 		qp_add_handle(qp, handle);
 	return err;
@@ -180,7 +190,7 @@ struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr
 	handle->ibv.qp_context =
 		attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
 	handle->xrcd = soft_xrcd(attr->xrcd);
-	err = LOCKED(open_qp(handle, attr->qp_num));
+	err = LOCKED(driver_of(context)->runtime, open_qp(handle, attr->qp_num));
 	if (err) {
 		free(handle);
 		return verbs_null(err);

@@ -1,49 +1,59 @@
 #include "fabric/carrier.h"
 
-#include "fabric/progress.h"
 #include "fabric/records.h"
-#include "inspect/capture.h"
-#include "udp/port.h"
-#include "udp/send.h"
 
-static void capture(const struct outgoing *out)
+static void capture(struct fabric_shard *shard, const struct outgoing *out)
 {
-	if (capture_id)
-		capture_sent(out->to, peers_slot(0), out->bytes, out->size);
+	if (shard->fabric->capture.id)
+		capture_sent(&shard->fabric->capture, out->to, peers_slot(&shard->peers, 0),
+			     out->bytes, out->size);
 }
 
-NOINLINE static uint8_t *reserve_on_wire(const struct outgoing *out)
+/* The port was opened with the path, unless that was in our parent. */
+NOINLINE static uint8_t *reserve_on_wire(struct fabric_shard *shard, const struct outgoing *out)
 {
-	struct udp_sender *sender;
+	struct udp_ports *ports = &shard->fabric->ports;
+	const struct udp_sender *sender = udp_ports_find_sender(ports, out->to);
 
-	return endpoint_open(out->to, &sender) ? NULL : udp_reserve(sender, out->to, out->size);
+	if (!sender && !shard->shard->index && !udp_ports_open(ports, out->to))
+		sender = udp_ports_find_sender(ports, out->to);
+	return sender ? udp_reserve(&shard->udp, sender, out->to, out->size) : NULL;
+}
+
+/* A UD QP has other destinations, which must not wait for one that has stopped. */
+COLD static int wait_or_drop(struct fabric_sender *sender)
+{
+	if (sender->kind != RECORD_DATAGRAM || !link_is_stalled(sender->link))
+		return -EAGAIN;
+	task_cancel(&sender->resume);
+	drop_packet(&sender->shard->fabric->drops, DROP_PEER_STALLED, sender->out.to);
+	return -ENOBUFS;
 }
 
 int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room)
 {
 	size_t before = packet->transport == TRANSPORT_UD ? sizeof(*to) : 0;
-	unsigned lane = load_relaxed(&sender->lane);
-	struct link *link = lane ? peers_find_lane(to->slot, lane) : peers_dial(to->slot);
+	struct peers *peers = &sender->shard->peers;
+	struct link *link = peers_dial(peers, to->peer) ? NULL : peers_find(peers, to->peer);
 	uint8_t *bytes;
 
 	sender->out = (struct outgoing){ to, .size = size };
 	sender->link = link;
-	sender->flags = link_flags_of(packet);
-	if (sender->flags == BELL_FOR_ONE_SIDED)
-		progress_note_one_sided_request();
 	if (!link) {
 		sender->is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
-		bytes = to->slot == SLOT_OTHER_HOST ? reserve_on_wire(&sender->out) : NULL;
+		bytes = to->peer == PEER_OTHER_HOST ? reserve_on_wire(sender->shard, &sender->out)
+						    : NULL;
 		if (!bytes)
 			return -EHOSTUNREACH;
 	} else {
 		sender->kind = before ? RECORD_DATAGRAM : RECORD_PACKET;
+		sender->flags = link_flags_of(packet);
 		bytes = link_reserve(link, before + size,
 				     before + size - roundup(packet->length, 4), sender->flags,
 				     &sender->resume);
 		if (!bytes)
-			return -EAGAIN;
+			return wait_or_drop(sender);
 		if (before)
 			bytes = mempcpy(bytes, to, sizeof(*to));
 	}
@@ -56,9 +66,9 @@ void carrier_commit(struct fabric_sender *sender)
 {
 	size_t before = sender->kind == RECORD_DATAGRAM ? sizeof(struct path) : 0;
 
-	capture(&sender->out);
+	capture(sender->shard, &sender->out);
 	if (!sender->link) {
-		udp_commit(sender->is_ack);
+		udp_commit(&sender->shard->udp, sender->is_ack);
 		return;
 	}
 	link_commit(sender->link, sender->kind, before + sender->out.size, sender->flags);
@@ -67,27 +77,43 @@ void carrier_commit(struct fabric_sender *sender)
 
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to)
 {
-	const struct link *link = peers_find_lane(to->slot, sender->lane);
+	const struct link *link = peers_find(&sender->shard->peers, to->peer);
 
-	/* The mark may be left from another lane's link, or an earlier holder's of the slot. */
+	/* The mark may be left from the link to an earlier holder of the slot. */
 	return link && (list_is_linked(&sender->resume.node) ||
 			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)));
 }
 
-void carrier_send_mad(const struct outgoing *out)
+void carrier_release_acks(struct fabric *fabric)
 {
-	struct link *link = peers_find(out->to->slot);
+	for (struct fabric_shard *shard = fabric->shards; shard < fabric->shards + SHARD_COUNT;
+	     shard++) {
+		if (!shard->shard)
+			continue;
+		shard_lock_too(shard->shard);
+		udp_release_ack(&shard->udp, false);
+		shard_unlock_too(shard->shard);
+	}
+}
+
+void carrier_send_mad(struct fabric *fabric, const struct outgoing *out)
+{
+	struct fabric_shard *shard = fabric_main(fabric);
+	struct link *link = peers_find(&shard->peers, out->to->peer);
 	uint8_t record[sizeof(*out->to) + MAD_PACKET_SIZE], *room;
 
-	/* A DREQ must not overtake the ACK of what came before it. */
-	udp_release_ack();
 	if (link) {
-		capture(out);
+		capture(shard, out);
 		memcpy(mempcpy(record, out->to, sizeof(*out->to)), out->bytes, MAD_PACKET_SIZE);
 		link_send(link, RECORD_DATAGRAM, record, sizeof(record));
-	} else if (out->to->slot == SLOT_OTHER_HOST && (room = reserve_on_wire(out))) {
-		capture(out);
+	} else if (out->to->peer == PEER_OTHER_HOST) {
+		/* A DREQ must not overtake the ACK of what came before it. */
+		carrier_release_acks(fabric);
+		room = reserve_on_wire(shard, out);
+		if (!room)
+			return;
+		capture(shard, out);
 		memcpy(room, out->bytes, MAD_PACKET_SIZE);
-		udp_commit(false);
+		udp_commit(&shard->udp, false);
 	}
 }

@@ -1,10 +1,7 @@
-/* Putting packets on the link, or the wire, that a path leads by. The fabric has started. */
+/* Putting packets on the link, or the wire, that a path leads to. Calls hold the shard's lock. */
 #pragma once
 
-#include "base/copy.h"
-#include "runtime/engine.h"
-#include "wire/packet.h"
-#include "wire/path.h"
+#include "fabric/fabric.h"
 
 /* A packet, from the BTH on, and where it goes. */
 struct outgoing {
@@ -13,11 +10,11 @@ struct outgoing {
 	size_t size;
 };
 
-/* Whoever sends packets has one. Its task runs when a link that was full has room again. */
+/* Whoever sends packets has one, and sets the first two members. */
 struct fabric_sender {
-	struct task resume;
-	uint64_t mark;
-	lane_number lane; /* whose link it uses */
+	struct fabric_shard *shard;
+	struct task resume; /* runs when a link that was full has room again */
+	uint64_t mark;	    /* where its latest record on a link ends */
 
 	/* What it has reserved. */
 	struct outgoing out;
@@ -27,13 +24,18 @@ struct fabric_sender {
 };
 
 /*
- * As in struct qp_ops: -EAGAIN if the link is full, and -EHOSTUNREACH if there is no carrier. The
- * sender's lane is enough if it has a link. Not committing loses the packet.
+ * As in struct qp_ops: -EAGAIN if the link is full, and another error if the packet is lost.
+ * Nothing else is sent between a reservation and its commit. Not committing loses the packet.
  */
 int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room);
 void carrier_commit(struct fabric_sender *sender);
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to);
 
-/* Send the packet of a MAD, which waits in a full link's backlog. It opens no link. */
-void carrier_send_mad(const struct outgoing *out);
+/* The rest hold the main lock. */
+
+/* Send the packet of a MAD, which waits in a full link's backlog. This opens no link. */
+void carrier_send_mad(struct fabric *fabric, const struct outgoing *out);
+
+/* Send the ACKs that any shard is holding back. */
+void carrier_release_acks(struct fabric *fabric);

@@ -1,70 +1,124 @@
 /*
- * Carries packets between QPs, and MADs between CMs: by a link to a process of this host, or in UDP
- * if the path's slot is SLOT_OTHER_HOST. All calls are made under the engine lock, but for
- * those by which a QP sends and receives, if it fits in a lane.
+ * The fabric carries packets between QPs, and MADs between CMs. It chooses the carrier: UDP if the
+ * path's peer is PEER_OTHER_HOST, and otherwise the link to that slot. Calls hold the main lock
+ * unless they say otherwise.
  */
 #pragma once
 
-#include "fabric/carrier.h"
+#include "inspect/capture.h"
+#include "inspect/faults.h"
+#include "inspect/status.h"
+#include "runtime/runtime.h"
 #include "udp/groups.h"
+#include "udp/port.h"
+#include "udp/send.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
-#include "wire/path.h"
 
 /* A link is not bound by the path MTU. */
 enum { FABRIC_LINK_SEGMENT = 64 << 10 };
 
-struct fabric_qp_handlers {
-	/* In @from, a link's slot is the sender's home slot. On a link, only UD has addresses. */
-	void (*receive)(const struct packet *packet, const struct path *from);
-	/* The path of a connected QP, or NULL. */
-	const struct path *(*find_path)(uint32_t qpn);
-	/* The lane that is enough for a QP, or LANE_ANY. The engine may move it first. */
-	unsigned (*find_lane)(uint32_t qpn);
+struct fabric;
+
+/* One shard's part of the fabric, which its lock guards. */
+struct fabric_shard {
+	struct shard *shard;
+	struct fabric *fabric;
+	unsigned wire_polls_left; /* before its pollers decide that the wire is no longer in use */
+	struct peers peers;
+	struct udp_queue udp;
 };
 
-struct fabric_cm_handlers {
-	void (*receive)(const uint8_t mad[MAD_SIZE], const struct path *from);
-	/* In place of that, for a MAD off the wire, which may be another process's. */
-	void (*sort)(const uint8_t mad[MAD_SIZE], const struct path *from);
-	/* A link's other process has died, or another host's port 4791 is closed. */
+/* All calls from the fabric to the layers above it. lib/process fills this in. */
+struct fabric_ops {
+	/*
+	 * These two hold only that shard's lock. From a link, the path's peer is the sender's home
+	 * slot, and only a datagram's path has addresses.
+	 */
+	void (*receive_packet)(struct fabric_shard *shard, const struct packet *packet,
+			       const struct path *from);
+	const struct path *(*find_qp_path)(struct fabric_shard *shard, uint32_t qpn);
+
+	void (*receive_multicast)(const struct packet *packet, const struct path *from);
+	void (*receive_mad)(const uint8_t mad[MAD_SIZE], const struct path *from);
+	/* In place of receive_mad() for a MAD from the wire, which may be another process's. */
+	void (*dispatch_mad)(const uint8_t mad[MAD_SIZE], const struct path *from);
+	/* A process of this host has died, or another host's port 4791 is closed. */
 	void (*peer_gone)(const struct path *path);
+
+	/* The host's addresses have been read again. */
+	void (*addresses_read)(bool have_changed);
+	void (*describe)(struct status *status);
+
+	/* Whether there are no QPs, and no ids that are bound. */
+	bool (*is_idle)(void);
+	/* Stop the fabric and all that depends on it, so that it can start afresh. */
+	void (*reset)(void);
 };
 
-void fabric_on_packets(const struct fabric_qp_handlers *handlers);
-void fabric_on_cm(const struct fabric_cm_handlers *handlers);
+struct fabric {
+	struct runtime *runtime;
+	const struct fabric_ops *ops;
+	bool is_started;
+	uint64_t network_namespace; /* in which it started; 0 if that is unknown */
 
-/* Start the loop and claim a slot, if this process has not. */
-int fabric_start(void);
+	struct host host;
+	struct udp_ports ports;
+	struct groups groups;
+	struct fabric_shard *slot_owners[SLOT_COUNT]; /* NULL for a slot that is not ours */
+	struct fabric_shard *wire_target; /* is locked while a batch from the wire goes to it */
+	uint32_t mad_psn;
 
-/* Let other hosts reach us at the local address of @at. -EADDRINUSE if its port is taken. */
-int fabric_expose(const struct path *at);
+	/* Captures and faults see all packets in one order, so they use the main shard alone. */
+	struct drops drops;
+	struct status status;
+	struct faults faults;
+	struct list delay_lines;
+	struct capture capture;
 
-/* group_join(), for packets whose path then has the group as its local address. */
-int fabric_join(const union ibv_gid *gid, unsigned ifindex, struct membership **membership);
+	struct fabric_shard shards[SHARD_COUNT];
+	struct udp_receiver receiver;
+};
 
-/* As in struct qp_ops. Nothing else is sent between a reservation and its commit. */
-int fabric_reserve(struct fabric_sender *sender, const struct path *to, const struct packet *packet,
-		   size_t size, struct room *room);
-void fabric_commit(struct fabric_sender *sender);
+static inline struct fabric_shard *fabric_main(struct fabric *fabric)
+{
+	return &fabric->shards[0];
+}
 
-/* Captures and faults see all packets in one order, so they keep the process in one lane. */
-bool fabric_allows_lanes(void);
-/* Whether @lane has a link of its own along @path. */
-bool fabric_has_lane(const struct path *path, unsigned lane);
-/* Whether it has, and nothing that @sender has sent could be overtaken there. Opens it if not. */
-bool fabric_may_change_lane(const struct fabric_sender *sender, const struct path *path,
-			    unsigned lane);
+/* For a fabric that is zero. This opens nothing. */
+void fabric_init(struct fabric *fabric, struct runtime *runtime, const struct fabric_ops *ops);
 
-/* Whether a packet that arrived by @from was sent by the peer at the end of @path. */
-bool fabric_is_from(const struct path *path, const struct path *from);
+/* Start the loop and claim the main shard's slot, if that has not been done. */
+int fabric_start(struct fabric *fabric);
 
-/* A MAD to a process goes only by a link that is already open. */
-void fabric_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE]);
+/*
+ * The same, at the start of a call that creates an object. It first resets the fabric if the
+ * program has closed our descriptors, or has moved to another network namespace while idle.
+ */
+int fabric_enter(struct fabric *fabric);
 
-/* Pass on a MAD that was given to sort(). False unless @slot is another process of our user. */
-bool fabric_forward_mad(uint16_t slot, const uint8_t mad[MAD_SIZE], const struct path *from);
-void fabric_forward_mad_to_all(const uint8_t mad[MAD_SIZE], const struct path *from);
+/* Returns -EXDEV, with a warning, if this thread is not in the fabric's network namespace. */
+int fabric_check_namespace(const struct fabric *fabric);
+
+/*
+ * The two halves of stopping, under every shard's lock. The first cuts us off from all peers
+ * without a word. The second stops the timers and the loop.
+ */
+void fabric_disconnect(struct fabric *fabric);
+void fabric_stop(struct fabric *fabric, bool in_child);
 
 /* The process is ending: send whatever is being held back, and stop reading the wire. */
-void fabric_leave(void);
+void fabric_leave(struct fabric *fabric);
+
+/* As runtime_choose_shard(). */
+struct fabric_shard *fabric_choose_shard(struct fabric *fabric, unsigned index);
+
+/* Give a shard its first slot, or another. The caller holds that shard's lock too. */
+int fabric_claim_slot(struct fabric_shard *shard);
+
+/* Let other hosts reach us at the local address of @at. Returns what udp_ports_open() does. */
+int fabric_expose(struct fabric *fabric, const struct path *at);
+
+/* As group_join(). */
+int fabric_join(struct fabric *fabric, const union ibv_gid *gid, unsigned ifindex,
+		struct membership **membership);

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <sys/ioctl.h>
 
-#include "base/setting.h"
 #include "base/sys.h"
 #include "wire/address.h"
 
@@ -23,10 +22,6 @@ enum rank {
 	RANK_COUNT
 };
 
-static struct host_address table[HOST_MAX_ADDRESSES];
-static bool is_filled;
-static struct list observers = LIST_INIT(observers);
-
 static enum ibv_mtu mtu_within(int link_mtu)
 {
 	enum ibv_mtu mtu = IBV_MTU_4096;
@@ -43,22 +38,22 @@ static enum rank rank_of(const union ibv_gid *gid)
 	return (gid_is_ipv4(gid) ? RANK_IPV4 : RANK_IPV6) + gid_is_loopback(gid);
 }
 
-static int search(const union ibv_gid *gid, unsigned scope)
+static int search(struct host *host, const union ibv_gid *gid, unsigned scope)
 {
 	bool is_scoped = scope && gid_is_link_local(gid);
 
 	for (int i = 0; i < HOST_MAX_ADDRESSES; i++)
-		if (table[i].ifindex && gid_equal(&table[i].gid, gid) &&
-		    (!is_scoped || table[i].ifindex == scope))
+		if (host->table[i].ifindex && gid_equal(&host->table[i].gid, gid) &&
+		    (!is_scoped || host->table[i].ifindex == scope))
 			return i;
 	return -EADDRNOTAVAIL;
 }
 
-static int enter(const struct host_address *address)
+static int enter(struct host *host, const struct host_address *address)
 {
 	for (int i = 0; i < HOST_MAX_ADDRESSES; i++) {
-		if (!table[i].ifindex) {
-			table[i] = *address;
+		if (!host->table[i].ifindex) {
+			host->table[i] = *address;
 			return i;
 		}
 	}
@@ -88,72 +83,42 @@ static bool is_ipv4_loopback(const union ibv_gid *gid)
 }
 
 /* Keep the entries of @found that are in the table where they are, and add the others by rank. */
-static void merge(const struct host_address *found, size_t count)
+static void merge(struct host *host, const struct host_address *found, size_t count)
 {
 	bool stays[HOST_MAX_ADDRESSES] = { false };
 
 	for (size_t i = 0; i < count; i++) {
-		int index = search(&found[i].gid, found[i].ifindex);
+		int index = search(host, &found[i].gid, found[i].ifindex);
 
 		if (index >= 0) {
-			table[index] = found[i];
+			host->table[index] = found[i];
 			stays[index] = true;
 		}
 	}
 	for (size_t i = 0; i < HOST_MAX_ADDRESSES; i++)
-		if (!stays[i] && !is_ipv4_loopback(&table[i].gid))
-			table[i] = (struct host_address){ 0 };
+		if (!stays[i] && !is_ipv4_loopback(&host->table[i].gid))
+			host->table[i] = (struct host_address){ 0 };
 	for (enum rank rank = 0; rank < RANK_COUNT; rank++)
 		for (size_t i = 0; i < count; i++)
 			if (rank_of(&found[i].gid) == rank &&
-			    search(&found[i].gid, found[i].ifindex) < 0)
-				enter(&found[i]);
+			    search(host, &found[i].gid, found[i].ifindex) < 0)
+				enter(host, &found[i]);
 }
 
-void host_observe(struct host_observer *observer)
-{
-	if (!list_is_linked(&observer->node))
-		list_append(&observers, &observer->node);
-}
-
-static void update(const struct host_address *found, size_t count)
+static void update(struct host *host, const struct host_address *found, size_t count)
 {
 	struct host_address old[HOST_MAX_ADDRESSES];
-	bool has_changed = false;
 
-	memcpy(old, table, sizeof(old));
-	merge(found, count);
+	memcpy(old, host->table, sizeof(old));
+	merge(host, found, count);
 	for (size_t i = 0; i < HOST_MAX_ADDRESSES; i++)
-		has_changed |= !gid_equal(&old[i].gid, &table[i].gid);
-	list_for_each(node, &observers) {
-		struct host_observer *observer = container_of(node, struct host_observer, node);
-
-		if (has_changed || observer->wants_all)
-			engine_defer(&observer->notice);
-	}
-	is_filled = true;
+		host->has_changed |= !gid_equal(&old[i].gid, &host->table[i].gid);
+	host->is_filled = true;
+	shard_defer(host->shard, &host->notice);
 }
 
-bool host_forces_wire(void)
+int host_refresh(struct host *host)
 {
-	static uint32_t is_forced;
-	static bool is_read;
-
-	if (!is_read)
-		setting_read(SETTING_LINK, &is_forced);
-	is_read = true;
-	return is_forced;
-}
-
-/* The child may be about to enter another network namespace. */
-static void forget_in_child(struct task *hook)
-{
-	is_filled = false;
-}
-
-int host_refresh(void)
-{
-	static struct task fork_hook = { .run = forget_in_child };
 	struct host_address found[2 * HOST_MAX_ADDRESSES];
 	int err, cancel_state, fd = sys(socket, AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifaddrs *list;
@@ -169,47 +134,49 @@ int host_refresh(void)
 		     entry = entry->ifa_next)
 			count += describe(fd, entry, &found[count]);
 		freeifaddrs(list);
-		update(found, count);
-		engine_on_fork(&fork_hook);
+		update(host, found, count);
 	}
 	sys(close, fd);
 	return err;
 }
 
-const struct host_address *host_address_at(unsigned index)
+const struct host_address *host_address_at(struct host *host, unsigned index)
 {
-	if (!is_filled)
-		host_refresh();
-	return index < HOST_MAX_ADDRESSES && table[index].ifindex ? &table[index] : NULL;
+	if (!host->is_filled)
+		host_refresh(host);
+	return index < HOST_MAX_ADDRESSES && host->table[index].ifindex ? &host->table[index]
+									: NULL;
 }
 
-int host_find(const union ibv_gid *gid, unsigned scope)
+int host_find(struct host *host, const union ibv_gid *gid, unsigned scope)
 {
-	if (!is_filled)
-		host_refresh();
-	return search(gid, scope);
+	if (!host->is_filled)
+		host_refresh(host);
+	return search(host, gid, scope);
 }
 
-static int adopt_loopback_alias(const union ibv_gid *gid)
+static int adopt_loopback_alias(struct host *host, const union ibv_gid *gid)
 {
 	union ibv_gid localhost = gid_from_ipv4(&(uint32_t){ htonl(INADDR_LOOPBACK) });
-	int index = search(&localhost, 0);
+	int index = search(host, &localhost, 0);
 
 	if (index < 0)
 		return index;
-	return enter(&(struct host_address){ *gid, table[index].ifindex, table[index].mtu });
+	return enter(host, &(struct host_address){ *gid, host->table[index].ifindex,
+						   host->table[index].mtu });
 }
 
-int host_adopt(const union ibv_gid *gid, unsigned scope)
+int host_adopt(struct host *host, const union ibv_gid *gid, unsigned scope)
 {
-	int index = host_find(gid, scope);
+	int index = host_find(host, gid, scope);
 
 	if (index < 0) {
-		int err = host_refresh();
+		int err = host_refresh(host);
 
-		index = err ? err : search(gid, scope);
+		index = err ? err : search(host, gid, scope);
 	}
-	return index == -EADDRNOTAVAIL && is_ipv4_loopback(gid) ? adopt_loopback_alias(gid) : index;
+	return index == -EADDRNOTAVAIL && is_ipv4_loopback(gid) ? adopt_loopback_alias(host, gid)
+								: index;
 }
 
 static int socket_option(int fd, int level, int name)
@@ -242,21 +209,21 @@ static int ask_kernel(int fd, struct path *path, enum ibv_mtu *mtu)
 }
 
 /* Like Linux, take a link-local address without a scope to be on the first link that fits. */
-static unsigned guess_scope(const union ibv_gid *gid)
+static unsigned guess_scope(struct host *host, const union ibv_gid *gid)
 {
-	int index = host_find(gid, 0);
+	int index = host_find(host, gid, 0);
 
 	for (int i = 0; index < 0 && i < HOST_MAX_ADDRESSES; i++)
-		if (table[i].ifindex && gid_is_link_local(&table[i].gid))
+		if (host->table[i].ifindex && gid_is_link_local(&host->table[i].gid))
 			index = i;
-	return index < 0 ? 0 : table[index].ifindex;
+	return index < 0 ? 0 : host->table[index].ifindex;
 }
 
 /* A route to one of our own addresses changes only with them, and so is remembered. */
-static int find_route(struct path *path, enum ibv_mtu *mtu)
+static int find_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
 {
-	int err, fd, index = host_find(&path->remote, path->scope);
-	struct host_address *own = index < 0 ? NULL : &table[index];
+	int err, fd, index = host_find(host, &path->remote, path->scope);
+	struct host_address *own = index < 0 ? NULL : &host->table[index];
 	bool chooses_source = gid_is_any(&path->local);
 
 	if (own && own->route_hop_limit &&
@@ -276,23 +243,23 @@ static int find_route(struct path *path, enum ibv_mtu *mtu)
 	return err;
 }
 
-int host_route(struct path *path, enum ibv_mtu *mtu)
+int host_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
 {
 	int index;
 
 	if (!path->scope && gid_needs_scope(&path->remote))
-		path->scope = guess_scope(&path->remote);
-	index = find_route(path, mtu);
+		path->scope = guess_scope(host, &path->remote);
+	index = find_route(host, path, mtu);
 	if (!index)
-		index = host_adopt(&path->local, path->scope);
+		index = host_adopt(host, &path->local, path->scope);
 	if (index < 0)
 		return index;
 
-	index = (is_ipv4_loopback(&path->remote) ? host_adopt : host_find)(&path->remote,
+	index = (is_ipv4_loopback(&path->remote) ? host_adopt : host_find)(host, &path->remote,
 									   path->scope);
-	path->slot = index < 0 || host_forces_wire() ? SLOT_OTHER_HOST : SLOT_NOWHERE;
+	path->peer = index < 0 || host->forces_wire ? PEER_OTHER_HOST : PEER_UNKNOWN;
 	/* The route to our own address is through lo, but Linux takes the interface's MTU. */
 	if (index >= 0)
-		*mtu = table[index].mtu;
+		*mtu = host->table[index].mtu;
 	return 0;
 }

@@ -5,25 +5,17 @@
 #include <linux/rtnetlink.h>
 #include <pthread.h>
 
-#include "base/sys.h"
-#include "host/addresses.h"
+#include "base/descriptor.h"
 #include "runtime/loop.h"
-
-static struct watch *watch;
-static int netlink;
 
 /* What the messages say does not matter: reading the whole table again also covers those lost. */
 static void changed(void *owner)
 {
-	while (sys(recvfrom, netlink, NULL, 0L, MSG_TRUNC, NULL, NULL) >= 0)
-		continue;
-	host_refresh();
-}
+	struct host *host = owner;
 
-static void stop_in_child(struct task *hook)
-{
-	watch_close(watch);
-	watch = NULL;
+	while (sys(recvfrom, host->monitor_fd, &(char){ 0 }, 1L, MSG_TRUNC, NULL, NULL) >= 0)
+		continue;
+	host_refresh(host);
 }
 
 /* A watch owns its descriptor, so it gets a copy of libmnl's. */
@@ -45,19 +37,25 @@ static int subscribe(void)
 	return fd;
 }
 
-int monitor_start(void)
+int monitor_start(struct host *host)
 {
-	static struct task fork_hook = { .run = stop_in_child };
+	int fd;
 
-	if (watch)
+	if (host->monitor)
 		return 0;
-	netlink = subscribe();
-	if (netlink < 0)
-		return netlink == -EMFILE || netlink == -ENFILE || netlink == -ENOMEM ? netlink : 0;
-	watch = watch_open(netlink, changed, NULL);
-	if (!watch)
+	fd = host->monitor_fd = descriptor_adopt(subscribe());
+	if (fd < 0)
+		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM ? fd : 0;
+	host->monitor = watch_open(host->shard, fd, changed, host);
+	if (!host->monitor)
 		return -ENOMEM;
-	engine_on_fork(&fork_hook);
-	host_refresh();
+	host_refresh(host);
 	return 0;
+}
+
+void monitor_stop(struct host *host)
+{
+	watch_close(host->monitor);
+	host->monitor = NULL;
+	host->is_filled = false;
 }

@@ -1,5 +1,10 @@
-/* Keeps the table of host/addresses.h up to date, by netlink. The caller holds the engine lock. */
+/* Keeps the table of the host's addresses up to date, by netlink. Calls hold the main lock. */
 #pragma once
 
+#include "host/addresses.h"
+
 /* The loop is running. Does nothing a second time, or if the system denies us netlink. */
-int monitor_start(void);
+int monitor_start(struct host *host);
+
+/* The table is read again when it is next used, which may be in another network namespace. */
+void monitor_stop(struct host *host);

@@ -91,7 +91,7 @@ static int state_of_next_hop(struct mnl_socket *netlink, const struct path *path
 	return hop.state;
 }
 
-static void nudge(const struct path *path)
+static void trigger_resolution(const struct path *path)
 {
 	union address from = address_from_ip(&path->local, path->scope, 0);
 	union address to = address_from_ip(&path->remote, path->scope, IPPORT_DISCARD);
@@ -112,7 +112,7 @@ bool neighbour_is_known(const struct path *path)
 	if (netlink) {
 		state = state_of_next_hop(netlink, path);
 		if (state == NO_ENTRY || state == NUD_NONE || state == NUD_FAILED) {
-			nudge(path);
+			trigger_resolution(path);
 			state = state_of_next_hop(netlink, path);
 		}
 		mnl_socket_close(netlink);

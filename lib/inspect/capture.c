@@ -2,14 +2,12 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/sys.h"
-#include "wire/pcap.h"
-
-uint32_t capture_id;
-static int file = -1;
+#include "base/signals.h"
 
 static int lock_file(int fd, int command, short type)
 {
@@ -32,9 +30,21 @@ static bool begins_with(int fd, const uint8_t header[PCAP_HEADER_SIZE])
 
 static int append(int fd, const uint8_t *bytes, size_t size)
 {
-	int written = sys(write, fd, bytes, size);
+	struct rlimit limit = { 0 };
+	sigset_t old;
+	off_t end;
+	int written;
 
-	return written < 0 || (size_t)written == size ? MIN(written, 0) : -ENOSPC;
+	signals_hold_for_write(&old);
+	written = signals_release_after_write(&old, sys(write, fd, bytes, size));
+	if (written < 0 || (size_t)written == size)
+		return MIN(written, 0);
+	/* Readers refuse a file that ends within a record. The next write would have said why. */
+	getrlimit(RLIMIT_FSIZE, &limit);
+	end = lseek(fd, 0, SEEK_CUR);
+	if (end < written || ftruncate(fd, end - written))
+		return -EIO;
+	return (rlim_t)end == limit.rlim_cur ? -EFBIG : -ENOSPC;
 }
 
 /* Each writer holds a read lock, so whoever gets the write lock is alone, and starts afresh. */
@@ -74,7 +84,7 @@ const char *capture_error_text(int err)
 {
 	if (err == -EEXIST)
 		return "it holds something other than a capture of ours; choose another name";
-	return err == -ESPIPE ? "it is not a plain file" : strerrordesc_np(-err);
+	return err == -ESPIPE ? "it is not a plain file" : error_text(err);
 }
 
 static uint32_t id_of(int fd)
@@ -85,40 +95,45 @@ static uint32_t id_of(int fd)
 }
 
 /* A forked child keeps the descriptor, unless it has closed all of them as a daemon does. */
-void capture_start(void)
+void capture_start(struct capture *capture)
 {
 	const char *path = secure_getenv("URCM_CAPTURE");
 
-	if (!path || !*path || (capture_id && id_of(file) == capture_id))
+	if (capture->id && id_of(capture->fd) == capture->id)
 		return;
-	file = capture_open(path);
-	capture_id = id_of(file);
-	if (file < 0)
-		log_warn("cannot capture to %s: %s", path, capture_error_text(file));
+	capture->id = 0;
+	if (!path || !*path)
+		return;
+	capture->fd = descriptor_adopt(capture_open(path));
+	capture->id = id_of(capture->fd);
+	if (capture->fd < 0)
+		log_warn("cannot capture to %s: %s", path, capture_error_text(capture->fd));
 }
 
-COLD void capture_received(const struct path *from, const struct packet *packet)
+COLD void capture_received(struct capture *capture, const struct path *from,
+			   const struct packet *packet)
 {
-	static uint8_t record[PCAP_MAX_RECORD];
 	struct timespec now;
-	int err;
+	int err = -EBADF;
 
 	clock_gettime(CLOCK_REALTIME, &now);
-	err = append(file, record, pcap_put_record(record, &now, from, packet));
+	if (descriptor_is_ours(capture->fd))
+		err = append(capture->fd, capture->record,
+			     pcap_put_record(capture->record, &now, from, packet));
 	if (!err)
 		return;
 	log_warn("the capture ends here: %s", capture_error_text(err));
-	sys(close, file);
-	capture_id = 0;
+	descriptor_close(capture->fd);
+	capture->id = 0;
 }
 
-COLD void capture_sent(const struct path *to, uint16_t own_slot, const uint8_t *bytes, size_t size)
+COLD void capture_sent(struct capture *capture, const struct path *to, uint16_t own_slot,
+		       const uint8_t *bytes, size_t size)
 {
 	struct path from = *to;
 	struct packet packet;
 
 	path_reverse(&from, own_slot);
-
 	if (packet_decode(&packet, bytes, size))
-		capture_received(&from, &packet);
+		capture_received(capture, &from, &packet);
 }

@@ -1,6 +1,7 @@
-/* Packets that we could not use. Each is counted and logged, and none is answered. */
+/* Packets that we could not use or could not send. Each is counted and logged. */
 #pragma once
 
+#include "base/util.h"
 #include "wire/path.h"
 
 enum drop_reason {
@@ -9,12 +10,16 @@ enum drop_reason {
 	DROP_NO_RECEIVER,
 	DROP_WRONG_SENDER,
 	DROP_UNEXPECTED,
-	DROP_INJECTED, /* by URCM_FAULT, which also drops what we send */
+	DROP_INJECTED,	   /* by URCM_FAULT */
+	DROP_PEER_STALLED, /* a datagram for a process of this host that has stopped reading */
 	DROP_REASON_COUNT
 };
 
-/* These are used under the engine lock, and the call also under a lane's. */
-extern uint64_t drop_counts[DROP_REASON_COUNT];
-void drop_packet(enum drop_reason reason, const struct path *peer);
+/* Any thread may use these. */
+struct drops {
+	_Atomic uint64_t counts[DROP_REASON_COUNT];
+};
+
+void drop_packet(struct drops *drops, enum drop_reason reason, const struct path *path);
 
 const char *drop_name(enum drop_reason reason);

@@ -1,85 +1,68 @@
 #include "inspect/faults.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "base/random.h"
-#include "inspect/delay.h"
-#include "inspect/drops.h"
-#include "inspect/fault_plan.h"
 
 /* A packet is reordered by letting those that follow within this time overtake it. */
 #define REORDER_NS NS_PER_MS
 
-bool faults_are_on;
-static struct fault_plan plan;
-static struct drand48_data dice;
-
-void faults_start(void)
+void faults_start(struct faults *faults)
 {
-	static bool is_read;
-	const char *text = is_read ? NULL : secure_getenv("URCM_FAULT"), *item, *complaint;
+	const char *text = faults->is_read ? NULL : secure_getenv("URCM_FAULT"), *item, *complaint;
+	struct fault_plan *plan = &faults->plan;
 
-	is_read = true;
+	faults->is_read = true;
 	if (!text || !*text)
 		return;
-	complaint = fault_plan_read(&plan, text, &item);
+	complaint = fault_plan_read(plan, text, &item);
 	if (complaint) {
 		log_line("ignoring URCM_FAULT, at '%.*s': %s", (int)strcspn(item, ","), item,
 			 complaint);
 		return;
 	}
-	if (!plan.has_seed && plan.loss + plan.reorder + plan.duplicate > 0) {
-		plan.seed = random_u32();
-		log_warn("injecting faults with seed=%u", plan.seed);
+	if (!plan->has_seed && plan->loss + plan->reorder + plan->duplicate > 0) {
+		plan->seed = random_u32();
+		log_warn("injecting faults with seed=%u", plan->seed);
 	}
-	srand48_r(plan.seed, &dice);
-	faults_are_on = true;
+	srand48_r(plan->seed, &faults->dice);
+	faults->are_on = true;
 }
 
-static bool happens(double chance)
+static bool happens(struct faults *faults, double chance)
 {
 	double cast;
 
-	drand48_r(&dice, &cast);
+	drand48_r(&faults->dice, &cast);
 	return cast < chance;
 }
 
-COLD bool faults_let_pass(const struct outgoing *out)
+struct fault faults_choose(struct faults *faults)
 {
-	uint64_t delay_ns = plan.delay_ns + (happens(plan.reorder) ? REORDER_NS : 0);
+	struct fault fault = { .delay_ns = faults->plan.delay_ns };
 
-	if (happens(plan.loss)) {
-		drop_packet(DROP_INJECTED, out->to);
-		return false;
-	}
-	if (happens(plan.duplicate))
-		delay_hold(out, delay_ns);
-	if (delay_ns)
-		delay_hold(out, delay_ns);
-	return !delay_ns;
+	fault.delay_ns += happens(faults, faults->plan.reorder) ? REORDER_NS : 0;
+	fault.is_lost = happens(faults, faults->plan.loss);
+	fault.is_duplicated = !fault.is_lost && happens(faults, faults->plan.duplicate);
+	return fault;
 }
 
 static bool take_one(uint64_t *left)
 {
-	if (!faults_are_on || !*left)
+	if (!*left)
 		return false;
 	--*left;
 	return true;
 }
 
-bool faults_drop_mad(const uint8_t mad[MAD_SIZE], const struct path *path)
+bool faults_drop_mad(struct faults *faults, const uint8_t mad[MAD_SIZE])
 {
 	struct mad message;
 
-	if (!faults_are_on || !mad_decode(&message, mad) ||
-	    !take_one(&plan.drops[message.attribute]))
-		return false;
-	drop_packet(DROP_INJECTED, path);
-	return true;
+	return faults->are_on && mad_decode(&message, mad) &&
+	       take_one(&faults->plan.drops[message.attribute]);
 }
 
-unsigned faults_take_rejection(void)
+unsigned faults_take_rejection(struct faults *faults)
 {
-	return take_one(&plan.rejections) ? plan.reason : 0;
+	return faults->are_on && take_one(&faults->plan.rejections) ? faults->plan.reason : 0;
 }

@@ -1,20 +1,31 @@
-/* URCM_FAULT: harm that the user has asked for. All of this is used under the engine lock. */
+/* URCM_FAULT: harm that the user has asked for. All calls hold the main lock. */
 #pragma once
 
-#include "fabric/carrier.h"
-#include "wire/mad.h"
+#include <stdlib.h>
 
-/* Unless this is set, all packets pass. */
-extern bool faults_are_on;
+#include "inspect/fault_plan.h"
+
+/* Starts out zero. */
+struct faults {
+	bool are_on; /* otherwise all packets pass */
+	bool is_read;
+	struct fault_plan plan;
+	struct drand48_data dice;
+};
+
+/* What is to happen to one packet. */
+struct fault {
+	bool is_lost, is_duplicated;
+	uint64_t delay_ns;
+};
 
 /* Reads the variable, once. A bad value is named on standard error, and ignored. */
-void faults_start(void);
+void faults_start(struct faults *faults);
 
-/* True if the packet is to be sent now. Otherwise it is lost, or a copy is sent later. */
-bool faults_let_pass(const struct outgoing *out);
+struct fault faults_choose(struct faults *faults);
 
-/* Whether to drop this CM message, on its way to or from the peer at @path. */
-bool faults_drop_mad(const uint8_t mad[MAD_SIZE], const struct path *path);
+/* Whether to drop this CM message, which is on its way in or out. */
+bool faults_drop_mad(struct faults *faults, const uint8_t mad[MAD_SIZE]);
 
 /* The reason to reject one more request with, or 0. */
-unsigned faults_take_rejection(void);
+unsigned faults_take_rejection(struct faults *faults);

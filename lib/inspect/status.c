@@ -6,65 +6,49 @@
 
 #include "base/fd_passing.h"
 #include "base/random.h"
+#include "base/signals.h"
 #include "base/sys.h"
-#include "runtime/engine.h"
-#include "runtime/name.h"
 
-static struct list sources = LIST_INIT(sources);
-static struct name name;
-static int report; /* negative once writing to it has failed */
-
-void status_add_source(struct status_source *source)
+void status_put(struct status *status, struct status_record *record, const char *state)
 {
-	if (!list_is_linked(&source->node))
-		list_append(&sources, &source->node);
-}
+	int written;
 
-void status_put(struct status_record *record, const char *state)
-{
-	strncpy(record->state, state, sizeof(record->state) - 1);
-	if (sys(write, report, record, sizeof(*record)) == sizeof(*record))
+	if (status->report_error)
 		return;
-	sys(close, report);
-	report = -1;
+	strncpy(record->state, state, sizeof(record->state) - 1);
+	written = sys(write, status->report_fd, record, sizeof(*record));
+	if (written != sizeof(*record))
+		status->report_error = written < 0 ? written : -ENOSPC;
 }
 
-static void send_report(int fd)
+static void send_report(struct status *status, int fd)
 {
-	struct status_record process = { STATUS_PROCESS };
+	sigset_t old;
 
-	report = sys(memfd_create, "urcm-status", MFD_CLOEXEC);
-	memcpy(process.drops, drop_counts, sizeof(process.drops));
-	status_put(&process, "");
-	list_for_each(node, &sources)
-		container_of(node, struct status_source, node)->describe();
-	fd_send(fd, STATUS_GREETING, sizeof(STATUS_GREETING), report);
-	sys(close, report);
+	status->report_fd = sys(memfd_create, "urcm-status", MFD_CLOEXEC);
+	status->report_error = 0;
+	signals_hold_for_write(&old);
+	status->describe(status);
+	if (!signals_release_after_write(&old, status->report_error))
+		fd_send(fd, STATUS_GREETING, sizeof(STATUS_GREETING), status->report_fd);
+	sys(close, status->report_fd);
 }
 
-static void answer(struct name *unused, int fd)
+static void answer(struct name *name, int fd)
 {
-	uid_t user = name_peer_user(fd);
+	uid_t user = name_peer(fd).uid;
 
 	if (user == 0 || user == geteuid())
-		send_report(fd);
+		send_report(container_of(name, struct status, name), fd);
 	sys(close, fd);
 }
 
-static void stop_in_child(struct task *hook)
+int status_start(struct status *status, struct shard *shard)
 {
-	name_release(&name);
-	memset(drop_counts, 0, sizeof(drop_counts));
-}
-
-int status_start(void)
-{
-	static struct task fork_hook = { .run = stop_in_child };
 	char text[NAME_MAX_LENGTH];
 
-	if (name.watch)
+	if (status->name.watch)
 		return 0;
-	engine_on_fork(&fork_hook);
 	snprintf(text, sizeof(text), "status/%" PRIx64, random_u64());
-	return name_hold(&name, text, answer);
+	return name_hold(&status->name, shard, text, answer);
 }

@@ -4,19 +4,19 @@
  */
 #pragma once
 
-#include "base/list.h"
 #include "inspect/drops.h"
+#include "runtime/name.h"
 #include "wire/address.h"
 
 /* Changes with the layout of a record. */
-#define STATUS_GREETING "urcm status 1"
+#define STATUS_GREETING "urcm status 2"
 
 enum status_kind { STATUS_PROCESS, STATUS_ID, STATUS_QP };
 
 /* Each kind fills in what it has, and leaves the rest zero. */
 struct status_record {
 	uint16_t kind;
-	uint16_t slot; /* of the peer, if there is a remote address */
+	uint16_t peer; /* as in struct path, if there is a remote address */
 	uint32_t qpn, remote_qpn;
 	uint32_t port_space, qp_type;
 	char state[20];
@@ -25,16 +25,15 @@ struct status_record {
 	uint64_t drops[DROP_REASON_COUNT];
 };
 
-/* The rest is used under the engine lock. */
+/* The rest is used under the main lock. */
 
-struct status_source {
-	struct list node;
-	void (*describe)(void); /* calls status_put() for each of its objects */
+struct status {
+	void (*describe)(struct status *status); /* set by the owner; calls status_put() */
+	struct name name;
+	int report_fd, report_error;
 };
 
-/* Adding one again does nothing. */
-void status_add_source(struct status_source *source);
-void status_put(struct status_record *record, const char *state);
+/* The loop is running. Does nothing a second time. Releasing the name undoes it. */
+int status_start(struct status *status, struct shard *shard);
 
-/* The loop is running. Does nothing a second time. */
-int status_start(void);
+void status_put(struct status *status, struct status_record *record, const char *state);

@@ -1,21 +1,19 @@
 /*
- * The descriptor is a datagram socket connected to itself, holding one byte while there are items.
- * Unlike an eventfd it can be waited on without being read, and emptied without risk of blocking.
+ * The descriptor is a datagram socket connected to itself, which holds one byte, a token, while
+ * there are items. Unlike an eventfd it can be emptied without the risk of blocking.
  */
 #include "runtime/event_queue.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "base/descriptor.h"
 #include "base/signals.h"
-#include "base/sys.h"
-#include "fabric/progress.h"
 
-static struct list all = LIST_INIT(all);
+/* The socket */
 
 static int open_socket(void)
 {
@@ -43,191 +41,227 @@ static uint64_t inode_of(int fd)
 	return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-static void raise_flag(const struct event_queue *box)
+static void use_socket(struct event_queue *queue, int fd)
 {
-	sys(sendto, box->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	descriptor_mark(fd);
+	*queue->public_fd = queue->fd = MAX(fd, -1);
+	queue->inode = inode_of(fd);
+	queue->tokens = 0;
 }
 
-static void lower_flag(const struct event_queue *box)
+/* A thread that is spinning will take the item itself, so it needs no token. */
+static void update_token(struct event_queue *queue)
 {
-	sys(recvfrom, box->fd, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL, NULL);
+	bool is_empty = list_is_empty(&queue->items);
+
+	if (!is_empty && !queue->tokens && !queue->spinners)
+		queue->tokens += sys_own(sendto, queue->fd, "t", 1L, MSG_DONTWAIT, NULL, 0) == 1;
+	else if (is_empty && queue->tokens)
+		queue->tokens -= sys_own(recvfrom, queue->fd, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL,
+					 NULL) == 1;
 }
 
-static void update_flag(struct task *task)
+/* Opening and closing */
+
+int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
+		     struct event_queue **new)
 {
-	struct event_queue *box = container_of(task, struct event_queue, update);
+	struct event_queue *queue = malloc(sizeof(*queue));
+	int fd = queue ? open_socket() : -ENOMEM;
 
-	if (box->is_raised == !list_is_empty(&box->items))
-		return;
-	box->is_raised = !box->is_raised;
-	(box->is_raised ? raise_flag : lower_flag)(box);
-}
-
-/* Give the child sockets of its own, under the same numbers, so that neither disturbs the other. */
-static void separate_in_child(struct task *hook)
-{
-	list_for_each(node, &all) {
-		struct event_queue *box = container_of(node, struct event_queue, in_all);
-		int flags = sys(fcntl, box->fd, F_GETFL, 0L);
-		int fd;
-
-		box->waiters = 0;
-		/* A daemon may have closed it since its last fork, and reused the number. */
-		if (box->is_closed || inode_of(box->fd) != box->inode)
-			continue;
-		sys(close, box->fd);
-		fd = open_socket();
-		if (fd != box->fd) {
-			sys(dup3, fd, box->fd, O_CLOEXEC);
-			sys(close, fd);
-		}
-		sys(fcntl, box->fd, F_SETFL, (long)flags);
-		box->inode = inode_of(box->fd);
-		box->is_raised = false;
-		update_flag(&box->update);
-	}
-}
-
-int event_queue_open(struct event_queue **box)
-{
-	static struct task fork_hook = { .run = separate_in_child };
-	int fd = open_socket();
-
-	if (fd < 0)
+	assert(runtime_is_locked(runtime));
+	if (fd < 0) {
+		free(queue);
 		return fd;
-	*box = calloc(1, sizeof(**box));
-	if (!*box) {
-		sys(close, fd);
-		return -ENOMEM;
 	}
-	(*box)->fd = fd;
-	(*box)->inode = inode_of(fd);
-	(*box)->update.run = update_flag;
-	list_init(&(*box)->items);
-	list_append(&all, &(*box)->in_all);
-	engine_on_fork(&fork_hook);
+	*queue = (struct event_queue){ .lock = lock, .public_fd = public_fd };
+	list_init(&queue->items);
+	use_socket(queue, fd);
+	list_append(&runtime->event_queues, &queue->in_runtime);
+	*new = queue;
 	return 0;
 }
 
-static void free_if_unused(struct event_queue *box)
+void event_queue_move_aside(struct event_queue *queue)
 {
-	if (box->is_closed && !box->waiters) {
-		list_remove(&box->in_all);
-		free(box);
+	*queue->public_fd = queue->fd = descriptor_adopt(queue->fd);
+}
+
+static void free_if_unused(struct event_queue *queue)
+{
+	if (queue->is_closed && !queue->waiters)
+		free(queue);
+}
+
+void event_queue_close(struct event_queue *queue)
+{
+	assert(lock_is_held(queue->lock) && list_is_empty(&queue->items));
+	if (inode_of(queue->fd) == queue->inode)
+		sys(close, queue->fd);
+	list_remove(&queue->in_runtime);
+	queue->is_closed = true;
+	queue->changes++;
+	free_if_unused(queue);
+}
+
+/* The old socket is closed first, so that this works with no descriptor to spare. */
+static int replace_socket(int old_fd)
+{
+	int flags = sys(fcntl, old_fd, F_GETFL, 0L), fd;
+
+	sys(close, old_fd);
+	fd = open_socket();
+	if (fd >= 0 && fd != old_fd) {
+		sys(dup3, fd, old_fd, O_CLOEXEC);
+		sys(close, fd);
+		fd = old_fd;
+	}
+	sys(fcntl, fd, F_SETFL, (long)flags);
+	return fd;
+}
+
+static void renew(struct event_queue *queue, bool in_child)
+{
+	if (in_child)
+		queue->waiters = queue->spinners = 0;
+	if (inode_of(queue->fd) != queue->inode)
+		use_socket(queue, descriptor_adopt(open_socket()));
+	else if (in_child)
+		use_socket(queue, replace_socket(queue->fd));
+	update_token(queue);
+}
+
+void event_queues_renew(struct runtime *runtime, bool in_child)
+{
+	list_for_each(node, &runtime->event_queues) {
+		struct event_queue *queue = container_of(node, struct event_queue, in_runtime);
+		bool needs_lock = !lock_is_held(queue->lock);
+
+		if (needs_lock)
+			lock_take(queue->lock);
+		renew(queue, in_child);
+		if (needs_lock)
+			lock_release(queue->lock);
 	}
 }
 
-void event_queue_close(struct event_queue *box)
+/* Items */
+
+void event_queue_post(struct event_queue *queue, struct list *item)
 {
-	task_cancel(&box->update);
-	sys(close, box->fd);
-	box->is_closed = true;
-	free_if_unused(box);
+	assert(lock_is_held(queue->lock));
+	list_append(&queue->items, item);
+	queue->changes++;
+	update_token(queue);
 }
 
-void event_queue_post(struct event_queue *box, struct list *item)
+void event_queue_withdraw(struct event_queue *queue, struct list *item)
 {
-	list_append(&box->items, item);
-	engine_defer_last(&box->update);
-}
-
-/* A byte wakes only one waiter, which has to pass the news on if it leaves any item behind. */
-static void wake_another(const struct event_queue *box)
-{
-	if (box->waiters && box->is_raised && !list_is_empty(&box->items)) {
-		raise_flag(box);
-		lower_flag(box);
-	}
-}
-
-void event_queue_withdraw(struct event_queue *box, struct list *item)
-{
+	assert(lock_is_held(queue->lock));
 	if (!list_is_linked(item))
 		return;
 	list_remove(item);
-	engine_defer_last(&box->update);
+	update_token(queue);
 }
 
-static void waiter_cancelled(void *argument)
-{
-	struct event_queue *box = argument;
+/* Waiting */
 
-	engine_lock();
-	progress_expect_waking(BELL_FOR_CM);
-	box->waiters--;
-	wake_another(box);
-	free_if_unused(box);
-	engine_unlock();
+static bool has_news(const struct event_queue *queue)
+{
+	return queue->is_closed || !list_is_empty(&queue->items);
 }
 
-static bool has_news(const void *argument)
+/* Do the loop's work for a moment, which saves waking first the loop and then this thread. */
+static int spin(struct event_queue *queue, struct shard *shard)
 {
-	const struct event_queue *box = argument;
-
-	return box->is_closed || !list_is_empty(&box->items);
-}
-
-/* Do the loop's work for a moment, which saves waking first it and then us. */
-static int spin(struct event_queue *box)
-{
-	bool is_interrupted;
+	unsigned seen = queue->changes;
+	bool has_worked, is_interrupted;
 	sigset_t old;
 
-	if (!backoff_should_try(&box->spinning) || sys(fcntl, box->fd, F_GETFL, 0L) & O_NONBLOCK)
-		return 0;
+	queue->spinners++;
+	lock_release(queue->lock);
 	signals_hold(&old);
-	backoff_record(&box->spinning,
-		       progress_wait(has_news, box, &box->is_raised, box->is_for_cm));
-	is_interrupted = !has_news(box) && signals_would_interrupt(&old);
+	shard_lock(shard);
+	has_worked = polling_spin(shard, queue->traffic, &queue->changes, seen);
+	shard_unlock(shard);
+	is_interrupted = queue->changes == seen && signals_would_interrupt(&old);
 	signals_release(&old);
-	return is_interrupted ? -EINTR : 0;
+	lock_take(queue->lock);
+	queue->spinners--;
+	backoff_record(&queue->spin, has_worked);
+	return is_interrupted && !has_news(queue) ? -EINTR : 0;
 }
 
-static int sleep_on_flag(struct event_queue *box)
-{
-	int result;
+struct sleeper {
+	struct event_queue *queue;
+	char token; /* not 0 once it has been taken from the socket */
+};
 
-	progress_expect_sleep(BELL_FOR_CM);
-	engine_unlock();
-	pthread_cleanup_push(waiter_cancelled, box);
-	result = box->is_closed ? 0 : sys_result(recv(box->fd, &(char){ 0 }, 1, MSG_PEEK));
-	engine_lock();
-	while (box->is_closed && result != -EINTR) {
-		engine_unlock();
+static void wake_up(struct sleeper *sleeper)
+{
+	lock_take(sleeper->queue->lock);
+	sleeper->queue->tokens -= sleeper->token && sleeper->queue->tokens;
+	sleeper->token = 0;
+}
+
+static void sleeper_cancelled(void *argument)
+{
+	struct event_queue *queue = ((struct sleeper *)argument)->queue;
+	struct lock *lock = queue->lock;
+
+	wake_up(argument);
+	queue->waiters--;
+	if (!queue->is_closed)
+		update_token(queue);
+	free_if_unused(queue);
+	lock_release(lock);
+}
+
+/* Returns -errno, or any other number when it is time to look again. */
+static int sleep_for_token(struct event_queue *queue, struct shard *shard)
+{
+	struct sleeper sleeper = { queue };
+	int result, fd = queue->fd;
+
+	lock_release(queue->lock);
+	if (shard) {
+		shard_lock(shard);
+		polling_expect_sleep(shard, queue->traffic);
+		shard_unlock(shard);
+	}
+	pthread_cleanup_push(sleeper_cancelled, &sleeper);
+	result = descriptor_is_ours(fd) ? sys_result(recv(fd, &sleeper.token, 1, 0)) : -EBADF;
+	wake_up(&sleeper);
+	while (queue->is_closed && result != -EINTR) {
+		lock_release(queue->lock);
 		result = sys_result(pause());
-		engine_lock();
+		wake_up(&sleeper);
 	}
 	pthread_cleanup_pop(false);
-	progress_expect_waking(BELL_FOR_CM);
 	return result;
 }
 
-static int await_item(struct event_queue *box)
+static bool is_worth_spinning(struct event_queue *queue)
 {
-	int result;
-
-	box->waiters++;
-	result = spin(box);
-	if (!result && list_is_empty(&box->items))
-		result = sleep_on_flag(box);
-	box->waiters--;
-	wake_another(box);
-	return result;
+	return queue->shard && backoff_should_try(&queue->spin) &&
+	       !(sys(fcntl, queue->fd, F_GETFL, 0L) & O_NONBLOCK);
 }
 
-int event_queue_wait(struct event_queue *box, struct list **item)
+int event_queue_wait(struct event_queue *queue, struct list **item)
 {
-	while (list_is_empty(&box->items)) {
-		int result = await_item(box);
+	int result = 0;
 
-		if (result < 0) {
-			free_if_unused(box);
-			return result;
-		}
-		/* A byte with no item behind it can only be a stray, and must not make us spin. */
-		if (list_is_empty(&box->items))
-			lower_flag(box);
+	assert(lock_is_held(queue->lock));
+	queue->waiters++;
+	if (list_is_empty(&queue->items) && is_worth_spinning(queue))
+		result = spin(queue, queue->shard);
+	while (list_is_empty(&queue->items) && result >= 0)
+		result = sleep_for_token(queue, queue->shard);
+	queue->waiters--;
+	if (list_is_empty(&queue->items)) {
+		free_if_unused(queue);
+		return result;
 	}
-	*item = box->items.next;
+	*item = queue->items.next;
 	return 0;
 }

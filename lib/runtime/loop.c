@@ -1,113 +1,141 @@
-/* Only the loop thread touches libevent. Other threads leave it a list of changed watches. */
+/* Only the loop's thread touches libevent. Other threads leave it a list of changed watches. */
 #include "runtime/loop.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/timerfd.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/sys.h"
 #include "base/thread.h"
+#include "runtime/event_base.h"
 
 #define REST_NS (100 * NS_PER_MS)
 
 struct loop {
+	struct runtime *runtime;
+	pthread_t thread;
+	pid_t pid;
 	struct event_base *base;
-	struct loop_wakers wakers;
-	struct event *bell_event, *alarm_event;
-	bool (*serve)(void);
+	int base_fds[EVENT_BASE_FDS];
+	int doorbell; /* an eventfd, written when there are changes */
+	struct event *doorbell_event;
+
+	/* Guarded by runtime->loop_lock. */
 	struct list changed;
-	bool needs_turn;     /* for more than its timers */
-	struct loop *parent; /* a forked child can neither use nor free its parent's */
+	bool is_ending;
+	struct loop *next_retired;
 };
 
 struct watch {
+	struct list in_changed; /* guarded by runtime->loop_lock, as is the next */
+	bool is_wanted;
 	struct loop *loop;
-	struct list in_changed;
+	struct shard *shard;
 	struct event *event; /* while libevent knows of it */
 	struct timer rest;
-	bool is_paused;
 	int fd;
-	void (*ready)(void *owner); /* NULL once closed */
+	void (*ready)(void *owner); /* NULL once closed; it changes under both locks */
 	void *owner;
 };
 
-static struct loop *running, *abandoned;
+/* Watches */
 
-static void note_change(struct watch *watch)
+/* Another part of urcm may have adopted the doorbell's number since, so it has an owner too. */
+static bool is_intact(const struct loop *loop)
 {
+	return descriptor_is_ours(loop->doorbell) &&
+	       sys(fcntl, loop->doorbell, F_GETOWN, 0L) == loop->pid;
+}
+
+static bool is_usable(const struct loop *loop)
+{
+	return loop->pid == getpid() && is_intact(loop);
+}
+
+static void ring_doorbell(const struct loop *loop)
+{
+	if (is_usable(loop))
+		sys(write, loop->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
+}
+
+static void request_change(struct watch *watch, bool is_wanted, void (*ready)(void *owner))
+{
+	struct loop *loop = watch->loop;
+
+	assert(shard_is_locked(watch->shard));
+	lock_take(&loop->runtime->loop_lock);
+	watch->is_wanted = is_wanted;
+	watch->ready = ready;
+	if (list_is_empty(&loop->changed))
+		ring_doorbell(loop);
 	if (!list_is_linked(&watch->in_changed))
-		list_append(&watch->loop->changed, &watch->in_changed);
-	engine_wake_loop();
-}
-
-static void rest_over(struct timer *timer)
-{
-	note_change(container_of(timer, struct watch, rest));
-}
-
-struct watch *watch_open(int fd, void (*ready)(void *owner), void *owner)
-{
-	struct watch *watch = malloc(sizeof(*watch));
-
-	if (!watch) {
-		sys(close, fd);
-		return NULL;
-	}
-	*watch = (struct watch){
-		.loop = running, .rest.fire = rest_over, .fd = fd, .ready = ready, .owner = owner
-	};
-	note_change(watch);
-	return watch;
-}
-
-void watch_rest(struct watch *watch)
-{
-	timer_start(&engine_timers, &watch->rest, REST_NS);
-	note_change(watch);
+		list_append(&loop->changed, &watch->in_changed);
+	lock_release(&loop->runtime->loop_lock);
 }
 
 void watch_pause(struct watch *watch, bool is_paused)
 {
-	watch->is_paused = is_paused;
-	note_change(watch);
+	request_change(watch, !is_paused, watch->ready);
 }
 
-static void free_watch(struct watch *watch)
+static void end_rest(struct timer *timer)
 {
-	list_remove(&watch->in_changed);
-	sys(close, watch->fd);
-	free(watch);
+	watch_pause(container_of(timer, struct watch, rest), false);
+}
+
+void watch_rest(struct watch *watch)
+{
+	timer_start(&watch->shard->timers, &watch->rest, REST_NS);
+	watch_pause(watch, true);
+}
+
+struct watch *watch_open(struct shard *shard, int fd, void (*ready)(void *owner), void *owner)
+{
+	struct watch *watch = malloc(sizeof(*watch));
+
+	if (!watch) {
+		descriptor_close(fd);
+		return NULL;
+	}
+	*watch = (struct watch){ .loop = shard->runtime->loop,
+				 .shard = shard,
+				 .rest.fire = end_rest,
+				 .fd = fd,
+				 .owner = owner };
+	request_change(watch, true, ready);
+	return watch;
 }
 
 void watch_close(struct watch *watch)
 {
 	if (!watch)
 		return;
-	timer_stop(&engine_timers, &watch->rest);
-	if (!watch->event || watch->loop != running) {
-		free_watch(watch);
-		return;
-	}
+	timer_stop(&watch->shard->timers, &watch->rest);
 	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
-	sys(dup3, watch->loop->wakers.bell, watch->fd, O_CLOEXEC);
-	watch->ready = NULL;
-	note_change(watch);
+	if (is_intact(watch->loop) && descriptor_is_ours(watch->fd))
+		sys(dup3, watch->loop->doorbell, watch->fd, O_CLOEXEC);
+	request_change(watch, false, NULL);
 }
+
+/* The loop's thread */
 
 static void on_readable(evutil_socket_t fd, short what, void *argument)
 {
 	struct watch *watch = argument;
 
-	watch->loop->needs_turn = true;
-	engine_lock();
-	engine_loop_woke();
-	if (watch->ready)
+	shard_lock(watch->shard);
+	if (watch->ready && descriptor_is_ours(fd))
 		watch->ready(watch->owner);
-	engine_unlock();
+	else if (watch->ready)
+		watch_pause(watch, true);
+	shard_unlock(watch->shard);
+}
+
+static void on_doorbell(evutil_socket_t fd, short what, void *argument)
+{
+	sys_own(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 }
 
 static void forget_event(struct watch *watch)
@@ -117,172 +145,165 @@ static void forget_event(struct watch *watch)
 	watch->event = NULL;
 }
 
-static void apply_change(struct watch *watch)
+/* Returns false if memory is short, and it has to be tried again. */
+static bool apply_change(struct watch *watch)
 {
 	forget_event(watch);
-	if (!watch->ready) {
-		free_watch(watch);
-	} else if (!watch->is_paused && !timer_is_running(&watch->rest)) {
+	if (watch->is_wanted) {
 		watch->event = event_new(watch->loop->base, watch->fd, EV_READ | EV_PERSIST,
 					 on_readable, watch);
-		if (!watch->event || event_add(watch->event, NULL)) {
-			forget_event(watch);
-			timer_start(&engine_timers, &watch->rest, REST_NS);
-		}
+		if (!watch->event || event_add(watch->event, NULL))
+			return false;
 	}
+	list_remove(&watch->in_changed);
+	if (!watch->ready) {
+		descriptor_close(watch->fd);
+		free(watch);
+	}
+	return true;
 }
 
-/* The bell asks for a turn, and the alarm only for the timers. */
-static void on_wake(evutil_socket_t fd, short what, void *argument)
+/* Returns false if the thread is to end. */
+static bool apply_changes(struct loop *loop, bool *is_complete)
 {
-	struct loop *loop = argument;
+	bool goes_on;
 
-	loop->needs_turn |= fd == loop->wakers.bell;
-	sys(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
-}
-
-/* Returns whether it may sleep. */
-static bool take_turn(struct loop *loop)
-{
-	if (loop->needs_turn)
-		engine_lock();
-	else if (!engine_lock_or_snooze())
-		return true;
-	engine_loop_woke();
-	if (loop->serve())
-		engine_wake_loop();
-	engine_run_tasks();
-	engine_run_timers();
-	for (struct list *node; (node = list_pop(&loop->changed));)
-		apply_change(container_of(node, struct watch, in_changed));
-	loop->needs_turn = !engine_loop_sleeps(loop->wakers);
-	engine_unlock();
-	return !loop->needs_turn;
+	*is_complete = true;
+	lock_take(&loop->runtime->loop_lock);
+	goes_on = !loop->is_ending && descriptor_is_ours(loop->doorbell);
+	if (goes_on)
+		list_for_each(node, &loop->changed)
+			*is_complete &= apply_change(container_of(node, struct watch, in_changed));
+	lock_release(&loop->runtime->loop_lock);
+	return goes_on;
 }
 
 static void *run(void *argument)
 {
 	struct loop *loop = argument;
+	bool is_complete;
 
-	while (event_base_loop(loop->base, EVLOOP_ONCE | (take_turn(loop) ? 0 : EVLOOP_NONBLOCK)) ==
-	       0)
-		continue;
-	log_warn("the event loop has failed; has the program closed descriptors that it does not "
-		 "own?");
+	while (apply_changes(loop, &is_complete)) {
+		if (!is_complete)
+			runtime_pause();
+		if (event_base_loop(loop->base,
+				    EVLOOP_ONCE | (is_complete ? 0 : EVLOOP_NONBLOCK))) {
+			log_warn("the event loop has failed; has the program closed descriptors "
+				 "that it does not own?");
+			break;
+		}
+	}
 	return NULL;
 }
 
-/* The program may use libevent too, so we change none of its global settings. */
-static struct event_base *new_base(void)
-{
-	struct event_config *config = event_config_new();
-	struct event_base *base;
+/* Starting and ending */
 
-	if (!config)
-		return NULL;
-	event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
-	base = event_base_new_with_config(config);
-	event_config_free(config);
-	return base;
-}
-
-/* libevent ends the process if a new base cannot have its descriptors, so see first that it can. */
-static int check_spare_descriptors(int fd)
-{
-	int spares[3], count, last = 0;
-
-	for (count = 0; count < (int)ARRAY_SIZE(spares) && last >= 0; count++)
-		last = spares[count] = sys(fcntl, fd, F_DUPFD_CLOEXEC, 0L);
-	while (count--)
-		sys(close, spares[count]);
-	return MIN(last, 0);
-}
-
-static bool add_waker(struct loop *loop, int fd, struct event **event)
-{
-	*event = event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wake, loop);
-	return *event && !event_add(*event, NULL);
-}
-
-/* The alarm is not a timer of libevent's, because other threads set it. */
 static int create_events(struct loop *loop)
 {
-	struct loop_wakers *wakers = &loop->wakers;
 	int err;
 
-	wakers->bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
-	wakers->alarm = sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-	err = MIN(wakers->bell, wakers->alarm);
-	if (err >= 0)
-		err = check_spare_descriptors(wakers->bell);
+	loop->doorbell = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (loop->doorbell < 0)
+		return loop->doorbell;
+	sys(fcntl, loop->doorbell, F_SETOWN, (long)loop->pid);
+	err = event_base_open(&loop->base, loop->base_fds, loop->doorbell);
 	if (err)
 		return err;
-	loop->base = new_base();
-	return loop->base && add_waker(loop, wakers->bell, &loop->bell_event) &&
-			       add_waker(loop, wakers->alarm, &loop->alarm_event)
-		       ? 0
-		       : -ENOMEM;
-}
-
-static void close_wakers(const struct loop *loop)
-{
-	sys(close, loop->wakers.bell);
-	sys(close, loop->wakers.alarm);
+	loop->doorbell_event =
+		event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, on_doorbell, NULL);
+	return loop->doorbell_event && !event_add(loop->doorbell_event, NULL) ? 0 : -ENOMEM;
 }
 
 static void free_loop(struct loop *loop)
 {
-	if (loop->bell_event)
-		event_free(loop->bell_event);
-	if (loop->alarm_event)
-		event_free(loop->alarm_event);
+	if (loop->doorbell_event)
+		event_free(loop->doorbell_event);
 	if (loop->base)
 		event_base_free(loop->base);
-	close_wakers(loop);
+	descriptor_close(loop->doorbell);
 	free(loop);
 }
 
-/* The child shares the parent's epoll set, so freeing the base would unregister the parent. */
-static void abandon_in_child(struct task *hook)
+int loop_start(struct runtime *runtime)
 {
-	if (!running)
-		return;
-	list_for_each(node, &running->changed) {
-		struct watch *watch = container_of(node, struct watch, in_changed);
-
-		if (!watch->ready)
-			free_watch(watch);
-	}
-	close_wakers(running);
-	running->parent = abandoned;
-	abandoned = running;
-	running = NULL;
-}
-
-int loop_start(bool (*serve)(void))
-{
-	static struct task fork_hook = { .run = abandon_in_child };
 	struct loop *loop;
 	int err, cancel_state;
 
-	if (running)
+	assert(runtime_is_locked(runtime));
+	if (runtime->loop)
 		return 0;
-	loop = calloc(1, sizeof(*loop));
+	loop = malloc(sizeof(*loop));
 	if (!loop)
 		return -ENOMEM;
-	loop->serve = serve;
-	loop->needs_turn = true;
+	*loop = (struct loop){ .runtime = runtime, .pid = getpid() };
 	list_init(&loop->changed);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	err = create_events(loop);
 	if (!err)
-		err = thread_start(run, loop);
-	if (err) {
+		err = thread_start_joinable(&loop->thread, run, loop);
+	if (err)
 		free_loop(loop);
-	} else {
-		running = loop;
-		engine_on_fork(&fork_hook);
-	}
+	else
+		runtime->loop = loop;
+	runtime->first_user = geteuid();
 	pthread_setcancelstate(cancel_state, NULL);
 	return err;
+}
+
+bool loop_is_broken(const struct runtime *runtime)
+{
+	return runtime->loop && !is_intact(runtime->loop);
+}
+
+static void close_descriptors(const struct loop *loop, bool in_child)
+{
+	list_for_each(node, &loop->changed)
+		descriptor_close(container_of(node, struct watch, in_changed)->fd);
+	if (!in_child) {
+		/* The thread may be waiting on the rest, so they stay open. */
+		ring_doorbell(loop);
+		return;
+	}
+	descriptor_close(loop->doorbell);
+	for (size_t i = 0; i < EVENT_BASE_FDS; i++)
+		descriptor_close(loop->base_fds[i]);
+}
+
+/*
+ * The memory stays, because the thread may still be using it. In a child, freeing the base would
+ * also change the epoll set that it shares with the parent.
+ */
+void loop_retire(struct runtime *runtime, bool in_child)
+{
+	struct loop *loop = runtime->loop;
+
+	if (!loop)
+		return;
+	lock_take(&runtime->loop_lock);
+	loop->is_ending = true;
+	if (is_intact(loop))
+		close_descriptors(loop, in_child);
+	if (!in_child)
+		pthread_detach(loop->thread);
+	loop->next_retired = runtime->retired_loops;
+	runtime->retired_loops = loop;
+	runtime->loop = NULL;
+	lock_release(&runtime->loop_lock);
+}
+
+void loop_join(struct runtime *runtime)
+{
+	struct loop *loop;
+	bool is_running;
+
+	lock_take(&runtime->loop_lock);
+	loop = runtime->loop;
+	is_running = loop && is_usable(loop) && !pthread_equal(loop->thread, pthread_self());
+	if (is_running) {
+		loop->is_ending = true;
+		ring_doorbell(loop);
+	}
+	lock_release(&runtime->loop_lock);
+	if (is_running)
+		pthread_join(loop->thread, NULL);
 }

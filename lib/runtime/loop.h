@@ -1,24 +1,30 @@
-/*
- * The libevent thread, which runs the timers and whatever else the program's threads do not.
- * All of these calls, and all callbacks, are made under the engine lock, from any thread.
- */
+/* The loop: our libevent thread, which does whatever the program's threads are not there to do. */
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/runtime.h"
+
+/* These are called under the main lock. Starting a loop that is running does nothing. */
+int loop_start(struct runtime *runtime);
+
+/* Whether the program has closed the loop's descriptors, as closefrom() does. */
+bool loop_is_broken(const struct runtime *runtime);
 
 /*
- * Start the thread if this process has none. It calls @serve each time that it wakes, before the
- * timers, and does not sleep while that returns true.
+ * Give up the loop, under every shard's lock, once its watches are closed. Its thread ends if it
+ * can still be woken. The next loop_start() makes a new one.
  */
-int loop_start(bool (*serve)(void));
+void loop_retire(struct runtime *runtime, bool in_child);
 
-/* A descriptor that we own. A forked child's copy is closed by the watch's owner. */
+/* End the thread and wait for it, as leak checkers want at exit. The caller holds no lock. */
+void loop_join(struct runtime *runtime);
+
+/* A descriptor that the loop watches for a shard. Calls and callbacks hold that shard's lock. */
 struct watch;
 
-/* Call @ready while @fd is readable. Takes over @fd, and closes it on failure. */
-struct watch *watch_open(int fd, void (*ready)(void *owner), void *owner);
+/* Call @ready while @fd is readable. Takes over @fd, which is adopted, and closes it on failure. */
+struct watch *watch_open(struct shard *shard, int fd, void (*ready)(void *owner), void *owner);
 
-/* Stop calling for a moment, when the callback cannot make @fd unreadable. */
+/* Stop calling for a moment, when the callback cannot make the descriptor unreadable. */
 void watch_rest(struct watch *watch);
 
 /* Stop calling, or start again. */

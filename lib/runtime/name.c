@@ -1,10 +1,10 @@
 #include "runtime/name.h"
 
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/sys.h"
+#include "base/descriptor.h"
+#include "base/log.h"
 
 enum { ACCEPTS_PER_TURN = 64 };
 
@@ -28,18 +28,20 @@ static int open_at(long call, const char *text)
 static void accept_calls(void *owner)
 {
 	struct name *name = owner;
+	int fd = 0;
 
-	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-		int fd = sys(accept4, name->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-		if (fd < 0) {
-			/* Out of descriptors, most likely. The call stays queued. */
-			if (fd != -EAGAIN)
-				watch_rest(name->watch);
-			return;
-		}
-		name->answer(name, fd);
+	for (int i = 0; i < ACCEPTS_PER_TURN && fd >= 0; i++) {
+		fd = sys_own(accept4, name->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+		if (fd >= 0)
+			name->answer(name, descriptor_adopt(fd));
 	}
+	if (fd >= 0 || fd == -EAGAIN)
+		return;
+	/* The call stays queued, and is answered when the shortage is over. */
+	if (!name->has_warned)
+		log_warn("cannot answer another process for now: %s", error_text(fd));
+	name->has_warned = true;
+	watch_rest(name->watch);
 }
 
 void name_answer_calls(struct name *name)
@@ -47,18 +49,19 @@ void name_answer_calls(struct name *name)
 	accept_calls(name);
 }
 
-int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd))
+int name_hold(struct name *name, struct shard *shard, const char *text,
+	      void (*answer)(struct name *name, int fd))
 {
-	int err, fd = open_at(SYS_bind, text);
+	int err, fd = descriptor_adopt(open_at(SYS_bind, text));
 
 	if (fd < 0)
 		return fd;
 	err = sys(listen, fd, SOMAXCONN);
 	if (err) {
-		sys(close, fd);
+		descriptor_close(fd);
 		return err;
 	}
-	*name = (struct name){ .watch = watch_open(fd, accept_calls, name),
+	*name = (struct name){ .watch = watch_open(shard, fd, accept_calls, name),
 			       .fd = fd,
 			       .answer = answer };
 	return name->watch ? 0 : -ENOMEM;
@@ -75,10 +78,10 @@ int name_call(const char *text)
 	return open_at(SYS_connect, text);
 }
 
-uid_t name_peer_user(int fd)
+struct ucred name_peer(int fd)
 {
 	struct ucred peer = { .uid = (uid_t)-1 };
 
 	sys(getsockopt, fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
-	return peer.uid;
+	return peer;
 }

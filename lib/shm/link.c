@@ -3,17 +3,24 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/log.h"
-#include "base/sys.h"
+#include "runtime/polling.h"
 
-#define TAKING_NS NS_PER_US
+/* About how long a peer that is polling takes to find a record. */
+#define PICKUP_NS NS_PER_US
+#define REVIEW_NS (10 * NS_PER_MS)
+/* Longer than a busy host keeps a process waiting for a core. */
+#define STALL_NS (250 * NS_PER_MS)
 
 enum {
+	MAX_LINKS = 8192,
 	MAX_BACKLOG = 1 << 16,
 	CONTROL_ROOM = 64 << 10,
+	/* This many links stay active even when idle: polling them costs less than a wake-up. */
+	ALWAYS_ACTIVE = 8,
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
 	BATCH_RECORDS = 64,
 	BATCH_BYTES = 32 << 10,
@@ -26,16 +33,66 @@ struct queued_record {
 	uint8_t bytes[];
 };
 
-struct list links = LIST_INIT(links);
-
-static bool is_self(const struct link *link)
+static struct shard *shard_of(const struct link *link)
 {
-	return link->fd < 0;
+	return link->links->shard;
 }
 
-static void show_next_word(const struct link *link)
+/* Active links */
+
+/* The caller looks at the ring afterwards, or has had the mask at 0 until now. */
+static NOINLINE void activate(struct link *link)
 {
-	berth_show(link->berth, link->is_broken ? NULL : ring_next_word(&link->in));
+	struct links *links = link->links;
+
+	list_append(&links->active, &link->in_active);
+	doorbell_set_mask(&link->ours->doorbell, links->shard->polling.mask, &link->in);
+	if (++links->active_count > ALWAYS_ACTIVE && !timer_is_running(&links->review))
+		timer_start(&links->shard->timers, &links->review, REVIEW_NS);
+}
+
+static void defer_flush(struct link *link)
+{
+	if (!list_is_linked(&link->in_active))
+		activate(link);
+	shard_defer(shard_of(link), &link->flush);
+}
+
+static void deactivate(struct link *link)
+{
+	link->links->active_count -= list_is_linked(&link->in_active);
+	list_remove(&link->in_active);
+}
+
+static void review_active(struct timer *timer)
+{
+	struct links *links = container_of(timer, struct links, review);
+
+	list_for_each(node, &links->active) {
+		struct link *link = container_of(node, struct link, in_active);
+		uint64_t position = link->in.position + link->out.position;
+
+		if (position == link->reviewed_position && links->active_count > ALWAYS_ACTIVE &&
+		    !link->is_blocked && !doorbell_set_mask(&link->ours->doorbell, 0, &link->in))
+			deactivate(link);
+		link->reviewed_position = position;
+	}
+	if (links->active_count > ALWAYS_ACTIVE)
+		timer_start(&links->shard->timers, timer, REVIEW_NS);
+}
+
+bool links_set_mask(struct links *links, unsigned mask)
+{
+	bool has_work = false;
+
+	list_for_each(node, &links->active) {
+		struct link *link = container_of(node, struct link, in_active);
+
+		if (!link_is_to_self(link))
+			has_work |= doorbell_set_mask(&link->ours->doorbell, mask, &link->in) ||
+				    link->is_blocked;
+	}
+	return has_work;
 }
 
 /* Sending */
@@ -43,26 +100,28 @@ static void show_next_word(const struct link *link)
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
 		      struct task *waiter)
 {
+	assert(shard_is_locked(shard_of(link)));
 	if (!link->backlog_count &&
 	    ring_has_room(&link->out, size, flags & LINK_CONTROL ? 0 : CONTROL_ROOM))
 		return ring_reserve(&link->out, size, body);
 	if (waiter)
 		task_append(&link->waiters, waiter);
-	engine_defer_in(link->writer, &link->settle);
+	link->is_blocked = true;
+	defer_flush(link);
 	return NULL;
 }
 
 void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags)
 {
 	ring_commit(&link->out, kind, size);
-	link->written |= flags & BELL_FOR_ALL;
-	engine_defer_in(link->writer, &link->settle);
+	link->written |= flags & TRAFFIC_ALL;
+	defer_flush(link);
 }
 
 static void write_whole(struct link *link, unsigned kind, const void *bytes, uint32_t size)
 {
 	memcpy(ring_reserve(&link->out, size, 0), bytes, size);
-	link_commit(link, kind, size, BELL_FOR_CM);
+	link_commit(link, kind, size, TRAFFIC_CM);
 }
 
 void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size)
@@ -82,45 +141,61 @@ void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t siz
 	link->backlog_count++;
 }
 
-/* A waiter that fills the ring again goes to the back, so all get their turn. */
-static void use_room(struct link *link)
+/* Returns false if some of it has to wait for more room. */
+static bool send_backlog(struct link *link)
 {
 	list_for_each(node, &link->backlog) {
 		struct queued_record *record = container_of(node, struct queued_record, node);
 
-		if (!ring_has_room(&link->out, record->size, 0))
-			return;
+		if (!doorbell_ask_for_room(&link->ours->doorbell, &link->out, record->size, 0))
+			return false;
 		write_whole(link, record->kind, record->bytes, record->size);
 		list_remove(node);
 		link->backlog_count--;
 		free(record);
 	}
-	while (!list_is_empty(&link->waiters) &&
-	       ring_has_room(&link->out, RING_MAX_RECORD, RING_MAX_RECORD + CONTROL_ROOM)) {
-		struct task *waiter = container_of(list_pop(&link->waiters), struct task, node);
+	return true;
+}
 
+/* A waiter that fills the ring again goes to the back, so all get their turn. */
+static NOINLINE void resume_senders(struct link *link)
+{
+	if (!send_backlog(link))
+		return;
+	while (!list_is_empty(&link->waiters)) {
+		struct task *waiter = container_of(link->waiters.next, struct task, node);
+
+		if (!doorbell_ask_for_room(&link->ours->doorbell, &link->out, RING_MAX_RECORD,
+					   RING_MAX_RECORD + CONTROL_ROOM))
+			return;
+		task_cancel(waiter);
 		waiter->run(waiter);
 	}
+	link->is_blocked = false;
+	store_relaxed(&link->ours->doorbell.wants_room, 0);
 }
 
-static void set_blocked(struct link *link, bool is_blocked)
+static void defer_waiters(struct link *link)
 {
-	if (link->is_blocked == is_blocked)
-		return;
-	link->is_blocked = is_blocked;
-	berths_add_blocked(link->writer, is_blocked ? 1 : -1);
+	list_move_all(&shard_of(link)->tasks, &link->waiters);
 }
 
-static void resume_senders(struct link *link)
+static void check_for_stall(struct timer *timer)
 {
-	if (!link->is_blocked && !link->backlog_count && list_is_empty(&link->waiters))
-		return;
-	store_relaxed(&link->ours->wants_room, 1);
-	/* Pairs with the other end's fence in release(): it sees our wish, or we see its room. */
-	atomic_thread_fence(memory_order_seq_cst);
-	use_room(link);
-	set_blocked(link, link->backlog_count || !list_is_empty(&link->waiters));
-	store_relaxed(&link->ours->wants_room, link->is_blocked);
+	struct link *link = container_of(timer, struct link, stall);
+
+	link->is_stalled = !ring_is_released(&link->out, link->stall_position + 1);
+	defer_waiters(link);
+}
+
+bool link_is_stalled(struct link *link)
+{
+	link->is_stalled &= link->out.released == link->stall_position;
+	if (!link->is_stalled && !timer_is_running(&link->stall)) {
+		link->stall_position = link->out.released;
+		timer_start(&shard_of(link)->timers, &link->stall, STALL_NS);
+	}
+	return link->is_stalled;
 }
 
 /* Receiving */
@@ -130,182 +205,101 @@ COLD static void break_off(struct link *link)
 {
 	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
 	link->is_broken = true;
-	sys(shutdown, link->fd, SHUT_RDWR);
+	sys_own(shutdown, link->fd, SHUT_RDWR);
 }
 
-static bool has_records(const struct link *link)
+static bool can_receive(const struct link *link)
 {
-	return link->ours && !link->is_broken && load_relaxed(ring_next_word(&link->in));
+	return ring_has_records(&link->in) && !link->is_broken && !link->is_receiving;
 }
 
-static void receive_batch(struct link *link)
+static NOINLINE void receive_batch(struct link *link)
 {
 	uint64_t limit = link->in.position + BATCH_BYTES;
-	enum link_verdict verdict = LINK_TAKEN;
 	struct ring_record record;
+	int result = 1;
 
-	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && !verdict; i++) {
-		uint64_t start = link->in.position;
-		int result = ring_read(&link->in, &record);
-
-		if (result == 0)
-			break;
-		verdict = result < 0 ? LINK_REFUSED : link->ops->receive(link, &record);
-		if (verdict == LINK_LEFT)
-			link->in.position = start;
+	assert(shard_is_locked(shard_of(link)));
+	link->is_receiving = true;
+	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && result > 0; i++) {
+		result = ring_read(&link->in, &record);
+		if (result > 0 && !link->links->ops->receive(link, &record))
+			result = -EPROTO;
 	}
-	if (verdict == LINK_REFUSED)
+	link->is_receiving = false;
+	if (result < 0)
 		break_off(link);
-	link->has_left_one = verdict == LINK_LEFT;
-	show_next_word(link);
-	/* Last: a peer that sees its records released must also see our answers to them. */
-	task_cancel(&link->release);
-	engine_defer_in(link->reader, &link->release);
-}
-
-void link_set_reader(struct link *link, unsigned lane)
-{
-	if (link->reader == lane)
-		return;
-	link->reader = lane;
-	berth_assign(link->berth, lane);
+	/* The flush goes last: a peer that sees its records released must also see our answers. */
+	link->has_read = true;
+	task_cancel(&link->flush);
+	defer_flush(link);
 }
 
 void link_drain(struct link *link)
 {
 	uint64_t limit = link->in.position + RING_SIZE;
 
-	while (has_records(link) && link->in.position < limit)
+	while (can_receive(link) && link->in.position < limit)
 		receive_batch(link);
 }
 
-bool links_serve(void)
+bool links_receive(struct links *links)
 {
 	bool has_more = false;
 
-	list_for_each(node, &links) {
-		struct link *link = container_of(node, struct link, in_all);
+	list_for_each(node, &links->active) {
+		struct link *link = container_of(node, struct link, in_active);
 
-		if (has_records(link)) {
+		if (can_receive(link)) {
 			receive_batch(link);
-			has_more |= has_records(link);
+			has_more |= can_receive(link);
+		} else if (link->is_blocked) {
+			defer_flush(link);
 		}
-		if (link->is_blocked)
-			engine_defer(&link->settle);
 	}
 	return has_more;
 }
 
-bool links_serve_in(unsigned lane)
+/* Flushing */
+
+/* A peer in polling mode is probably about to read the records, which is quicker than ringing. */
+static bool is_picked_up_soon(const struct link *link)
 {
-	bool is_enough = true;
+	uint64_t end_ns = clock_now_ns() + PICKUP_NS;
 
-	list_for_each(node, &links) {
-		struct link *link = container_of(node, struct link, in_all);
-
-		if (link->reader == lane && has_records(link)) {
-			receive_batch(link);
-			is_enough &= !link->has_left_one;
-		} else if (link->reader == LANE_ANY) {
-			is_enough &= !has_records(link);
-		}
-		if (link->writer == lane && link->is_blocked)
-			engine_defer_in(lane, &link->settle);
-	}
-	return is_enough;
+	while (!ring_is_released(&link->out, link->out.position))
+		if (clock_now_ns() >= end_ns)
+			return false;
+	return true;
 }
 
-/* Waking */
-
-void links_mute(unsigned bells)
+/* We mask the peer's doorbell, so that it is rung once. The peer sets its mask again on waking. */
+static NOINLINE void ring_doorbell(struct link *link)
 {
-	list_for_each(node, &links) {
-		struct shared_end *ours = container_of(node, struct link, in_all)->ours;
-
-		if (ours && load_relaxed(&ours->muted) != bells)
-			store_relaxed(&ours->muted, bells);
-	}
-	/* Pairs with the fences below: the peer sees our wish, or we see its records and room. */
-	atomic_thread_fence(memory_order_seq_cst);
-}
-
-/* A peer that polls may be about to take the records, and that is quicker than ringing. */
-NOINLINE static bool is_taken_soon(struct link *link)
-{
-	uint64_t end_ns;
-	bool is_taken;
-
-	if (!backoff_should_try(&link->waiting))
-		return false;
-	end_ns = clock_now_ns() + TAKING_NS;
-	while (!(is_taken = ring_is_released(&link->out, link->out.position)) &&
-	       clock_now_ns() < end_ns)
-		continue;
-	backoff_record(&link->waiting, is_taken);
-	return is_taken;
-}
-
-static void answer_own_bell(struct task *task)
-{
-	engine_defer(&container_of(task, struct link, own_bell)->settle);
-}
-
-/* On a link to ourselves it is for the engine, which can reach both ends. */
-NOINLINE static void ring_bell(struct link *link)
-{
-	if (is_self(link)) {
-		engine_borrow();
-		engine_defer(&link->own_bell);
-		engine_give_back();
-	} else {
-		store_relaxed(&link->theirs->muted, BELL_FOR_ALL);
-		sys(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-	}
-}
-
-static void wake_peer(struct link *link)
-{
-	unsigned muted;
-
-	atomic_thread_fence(memory_order_seq_cst);
-	muted = load_relaxed(&link->theirs->muted);
-	if (link->written & ~muted && !(muted & BELL_FOR_COMPLETION && is_taken_soon(link)))
-		ring_bell(link);
-}
-
-static bool holds_both_ends(const struct link *link)
-{
-	return is_self(link) && (lanes_are_joined || link->reader == link->writer);
-}
-
-/* These two run once after any number of reads, or of writes, before the lock is released. */
-HOT static void release(struct task *task)
-{
-	struct link *link = container_of(task, struct link, release);
-
-	ring_release(&link->in);
-	if (holds_both_ends(link)) {
-		if (link->has_left_one)
-			ring_bell(link);
-		else if (link->is_blocked || has_records(link))
-			engine_defer_in(link->writer, &link->settle);
+	if (load_relaxed(&link->theirs->doorbell.mask) & TRAFFIC_COMPLETION &&
+	    is_picked_up_soon(link))
 		return;
-	}
-	atomic_thread_fence(memory_order_seq_cst);
-	if (load_relaxed(&link->theirs->wants_room) &&
-	    !(load_relaxed(&link->theirs->muted) & BELL_FOR_COMPLETION))
-		ring_bell(link);
+	store_relaxed(&link->theirs->doorbell.mask, TRAFFIC_ALL);
+	sys_own(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
-HOT static void settle(struct task *task)
+/* Runs once after any number of reads and writes, before the lock is released. */
+HOT static void flush(struct task *task)
 {
-	struct link *link = container_of(task, struct link, settle);
+	struct link *link = container_of(task, struct link, flush);
 
-	resume_senders(link);
-	if (link->written && !holds_both_ends(link))
-		wake_peer(link);
+	if (link->has_read)
+		ring_release(&link->in);
+	if (link->is_blocked) {
+		resume_senders(link);
+		task_cancel(task);
+	}
+	if (!link_is_to_self(link) &&
+	    doorbell_is_due(&link->theirs->doorbell, link->written, link->has_read))
+		ring_doorbell(link);
 	link->written = 0;
-	if (holds_both_ends(link) && has_records(link))
+	link->has_read = false;
+	if (link_is_to_self(link) && can_receive(link))
 		receive_batch(link);
 }
 
@@ -313,106 +307,119 @@ HOT static void settle(struct task *task)
 
 static void attach(struct link *link, unsigned our_end, unsigned their_end)
 {
-	struct shared *shared = berth_memory(link->berth);
-
-	link->ours = &shared->ends[our_end];
-	link->theirs = &shared->ends[their_end];
+	link->ours = &link->shared->ends[our_end];
+	link->theirs = &link->shared->ends[their_end];
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
-	show_next_word(link);
-	link->ops->opened(link);
+	link->links->ops->opened(link);
 }
 
-/* The loop serves all links after this, so the bytes need only be taken away. */
+static void await_greeting(struct link *link)
+{
+	int err = descriptor_is_ours(link->fd) ? shared_accept(&link->shared, link->fd) : -EBADF;
+
+	if (!err) {
+		attach(link, 1, 0);
+		link_drain(link);
+		return;
+	}
+	if (err == -EPROTONOSUPPORT)
+		log_warn("refusing a process that runs another release of urcm: the two must have "
+			 "the same link format");
+	else if (err != -EAGAIN && err != -EPROTO && err != -ECONNRESET)
+		log_warn("cannot accept a link from another process: %s", error_text(err));
+	if (err != -EAGAIN)
+		link_close(link);
+}
+
 static void socket_ready(void *owner)
 {
 	struct link *link = owner;
+	struct shard *shard = shard_of(link);
 	char bytes[64];
 	int result;
 
-	if (link->ours) {
-		result = sys(recvfrom, link->fd, bytes, sizeof(bytes), 0, NULL, NULL);
-		if (result <= 0 && result != -EAGAIN)
-			link->ops->hung_up(link);
-		return;
+	if (!link->ours) {
+		await_greeting(link);
+	} else if ((result = sys(recvfrom, link->fd, bytes, sizeof(bytes), 0, NULL, NULL)) > 0) {
+		deactivate(link);
+		activate(link);
+	} else if (result != -EAGAIN) {
+		link->links->ops->hung_up(link);
 	}
-	result = shared_accept(berth_memory(link->berth), link->fd);
-	if (!result)
-		attach(link, 1, 0);
-	else if (result != -EAGAIN)
-		link_close(link, false);
+	polling_serve(shard);
 }
 
-static struct link *new_link(int fd, const struct link_ops *ops, unsigned writer)
+static int new_link(struct links *links, int fd, struct link **new)
 {
-	struct link *link = aligned_alloc(alignof(struct link), sizeof(*link));
-	int berth = link ? berth_take() : -ENOMEM;
+	struct link *link = links->count < MAX_LINKS ? malloc(sizeof(*link)) : NULL;
 
-	if (berth < 0) {
-		sys(close, fd);
-		free(link);
-		return NULL;
+	if (!link) {
+		descriptor_close(fd);
+		return links->count < MAX_LINKS ? -ENOMEM : -EMLINK;
 	}
-	*link = (struct link){ .fd = fd,
-			       .ops = ops,
-			       .berth = berth,
-			       .writer = writer,
-			       .reader = LANE_ANY,
-			       .release.run = release,
-			       .own_bell.run = answer_own_bell,
-			       .settle.run = settle };
-	berth_assign(berth, link->reader);
+	*link = (struct link){
+		.links = links, .flush.run = flush, .stall.fire = check_for_stall, .fd = fd
+	};
 	list_init(&link->backlog);
 	list_init(&link->waiters);
-	list_append(&links, &link->in_all);
-	if (!is_self(link) && !(link->watch = watch_open(fd, socket_ready, link))) {
-		link_close(link, false);
-		return NULL;
+	list_init(&link->twins);
+	list_append(&links->all, &link->in_all);
+	links->count++;
+	if (fd >= 0 && !(link->watch = watch_open(links->shard, fd, socket_ready, link))) {
+		link_close(link);
+		return -ENOMEM;
 	}
-	return link;
+	*new = link;
+	return 0;
 }
 
-struct link *link_accept(int fd, const struct link_ops *ops)
+void link_accept(struct links *links, int fd)
 {
-	return new_link(fd, ops, 0);
+	struct link *link;
+	int err = new_link(links, fd, &link);
+
+	if (err)
+		log_warn("cannot accept a link from another process: %s", error_text(err));
+	else
+		await_greeting(link);
 }
 
-struct link *link_offer(int fd, const struct link_ops *ops, unsigned writer)
+int link_offer(struct links *links, int fd, struct link **new)
 {
-	struct link *link = new_link(fd, ops, writer);
+	struct link *link;
+	int err = new_link(links, fd, &link);
 
-	if (link && shared_offer(berth_memory(link->berth), fd)) {
-		link_close(link, false);
-		return NULL;
+	if (err)
+		return err;
+	err = fd < 0 ? shared_make_private(&link->shared) : shared_offer(&link->shared, fd);
+	if (err) {
+		link_close(link);
+		return err;
 	}
-	if (link)
-		attach(link, 0, 1);
-	return link;
+	attach(link, 0, fd < 0 ? 0 : 1);
+	*new = link;
+	return 0;
 }
 
-struct link *link_to_self(const struct link_ops *ops, unsigned writer)
+int link_to_self(struct links *links)
 {
-	struct link *link = new_link(-1, ops, writer);
-
-	if (link)
-		attach(link, 0, 0);
-	return link;
+	return link_offer(links, -1, &(struct link *){ NULL });
 }
 
-void link_close(struct link *link, bool in_child)
+void link_close(struct link *link)
 {
-	for (struct list *node; (node = list_pop(&link->waiters));)
-		if (!in_child)
-			engine_defer(container_of(node, struct task, node));
+	defer_waiters(link);
 	for (struct list *node; (node = list_pop(&link->backlog));)
 		free(container_of(node, struct queued_record, node));
-	set_blocked(link, false);
-	task_cancel(&link->release);
-	task_cancel(&link->own_bell);
-	task_cancel(&link->settle);
+	task_cancel(&link->flush);
+	timer_stop(&shard_of(link)->timers, &link->stall);
 	watch_close(link->watch);
-	berth_leave(link->berth);
+	shared_unmap(link->shared);
+	deactivate(link);
+	list_remove(&link->twins);
 	list_remove(&link->in_all);
+	link->links->count--;
 	free(link);
 }
 
@@ -421,4 +428,22 @@ bool link_is_alive(const struct link *link)
 	struct pollfd socket = { .fd = link->fd, .events = POLLRDHUP };
 
 	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
+}
+
+void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
+{
+	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
+	list_init(&links->all);
+	list_init(&links->active);
+}
+
+void links_close(struct links *links)
+{
+	list_for_each(node, &links->all) {
+		struct link *link = container_of(node, struct link, in_all);
+
+		while (list_pop(&link->waiters))
+			continue;
+		link_close(link);
+	}
 }

@@ -4,28 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "base/sys.h"
-#include "inspect/capture.h"
-#include "runtime/name.h"
-#include "wire/path.h"
 
 struct own_slot {
 	struct name name;
+	struct peers *peers;
 	uint16_t slot;
 };
-
-static const struct peers_ops *ops;
-static const struct link_ops link_ops;
-
-static struct own_slot *own[SLOT_COUNT];
-static unsigned own_count;
-static uint32_t epoch;
-
-/* All slots of a process lead to one link, so that all we send it stays in order. */
-static struct link *route_to[SLOT_COUNT];
-static uint16_t home_of[SLOT_COUNT];
 
 struct slot_name {
 	char text[NAME_MAX_LENGTH];
@@ -39,6 +26,13 @@ static struct slot_name name_of(uint16_t slot)
 	return name;
 }
 
+static struct peers *peers_of(const struct link *link)
+{
+	return container_of(link->links, struct peers, links);
+}
+
+/* The life of a link */
+
 static void announce(struct link *link, uint16_t slot)
 {
 	link_send(link, RECORD_SLOT, &slot, sizeof(slot));
@@ -46,249 +40,219 @@ static void announce(struct link *link, uint16_t slot)
 
 static void opened(struct link *link)
 {
-	link->is_own_user = link->fd < 0 || name_peer_user(link->fd) == geteuid();
-	atomic_store(&link->ours->epoch, epoch);
-	atomic_store(&link->ours->capture_id, capture_id);
-	for (unsigned i = 0; i < own_count; i++)
-		announce(link, own[i]->slot);
+	const struct peers *peers = peers_of(link);
+
+	link->peer = name_peer(link->fd);
+	link->is_own_user = link_is_to_self(link) || link->peer.pid == getpid() ||
+			    runtime_is_own_user(peers->links.shard->runtime, link->peer.uid);
+	atomic_store(&link->ours->epoch, peers->epoch);
+	atomic_store(&link->ours->capture_id, peers->capture_id);
+	for (unsigned i = 0; i < peers->slot_count; i++)
+		announce(link, peers->slots[i]->slot);
 }
 
-/* Another user's claim is checked, so that it cannot take a third process's traffic. */
+/*
+ * Another user's claim is checked, so that it cannot take a third process's traffic. A process that
+ * has changed its user since it took the name is recognised by its id.
+ */
 static bool is_credible(const struct link *link, uint16_t slot)
 {
-	bool is_holder;
+	struct ucred holder;
 	int fd;
 
-	if (link->is_own_user)
+	if (link->is_own_user || link->peer.uid == 0)
 		return true;
 	fd = name_call(name_of(slot).text);
 	if (fd < 0)
 		return fd == -ECONNREFUSED && !link_is_alive(link);
-	is_holder = name_peer_user(fd) == name_peer_user(link->fd);
+	holder = name_peer(fd);
 	sys(close, fd);
-	return is_holder;
+	return holder.uid == link->peer.uid || (holder.pid && holder.pid == link->peer.pid);
 }
 
+/* Two shards that dial each other at once have two links, twins. Each sends on its own. */
 static bool learn_slot(struct link *link, const struct ring_record *record)
 {
+	struct peers *peers = peers_of(link);
 	uint16_t slot, home;
 
 	if (record->size != sizeof(slot))
 		return false;
 	slot = *(const volatile uint16_t *)record->bytes;
 	home = link->home ? link->home : slot;
-	if (!slot_is_process(slot) || (home_of[slot] && home_of[slot] != home) ||
+	if (!slot_is_valid(slot) || (peers->homes[slot] && peers->homes[slot] != home) ||
 	    !is_credible(link, slot))
 		return false;
-	link->home = home_of[slot] = home;
-	if (!route_to[slot] && !link->writer)
-		route_to[slot] = route_to[home] ? route_to[home] : link;
+	if (!peers->routes[home])
+		peers->routes[home] = link;
+	if (!link->home && peers->routes[home] != link && list_is_empty(&link->twins))
+		list_append(&peers->routes[home]->twins, &link->twins);
+	if (!peers->routes[slot])
+		peers->routes[slot] = peers->routes[home];
+	link->home = peers->homes[slot] = home;
 	return true;
 }
 
-static enum link_verdict receive(struct link *link, const struct ring_record *record)
+static bool receive(struct link *link, const struct ring_record *record)
 {
-	if (record->kind != RECORD_SLOT)
-		return link->home ? ops->receive(link, record) : LINK_REFUSED;
-	if (!lanes_are_joined)
-		return LINK_LEFT;
-	return learn_slot(link, record) ? LINK_TAKEN : LINK_REFUSED;
+	if (record->kind == RECORD_SLOT)
+		return learn_slot(link, record);
+	return link->home && peers_of(link)->ops->receive(link, record);
 }
 
-static void drop(struct link *link)
+static void drain_with_twins(struct link *link)
 {
-	for (unsigned lane = 1; lane < LANE_COUNT; lane++)
-		if (link->by_lane[lane])
-			link_close(link->by_lane[lane], false);
-	list_for_each(node, &links) {
-		struct link **further =
-			&container_of(node, struct link, in_all)->by_lane[link->writer];
-
-		if (*further == link)
-			*further = NULL;
-	}
-	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
-		if (route_to[slot] != link)
-			continue;
-		route_to[slot] = NULL;
-		home_of[slot] = 0;
-		log_debug("the process in slot %u has gone", slot);
-		ops->died(slot);
-	}
-	link_close(link, false);
+	link_drain(link);
+	list_for_each(node, &link->twins)
+		link_drain(container_of(node, struct link, twins));
 }
 
-/* Two that dialled each other at once have two links, and the last words may be in either. */
+static void answer_calls(struct peers *peers)
+{
+	for (unsigned i = 0; i < peers->slot_count; i++)
+		name_answer_calls(&peers->slots[i]->name);
+}
+
 static void hung_up(struct link *link)
 {
-	list_for_each(node, &links)
-		link_drain(container_of(node, struct link, in_all));
-	drop(link);
+	struct peers *peers = peers_of(link);
+
+	/* The peer's last words may be in a twin that we have yet to accept. */
+	answer_calls(peers);
+	drain_with_twins(link);
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
+		if (peers->routes[slot] != link)
+			continue;
+		peers->routes[slot] = NULL;
+		peers->homes[slot] = 0;
+		log_debug("the process in slot %u has gone", slot);
+		peers->ops->died(peers, slot);
+	}
+	link_close(link);
 }
 
-static const struct link_ops link_ops = { .opened = opened,
-					  .receive = receive,
-					  .hung_up = hung_up };
+void peers_drain(struct peers *peers, uint16_t slot)
+{
+	if (!peers->routes[slot] || !peers->routes[slot]->home)
+		answer_calls(peers);
+	if (peers->routes[slot])
+		drain_with_twins(peers->routes[slot]);
+}
+
+/* Our slots */
 
 static void answer(struct name *name, int fd)
 {
-	link_accept(fd, &link_ops);
+	link_accept(&container_of(name, struct own_slot, name)->peers->links, fd);
 }
 
-static int hold_free_slot(struct own_slot *entry)
+static int hold_free_slot(struct peers *peers, struct own_slot *own)
 {
 	unsigned first = random_u32() % SLOT_COUNT;
 	int err = -EADDRINUSE;
 
+	own->peers = peers;
 	for (unsigned i = 0; i < SLOT_COUNT && err == -EADDRINUSE; i++) {
-		entry->slot = (first + i) % SLOT_COUNT;
-		if (slot_is_process(entry->slot) && !route_to[entry->slot])
-			err = name_hold(&entry->name, name_of(entry->slot).text, answer);
+		own->slot = (first + i) % SLOT_COUNT;
+		if (slot_is_valid(own->slot) && !peers->routes[own->slot])
+			err = name_hold(&own->name, peers->links.shard, name_of(own->slot).text,
+					answer);
 	}
 	return err == -EADDRINUSE ? -ENOSPC : err;
 }
 
-int peers_claim_slot(void)
+int peers_claim_slot(struct peers *peers)
 {
-	struct own_slot *entry = malloc(sizeof(*entry));
-	int err = entry ? hold_free_slot(entry) : -ENOMEM;
+	struct own_slot *own;
+	int err = peers->links.count ? 0 : link_to_self(&peers->links);
 
+	if (err)
+		return err;
+	own = peers->slot_count < MAX_OWN_SLOTS ? malloc(sizeof(*own)) : NULL;
+	err = own ? hold_free_slot(peers, own) : -ENOMEM;
 	if (err) {
-		free(entry);
+		free(own);
 		return err;
 	}
-	own[own_count++] = entry;
-	list_for_each(node, &links) {
+	if (!peers->slot_count)
+		peers->epoch = random_u32() | 1;
+	peers->slots[peers->slot_count++] = own;
+	list_for_each(node, &peers->links.all) {
 		struct link *link = container_of(node, struct link, in_all);
 
 		if (link->ours)
-			announce(link, entry->slot);
+			announce(link, own->slot);
 	}
-	engine_run_tasks();
+	/* The link to ourselves learns the slot now, so that nothing dials it. */
+	shard_run_tasks(peers->links.shard);
 	return 0;
 }
 
-static void forget_all(struct task *hook)
+uint16_t peers_slot(const struct peers *peers, unsigned number)
 {
-	list_for_each(node, &links)
-		link_close(container_of(node, struct link, in_all), true);
-	for (; own_count; own_count--) {
-		name_release(&own[own_count - 1]->name);
-		free(own[own_count - 1]);
-	}
-	memset(route_to, 0, sizeof(route_to));
-	memset(home_of, 0, sizeof(home_of));
+	assert(number < peers->slot_count);
+	return peers->slots[number]->slot;
 }
 
-int peers_start(const struct peers_ops *new_ops)
+void peers_init(struct peers *peers, struct shard *shard, const struct peers_ops *ops)
 {
-	static struct task fork_hook = { .run = forget_all };
-	int err;
+	static const struct link_ops link_ops = { opened, receive, hung_up };
 
-	if (own_count)
-		return 0;
-	ops = new_ops;
-	epoch = random_u32() | 1;
-	engine_on_fork(&fork_hook);
-	err = link_to_self(&link_ops, 0) ? peers_claim_slot() : -ENOMEM;
-	if (err)
-		forget_all(NULL);
+	links_init(&peers->links, shard, &link_ops);
+	peers->ops = ops;
+}
+
+void peers_stop(struct peers *peers)
+{
+	if (!peers->links.count)
+		return;
+	links_close(&peers->links);
+	for (; peers->slot_count; peers->slot_count--) {
+		name_release(&peers->slots[peers->slot_count - 1]->name);
+		free(peers->slots[peers->slot_count - 1]);
+	}
+	memset(peers->routes, 0, sizeof(peers->routes));
+	memset(peers->homes, 0, sizeof(peers->homes));
+}
+
+/* Other shards */
+
+COLD static int dial(struct peers *peers, uint16_t slot)
+{
+	int fd = descriptor_adopt(name_call(name_of(slot).text));
+	int err = fd < 0 ? fd : link_offer(&peers->links, fd, &peers->routes[slot]);
+
+	/* The holder can go between our two steps. */
+	if (err == -EPIPE || err == -ECONNRESET)
+		err = -ECONNREFUSED;
+	if (err && err != -ECONNREFUSED && err != peers->dial_error)
+		log_warn("cannot open a link to another process of this host: %s", error_text(err));
+	peers->dial_error = err;
 	return err;
 }
 
-unsigned peers_slot_count(void)
+int peers_dial(struct peers *peers, uint16_t slot)
 {
-	return own_count;
+	if (peers->routes[slot])
+		return 0;
+	return slot_is_valid(slot) ? dial(peers, slot) : -ECONNREFUSED;
 }
 
-uint16_t peers_slot(unsigned number)
+/* Epochs are odd, and so differ from the zero in a link that its acceptor has yet to see. */
+void peers_next_epoch(struct peers *peers)
 {
-	return own[number]->slot;
-}
-
-struct link *peers_find(uint16_t slot)
-{
-	return route_to[slot];
-}
-
-COLD static struct link *dial(uint16_t slot, unsigned lane)
-{
-	int fd = name_call(name_of(slot).text);
-
-	return fd < 0 ? NULL : link_offer(fd, &link_ops, lane);
-}
-
-struct link *peers_dial(uint16_t slot)
-{
-	if (!route_to[slot] && slot_is_process(slot))
-		route_to[slot] = dial(slot, 0);
-	return route_to[slot];
-}
-
-struct link *peers_find_lane(uint16_t slot, unsigned lane)
-{
-	struct link *first = route_to[slot], *further;
-
-	if (!first || !lane)
-		return first;
-	further = first->by_lane[lane];
-	return further && further->home == first->home ? further : NULL;
-}
-
-/* The process has to know the first link as the first. Descriptors may be short for a long time. */
-void peers_dial_lane(uint16_t slot, unsigned lane)
-{
-	static struct backoff dialling;
-	struct link *first = route_to[slot];
-
-	if (!lane || !first || !first->home || first->by_lane[lane] ||
-	    !backoff_should_try(&dialling))
-		return;
-	first->by_lane[lane] = first->fd < 0 ? link_to_self(&link_ops, lane) : dial(slot, lane);
-	backoff_record(&dialling, first->by_lane[lane]);
-}
-
-void peers_catch_up(const struct link *link)
-{
-	static bool is_under_way;
-
-	if (is_under_way)
-		return;
-	is_under_way = true;
-	list_for_each(node, &links) {
-		struct link *other = container_of(node, struct link, in_all);
-
-		if (other != link && other->home == link->home)
-			link_drain(other);
-	}
-	is_under_way = false;
-}
-
-bool peers_holds(uint16_t home, uint16_t slot)
-{
-	return home_of[slot] == home;
-}
-
-uint32_t peers_epoch(void)
-{
-	return epoch;
-}
-
-/* Epochs are odd, and so differ from the zero of a link that its acceptor has yet to see. */
-void peers_next_epoch(void)
-{
-	epoch += 2;
-	list_for_each(node, &links) {
+	peers->epoch += 2;
+	list_for_each(node, &peers->links.all) {
 		struct shared_end *ours = container_of(node, struct link, in_all)->ours;
 
 		if (ours)
-			atomic_store(&ours->epoch, epoch);
+			atomic_store(&ours->epoch, peers->epoch);
 	}
 }
 
-bool peers_is_in_epoch(uint16_t slot, uint32_t wanted)
+bool peers_is_in_epoch(const struct peers *peers, uint16_t slot, uint32_t epoch)
 {
-	const struct link *link = route_to[slot];
+	const struct link *link = peers->routes[slot];
 
-	return link && atomic_load(&link->theirs->epoch) == wanted && link_is_alive(link);
+	return link && atomic_load(&link->theirs->epoch) == epoch && link_is_alive(link);
 }

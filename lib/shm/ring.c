@@ -107,9 +107,9 @@ bool ring_is_released(const struct ring *ring, uint64_t position)
 	return atomic_load_explicit(&ring->memory->released, memory_order_acquire) >= position;
 }
 
-const _Atomic uint32_t *ring_next_word(const struct ring *ring)
+bool ring_has_records(const struct ring *ring)
 {
-	return word_at(ring, ring->position);
+	return load_relaxed(word_at(ring, ring->position));
 }
 
 int ring_read(struct ring *ring, struct ring_record *record)

@@ -49,8 +49,7 @@ void ring_commit(struct ring *ring, unsigned kind, uint32_t size);
 /* Whether the reader has released all before @position. */
 bool ring_is_released(const struct ring *ring, uint64_t position);
 
-/* A word that is non-zero when there is something to read. */
-const _Atomic uint32_t *ring_next_word(const struct ring *ring);
+bool ring_has_records(const struct ring *ring);
 
 /* Returns 1 with the next record, 0 if there is none, and -EPROTO if the ring is corrupt. */
 int ring_read(struct ring *ring, struct ring_record *record);

@@ -8,43 +8,55 @@
 #include <sys/vfs.h>
 
 #include "base/fd_passing.h"
+#include "base/signals.h"
 #include "base/sys.h"
 
-/* Changes with the layout of anything in a link, as does the prefix of our names. */
-#define GREETING "urcm link 2"
+#define GREETING_START "urcm link "
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
-static void *map(struct shared *at, int flags, int fd)
-{
-	void *memory = mmap(at, sizeof(*at), PROT_READ | PROT_WRITE, flags, fd, 0);
+struct greeting {
+	char start[sizeof(GREETING_START) - 1], format[2];
+};
 
-	return memory == MAP_FAILED ? NULL : memory;
+static const struct greeting our_greeting = { GREETING_START, { '0' + LINK_FORMAT } };
+
+static int map(struct shared **shared, int flags, int fd)
+{
+	void *memory = mmap(NULL, sizeof(**shared), PROT_READ | PROT_WRITE, flags, fd, 0);
+
+	if (memory == MAP_FAILED)
+		return -errno;
+	*shared = memory;
+	return 0;
 }
 
-struct shared *shared_reserve(void)
+void shared_unmap(struct shared *shared)
 {
-	return map(NULL, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	if (shared)
+		munmap(shared, sizeof(*shared));
 }
 
-void shared_clear(struct shared *shared)
+int shared_make_private(struct shared **shared)
 {
-	map(shared, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1);
+	return map(shared, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 }
 
-int shared_offer(struct shared *shared, int socket)
+int shared_offer(struct shared **shared, int socket)
 {
 	int err, fd = sys(memfd_create, "urcm-link", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	sigset_t old;
 
 	if (fd < 0)
 		return fd;
-	err = sys(ftruncate, fd, sizeof(*shared));
+	signals_hold_for_write(&old);
+	err = signals_release_after_write(&old, sys(ftruncate, fd, sizeof(**shared)));
 	if (!err)
 		err = sys(fcntl, fd, F_ADD_SEALS, (long)SEALS);
 	if (!err)
-		err = map(shared, MAP_SHARED | MAP_FIXED, fd)
-			      ? fd_send(socket, GREETING, sizeof(GREETING), fd)
-			      : -errno;
+		err = map(shared, MAP_SHARED, fd);
+	if (!err)
+		err = fd_send(socket, &our_greeting, sizeof(our_greeting), fd);
 	sys(close, fd);
 	return err;
 }
@@ -61,16 +73,19 @@ static bool is_safe_to_map(int fd)
 	       !fstat(fd, &file) && file.st_size == sizeof(struct shared);
 }
 
-int shared_accept(struct shared *shared, int socket)
+int shared_accept(struct shared **shared, int socket)
 {
-	char greeting[sizeof(GREETING)];
-	int fd = fd_receive(socket, greeting, sizeof(greeting));
-	bool is_good;
+	struct greeting greeting;
+	int err, fd = fd_receive(socket, &greeting, sizeof(greeting));
 
 	if (fd < 0)
 		return fd;
-	is_good = memcmp(greeting, GREETING, sizeof(GREETING)) == 0 && is_safe_to_map(fd) &&
-		  map(shared, MAP_SHARED | MAP_FIXED, fd);
+	if (memcmp(&greeting, &our_greeting, sizeof(greeting)) == 0)
+		err = is_safe_to_map(fd) ? map(shared, MAP_SHARED, fd) : -EPROTO;
+	else if (memcmp(greeting.start, GREETING_START, sizeof(greeting.start)) == 0)
+		err = -EPROTONOSUPPORT;
+	else
+		err = -EPROTO;
 	sys(close, fd);
-	return is_good ? 0 : -EPROTO;
+	return err;
 }

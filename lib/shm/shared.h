@@ -1,21 +1,14 @@
-/* The memory that the two ends of a link share, and its passing over their socket. */
+/* The memory that the two ends of a link share, and how it is passed over their socket. */
 #pragma once
 
-#include "shm/ring.h"
+#include "shm/doorbell.h"
 
-/* What a record is, and so when an end wants a byte on the socket for it. */
-enum bell {
-	BELL_FOR_COMPLETION =
-		1 << 0,		     /* it leads to one, so a program that polls will come for it */
-	BELL_FOR_CM = 1 << 1,	     /* likewise for a program that waits for CM events */
-	BELL_FOR_ONE_SIDED = 1 << 2, /* a plain WRITE, READ or atomic, which no program waits for */
-	BELL_FOR_ALL = (1 << 3) - 1,
-};
+/* Changes with the layout of anything in a link. Processes talk only if theirs are equal. */
+enum { LINK_FORMAT = 3 };
 
 struct shared_end {
-	alignas(RING_ALIGN) _Atomic uint32_t muted; /* the kinds that it is not to be woken for */
-	_Atomic uint32_t wants_room;
-	_Atomic uint32_t epoch;
+	alignas(RING_ALIGN) struct doorbell doorbell;
+	_Atomic uint32_t epoch;	     /* see shm/peers.h */
 	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
 	struct ring_memory out;
 };
@@ -25,17 +18,17 @@ struct shared {
 	struct shared_end ends[2];
 };
 
+/* Each of these sets *shared to zeroed memory, or returns -errno. This one's is private. */
+int shared_make_private(struct shared **shared);
+
+/* Also pass the memory to the other end of @socket, without waiting. */
+int shared_offer(struct shared **shared, int socket);
+
 /*
- * Address space for a struct shared, holding private zeros. It is never given back, so a thread
- * that looks at a ring without the lock cannot fault. NULL if memory is short.
+ * Map the memory that was offered. Returns -EAGAIN if the offer has not come yet, and
+ * -EPROTONOSUPPORT if it is of another format.
  */
-struct shared *shared_reserve(void);
+int shared_accept(struct shared **shared, int socket);
 
-/* Make it private zeros again. */
-void shared_clear(struct shared *shared);
-
-/* Put new memory at @shared, and pass it to the other end of @socket without waiting. */
-int shared_offer(struct shared *shared, int socket);
-
-/* Put the memory that was offered at @shared. -EAGAIN if the offer has not come yet. */
-int shared_accept(struct shared *shared, int socket);
+/* Takes NULL. */
+void shared_unmap(struct shared *shared);

@@ -40,6 +40,7 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 {
 	assert(sge_count <= MAX_SGE);
 	span->count = 0;
+	span->is_remote = access & ACCESS_REMOTE;
 	span->pager = NULL;
 	for (const struct ibv_sge *sge = sges; length && sge < sges + sge_count; sge++) {
 		const struct region *region;

@@ -11,7 +11,7 @@
 
 struct span;
 
-/* Accesses memory that is paged on demand. Each call returns false if a page is missing. */
+/* Accesses memory that cannot simply be copied. Each call returns false if a page is missing. */
 struct pager {
 	bool (*read)(const struct span *span, uint8_t *to);
 	bool (*write)(const struct span *span, const uint8_t *from);
@@ -51,6 +51,7 @@ struct domain {
 /* Pieces of memory that have passed the checks. Valid until a region is deregistered. */
 struct span {
 	unsigned count;
+	bool is_remote; /* a peer asked for this access */
 	const struct pager *pager;
 	struct iovec pieces[MAX_SGE];
 };

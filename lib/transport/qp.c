@@ -123,12 +123,6 @@ COLD void qp_fail_fatally(struct qp *qp)
 	work_fail(qp, IBV_WC_FATAL_ERR);
 }
 
-void qp_use_timers(struct qp *qp, struct timers *timers)
-{
-	timer_move(qp->timers, timers, &qp->requester.timer);
-	qp->timers = timers;
-}
-
 const char *qp_state_name(enum ibv_qp_state state)
 {
 	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };

@@ -176,7 +176,4 @@ void qp_transmit(struct qp *qp);
 /* Raise IBV_EVENT_QP_FATAL and enter the error state. Not to be called from one of qp_ops. */
 void qp_fail_fatally(struct qp *qp);
 
-/* Move the QP to another set of timers. This is allowed in any state. */
-void qp_use_timers(struct qp *qp, struct timers *timers);
-
 const char *qp_state_name(enum ibv_qp_state state);

@@ -3,47 +3,50 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "host/addresses.h"
+#include "base/descriptor.h"
 #include "runtime/loop.h"
 
 struct group {
 	struct list in_all;
+	struct groups *groups;
 	struct path at;
 	int fd;
 	struct watch *watch;
-	udp_handler *receive;
 	struct list memberships;
 };
 
-/* Those on one interface share the socket's. */
+/* Memberships on one interface share the socket's one membership there. */
 struct membership {
 	struct list in_group;
-	struct group *group; /* NULL in a forked child */
+	struct group *group; /* NULL once groups_close() has closed it */
 	unsigned ifindex;
 };
-
-static struct list groups = LIST_INIT(groups);
-static unsigned group_count;
 
 static void packets_ready(void *owner)
 {
 	const struct group *group = owner;
 
-	udp_receive(group->fd, &group->at, false, group->receive);
+	udp_receive(group->groups->receiver, group->fd, &group->at, false);
 }
 
 static void close_group(struct group *group)
 {
 	watch_close(group->watch);
 	list_remove(&group->in_all);
-	group_count--;
+	group->groups->count--;
 	free(group);
 }
 
-/* The sockets are the parent's too, so they must be closed without leaving anything. */
-static void close_in_child(struct task *hook)
+void groups_init(struct groups *groups, struct shard *shard, struct udp_receiver *receiver,
+		 struct host *host)
 {
-	list_for_each(node, &groups) {
+	*groups = (struct groups){ .shard = shard, .receiver = receiver, .host = host };
+	list_init(&groups->all);
+}
+
+void groups_close(struct groups *groups)
+{
+	list_for_each(node, &groups->all) {
 		struct group *group = container_of(node, struct group, in_all);
 
 		for (struct list *member; (member = list_pop(&group->memberships));)
@@ -52,30 +55,28 @@ static void close_in_child(struct task *hook)
 	}
 }
 
-static int open_group(const struct path *at, udp_handler *receive, struct group **new)
+static int open_group(struct groups *groups, const struct path *at, struct group **new)
 {
-	static struct task fork_hook = { .run = close_in_child };
-	struct group *group = group_count < MAX_GROUPS ? malloc(sizeof(*group)) : NULL;
-	int fd = group ? udp_open_port(at) : -ENOMEM;
-	struct watch *watch = fd < 0 ? NULL : watch_open(fd, packets_ready, group);
+	struct group *group = groups->count < MAX_GROUPS ? malloc(sizeof(*group)) : NULL;
+	int fd = group ? descriptor_adopt(udp_open_port(at)) : -ENOMEM;
+	struct watch *watch = fd < 0 ? NULL : watch_open(groups->shard, fd, packets_ready, group);
 
 	if (!watch) {
 		free(group);
 		return fd < 0 ? fd : -ENOMEM;
 	}
-	*group = (struct group){ .at = *at, .fd = fd, .watch = watch, .receive = receive };
+	*group = (struct group){ .groups = groups, .at = *at, .fd = fd, .watch = watch };
 	list_init(&group->memberships);
-	list_append(&groups, &group->in_all);
-	group_count++;
-	engine_on_fork_first(&fork_hook);
+	list_append(&groups->all, &group->in_all);
+	groups->count++;
 	*new = group;
 	return 0;
 }
 
 /* A group of link scope is a different one on each link. */
-static struct group *find(const union ibv_gid *gid, unsigned ifindex)
+static struct group *find(const struct groups *groups, const union ibv_gid *gid, unsigned ifindex)
 {
-	list_for_each(node, &groups) {
+	list_for_each(node, &groups->all) {
 		struct group *group = container_of(node, struct group, in_all);
 
 		if (gid_equal(&group->at.local, gid) &&
@@ -85,12 +86,13 @@ static struct group *find(const union ibv_gid *gid, unsigned ifindex)
 	return NULL;
 }
 
-static unsigned usual_interface(const struct group *group, const union ibv_gid *gid)
+static unsigned usual_interface(struct host *host, const struct group *group,
+				const union ibv_gid *gid)
 {
 	if (group)
 		return container_of(group->memberships.next, struct membership, in_group)->ifindex;
 	for (unsigned index = 0; index < HOST_MAX_ADDRESSES; index++) {
-		const struct host_address *address = host_address_at(index);
+		const struct host_address *address = host_address_at(host, index);
 
 		if (address && gid_is_ipv4(&address->gid) == gid_is_ipv4(gid))
 			return address->ifindex;
@@ -106,19 +108,20 @@ static bool is_joined_on(const struct group *group, unsigned ifindex)
 	return false;
 }
 
-int group_join(const union ibv_gid *gid, unsigned ifindex, udp_handler *receive,
+int group_join(struct groups *groups, const union ibv_gid *gid, unsigned ifindex,
 	       struct membership **membership)
 {
-	struct group *group = find(gid, ifindex);
+	struct group *group = find(groups, gid, ifindex);
 	struct membership *new = malloc(sizeof(*new));
 	int err = new ? 0 : -ENOMEM;
 
 	if (!ifindex)
-		ifindex = usual_interface(group, gid);
+		ifindex = usual_interface(groups->host, group, gid);
 	if (!err && !group)
-		err = open_group(&(struct path){ .local = *gid,
+		err = open_group(groups,
+				 &(struct path){ .local = *gid,
 						 .scope = gid_needs_scope(gid) ? ifindex : 0 },
-				 receive, &group);
+				 &group);
 	if (!err && !is_joined_on(group, ifindex))
 		err = udp_set_membership(group->fd, gid, ifindex, true);
 	if (err) {

@@ -1,39 +1,54 @@
 /*
- * Our presence on the wire, at one local address each. All calls are made under the engine lock.
+ * UDP port 4791 at each local address that other hosts may send to. Calls hold the main lock.
  *
- * One user's processes share port 4791 of an address. The one that holds its name reads the socket,
- * and gives each of the others a copy. So when the reader goes the port stays open, and packets
- * wait in it until another has taken the name.
+ * One user's processes share the port of an address. The one that holds its name, the reader, reads
+ * the socket and forwards the others' packets to them. It also gives each of them a copy of the
+ * socket. So when the reader dies the port stays open, and packets wait in it for the next reader.
  */
 #pragma once
 
-#include "udp/send.h"
+#include "shm/peers.h"
 #include "udp/socket.h"
 
-struct endpoint_ops {
-	udp_handler *receive;
-	void (*refused)(const struct path *path);
+struct udp_ports {
+	struct list all;     /* changes only under every shard's lock */
+	struct peers *peers; /* the main shard's */
+	struct udp_receiver *receiver;
+	struct host *host;
+	bool is_leaving;
+
+	/* While a thread of the program polls the sockets, the loop does not watch them. */
+	bool is_polled, was_polled, needs_loop;
+	struct timer tick, hold_off;
 };
 
-void endpoints_start(const struct endpoint_ops *ops);
+void udp_ports_init(struct udp_ports *ports, struct peers *peers, struct udp_receiver *receiver,
+		    struct host *host);
+
+/* The caller holds every shard's lock. */
+void udp_ports_close(struct udp_ports *ports);
 
 /*
- * Be reachable at the local address of @at, from now until the process ends, and set *sender to
- * the way of sending from it. -EADDRINUSE if another user or the kernel has the port. If @at leads
- * to a group, nothing is expected back, and the port is left alone.
+ * Be reachable at the local address of @at from now on. Returns -EADDRINUSE if another user or the
+ * kernel has the port, and -ERESTART if it is too early to be sure of that. If @at leads to a
+ * multicast group, nothing is expected back, and the port is left alone.
  */
-int endpoint_open(const struct path *at, struct udp_sender **sender);
+int udp_ports_open(struct udp_ports *ports, const struct path *at);
 
-bool endpoint_is_open(const struct path *at);
+/* The socket that sends from the local address of @at, or NULL. Any shard's lock is enough. */
+struct udp_sender *udp_ports_find_sender(const struct udp_ports *ports, const struct path *at);
 
 /* Take over the ports that the process in @slot was reading. */
-void endpoints_survive(uint16_t slot);
+void udp_ports_survive(struct udp_ports *ports, uint16_t slot);
 
 /* This process is ending: read no more, and leave what is in the ports to those that share them. */
-void endpoints_leave(void);
+void udp_ports_leave(struct udp_ports *ports);
 
 /* Receive a batch from each port that we read, without waiting. */
-void endpoints_serve(void);
+void udp_ports_receive(struct udp_ports *ports);
 
-/* Whether the loop wakes for those ports. If not, somebody has to call the above. */
-void endpoints_watch(bool is_watched);
+/* The same for a thread that polls. Returns false, and does nothing, if the loop is needed. */
+bool udp_ports_poll(struct udp_ports *ports);
+
+/* Something has come, or will come, that no poller can be trusted with. */
+void udp_ports_need_loop(struct udp_ports *ports);

@@ -2,21 +2,10 @@
 
 #include <linux/errqueue.h>
 #include <netinet/udp.h>
-#include <stdalign.h>
 
-#include "base/sys.h"
-#include "host/addresses.h"
-#include "inspect/drops.h"
-#include "wire/address.h"
+#include "base/descriptor.h"
 
-enum { BATCH = 16, BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
-
-struct datagram {
-	union address address;
-	struct iovec piece;
-	alignas(struct cmsghdr) char control[128];
-	uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has joined */
-};
+enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
 
 /* The socket options and control messages that differ between IPv4 and IPv6. */
 struct ip_names {
@@ -59,10 +48,11 @@ static int open_bound(const struct path *at, uint16_t port)
 }
 
 /* Unconnected and unfragmented, it numbers each send's packets from 0, as our ICRC assumes. */
-int udp_open_sender(struct udp_sender *sender, const struct path *at)
+int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
-	int index = host_find(&at->local, at->scope), fd = open_bound(at, 0);
+	int index = host_find(host, &at->local, at->scope), hop_limit = 0;
+	int fd = descriptor_adopt(open_bound(at, 0));
 	union address address = { 0 };
 
 	if (fd < 0)
@@ -73,20 +63,12 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 	/* IPv4 sends to a group through the source address's interface. IPv6 has to be told to. */
 	if (!gid_is_ipv4(&at->local) && index >= 0)
 		set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF,
-			   (int)host_address_at(index)->ifindex);
+			   (int)host_address_at(host, index)->ifindex);
 	sys(getsockname, fd, &address, &(socklen_t){ sizeof(address) });
-	*sender = (struct udp_sender){ fd, address_port(&address.any) };
+	sys(getsockopt, fd, names->level, gid_is_ipv4(&at->local) ? IP_TTL : IPV6_UNICAST_HOPS,
+	    &hop_limit, &(socklen_t){ sizeof(hop_limit) });
+	*sender = (struct udp_sender){ fd, address_port(&address.any), hop_limit };
 	return 0;
-}
-
-void udp_set_hop_limit(struct udp_sender *sender, const struct path *to)
-{
-	bool is_ipv4 = gid_is_ipv4(&to->local);
-	int level = names_for(to)->level, value = to->hop_limit ? to->hop_limit : -1;
-
-	set_option(sender->fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, value);
-	set_option(sender->fd, level, is_ipv4 ? IP_MULTICAST_TTL : IPV6_MULTICAST_HOPS, value);
-	sender->hop_limit = to->hop_limit;
 }
 
 int udp_open_port(const struct path *at)
@@ -111,26 +93,24 @@ int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, boo
 	struct group_req request = { .gr_interface = ifindex };
 
 	memcpy(&request.gr_group, &address, sizeof(address));
-	return sys(setsockopt, fd, gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
-		   is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request));
+	return sys_own(setsockopt, fd, gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+		       is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request));
 }
 
 /* Receiving */
 
-static struct mmsghdr messages[BATCH];
-static struct datagram datagrams[BATCH];
-
-static void prepare(unsigned i)
+static void prepare(struct udp_receiver *receiver, unsigned i)
 {
-	struct datagram *datagram = &datagrams[i];
+	struct udp_datagram *datagram = &receiver->datagrams[i];
 
 	datagram->piece = (struct iovec){ datagram->bytes, sizeof(datagram->bytes) };
-	messages[i].msg_hdr = (struct msghdr){ .msg_name = &datagram->address,
-					       .msg_namelen = sizeof(datagram->address),
-					       .msg_iov = &datagram->piece,
-					       .msg_iovlen = 1,
-					       .msg_control = datagram->control,
-					       .msg_controllen = sizeof(datagram->control) };
+	receiver->messages[i].msg_hdr =
+		(struct msghdr){ .msg_name = &datagram->address,
+				 .msg_namelen = sizeof(datagram->address),
+				 .msg_iov = &datagram->piece,
+				 .msg_iovlen = 1,
+				 .msg_control = datagram->control,
+				 .msg_controllen = sizeof(datagram->control) };
 }
 
 static const void *find_control(struct msghdr *message, int level, int type)
@@ -163,23 +143,26 @@ static struct path path_of(struct msghdr *message, const struct path *at)
 	return (struct path){ .local = at->local,
 			      .remote = address_gid(message->msg_name),
 			      .scope = scope ? scope : at->scope,
-			      .slot = SLOT_OTHER_HOST,
+			      .peer = PEER_OTHER_HOST,
 			      .traffic_class = control_value(message, names->level, names->class),
 			      .hop_limit = control_value(message, names->level, names->hops) };
 }
 
 /* Only the messages that were last filled have to be prepared again. */
-static unsigned receive_batch(int fd, unsigned most, int flags)
+static unsigned receive_batch(struct udp_receiver *receiver, int fd, unsigned most, int flags)
 {
-	static int used = BATCH;
+	int count;
 
-	for (int i = 0; i < used; i++)
-		prepare(i);
-	used = sys(recvmmsg, fd, messages, most, flags | MSG_DONTWAIT, NULL);
-	return MAX(used, 0);
+	if (!receiver->messages->msg_hdr.msg_iov)
+		receiver->unprepared = UDP_BATCH;
+	for (unsigned i = 0; i < receiver->unprepared; i++)
+		prepare(receiver, i);
+	count = sys_own(recvmmsg, fd, receiver->messages, most, flags | MSG_DONTWAIT, NULL);
+	receiver->unprepared = MAX(count, 0);
+	return receiver->unprepared;
 }
 
-static void split(struct mmsghdr *message, const struct path *at, udp_handler *receive)
+static void split(struct udp_receiver *receiver, struct mmsghdr *message, const struct path *at)
 {
 	struct msghdr *header = &message->msg_hdr;
 	struct path from = path_of(header, at);
@@ -191,41 +174,42 @@ static void split(struct mmsghdr *message, const struct path *at, udp_handler *r
 		size_t size = each ? MIN(each, left) : left;
 
 		if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
-			drop_packet(DROP_MALFORMED, &from);
+			drop_packet(receiver->drops, DROP_MALFORMED, &from);
 		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
-			drop_packet(DROP_BAD_ICRC, &from);
+			drop_packet(receiver->drops, DROP_BAD_ICRC, &from);
 		else
-			receive(bytes, size - ICRC_SIZE, &from);
+			receiver->ops->receive(receiver, bytes, size - ICRC_SIZE, &from);
 		ends.identification++;
 		bytes += size;
 		left -= size;
 	} while (left);
 }
 
-bool udp_receive(int fd, const struct path *at, bool takes_one, udp_handler *receive)
+bool udp_receive(struct udp_receiver *receiver, int fd, const struct path *at, bool takes_one)
 {
-	unsigned count = receive_batch(fd, takes_one ? 1 : BATCH, 0);
+	unsigned count = receive_batch(receiver, fd, takes_one ? 1 : UDP_BATCH, 0);
 
 	for (unsigned i = 0; i < count; i++)
-		split(&messages[i], at, receive);
+		split(receiver, &receiver->messages[i], at);
+	receiver->ops->end_batch(receiver);
 	return count;
 }
 
-void udp_read_errors(const struct udp_sender *sender, const struct path *at,
-		     void (*refused)(const struct path *path))
+void udp_read_errors(struct udp_receiver *receiver, const struct udp_sender *sender,
+		     const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
-	unsigned count = receive_batch(sender->fd, BATCH, MSG_ERRQUEUE);
+	unsigned count = receive_batch(receiver, sender->fd, UDP_BATCH, MSG_ERRQUEUE);
 
 	for (unsigned i = 0; i < count; i++) {
-		struct msghdr *message = &messages[i].msg_hdr;
+		struct msghdr *message = &receiver->messages[i].msg_hdr;
 		const struct sock_extended_err *error =
 			find_control(message, names->level, names->errors);
 
 		if (error && error->ee_errno == ECONNREFUSED)
-			refused((struct path[]){ path_of(message, at) });
+			receiver->ops->refused(receiver, (struct path[]){ path_of(message, at) });
 	}
 	/* Nothing is meant to arrive here, but whatever does has to be taken away. */
 	if (!count)
-		receive_batch(sender->fd, BATCH, 0);
+		receive_batch(receiver, sender->fd, UDP_BATCH, 0);
 }

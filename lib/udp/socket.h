@@ -1,38 +1,62 @@
-/* RoCEv2 on ordinary UDP sockets. All calls are made under the engine lock. */
+/* RoCEv2 on ordinary UDP sockets: opening them, and receiving. Calls hold the main lock. */
 #pragma once
 
+#include <sys/socket.h>
+
+#include "host/addresses.h"
+#include "inspect/drops.h"
+#include "wire/address.h"
 #include "wire/icrc.h"
-#include "wire/path.h"
 
 /* The source port of RoCE is free, so each process sends from a socket of its own. */
 struct udp_sender {
 	int fd;
 	uint16_t port;
-	uint8_t hop_limit; /* 0 for the system's */
-	bool cannot_batch; /* the kernel has refused to split a datagram for it */
+	uint8_t hop_limit; /* what a unicast datagram gets if it asks for none */
 };
 
-typedef void udp_handler(const uint8_t *packet, size_t size, const struct path *from);
+enum { UDP_BATCH = 16 };
+
+struct udp_receiver;
+
+struct udp_receiver_ops {
+	/* A packet without its ICRC. If it was sent to a group, that is its path's local address.
+	 */
+	void (*receive)(struct udp_receiver *receiver, const uint8_t *packet, size_t size,
+			const struct path *from);
+	/* Follows the last packet of a batch. */
+	void (*end_batch)(struct udp_receiver *receiver);
+	/* ICMP has said that port 4791 is closed at the end of @path. */
+	void (*refused)(struct udp_receiver *receiver, const struct path *path);
+};
+
+/* The buffers that all of a process's sockets are read into. The owner sets the first two. */
+struct udp_receiver {
+	const struct udp_receiver_ops *ops;
+	struct drops *drops;
+	unsigned unprepared; /* how many of the messages the last call may have changed */
+	struct mmsghdr messages[UDP_BATCH];
+	struct udp_datagram {
+		union address address;
+		struct iovec piece;
+		alignas(struct cmsghdr) char control[128];
+		uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has
+					   joined */
+	} datagrams[UDP_BATCH];
+};
 
 /*
  * Both bind to the local address of @at. The second returns the socket of port 4791, which any
- * number of processes may have if the address is that of a group.
+ * number of processes may have if the address is that of a group. It is not adopted yet.
  */
-int udp_open_sender(struct udp_sender *sender, const struct path *at);
+int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at);
 int udp_open_port(const struct path *at);
-
-/* To that of @to. It seldom changes, and costs less on the socket than with each datagram. */
-void udp_set_hop_limit(struct udp_sender *sender, const struct path *to);
 
 /* Join or leave a group on an interface. */
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);
 
-/*
- * Pass the packets of one datagram that has reached @at, or of a batch, to @receive without their
- * ICRC. Returns false if there were none.
- */
-bool udp_receive(int fd, const struct path *at, bool takes_one, udp_handler *receive);
+/* Receive one datagram that has reached @at, or a batch. Returns false if there were none. */
+bool udp_receive(struct udp_receiver *receiver, int fd, const struct path *at, bool takes_one);
 
-/* Pass each path on which ICMP has said that port 4791 is closed to @refused. */
-void udp_read_errors(const struct udp_sender *sender, const struct path *at,
-		     void (*refused)(const struct path *path));
+void udp_read_errors(struct udp_receiver *receiver, const struct udp_sender *sender,
+		     const struct path *at);

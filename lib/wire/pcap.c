@@ -45,7 +45,7 @@ static void put_udp_checksum(uint8_t *udp, size_t size)
 size_t pcap_put_record(uint8_t out[PCAP_MAX_RECORD], const struct timespec *time,
 		       const struct path *from, const struct packet *packet)
 {
-	struct udp_ends ends = { from->remote, from->local, FIRST_SOURCE_PORT + from->slot };
+	struct udp_ends ends = { from->remote, from->local, FIRST_SOURCE_PORT + from->peer };
 	struct packet cut = *packet;
 	size_t size, udp_size, ip_size;
 	uint8_t *udp;

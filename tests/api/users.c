@@ -101,3 +101,37 @@ TEST(only_root_and_oneself_can_list_ones_connections)
 	ck_assert(hear(spawn(ask_for_status, 0).fd));
 	ck_assert(!hear(spawn(ask_for_status, BOB).fd));
 }
+
+static void serve_after_dropping_root(int parent, uint16_t port)
+{
+	struct end second = { 0 };
+
+	listen_at(ip("127.0.0.1", port));
+	tell(parent, 0);
+	accept_next(&server);
+	assert_ok(setuid(ALICE));
+	tell(parent, 0);
+	expect_text(&server, "before");
+	accept_next(&second);
+	expect_text(&second, "after");
+	connect_to(&client, ip("127.0.0.1", port + 1));
+	send_text(&client, "outwards");
+}
+
+LOOP_TEST(a_server_that_drops_root_keeps_its_connections_and_makes_new_ones, 2)
+{
+	uint16_t port = _i ? 998 : 7471;
+	struct process serving = spawn(serve_after_dropping_root, port);
+	struct end second = { 0 };
+
+	listen_at(ip("127.0.0.1", port + 1));
+	hear(serving.fd);
+	connect_to(&client, ip("127.0.0.1", port));
+	hear(serving.fd);
+	send_text(&client, "before");
+	connect_to(&second, ip("127.0.0.1", port));
+	send_text(&second, "after");
+	accept_next(&server);
+	expect_text(&server, "outwards");
+	join(serving);
+}

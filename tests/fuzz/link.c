@@ -13,22 +13,21 @@
 /* What is accepted must bear being touched, whatever its sender does to it next. */
 static void greet(struct input *input)
 {
-	static struct shared *shared;
-	uint8_t greeting[16] = "urcm link 2";
+	struct shared *shared = NULL;
+	uint8_t greeting[16] = "urcm link 3";
 	int pair[2], memory = memfd_create("fuzz", MFD_ALLOW_SEALING);
 
-	shared = shared ? shared : shared_reserve();
 	MUST(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair));
 	MUST(!ftruncate(memory, sizeof(*shared) - take(input, 2)));
 	fcntl(memory, F_ADD_SEALS, take(input, 1));
 	damage(input, greeting, sizeof(greeting));
 	fd_send(pair[0], greeting, take(input, 1) % sizeof(greeting),
 		take(input, 1) ? pair[0] : memory);
-	if (!shared_accept(shared, pair[1])) {
+	if (!shared_accept(&shared, pair[1])) {
 		MUST(ftruncate(memory, 0));
 		shared->ends[1].out.data[RING_SIZE - 1] = 1;
 	}
-	shared_clear(shared);
+	shared_unmap(shared);
 	MUST(!close(memory) && !close(pair[0]) && !close(pair[1]));
 }
 

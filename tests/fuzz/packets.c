@@ -6,9 +6,8 @@
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 
-#include "backend/user/user.h"
 #include "input.h"
-#include "udp/port.h"
+#include "process/process.h"
 #include "wire/icrc.h"
 #include "wire/packet.h"
 
@@ -71,9 +70,9 @@ static struct rdma_cm_id *await(enum rdma_cm_event_type type)
 
 static void receive_now(void)
 {
-	engine_lock();
-	endpoints_serve();
-	engine_unlock();
+	runtime_lock(&process_get()->runtime);
+	udp_ports_receive(&process_get()->fabric.ports);
+	runtime_unlock(&process_get()->runtime);
 }
 
 /*
@@ -103,14 +102,14 @@ static void connect_pair(void)
 	MUST(!rdma_accept(server, NULL));
 	await(RDMA_CM_EVENT_ESTABLISHED);
 	MUST(!ibv_modify_qp(client->qp, &(struct ibv_qp_attr){ IBV_QPS_ERR }, IBV_QP_STATE));
-	engine_lock();
-	list_for_each(node, &all_ids) {
+	runtime_lock(&process_get()->runtime);
+	list_for_each(node, &process_get()->manager.ids) {
 		const struct cm_conn *conn = &container_of(node, struct backend_id, in_all)->conn;
 
 		if (conn->local.qpn == server->qp->qp_num)
 			accepted = *conn;
 	}
-	engine_unlock();
+	runtime_unlock(&process_get()->runtime);
 }
 
 static void post_work(struct input *input)

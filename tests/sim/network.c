@@ -18,7 +18,7 @@ struct path network_path(const struct host *from, const struct host *to)
 {
 	return (struct path){ .local.raw = { from - hosts },
 			      .remote.raw = { to - hosts },
-			      .slot = SLOT_OTHER_HOST };
+			      .peer = PEER_OTHER_HOST };
 }
 
 struct host *network_host_at(const struct path *path)

@@ -7,7 +7,7 @@
 #include "api/process.h"
 #include "ledger.h"
 #include "runtime/name.h"
-#include "wire/path.h"
+#include "shm/slot.h"
 
 TEST(a_disconnect_is_reported_even_when_there_is_no_memory)
 {

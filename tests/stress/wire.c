@@ -84,7 +84,7 @@ TEST(where_the_kernel_will_not_split_a_datagram_packets_go_singly)
 	int refusing = 0;
 
 	connect_pair();
-	for (int fd = 0; fd < 100; fd++) {
+	for (int fd = 0; fd < 1024; fd++) {
 		int protocol = 0;
 
 		getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,

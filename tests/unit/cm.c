@@ -181,7 +181,7 @@ LOOP_TEST(no_message_from_a_third_party_changes_a_connection, CM_STATE_COUNT)
 {
 	cm_sim_reach(_i);
 	sim.verdict = CM_BUSY;
-	sim.peer.slot++;
+	sim.peer.peer++;
 	for (enum cm_input input = 0; input < CM_TIMEOUT; input++) {
 		struct mad mad = cm_sim_message(input);
 
@@ -207,7 +207,7 @@ TEST(a_deadline_takes_the_place_of_the_retries_and_no_mra_moves_it)
 static void keep_alive(void)
 {
 	cm_sim_reach(CM_ESTABLISHED);
-	conn->path.slot = sim.peer.slot = SLOT_OTHER_HOST;
+	conn->path.peer = sim.peer.peer = PEER_OTHER_HOST;
 	cm_set_limits(conn, (struct cm_limits){ .keepalive_ms = 30000 });
 }
 

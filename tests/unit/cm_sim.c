@@ -127,7 +127,7 @@ void cm_sim_reach(enum cm_state state)
 	};
 
 	cm_init(&sim.cm, &ops, &sim_timers, OUR_GUID, 0x00500001);
-	sim.peer.slot = 7;
+	sim.peer.peer = 7;
 	if (state == CM_IDLE || ways[state].inputs[0] > CM_TIMEOUT)
 		ck_assert_int_eq(cm_open(&sim.cm, conn, &sim.peer), 0);
 	for (int i = 0; i < ways[state].count; i++)

@@ -1,7 +1,6 @@
 /* Binding an id to an address and a port. */
 #include "backend/user/user.h"
 #include "base/sys.h"
-#include "host/addresses.h"
 
 /* IPv4 is family-only unless told otherwise, and IPv6 follows net.ipv6.bindv6only. */
 static bool is_family_only_by_default(sa_family_t family)
@@ -29,11 +28,11 @@ static int choose_address(const struct backend_id *id, const union address *addr
 		return 0;
 	if (address->any.sa_family == AF_INET6 && gid_is_link_local(&gid) && !scope)
 		return -EINVAL;
-	index = host_adopt(&gid, scope);
+	index = host_adopt(id->manager->host, &gid, scope);
 	if (index < 0)
 		return index;
 	binding->gid = gid;
-	binding->scope = host_scope(host_address_at(index));
+	binding->scope = host_scope(host_address_at(id->manager->host, index));
 	/* IP over InfiniBand has no meaning on an Ethernet port. */
 	return id->space == RDMA_PS_IPOIB ? -EINVAL : 0;
 }
@@ -62,7 +61,7 @@ int bind_to(struct backend_id *id, const union address *address, bool only_to_co
 	binding.is_family_only = id->has_family_only ? id->port.binding.is_family_only
 						     : is_family_only_by_default(binding.family);
 	id->port.binding = binding;
-	err = port_bind(&id->port, only_to_connect);
+	err = port_bind(&id->manager->ports, &id->port, only_to_connect);
 	if (err)
 		return err;
 	id->local = *address;
@@ -78,5 +77,5 @@ int backend_bind(struct backend_id *id, const struct sockaddr *address)
 	union address copy;
 
 	address_copy(&copy, address);
-	return LOCKED(bind_to(id, &copy, false));
+	return LOCKED(id->manager->runtime, bind_to(id, &copy, false));
 }

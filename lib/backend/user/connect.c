@@ -2,12 +2,10 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "cm/timing.h"
-#include "fabric/fabric.h"
-#include "inspect/faults.h"
 
 enum { LID_PERMISSIVE = 0xffff };
 
-static void add_terms(const struct backend_id *id, struct mad *request)
+static void add_path(const struct backend_id *id, struct mad *request)
 {
 	const struct ibv_sa_path_rec *record = &id->record;
 
@@ -55,14 +53,23 @@ static int add_addresses(const struct backend_id *id, const struct rdma_conn_par
 	return err;
 }
 
+static void fail(struct backend_id *id, int err)
+{
+	if (id->conn.cm)
+		cm_abandon(&id->conn);
+	events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE, err);
+}
+
 static void listener_found(struct listener_query *query, int slot)
 {
 	struct backend_id *id = container_of(query, struct backend_id, query);
 
-	if (slot < 0)
-		cm_nobody_listens(&id->conn);
-	else
+	if (slot >= 0)
 		cm_redirect(&id->conn, slot);
+	else if (slot == -ECONNREFUSED)
+		cm_nobody_listens(&id->conn);
+	else if (id->conn.state == CM_REQ_SENT || id->conn.state == CM_SIDR_REQ_SENT)
+		fail(id, slot);
 }
 
 /* Returns the slot for the request, or what listener_find() does. */
@@ -71,29 +78,29 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 	struct destination destination = destination_of(request, &id->path.remote, id->path.scope);
 	int err;
 
-	if (id->path.slot != SLOT_OTHER_HOST) {
+	if (id->path.peer != PEER_OTHER_HOST) {
 		id->query.done = listener_found;
-		return listener_find(&destination, &id->query);
+		return listener_find(&id->manager->listeners, &destination, &id->query);
 	}
-	err = fabric_expose(&id->path);
+	err = fabric_expose(id->manager->fabric, &id->path);
 	if (err == -EADDRINUSE)
 		log_warn("cannot connect from %s: its UDP port 4791 belongs to another user or to "
 			 "a kernel driver",
 			 gid_text(&id->path.local).text);
-	return err ? err : SLOT_OTHER_HOST;
+	return err ? err : PEER_OTHER_HOST;
 }
 
-/* On this host the request first goes nowhere, which starts its clock, then to the listener. */
+/* On this host the request starts its timer at once, and is sent when the listener is found. */
 static int send_request(struct backend_id *id, struct mad *request)
 {
-	struct cm *cm;
 	unsigned reason;
-	int slot, err = manager_get(&cm);
+	int slot, err = manager_start(id->manager);
 
 	if (err)
 		return err;
-	reason = faults_take_rejection();
-	err = cm_open(cm, &id->conn, reason ? &(struct path){ .slot = SLOT_NOWHERE } : &id->path);
+	reason = faults_take_rejection(&id->manager->fabric->faults);
+	err = cm_open(&id->manager->cm, &id->conn,
+		      reason ? &(struct path){ .peer = PEER_UNKNOWN } : &id->path);
 	if (err)
 		return err;
 
@@ -103,13 +110,13 @@ static int send_request(struct backend_id *id, struct mad *request)
 		return slot;
 	}
 	options_apply(id);
-	add_terms(id, request);
+	add_path(id, request);
 	if (id->state != ID_CONNECTING)
 		id_set_state(id, ID_CONNECTING);
 	cm_call(&id->conn, id_is_datagram(id) ? CM_LOOKUP : CM_CONNECT, request);
 	if (reason)
 		cm_suppose_rejection(&id->conn, reason);
-	else if (slot != -EINPROGRESS && slot != SLOT_OTHER_HOST)
+	else if (slot != -EINPROGRESS && slot != PEER_OTHER_HOST)
 		listener_found(&id->query, slot);
 	return 0;
 }
@@ -138,7 +145,7 @@ static void request_again(struct timer *timer)
 	cm_abandon(&id->conn);
 	err = send_request(id, &request);
 	if (err)
-		events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE, err);
+		fail(id, err);
 }
 
 /*
@@ -167,12 +174,12 @@ bool connect_tries_again(struct backend_id *id, const struct mad *refusal)
 	else
 		return false;
 	id->timer.fire = request_again;
-	timer_start(&engine_timers, &id->timer, delay_ns);
+	timer_start(id->manager->timers, &id->timer, delay_ns);
 	return true;
 }
 
 int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
 		    const struct ibv_ece *ece)
 {
-	return LOCKED(connect_to(id, param, ece));
+	return LOCKED_WITH_RETRIES(id->manager->runtime, connect_to(id, param, ece));
 }

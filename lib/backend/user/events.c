@@ -1,23 +1,13 @@
 /* The events that wait on a channel. */
 #include "backend/user/user.h"
 #include "base/log.h"
-#include "base/reserve.h"
 
-/* For one id. Only those that the program writes itself could be more. */
+/* The limit for one id. Only events that the program writes itself can reach it. */
 enum { MAX_QUEUED_EVENTS = 1 << 16 };
-
-struct queued_event {
-	struct list in_channel, in_id;
-	struct backend_id *id;
-	struct backend_event event;
-};
-
-static struct queued_event spare_events[RESERVE_COUNT];
-static struct reserve reserve = { spare_events, sizeof(*spare_events) };
 
 int events_post(struct backend_id *id, const struct backend_event *event)
 {
-	struct queued_event *queued = reserve_alloc(&reserve);
+	struct queued_event *queued = reserve_alloc(&id->manager->reserve);
 
 	if (!queued) {
 		log_warn("no memory for the event %s", rdma_event_str(event->rdma.event));
@@ -26,6 +16,7 @@ int events_post(struct backend_id *id, const struct backend_event *event)
 	log_debug("id %u: event %s, status %d", id->serial, rdma_event_str(event->rdma.event),
 		  event->rdma.status);
 	*queued = (struct queued_event){ .id = id, .event = *event };
+	event_queue_withdraw(id->channel->events, &id->channel->orphaned);
 	id->queued_events++;
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
@@ -45,7 +36,7 @@ static void remove_event(struct queued_event *queued)
 	list_remove(&queued->in_id);
 	queued->id->queued_events--;
 	queued->id->queued_requests -= queued->event.child != NULL;
-	reserve_free(&reserve, queued);
+	reserve_free(&queued->id->manager->reserve, queued);
 }
 
 void events_discard(struct backend_id *id)
@@ -72,14 +63,21 @@ bool events_discard_group(struct backend_id *id, const void *group_owner)
 	return false;
 }
 
-static int take(struct event_queue *box, struct backend_event *event, bool may_block)
+static int take(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
+	struct event_queue *queue = channel->events;
 	struct queued_event *queued;
 	struct list *node;
-	int err = may_block || !list_is_empty(&box->items) ? event_queue_wait(box, &node) : -EAGAIN;
+	int err = may_block || !list_is_empty(&queue->items) ? event_queue_wait(queue, &node)
+							     : -EAGAIN;
 
 	if (err)
 		return err;
+	if (node == &channel->orphaned) {
+		log_warn("this channel's ids stayed with the parent; fork before binding or "
+			 "listening");
+		return -EINVAL;
+	}
 	queued = container_of(node, struct queued_event, in_channel);
 	*event = queued->event;
 	event->owner = queued->id->owner;
@@ -92,7 +90,8 @@ static int take(struct event_queue *box, struct backend_event *event, bool may_b
 
 int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
-	return LOCKED(channel->events ? take(channel->events, event, may_block) : -EBADF);
+	return LOCKED(channel->manager->runtime,
+		      channel->events ? take(channel, event, may_block) : -EBADF);
 }
 
 static int migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
@@ -112,7 +111,7 @@ static int migrate(struct backend_id *id, struct backend_channel *channel, unsig
 
 int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
 {
-	return LOCKED(migrate(id, channel, fetched));
+	return LOCKED(id->manager->runtime, migrate(id, channel, fetched));
 }
 
 static int write_event(struct backend_id *id, const struct backend_event *event)
@@ -128,5 +127,5 @@ int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int
 	struct backend_event event = { .rdma = { .event = type, .status = status } };
 
 	event.rdma.param.arg = arg;
-	return LOCKED(write_event(id, &event));
+	return LOCKED(id->manager->runtime, write_event(id, &event));
 }

@@ -46,7 +46,7 @@ static int reject(struct backend_id *id, unsigned reason, const void *data, uint
 
 int backend_reject(struct backend_id *id, unsigned reason, const void *data, uint8_t length)
 {
-	return LOCKED(reject(id, reason, data, length));
+	return LOCKED(id->manager->runtime, reject(id, reason, data, length));
 }
 
 /* Linux does not leave the peer waiting for an accept or an establish that has failed. */
@@ -74,19 +74,20 @@ static int accept_request(struct backend_id *id, const struct rdma_conn_param *p
 int backend_accept(struct backend_id *id, const struct rdma_conn_param *param,
 		   const struct ibv_ece *ece)
 {
-	return LOCKED(accept_request(id, param, ece));
+	return LOCKED(id->manager->runtime, accept_request(id, param, ece));
 }
 
 int backend_establish(struct backend_id *id)
 {
-	return LOCKED(or_reject(id, call(id, CM_ESTABLISH, NULL)));
+	return LOCKED(id->manager->runtime, or_reject(id, call(id, CM_ESTABLISH, NULL)));
 }
 
 int backend_notify(struct backend_id *id, enum ibv_event_type event)
 {
 	if (event != IBV_EVENT_COMM_EST)
 		return -EINVAL;
-	return LOCKED(id->conn.state == CM_ESTABLISHED ? -EISCONN : call(id, CM_NOTIFY, NULL));
+	return LOCKED(id->manager->runtime,
+		      id->conn.state == CM_ESTABLISHED ? -EISCONN : call(id, CM_NOTIFY, NULL));
 }
 
 /* With no connection to end, there is nothing to send and nothing wrong. */
@@ -98,7 +99,7 @@ static int disconnect(struct backend_id *id)
 
 int backend_disconnect(struct backend_id *id)
 {
-	return LOCKED(disconnect(id));
+	return LOCKED(id->manager->runtime, disconnect(id));
 }
 
 static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
@@ -126,5 +127,5 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 
 int backend_qp_attr(struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
 {
-	return LOCKED(qp_attr(id, attr, mask));
+	return LOCKED(id->manager->runtime, qp_attr(id, attr, mask));
 }

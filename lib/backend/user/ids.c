@@ -4,7 +4,10 @@
 #include "backend/user/user.h"
 #include "base/log.h"
 
-struct list all_ids = LIST_INIT(all_ids);
+static bool is_in_use(const struct backend_id *id, const void *unused)
+{
+	return id->state != ID_NEW && id->state != ID_CLOSED;
+}
 
 void id_set_state(struct backend_id *id, enum id_state state)
 {
@@ -15,7 +18,9 @@ void id_set_state(struct backend_id *id, enum id_state state)
 	log_debug("id %u: %s -> %s, at %s port %u", id->serial, names[id->state], names[state],
 		  gid_text((union ibv_gid[]){ address_gid(&id->local.any) }).text,
 		  address_port(&id->local.any));
+	id->manager->ids_in_use -= is_in_use(id, NULL);
 	id->state = state;
+	id->manager->ids_in_use += is_in_use(id, NULL);
 }
 
 void id_set_channel(struct backend_id *id, struct backend_channel *channel)
@@ -23,8 +28,10 @@ void id_set_channel(struct backend_id *id, struct backend_channel *channel)
 	if (id->channel)
 		id->channel->id_count--;
 	id->channel = channel;
-	if (channel)
+	if (channel) {
 		channel->id_count++;
+		event_queue_withdraw(channel->events, &channel->orphaned);
+	}
 }
 
 /* The child of a fork must not speak for its parent, so there the CM is told to say nothing. */
@@ -34,9 +41,9 @@ static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *c
 		return;
 	if (id->conn.cm)
 		end_connection(&id->conn);
-	timer_stop(&engine_timers, &id->timer);
+	timer_stop(id->manager->timers, &id->timer);
 	list_remove(&id->query.node);
-	port_release(&id->port);
+	port_release(&id->manager->ports, &id->port);
 	events_discard(id);
 	id_set_channel(id, NULL);
 	id_set_state(id, ID_CLOSED);
@@ -50,10 +57,11 @@ void id_dispose(struct backend_id *id)
 }
 
 /* Closing a listener frees its queued children, wherever in the list they are. */
-static void shut_each(bool (*is_chosen)(const struct backend_id *id, const void *argument),
+static void shut_each(struct manager *manager,
+		      bool (*is_chosen)(const struct backend_id *id, const void *argument),
 		      const void *argument, void (*end_connection)(struct cm_conn *conn))
 {
-	for (struct list *node = all_ids.next; node != &all_ids; node = node->next) {
+	for (struct list *node = manager->ids.next; node != &manager->ids; node = node->next) {
 		struct backend_id *id = container_of(node, struct backend_id, in_all);
 
 		if (is_chosen(id, argument))
@@ -66,49 +74,53 @@ static bool has_connection(const struct backend_id *id, const void *unused)
 	return id->conn.cm != NULL;
 }
 
-static bool is_in_use(const struct backend_id *id, const void *unused)
+/* No event will ever come on such a channel, so its readers get an error in place of a wait. */
+static void mark_orphaned(const struct backend_id *id)
 {
-	return id->state != ID_NEW;
+	if (is_in_use(id, NULL) && id->channel && !list_is_linked(&id->channel->orphaned))
+		event_queue_post(id->channel->events, &id->channel->orphaned);
 }
 
-/* All stays with the parent. Connections go first, or their listeners would refuse them. */
-static void close_in_child(struct task *hook)
+/* Connections go first, or their listeners would refuse them. */
+void ids_abandon_all(struct manager *manager)
 {
-	shut_each(has_connection, NULL, cm_abandon);
-	shut_each(is_in_use, NULL, cm_abandon);
+	list_for_each(node, &manager->ids)
+		mark_orphaned(container_of(node, struct backend_id, in_all));
+	shut_each(manager, has_connection, NULL, cm_abandon);
+	shut_each(manager, is_in_use, NULL, cm_abandon);
 }
 
-struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
-			    const struct backend_id *listener)
+struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
+			    enum ibv_qp_type qp_type, const struct backend_id *listener)
 {
-	static struct task fork_hook = { .run = close_in_child };
-	static unsigned serial;
 	struct backend_id *id = calloc(1, sizeof(*id));
 
 	if (!id)
 		return NULL;
-	id->serial = ++serial;
+	id->manager = manager;
+	id->serial = ++manager->last_serial;
 	id->space = space;
 	id->qp_type = qp_type;
 	options_init(id, listener);
 	list_init(&id->events);
-	list_append(&all_ids, &id->in_all);
-	engine_on_fork(&fork_hook);
+	list_append(&manager->ids, &id->in_all);
 	return id;
 }
 
 static int create(struct backend_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	if (!channel->events)
-		return -EBADF;
+	int err = channel->events ? fabric_enter(channel->manager->fabric) : -EBADF;
+
+	if (err)
+		return err;
 	if (space == RDMA_PS_TCP)
 		qp_type = IBV_QPT_RC;
 	else if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB)
 		qp_type = IBV_QPT_UD;
 	else if (space != RDMA_PS_IB)
 		return -EINVAL;
-	*id = id_alloc(space, qp_type, NULL);
+	*id = id_alloc(channel->manager, space, qp_type, NULL);
 	if (!*id)
 		return -ENOMEM;
 	id_set_channel(*id, channel);
@@ -119,44 +131,59 @@ static int create(struct backend_channel *channel, enum rdma_port_space space,
 int backend_create_id(struct backend_channel *channel, enum rdma_port_space space,
 		      enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	return LOCKED(create(channel, space, qp_type, owner, id));
+	return LOCKED(channel->manager->runtime, create(channel, space, qp_type, owner, id));
 }
 
 void backend_adopt(struct backend_id *child, void *owner)
 {
-	engine_lock();
+	runtime_lock(child->manager->runtime);
 	child->owner = owner;
-	engine_unlock();
+	runtime_unlock(child->manager->runtime);
 }
 
 void backend_close_id(struct backend_id *id, unsigned *fetched)
 {
-	engine_lock();
+	runtime_lock(id->manager->runtime);
 	shut(id, cm_close);
 	*fetched = id->fetched;
-	engine_unlock();
+	runtime_unlock(id->manager->runtime);
 }
 
 void backend_free_id(struct backend_id *id)
 {
-	engine_lock();
+	struct runtime *runtime = id->manager->runtime;
+
+	runtime_lock(runtime);
 	id_dispose(id);
-	engine_unlock();
+	runtime_unlock(runtime);
 }
 
-int backend_open_channel(struct backend_channel **channel, int *fd)
+static int open_queue(struct backend_channel *channel, int *fd)
+{
+	struct shard *shard = runtime_main(channel->manager->runtime);
+	int err = fabric_enter(channel->manager->fabric);
+
+	if (!err)
+		err = event_queue_open(shard->runtime, &shard->lock, fd, &channel->events);
+	if (err)
+		return err;
+	channel->events->shard = shard;
+	channel->events->traffic = TRAFFIC_CM;
+	return 0;
+}
+
+int manager_open_channel(struct manager *manager, struct backend_channel **channel, int *fd)
 {
 	int err;
 
-	*channel = calloc(1, sizeof(**channel));
-	err = *channel ? LOCKED(event_queue_open(&(*channel)->events)) : -ENOMEM;
-	if (err) {
+	*channel = malloc(sizeof(**channel));
+	if (!*channel)
+		return -ENOMEM;
+	**channel = (struct backend_channel){ .manager = manager };
+	err = LOCKED(manager->runtime, open_queue(*channel, fd));
+	if (err)
 		free(*channel);
-		return err;
-	}
-	(*channel)->events->is_for_cm = true;
-	*fd = (*channel)->events->fd;
-	return 0;
+	return err;
 }
 
 static bool is_on_channel(const struct backend_id *id, const void *channel)
@@ -166,12 +193,13 @@ static bool is_on_channel(const struct backend_id *id, const void *channel)
 
 void backend_close_channel(struct backend_channel *channel)
 {
-	engine_lock();
+	runtime_lock(channel->manager->runtime);
 	if (channel->id_count)
-		shut_each(is_on_channel, channel, cm_close);
+		shut_each(channel->manager, is_on_channel, channel, cm_close);
+	event_queue_withdraw(channel->events, &channel->orphaned);
 	event_queue_close(channel->events);
 	channel->events = NULL;
-	engine_unlock();
+	runtime_unlock(channel->manager->runtime);
 }
 
 void backend_free_channel(struct backend_channel *channel)

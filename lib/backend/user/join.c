@@ -2,8 +2,6 @@
 #include <stdlib.h>
 
 #include "backend/user/user.h"
-#include "fabric/fabric.h"
-#include "host/addresses.h"
 
 enum { GROUP_HOP_LIMIT = 64 };
 
@@ -36,13 +34,16 @@ static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
 static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_only,
 		struct backend_group *group)
 {
-	int err = 0,
-	    index = can_join(id, gid) ? host_find(&id->path.local, id->path.scope) : -EINVAL;
+	int err = 0, index = can_join(id, gid)
+				     ? host_find(id->manager->host, &id->path.local, id->path.scope)
+				     : -EINVAL;
 
 	if (index < 0)
 		return index;
 	if (!is_send_only)
-		err = fabric_join(gid, host_address_at(index)->ifindex, &group->membership);
+		err = fabric_join(id->manager->fabric, gid,
+				  host_address_at(id->manager->host, index)->ifindex,
+				  &group->membership);
 	if (!err)
 		err = post_joined(id, group, gid);
 	if (err)
@@ -60,7 +61,7 @@ int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_
 	if (!*group)
 		return -ENOMEM;
 	(*group)->owner = owner;
-	err = LOCKED(join(id, &gid, is_send_only, *group));
+	err = LOCKED(id->manager->runtime, join(id, &gid, is_send_only, *group));
 	if (err)
 		free(*group);
 	return err;
@@ -71,10 +72,10 @@ unsigned backend_leave(struct backend_id *id, struct backend_group *group)
 {
 	unsigned fetched;
 
-	engine_lock();
+	runtime_lock(id->manager->runtime);
 	fetched = id->state != ID_CLOSED && !events_discard_group(id, group->owner);
 	group_leave(group->membership);
-	engine_unlock();
+	runtime_unlock(id->manager->runtime);
 	return fetched;
 }
 

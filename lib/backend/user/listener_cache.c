@@ -3,14 +3,14 @@
 #include <stdlib.h>
 
 #include "backend/user/port_names.h"
-#include "base/sys.h"
-#include "shm/peers.h"
-#include "wire/path.h"
+#include "base/descriptor.h"
+#include "base/log.h"
 
 enum { MAX_REMEMBERED = 256 };
 
 struct entry {
 	struct list node;
+	struct listener_cache *cache;
 	struct destination destination;
 	struct port_answer answer;
 	bool is_match; /* otherwise the answer is not worth keeping */
@@ -21,38 +21,54 @@ struct entry {
 	struct list queries;
 };
 
-/* The most recently used is last. */
-static struct list entries = LIST_INIT(entries);
-static unsigned entry_count;
-
 static void forget(struct entry *entry)
 {
 	while (list_pop(&entry->queries))
 		continue;
 	watch_close(entry->watch);
 	list_remove(&entry->node);
-	entry_count--;
+	entry->cache->count--;
 	free(entry);
 }
 
-static void forget_all(struct task *hook)
+void listener_cache_clear(struct listener_cache *cache)
 {
-	list_for_each(node, &entries)
+	list_for_each(node, &cache->entries)
 		forget(container_of(node, struct entry, node));
 }
 
-/* A holder that hangs up instead of answering has just let go of the name. */
+static struct peers *peers_of(const struct entry *entry)
+{
+	return &fabric_main(entry->cache->fabric)->peers;
+}
+
+/* Returns the slot or -errno. A holder that hangs up without answering has just let go. */
+static int reach_holder(const struct entry *entry, int size)
+{
+	const struct port_answer *answer = &entry->answer;
+	int err;
+
+	if (size < (int)offsetof(struct port_answer, link_format) || !slot_is_valid(answer->slot))
+		return -ECONNREFUSED;
+	if (size != sizeof(*answer) || answer->link_format != LINK_FORMAT) {
+		log_warn("the listener on port %u runs another release of urcm, whose link format "
+			 "differs; use one release for both",
+			 service_id_port(entry->destination.service_id));
+		return -EPROTONOSUPPORT;
+	}
+	err = peers_dial(peers_of(entry), answer->slot);
+	return err ? err : (int)answer->slot;
+}
+
 static void read_answer(void *owner)
 {
 	struct entry *entry = owner;
 	int size = sys(recvfrom, entry->fd, &entry->answer, sizeof(entry->answer), 0, NULL, NULL);
-	int slot = -ECONNREFUSED;
+	int slot;
 
 	if (size == -EAGAIN)
 		return;
-	if (size == sizeof(entry->answer) && slot_is_process(entry->answer.slot) &&
-	    peers_dial(entry->answer.slot))
-		slot = (int)entry->answer.slot;
+	slot = reach_holder(entry, size);
 	watch_close(entry->watch);
 	entry->watch = NULL;
 	for (struct list *node; (node = list_pop(&entry->queries));) {
@@ -64,28 +80,32 @@ static void read_answer(void *owner)
 		forget(entry);
 }
 
-static int ask(const struct destination *destination, struct entry **new)
+static int ask(struct listener_cache *cache, const struct destination *destination,
+	       struct entry **new)
 {
-	static struct task fork_hook = { .run = forget_all };
+	struct fabric *fabric = cache->fabric;
 	struct entry *entry = calloc(1, sizeof(*entry));
-	int fd = entry ? port_name_call(destination, &entry->is_match) : -ENOMEM;
+	int fd = entry ? fabric_check_namespace(fabric) : -ENOMEM;
 
-	if (fd < 0 || !(entry->watch = watch_open(fd, read_answer, entry))) {
+	if (!fd)
+		fd = descriptor_adopt(port_name_call(fabric, destination, &entry->is_match));
+	if (fd < 0 ||
+	    !(entry->watch = watch_open(runtime_main(fabric->runtime), fd, read_answer, entry))) {
 		free(entry);
 		return fd < 0 ? fd : -ENOMEM;
 	}
+	entry->cache = cache;
 	entry->fd = fd;
 	entry->destination = *destination;
 	list_init(&entry->queries);
-	entry_count++;
-	engine_on_fork(&fork_hook);
+	cache->count++;
 	*new = entry;
 	return 0;
 }
 
-static struct entry *search(const struct destination *destination)
+static struct entry *search(struct listener_cache *cache, const struct destination *destination)
 {
-	for (struct list *node = entries.prev; node != &entries; node = node->prev) {
+	for (struct list *node = cache->entries.prev; node != &cache->entries; node = node->prev) {
 		struct entry *entry = container_of(node, struct entry, node);
 
 		if (memcmp(&entry->destination, destination, sizeof(*destination)) == 0)
@@ -94,12 +114,12 @@ static struct entry *search(const struct destination *destination)
 	return NULL;
 }
 
-static void trim(void)
+static void trim(struct listener_cache *cache)
 {
-	list_for_each(node, &entries) {
+	list_for_each(node, &cache->entries) {
 		struct entry *entry = container_of(node, struct entry, node);
 
-		if (entry_count <= MAX_REMEMBERED)
+		if (cache->count <= MAX_REMEMBERED)
 			return;
 		if (list_is_empty(&entry->queries))
 			forget(entry);
@@ -110,25 +130,27 @@ static void trim(void)
 static bool is_good(const struct entry *entry)
 {
 	return entry->watch ? entry->is_match
-			    : peers_is_in_epoch(entry->answer.slot, entry->answer.epoch);
+			    : peers_is_in_epoch(peers_of(entry), entry->answer.slot,
+						entry->answer.epoch);
 }
 
-int listener_find(const struct destination *destination, struct listener_query *query)
+int listener_find(struct listener_cache *cache, const struct destination *destination,
+		  struct listener_query *query)
 {
-	struct entry *entry = search(destination);
+	struct entry *entry = search(cache, destination);
 
 	if (!entry || !is_good(entry)) {
 		int err;
 
 		if (entry && !entry->watch)
 			forget(entry);
-		trim();
-		err = ask(destination, &entry);
+		trim(cache);
+		err = ask(cache, destination, &entry);
 		if (err)
 			return err;
 	}
 	list_remove(&entry->node);
-	list_append(&entries, &entry->node);
+	list_append(&cache->entries, &entry->node);
 	if (!entry->watch)
 		return (int)entry->answer.slot;
 	list_append(&entry->queries, &query->node);

@@ -91,27 +91,28 @@ static const struct {
 	[URCM_OPTION_KEEPALIVE_MS] = { SETTING_KEEPALIVE_MS, 30000 },
 };
 
-/* The environment is read once, so that a bad value is named once. */
-static const struct backend_id *environment(void)
+static void read_settings(struct manager *manager)
 {
-	static struct backend_id model;
-	static bool is_read;
+	uint32_t is_off = false;
 
-	for (size_t i = 0; !is_read && i < ARRAY_SIZE(own_options); i++) {
-		model.options[i] = own_options[i].usual;
-		if (setting_read(own_options[i].setting, &model.options[i]))
-			model.has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
+	for (size_t i = 0; i < ARRAY_SIZE(own_options); i++) {
+		manager->options[i] = own_options[i].usual;
+		if (setting_read(own_options[i].setting, &manager->options[i]))
+			manager->has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}
-	is_read = true;
-	return &model;
+	setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
+	manager->hides_loopback_device = is_off;
+	manager->has_read_settings = true;
 }
 
 void options_init(struct backend_id *id, const struct backend_id *listener)
 {
-	const struct backend_id *model = listener ? listener : environment();
+	struct manager *manager = id->manager;
 
-	memcpy(id->options, model->options, sizeof(id->options));
-	id->has_starting_psn = model->has_starting_psn;
+	if (!manager->has_read_settings)
+		read_settings(manager);
+	memcpy(id->options, listener ? listener->options : manager->options, sizeof(id->options));
+	id->has_starting_psn = listener ? listener->has_starting_psn : manager->has_starting_psn;
 	if (!id->has_starting_psn)
 		id->options[URCM_OPTION_STARTING_PSN] = random_u32() & PSN_MASK;
 }
@@ -151,10 +152,10 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size)
 {
 	if (level == RDMA_OPTION_ID)
-		return LOCKED(set_id_option(id, name, value, size));
+		return LOCKED(id->manager->runtime, set_id_option(id, name, value, size));
 	if (level == URCM_OPTION)
-		return LOCKED(set_own_option(id, name, value, size));
+		return LOCKED(id->manager->runtime, set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
-		return LOCKED(set_path(id, value, size));
+		return LOCKED(id->manager->runtime, set_path(id, value, size));
 	return -ENOSYS;
 }

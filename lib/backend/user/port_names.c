@@ -6,17 +6,14 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "fabric/fabric.h"
-#include "host/addresses.h"
-#include "shm/peers.h"
 
-struct port_name {
+struct name_text {
 	char text[NAME_MAX_LENGTH];
 };
 
-static struct port_name name_of(const struct binding *binding)
+static struct name_text name_of(const struct binding *binding)
 {
-	struct port_name name;
+	struct name_text name;
 
 	snprintf(name.text, sizeof(name.text), "port/%" PRIx64 "/%s%%%u/%u%s", binding->service_id,
 		 gid_text(&binding->gid).text, binding->scope, binding->family,
@@ -28,14 +25,15 @@ static struct port_name name_of(const struct binding *binding)
 enum { WAYS = 6, CANDIDATES = (HOST_MAX_ADDRESSES + 1) * WAYS };
 
 /* Returns false if there is no such binding. */
-static bool make_candidate(unsigned number, uint64_t service_id, struct binding *binding)
+static bool make_candidate(struct host *host, unsigned number, uint64_t service_id,
+			   struct binding *binding)
 {
 	static const struct {
 		sa_family_t family;
 		bool is_family_only;
 	} ways[WAYS] = { { AF_INET, true }, { AF_INET6, false }, { AF_INET6, true },
 			 { AF_IB, false },  { AF_INET, false },	 { AF_IB, true } };
-	const struct host_address *address = host_address_at(number / WAYS);
+	const struct host_address *address = host_address_at(host, number / WAYS);
 
 	*binding = (struct binding){ .service_id = service_id,
 				     .family = ways[number % WAYS].family,
@@ -48,15 +46,15 @@ static bool make_candidate(unsigned number, uint64_t service_id, struct binding 
 	       (binding->family == AF_INET) == gid_is_ipv4(&address->gid);
 }
 
-static int probe(const struct binding *binding, const char *own_name)
+static int probe(struct fabric *fabric, const struct binding *binding, const char *own_name)
 {
 	struct binding rival;
 
 	for (unsigned number = 0; number < CANDIDATES; number++) {
-		int conflict = make_candidate(number, binding->service_id, &rival)
+		int conflict = make_candidate(&fabric->host, number, binding->service_id, &rival)
 				       ? binding_conflict(binding, &rival)
 				       : 0;
-		struct port_name name;
+		struct name_text name;
 		int fd;
 
 		if (!conflict)
@@ -72,52 +70,57 @@ static int probe(const struct binding *binding, const char *own_name)
 	return 0;
 }
 
-int port_name_probe(const struct binding *binding)
+int port_name_probe(struct fabric *fabric, const struct binding *binding)
 {
-	return probe(binding, "");
+	return probe(fabric, binding, "");
 }
 
 static void answer(struct name *name, int fd)
 {
-	struct port_answer answer = { .slot = peers_slot(0), .epoch = peers_epoch() };
+	const struct peers *peers =
+		&fabric_main(container_of(name, struct port_name, name)->fabric)->peers;
+	struct port_answer answer = { peers_slot(peers, 0), peers->epoch, LINK_FORMAT };
 
 	sys(sendto, fd, &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
 	sys(close, fd);
 }
 
-int port_name_hold(struct name *name, const struct binding *binding)
+int port_name_hold(struct fabric *fabric, struct port_name *name, const struct binding *binding)
 {
-	struct port_name text = name_of(binding);
-	int err = fabric_start();
+	struct name_text text = name_of(binding);
+	int err = fabric_start(fabric);
 
+	name->fabric = fabric;
 	if (!err)
-		err = name_hold(name, text.text, answer);
+		err = fabric_check_namespace(fabric);
+	if (!err)
+		err = name_hold(&name->name, runtime_main(fabric->runtime), text.text, answer);
 	if (err)
 		return err == -EADDRINUSE ? binding_conflict(binding, binding) : err;
-	err = probe(binding, text.text);
+	err = probe(fabric, binding, text.text);
 	if (err)
 		port_name_release(name);
 	return err;
 }
 
-void port_name_release(struct name *name)
+void port_name_release(struct port_name *name)
 {
-	if (!name->watch)
+	if (!name->name.watch)
 		return;
-	name_release(name);
-	peers_next_epoch();
+	name_release(&name->name);
+	peers_next_epoch(&fabric_main(name->fabric)->peers);
 }
 
 /* Anyone can hold any name, so it is the caller that has to keep the low ports for root. */
-static int call_if_trusted(const struct binding *binding)
+static int call_if_trusted(const struct runtime *runtime, const struct binding *binding)
 {
 	int fd = name_call(name_of(binding).text);
 	uid_t user;
 
 	if (fd < 0 || service_id_port(binding->service_id) >= IPPORT_RESERVED)
 		return fd;
-	user = name_peer_user(fd);
-	if (user == 0 || user == geteuid())
+	user = name_peer(fd).uid;
+	if (user == 0 || runtime_is_own_user(runtime, user))
 		return fd;
 	log_warn("ignoring user %u's listener on privileged port %u", user,
 		 service_id_port(binding->service_id));
@@ -125,22 +128,22 @@ static int call_if_trusted(const struct binding *binding)
 	return -ECONNREFUSED;
 }
 
-static int call_any(const struct destination *destination, bool must_match)
+static int call_any(struct fabric *fabric, const struct destination *destination, bool must_match)
 {
 	struct binding binding;
 	int fd = -ECONNREFUSED;
 
 	for (unsigned number = 0; number < CANDIDATES && fd == -ECONNREFUSED; number++)
-		if (make_candidate(number, destination->service_id, &binding) &&
+		if (make_candidate(&fabric->host, number, destination->service_id, &binding) &&
 		    binding_accepts(&binding, destination) == must_match)
-			fd = call_if_trusted(&binding);
+			fd = call_if_trusted(fabric->runtime, &binding);
 	return fd;
 }
 
-int port_name_call(const struct destination *destination, bool *is_match)
+int port_name_call(struct fabric *fabric, const struct destination *destination, bool *is_match)
 {
-	int fd = call_any(destination, true);
+	int fd = call_any(fabric, destination, true);
 
 	*is_match = fd != -ECONNREFUSED;
-	return *is_match ? fd : call_any(destination, false);
+	return *is_match ? fd : call_any(fabric, destination, false);
 }

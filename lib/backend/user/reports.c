@@ -1,5 +1,6 @@
 /* What the CM reports, as the events that programs know. */
 #include "backend/user/user.h"
+#include "fabric/receive.h"
 
 void reports_describe(const struct mad *mad, size_t skip, struct backend_event *event)
 {
@@ -68,7 +69,10 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 	}
 	if (what == CM_EVENT_SIDR_REPLY)
 		describe_lookup(id, cause, &event.rdma);
-	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED)
+	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED) {
+		if (conn->path.peer != PEER_OTHER_HOST)
+			fabric_drain(id->manager->fabric, conn->local.qpn, conn->remote.qpn);
 		id_set_state(id, ID_DISCONNECTED);
+	}
 	events_post(id, &event);
 }

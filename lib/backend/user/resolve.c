@@ -1,13 +1,11 @@
 /* Resolving a destination against the host's routes and neighbours. */
 #include "backend/user/user.h"
-#include "fabric/fabric.h"
-#include "host/addresses.h"
 #include "host/neighbour.h"
 
 /* A wildcard as the destination means this host. */
 static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)
 {
-	const struct host_address *main_address = host_address_at(0);
+	const struct host_address *main_address = host_address_at(id->manager->host, 0);
 
 	if (id->has_device)
 		return id->port.binding.gid;
@@ -32,7 +30,7 @@ static int find_path(struct backend_id *id, union address *dst)
 		path.scope = id->port.binding.scope;
 	if (id->has_device && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
 		return -EINVAL;
-	err = host_route(&path, &id->mtu);
+	err = host_route(id->manager->host, &path, &id->mtu);
 	if (err)
 		return err;
 	id->path = path;
@@ -61,7 +59,7 @@ static int finish_resolving(struct backend_id *id, int status)
 static void look_for_neighbour(struct timer *timer)
 {
 	struct backend_id *id = container_of(timer, struct backend_id, timer);
-	uint64_t waited_ns = engine_timers.now_ns() - id->resolving_since_ns;
+	uint64_t waited_ns = id->manager->timers->now_ns() - id->resolving_since_ns;
 
 	if (neighbour_is_known(&id->path))
 		finish_resolving(id, 0);
@@ -69,19 +67,19 @@ static void look_for_neighbour(struct timer *timer)
 		finish_resolving(id, -ETIMEDOUT);
 	else
 		timer_start(
-			&engine_timers, timer,
+			id->manager->timers, timer,
 			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving_limit_ns - waited_ns));
 }
 
 static int await_neighbour(struct backend_id *id, int timeout_ms)
 {
-	int err = fabric_start();
+	int err = fabric_start(id->manager->fabric);
 
 	if (err)
 		return err;
 	id_set_state(id, ID_RESOLVING);
 	id->timer.fire = look_for_neighbour;
-	id->resolving_since_ns = engine_timers.now_ns();
+	id->resolving_since_ns = id->manager->timers->now_ns();
 	id->resolving_limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
 	look_for_neighbour(&id->timer);
 	return 0;
@@ -109,7 +107,8 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 		return err;
 	if (id->space == RDMA_PS_IPOIB)
 		return finish_resolving(id, -EINVAL);
-	if (gid_is_multicast(&id->path.remote) || host_find(&id->path.remote, id->path.scope) >= 0)
+	if (gid_is_multicast(&id->path.remote) ||
+	    host_find(id->manager->host, &id->path.remote, id->path.scope) >= 0)
 		return finish_resolving(id, 0);
 	return await_neighbour(id, timeout_ms);
 }
@@ -117,5 +116,5 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,
 			 const struct sockaddr *dst, int timeout_ms)
 {
-	return LOCKED(resolve_addr(id, src, dst, timeout_ms));
+	return LOCKED(id->manager->runtime, resolve_addr(id, src, dst, timeout_ms));
 }

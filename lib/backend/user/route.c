@@ -1,8 +1,6 @@
 /* An id's route: its path record, and what programs are told of it. */
 #include "backend/user/user.h"
-#include "base/setting.h"
 #include "cm/timing.h"
-#include "host/addresses.h"
 #include "wire/packet.h"
 #include "wire/path_record.h"
 
@@ -59,7 +57,7 @@ static int resolve_route(struct backend_id *id)
 
 int backend_resolve_route(struct backend_id *id, int timeout_ms)
 {
-	return timeout_ms ? LOCKED(resolve_route(id)) : -EINVAL;
+	return timeout_ms ? LOCKED(id->manager->runtime, resolve_route(id)) : -EINVAL;
 }
 
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
@@ -67,7 +65,8 @@ struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 	return (struct ibv_ah_attr){ .grh = { .dgid = id->path.remote,
 					      .flow_label = id->path.flow_label,
 					      .sgid_index =
-						      host_find(&id->path.local, id->path.scope),
+						      host_find(id->manager->host, &id->path.local,
+								id->path.scope),
 					      .hop_limit = id->path.hop_limit,
 					      .traffic_class = id->path.traffic_class },
 				     .sl = id->record.sl,
@@ -78,15 +77,9 @@ struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 /* On Linux a bind to loopback chooses no device, and libfabric counts on that to look further. */
 static bool shows_device(const struct backend_id *id)
 {
-	static uint32_t is_off;
-	static bool is_read;
-
 	if (id->state > ID_LISTENING || !gid_is_loopback(&id->path.local))
 		return id->has_device;
-	if (!is_read)
-		setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
-	is_read = true;
-	return !is_off;
+	return !id->manager->hides_loopback_device;
 }
 
 /* Linux reports a P_Key only where addresses are InfiniBand's. */
@@ -107,5 +100,5 @@ static int query(const struct backend_id *id, struct backend_route *route)
 
 int backend_query(struct backend_id *id, struct backend_route *route)
 {
-	return LOCKED(query(id, route));
+	return LOCKED(id->manager->runtime, query(id, route));
 }

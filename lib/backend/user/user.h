@@ -1,6 +1,6 @@
 /*
- * The user-space backend: ids on our own CM, over the fabric. The backend_* calls take the engine
- * lock, and all that is declared here is called under it.
+ * The user-space backend: ids on our own CM, over the fabric. The backend_* calls take the main
+ * lock, and all that is declared here is called under it unless it says otherwise.
  */
 #pragma once
 
@@ -9,8 +9,8 @@
 #include "api/backend.h"
 #include "backend/user/listener_cache.h"
 #include "backend/user/ports.h"
+#include "base/reserve.h"
 #include "cm/cm.h"
-#include "runtime/engine.h"
 #include "runtime/event_queue.h"
 #include "wire/address.h"
 
@@ -26,13 +26,51 @@ enum id_state {
 	ID_CLOSED,
 };
 
+struct queued_event {
+	struct list in_channel, in_id;
+	struct backend_id *id;
+	struct backend_event event;
+};
+
+enum { OPTION_COUNT = URCM_OPTION_KEEPALIVE_MS + 1 };
+
+/* All that the backend keeps for a process. */
+struct manager {
+	struct fabric *fabric;
+	struct runtime *runtime;
+	struct host *host;
+	struct timers *timers; /* the main shard's */
+
+	struct list ids;
+	unsigned last_serial;
+	unsigned ids_in_use; /* that are neither new nor closed */
+	struct port_table ports;
+	struct listener_cache listeners;
+	struct list undispatched; /* requests from the wire whose listener is being looked for */
+	unsigned undispatched_count;
+
+	/* From the environment, which is read once so that a bad value is named once. */
+	bool has_read_settings, has_starting_psn, hides_loopback_device;
+	uint32_t options[OPTION_COUNT];
+
+	bool is_started;
+	struct cm cm;
+	struct reserve reserve;
+	struct queued_event spare_events[RESERVE_COUNT];
+};
+
+#define manager_of(cm_) container_of(cm_, struct manager, cm)
+
 struct backend_channel {
+	struct manager *manager;
 	struct event_queue *events; /* NULL once closed */
 	unsigned id_count;
+	struct list orphaned; /* is queued while all of the channel's ids belong to our parent */
 };
 
 struct backend_id {
 	struct list in_all;
+	struct manager *manager;
 	void *owner;
 	unsigned serial; /* names it in logs */
 	enum id_state state;
@@ -56,7 +94,7 @@ struct backend_id {
 	/* Options. */
 	uint8_t tos, ack_timeout;
 	bool has_ack_timeout, has_family_only, has_starting_psn;
-	uint32_t options[URCM_OPTION_KEEPALIVE_MS + 1];
+	uint32_t options[OPTION_COUNT];
 
 	unsigned backlog, queued_requests;
 	unsigned early_tries;
@@ -70,13 +108,16 @@ static inline bool id_is_datagram(const struct backend_id *id)
 }
 
 /* ids.c */
-extern struct list all_ids;
-struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
-			    const struct backend_id *listener);
+/* This one takes the lock itself. */
+int manager_open_channel(struct manager *manager, struct backend_channel **channel, int *fd);
+struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
+			    enum ibv_qp_type qp_type, const struct backend_id *listener);
 void id_set_state(struct backend_id *id, enum id_state state);
 void id_set_channel(struct backend_id *id, struct backend_channel *channel);
 /* Close it if need be, and free it. */
 void id_dispose(struct backend_id *id);
+/* Close every id that is in use, without a word to its peer. */
+void ids_abandon_all(struct manager *manager);
 
 /* events.c */
 /* Queue a copy of @event, for @id or for its child. -ENOMEM, with a warning, is the last resort. */
@@ -89,6 +130,9 @@ bool events_discard_group(struct backend_id *id, const void *group_owner);
 
 /* bind.c */
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect);
+
+/* listen.c: open port 4791 at any new address that a listener covers. */
+void listen_expose_all(struct manager *manager);
 
 /* route.c */
 void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record);
@@ -111,13 +155,23 @@ int handshake_set_data(struct mad *mad, size_t offset, const void *data, size_t 
 /* connect.c: true if a REJ or SIDR_REP is not the last word, and the request will be made again. */
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal);
 
-/* sorting.c */
-void dispatch_mad(const uint8_t mad[MAD_SIZE], const struct path *from);
+/* dispatch.c */
+void dispatch_mad(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from);
+void dispatch_clear(struct manager *manager);
 
-/* manager.c */
-void manager_receive(const uint8_t mad[MAD_SIZE], const struct path *from);
-/* The process's CM, started if need be. */
-int manager_get(struct cm **cm);
+/* status.c */
+void manager_describe(const struct manager *manager, struct status *status);
+
+/* manager.c. The first is for a structure that is zero, and takes no lock. */
+void manager_init(struct manager *manager, struct fabric *fabric);
+/* Start the fabric and the CM, if that has not been done. */
+int manager_start(struct manager *manager);
+/* Abandon all ids, and stop the CM. */
+void manager_reset(struct manager *manager);
+void manager_receive(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from);
+void manager_peer_gone(struct manager *manager, const struct path *path);
+/* The process is ending: tell the peers that are on other hosts. */
+void manager_leave(struct manager *manager);
 
 /* admit.c and reports.c: the CM's callbacks. */
 enum cm_admission admit_request(struct cm *cm, const struct mad *request, const struct path *from,

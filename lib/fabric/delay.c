@@ -1,7 +1,9 @@
-#include "inspect/delay.h"
+#include "fabric/delay.h"
 
 #include <errno.h>
 #include <stdlib.h>
+
+#include "base/clock.h"
 
 enum { MAX_HELD_BYTES = 8 << 20 };
 
@@ -13,24 +15,27 @@ struct held {
 	uint8_t bytes[];
 };
 
-/* Each slot has its own, so that a stopped process holds up no other. None is empty. */
+/* Each peer has its own, so that a stopped process holds up no other. None is empty. */
 struct line {
 	struct list in_all;
-	uint16_t slot;
+	uint16_t peer;
 	struct list packets, waiters;
 	size_t size;
 	struct timer timer;
 	struct fabric_sender sender;
 };
 
-static struct list lines = LIST_INIT(lines);
-
-static struct line *find(uint16_t slot)
+static struct line *find(const struct fabric *fabric, uint16_t peer)
 {
-	list_for_each(node, &lines)
-		if (container_of(node, struct line, in_all)->slot == slot)
+	list_for_each(node, &fabric->delay_lines)
+		if (container_of(node, struct line, in_all)->peer == peer)
 			return container_of(node, struct line, in_all);
 	return NULL;
+}
+
+static struct shard *shard_of(const struct line *line)
+{
+	return line->sender.shard->shard;
 }
 
 static void free_line(struct line *line)
@@ -39,7 +44,7 @@ static void free_line(struct line *line)
 		free(container_of(node, struct held, in_line));
 	while (list_pop(&line->waiters))
 		continue;
-	timer_stop(&engine_timers, &line->timer);
+	timer_stop(&shard_of(line)->timers, &line->timer);
 	task_cancel(&line->sender.resume);
 	list_remove(&line->in_all);
 	free(line);
@@ -67,7 +72,7 @@ static void send_due(struct line *line, uint64_t now_ns)
 		struct held *held = container_of(node, struct held, in_line);
 
 		if (held->due_ns > now_ns)
-			timer_start(&engine_timers, &line->timer, held->due_ns - now_ns);
+			timer_start(&shard_of(line)->timers, &line->timer, held->due_ns - now_ns);
 		if (held->due_ns > now_ns || !send_held(line, held))
 			break;
 		line->size -= held->size;
@@ -75,55 +80,54 @@ static void send_due(struct line *line, uint64_t now_ns)
 		free(held);
 	}
 	while (line->size < MAX_HELD_BYTES && !list_is_empty(&line->waiters))
-		engine_defer(container_of(list_pop(&line->waiters), struct task, node));
+		shard_defer(shard_of(line),
+			    container_of(list_pop(&line->waiters), struct task, node));
 	if (list_is_empty(&line->packets))
 		free_line(line);
 }
 
 static void time_has_come(struct timer *timer)
 {
-	send_due(container_of(timer, struct line, timer), engine_timers.now_ns());
+	send_due(container_of(timer, struct line, timer), clock_now_ns());
 }
 
 static void room_has_come(struct task *task)
 {
-	send_due(container_of(task, struct line, sender.resume), engine_timers.now_ns());
+	send_due(container_of(task, struct line, sender.resume), clock_now_ns());
 }
 
-static void forget_in_child(struct task *hook)
+void delay_discard(struct fabric *fabric)
 {
-	list_for_each(node, &lines)
+	list_for_each(node, &fabric->delay_lines)
 		free_line(container_of(node, struct line, in_all));
 }
 
-static struct line *find_or_make(uint16_t slot)
+static struct line *find_or_make(struct fabric *fabric, uint16_t peer)
 {
-	static struct task fork_hook = { .run = forget_in_child };
-	struct line *line = find(slot);
+	struct line *line = find(fabric, peer);
 
 	if (line || !(line = malloc(sizeof(*line))))
 		return line;
-	*line = (struct line){ .slot = slot,
+	*line = (struct line){ .peer = peer,
 			       .timer.fire = time_has_come,
-			       .sender.resume.run = room_has_come };
+			       .sender = { fabric_main(fabric), .resume.run = room_has_come } };
 	list_init(&line->packets);
 	list_init(&line->waiters);
-	list_append(&lines, &line->in_all);
-	engine_on_fork(&fork_hook);
+	list_append(&fabric->delay_lines, &line->in_all);
 	return line;
 }
 
-void delay_hold(const struct outgoing *out, uint64_t delay_ns)
+void delay_hold(struct fabric *fabric, const struct outgoing *out, uint64_t delay_ns)
 {
 	struct held *held = malloc(sizeof(*held) + out->size);
-	struct line *line = held ? find_or_make(out->to->slot) : NULL;
+	struct line *line = held ? find_or_make(fabric, out->to->peer) : NULL;
 	struct list *later;
 
 	if (!line) {
 		free(held);
 		return;
 	}
-	*held = (struct held){ .due_ns = engine_timers.now_ns() + delay_ns,
+	*held = (struct held){ .due_ns = clock_now_ns() + delay_ns,
 			       .to = *out->to,
 			       .size = out->size };
 	memcpy(held->bytes, out->bytes, out->size);
@@ -133,12 +137,12 @@ void delay_hold(const struct outgoing *out, uint64_t delay_ns)
 	list_append(later, &held->in_line);
 	line->size += held->size;
 	if (line->packets.next == &held->in_line)
-		timer_start(&engine_timers, &line->timer, delay_ns);
+		timer_start(&shard_of(line)->timers, &line->timer, delay_ns);
 }
 
 COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 {
-	struct line *line = find(to->slot);
+	struct line *line = find(sender->shard->fabric, to->peer);
 
 	if (!line || line->size < MAX_HELD_BYTES)
 		return false;
@@ -146,8 +150,8 @@ COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 	return true;
 }
 
-void delay_flush(void)
+void delay_flush(struct fabric *fabric)
 {
-	list_for_each(node, &lines)
+	list_for_each(node, &fabric->delay_lines)
 		send_due(container_of(node, struct line, in_all), TIMER_NEVER);
 }

@@ -1,0 +1,65 @@
+#include "base/checkers.h"
+
+#if __has_include(<valgrind/helgrind.h>)
+#include <valgrind/helgrind.h>
+#include <valgrind/memcheck.h>
+#else
+#define RUNNING_ON_VALGRIND 0
+#define VALGRIND_DISABLE_ERROR_REPORTING
+#define VALGRIND_ENABLE_ERROR_REPORTING
+#define VALGRIND_HG_CLEAN_MEMORY(start, size)
+#define ANNOTATE_HAPPENS_BEFORE(key)
+#define ANNOTATE_HAPPENS_AFTER(key)
+#define VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(start, size) 0
+#endif
+
+/* ThreadSanitizer's runtime has these, and they are NULL without it. */
+#define IN_SANITIZER __attribute__((weak, visibility("default")))
+IN_SANITIZER void AnnotateIgnoreWritesBegin(const char *file, int line);
+IN_SANITIZER void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+bool checkers_is_valgrind(void)
+{
+	return RUNNING_ON_VALGRIND;
+}
+
+bool checkers_are_present(void)
+{
+	return AnnotateIgnoreWritesBegin || checkers_is_valgrind();
+}
+
+/* ThreadSanitizer ignores reads along with writes. */
+void checkers_begin_hiding(void)
+{
+	if (AnnotateIgnoreWritesBegin)
+		AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+	VALGRIND_DISABLE_ERROR_REPORTING;
+}
+
+void checkers_end_hiding(void)
+{
+	VALGRIND_ENABLE_ERROR_REPORTING;
+	if (AnnotateIgnoreWritesEnd)
+		AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
+/* DRD takes this request too. */
+void checkers_forget_accesses(const void *start, size_t size)
+{
+	VALGRIND_HG_CLEAN_MEMORY(start, size);
+}
+
+void checkers_happens_before(const void *key)
+{
+	ANNOTATE_HAPPENS_BEFORE(key);
+}
+
+void checkers_happens_after(const void *key)
+{
+	ANNOTATE_HAPPENS_AFTER(key);
+}
+
+void checkers_mark_defined(const void *start, size_t size)
+{
+	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(start, size);
+}

@@ -1,0 +1,28 @@
+/*
+ * Telling ThreadSanitizer and Valgrind's tools about memory that we access as an adapter would.
+ * They cannot see an adapter's accesses, so a program that is correct on one must not be blamed for
+ * ours. Valgrind is recognised only if its headers were there when urcm was built.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+bool checkers_is_valgrind(void);
+
+/* Whether any of them is watching this process. */
+bool checkers_are_present(void);
+
+/* What this thread does between these two calls is not reported as a race. */
+void checkers_begin_hiding(void);
+void checkers_end_hiding(void);
+
+/* Nor is the program's next access to this memory a race with what was hidden. */
+void checkers_forget_accesses(const void *start, size_t size);
+
+/* Valgrind's tools do not see that pthread_once() orders its function before all later calls. */
+void checkers_happens_before(const void *key);
+void checkers_happens_after(const void *key);
+
+/* These bytes count as initialised. */
+void checkers_mark_defined(const void *start, size_t size);

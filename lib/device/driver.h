@@ -1,0 +1,89 @@
+/*
+ * The software driver, which is what a process's devices share, and a device. These are the calls
+ * that lib/process makes. They hold the main lock unless they say otherwise.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/reserve.h"
+#include "device/handles.h"
+#include "device/numbers.h"
+#include "fabric/fabric.h"
+
+/* The asynchronous events about one object that the program has been given. */
+struct event_tally {
+	_Atomic unsigned unacked;
+	_Atomic unsigned latest; /* an enum ibv_event_type */
+};
+
+struct async_event {
+	struct list node;
+	struct ibv_async_event ibv;
+	struct event_tally *tally;
+};
+
+/* One shard's QPs. It changes under both its own lock and the main one, and is read under either.
+ */
+struct driver_shard {
+	alignas(CACHE_LINE) struct numbers qpns;
+	struct list qps;
+	struct table cwnds;
+};
+
+struct driver {
+	struct fabric *fabric;
+	struct runtime *runtime;
+
+	/* These change under every shard's lock, and are read under any. */
+	struct table regions;
+	unsigned window_count;
+	/* QPs bind and invalidate memory windows. While any exist, each QP's work takes this too.
+	 */
+	struct lock windows_lock;
+
+	struct driver_shard shards[SHARD_COUNT];
+	unsigned qp_count;
+	struct handles handles;
+	struct numbers srqns;
+	struct list xrc_domains;
+	bool has_warned_of_xrc;
+	struct list attachments; /* of QPs to multicast groups */
+	struct table attachments_by_group;
+
+	/* Guarded by the main shard's events lock. */
+	struct reserve async_reserve;
+	struct async_event spare_async_events[RESERVE_COUNT];
+};
+
+struct soft_device {
+	struct ibv_device ibv;
+	/* Vendors' libraries look past the end, for the private part of a device of their own. */
+	char zeros[256];
+	struct driver *driver;
+	struct list contexts;
+	struct {
+		struct host *addresses; /* its GID table */
+		struct event_tally events;
+	} port;
+};
+
+/* Both are for a structure that is zero, and open nothing. */
+void driver_init(struct driver *driver, struct fabric *fabric);
+void device_init(struct soft_device *device, struct driver *driver, const char *name,
+		 struct host *addresses);
+
+void device_announce_gid_change(struct soft_device *device);
+
+/* Stop every QP, and give up its number. The caller holds every shard's lock. */
+void driver_reset(struct driver *driver);
+
+/* These two hold only @shard's lock. */
+void driver_receive(struct driver *driver, struct fabric_shard *shard, const struct packet *packet,
+		    const struct path *from);
+const struct path *driver_find_path(struct driver *driver, struct fabric_shard *shard,
+				    uint32_t qpn);
+
+void driver_receive_multicast(struct driver *driver, const struct packet *packet,
+			      const struct path *from);
+void driver_describe(struct driver *driver, struct status *status);

@@ -1,0 +1,2 @@
+#!/bin/sh
+exec "${srcdir:?}/tests/in-namespace" tests/check-guest
