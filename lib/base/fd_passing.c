@@ -1,5 +1,6 @@
 #include "base/fd_passing.h"
 
+#include <assert.h>
 #include <stdalign.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -7,53 +8,68 @@
 #include "base/sys.h"
 #include "base/util.h"
 
-/* The control length leaves no room for a second descriptor, so the kernel closes any. */
+/* The control length leaves no room for a further descriptor, so the kernel closes any. */
 struct fd_message {
-	alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+	alignas(struct cmsghdr) char control[CMSG_SPACE(FD_MAX_PASSED * sizeof(int))];
 	struct iovec piece;
 	struct msghdr message;
 };
 
-static struct cmsghdr *wrap(struct fd_message *passing, const void *bytes, size_t size)
+static struct cmsghdr *wrap(struct fd_message *passing, const void *bytes, size_t size,
+			    unsigned count)
 {
+	assert(count > 0 && count <= FD_MAX_PASSED);
 	*passing = (struct fd_message){ .piece = { (void *)bytes, size },
 					.message = { .msg_iov = &passing->piece,
 						     .msg_iovlen = 1,
 						     .msg_control = passing->control,
-						     .msg_controllen = CMSG_LEN(sizeof(int)) } };
+						     .msg_controllen =
+							     CMSG_LEN(count * sizeof(int)) } };
 	return CMSG_FIRSTHDR(&passing->message);
 }
 
-int fd_send(int fd, const void *bytes, size_t size, int passed_fd)
+int fd_send_many(int fd, const void *bytes, size_t size, const int *passed_fds, unsigned count)
 {
 	struct fd_message passing;
-	struct cmsghdr *control = wrap(&passing, bytes, size);
+	struct cmsghdr *control = wrap(&passing, bytes, size, count);
 	int result;
 
-	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(passed_fd)),
+	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
 				     .cmsg_level = SOL_SOCKET,
 				     .cmsg_type = SCM_RIGHTS };
-	memcpy(CMSG_DATA(control), &passed_fd, sizeof(passed_fd));
+	memcpy(CMSG_DATA(control), passed_fds, count * sizeof(int));
 	result = sys(sendmsg, fd, &passing.message, MSG_NOSIGNAL);
 	return MIN(result, 0);
 }
 
-int fd_receive(int fd, void *bytes, size_t size)
+int fd_receive_many(int fd, void *bytes, size_t size, int *passed_fds, unsigned count)
 {
 	struct fd_message passing;
-	struct cmsghdr *control = wrap(&passing, bytes, size);
-	int passed_fd, length = sys(recvmsg, fd, &passing.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	struct cmsghdr *control = wrap(&passing, bytes, size, count);
+	int length = sys(recvmsg, fd, &passing.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	unsigned received = 0;
 
 	if (length < 0)
 		return length;
+	if (control->cmsg_type == SCM_RIGHTS)
+		received = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	memcpy(passed_fds, CMSG_DATA(control), received * sizeof(int));
+	if (received == count && (size_t)length == size)
+		return 0;
+	for (unsigned i = 0; i < received; i++)
+		sys(close, passed_fds[i]);
 	/* The kernel discards a descriptor that it has no free number for. */
-	if (passing.message.msg_flags & MSG_CTRUNC && !passing.message.msg_controllen)
-		return -EMFILE;
-	if (control->cmsg_type != SCM_RIGHTS || control->cmsg_len != CMSG_LEN(sizeof(passed_fd)))
-		return -EPROTO;
-	memcpy(&passed_fd, CMSG_DATA(control), sizeof(passed_fd));
-	if ((size_t)length == size)
-		return passed_fd;
-	sys(close, passed_fd);
-	return -EPROTO;
+	return received < count && passing.message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
+}
+
+int fd_send(int fd, const void *bytes, size_t size, int passed_fd)
+{
+	return fd_send_many(fd, bytes, size, &passed_fd, 1);
+}
+
+int fd_receive(int fd, void *bytes, size_t size)
+{
+	int passed_fd = -1, err = fd_receive_many(fd, bytes, size, &passed_fd, 1);
+
+	return err ? err : passed_fd;
 }

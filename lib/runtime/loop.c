@@ -108,11 +108,21 @@ struct watch *watch_open(struct shard *shard, int fd, void (*ready)(void *owner)
 	return watch;
 }
 
+static void forget_event(struct watch *watch)
+{
+	if (watch->event)
+		event_free(watch->event);
+	watch->event = NULL;
+}
+
 void watch_close(struct watch *watch)
 {
 	if (!watch)
 		return;
 	timer_stop(&watch->shard->timers, &watch->rest);
+	/* epoll goes on reporting a closed file for as long as another process has it open. */
+	if (pthread_equal(watch->loop->thread, pthread_self()) && is_usable(watch->loop))
+		forget_event(watch);
 	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
 	if (is_intact(watch->loop) && descriptor_is_ours(watch->fd))
 		sys(dup3, watch->loop->doorbell, watch->fd, O_CLOEXEC);
@@ -136,13 +146,6 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 static void on_doorbell(evutil_socket_t fd, short what, void *argument)
 {
 	sys_own(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
-}
-
-static void forget_event(struct watch *watch)
-{
-	if (watch->event)
-		event_free(watch->event);
-	watch->event = NULL;
 }
 
 /* Returns false if memory is short, and it has to be tried again. */

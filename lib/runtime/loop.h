@@ -30,5 +30,8 @@ void watch_rest(struct watch *watch);
 /* Stop calling, or start again. */
 void watch_pause(struct watch *watch, bool is_paused);
 
-/* The file is closed at once. Takes NULL. */
+/*
+ * The file is closed at once. Takes NULL. If other processes have the file too, and the loop is to
+ * go on, call this only from a watch's callback.
+ */
 void watch_close(struct watch *watch);

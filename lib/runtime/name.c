@@ -49,6 +49,18 @@ void name_answer_calls(struct name *name)
 	accept_calls(name);
 }
 
+int name_share(struct name *name, struct shard *shard, int fd,
+	       void (*answer)(struct name *name, int fd))
+{
+	struct watch *watch = watch_open(shard, fd, accept_calls, name);
+
+	if (!watch)
+		return -ENOMEM;
+	name_release(name);
+	*name = (struct name){ .watch = watch, .fd = fd, .answer = answer };
+	return 0;
+}
+
 int name_hold(struct name *name, struct shard *shard, const char *text,
 	      void (*answer)(struct name *name, int fd))
 {
@@ -61,10 +73,8 @@ int name_hold(struct name *name, struct shard *shard, const char *text,
 		descriptor_close(fd);
 		return err;
 	}
-	*name = (struct name){ .watch = watch_open(shard, fd, accept_calls, name),
-			       .fd = fd,
-			       .answer = answer };
-	return name->watch ? 0 : -ENOMEM;
+	*name = (struct name){ 0 };
+	return name_share(name, shard, fd, answer);
 }
 
 void name_release(struct name *name)

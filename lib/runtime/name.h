@@ -24,6 +24,13 @@ struct name {
 int name_hold(struct name *name, struct shard *shard, const char *text,
 	      void (*answer)(struct name *name, int fd));
 
+/*
+ * Hold a name together with the process that passed us @fd, its listening socket. This takes over
+ * @fd, which is adopted. On success, it releases what @name held before.
+ */
+int name_share(struct name *name, struct shard *shard, int fd,
+	       void (*answer)(struct name *name, int fd));
+
 /* Answer calls that the loop has not come to yet. */
 void name_answer_calls(struct name *name);
 
