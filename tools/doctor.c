@@ -89,14 +89,11 @@ static void check_port_holder(const struct udp_socket *socket)
 
 	holders_connect(name, copy_holder, &holder);
 	is_urcm = *holder.label && holder.user == socket->user;
-	if (!is_urcm)
+	/* The name tells who opened the socket, and that process may have left it to others. */
+	if (!is_urcm || strcmp(holder.name, "?") == 0)
 		holder = holder_of_pid(find_process(socket), socket->user);
 
-	if (is_urcm && holder.user == geteuid() && holder.is_stopped)
-		report(is_real, "port 4791",
-		       "at %s, urcm in process %d (%s) reads it for all, and is stopped; end it",
-		       address.text, holder.pid, holder.label);
-	else if (is_urcm && holder.user == geteuid())
+	if (is_urcm && holder.user == geteuid())
 		report(true, "port 4791",
 		       "at %s, urcm in process %d (%s) has it, and shares it with your others",
 		       address.text, holder.pid, holder.label);

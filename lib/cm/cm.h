@@ -106,6 +106,7 @@ struct cm_conn {
 	uint64_t remote_guid, service_id;
 	uint8_t transport, mtu, retry_count, ack_timeout;
 	bool is_xrc_target;
+	bool is_preview; /* a copy made by cm_preview_close(), which sends nothing */
 
 	uint64_t transaction;	/* of the request being answered or made */
 	uint8_t sent[MAD_SIZE]; /* the latest message, kept for retransmission */
@@ -132,7 +133,7 @@ struct cm_ops {
 	/* @cause is the message behind the event, if there was one. */
 	void (*report)(struct cm_conn *conn, enum cm_event event, const struct mad *cause);
 
-	/* For logs. @mad is the message received or supplied, if any. */
+	/* The state has changed. @mad is the message received or supplied, if any. */
 	void (*trace)(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
 		      const struct mad *mad);
 };
@@ -159,6 +160,9 @@ void cm_set_limits(struct cm_conn *conn, struct cm_limits limits);
 
 /* Send the REJ, DREQ or DREP that the state calls for, without retries, and release @conn. */
 void cm_close(struct cm_conn *conn);
+
+/* The message that cm_close() would send now, or else the DREQ that is under way. False if none. */
+bool cm_preview_close(const struct cm_conn *conn, uint8_t mad[MAD_SIZE]);
 
 /* Release @conn without sending anything. */
 void cm_abandon(struct cm_conn *conn);

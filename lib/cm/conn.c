@@ -189,6 +189,21 @@ void cm_close(struct cm_conn *conn)
 	cm_abandon(conn);
 }
 
+bool cm_preview_close(const struct cm_conn *conn, uint8_t mad[MAD_SIZE])
+{
+	enum cm_state state = conn->state == CM_DREQ_SENT ? CM_ESTABLISHED : conn->state;
+	const struct cm_transition *closing = &cm_transitions[state][CM_DESTROY];
+	struct cm_conn copy = *conn;
+
+	copy.is_preview = true;
+	copy.sent[0] = 0;
+	if (closing->act)
+		closing->act(&copy, NULL);
+	memcpy(mad, copy.sent, MAD_SIZE);
+	/* Every MAD begins with its version, which is not 0. */
+	return mad[0];
+}
+
 void cm_redirect(struct cm_conn *conn, uint16_t peer)
 {
 	if (conn->state != CM_REQ_SENT && conn->state != CM_SIDR_REQ_SENT)

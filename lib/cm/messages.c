@@ -18,7 +18,8 @@ static void transmit(struct cm_conn *conn, enum mad_attribute attribute, struct 
 	mad->remote_id = conn->remote.id;
 	mad->guid = conn->cm->guid;
 	mad_encode(mad, conn->sent);
-	cm_resend(conn, NULL);
+	if (!conn->is_preview)
+		cm_resend(conn, NULL);
 }
 
 /* Send a message that starts a new transaction. */

@@ -183,7 +183,14 @@ static void port_closed(struct udp_receiver *receiver, const struct path *path)
 	fabric_of(receiver)->ops->peer_gone(path);
 }
 
-const struct udp_receiver_ops receive_udp_ops = { receive_from_wire, end_batch, port_closed };
+static void send_orphan_mad(struct udp_receiver *receiver, const struct path *to,
+			    const uint8_t mad[MAD_SIZE])
+{
+	fabric_send_mad(fabric_of(receiver), to, mad);
+}
+
+const struct udp_receiver_ops receive_udp_ops = { receive_from_wire, end_batch, port_closed,
+						  send_orphan_mad };
 
 /* Polling */
 

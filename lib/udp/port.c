@@ -1,18 +1,18 @@
 #include "udp/port.h"
 
-#include <stdio.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/fd_passing.h"
 #include "base/log.h"
 #include "runtime/polling.h"
+#include "udp/sharing.h"
 
-/* While a reader comes or goes, its name and its socket are briefly out of step. */
-#define FIRST_RETRY_NS NS_PER_MS
+/* Just after the last process that had a socket has died, its name is free and its port is not. */
 #define HANDOVER_NS (64 * NS_PER_MS)
-#define LAST_RETRY_NS NS_PER_S
+/* A reader that leaves packets unread for this long is replaced. */
+#define READER_CHECK_NS (40 * NS_PER_MS)
 /* A socket has no doorbell mask, so traffic that needs the loop keeps pollers off for this long. */
 #define HOLD_OFF_NS (100 * NS_PER_MS)
 
@@ -24,20 +24,17 @@ struct udp_port {
 	struct watch *errors;
 	uint64_t opened_ns; /* when we first tried for the port */
 
-	/* Once we have bound the port, or been given it. It is paused unless we are the reader. */
-	struct watch *packets;
-	int fd;
+	struct sharing sharing;
+	struct orphans orphans;
+	bool is_paused; /* the socket's watch */
 
 	/* As the reader. */
-	struct name name;
 	bool was_empty; /* when it was last polled */
 
-	/* Otherwise. */
-	struct watch *question;
-	int question_fd;
-	uint16_t reader;
-	struct timer retry;
-	uint64_t retry_ns;
+	/* On standby. The other two are as of the start of the timer. */
+	struct timer reader_check;
+	uint32_t batches;
+	bool had_packets;
 };
 
 static struct shard *shard_of(const struct udp_ports *ports)
@@ -45,17 +42,32 @@ static struct shard *shard_of(const struct udp_ports *ports)
 	return ports->peers->links.shard;
 }
 
-static bool is_reader(const struct udp_port *port)
+/* NULL until we have the socket. */
+static struct port_memory *memory_of(const struct udp_port *port)
 {
-	return port->name.watch && !port->ports->is_leaving;
+	return port->sharing.socket.mapping.memory;
 }
 
-/* Reading */
+static uint16_t own_slot(const struct udp_port *port)
+{
+	return peers_slot(port->ports->peers, 0);
+}
+
+static bool is_reader(const struct udp_port *port)
+{
+	return memory_of(port) && load_relaxed(&memory_of(port)->reader) == own_slot(port);
+}
 
 static void update_watch(struct udp_port *port)
 {
-	if (port->packets)
-		watch_pause(port->packets, !is_reader(port) || port->ports->is_polled);
+	bool is_paused =
+		port->ports->is_leaving ||
+		(is_reader(port) ? port->ports->is_polled : timer_is_running(&port->reader_check));
+
+	if (memory_of(port) && is_paused != port->is_paused) {
+		watch_pause(port->sharing.socket.watch, is_paused);
+		port->is_paused = is_paused;
+	}
 }
 
 static void update_watches(struct udp_ports *ports)
@@ -64,12 +76,106 @@ static void update_watches(struct udp_ports *ports)
 		update_watch(container_of(node, struct udp_port, node));
 }
 
-static void packets_ready(void *owner)
-{
-	struct udp_port *port = owner;
+/* Standing by */
 
+/* Returns false if another process has replaced @old first. */
+static bool replace_reader(struct udp_port *port, uint32_t old)
+{
+	if (!atomic_compare_exchange_strong(&memory_of(port)->reader, &old, own_slot(port)))
+		return false;
+	log_debug("reading UDP port %d of %s", ROCE_PORT, gid_text(&port->at.local).text);
+	timer_stop(&shard_of(port->ports)->timers, &port->reader_check);
+	update_watch(port);
+	orphans_watch_owners(&port->orphans);
+	return true;
+}
+
+/* Link to the reader, so that each of us hears of the other's death. Replace one that is gone. */
+static void follow_reader(struct udp_port *port)
+{
+	uint32_t reader;
+
+	if (!memory_of(port) || port->ports->is_leaving)
+		return;
+	for (int tries = 0; tries < 2; tries++) {
+		reader = atomic_load(&memory_of(port)->reader);
+		if (slot_is_valid(reader) &&
+		    peers_dial(port->ports->peers, reader) != -ECONNREFUSED)
+			return;
+		if (replace_reader(port, reader))
+			return;
+	}
+}
+
+static bool has_packets(const struct udp_port *port)
+{
+	struct pollfd socket = { .fd = port->sharing.socket.fd, .events = POLLIN };
+
+	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) > 0;
+}
+
+static void start_reader_check(struct udp_port *port, bool had_packets)
+{
+	port->batches = load_relaxed(&memory_of(port)->batches);
+	port->had_packets = had_packets;
+	timer_start(&shard_of(port->ports)->timers, &port->reader_check, READER_CHECK_NS);
+}
+
+/* While the reader is at work we check on it by this timer, rather than wake for every packet. */
+static void check_reader(struct timer *timer)
+{
+	struct udp_port *port = container_of(timer, struct udp_port, reader_check);
+
+	follow_reader(port);
+	if (is_reader(port) || port->ports->is_leaving)
+		return;
+	if (load_relaxed(&memory_of(port)->batches) != port->batches)
+		start_reader_check(port, has_packets(port));
+	else if (port->had_packets && has_packets(port))
+		replace_reader(port, atomic_load(&memory_of(port)->reader));
+	update_watch(port);
+}
+
+void udp_ports_survive(struct udp_ports *ports, uint16_t slot)
+{
+	list_for_each(node, &ports->all) {
+		struct udp_port *port = container_of(node, struct udp_port, node);
+
+		orphans_adopt(&port->orphans, slot);
+		follow_reader(port);
+	}
+}
+
+/* Reading */
+
+/* Returns false if the socket was empty. */
+static bool read_socket(struct udp_port *port, bool takes_one)
+{
+	struct udp_receiver *receiver = port->ports->receiver;
+	struct port_memory *memory = memory_of(port);
+
+	receiver->probed_index = 0;
+	if (!udp_receive(receiver, port->sharing.socket.fd, &port->at, takes_one))
+		return false;
+	store_relaxed(&memory->batches, load_relaxed(&memory->batches) + 1);
+	if (receiver->probed_index) {
+		atomic_store(&memory->index, receiver->probed_index - 1);
+		udp_steer(port->sharing.socket.fd, receiver->probed_index - 1);
+	}
+	return true;
+}
+
+static void packets_ready(void *sharing)
+{
+	struct udp_port *port = container_of(sharing, struct udp_port, sharing);
+
+	if (!is_reader(port))
+		follow_reader(port);
 	if (is_reader(port))
-		udp_receive(port->ports->receiver, port->fd, &port->at, false);
+		read_socket(port, false);
+	else if (!timer_is_running(&port->reader_check))
+		start_reader_check(port, true);
+	update_watch(port);
 	polling_serve(shard_of(port->ports));
 }
 
@@ -87,8 +193,9 @@ void udp_ports_receive(struct udp_ports *ports)
 		struct udp_port *port = container_of(node, struct udp_port, node);
 
 		if (is_reader(port))
-			port->was_empty =
-				!udp_receive(ports->receiver, port->fd, &port->at, port->was_empty);
+			port->was_empty = !read_socket(port, port->was_empty);
+		else
+			update_watch(port);
 	}
 }
 
@@ -144,136 +251,43 @@ void udp_ports_leave(struct udp_ports *ports)
 	list_for_each(node, &ports->all) {
 		struct udp_port *port = container_of(node, struct udp_port, node);
 
-		if (is_reader(port))
-			name_answer_calls(&port->name);
+		if (!memory_of(port))
+			continue;
+		name_answer_calls(&port->sharing.name);
+		atomic_compare_exchange_strong(&memory_of(port)->reader,
+					       &(uint32_t){ own_slot(port) }, 0);
 	}
 	ports->is_leaving = true;
 	update_watches(ports);
 }
 
-/* Becoming the reader, or finding it */
-
-/* Takes over @fd, which may be -errno. */
-static int keep_socket(struct udp_port *port, int fd)
-{
-	if (fd < 0)
-		return fd;
-	watch_close(port->packets);
-	port->fd = descriptor_adopt(fd);
-	port->packets = watch_open(shard_of(port->ports), port->fd, packets_ready, port);
-	update_watch(port);
-	return port->packets ? 0 : -ENOMEM;
-}
-
-static void share_socket(struct name *name, int fd)
-{
-	const struct udp_port *port = container_of(name, struct udp_port, name);
-	uint16_t slot = peers_slot(port->ports->peers, 0);
-
-	if (runtime_is_own_user(shard_of(port->ports)->runtime, name_peer(fd).uid) &&
-	    descriptor_is_ours(port->fd))
-		fd_send(fd, &slot, sizeof(slot), port->fd);
-	sys(close, fd);
-}
-
-static int become_reader(struct udp_port *port)
-{
-	int err = port->packets ? 0 : keep_socket(port, udp_open_port(&port->at));
-
-	if (err) {
-		name_release(&port->name);
-		return err;
-	}
-	update_watch(port);
-	log_debug("reading UDP port %d of %s", ROCE_PORT, gid_text(&port->at.local).text);
-	return 0;
-}
-
-/* A process that has the socket must go on trying, or nobody might read it. Others give up. */
-static void try_again_later(struct udp_port *port)
-{
-	if (port->retry_ns >= LAST_RETRY_NS && !port->packets)
-		return;
-	port->retry_ns = MIN(MAX(2 * port->retry_ns, FIRST_RETRY_NS), LAST_RETRY_NS);
-	timer_start(&shard_of(port->ports)->timers, &port->retry, port->retry_ns);
-}
-
-/* The link to the reader brings our packets, and the news of its death. */
-static void read_answer(void *owner)
-{
-	struct udp_port *port = owner;
-	uint16_t slot;
-	int fd = fd_receive(port->question_fd, &slot, sizeof(slot));
-
-	if (fd == -EAGAIN)
-		return;
-	watch_close(port->question);
-	port->question = NULL;
-	if (!keep_socket(port, fd) && slot_is_valid(slot) && !peers_dial(port->ports->peers, slot))
-		port->reader = slot;
-	else
-		try_again_later(port);
-}
-
-static int ask_reader(struct udp_port *port, const char *name)
-{
-	struct shard *shard = shard_of(port->ports);
-	int fd = name_call(name);
-
-	/* It has just gone, and the next try will find the name free. */
-	if (fd == -ECONNREFUSED) {
-		try_again_later(port);
-		return 0;
-	}
-	if (fd < 0)
-		return fd;
-	if (!runtime_is_own_user(shard->runtime, name_peer(fd).uid)) {
-		sys(close, fd);
-		return -EADDRINUSE;
-	}
-	port->question_fd = descriptor_adopt(fd);
-	port->question = watch_open(shard, port->question_fd, read_answer, port);
-	return port->question ? 0 : -ENOMEM;
-}
-
-static int claim(struct udp_port *port)
-{
-	struct shard *shard = shard_of(port->ports);
-	char name[NAME_MAX_LENGTH];
-	int err;
-
-	timer_stop(&shard->timers, &port->retry);
-	snprintf(name, sizeof(name), "wire/%u/%s%%%u", shard->runtime->first_user,
-		 gid_text(&port->at.local).text, port->at.scope);
-	err = name_hold(&port->name, shard, name, share_socket);
-	if (!err)
-		err = become_reader(port);
-	else if (err == -EADDRINUSE)
-		err = ask_reader(port, name);
-	if (err)
-		try_again_later(port);
-	return err;
-}
-
-static void retry_claim(struct timer *timer)
-{
-	claim(container_of(timer, struct udp_port, retry));
-}
-
-void udp_ports_survive(struct udp_ports *ports, uint16_t slot)
-{
-	list_for_each(node, &ports->all) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
-		if (port->reader != slot)
-			continue;
-		port->reader = 0;
-		port->retry_ns = 0;
-		claim(port);
-	}
-}
-
 /* Opening and closing */
+
+static void socket_changed(struct sharing *sharing, const struct port_socket *old)
+{
+	struct udp_port *port = container_of(sharing, struct udp_port, sharing);
+
+	port->is_paused = false;
+	timer_stop(&sharing->shard->timers, &port->reader_check);
+	orphans_use_table(&port->orphans, &sharing->socket.mapping);
+	if (old) {
+		atomic_compare_exchange_strong(&old->mapping.memory->reader,
+					       &(uint32_t){ own_slot(port) }, 0);
+		udp_steer(sharing->socket.fd, atomic_load(&memory_of(port)->index));
+		if (!port->ports->is_leaving)
+			udp_receive(port->ports->receiver, old->fd, &port->at, false);
+	}
+	follow_reader(port);
+	update_watch(port);
+}
+
+static void send_orphan_mad(struct orphans *orphans, struct path *to, const uint8_t mad[MAD_SIZE])
+{
+	const struct udp_port *port = container_of(orphans, struct udp_port, orphans);
+
+	to->local = port->at.local;
+	port->ports->receiver->ops->send_mad(port->ports->receiver, to, mad);
+}
 
 static unsigned own_scope(const struct path *at)
 {
@@ -293,6 +307,7 @@ static struct udp_port *find(const struct udp_ports *ports, const struct path *a
 
 static int create(struct udp_ports *ports, const struct path *at, struct udp_port **new)
 {
+	static const struct sharing_ops sharing_ops = { packets_ready, socket_changed };
 	struct udp_port *port = malloc(sizeof(*port));
 	struct shard *shard = shard_of(ports);
 	int err;
@@ -301,7 +316,9 @@ static int create(struct udp_ports *ports, const struct path *at, struct udp_por
 		return -ENOMEM;
 	*port = (struct udp_port){ .ports = ports,
 				   .at = { .local = at->local, .scope = own_scope(at) },
-				   .retry.fire = retry_claim };
+				   .sharing = { &sharing_ops, shard, &port->at, &port->sender },
+				   .reader_check.fire = check_reader };
+	orphans_init(&port->orphans, ports->peers, send_orphan_mad);
 	err = udp_open_sender(&port->sender, ports->host, &port->at);
 	if (err || !(port->errors = watch_open(shard, port->sender.fd, errors_ready, port))) {
 		free(port);
@@ -319,12 +336,11 @@ int udp_ports_open(struct udp_ports *ports, const struct path *at)
 	struct udp_port *port = find(ports, at);
 	int err = port ? 0 : create(ports, at, &port);
 
-	if (err || gid_is_multicast(&at->remote) || port->packets || port->question)
+	if (err || gid_is_multicast(&at->remote))
 		return err;
 	if (!port->opened_ns)
 		port->opened_ns = clock_now_ns();
-	err = claim(port);
-	/* Just after a reader has died, its name is free and its port is not. */
+	err = sharing_join(&port->sharing);
 	return err == -EADDRINUSE && clock_now_ns() - port->opened_ns < HANDOVER_NS ? -ERESTART
 										    : err;
 }
@@ -334,6 +350,15 @@ struct udp_sender *udp_ports_find_sender(const struct udp_ports *ports, const st
 	struct udp_port *port = find(ports, at);
 
 	return port ? &port->sender : NULL;
+}
+
+void udp_ports_record_close(struct udp_ports *ports, struct close_record **record,
+			    const struct path *to, const uint8_t mad[MAD_SIZE])
+{
+	struct udp_port *port = find(ports, to);
+
+	if (port)
+		orphans_record(&port->orphans, record, to, mad);
 }
 
 void udp_ports_init(struct udp_ports *ports, struct peers *peers, struct udp_receiver *receiver,
@@ -352,11 +377,10 @@ void udp_ports_close(struct udp_ports *ports)
 	for (struct list *node; (node = list_pop(&ports->all));) {
 		struct udp_port *port = container_of(node, struct udp_port, node);
 
-		timer_stop(&shard_of(ports)->timers, &port->retry);
-		watch_close(port->packets);
-		watch_close(port->question);
+		timer_stop(&shard_of(ports)->timers, &port->reader_check);
+		orphans_stop(&port->orphans);
+		sharing_close(&port->sharing);
 		watch_close(port->errors);
-		name_release(&port->name);
 		free(port);
 	}
 	ports->is_leaving = ports->is_polled = false;

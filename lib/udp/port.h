@@ -1,13 +1,14 @@
 /*
  * UDP port 4791 at each local address that other hosts may send to. Calls hold the main lock.
  *
- * One user's processes share the port of an address. The one that holds its name, the reader, reads
- * the socket and forwards the others' packets to them. It also gives each of them a copy of the
- * socket. So when the reader dies the port stays open, and packets wait in it for the next reader.
+ * One user's processes share the socket of an address: see udp/sharing.h. One of them, the reader,
+ * reads it and forwards the others' packets to them. The others stand by, and one becomes the
+ * reader if the reader dies or leaves packets unread. Meanwhile the packets wait in the socket.
  */
 #pragma once
 
 #include "shm/peers.h"
+#include "udp/orphans.h"
 #include "udp/socket.h"
 
 struct udp_ports {
@@ -38,7 +39,11 @@ int udp_ports_open(struct udp_ports *ports, const struct path *at);
 /* The socket that sends from the local address of @at, or NULL. Any shard's lock is enough. */
 struct udp_sender *udp_ports_find_sender(const struct udp_ports *ports, const struct path *at);
 
-/* Take over the ports that the process in @slot was reading. */
+/* As orphans_record(), for a connection with the path @to. */
+void udp_ports_record_close(struct udp_ports *ports, struct close_record **record,
+			    const struct path *to, const uint8_t mad[MAD_SIZE]);
+
+/* The process in @slot has died: take over the ports that it read, and close its connections. */
 void udp_ports_survive(struct udp_ports *ports, uint16_t slot);
 
 /* This process is ending: read no more, and leave what is in the ports to those that share them. */

@@ -1,11 +1,13 @@
 #include "udp/socket.h"
 
 #include <linux/errqueue.h>
+#include <linux/filter.h>
 #include <netinet/udp.h>
 
 #include "base/descriptor.h"
+#include "base/log.h"
 
-enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
+enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */, INDEX_PROBE_SIZE = 1 };
 
 /* The socket options and control messages that differ between IPv4 and IPv6. */
 struct ip_names {
@@ -29,7 +31,7 @@ static void set_option(int fd, int level, int name, int value)
 	sys(setsockopt, fd, level, name, &value, sizeof(value));
 }
 
-static int open_bound(const struct path *at, uint16_t port)
+static int open_bound(const struct path *at, uint16_t port, bool reuses_port)
 {
 	union address address = address_from_ip(&at->local, at->scope, port);
 	int err, fd = sys(socket, address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
@@ -41,6 +43,8 @@ static int open_bound(const struct path *at, uint16_t port)
 		set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 		set_option(fd, names_for(at)->level, names_for(at)->all_groups, 0);
 	}
+	if (reuses_port)
+		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	err = sys(bind, fd, &address, sizeof(address));
 	if (err)
 		sys(close, fd);
@@ -52,7 +56,7 @@ int udp_open_sender(struct udp_sender *sender, struct host *host, const struct p
 {
 	const struct ip_names *names = names_for(at);
 	int index = host_find(host, &at->local, at->scope), hop_limit = 0;
-	int fd = descriptor_adopt(open_bound(at, 0));
+	int fd = descriptor_adopt(open_bound(at, 0, false));
 	union address address = { 0 };
 
 	if (fd < 0)
@@ -71,10 +75,10 @@ int udp_open_sender(struct udp_sender *sender, struct host *host, const struct p
 	return 0;
 }
 
-int udp_open_port(const struct path *at)
+static int open_port(const struct path *at, bool reuses_port)
 {
 	const struct ip_names *names = names_for(at);
-	int fd = open_bound(at, ROCE_PORT);
+	int fd = open_bound(at, ROCE_PORT, reuses_port);
 
 	if (fd < 0)
 		return fd;
@@ -85,6 +89,49 @@ int udp_open_port(const struct path *at)
 	set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 	return fd;
+}
+
+int udp_open_port(const struct path *at)
+{
+	return open_port(at, false);
+}
+
+int udp_open_shared_port(const struct path *at, bool is_another)
+{
+	int fd = open_port(at, is_another);
+
+	if (fd >= 0)
+		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+	return fd;
+}
+
+/* The filter sees a datagram's payload, and returns the index of the socket that gets it. */
+void udp_steer(int fd, unsigned index)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, INDEX_PROBE_SIZE, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, index),
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
+		BPF_STMT(BPF_RET | BPF_A, 0),
+	};
+	struct sock_fprog filter = { ARRAY_SIZE(code), code };
+	int err = sys_own(setsockopt, fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter,
+			  sizeof(filter));
+
+	if (err)
+		log_warn("a stopped process may get our packets, because steering UDP port %d "
+			 "failed: %s",
+			 ROCE_PORT, error_text(err));
+}
+
+void udp_send_index_probes(const struct udp_sender *sender, const struct path *at, unsigned count)
+{
+	union address port = address_from_ip(&at->local, at->scope, ROCE_PORT);
+
+	for (unsigned index = 0; index < count; index++)
+		sys_own(sendto, sender->fd, &(uint8_t){ index }, (long)INDEX_PROBE_SIZE, 0, &port,
+			sizeof(port));
 }
 
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member)
@@ -173,7 +220,9 @@ static void split(struct udp_receiver *receiver, struct mmsghdr *message, const 
 	do {
 		size_t size = each ? MIN(each, left) : left;
 
-		if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
+		if (size == INDEX_PROBE_SIZE && gid_equal(&from.remote, &from.local))
+			receiver->probed_index = *bytes + 1;
+		else if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
 			drop_packet(receiver->drops, DROP_MALFORMED, &from);
 		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
 			drop_packet(receiver->drops, DROP_BAD_ICRC, &from);

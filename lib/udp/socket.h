@@ -7,6 +7,7 @@
 #include "inspect/drops.h"
 #include "wire/address.h"
 #include "wire/icrc.h"
+#include "wire/mad.h"
 
 /* The source port of RoCE is free, so each process sends from a socket of its own. */
 struct udp_sender {
@@ -28,13 +29,18 @@ struct udp_receiver_ops {
 	void (*end_batch)(struct udp_receiver *receiver);
 	/* ICMP has said that port 4791 is closed at the end of @path. */
 	void (*refused)(struct udp_receiver *receiver, const struct path *path);
+	/* Send a CM message on behalf of a process that has died. */
+	void (*send_mad)(struct udp_receiver *receiver, const struct path *to,
+			 const uint8_t mad[MAD_SIZE]);
 };
 
 /* The buffers that all of a process's sockets are read into. The owner sets the first two. */
 struct udp_receiver {
 	const struct udp_receiver_ops *ops;
 	struct drops *drops;
-	unsigned unprepared; /* how many of the messages the last call may have changed */
+	unsigned
+		probed_index; /* 1 more than the latest index probe's index; the caller clears it */
+	unsigned unprepared;  /* how many of the messages the last call may have changed */
 	struct mmsghdr messages[UDP_BATCH];
 	struct udp_datagram {
 		union address address;
@@ -51,6 +57,21 @@ struct udp_receiver {
  */
 int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at);
 int udp_open_port(const struct path *at);
+
+/*
+ * The same for an address of ours. Our user may bind more sockets there afterwards. The port must
+ * be free unless @is_another, in which case the new socket joins the SO_REUSEPORT group.
+ */
+int udp_open_shared_port(const struct path *at, bool is_another);
+
+/* Send all packets for the SO_REUSEPORT group of @fd to the socket at @index in that group. */
+void udp_steer(int fd, unsigned index);
+
+/*
+ * The kernel renumbers a group's sockets when one closes, and does not tell a socket its index. So
+ * we send a one-byte datagram to each of the @count indexes, and see which of them comes to us.
+ */
+void udp_send_index_probes(const struct udp_sender *sender, const struct path *at, unsigned count);
 
 /* Join or leave a group on an interface. */
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);

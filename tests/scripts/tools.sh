@@ -107,7 +107,7 @@ check "another namespace sees none" ends 0 '^\[\]$' unshare --net "$urcm" ls --j
 
 kill -STOP "$server"
 check "a stopped process" eventually ends 0 "$client +urcm +tcp.*$server urcm is stopped" "$urcm" ls
-check "that reads port 4791" ends 1 'PROBLEM port 4791.*is stopped' "${doctor[@]}"
+check "does not keep port 4791 from others" ends 0 'ok +port 4791.*shares it' "${doctor[@]}"
 check "and is pinged" ends 1 'No answer to the request came within 0.2 s' "${ping[@]}" -t 0.2 127.0.0.1
 kill -KILL "$server"
 check "a server that dies" ends 1 '' wait "$client"

@@ -4,12 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "hosts.h"
+#include "servers.h"
 
-#define DROP(which)                                                                                \
-	"nft 'add table inet faults; add chain inet faults in { type filter hook input priority "  \
-	"0; };"                                                                                    \
-	"add rule inet faults in udp dport 4791 " which " counter drop'"
 #define DROP_5_PERCENT DROP("numgen random mod 100 < 5")
 #define HAS_DROPPED "nft list ruleset | grep -q 'packets [1-9][0-9]'"
 
@@ -139,107 +135,6 @@ LOOP_TEST(a_hundred_megabytes_arrive_intact_through_loss, WAYS)
 	}
 	join(peer);
 	run(HAS_DROPPED);
-}
-
-/* On each word from the parent, the server echoes once or takes its next connection. */
-enum { ECHO, NEXT };
-
-static void serve_on_request(int parent, uint16_t port)
-{
-	tell(parent, listen_at(ip(FAR, port)));
-	accept_next(&server);
-	for (;;) {
-		tell(parent, 0);
-		if (hear(parent) == NEXT) {
-			accept_next(&server);
-			continue;
-		}
-		expect_text(&server, "ping");
-		post_recv(&server, 0, 1024);
-		send_text(&server, "pong");
-	}
-}
-
-static struct process connect_to_new_server(struct end *end, uint16_t port)
-{
-	struct process peer = spawn_far(serve_on_request, port);
-
-	connect_to(end, ip(FAR, hear(peer.fd)));
-	hear(peer.fd);
-	return peer;
-}
-
-static void ping(struct end *end, struct process peer)
-{
-	tell(peer.fd, ECHO);
-	send_text(end, "ping");
-	expect_text(end, "pong");
-	post_recv(end, 0, 1024);
-	hear(peer.fd);
-}
-
-/* The first to start is the one that reads the port. */
-LOOP_TEST(three_servers_share_an_address_and_any_one_may_be_killed, 3)
-{
-	static struct end clients[3], later[3];
-	struct process servers[3];
-
-	make_hosts();
-	for (int i = 0; i < 3; i++) {
-		servers[i] = connect_to_new_server(&clients[i], PORT + i);
-		ping(&clients[i], servers[i]);
-	}
-	kill_now(servers[_i]);
-	for (int i = 0; i < 3; i++) {
-		if (i == _i)
-			continue;
-		ping(&clients[i], servers[i]);
-		tell(servers[i].fd, NEXT);
-		connect_to(&later[i], ip(FAR, PORT + i));
-		hear(servers[i].fd);
-		ping(&later[i], servers[i]);
-	}
-	assert_ok(set_own_option(clients[_i].id, URCM_OPTION_KEEPALIVE_MS, 2000));
-	expect(&clients[_i], RDMA_CM_EVENT_DISCONNECTED, 0);
-	start_connecting(&later[_i], ip(FAR, PORT + _i));
-	expect(&later[_i], RDMA_CM_EVENT_REJECTED, 8);
-}
-
-static ssize_t wait_for_parent(void *parent, const char *bytes, size_t size)
-{
-	tell(*(int *)parent, 0);
-	hear(*(int *)parent);
-	return (ssize_t)size;
-}
-
-/* Streams are flushed after the last destructor has run. */
-static void read_the_port_and_exit_slowly(int parent, uint16_t port)
-{
-	tell(parent, listen_at(ip(NEAR, port)));
-	hear(parent);
-	fputc(0, fopencookie(&parent, "w", (cookie_io_functions_t){ .write = wait_for_parent }));
-	exit(0);
-}
-
-/* It could end between reading a packet and passing that on. */
-TEST(a_reader_that_is_exiting_leaves_packets_in_the_port)
-{
-	struct process reader, peer;
-	struct ibv_wc wc;
-
-	make_hosts();
-	reader = spawn(read_the_port_and_exit_slowly, PORT);
-	hear(reader.fd);
-	peer = connect_to_new_server(&client, PORT);
-	tell(reader.fd, 0);
-	hear(reader.fd);
-	tell(peer.fd, ECHO);
-	assert_ok(rdma_post_send(client.id, NULL, "ping", 5, NULL, IBV_SEND_INLINE));
-	usleep(QUIET_MS * 1000);
-	ck_assert_int_eq(ibv_poll_cq(client.id->recv_cq, 1, &wc), 0);
-	tell(reader.fd, 0);
-	join(reader);
-	expect_text(&client, "pong");
 }
 
 TEST(keepalive_spares_a_live_connection_and_ends_one_across_a_cut_link)

@@ -7,6 +7,12 @@
 #define NEAR "10.77.0.2"
 #define FAR "10.77.0.1"
 
+/* A command that makes a host drop those of the RoCE packets that reach it which nft matches. */
+#define DROP(which)                                                                                \
+	"nft 'add table inet faults; add chain inet faults in { type filter hook input priority "  \
+	"0; };"                                                                                    \
+	"add rule inet faults in udp dport 4791 " which " counter drop'"
+
 enum { PORT = 7471 };
 
 /* Call it before anything else. The test is then on the near host; each has an interface eth0. */

@@ -58,7 +58,13 @@ static void dispatch_request(struct manager *manager, const struct mad *request,
 		manager_receive(manager, mad, from);
 		return;
 	}
-	waiting = manager->undispatched_count < MAX_WAITING ? malloc(sizeof(*waiting)) : NULL;
+	/* The oldest goes, so that requests for a stopped listener do not keep out all others. */
+	if (manager->undispatched_count == MAX_WAITING) {
+		waiting = container_of(manager->undispatched.next, struct waiting, in_all);
+		drop_packet(&manager->fabric->drops, DROP_UNEXPECTED, &waiting->from);
+		stop_waiting(waiting);
+	}
+	waiting = malloc(sizeof(*waiting));
 	if (!waiting) {
 		drop_packet(&manager->fabric->drops, DROP_UNEXPECTED, from);
 		return;

@@ -41,6 +41,7 @@ static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *c
 		return;
 	if (id->conn.cm)
 		end_connection(&id->conn);
+	orphans_forget(&id->close_record);
 	timer_stop(id->manager->timers, &id->timer);
 	list_remove(&id->query.node);
 	port_release(&id->manager->ports, &id->port);

@@ -9,11 +9,24 @@ static void send_mad(struct cm *cm, const struct path *to, const uint8_t mad[MAD
 	fabric_send_mad(manager_of(cm)->fabric, to, mad);
 }
 
+/* If we are killed, another process that has the UDP port sends this message for us. */
+static void record_close(struct backend_id *id)
+{
+	uint8_t mad[MAD_SIZE];
+
+	if (id->conn.path.peer == PEER_OTHER_HOST && cm_preview_close(&id->conn, mad))
+		udp_ports_record_close(&id->manager->fabric->ports, &id->close_record,
+				       &id->conn.path, mad);
+	else
+		orphans_forget(&id->close_record);
+}
+
 static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
 		  const struct mad *mad)
 {
 	unsigned serial = container_of(conn, struct backend_id, conn)->serial;
 
+	record_close(container_of(conn, struct backend_id, conn));
 	if (mad && (mad->attribute == MAD_REJ || (mad->attribute == MAD_SIDR_REP && mad->status)))
 		log_debug("id %u: cm %s -> %s on %s, reason %u: %s", serial, cm_state_name(old),
 			  cm_state_name(conn->state), cm_input_name(input), mad->status,

@@ -99,7 +99,8 @@ struct backend_id {
 	unsigned backlog, queued_requests;
 	unsigned early_tries;
 	struct listener_query query;
-	struct cm_conn conn; /* open while conn.cm is set */
+	struct close_record *close_record; /* of a connection to another host; see udp/orphans.h */
+	struct cm_conn conn;		   /* open while conn.cm is set */
 };
 
 static inline bool id_is_datagram(const struct backend_id *id)
