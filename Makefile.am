@@ -39,6 +39,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/log.c lib/base/log.h \
 	lib/base/postpone.c lib/base/postpone.h \
 	lib/base/random.c lib/base/random.h \
+	lib/base/reason.c lib/base/reason.h \
 	lib/base/reserve.c lib/base/reserve.h \
 	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \

@@ -26,7 +26,7 @@ static int set_address(struct sockaddr **to, socklen_t *to_size, const void *fro
 	if (!size)
 		return 0;
 	if (!from)
-		return -EINVAL;
+		return refuse(EINVAL, "the hints have an address that is NULL, of length %u", size);
 	*to = malloc(size);
 	if (!*to)
 		return -ENOMEM;
@@ -112,8 +112,11 @@ static int look_up(const char *node, const char *service, const struct rdma_addr
 						(int)api_port_space(hints->ai_port_space) };
 	if (node || service) {
 		*eai = getaddrinfo(node, service, &socket, &found);
-		if (*eai)
+		if (*eai) {
+			explain("rdma_getaddrinfo: %s",
+				because("the lookup failed", "%s", gai_strerror(*eai)));
 			return 0;
+		}
 		err = convert_result(found, hints, info);
 		freeaddrinfo(found);
 	} else {
@@ -131,14 +134,17 @@ static int refuse_subnet_query(const char *node, const struct rdma_addrinfo *hin
 {
 	if (!hints || !(hints->ai_flags & RAI_SA))
 		return 0;
-	return node || hints->ai_flags & RAI_DNS ? -EOPNOTSUPP : -ENOENT;
+	if (node || hints->ai_flags & RAI_DNS)
+		return refuse(EOPNOTSUPP, "RAI_SA does not go with a node or with RAI_DNS");
+	return refuse(ENOENT, "RAI_SA needs an InfiniBand subnet administrator");
 }
 
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			    const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
 	static const struct rdma_addrinfo no_hints;
-	int err = res && (node || service || hints) ? devices_check() : -EINVAL;
+	int err = node || service || hints ? refuse_null(res) ?: devices_check()
+					   : refuse(EINVAL, "node, service and hints are all NULL");
 	struct rdma_addrinfo *info;
 	int eai = 0;
 
@@ -162,13 +168,14 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 				 const struct rdma_addrinfo *hints)
 {
 	struct id *sync_id = api_sync_id(rdma), *id;
-	int err;
+	int err = id_check(rdma);
 
-	if (!rdma)
-		return api_result(-EINVAL);
+	if (err)
+		return api_result(err);
 	id = id_of(rdma);
 	if (id->addrinfo)
-		return api_result(-EBUSY);
+		return api_result(
+			refuse(EBUSY, "rdma_query_addrinfo has not collected the previous result"));
 	err = refuse_subnet_query(node, hints);
 	if (err)
 		return api_result(err);
@@ -185,10 +192,12 @@ EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *rdma, const char *node, cons
 
 EXPORT int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
 {
-	if (!id || !info)
-		return api_result(-EINVAL);
+	int err = id_check(id) ?: refuse_null(info);
+
+	if (err)
+		return api_result(err);
 	if (!id_of(id)->addrinfo)
-		return api_result(-ENOENT);
+		return api_result(refuse(ENOENT, "the id has no result of rdma_resolve_addrinfo"));
 	*info = id_of(id)->addrinfo;
 	id_of(id)->addrinfo = NULL;
 	return 0;

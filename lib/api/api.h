@@ -7,6 +7,7 @@
 #include "api/backend.h"
 #include "base/list.h"
 #include "base/postpone.h"
+#include "base/reason.h"
 
 /* An open device. All ids share it, and it stays open because programs keep their PDs and CQs. */
 struct device {
@@ -58,13 +59,33 @@ struct id {
 #define id_of(id_) container_of(id_, struct id, rdma)
 #define channel_of(channel_) container_of(channel_, struct channel, rdma)
 
-/* Convert 0 or -errno to what an exported call returns: 0, or -1 with errno set. */
-static inline int api_result(int err)
+/* Convert 0 or -errno to what @call returns: 0, or -1 with errno set and the failure explained. */
+static inline int api_result_of(const char *call, int err)
 {
 	if (!err)
 		return 0;
+	explain_call(call, err);
 	errno = -err;
 	return -1;
+}
+
+#define api_result(err) api_result_of(__func__, err)
+
+/* Whether the program may use @id. Returns 0 or -errno. */
+static inline int id_check(const struct rdma_cm_id *id)
+{
+	return refuse_null(id);
+}
+
+/* The same for a call that needs the id to have a device. */
+static inline int id_check_bound(const struct rdma_cm_id *id)
+{
+	int err = id_check(id);
+
+	if (!err && !id->verbs)
+		return refuse(EINVAL,
+			      "the id has no device yet; bind it or resolve an address first");
+	return err;
 }
 
 /* Returns -errno after a call that has failed, and never 0. */
@@ -72,7 +93,7 @@ static inline int api_last_error(void)
 {
 	int err = -errno;
 
-	return err < 0 ? err : -EIO;
+	return err < 0 ? err : same_reason(-EIO);
 }
 
 /*
@@ -105,6 +126,9 @@ int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_
 int id_create_child(const struct id *listener, const struct backend_event *event, struct id **id);
 /* Query the backend for the id's device, addresses and path. */
 int id_refresh(struct id *id);
+
+/* resolve.c: returns -EINVAL unless @address is of a family that we know. */
+int check_address(const struct sockaddr *address);
 
 /* event.c */
 /* Wait for a synchronous id's next event, and return its status. Returns 0 if @sync_id is NULL. */

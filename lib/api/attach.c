@@ -58,7 +58,7 @@ EXPORT struct urcm_attachment *urcm_attach_event_channel(struct event_base *base
 							 urcm_event_callback *callback,
 							 void *context)
 {
-	if (api_result(base && channel && callback ? 0 : -EINVAL))
+	if (api_result(refuse_null(base) ?: refuse_null(channel) ?: refuse_null(callback)))
 		return NULL;
 	return attach(base, channel->fd, on_cm_readable,
 		      (struct urcm_attachment){
@@ -84,7 +84,7 @@ EXPORT struct urcm_attachment *urcm_attach_comp_channel(struct event_base *base,
 {
 	struct urcm_attachment *attachment;
 
-	if (api_result(base && channel && callback ? 0 : -EINVAL))
+	if (api_result(refuse_null(base) ?: refuse_null(channel) ?: refuse_null(callback)))
 		return NULL;
 	attachment = attach(base, channel->fd, on_cq_readable,
 			    (struct urcm_attachment){

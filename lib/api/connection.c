@@ -10,6 +10,19 @@ static uint8_t choose_depth(uint8_t given, uint8_t max)
 	return given == RDMA_MAX_RESP_RES ? max : given;
 }
 
+static int refuse_without_qp(void)
+{
+	return refuse(EINVAL, "the id has no QP, so it needs a conn_param with a qp_num");
+}
+
+/* For the calls that are for a program that manages its own QP. */
+static int check_no_qp(const struct rdma_cm_id *id)
+{
+	int err = id_check(id);
+
+	return !err && id->qp ? refuse(EINVAL, "this call is for an id without a QP") : err;
+}
+
 /* Copy @given, which may be NULL, and fill in defaults. @resources and @depth cap those. */
 static int complete_param(const struct id *id, const struct rdma_conn_param *given,
 			  uint8_t resources, uint8_t depth, struct rdma_conn_param *param)
@@ -21,8 +34,12 @@ static int complete_param(const struct id *id, const struct rdma_conn_param *giv
 	const struct device *device = id->device;
 	const struct ibv_qp *qp = id->rdma.qp;
 
-	if (!device || (given && given->private_data_len && !given->private_data))
-		return -EINVAL;
+	if (!device)
+		return refuse(EINVAL,
+			      "the id has no device yet; resolve its address and route first");
+	if (given && given->private_data_len && !given->private_data)
+		return refuse(EINVAL, "private_data is NULL, and its length is %u",
+			      given->private_data_len);
 	*param = given ? *given : defaults;
 	param->responder_resources = choose_depth(param->responder_resources,
 						  MIN(resources, device->max_responder_resources));
@@ -35,16 +52,16 @@ static int complete_param(const struct id *id, const struct rdma_conn_param *giv
 	if (id->rdma.ps != RDMA_PS_TCP)
 		return 0;
 	if (!qp && !given)
-		return -EINVAL;
-	return param->responder_resources > device->max_responder_resources ||
-			       param->initiator_depth > device->max_initiator_depth
-		       ? -EINVAL
-		       : 0;
+		return refuse_without_qp();
+	return refuse_above("responder_resources", param->responder_resources,
+			    device->max_responder_resources)
+		       ?: refuse_above("initiator_depth", param->initiator_depth,
+				       device->max_initiator_depth);
 }
 
 EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
-	int err = id ? backend_listen(id_of(id)->backend, backlog) : -EINVAL;
+	int err = id_check(id) ?: backend_listen(id_of(id)->backend, backlog);
 
 	if (err)
 		return api_result(err);
@@ -63,7 +80,10 @@ static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 		return err;
 	if (id->connect_prefix) {
 		if (param.private_data_len > sizeof(prefixed) - id->connect_prefix_size)
-			return -EINVAL;
+			return refuse(
+				EINVAL,
+				"%u bytes of private data do not fit after the %u of ai_connect",
+				param.private_data_len, id->connect_prefix_size);
 		memcpy(prefixed, id->connect_prefix, id->connect_prefix_size);
 		if (param.private_data_len)
 			memcpy(prefixed + id->connect_prefix_size, param.private_data,
@@ -82,7 +102,7 @@ static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct id *sync_id = api_sync_id(id);
-	int err = id ? start_connecting(id_of(id), conn_param) : -EINVAL;
+	int err = id_check(id) ?: start_connecting(id_of(id), conn_param);
 
 	return api_result(err ? err : event_complete(sync_id));
 }
@@ -93,8 +113,10 @@ static int accept_request(struct id *id, const struct rdma_conn_param *given)
 	struct rdma_conn_param param;
 	int err = complete_param(id, given, id->responder_resources, id->initiator_depth, &param);
 
-	if (err || !id->is_pending || (!given && !id->rdma.qp))
-		return -EINVAL;
+	if (!id->is_pending)
+		return refuse(EINVAL, "the id has no connection request that awaits an answer");
+	if (err || (!given && !id->rdma.qp))
+		return err ?: refuse_without_qp();
 	if (id->rdma.qp_type != IBV_QPT_UD)
 		err = qp_make_ready(id, param.responder_resources, param.initiator_depth);
 	if (err)
@@ -111,7 +133,7 @@ static int accept_request(struct id *id, const struct rdma_conn_param *given)
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	struct id *sync_id = api_sync_id(id);
-	int err = id ? accept_request(id_of(id), conn_param) : -EINVAL;
+	int err = id_check(id) ?: accept_request(id_of(id), conn_param);
 
 	if (err || !sync_id)
 		return api_result(err);
@@ -123,12 +145,11 @@ EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param
 
 static int reject(struct rdma_cm_id *id, enum rej_reason reason, const void *data, uint8_t length)
 {
-	int err = id && (data || !length) ? backend_reject(id_of(id)->backend, reason, data, length)
-					  : -EINVAL;
+	int err = id_check(id) ?: (length ? refuse_null(data) : 0) ?: backend_reject(id_of(id)->backend, reason, data, length);
 
 	if (!err)
 		id_of(id)->is_pending = false;
-	return api_result(err);
+	return api_result_of("rdma_reject", err);
 }
 
 EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
@@ -144,21 +165,23 @@ EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 
 EXPORT int rdma_establish(struct rdma_cm_id *id)
 {
-	return api_result(id && !id->qp ? backend_establish(id_of(id)->backend) : -EINVAL);
+	return api_result(check_no_qp(id) ?: backend_establish(id_of(id)->backend));
 }
 
 EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	return api_result(id ? backend_notify(id_of(id)->backend, event) : -EINVAL);
+	return api_result(id_check(id) ?: backend_notify(id_of(id)->backend, event));
 }
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
 	struct id *sync_id = api_sync_id(id);
-	int err;
+	int err = id_check_bound(id);
 
-	if (!id || !id->verbs || !(id_of(id)->has_peer || id_of(id)->is_listening))
-		return api_result(-EINVAL);
+	if (!err && !id_of(id)->has_peer && !id_of(id)->is_listening)
+		err = refuse(EINVAL, "the id has never been connected");
+	if (err)
+		return api_result(err);
 	if (POSTPONED(rdma_disconnect, id))
 		return 0;
 	/* For iWARP, SQD is the orderly close and ERR the abortive one. */
@@ -170,16 +193,22 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 
 EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
-		return api_result(-EINVAL);
+	int err = check_no_qp(id) ?: refuse_null(ece);
+
+	if (!err && (!ece->vendor_id || ece->comp_mask))
+		err = refuse(EINVAL, "ece needs a vendor_id, and a comp_mask of 0");
+	if (err)
+		return api_result(err);
 	id_of(id)->local_ece = *ece;
 	return 0;
 }
 
 EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (!id || id->qp || !ece)
-		return api_result(-EINVAL);
+	int err = check_no_qp(id) ?: refuse_null(ece);
+
+	if (err)
+		return api_result(err);
 	*ece = id_of(id)->remote_ece;
 	return 0;
 }

@@ -92,7 +92,8 @@ EXPORT char *urcm_describe_event(const struct rdma_cm_event *event, char *text, 
 	const struct wording *wording;
 	char status[URCM_SENTENCE_SIZE] = "";
 
-	if (api_result(event && text && size ? 0 : -EINVAL))
+	if (api_result(size ? refuse_null(event) ?: refuse_null(text)
+			    : refuse(EINVAL, "size is 0")))
 		return NULL;
 	wording = wording_of(event);
 	if (address_size(peer))

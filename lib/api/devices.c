@@ -78,7 +78,9 @@ static int list_devices(struct ibv_device ***list, int *count)
 {
 	*list = ibv_get_device_list(count);
 	if (!*list)
-		return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -errno : -ENODEV;
+		return errno == ENOMEM || errno == EMFILE || errno == ENFILE
+			       ? -errno
+			       : refuse(ENODEV, "ibv_get_device_list has failed");
 	return 0;
 }
 
@@ -99,7 +101,7 @@ int devices_check(void)
 	if (err)
 		return err;
 	if (count == 0)
-		err = -ENODEV;
+		err = refuse(ENODEV, "there is no RDMA device");
 	else if (!is_kernel_device(list[0]))
 		err = find_or_open(list[0], &(struct device *){ NULL });
 	ibv_free_device_list(list);
@@ -127,7 +129,9 @@ int device_get(int index, __be64 guid, struct device **device)
 		return err;
 	for (ibv = list; *ibv && !matches(*ibv, ibv_get_device_guid(*ibv), index, guid); ibv++)
 		continue;
-	err = *ibv ? find_or_open(*ibv, device) : -ENODEV;
+	err = *ibv ? find_or_open(*ibv, device)
+		   : refuse(ENODEV, "the id's device, of index %d, is not in the list of devices",
+			    index);
 	if (err)
 		log_warn("cannot open the RDMA device %s: %s",
 			 *ibv ? (*ibv)->name : "of an address", strerrordesc_np(-err));
@@ -150,7 +154,7 @@ struct ibv_xrcd *device_xrcd(struct device *device)
 /* Returns how many opened, or -errno if none did. A broken device does not hide the others. */
 static int open_all(struct ibv_device **list, struct ibv_context **contexts)
 {
-	int count = 0, err = -ENODEV;
+	int count = 0, err = refuse(ENODEV, "there is no RDMA device");
 
 	for (; *list; list++) {
 		struct device *device;

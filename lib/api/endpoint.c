@@ -42,7 +42,9 @@ static int set_up_active(struct id *id, const struct rdma_addrinfo *info, struct
 
 	if (info->ai_connect_len) {
 		if (info->ai_connect_len > UINT8_MAX || !info->ai_connect)
-			return -EINVAL;
+			return refuse(EINVAL,
+				      "ai_connect is NULL, or its %zu bytes are more than 255",
+				      info->ai_connect_len);
 		id->connect_prefix = duplicate(info->ai_connect, info->ai_connect_len);
 		id->connect_prefix_size = info->ai_connect_len;
 		if (!id->connect_prefix)
@@ -61,8 +63,7 @@ EXPORT int rdma_create_ep(struct rdma_cm_id **rdma, struct rdma_addrinfo *res, s
 			  struct ibv_qp_init_attr *qp_init_attr)
 {
 	struct id *id;
-	int err = rdma && res ? id_create(NULL, NULL, res->ai_port_space, res->ai_qp_type, &id)
-			      : -EINVAL;
+	int err = refuse_null(rdma) ?: refuse_null(res) ?: id_create(NULL, NULL, res->ai_port_space, res->ai_qp_type, &id);
 
 	if (err)
 		return api_result(err);
@@ -98,15 +99,19 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 	const struct id *listener = api_sync_id(listen);
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *child;
-	int err;
+	int err = id_check(listen) ?: refuse_null(id);
 
-	if (!listener || !listener->is_listening || !id)
-		return api_result(-EINVAL);
+	if (!err && (!listener || !listener->is_listening))
+		err = refuse(EINVAL, "the id is not a synchronous listener");
+	if (err)
+		return api_result(err);
 	if (rdma_get_cm_event(listen->channel, &event))
 		return -1;
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+		err = refuse(EINVAL, "the listener's next event was %s",
+			     rdma_event_str(event->event));
 		rdma_ack_cm_event(event);
-		return api_result(-EINVAL);
+		return api_result(err);
 	}
 	child = event->id;
 	child->event = event;

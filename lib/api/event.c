@@ -157,7 +157,7 @@ static int fetch_with_timeout(struct channel *channel, struct event *event, int 
 		int left_ms = timeout_ms < 0 ? -1 : clock_ms_until(deadline_ns);
 
 		if (!left_ms)
-			return -ETIMEDOUT;
+			return refuse(ETIMEDOUT, "no event came within %d ms", timeout_ms);
 		if (poll(&(struct pollfd){ channel->rdma.fd, POLLIN }, 1, left_ms) < 0)
 			return -errno;
 	}
@@ -172,7 +172,7 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 	int err;
 
 	if (!channel || !rdma)
-		return -EINVAL;
+		return refuse(EINVAL, "%s is NULL", channel ? "event" : "channel");
 	event = malloc(sizeof(*event));
 	if (!event)
 		return -ENOMEM;
@@ -199,7 +199,7 @@ EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
 	if (!rdma)
-		return api_result(-EINVAL);
+		return api_result(refuse(EINVAL, "event is NULL"));
 	if (POSTPONED(rdma_ack_cm_event, rdma))
 		return 0;
 	mark_acked(event_of(rdma));
@@ -252,9 +252,12 @@ int event_complete(struct id *sync_id)
 	if (rdma_get_cm_event(sync_id->rdma.channel, &sync_id->rdma.event))
 		return api_last_error();
 	event = sync_id->rdma.event;
-	if (event->status && event->event == RDMA_CM_EVENT_REJECTED)
-		return -ECONNREFUSED;
-	return event->status > 0 ? -event->status : event->status;
+	if (!event->status)
+		return 0;
+	if (event->event == RDMA_CM_EVENT_REJECTED)
+		return refuse(ECONNREFUSED, "the request was rejected, with reason %d",
+			      event->status);
+	return -abs(event->status);
 }
 
 struct ack_wait {
@@ -283,7 +286,9 @@ void event_wait_for_acks(const char *call, struct id *id, unsigned fetched)
 EXPORT int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
 			       uint64_t arg)
 {
-	if (!id || event != RDMA_CM_EVENT_USER)
-		return api_result(-EINVAL);
-	return api_result(backend_write_event(id_of(id)->backend, event, status, arg));
+	int err = id_check(id);
+
+	if (!err && event != RDMA_CM_EVENT_USER)
+		err = refuse(EINVAL, "event is %u, and must be RDMA_CM_EVENT_USER", event);
+	return api_result(err ?: backend_write_event(id_of(id)->backend, event, status, arg));
 }

@@ -69,7 +69,8 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 			  void *context, enum rdma_port_space ps)
 {
 	struct id *id;
-	int err = rdma ? id_create(channel, context, ps, default_qp_type(ps), &id) : -EINVAL;
+	int err = rdma ? id_create(channel, context, ps, default_qp_type(ps), &id)
+		       : refuse(EINVAL, "id is NULL");
 
 	if (!err)
 		*rdma = &id->rdma;
@@ -136,7 +137,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 	struct id *id;
 
 	if (!rdma)
-		return api_result(-EINVAL);
+		return api_result(refuse(EINVAL, "id is NULL"));
 	if (POSTPONED(rdma_destroy_id, rdma))
 		return 0;
 	id = id_of(rdma);
@@ -176,10 +177,12 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_pr
 
 EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-	int err;
+	int err = id_check(id);
 
-	if (!id || (id_of(id)->is_synchronous && (!channel || channel == id->channel)))
-		return api_result(-EINVAL);
+	if (!err && id_of(id)->is_synchronous && (!channel || channel == id->channel))
+		err = refuse(EINVAL, "the id is already synchronous");
+	if (err)
+		return api_result(err);
 	if (channel)
 		return api_result(migrate(id_of(id), channel, false));
 	channel = rdma_create_event_channel();
@@ -194,7 +197,10 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *cha
 EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
 			   size_t optlen)
 {
-	if (!id || (!optval && optlen))
-		return api_result(id ? -EFAULT : -EINVAL);
-	return api_result(backend_set_option(id_of(id)->backend, level, optname, optval, optlen));
+	int err = id_check(id);
+
+	if (!err && !optval && optlen)
+		err = refuse(EFAULT, "optval is NULL, and optlen is %zu", optlen);
+	return api_result(
+		err ?: backend_set_option(id_of(id)->backend, level, optname, optval, optlen));
 }

@@ -30,7 +30,7 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 	pthread_mutex_lock(&id->qp_lock);
 	err = address_copy(&group->address, address)
 		      ? backend_join(id->backend, address, is_send_only, group, &group->backend)
-		      : -EINVAL;
+		      : check_address(address);
 	if (err)
 		free(group);
 	else
@@ -48,10 +48,16 @@ EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 	int err;
 
 	if (attr && attr->comp_mask > BOTH)
-		return api_result(-ENOTSUP);
-	if (!id || !attr || attr->comp_mask != BOTH ||
-	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-		return api_result(-EINVAL);
+		return api_result(
+			refuse(ENOTSUP, "comp_mask has unknown bits: %#x", attr->comp_mask));
+	err = id_check(id) ?: refuse_null(attr);
+	if (!err && (attr->comp_mask != BOTH || attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED))
+		err = refuse(
+			EINVAL,
+			"comp_mask is %#x and must be %#x; join_flags is %u and must be 0 or 1",
+			attr->comp_mask, BOTH, attr->join_flags);
+	if (err)
+		return api_result(err);
 	err = join(id_of(id), attr->addr, attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER,
 		   context);
 	return api_result(err ? err : event_complete(sync_id));
@@ -149,12 +155,14 @@ void multicast_leave_all(struct id *id)
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
 	struct group *group;
+	int err = id_check(id) ?: check_address(addr);
 
-	if (!id || !address_size(addr))
-		return api_result(-EINVAL);
+	if (err)
+		return api_result(err);
 	group = unlink_group(id_of(id), addr);
 	if (!group)
-		return api_result(-EADDRNOTAVAIL);
+		return api_result(refuse(
+			EADDRNOTAVAIL, "the id has not joined a group with exactly this sockaddr"));
 	/* A synchronous id, or the callback that we are in, may be holding the group's event. */
 	event_release(id_of(id));
 	event_ack_dispatched(id_of(id));

@@ -6,7 +6,9 @@ static int ensure_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wante
 		     struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {
 	if (*wanted)
-		return *cq && *cq != *wanted ? -EINVAL : 0;
+		return *cq && *cq != *wanted
+			       ? refuse(EINVAL, "the id already has a CQ, and another is given")
+			       : 0;
 	if (!*cq && size) {
 		*channel = ibv_create_comp_channel(id->verbs);
 		*cq = *channel ? ibv_create_cq(id->verbs, (int)size, id, *channel, 0) : NULL;
@@ -150,7 +152,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
 	if (attr->pd->context != id->verbs)
-		return -EINVAL;
+		return refuse(EINVAL, "the PD's context is not id->verbs");
 	if (!attr->srq)
 		attr->srq = id->srq;
 	err = ensure_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
@@ -180,17 +182,19 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
 	struct ibv_qp_init_attr_ex attr;
-	int err;
+	int err = id_check_bound(id) ?: refuse_null(qp_init_attr);
 
-	if (!id || !id->verbs || id->qp || !qp_init_attr)
-		return api_result(-EINVAL);
+	if (!err && id->qp)
+		err = refuse(EINVAL, "the id already has a QP");
+	if (err)
+		return api_result_of("rdma_create_qp", err);
 	attr = *qp_init_attr;
 	err = create_qp(id, &attr);
 	if (err)
 		destroy_cqs(id);
 	else
 		*qp_init_attr = attr;
-	return api_result(err);
+	return api_result_of("rdma_create_qp", err);
 }
 
 /* struct ibv_qp_init_attr_ex begins with the members of struct ibv_qp_init_attr. */
@@ -200,7 +204,7 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd,
 	struct ibv_qp_init_attr_ex attr;
 
 	if (!qp_init_attr)
-		return api_result(-EINVAL);
+		return api_result(refuse_null(qp_init_attr));
 	memset(&attr, 0, sizeof(attr));
 	memcpy(&attr, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	attr.comp_mask = IBV_QP_INIT_ATTR_PD;
@@ -226,10 +230,10 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
 	struct ibv_qp_attr attr;
-	int err;
+	int err = id_check(id) ?: refuse_null(qp_attr) ?: refuse_null(qp_attr_mask);
 
-	if (!id || !qp_attr || !qp_attr_mask)
-		return api_result(-EINVAL);
+	if (err)
+		return api_result(err);
 	attr = (struct ibv_qp_attr){ .qp_state = qp_attr->qp_state };
 	err = backend_qp_attr(id_of(id)->backend, &attr, qp_attr_mask);
 	if (!err)
@@ -258,7 +262,7 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 		attr->pd = id->pd;
 	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
 	if (attr->pd->context != id->verbs)
-		return -EINVAL;
+		return refuse(EINVAL, "the PD's context is not id->verbs");
 	err = is_xrc ? ensure_xrcd_and_cq(id, attr) : 0;
 	if (err)
 		return err;
@@ -272,10 +276,10 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	int err;
+	int err = id_check_bound(id) ?: refuse_null(attr);
 
-	if (!id || !id->verbs || !attr)
-		return api_result(-EINVAL);
+	if (err)
+		return api_result(err);
 	err = create_srq(id, attr);
 	if (err)
 		destroy_cqs(id);
@@ -289,7 +293,7 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 	};
 
 	if (!id || !attr)
-		return api_result(-EINVAL);
+		return api_result(refuse_null(id) ?: refuse_null(attr));
 	extended.srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
 	extended.srq_context = attr->srq_context;
 	extended.attr = attr->attr;

@@ -2,9 +2,19 @@
 #include "api/api.h"
 #include "wire/address.h"
 
+int check_address(const struct sockaddr *address)
+{
+	if (address_size(address))
+		return 0;
+	return refuse_null(address)
+		       ?: refuse(EINVAL,
+				 "the address has family %u, not AF_INET, AF_INET6 or AF_IB",
+				 address->sa_family);
+}
+
 EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	int err = id && address_size(addr) ? backend_bind(id_of(id)->backend, addr) : -EINVAL;
+	int err = id_check(id) ?: check_address(addr) ?: backend_bind(id_of(id)->backend, addr);
 
 	return api_result(err ? err : id_refresh(id_of(id)));
 }
@@ -18,8 +28,9 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 
 	if (src_addr && src_addr->sa_family == AF_UNSPEC)
 		src_addr = NULL;
-	if (!id || !address_size(dst_addr) || (src_addr && !address_size(src_addr)))
-		return api_result(-EINVAL);
+	err = id_check(id) ?: check_address(dst_addr) ?: (src_addr ? check_address(src_addr) : 0);
+	if (err)
+		return api_result(err);
 	/* Store the destination now, so that the program can see which address an ADDR_ERROR is
 	 * for. */
 	old_peer = id->route.addr.dst_storage;
@@ -33,7 +44,7 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
 	struct id *sync_id = api_sync_id(id);
-	int err = id && id->verbs ? backend_resolve_route(id_of(id)->backend, timeout_ms) : -EINVAL;
+	int err = id_check_bound(id) ?: backend_resolve_route(id_of(id)->backend, timeout_ms);
 
 	return api_result(err ? err : event_complete(sync_id));
 }

@@ -1,10 +1,10 @@
-/* Messages on standard error, as URCM_LOG asks: "off", "warn" (the default) or "debug". */
+/* Messages on standard error, as URCM_LOG asks: off, warn (the default), explain or debug. */
 #pragma once
 
 #include <stdbool.h>
 #include <string.h>
 
-enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_WARN, LOG_LEVEL_DEBUG };
+enum log_level { LOG_LEVEL_OFF, LOG_LEVEL_WARN, LOG_LEVEL_EXPLAIN, LOG_LEVEL_DEBUG };
 
 bool log_wants(enum log_level level);
 

@@ -8,7 +8,7 @@
 #include "base/log.h"
 
 const struct setting settings[SETTING_COUNT] = {
-	[SETTING_LOG] = { "URCM_LOG", 2, { "off", "warn", "debug" } },
+	[SETTING_LOG] = { "URCM_LOG", 3, { "off", "warn", "explain", "debug" } },
 	[SETTING_LINK] = { "URCM_LINK", 1, { "auto", "udp" } },
 	[SETTING_LOOPBACK_DEVICE] = { "URCM_LOOPBACK_DEVICE", 1, { "on", "off" } },
 	/* These four fill fields of a REQ. */

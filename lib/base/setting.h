@@ -20,7 +20,7 @@ enum setting_id {
 struct setting {
 	const char *variable;
 	uint32_t max;
-	const char *words[3];
+	const char *words[4];
 };
 
 extern const struct setting settings[SETTING_COUNT];

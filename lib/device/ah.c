@@ -58,7 +58,7 @@ static int publish(struct driver *driver, struct soft_ah *ah, const struct ibv_a
 	if (!err)
 		err = handle_add(&driver->handles, &ah->handle, OBJECT_AH, &ah->ibv.handle);
 	if (!err)
-		pd_add_users(ah->ibv.pd, 1);
+		pd_add_users(ah->ibv.pd, OBJECT_AH, 1);
 	return err;
 }
 
@@ -89,7 +89,7 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	driver = soft_pd(ah->pd)->driver;
 	runtime_lock(driver->runtime);
 	handle_remove(&driver->handles, &soft_ah(ah)->handle, OBJECT_AH);
-	pd_add_users(ah->pd, -1);
+	pd_add_users(ah->pd, OBJECT_AH, -1);
 	runtime_unlock(driver->runtime);
 	free(soft_ah(ah));
 	return 0;

@@ -2,7 +2,7 @@
 #include "base/acks.h"
 #include "base/log.h"
 #include "device/internal.h"
-#include "device/names.h"
+#include "transport/names.h"
 
 static struct reserve *reserve_of(const struct ibv_context *context)
 {

@@ -13,7 +13,8 @@ struct ibv_buf {
 /* The memory is page-aligned and zeroed. */
 EXPORT void *verbs_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
 {
-	struct ibv_buf *new = pd &&size &&buf ? malloc(sizeof(*new)) : verbs_null(-EINVAL);
+	int err = size ? refuse_null(pd) ?: refuse_null(buf) : refuse(EINVAL, "size is 0");
+	struct ibv_buf *new = err ? verbs_null(err) : malloc(sizeof(*new));
 	void *start;
 
 	if (!new)
@@ -38,7 +39,8 @@ EXPORT void verbs_free_buf(struct ibv_buf *buf)
 /* ENODATA is the documented answer for a buffer of ordinary memory. */
 EXPORT int verbs_export_buf_dmabuf_fd(struct ibv_buf *buf)
 {
-	return verbs_minus_one(buf ? -ENODATA : -EINVAL);
+	return verbs_minus_one(refuse_null(buf)
+				       ?: refuse(ENODATA, "the buffer is ordinary memory"));
 }
 
 static bool contains(const struct ibv_buf *buf, const void *address, size_t length)
@@ -53,21 +55,22 @@ static int check(const struct ibv_pd *pd, const struct mr_init_attr *attr)
 	enum { FD_PARTS = REG_MR_MASK_FD | REG_MR_MASK_FD_OFFSET };
 	uint64_t mask = attr->comp_mask;
 
-	/* The memory is named by an address or by a dma-buf descriptor, and never by both. */
 	if (mask & REG_MR_MASK_ADDR ? mask & FD_PARTS
 				    : !(mask & REG_MR_MASK_FD) || mask & REG_MR_MASK_BUF)
-		return -EINVAL;
+		return refuse(EINVAL,
+			      "comp_mask must name either an address or a dma-buf descriptor");
 	if (mask & ~(uint64_t)(REG_MR_MASK_ADDR | REG_MR_MASK_IOVA | REG_MR_MASK_BUF))
-		return -EOPNOTSUPP;
+		return refuse(EOPNOTSUPP,
+			      "the device can register only addresses and its own buffers");
 	if (mask & REG_MR_MASK_BUF &&
 	    (!attr->buf || attr->buf->pd != pd || !contains(attr->buf, attr->addr, attr->length)))
-		return -EINVAL;
+		return refuse(EINVAL, "buf is not a buffer of this PD that contains the range");
 	return 0;
 }
 
 EXPORT struct ibv_mr *verbs_reg_mr_ex(struct ibv_pd *pd, struct mr_init_attr *attr)
 {
-	int err = attr ? check(pd, attr) : -EINVAL;
+	int err = refuse_null(attr) ?: check(pd, attr);
 
 	if (err)
 		return verbs_null(err);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "device/internal.h"
+#include "transport/names.h"
 
 struct request {
 	struct ibv_send_wr wr;
@@ -26,11 +27,8 @@ static struct builder *builder_of(struct ibv_qp_ex *ex)
 	return soft_qp(&ex->qp_base)->builder;
 }
 
-static void fail(struct builder *builder, int err)
-{
-	if (!builder->err)
-		builder->err = err;
-}
+/* @refusal is evaluated only for a batch's first error, so that its reason is the one printed. */
+#define fail(builder, refusal) ((builder)->err = (builder)->err ?: (refusal))
 
 static void start(struct ibv_qp_ex *ex)
 {
@@ -76,7 +74,7 @@ static int complete(struct ibv_qp_ex *ex)
 		shard_unlock(qp_shard(qp));
 	}
 	finish(ex);
-	return verbs_errno(err);
+	return verbs_result("ibv_wr_complete", err);
 }
 
 /* Operations */
@@ -87,9 +85,11 @@ static struct ibv_send_wr *add(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 	struct builder *builder = builder_of(ex);
 
 	if (!(builder->opcodes & 1U << opcode))
-		fail(builder, -EINVAL);
+		fail(builder, refuse(EINVAL, "the QP's send_ops_flags do not include %s",
+				     wr_opcode_name(opcode)));
 	if (builder->requests.tail == builder->requests.depth)
-		fail(builder, -ENOMEM);
+		fail(builder, refuse(ENOMEM, "the batch is longer than max_send_wr, which is %u",
+				     builder->requests.depth));
 	builder->latest = work_queue_at(&builder->requests, builder->requests.tail++);
 	builder->latest->wr = (struct ibv_send_wr){ .wr_id = ex->wr_id,
 						    .opcode = opcode,
@@ -184,19 +184,22 @@ static void send_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
 /* What is set on the latest */
 
 /* NULL, and the batch fails, unless there is one and the setting @is_valid. */
-static struct request *latest_if(struct ibv_qp_ex *ex, bool is_valid)
+static struct request *latest_if(struct ibv_qp_ex *ex, bool is_valid, const char *complaint)
 {
 	struct builder *builder = builder_of(ex);
 
 	if (builder->latest && is_valid)
 		return builder->latest;
-	fail(builder, -EINVAL);
+	fail(builder,
+	     refuse(EINVAL, "%s",
+		    is_valid ? "an ibv_wr_set_* call came before any operation" : complaint));
 	return NULL;
 }
 
 static void set_ud_address(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
 {
-	struct request *request = latest_if(ex, ex->qp_base.qp_type == IBV_QPT_UD);
+	struct request *request =
+		latest_if(ex, ex->qp_base.qp_type == IBV_QPT_UD, "only a UD QP takes an address");
 
 	if (!request)
 		return;
@@ -207,7 +210,8 @@ static void set_ud_address(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn
 
 static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 {
-	struct request *request = latest_if(ex, ex->qp_base.qp_type == IBV_QPT_XRC_SEND);
+	struct request *request = latest_if(ex, ex->qp_base.qp_type == IBV_QPT_XRC_SEND,
+					    "only an XRC_SEND QP takes an SRQ number");
 
 	if (request)
 		request->wr.qp_type.xrc.remote_srqn = srqn;
@@ -220,7 +224,8 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 
 	for (size_t i = 0; i < count; i++)
 		length += MIN(buffers[i].length, room + 1);
-	request = latest_if(ex, length <= room);
+	request = latest_if(ex, length <= room,
+			    "the inline data is longer than the QP's max_inline_data");
 	if (!request)
 		return;
 	for (size_t i = 0, offset = 0; i < count; offset += buffers[i++].length)
@@ -247,7 +252,8 @@ static void atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, 
 
 static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
 {
-	struct request *request = latest_if(ex, count <= builder_of(ex)->cap.max_send_sge);
+	struct request *request = latest_if(ex, count <= builder_of(ex)->cap.max_send_sge,
+					    "there are more SGEs than the QP's max_send_sge");
 
 	if (!request)
 		return;
@@ -310,7 +316,9 @@ int builder_create(struct soft_qp *qp, uint64_t operations)
 		if (!(operations >> bit & 1))
 			continue;
 		if (!qp_type_supports(qp->core.type, opcode_of(bit)))
-			return -EOPNOTSUPP;
+			return refuse(EOPNOTSUPP,
+				      "a QP of type %s does not support bit %u of send_ops_flags",
+				      qp_type_name(qp->core.type), bit);
 		opcodes |= 1U << opcode_of(bit);
 	}
 	qp->builder = malloc(sizeof(*qp->builder));
@@ -320,8 +328,10 @@ int builder_create(struct soft_qp *qp, uint64_t operations)
 					 .opcodes = opcodes,
 					 .cap = *cap };
 	set_calls(&qp->first);
-	return work_queue_init(&qp->builder->requests, cap->max_send_wr,
-			       sizeof(struct request) + cap->max_inline_data);
+	return work_queue_init(
+		&qp->builder->requests, cap->max_send_wr,
+		sizeof(struct request) +
+			MAX(cap->max_inline_data, cap->max_send_sge * sizeof(struct ibv_sge)));
 }
 
 void builder_free(struct builder *builder)
@@ -334,6 +344,8 @@ void builder_free(struct builder *builder)
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
 	if (!qp || !qp_handle(qp)->ex.wr_start)
-		return verbs_null(qp ? -EOPNOTSUPP : -EINVAL);
+		return verbs_null(refuse_null(qp)
+					  ?: refuse(EOPNOTSUPP, "the QP was created without "
+								"IBV_QP_INIT_ATTR_SEND_OPS_FLAGS"));
 	return &qp_handle(qp)->ex;
 }

@@ -20,7 +20,8 @@ static int open_queue(struct fabric *fabric, struct soft_channel *channel)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
-	struct soft_channel *channel = context ? malloc(sizeof(*channel)) : verbs_null(-EINVAL);
+	struct soft_channel *channel =
+		context ? malloc(sizeof(*channel)) : verbs_null(refuse_null(context));
 	int err;
 
 	if (!channel)
@@ -39,7 +40,7 @@ static int close_queue(struct soft_channel *channel)
 	struct lock *lock = channel->events->lock;
 
 	if (channel->ibv.refcnt)
-		return -EBUSY;
+		return refuse(EBUSY, "the channel is still used by %d CQ(s)", channel->ibv.refcnt);
 	lock_take(lock);
 	event_queue_close(channel->events);
 	lock_release(lock);
@@ -52,7 +53,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	int err;
 
 	if (!ibv || POSTPONED(ibv_destroy_comp_channel, ibv))
-		return verbs_errno(ibv ? 0 : -EINVAL);
+		return verbs_errno(ibv ? 0 : refuse(EINVAL, "the channel is NULL"));
 	channel = soft_channel(ibv);
 	err = LOCKED(channel->driver->runtime, close_queue(channel));
 	if (!err)
@@ -142,7 +143,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
 	int err;
 
 	if (!channel || !ibv || !cq_context || call_is_reentrant())
-		return verbs_minus_one(call_is_reentrant() ? -EDEADLK : -EINVAL);
+		return verbs_minus_one(call_is_reentrant() ? -EDEADLK
+							   : refuse(EINVAL, "an argument is NULL"));
 	queue = soft_channel(channel)->events;
 	lock = queue->lock;
 	lock_take(lock);

@@ -9,15 +9,17 @@
 /* A poller that shares its core with its peer has to let that peer run. */
 enum { EMPTY_POLLS_PER_YIELD = 256 };
 
-static bool is_size(int64_t cqe)
+static int check_size(int64_t cqe)
 {
-	return cqe >= 1 && cqe <= MAX_CQE;
+	if (cqe < 1 || cqe > MAX_CQE)
+		return refuse(EINVAL, "cqe is %d, and must be from 1 to %d", (int)cqe, MAX_CQE);
+	return 0;
 }
 
 /* Hardware rounds up like this, and programs that ask for too few get by on it. */
 static uint32_t depth_for(uint32_t cqe)
 {
-	return MIN(cqe + 1, MAX_CQE);
+	return MIN(power_of_two_from(cqe + 1), MAX_CQE);
 }
 
 static int publish(struct driver *driver, struct soft_cq *cq, unsigned comp_vector)
@@ -37,15 +39,16 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 {
 	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
-	int err;
+	int err = refuse_null(context) ?: check_size(attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
 
-	if (!context || !is_size(attr->cqe) || attr->comp_vector >= SHARD_COUNT ||
-	    (channel && channel->context != context))
-		return verbs_null(-EINVAL);
+	if (!err && channel && channel->context != context)
+		err = refuse(EINVAL, "the channel belongs to another context");
+	if (err)
+		return verbs_no_object("ibv_create_cq", err);
 	cq = calloc(1, sizeof(*cq));
 	if (!cq || work_queue_init(&cq->entries, depth_for(attr->cqe), entry_size)) {
 		free(cq);
-		return verbs_null(-ENOMEM);
+		return verbs_no_object("ibv_create_cq", -ENOMEM);
 	}
 	cq->ibv = (struct ibv_cq){ .context = context,
 				   .channel = channel,
@@ -58,7 +61,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 	if (err) {
 		work_queue_free(&cq->entries);
 		free(cq);
-		return verbs_null(err);
+		return verbs_no_object("ibv_create_cq", err);
 	}
 	return cq;
 }
@@ -75,7 +78,8 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 static int withdraw(struct driver *driver, struct soft_cq *cq)
 {
 	if (cq->users)
-		return -EBUSY;
+		return refuse(EBUSY, "the CQ is still used by %s",
+			      users_of(driver, &cq->ibv, cq->users).text);
 	handle_remove(&driver->handles, &cq->handle, OBJECT_CQ);
 	async_discard(cq->ibv.context, &cq->async);
 	if (cq->ibv.channel)
@@ -104,14 +108,15 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
 	struct work_queue *entries;
-	int err = is_size(cqe) ? cq_check(ibv) : -EINVAL;
+	int err = check_size(cqe) ?: cq_check(ibv);
 
 	if (err)
 		return verbs_errno(err);
 	entries = &soft_cq(ibv)->entries;
 	cq_lock(soft_cq(ibv));
 	err = work_queue_count(entries) > (uint32_t)cqe
-		      ? -EINVAL
+		      ? refuse(EINVAL, "the CQ holds %u completions, more than the new size of %d",
+			       work_queue_count(entries), cqe)
 		      : work_queue_resize(entries, depth_for(cqe));
 	ibv->cqe = (int)entries->depth;
 	cq_unlock(soft_cq(ibv));
@@ -199,7 +204,7 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 	int taken;
 
 	if (call_is_reentrant())
-		return -EDEADLK;
+		return -verbs_result("ibv_poll_cq", -EDEADLK);
 	cq_lock(cq);
 	if ((int)work_queue_count(&cq->entries) < count)
 		cq_visit_shards(cq, polling_poll, cq->arming);

@@ -5,6 +5,7 @@
 enum {
 	STAMPS =
 		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | STAMPS,
 	KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
 
@@ -21,7 +22,9 @@ void cq_stamp(struct cq_entry *entry)
 int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (!values || values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
-		return verbs_errno(-EINVAL);
+		return verbs_errno(refuse_null(values)
+					   ?: refuse(EINVAL, "comp_mask has unknown bits: %#x",
+						     values->comp_mask));
 	if (values->comp_mask)
 		values->raw_clock = sizeof(long) < sizeof(uint64_t)
 					    ? clock_timespec(clock_now_ns())
@@ -51,7 +54,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	int err;
 
 	if (attr && attr->comp_mask)
-		return EINVAL;
+		return verbs_result("ibv_start_poll", refuse(EINVAL, "comp_mask is not 0"));
 	pthread_mutex_lock(&ex->mutex);
 	err = next_poll(ex);
 	if (err)
@@ -103,10 +106,15 @@ struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_i
 	struct soft_cq *cq;
 
 	if (!attr)
-		return verbs_null(-EINVAL);
-	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS || flags & ~KNOWN_FLAGS ||
-	    attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | STAMPS))
-		return verbs_null(-EOPNOTSUPP);
+		return verbs_null(refuse_null(attr));
+	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS)
+		return verbs_null(
+			refuse_bits("comp_mask", attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS));
+	if (flags & ~KNOWN_FLAGS)
+		return verbs_null(refuse_bits("flags", flags & ~KNOWN_FLAGS));
+	if (attr->wc_flags & ~(uint64_t)KNOWN_FIELDS)
+		return verbs_null(
+			refuse_bits("wc_flags", attr->wc_flags & ~(uint64_t)KNOWN_FIELDS));
 	cq = cq_create(context, attr,
 		       attr->wc_flags & STAMPS ? sizeof(struct cq_entry) : sizeof(struct ibv_wc));
 	if (!cq)

@@ -4,7 +4,8 @@ int handle_add(struct handles *handles, struct handle *handle, enum object_kind 
 	       uint32_t *number)
 {
 	if (handles->counts[kind] == MAX_OBJECTS)
-		return -ENOMEM;
+		return refuse(ENOMEM, "the process already has %d objects of this kind",
+			      MAX_OBJECTS);
 	do
 		*number = handles->next_number++;
 	while (table_find(&handles->by_number, *number));

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include <errno.h>
-
+#include "base/reason.h"
 #include "base/table.h"
 
 enum { MAX_OBJECTS = 1 << 20 }; /* of each kind, in one process */
@@ -40,5 +39,9 @@ void handle_remove(struct handles *handles, struct handle *handle, enum object_k
 /* Returns -ENOENT, as a kernel driver does, unless @number is the one that the object was given. */
 static inline int handle_check(const struct handle *handle, uint32_t number)
 {
-	return handle->by_number.key == number ? 0 : -ENOENT;
+	return handle->by_number.key == number ? 0
+					       : refuse(ENOENT,
+							"the object's handle member is %u, which "
+							"is not the one it was given",
+							number);
 }

@@ -3,12 +3,24 @@
 
 #include "device/objects.h"
 
+/* Returns -EINVAL unless the member @part of @init is an object of @wanted, which is a context. */
+#define check_part(wanted, init, part)                                                             \
+	((init)->part && (init)->part->context == (wanted)                                         \
+		 ? 0                                                                               \
+		 : refuse(EINVAL, #part " %s",                                                     \
+			  (init)->part ? "belongs to another context"                              \
+				       : "is NULL, or not in comp_mask"))
+
+#define refuse_bits(name, bits)                                                                    \
+	refuse(EOPNOTSUPP, name " has bits that the device does not support: %#jx",                \
+	       (uintmax_t)(bits))
+
 /* port.c */
 struct host *port_addresses(const struct ibv_context *context);
 enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */
-void pd_add_users(struct ibv_pd *pd, int count);
+void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count);
 /* Give it a key. It then counts as a user of its PD. */
 int regions_add(struct region *region);
 /* Returns -EBUSY for a region that windows are bound to. */
@@ -81,6 +93,12 @@ struct soft_qp *qp_table_find(struct driver *driver, const struct fabric_shard *
 			      uint32_t qpn);
 /* Stop the QPs of a context that is closing, or all for NULL. This holds every shard's lock. */
 void qp_table_stop(struct driver *driver, const struct ibv_context *context);
+
+/* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
+struct users_text {
+	char text[128];
+};
+struct users_text users_of(struct driver *driver, const void *object, unsigned count);
 
 /* xrc.c */
 void xrc_release_names(struct driver *driver);

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "device/internal.h"
 #include "device/mapping.h"
+#include "transport/names.h"
 
 enum {
 	WRITING = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
@@ -21,9 +22,9 @@ struct soft_mr {
 
 #define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
-void pd_add_users(struct ibv_pd *pd, int count)
+void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count)
 {
-	soft_pd(pd)->users += count;
+	soft_pd(pd)->users[kind] += count;
 }
 
 static struct ibv_pd *pd_of(const struct region *region)
@@ -31,9 +32,22 @@ static struct ibv_pd *pd_of(const struct region *region)
 	return (struct ibv_pd *)region->pd;
 }
 
+static void add_user(const struct region *region, int count)
+{
+	pd_add_users(pd_of(region), region->window_type ? OBJECT_MW : OBJECT_MR, count);
+}
+
+static int check_no_windows(const struct region *region)
+{
+	if (region->window_count)
+		return refuse(EBUSY, "%u memory window(s) are still bound to the region",
+			      region->window_count);
+	return 0;
+}
+
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	struct soft_pd *pd = context ? calloc(1, sizeof(*pd)) : verbs_null(-EINVAL);
+	struct soft_pd *pd = context ? calloc(1, sizeof(*pd)) : verbs_null(refuse_null(context));
 	int err;
 
 	if (!pd)
@@ -51,8 +65,15 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 static int withdraw_pd(struct soft_pd *pd)
 {
-	if (pd->users)
-		return -EBUSY;
+	const unsigned *users = pd->users;
+
+	for (enum object_kind kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+		if (users[kind])
+			return refuse(EBUSY,
+				      "the PD is still used by %u QP(s), %u MR(s), %u SRQ(s), %u "
+				      "AH(s) and %u MW(s)",
+				      users[OBJECT_QP], users[OBJECT_MR], users[OBJECT_SRQ],
+				      users[OBJECT_AH], users[OBJECT_MW]);
 	handle_remove(&pd->driver->handles, &pd->handle, OBJECT_PD);
 	return 0;
 }
@@ -86,7 +107,7 @@ int regions_add(struct region *region)
 	table_insert(&driver->regions, &region->by_index, key_index(region->key));
 	driver->window_count += region->window_type != 0;
 	runtime_unlock_others(driver->runtime);
-	pd_add_users(pd_of(region), 1);
+	add_user(region, 1);
 	return 0;
 }
 
@@ -94,18 +115,18 @@ int regions_add(struct region *region)
 int regions_remove(struct region *region)
 {
 	struct driver *driver = soft_pd(pd_of(region))->driver;
-	bool is_busy;
+	int err;
 
 	runtime_lock_others(driver->runtime);
-	is_busy = region->window_count;
-	if (!is_busy) {
+	err = check_no_windows(region);
+	if (!err) {
 		mw_unbind(region);
 		table_remove(&driver->regions, &region->by_index);
 		driver->window_count -= region->window_type != 0;
-		pd_add_users(pd_of(region), -1);
+		add_user(region, -1);
 	}
 	runtime_unlock_others(driver->runtime);
-	return is_busy ? -EBUSY : 0;
+	return err;
 }
 
 static const struct pager *pager_for(unsigned access)
@@ -123,10 +144,15 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 
 	if (err)
 		return err;
-	if (access & ~KNOWN_ACCESS || (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE)))
-		return -EINVAL;
+	if (access & ~KNOWN_ACCESS)
+		return refuse(EINVAL, "access has bits that the device does not support: %#x",
+			      access & ~KNOWN_ACCESS);
+	if (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EINVAL, "access has %s without IBV_ACCESS_LOCAL_WRITE",
+			      access_name(access & WRITING));
 	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
-		return -EINVAL;
+		return refuse(EINVAL, "%zu bytes from this address or iova wrap around",
+			      mr->length);
 	*region = (struct region){ .pd = mr->pd,
 				   .base = (uintptr_t)mr->addr,
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
@@ -134,8 +160,15 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 				   .access = access,
 				   .pager = pager_for(access) };
 	if (is_on_demand)
-		return paging_is_available() ? 0 : -EOPNOTSUPP;
-	return mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE);
+		return paging_is_available()
+			       ? 0
+			       : refuse(EOPNOTSUPP, "on-demand paging needs process_vm_readv, "
+						    "which is denied here");
+	if (mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
+			      mr->length, mr->addr,
+			      access & IBV_ACCESS_LOCAL_WRITE ? "writable" : "readable");
+	return 0;
 }
 
 static int publish_mr(struct soft_mr *mr)
@@ -154,7 +187,7 @@ static int publish_mr(struct soft_mr *mr)
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned access)
 {
-	struct soft_mr *mr = pd ? malloc(sizeof(*mr)) : verbs_null(-EINVAL);
+	struct soft_mr *mr = pd ? malloc(sizeof(*mr)) : verbs_no_object("ibv_reg_mr", pd_check(pd));
 	int err;
 
 	if (!mr)
@@ -166,7 +199,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
 	if (err) {
 		free(mr);
-		return verbs_null(err);
+		return verbs_no_object("ibv_reg_mr", err);
 	}
 	mr->ibv.lkey = mr->ibv.rkey = mr->region.key;
 	return &mr->ibv;
@@ -186,30 +219,47 @@ EXPORT struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length,
 
 static int mr_check(struct ibv_mr *mr)
 {
-	return mr ? handle_check(&soft_mr(mr)->handle, mr->handle) : -EINVAL;
+	return object_check(mr, soft_mr, "MR");
 }
 
 /* The key stays. */
 static int replace(struct runtime *runtime, struct region *region, struct region *new)
 {
-	bool is_busy;
+	int err;
 
 	runtime_lock_others(runtime);
-	is_busy = region->window_count;
-	if (!is_busy) {
-		pd_add_users(pd_of(region), -1);
-		pd_add_users(pd_of(new), 1);
+	err = check_no_windows(region);
+	if (!err) {
+		add_user(region, -1);
+		add_user(new, 1);
 		new->by_index = region->by_index;
 		new->key = region->key;
 		*region = *new;
 	}
 	runtime_unlock_others(runtime);
-	return is_busy ? -EBUSY : 0;
+	return err;
 }
 
 static struct driver *driver_of_mr(const struct ibv_mr *mr)
 {
 	return soft_pd(pd_of(&soft_mr(mr)->region))->driver;
+}
+
+static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
+			 bool has_range, int access)
+{
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+		return refuse(EINVAL, "flags has unknown bits: %#x",
+			      flags & ~IBV_REREG_MR_FLAGS_SUPPORTED);
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION && !has_range)
+		return refuse(EINVAL,
+			      "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length");
+	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		return refuse(EINVAL, "access is %#x, and flags lacks IBV_REREG_MR_CHANGE_ACCESS",
+			      access);
+	if (flags & IBV_REREG_MR_CHANGE_PD && pd && pd->context != mr->context)
+		return refuse(EINVAL, "the new PD belongs to another context");
+	return 0;
 }
 
 /* Whatever fails, the region is as it was. */
@@ -219,17 +269,14 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 	struct region *region, new;
 	struct ibv_mr changed;
-	int err = mr_check(ibv);
+	int err = mr_check(ibv) ?: check_changes(ibv, flags, pd, addr && length, access);
 
 	if (err)
 		return verbs_minus_one(err);
-	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || (moves && (!addr || !length)) ||
-	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
-		return verbs_minus_one(-EINVAL);
 	region = &soft_mr(ibv)->region;
 	changed = *ibv;
 	if (flags & IBV_REREG_MR_CHANGE_PD)
-		changed.pd = pd && pd->context == ibv->context ? pd : NULL;
+		changed.pd = pd;
 	if (moves) {
 		changed.addr = addr;
 		changed.length = length;

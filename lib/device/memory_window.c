@@ -24,7 +24,9 @@ static int publish(struct soft_mw *mw)
 
 struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	int err = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2 ? pd_check(pd) : -EINVAL;
+	int err = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
+			  ? pd_check(pd)
+			  : refuse(EINVAL, "type is %u, and must be 1 or 2", type);
 	struct soft_mw *mw = err ? verbs_null(err) : malloc(sizeof(*mw));
 
 	if (!mw)

@@ -23,7 +23,7 @@ struct soft_pd {
 	struct ibv_pd ibv;
 	struct handle handle;
 	struct driver *driver;
-	unsigned users;
+	unsigned users[OBJECT_KIND_COUNT];
 };
 
 struct soft_channel {
@@ -156,42 +156,48 @@ static inline struct table *qp_cwnds(const struct soft_qp *qp)
 	return &qp->driver->shards[qp_shard(qp)->index].cwnds;
 }
 
-/* Each returns -EINVAL for NULL, and -ENOENT if the object's handle is wrong. */
+/* Returns -EINVAL for NULL, and -ENOENT if the object's handle is wrong. */
+#define object_check(object, ours, kind)                                                           \
+	((object) ? handle_check(&ours(object)->handle, (object)->handle)                          \
+		  : refuse(EINVAL, "the " kind " is NULL"))
+
 static inline int pd_check(struct ibv_pd *pd)
 {
-	return pd ? handle_check(&soft_pd(pd)->handle, pd->handle) : -EINVAL;
+	return object_check(pd, soft_pd, "PD");
 }
 
 static inline int cq_check(struct ibv_cq *cq)
 {
-	return cq ? handle_check(&soft_cq(cq)->handle, cq->handle) : -EINVAL;
+	return object_check(cq, soft_cq, "CQ");
 }
 
 static inline int srq_check(struct ibv_srq *srq)
 {
-	return srq ? handle_check(&soft_srq(srq)->handle, srq->handle) : -EINVAL;
+	return object_check(srq, soft_srq, "SRQ");
 }
 
 static inline int qp_check(struct ibv_qp *qp)
 {
-	return qp ? handle_check(&qp_handle(qp)->handle, qp->handle) : -EINVAL;
+	return object_check(qp, qp_handle, "QP");
 }
 
-/* Verbs report failure in three ways. Each of these takes 0 or -errno, and sets errno. */
-static inline int verbs_errno(int err)
+/* Takes 0 or -errno. For an error, explains why @call fails, and sets errno. Returns errno or 0. */
+static inline int verbs_result(const char *call, int err)
 {
-	if (err)
+	if (err) {
+		explain_call(call, err);
 		errno = -err;
+	}
 	return -err;
 }
 
-static inline int verbs_minus_one(int err)
+static inline void *verbs_no_object(const char *call, int err)
 {
-	return verbs_errno(err) ? -1 : 0;
-}
-
-static inline void *verbs_null(int err)
-{
-	verbs_errno(err);
+	verbs_result(call, err);
 	return NULL;
 }
+
+/* Verbs report failure in three ways. These are for the function that bears the call's name. */
+#define verbs_errno(err) verbs_result(__func__, err)
+#define verbs_minus_one(err) (verbs_result(__func__, err) ? -1 : 0)
+#define verbs_null(err) verbs_no_object(__func__, err)

@@ -11,7 +11,9 @@ static bool copy(long call, const struct iovec *pieces, size_t count, const uint
 		whole.iov_len += pieces[i].iov_len;
 	/* The process id would not do once the main thread has exited. */
 	return syscall(call, syscall(SYS_gettid), &whole, 1L, pieces, count, 0L) ==
-	       (long)whole.iov_len;
+		       (long)whole.iov_len ||
+	       because(false, "a page of the on-demand region at %p is not accessible",
+		       pieces->iov_base);
 }
 
 static bool read_span(const struct span *span, uint8_t *to)
@@ -34,7 +36,8 @@ static bool write_span(const struct span *span, const uint8_t *from)
 
 static bool is_writable(void *word)
 {
-	return !mapping_fault_in((uintptr_t)word, sizeof(uint64_t), true);
+	return !mapping_fault_in((uintptr_t)word, sizeof(uint64_t), true) ||
+	       because(false, "the page of the on-demand region at %p is not writable", word);
 }
 
 const struct pager on_demand_pager = { read_span, write_span, is_writable };
@@ -56,13 +59,15 @@ static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned acc
 	const struct region *region = memory_at_index(&domain, sge->lkey);
 
 	if (!region || region->key != sge->lkey || region->window_type)
-		return -ENOENT;
+		return refuse(ENOENT, "the PD has no region with lkey %#x", sge->lkey);
 	if (region->pager != &on_demand_pager)
-		return -EINVAL;
+		return refuse(EINVAL, "lkey %#x lacks IBV_ACCESS_ON_DEMAND", sge->lkey);
 	if ((region->access & access) != access)
-		return -EPERM;
+		return refuse(EPERM, "lkey %#x lacks IBV_ACCESS_LOCAL_WRITE", sge->lkey);
 	*start = region_place(region, sge->addr);
-	return memory_find(&domain, sge->lkey, sge->addr, sge->length, access) ? 0 : -EFAULT;
+	return memory_find(&domain, sge->lkey, sge->addr, sge->length, access)
+		       ? 0
+		       : refuse(EFAULT, "%s", reason_text());
 }
 
 /* We use the process's own page tables, so a page that needs no fault is ready as it is. */
@@ -73,9 +78,11 @@ int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t
 	int err = pd_check(pd);
 
 	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
-		return verbs_errno(-EOPNOTSUPP);
-	if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !sges || !count)
-		return verbs_errno(-EINVAL);
+		return verbs_errno(refuse(EOPNOTSUPP, "advice %u is unknown", advice));
+	if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
+		return verbs_errno(refuse(EINVAL, "flags has unknown bits: %#x", flags));
+	if (!sges || !count)
+		return verbs_errno(refuse(EINVAL, "the list of SGEs is empty"));
 	for (const struct ibv_sge *sge = sges; !err && sge < sges + count; sge++) {
 		uintptr_t start = 0;
 
@@ -84,7 +91,8 @@ int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t
 		/* Without the flag it is a hint, which cannot fail. */
 		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
 		    mapping_fault_in(start, sge->length, writes) && flags)
-			err = -EFAULT;
+			err = refuse(EFAULT, "not all of the %u bytes at %p are accessible",
+				     sge->length, (void *)start);
 	}
 	return verbs_errno(err);
 }

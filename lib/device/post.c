@@ -14,16 +14,15 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 {
 	struct path to;
 
-	/* struct ibv_send_wr has no members for a flush, so only ibv_wr_flush() can post one. */
+	/* struct ibv_send_wr has no members for a flush. */
 	if (wr->opcode == WR_FLUSH)
-		return -EINVAL;
-	/* A window of type 1 has a call of its own. */
+		return refuse(EINVAL, "a FLUSH can be posted only with ibv_wr_flush");
 	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw && wr->bind_mw.mw->type != IBV_MW_TYPE_2)
-		return -EINVAL;
+		return refuse(EINVAL, "a type 1 window can be bound only with ibv_bind_mw");
 	if (qp->core.type != IBV_QPT_UD)
 		return qp_stage_send(&qp->core, staged, wr, NULL);
 	if (!wr->wr.ud.ah)
-		return -EINVAL;
+		return refuse(EINVAL, "wr.ud.ah is NULL");
 	to = path_to_qp(&soft_ah(wr->wr.ud.ah)->path, wr->wr.ud.remote_qpn);
 	return qp_stage_send(&qp->core, staged, wr, &to);
 }

@@ -40,44 +40,48 @@ static struct ibv_qp_init_attr_ex relevant_part(const struct ibv_qp_init_attr_ex
 	return init;
 }
 
-static bool has_its_parts(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+static int check_parts(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
+	int err;
+
 	if (init->qp_type == IBV_QPT_XRC_RECV)
-		return init->xrcd && init->xrcd->context == context;
-	if (!init->pd || init->pd->context != context || !init->send_cq ||
-	    init->send_cq->context != context)
-		return false;
-	if (init->srq && (init->srq->context != context || soft_srq(init->srq)->xrcd))
-		return false;
-	return init->qp_type == IBV_QPT_XRC_SEND ||
-	       (init->recv_cq && init->recv_cq->context == context);
+		return check_part(context, init, xrcd);
+	err = check_part(context, init, pd) ?: pd_check(init->pd);
+	if (!err)
+		err = check_part(context, init, send_cq) ?: cq_check(init->send_cq);
+	if (!err && init->qp_type != IBV_QPT_XRC_SEND)
+		err = check_part(context, init, recv_cq) ?: cq_check(init->recv_cq);
+	if (!err && init->srq)
+		err = check_part(context, init, srq) ?: srq_check(init->srq);
+	if (!err && init->srq && soft_srq(init->srq)->xrcd)
+		return refuse(EINVAL, "srq is an XRC SRQ, which QPs reach only by its number");
+	return err;
 }
 
-static bool has_wrong_handle(const struct ibv_qp_init_attr_ex *init)
+static int check_cap(const struct ibv_qp_cap *cap)
 {
-	return pd_check(init->pd) == -ENOENT || cq_check(init->send_cq) == -ENOENT ||
-	       cq_check(init->recv_cq) == -ENOENT || srq_check(init->srq) == -ENOENT;
+	return refuse_above("max_send_wr", cap->max_send_wr, MAX_QUEUE_DEPTH) ?:
+	       refuse_above("max_recv_wr", cap->max_recv_wr, MAX_QUEUE_DEPTH) ?:
+	       refuse_above("max_send_sge", cap->max_send_sge, MAX_SGE) ?:
+	       refuse_above("max_recv_sge", cap->max_recv_sge, MAX_SGE) ?:
+	       refuse_above("max_inline_data", cap->max_inline_data, MAX_INLINE);
 }
 
 static int check(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
 {
-	const struct ibv_qp_cap *cap = &init->cap;
 	enum ibv_qp_type type = init->qp_type;
 
 	if (type < IBV_QPT_RC)
-		return -EINVAL;
-	if ((type > IBV_QPT_UD && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV) ||
-	    init->comp_mask & ~KNOWN_ATTRIBUTES ||
-	    init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
-		return -EOPNOTSUPP;
-	if (has_wrong_handle(init))
-		return -ENOENT;
-	return has_its_parts(context, init) &&
-			       MAX(cap->max_send_wr, cap->max_recv_wr) <= MAX_QUEUE_DEPTH &&
-			       MAX(cap->max_send_sge, cap->max_recv_sge) <= MAX_SGE &&
-			       cap->max_inline_data <= MAX_INLINE
-		       ? 0
-		       : -EINVAL;
+		return refuse(EINVAL, "qp_type is %u, which is no type; IBV_QPT_RC is 2", type);
+	if (type > IBV_QPT_UD && type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV)
+		return refuse(EOPNOTSUPP,
+			      "qp_type is %u, and the device has only RC, UC, UD and XRC", type);
+	if (init->comp_mask & ~KNOWN_ATTRIBUTES)
+		return refuse_bits("comp_mask", init->comp_mask & ~KNOWN_ATTRIBUTES);
+	if (init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
+		return refuse_bits("create_flags",
+				   init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
+	return check_parts(context, init) ?: check_cap(&init->cap);
 }
 
 static void add_users(struct qp_handle *handle, int count)
@@ -85,7 +89,7 @@ static void add_users(struct qp_handle *handle, int count)
 	const struct ibv_qp *qp = &handle->ibv;
 
 	if (qp->pd)
-		pd_add_users(qp->pd, count);
+		pd_add_users(qp->pd, OBJECT_QP, count);
 	if (qp->send_cq)
 		soft_cq(qp->send_cq)->users += count;
 	if (qp->recv_cq)
@@ -175,10 +179,12 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 {
 	struct ibv_qp_init_attr_ex init = relevant_part(attr);
 	int err = check(context, &init);
-	struct soft_qp *qp = err ? verbs_null(err) : new_qp(context, &init);
+	struct soft_qp *qp = err ? verbs_no_object("ibv_create_qp", err) : new_qp(context, &init);
 
 	if (!qp)
 		return NULL;
+	init.cap.max_send_wr = power_of_two_from(init.cap.max_send_wr);
+	init.cap.max_recv_wr = power_of_two_from(init.cap.max_recv_wr);
 	err = qp_init(&qp->core, &init.cap);
 	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = builder_create(qp, init.send_ops_flags);
@@ -186,7 +192,7 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 		err = LOCKED(qp->driver->runtime, publish(qp));
 	if (err) {
 		free_qp(qp);
-		return verbs_null(err);
+		return verbs_no_object("ibv_create_qp", err);
 	}
 	attr->cap = init.cap;
 	return &qp->first.ibv;
@@ -199,7 +205,7 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	struct ibv_qp *qp;
 
 	if (!pd || !init)
-		return verbs_null(-EINVAL);
+		return verbs_null(refuse_null(pd) ?: refuse_null(init));
 	memcpy(&attr, init, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	qp = soft_create_qp_ex(pd->context, &attr);
 	init->cap = attr.cap;
@@ -211,7 +217,8 @@ static int withdraw(struct qp_handle *handle)
 	struct soft_qp *qp = handle->qp;
 
 	if (qp->group_count)
-		return -EBUSY;
+		return refuse(EBUSY, "the QP is still attached to %u multicast group(s)",
+			      qp->group_count);
 	shard_lock_too(qp_shard(qp));
 	handle_remove(&qp->driver->handles, &handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);

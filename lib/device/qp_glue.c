@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "device/internal.h"
-#include "device/names.h"
+#include "transport/names.h"
 
 static struct soft_qp *owner_of(struct qp *core)
 {
@@ -127,7 +127,7 @@ static void send_packets(struct soft_qp *qp)
 	assert(shard_is_locked(qp_shard(qp)));
 	if (qp->has_lost_completion) {
 		qp->has_lost_completion = false;
-		qp_fail_fatally(&qp->core);
+		qp_fail_fatally(&qp->core, "its CQ has overflowed");
 	}
 	lock_windows(qp->driver);
 	qp_transmit(&qp->core);

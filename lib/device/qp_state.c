@@ -50,12 +50,12 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	struct path path = { 0 };
 	int err, av_err = 0;
 
-	/* A QP that came through a fork has lost its number. */
 	if (!qp->by_number.is_linked)
-		return -EINVAL;
+		return refuse(EINVAL, "the QP was created before a fork, or its context is closed");
 	if (mask & IBV_QP_AV)
 		av_err = gid_is_multicast(&attr->ah_attr.grh.dgid)
-				 ? -EINVAL
+				 ? refuse(EINVAL, "dgid is a multicast address, which a connected "
+						  "QP cannot have")
 				 : ah_resolve(ibv->context, &attr->ah_attr, &path);
 	shard_lock_too(qp_shard(qp));
 	err = qp_check_modify(&qp->core, attr, mask);
@@ -72,7 +72,7 @@ static void enter_error_state(struct ibv_qp *qp)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	int err = attr ? qp_check(qp) : -EINVAL;
+	int err = refuse_null(attr) ?: qp_check(qp);
 
 	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
 		    POSTPONED(enter_error_state, qp)))
@@ -85,7 +85,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
-	int err = attr && init ? qp_check(qp) : -EINVAL;
+	int err = refuse_null(attr) ?: refuse_null(init) ?: qp_check(qp);
 
 	if (err || call_is_reentrant())
 		return verbs_errno(err ? err : -EDEADLK);

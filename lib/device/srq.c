@@ -21,7 +21,7 @@ static void describe(const struct soft_srq *srq, struct ibv_srq_attr *attr)
 
 static void add_users(struct soft_srq *srq, int count)
 {
-	pd_add_users(srq->ibv.pd, count);
+	pd_add_users(srq->ibv.pd, OBJECT_SRQ, count);
 	if (srq->xrcd) {
 		srq->xrcd->users += count;
 		soft_cq(srq->cq)->users += count;
@@ -53,25 +53,32 @@ static int publish(struct driver *driver, struct soft_srq *srq)
 	return err;
 }
 
-static bool is_depth(uint32_t max_wr)
+static int check_depth(uint32_t max_wr)
 {
-	return max_wr && max_wr <= MAX_QUEUE_DEPTH;
+	return max_wr ? refuse_above("max_wr", max_wr, MAX_QUEUE_DEPTH)
+		      : refuse(EINVAL, "max_wr is 0");
 }
 
 static int check(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init,
 		 enum ibv_srq_type type)
 {
-	if (type > IBV_SRQT_XRC || init->comp_mask & ~(XRC_PARTS | IBV_SRQ_INIT_ATTR_TYPE))
-		return -EOPNOTSUPP;
-	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd ||
-	    init->pd->context != context || !is_depth(init->attr.max_wr) ||
-	    init->attr.max_sge > MAX_SGE)
-		return -EINVAL;
-	if (type == IBV_SRQT_XRC &&
-	    ((init->comp_mask & XRC_PARTS) != XRC_PARTS || !init->xrcd ||
-	     init->xrcd->context != context || !init->cq || init->cq->context != context))
-		return -EINVAL;
-	return pd_check(init->pd) || (type == IBV_SRQT_XRC && cq_check(init->cq)) ? -ENOENT : 0;
+	uint32_t needed = type == IBV_SRQT_XRC ? XRC_PARTS : IBV_SRQ_INIT_ATTR_PD;
+	uint32_t unknown = init->comp_mask & ~(XRC_PARTS | IBV_SRQ_INIT_ATTR_TYPE);
+	int err;
+
+	if (type > IBV_SRQT_XRC)
+		return refuse(EOPNOTSUPP, "srq_type is %u, and the device has only basic and XRC",
+			      type);
+	if (unknown)
+		return refuse_bits("comp_mask", unknown);
+	if (needed & ~init->comp_mask)
+		return refuse(EINVAL, "comp_mask lacks the bits %#x", needed & ~init->comp_mask);
+	err = check_part(context, init, pd) ?: check_depth(init->attr.max_wr);
+	if (!err)
+		err = refuse_above("max_sge", init->attr.max_sge, MAX_SGE) ?: pd_check(init->pd);
+	if (err || type != IBV_SRQT_XRC)
+		return err;
+	return check_part(context, init, xrcd) ?: check_part(context, init, cq) ?: cq_check(init->cq);
 }
 
 struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
@@ -79,7 +86,8 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 	enum ibv_srq_type type =
 		init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
 	int err = check(context, init, type);
-	struct soft_srq *srq = err ? verbs_null(err) : calloc(1, sizeof(*srq));
+	struct soft_srq *srq =
+		err ? verbs_no_object("ibv_create_srq", err) : calloc(1, sizeof(*srq));
 
 	if (!srq)
 		return NULL;
@@ -90,13 +98,14 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
 	}
-	err = recv_queue_init(&srq->rq, init->pd, init->attr.max_wr, init->attr.max_sge);
+	err = recv_queue_init(&srq->rq, init->pd, power_of_two_from(init->attr.max_wr),
+			      init->attr.max_sge);
 	if (!err)
 		err = LOCKED(driver_of(context)->runtime, publish(driver_of(context), srq));
 	if (err) {
 		work_queue_free(&srq->rq.queue);
 		free(srq);
-		return verbs_null(err);
+		return verbs_no_object("ibv_create_srq", err);
 	}
 	describe(srq, &init->attr);
 	return &srq->ibv;
@@ -108,7 +117,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	struct ibv_srq *srq;
 
 	if (!pd || !init)
-		return verbs_null(-EINVAL);
+		return verbs_null(refuse_null(pd) ?: refuse_null(init));
 	extended.srq_context = init->srq_context;
 	extended.attr = init->attr;
 	srq = soft_create_srq_ex(pd->context, &extended);
@@ -119,7 +128,8 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
 {
 	if (!soft_srq(srq)->xrcd || !srqn)
-		return verbs_errno(srqn ? -EOPNOTSUPP : -EINVAL);
+		return verbs_errno(refuse_null(srqn)
+					   ?: refuse(EOPNOTSUPP, "only an XRC SRQ has a number"));
 	*srqn = soft_srq(srq)->by_number.key;
 	return 0;
 }
@@ -127,7 +137,8 @@ int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
 static int withdraw(struct driver *driver, struct soft_srq *srq)
 {
 	if (srq->users)
-		return -EBUSY;
+		return refuse(EBUSY, "the SRQ is still used by %s",
+			      users_of(driver, &srq->ibv, srq->users).text);
 	handle_remove(&driver->handles, &srq->handle, OBJECT_SRQ);
 	async_discard(srq->ibv.context, &srq->async);
 	table_remove(&driver->srqns.table, &srq->by_number);
@@ -154,7 +165,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	int err = attr ? srq_check(srq) : -EINVAL;
+	int err = refuse_null(attr) ?: srq_check(srq);
 
 	if (err)
 		return verbs_errno(err);
@@ -168,10 +179,12 @@ static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 {
 	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : rq->queue.depth;
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : rq->limit;
-	int err = is_depth(depth) && limit <= depth ? 0 : -EINVAL;
+	int err = check_depth(depth) ?: refuse_above("srq_limit", limit, depth);
 
 	if (!err && mask & IBV_SRQ_MAX_WR)
-		err = work_queue_resize(&rq->queue, depth);
+		err = refuse_above("the number of posted receives", work_queue_count(&rq->queue),
+				   depth)
+			      ?: work_queue_resize(&rq->queue, power_of_two_from(depth));
 	if (err)
 		return err;
 	rq->limit = limit;
@@ -181,8 +194,10 @@ static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	int err = !attr || mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR) ? -EINVAL : srq_check(srq);
+	int err = refuse_null(attr) ?: srq_check(srq);
 
+	if (!err && mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR))
+		err = refuse(EINVAL, "the mask is %#x, with bits that an SRQ does not have", mask);
 	if (err)
 		return verbs_errno(err);
 	shard_lock(soft_srq(srq)->shard->shard);

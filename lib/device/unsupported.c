@@ -5,53 +5,58 @@
  */
 #include "device/objects.h"
 
-static int refuse_with_errno(void)
+static void lacks(const char *call)
 {
-	return verbs_errno(-EOPNOTSUPP);
+	verbs_result(call, refuse(EOPNOTSUPP, "the software device does not have this call"));
 }
 
-static int refuse_with_minus_one(void)
-{
-	return verbs_minus_one(-EOPNOTSUPP);
-}
+#define DEFINE(type, name, result)                                                                 \
+	EXPORT type refused_##name(void) __asm__(#name);                                           \
+	EXPORT type refused_##name(void)                                                           \
+	{                                                                                          \
+		lacks(#name);                                                                      \
+		return result;                                                                     \
+	}                                                                                          \
+	struct needs_a_semicolon
 
-static void *refuse_with_null(void)
-{
-	return verbs_null(-EOPNOTSUPP);
-}
-
-#define REFUSE(name, way)                                                                          \
-	EXPORT __typeof__(refuse_with_##way) refused_##name __asm__(#name)                         \
-		__attribute__((alias("refuse_with_" #way)))
+#define RETURN_ERRNO(name) DEFINE(int, name, errno)
+#define RETURN_MINUS_ONE(name) DEFINE(int, name, -1)
+#define RETURN_NULL(name) DEFINE(void *, name, NULL)
 
 /* Vendor options, and link-layer addresses, which are the kernel's business. */
-REFUSE(ibv_query_ece, errno);
-REFUSE(ibv_set_ece, errno);
-REFUSE(ibv_resolve_eth_l2_from_gid, errno);
+RETURN_ERRNO(ibv_set_ece);
+RETURN_ERRNO(ibv_resolve_eth_l2_from_gid);
 
 /* Objects that the kernel shares between processes. The calls that undo these return nothing. */
-REFUSE(ibv_import_device, null);
-REFUSE(ibv_import_pd, null);
-REFUSE(ibv_import_mr, null);
-REFUSE(ibv_import_dm, null);
-REFUSE(ibv_unimport_pd, errno);
-REFUSE(ibv_unimport_mr, errno);
-REFUSE(ibv_unimport_dm, errno);
+RETURN_NULL(ibv_import_device);
+RETURN_NULL(ibv_import_pd);
+RETURN_NULL(ibv_import_mr);
+RETURN_NULL(ibv_import_dm);
+RETURN_ERRNO(ibv_unimport_pd);
+RETURN_ERRNO(ibv_unimport_mr);
+RETURN_ERRNO(ibv_unimport_dm);
 
 /* Memory that is not simply the process's own. */
-REFUSE(ibv_reg_dmabuf_mr, null);
-REFUSE(ibv_alloc_dmah, null);
-REFUSE(ibv_dealloc_dmah, errno);
-REFUSE(ibv_dm_export_dmabuf_fd, minus_one);
+RETURN_NULL(ibv_reg_dmabuf_mr);
+RETURN_NULL(ibv_alloc_dmah);
+RETURN_ERRNO(ibv_dealloc_dmah);
+RETURN_MINUS_ONE(ibv_dm_export_dmabuf_fd);
 
 /* Completion counters. */
-REFUSE(_ibv_query_comp_cntr_caps, errno);
-REFUSE(ibv_create_comp_cntr, null);
-REFUSE(ibv_destroy_comp_cntr, errno);
-REFUSE(ibv_qp_attach_comp_cntr, errno);
-REFUSE(ibv_read_comp_cntr, errno);
-REFUSE(ibv_read_err_comp_cntr, errno);
-REFUSE(ibv_set_comp_cntr, errno);
-REFUSE(ibv_set_err_comp_cntr, errno);
-REFUSE(ibv_inc_comp_cntr, errno);
-REFUSE(ibv_inc_err_comp_cntr, errno);
+RETURN_ERRNO(_ibv_query_comp_cntr_caps);
+RETURN_NULL(ibv_create_comp_cntr);
+RETURN_ERRNO(ibv_destroy_comp_cntr);
+RETURN_ERRNO(ibv_qp_attach_comp_cntr);
+RETURN_ERRNO(ibv_read_comp_cntr);
+RETURN_ERRNO(ibv_read_err_comp_cntr);
+RETURN_ERRNO(ibv_set_comp_cntr);
+RETURN_ERRNO(ibv_set_err_comp_cntr);
+RETURN_ERRNO(ibv_inc_comp_cntr);
+RETURN_ERRNO(ibv_inc_err_comp_cntr);
+
+/* The CM tries this on every QP, so it fails without an explanation. */
+EXPORT int refused_query_ece(void) __asm__("ibv_query_ece");
+EXPORT int refused_query_ece(void)
+{
+	return errno = EOPNOTSUPP;
+}

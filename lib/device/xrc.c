@@ -33,7 +33,12 @@ static void hang_up(struct name *name, int fd)
 static int refuse_sharing(const char *what)
 {
 	log_warn("%s belongs to another process, and processes cannot share an XRC domain", what);
-	return -EOPNOTSUPP;
+	return refuse(EOPNOTSUPP, "%s belongs to another process", what);
+}
+
+static int refuse_existing(void)
+{
+	return refuse(EINVAL, "the file already has an XRC domain, and oflags has O_EXCL");
 }
 
 static int claim(struct driver *driver, struct xrc_domain *domain, int flags)
@@ -45,10 +50,13 @@ static int claim(struct driver *driver, struct xrc_domain *domain, int flags)
 		 (uintmax_t)domain->file.st_ino);
 	err = name_hold(&domain->name, runtime_main(driver->runtime), name, hang_up);
 	if (err != -EADDRINUSE)
-		return err || flags & O_CREAT ? err : -EAGAIN;
+		return err || flags & O_CREAT
+			       ? err
+			       : refuse(EAGAIN,
+					"the file has no XRC domain, and oflags lacks O_CREAT");
 	if (!(flags & O_CREAT))
 		return refuse_sharing("the XRC domain of that file");
-	return flags & O_EXCL ? -EINVAL : 0;
+	return flags & O_EXCL ? refuse_existing() : 0;
 }
 
 static bool is_same_file(const struct stat *a, const struct stat *b)
@@ -111,12 +119,12 @@ static int open_domain(struct driver *driver, int fd, int flags, struct xrc_doma
 	if (err)
 		return err;
 	if (fd != -1 && fstat(fd, &file))
-		return -EBADF;
+		return refuse(EBADF, "fd %d is not open", fd);
 	*domain = fd == -1 ? NULL : find(driver, &file);
 	if (!*domain)
 		err = create(driver, fd, &file, flags, domain);
 	else if (flags & O_EXCL)
-		err = -EINVAL;
+		err = refuse_existing();
 	if (!err)
 		(*domain)->references++;
 	return err;
@@ -128,7 +136,10 @@ struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_ini
 	int err;
 
 	if (!attr || attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
-		return verbs_null(-EINVAL);
+		return verbs_null(refuse_null(attr)
+					  ?: refuse(EINVAL,
+						    "comp_mask must be IBV_XRCD_INIT_ATTR_FD and "
+						    "IBV_XRCD_INIT_ATTR_OFLAGS"));
 	xrcd = calloc(1, sizeof(*xrcd));
 	err = xrcd ? LOCKED(driver_of(context)->runtime,
 			    open_domain(driver_of(context), attr->fd, attr->oflags, &xrcd->domain))
@@ -144,7 +155,8 @@ struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_ini
 static int close_xrcd(struct soft_xrcd *xrcd)
 {
 	if (xrcd->users)
-		return -EBUSY;
+		return refuse(EBUSY, "the XRC domain is still used by %s",
+			      users_of(driver_of(xrcd->ibv.context), xrcd, xrcd->users).text);
 	if (--xrcd->domain->references == 0)
 		free_domain(xrcd->domain);
 	free(xrcd);
@@ -167,22 +179,33 @@ static int open_qp(struct qp_handle *handle, uint32_t qpn)
 	if (!qp && number_is_foreign(driver->fabric, qpn))
 		return refuse_sharing("that QP number");
 	if (!qp || qp->xrc_domain != handle->xrcd->domain)
-		return -EINVAL;
+		return refuse(EINVAL, "the XRC domain has no QP %#x", qpn);
 	err = handle_add(&driver->handles, &handle->handle, OBJECT_QP, &handle->ibv.handle);
 	if (!err)
 		qp_add_handle(qp, handle);
 	return err;
 }
 
-struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+static int check_open(const struct ibv_context *context, const struct ibv_qp_open_attr *attr)
 {
 	enum { NEEDED = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE };
-	struct qp_handle *handle;
-	int err;
 
-	if (!attr || (attr->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != NEEDED ||
-	    attr->qp_type != IBV_QPT_XRC_RECV || !attr->xrcd || attr->xrcd->context != context)
-		return verbs_null(-EINVAL);
+	if ((attr->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != NEEDED)
+		return refuse(EINVAL, "comp_mask is %#x, and must cover qp_num, xrcd and qp_type",
+			      attr->comp_mask);
+	if (attr->qp_type != IBV_QPT_XRC_RECV)
+		return refuse(EINVAL, "qp_type is %u, and only an XRC_RECV QP can be opened",
+			      attr->qp_type);
+	return check_part(context, attr, xrcd);
+}
+
+struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	int err = refuse_null(attr) ?: check_open(context, attr);
+	struct qp_handle *handle;
+
+	if (err)
+		return verbs_null(err);
 	handle = calloc(1, sizeof(*handle));
 	if (!handle)
 		return NULL;

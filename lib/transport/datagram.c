@@ -9,7 +9,7 @@
 /* RoCE has no service levels. Hardware puts the IP version there, and UCX relies on that. */
 enum { SL_SAYS_IPV4 = 2 };
 
-/* Returns work_emit()'s result. A message above the MTU is dropped silently, as on Linux. */
+/* Returns work_emit()'s result. A message above the MTU is dropped but completes, as on Linux. */
 static int send_one(struct qp *qp, struct send_wqe *wqe)
 {
 	struct packet packet = {
@@ -25,10 +25,11 @@ static int send_one(struct qp *qp, struct send_wqe *wqe)
 	struct span payload;
 
 	if (work_map(qp, wqe, 0, wqe->length, &payload))
-		return -EFAULT;
-	return wqe->length > qp->segment_size
-		       ? 0
-		       : work_emit(qp, &wqe->datagram.path, &packet, &payload);
+		return same_reason(-EFAULT);
+	if (wqe->length > qp->segment_size)
+		return work_drop(qp, "the datagram to send has %u bytes, and the port's MTU is %u",
+				 wqe->length, qp->segment_size);
+	return work_emit(qp, &wqe->datagram.path, &packet, &payload);
 }
 
 void datagram_transmit(struct qp *qp)
@@ -39,7 +40,7 @@ void datagram_transmit(struct qp *qp)
 		if (err == -EAGAIN)
 			return;
 		if (err == -EFAULT)
-			work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+			work_fail_send(qp, same_reason(IBV_WC_LOC_PROT_ERR));
 		else
 			work_complete_send(qp, IBV_WC_SUCCESS);
 	}
@@ -54,23 +55,30 @@ static enum ibv_wc_status store(const struct qp *qp, const struct packet *packet
 
 	if (!status)
 		status = work_map_recv(qp, GRH_SIZE, packet->length, &payload);
+	if (status == IBV_WC_LOC_LEN_ERR)
+		return because(status, "%s, which includes %d for the GRH", reason_text(),
+			       GRH_SIZE);
 	if (status)
 		return status;
 	grh_encode(from, packet_size(packet), grh);
 	return span_write(&header, grh) && span_write(&payload, packet->payload)
 		       ? IBV_WC_SUCCESS
-		       : IBV_WC_LOC_PROT_ERR;
+		       : same_reason(IBV_WC_LOC_PROT_ERR);
 }
 
 bool datagram_receive(struct qp *qp, const struct packet *packet, const struct path *from)
 {
 	enum ibv_wc_status status;
 
-	if (packet->qkey != qp->attr.qkey || !work_take_recv(qp))
-		return false;
+	if (packet->qkey != qp->attr.qkey)
+		return work_drop(qp, "the datagram from QP %#x has Q_Key %#x, and this QP has %#x",
+				 packet->src_qpn, packet->qkey, qp->attr.qkey);
+	if (!work_take_recv(qp))
+		return work_drop(qp, "no receive is posted for the datagram from QP %#x",
+				 packet->src_qpn);
 	status = store(qp, packet, from);
 	if (status) {
-		work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
+		work_fail_recv(qp, status);
 		/* Anyone can send a long datagram, so that must not stop the QP. */
 		if (status != IBV_WC_LOC_LEN_ERR)
 			work_fail(qp, status);

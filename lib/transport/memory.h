@@ -1,21 +1,33 @@
-/* Registered memory: the one place where keys, ranges and rights are checked. */
+/*
+ * Registered memory: the one place where keys, ranges and rights are checked. A check that fails
+ * records its reason, as base/reason.h describes.
+ */
 #pragma once
 
 #include <infiniband/verbs.h>
 #include <sys/uio.h>
 
 #include "base/copy.h"
+#include "base/reason.h"
 #include "base/table.h"
 #include "compat/newer_verbs.h"
 #include "transport/caps.h"
 
+struct region;
 struct span;
 
-/* Accesses memory that cannot simply be copied. Each call returns false if a page is missing. */
+/*
+ * Accesses memory that cannot simply be copied. If a page is missing, each call records that
+ * as the reason and returns false.
+ */
 struct pager {
 	bool (*read)(const struct span *span, uint8_t *to);
 	bool (*write)(const struct span *span, const uint8_t *from);
 	bool (*is_writable)(void *word);
+
+	/* Optional: a last check of a range that the key allows. Records its reason for false. */
+	bool (*admits)(const struct region *region, uintptr_t start, size_t length,
+		       unsigned access);
 };
 
 /* What a key names: a memory region, or a memory window. */

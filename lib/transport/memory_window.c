@@ -23,9 +23,16 @@ static struct region *find_parent(const struct domain *domain, const struct mw_b
 /* A type 1 window can be rebound at any time; length 0 unbinds it. Type 2 must be unbound. */
 static bool may_bind(const struct region *window, const struct mw_binding *binding)
 {
+	if (!window || !window->window_type)
+		return because(false, "the QP's PD has no memory window with rkey %#x",
+			       binding->window_key);
 	if (window->window_type == IBV_MW_TYPE_1)
-		return !(binding->access & IBV_ACCESS_ZERO_BASED);
-	return window->window_type == IBV_MW_TYPE_2 && !window->parent && binding->length;
+		return !(binding->access & IBV_ACCESS_ZERO_BASED) ||
+		       because(false, "a type 1 window cannot have IBV_ACCESS_ZERO_BASED");
+	if (window->parent)
+		return because(false, "the type 2 window with rkey %#x is still bound",
+			       window->key);
+	return binding->length || because(false, "a type 2 window cannot be bound to 0 bytes");
 }
 
 bool mw_bind(const struct domain *domain, const struct mw_binding *binding)
@@ -33,7 +40,7 @@ bool mw_bind(const struct domain *domain, const struct mw_binding *binding)
 	struct region *window = memory_at_index(domain, binding->window_key);
 	struct region *parent = binding->length ? find_parent(domain, binding) : NULL;
 
-	if (!window || !may_bind(window, binding) || (binding->length && !parent))
+	if (!may_bind(window, binding) || (binding->length && !parent))
 		return false;
 	mw_unbind(window);
 	window->key = binding->window_key;
@@ -54,7 +61,14 @@ struct region *mw_find_bound(const struct domain *domain, uint32_t key)
 {
 	struct region *window = memory_at_index(domain, key);
 
-	if (!window || window->window_type != IBV_MW_TYPE_2 || !window->parent)
-		return NULL;
-	return window->key == key && window->qpn == domain->qpn ? window : NULL;
+	if (!window || window->window_type != IBV_MW_TYPE_2 || window->key != key)
+		return because(
+			NULL,
+			"rkey %#x cannot be invalidated: the PD has no type 2 window with that key",
+			key);
+	if (!window->parent || window->qpn != domain->qpn)
+		return because(NULL,
+			       "rkey %#x cannot be invalidated: it is not bound through this QP",
+			       key);
+	return window;
 }

@@ -14,7 +14,7 @@ struct mw_binding {
 	unsigned access;
 };
 
-/* Returns false, and changes nothing, if the binding breaks a rule. */
+/* Returns false with the reason recorded, and changes nothing, if the binding breaks a rule. */
 bool mw_bind(const struct domain *domain, const struct mw_binding *binding);
 
 /* The type 2 window with @key that is bound to this QP, or NULL. Only that can be invalidated. */

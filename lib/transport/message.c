@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "transport/names.h"
 #include "transport/work.h"
 
 static uint8_t last_opcode(enum ibv_wr_opcode opcode, bool is_only)
@@ -44,6 +45,13 @@ enum ibv_wc_status message_map(const struct qp *qp, struct send_wqe *wqe, uint32
 	return status ? status : work_map(qp, wqe, offset, length, span);
 }
 
+bool message_is_enabled(const struct qp *qp, unsigned access)
+{
+	return qp->attr.qp_access_flags & access ||
+	       because(false, "the QP's qp_access_flags are %#x, without %s",
+		       qp->attr.qp_access_flags, access_name(access));
+}
+
 bool message_is_granted(const struct qp *qp, const struct packet *packet, unsigned access)
 {
 	return !packet->dma_length ||
@@ -66,23 +74,25 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet, unsigned
 	struct span span;
 
 	if (packet->length > MAX_MESSAGE - resp->received)
-		return AETH_NAK_INVALID_REQUEST;
+		return because(AETH_NAK_INVALID_REQUEST, "the SEND is longer than %d bytes",
+			       MAX_MESSAGE);
 	if (!work_take_recv(qp))
-		return AETH_KIND_RNR | qp->attr.min_rnr_timer;
+		return because(AETH_KIND_RNR | qp->attr.min_rnr_timer, "no receive is posted");
 	if (traits & PACKET_IETH) {
 		window = mw_find_bound(&qp->domain, packet->invalidate_rkey);
 		if (!window) {
-			work_fail_recv(qp, IBV_WC_MW_BIND_ERR);
-			return AETH_NAK_ACCESS;
+			work_fail_recv(qp, same_reason(IBV_WC_MW_BIND_ERR));
+			return same_reason(AETH_NAK_ACCESS);
 		}
 	}
 	status = work_map_recv(qp, resp->received, packet->length, &span);
 	if (!status && !span_write(&span, packet->payload))
-		status = IBV_WC_LOC_PROT_ERR;
+		status = same_reason(IBV_WC_LOC_PROT_ERR);
 	if (status) {
 		work_fail_recv(qp, status);
 		/* A message that is too long is the requester's fault. A bad lkey is ours. */
-		return status == IBV_WC_LOC_LEN_ERR ? AETH_NAK_INVALID_REQUEST : AETH_NAK_OPERATION;
+		return status == IBV_WC_LOC_LEN_ERR ? same_reason(AETH_NAK_INVALID_REQUEST)
+						    : same_reason(AETH_NAK_OPERATION);
 	}
 	resp->received += packet->length;
 	if (window)
@@ -99,24 +109,29 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet, unsigne
 	uint32_t left;
 
 	if (traits & PACKET_FIRST) {
-		if (!(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE) ||
-		    packet->dma_length > MAX_MESSAGE)
-			return AETH_NAK_INVALID_REQUEST;
+		if (!message_is_enabled(qp, IBV_ACCESS_REMOTE_WRITE))
+			return same_reason(AETH_NAK_INVALID_REQUEST);
+		if (packet->dma_length > MAX_MESSAGE)
+			return because(AETH_NAK_INVALID_REQUEST,
+				       "the WRITE has %u bytes, above the limit of %d",
+				       packet->dma_length, MAX_MESSAGE);
 		if (!message_is_granted(qp, packet, IBV_ACCESS_REMOTE_WRITE))
-			return AETH_NAK_ACCESS;
+			return same_reason(AETH_NAK_ACCESS);
 		resp->write_target =
 			(struct ibv_sge){ packet->address, packet->dma_length, packet->rkey };
 	}
 	left = resp->write_target.length - resp->received;
 	if (traits & PACKET_LAST ? packet->length != left : packet->length >= left)
-		return AETH_NAK_INVALID_REQUEST;
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "a packet has %u bytes, and the WRITE has %u left", packet->length,
+			       left);
 	if (memory_map(&qp->domain, &resp->write_target, 1, resp->received, packet->length,
 		       IBV_ACCESS_REMOTE_WRITE, &span))
-		return AETH_NAK_ACCESS;
+		return same_reason(AETH_NAK_ACCESS);
 	if (traits & PACKET_IMMEDIATE && !work_take_recv(qp))
-		return AETH_KIND_RNR | qp->attr.min_rnr_timer;
+		return because(AETH_KIND_RNR | qp->attr.min_rnr_timer, "no receive is posted");
 	if (!span_write(&span, packet->payload))
-		return AETH_NAK_ACCESS;
+		return same_reason(AETH_NAK_ACCESS);
 	resp->received += packet->length;
 	if (traits & PACKET_IMMEDIATE)
 		complete(qp, packet);
@@ -130,7 +145,9 @@ uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned tra
 	assert(message_expects(qp, traits));
 	if (traits & PACKET_LAST ? packet->length > qp->segment_size
 				 : packet->length != qp->segment_size)
-		return AETH_NAK_INVALID_REQUEST;
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "a packet has %u bytes, and this QP's path MTU is %u",
+			       packet->length, qp->segment_size);
 	syndrome = (traits & PACKET_SEND ? execute_send : execute_write)(qp, packet, traits);
 	if (syndrome != AETH_ACK)
 		return syndrome;

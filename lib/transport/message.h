@@ -18,6 +18,9 @@ static inline bool message_expects(const struct qp *qp, unsigned traits)
 	       (traits & PACKET_FIRST ? 0 : traits & (PACKET_SEND | PACKET_WRITE));
 }
 
+/* Whether the QP's own qp_access_flags allow @access. Records the reason if not. */
+bool message_is_enabled(const struct qp *qp, unsigned access);
+
 /* Whether the key in a RETH allows @access. The key of a zero-length request is not checked. */
 bool message_is_granted(const struct qp *qp, const struct packet *packet, unsigned access);
 

@@ -1,6 +1,7 @@
 /* A QP's states and attributes: what ibv_modify_qp may change, and when. */
 #include <stdlib.h>
 
+#include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/work.h"
 
@@ -60,13 +61,14 @@ static const struct transition transitions[] = {
 /* A member of struct ibv_qp_attr, the mask bit that covers it, and its range if it has one. */
 struct attribute {
 	int bit;
+	const char *bit_name, *name;
 	size_t offset, size;
 	uint32_t min, max;
 };
 
 #define RANGED(bit, member, min, max)                                                              \
 	{                                                                                          \
-		IBV_QP_##bit, offsetof(struct ibv_qp_attr, member),                                \
+		IBV_QP_##bit, "IBV_QP_" #bit, #member, offsetof(struct ibv_qp_attr, member),       \
 			sizeof(((struct ibv_qp_attr *)0)->member), min, max                        \
 	}
 #define ANY(bit, member) RANGED(bit, member, 0, UINT32_MAX)
@@ -96,7 +98,7 @@ static const struct attribute attributes[] = {
 	RANGED(PATH_MIG_STATE, path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED),
 };
 
-static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_attr *attr)
+static int check_range(const struct attribute *attribute, const struct ibv_qp_attr *attr)
 {
 	const void *member = (const char *)attr + attribute->offset;
 	uint32_t value;
@@ -107,7 +109,10 @@ static bool is_in_range(const struct attribute *attribute, const struct ibv_qp_a
 		value = *(const uint16_t *)member;
 	else
 		memcpy(&value, member, sizeof(value));
-	return value >= attribute->min && value <= attribute->max;
+	if (value < attribute->min || value > attribute->max)
+		return refuse(EINVAL, "%s is %u, and must be from %u to %u", attribute->name, value,
+			      attribute->min, attribute->max);
+	return 0;
 }
 
 /* Attributes that mean nothing to this half of XRC. Linux accepts them, and so do we. */
@@ -118,33 +123,75 @@ static int ignored_attributes(const struct qp *qp)
 	return qp->type == IBV_QPT_XRC_SEND ? RESPONDING : 0;
 }
 
-static bool is_legal(const struct qp *qp, enum ibv_qp_state to, int mask)
+/* Names one of the bits of @mask. */
+static const char *mask_name(int mask)
 {
+	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit)
+			return attributes[i].bit_name;
+	if (mask & IBV_QP_CUR_STATE)
+		return "IBV_QP_CUR_STATE";
+	return mask & IBV_QP_CAP ? "IBV_QP_CAP" : "a bit that the device does not know";
+}
+
+static const struct transition *find_transition(const struct qp *qp, enum ibv_qp_state to)
+{
+	static const struct transition without_attributes;
+
 	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->attr.qp_state != IBV_QPS_RESET))
-		return mask == 0;
+		return &without_attributes;
 	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
 		const struct transition *row = &transitions[i];
 
 		if (row->type == qp->type && row->from == qp->attr.qp_state && row->to == to)
-			return (mask & ~row->optional) == row->required;
+			return row;
 	}
-	return false;
+	return NULL;
+}
+
+static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
+{
+	const struct transition *row = find_transition(qp, to);
+	const char *from = qp_state_name(qp->attr.qp_state);
+	int missing, extra;
+
+	if (!row)
+		return refuse(EINVAL, "QP %#x cannot go from %s to %s", qp->domain.qpn, from,
+			      qp_state_name(to));
+	missing = row->required & ~mask;
+	extra = mask & ~(row->required | row->optional);
+	if (missing)
+		return refuse(
+			EINVAL,
+			"attr_mask lacks %s, which type %s needs from %s to %s (missing bits: %#x)",
+			mask_name(missing), qp_type_name(qp->type), from, qp_state_name(to),
+			missing);
+	if (extra)
+		return refuse(EINVAL,
+			      "attr_mask has %s, which type %s does not take from %s to %s (extra "
+			      "bits: %#x)",
+			      mask_name(extra), qp_type_name(qp->type), from, qp_state_name(to),
+			      extra);
+	return 0;
 }
 
 int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state from = qp->attr.qp_state;
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+	int err = check_transition(qp, to, mask & ~(IBV_QP_STATE | ignored_attributes(qp)));
 
-	if (!is_legal(qp, to, mask & ~(IBV_QP_STATE | ignored_attributes(qp))) ||
-	    (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from))
-		return -EINVAL;
+	if (err)
+		return err;
+	if (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from)
+		return refuse(EINVAL, "cur_qp_state is %s, and the QP is in %s",
+			      qp_state_name(attr->cur_qp_state), qp_state_name(from));
 	if (mask & IBV_QP_AV && qp->attr.sq_draining)
-		return -EBUSY;
-	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
-		if (mask & attributes[i].bit && !is_in_range(&attributes[i], attr))
-			return -EINVAL;
-	return 0;
+		return refuse(EBUSY, "the path cannot change until the send queue has drained");
+	for (size_t i = 0; !err && i < ARRAY_SIZE(attributes); i++)
+		if (mask & attributes[i].bit)
+			err = check_range(&attributes[i], attr);
+	return err;
 }
 
 /* Outstanding work requests are discarded without completions. */

@@ -1,6 +1,8 @@
 /* Posting work requests: checking each, and copying it to its queue. */
 #include <assert.h>
+#include <inttypes.h>
 
+#include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/work.h"
 
@@ -27,14 +29,24 @@ static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct 
 	uint8_t *data = (uint8_t *)wqe->sges;
 	uint64_t length = 0;
 
-	if (wqe->sge_count > qp->attr.cap.max_send_sge || (wqe->sge_count && !wr->sg_list))
-		return -EINVAL;
+	if (wqe->sge_count > qp->attr.cap.max_send_sge)
+		return refuse(EINVAL, "num_sge is %d, and the QP's max_send_sge is %u", wr->num_sge,
+			      qp->attr.cap.max_send_sge);
+	if (wqe->sge_count && !wr->sg_list)
+		return refuse(EINVAL, "num_sge is %d, and sg_list is NULL", wr->num_sge);
 	for (uint32_t i = 0; i < wqe->sge_count; i++)
 		length += wr->sg_list[i].length;
-	if (length > (is_inline ? qp->attr.cap.max_inline_data : MAX_MESSAGE) ||
-	    (is_atomic(wr->opcode) && length < sizeof(uint64_t)) ||
+	if (is_inline && length > qp->attr.cap.max_inline_data)
+		return refuse(EINVAL,
+			      "%" PRIu64 " bytes are inline, and the QP's max_inline_data is %u",
+			      length, qp->attr.cap.max_inline_data);
+	if (length > MAX_MESSAGE)
+		return refuse(EINVAL, "the message has %" PRIu64 " bytes, and max_msg_sz is %d",
+			      length, MAX_MESSAGE);
+	if ((is_atomic(wr->opcode) && length < sizeof(uint64_t)) ||
 	    (wr->opcode == WR_ATOMIC_WRITE && length != sizeof(uint64_t)))
-		return -EINVAL;
+		return refuse(EINVAL, "an atomic needs 8 bytes, and its SGEs have %" PRIu64,
+			      length);
 	wqe->length = is_atomic(wr->opcode) ? sizeof(uint64_t) : length;
 	for (uint32_t i = 0; i < wqe->sge_count; i++) {
 		const struct ibv_sge *sge = &wr->sg_list[i];
@@ -75,7 +87,7 @@ static int copy_binding(const struct ibv_send_wr *wr, struct mw_binding *binding
 	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
 
 	if (!wr->bind_mw.mw || (info->length && !info->mr))
-		return -EINVAL;
+		return refuse(EINVAL, "the bind's %s is NULL", wr->bind_mw.mw ? "mr" : "mw");
 	*binding = (struct mw_binding){ .address = info->addr,
 					.length = info->length,
 					.window_key = (wr->bind_mw.mw->rkey & ~UINT8_MAX) |
@@ -101,7 +113,10 @@ static int copy_flush(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 
 	if (!placement || placement > (FLUSH_GLOBAL | FLUSH_PERSISTENT) || selectivity > FLUSH_MR ||
 	    length > UINT32_MAX)
-		return -EINVAL;
+		return refuse(
+			EINVAL,
+			"a FLUSH cannot have placement %u, selectivity %u and length %" PRIu64,
+			placement, selectivity, length);
 	wqe->remote.address = wr->wr.atomic.remote_addr;
 	wqe->remote.rkey = wr->wr.atomic.rkey;
 	wqe->remote.srqn = wr->qp_type.xrc.remote_srqn;
@@ -116,10 +131,15 @@ int qp_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->sq.tail + staged);
 
-	if (qp->attr.qp_state < IBV_QPS_RTS || !qp_type_supports(qp->type, wr->opcode))
-		return -EINVAL;
+	if (qp->attr.qp_state < IBV_QPS_RTS)
+		return refuse(EINVAL, "QP %#x is in %s, and takes no sends before RTS",
+			      qp->domain.qpn, qp_state_name(qp->attr.qp_state));
+	if (!qp_type_supports(qp->type, wr->opcode))
+		return refuse(EINVAL, "a QP of type %s does not support opcode %u (%s)",
+			      qp_type_name(qp->type), wr->opcode, wr_opcode_name(wr->opcode));
 	if (work_queue_count(&qp->sq) + staged == qp->sq.depth)
-		return -ENOMEM;
+		return refuse(ENOMEM, "the send queue of QP %#x is full, with %u requests",
+			      qp->domain.qpn, qp->sq.depth);
 	*wqe = (struct send_wqe){ .wr_id = wr->wr_id,
 				  .opcode = wr->opcode,
 				  .flags = wr->send_flags |
@@ -154,9 +174,12 @@ int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr)
 {
 	int err;
 
-	if (qp->attr.qp_state == IBV_QPS_RESET || qp->rq != &qp->own_rq ||
-	    work_transport(qp) == TRANSPORT_XRC)
-		return -EINVAL;
+	if (qp->attr.qp_state == IBV_QPS_RESET)
+		return refuse(EINVAL, "QP %#x is in RESET, and takes no receives before INIT",
+			      qp->domain.qpn);
+	if (qp->rq != &qp->own_rq || work_transport(qp) == TRANSPORT_XRC)
+		return refuse(EINVAL, "QP %#x has no receive queue of its own; post to an SRQ",
+			      qp->domain.qpn);
 	err = recv_queue_post(qp->rq, wr);
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		work_flush(qp);

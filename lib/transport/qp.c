@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "transport/datagram.h"
+#include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
 #include "transport/responses.h"
@@ -74,10 +75,21 @@ static bool is_sending(const struct qp *qp)
 	return qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD;
 }
 
+/* Packets that were under way when the QP failed are no news, so those go without a word. */
+COLD static bool drop_unfit(const struct qp *qp)
+{
+	if (qp->attr.qp_state == IBV_QPS_ERR)
+		return false;
+	if (is_receiving(qp))
+		return work_drop(qp, "it is not for a QP of type %s", qp_type_name(qp->type));
+	return work_drop(qp, "the QP is in %s, and receives from RTR on",
+			 qp_state_name(qp->attr.qp_state));
+}
+
 HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
 {
 	if (!is_receiving(qp) || packet->transport != work_transport(qp))
-		return false;
+		return drop_unfit(qp);
 	if (qp->type == IBV_QPT_UD)
 		return datagram_receive(qp, packet, from);
 	if (packet_traits(packet) & PACKET_RESPONSE)
@@ -115,17 +127,17 @@ HOT void qp_transmit(struct qp *qp)
 		notice_drained(qp);
 }
 
-COLD void qp_fail_fatally(struct qp *qp)
+COLD void qp_fail_fatally(struct qp *qp, const char *reason)
 {
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
 	qp->ops->raise(qp, IBV_EVENT_QP_FATAL);
-	work_fail(qp, IBV_WC_FATAL_ERR);
+	work_fail(qp, because(IBV_WC_FATAL_ERR, "%s", reason));
 }
 
 const char *qp_state_name(enum ibv_qp_state state)
 {
 	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
 
-	return names[state];
+	return state < ARRAY_SIZE(names) ? names[state] : "an unknown state";
 }

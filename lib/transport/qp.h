@@ -137,7 +137,7 @@ struct qp {
 	uint64_t sent_bytes, resent;
 };
 
-/* Start in RESET. @cap must be within the limits, and is raised to the queues' real sizes. */
+/* Start in RESET. @cap must be within the limits, and its SGE and inline sizes may be raised. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
 
 /* May follow a failed qp_init(). If the QP has been used, call work_stop_sending() first. */
@@ -174,6 +174,6 @@ bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *f
 void qp_transmit(struct qp *qp);
 
 /* Raise IBV_EVENT_QP_FATAL and enter the error state. Not to be called from one of qp_ops. */
-void qp_fail_fatally(struct qp *qp);
+void qp_fail_fatally(struct qp *qp, const char *reason);
 
 const char *qp_state_name(enum ibv_qp_state state);

@@ -9,11 +9,12 @@
 struct work_queue {
 	uint8_t *entries;
 	size_t entry_size;
-	uint32_t depth; /* a power of two */
+	uint32_t depth; /* how many entries it may hold */
+	uint32_t mask;	/* the number allocated, which is a power of two, less 1 */
 	uint32_t head, tail;
 };
 
-/* Holds at least @depth entries. Returns 0 or -ENOMEM. */
+/* Returns 0 or -ENOMEM. */
 int work_queue_init(struct work_queue *queue, uint32_t depth, size_t entry_size);
 void work_queue_free(struct work_queue *queue);
 
@@ -27,7 +28,7 @@ static inline uint32_t work_queue_count(const struct work_queue *queue)
 
 static inline void *work_queue_at(const struct work_queue *queue, uint32_t index)
 {
-	return queue->entries + (index & (queue->depth - 1)) * queue->entry_size;
+	return queue->entries + (index & queue->mask) * queue->entry_size;
 }
 
 struct recv_wqe {

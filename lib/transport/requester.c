@@ -177,12 +177,12 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	assert(wqe->first_psn <= req->next_psn && req->next_psn < end_psn(qp, wqe));
 	describe(qp, wqe, offset, &packet);
 	err = message_map(qp, wqe, offset, packet.length, &payload)
-		      ? -EFAULT
+		      ? same_reason(-EFAULT)
 		      : work_emit(qp, &qp->path, &packet, &payload);
 
 	/* Completions are in order, so the error is reported once earlier requests complete. */
 	if (err == -EFAULT && req->cursor == qp->sq.head)
-		work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+		work_fail_send(qp, same_reason(IBV_WC_LOC_PROT_ERR));
 	if (err)
 		return false;
 
@@ -304,7 +304,11 @@ static void timer_fired(struct timer *timer)
 	if (!work_may_run(qp, qp->sq.head))
 		return;
 	if (!req->has_progressed && !retry_after_timeout(qp))
-		work_fail_send(qp, IBV_WC_RETRY_EXC_ERR);
+		work_fail_send(qp,
+			       because(IBV_WC_RETRY_EXC_ERR,
+				       "QP %#x has not answered within timeout %u and retry_cnt "
+				       "%u; it may be gone, or not in RTR, or expect another PSN",
+				       qp->attr.dest_qp_num, qp->attr.timeout, qp->attr.retry_cnt));
 	else
 		start_timer(qp, resend_wait_ns(qp));
 }
@@ -324,7 +328,9 @@ static void start_rnr_wait(struct qp *qp, unsigned code)
 	if (req->is_in_rnr_wait)
 		return;
 	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER && req->rnr_retries++ >= qp->attr.rnr_retry) {
-		work_fail_send(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+		work_fail_send(qp, because(IBV_WC_RNR_RETRY_EXC_ERR,
+					   "QP %#x has no receive posted, and rnr_retry is %u",
+					   qp->attr.dest_qp_num, qp->attr.rnr_retry));
 		return;
 	}
 	req->is_in_rnr_wait = true;
@@ -386,11 +392,28 @@ static void receive_nak(struct qp *qp, uint8_t syndrome)
 	else if (syndrome == AETH_NAK_SEQUENCE)
 		notice_loss(qp);
 	else if (syndrome == AETH_NAK_INVALID_REQUEST)
-		work_fail_send(qp, IBV_WC_REM_INV_REQ_ERR);
+		work_fail_send(qp, because(IBV_WC_REM_INV_REQ_ERR,
+					   "QP %#x found the request invalid or too long; that end "
+					   "explains why",
+					   qp->attr.dest_qp_num));
 	else if (syndrome == AETH_NAK_ACCESS)
-		work_fail_send(qp, IBV_WC_REM_ACCESS_ERR);
+		work_fail_send(
+			qp, because(IBV_WC_REM_ACCESS_ERR,
+				    "QP %#x refused the rkey or the range; that end explains why",
+				    qp->attr.dest_qp_num));
 	else
-		work_fail_send(qp, IBV_WC_REM_OP_ERR);
+		work_fail_send(
+			qp,
+			because(IBV_WC_REM_OP_ERR,
+				"QP %#x could not use its receive buffer; that end explains why",
+				qp->attr.dest_qp_num));
+}
+
+COLD static enum ibv_wc_status bad_response(const struct packet *packet)
+{
+	return because(IBV_WC_BAD_RESP_ERR,
+		       "a response with opcode %#x and %u bytes does not fit the request",
+		       packet->opcode, packet->length);
 }
 
 static enum ibv_wc_status store_response(struct qp *qp, const struct packet *packet)
@@ -403,18 +426,18 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct packet *pac
 	struct span span;
 
 	if (qp->requester.unacked_psn < data_psn(qp, wqe))
-		return is_read && length == 1 ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+		return is_read && length == 1 ? IBV_WC_SUCCESS : bad_response(packet);
 	/* The response to either of these is that of an empty READ. */
 	if (wqe->opcode == WR_FLUSH || wqe->opcode == WR_ATOMIC_WRITE)
 		return packet->opcode == OP_READ_ONLY && !length ? IBV_WC_SUCCESS
-								 : IBV_WC_BAD_RESP_ERR;
+								 : bad_response(packet);
 	if (!work_is_rd_atomic(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
 	    length != MIN(wqe->length - offset, qp->segment_size))
-		return IBV_WC_BAD_RESP_ERR;
+		return bad_response(packet);
 	status = work_map(qp, wqe, offset, length, &span);
 	if (!status &&
 	    !span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original))
-		return IBV_WC_LOC_PROT_ERR;
+		return same_reason(IBV_WC_LOC_PROT_ERR);
 	return status;
 }
 

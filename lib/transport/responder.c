@@ -1,21 +1,29 @@
 /* The functions that check or execute a request return the AETH syndrome to answer it with. */
 #include "transport/responder.h"
 
+#include <inttypes.h>
+
 #include "transport/message.h"
 #include "transport/responses.h"
 #include "transport/work.h"
 
-static bool allows(const struct qp *qp, unsigned access)
+static bool has_resources(const struct qp *qp)
 {
-	return qp->attr.qp_access_flags & access;
+	return qp->attr.max_dest_rd_atomic ||
+	       because(false, "the QP's max_dest_rd_atomic (responder_resources) is 0");
 }
 
 static uint8_t check_read(const struct qp *qp, const struct packet *packet)
 {
-	if (!allows(qp, IBV_ACCESS_REMOTE_READ) || !qp->attr.max_dest_rd_atomic ||
-	    packet->dma_length > MAX_MESSAGE)
-		return AETH_NAK_INVALID_REQUEST;
-	return message_is_granted(qp, packet, IBV_ACCESS_REMOTE_READ) ? AETH_ACK : AETH_NAK_ACCESS;
+	if (!has_resources(qp) || !message_is_enabled(qp, IBV_ACCESS_REMOTE_READ))
+		return same_reason(AETH_NAK_INVALID_REQUEST);
+	if (packet->dma_length > MAX_MESSAGE)
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "the READ has %u bytes, above the limit of %d", packet->dma_length,
+			       MAX_MESSAGE);
+	return message_is_granted(qp, packet, IBV_ACCESS_REMOTE_READ)
+		       ? AETH_ACK
+		       : same_reason(AETH_NAK_ACCESS);
 }
 
 /* Find the aligned 8 bytes that an atomic request names, which must allow @access. */
@@ -26,11 +34,14 @@ static uint8_t find_word(const struct qp *qp, const struct packet *packet, unsig
 		memory_find(&qp->domain, packet->rkey, packet->address, sizeof(**word), access);
 
 	*word = region ? (uint64_t *)region_place(region, packet->address) : NULL;
-	if (!allows(qp, access) || !qp->attr.max_dest_rd_atomic ||
-	    (packet->address | (uintptr_t)*word) % sizeof(**word))
-		return AETH_NAK_INVALID_REQUEST;
+	if (!has_resources(qp) || !message_is_enabled(qp, access))
+		return same_reason(AETH_NAK_INVALID_REQUEST);
+	if ((packet->address | (uintptr_t)*word) % sizeof(**word))
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "the atomic's target at %#" PRIx64 " is not aligned to 8 bytes",
+			       packet->address);
 	if (!*word || (region->pager && !region->pager->is_writable(*word)))
-		return AETH_NAK_ACCESS;
+		return same_reason(AETH_NAK_ACCESS);
 	return AETH_ACK;
 }
 
@@ -40,7 +51,7 @@ static uint8_t execute_atomic_write(struct qp *qp, const struct packet *packet)
 	uint8_t syndrome;
 
 	if (packet->length != sizeof(value) || packet->dma_length != sizeof(value))
-		return AETH_NAK_INVALID_REQUEST;
+		return because(AETH_NAK_INVALID_REQUEST, "the ATOMIC_WRITE does not have 8 bytes");
 	syndrome = find_word(qp, packet, IBV_ACCESS_REMOTE_WRITE, &word);
 	if (syndrome != AETH_ACK)
 		return syndrome;
@@ -57,13 +68,17 @@ static uint8_t execute_flush(const struct qp *qp, const struct packet *packet)
 			  (packet->placement & FLUSH_PERSISTENT ? ACCESS_FLUSH_PERSISTENT : 0);
 	bool is_range = packet->selectivity == FLUSH_RANGE;
 
-	if (!qp->attr.max_dest_rd_atomic || !packet->placement ||
-	    packet->placement > (FLUSH_GLOBAL | FLUSH_PERSISTENT) || packet->selectivity > FLUSH_MR)
-		return AETH_NAK_INVALID_REQUEST;
-	if (!region ||
-	    !memory_find(&qp->domain, packet->rkey, is_range ? packet->address : region->iova,
+	if (!has_resources(qp))
+		return same_reason(AETH_NAK_INVALID_REQUEST);
+	if (!packet->placement || packet->placement > (FLUSH_GLOBAL | FLUSH_PERSISTENT) ||
+	    packet->selectivity > FLUSH_MR)
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "the FLUSH has placement %u and selectivity %u", packet->placement,
+			       packet->selectivity);
+	if (!memory_find(&qp->domain, packet->rkey,
+			 is_range || !region ? packet->address : region->iova,
 			 is_range ? packet->dma_length : 0, access))
-		return AETH_NAK_ACCESS;
+		return same_reason(AETH_NAK_ACCESS);
 	/* Earlier WRITEs were CPU stores. This pairs with the acquire of whoever then reads them.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
@@ -117,7 +132,8 @@ static uint8_t serve_rd_atomic(struct qp *qp, const struct packet *packet, unsig
 	if (!responses_prepare(qp))
 		return AETH_KIND_RNR | qp->attr.min_rnr_timer;
 	if (responses_are_full(qp))
-		return AETH_NAK_INVALID_REQUEST;
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "more than %d READs and atomics are outstanding", MAX_FETCHES);
 	if (is_read)
 		syndrome = check_read(qp, packet);
 	else if (traits & PACKET_ATOMIC_ETH)
@@ -161,9 +177,13 @@ static uint8_t serve(struct qp *qp, const struct packet *packet, unsigned traits
 
 	if (traits & PACKET_XRCETH && !resp->operation)
 		resp->srqn = packet->srqn;
-	if (!message_expects(qp, traits) ||
-	    (traits & PACKET_XRCETH && packet->srqn != resp->srqn) || !choose_srq(qp, packet))
-		return AETH_NAK_INVALID_REQUEST;
+	if (!message_expects(qp, traits) || (traits & PACKET_XRCETH && packet->srqn != resp->srqn))
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "a packet with opcode %#x does not follow from the one before",
+			       packet->opcode);
+	if (!choose_srq(qp, packet))
+		return because(AETH_NAK_INVALID_REQUEST,
+			       "the XRC domain has no SRQ with number %#x", packet->srqn);
 	return (traits & (PACKET_SEND | PACKET_WRITE) ? serve_message_part
 						      : serve_rd_atomic)(qp, packet, traits);
 }
@@ -200,9 +220,9 @@ COLD static void fail_receive(struct qp *qp, unsigned traits, uint8_t syndrome)
 	if (qp->responder.has_failed_recv)
 		return;
 	if (syndrome == AETH_NAK_ACCESS && traits & PACKET_IMMEDIATE && work_take_recv(qp))
-		work_fail_recv(qp, IBV_WC_LOC_ACCESS_ERR);
+		work_fail_recv(qp, same_reason(IBV_WC_LOC_ACCESS_ERR));
 	else if (syndrome == AETH_NAK_INVALID_REQUEST && qp->responder.holds_recv)
-		work_fail_recv(qp, IBV_WC_REM_INV_REQ_ERR);
+		work_fail_recv(qp, same_reason(IBV_WC_REM_INV_REQ_ERR));
 }
 
 bool responder_receive(struct qp *qp, const struct packet *packet)

@@ -53,6 +53,9 @@ void responses_queue_ack(struct qp *qp, uint8_t syndrome, uint32_t psn)
 	resp->has_pending_ack = true;
 	resp->syndrome = syndrome;
 	resp->ack_psn = psn & PSN_MASK;
+	if (responses_are_final(qp) && !resp->has_failed_recv)
+		explain("QP %#x refuses a request from QP %#x", qp->domain.qpn,
+			qp->attr.dest_qp_num);
 	qp->ops->wake(qp);
 }
 
@@ -134,7 +137,7 @@ static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct 
 	struct ibv_sge source = { read->address, read->length, read->rkey };
 	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };
 	struct span payload;
-	int err = -EFAULT;
+	int err = same_reason(-EFAULT);
 
 	if (read->has_begun)
 		packet.opcode = is_last ? OP_READ_LAST : OP_READ_MIDDLE;
@@ -145,7 +148,7 @@ static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct 
 		err = respond(qp, &packet, &payload);
 	if (err == -EFAULT) {
 		queue->head = queue->tail;
-		responses_queue_ack(qp, AETH_NAK_ACCESS, read->psn);
+		responses_queue_ack(qp, same_reason(AETH_NAK_ACCESS), read->psn);
 		return true;
 	}
 	if (err == -EAGAIN)
@@ -176,14 +179,14 @@ static bool send_atomic_result(struct qp *qp, struct rd_atomic_queue *queue,
 static void end_connection(struct qp *qp, uint8_t syndrome)
 {
 	bool is_access = syndrome == AETH_NAK_ACCESS;
+	enum ibv_wc_status cause = is_access ? same_reason(IBV_WC_REM_ACCESS_ERR)
+					     : same_reason(IBV_WC_REM_INV_REQ_ERR);
 
-	if (syndrome == AETH_NAK_OPERATION) {
-		work_fail(qp, IBV_WC_REM_OP_ERR);
-		return;
-	}
-	if (!qp->responder.has_failed_recv)
+	if (syndrome == AETH_NAK_OPERATION)
+		cause = same_reason(IBV_WC_REM_OP_ERR);
+	else if (!qp->responder.has_failed_recv)
 		qp->ops->raise(qp, is_access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
-	work_fail(qp, is_access ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR);
+	work_fail(qp, because(cause, "it has refused a request"));
 }
 
 void responses_transmit(struct qp *qp)

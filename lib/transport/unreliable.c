@@ -14,13 +14,13 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 
 	message_describe(qp, wqe, offset, &packet);
 	err = message_map(qp, wqe, offset, packet.length, &payload)
-		      ? -EFAULT
+		      ? same_reason(-EFAULT)
 		      : work_emit(qp, &qp->path, &packet, &payload);
 	if (err == -EAGAIN)
 		return false;
 	qp->requester.highest_psn++;
 	if (err == -EFAULT)
-		work_fail_send(qp, IBV_WC_LOC_PROT_ERR);
+		work_fail_send(qp, same_reason(IBV_WC_LOC_PROT_ERR));
 	else if (offset + packet.length == wqe->length)
 		work_complete_send(qp, IBV_WC_SUCCESS);
 	return true;
@@ -54,7 +54,9 @@ bool unreliable_receive(struct qp *qp, const struct packet *packet)
 		syndrome = message_execute(qp, packet, traits);
 	if (syndrome != AETH_ACK)
 		message_reset(qp);
+	if (syndrome != AETH_ACK && syndrome != AETH_NAK_SEQUENCE && !qp->responder.has_failed_recv)
+		explain("QP %#x drops a message", qp->domain.qpn);
 	if (qp->responder.has_failed_recv)
-		work_fail(qp, IBV_WC_REM_OP_ERR);
+		work_fail(qp, same_reason(IBV_WC_REM_OP_ERR));
 	return syndrome == AETH_ACK || qp->responder.has_failed_recv;
 }

@@ -1,6 +1,9 @@
 #include "transport/work.h"
 
 #include <assert.h>
+#include <inttypes.h>
+
+#include "transport/names.h"
 
 enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
 			    uint32_t length, struct span *span)
@@ -28,7 +31,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 		return err;
 	room.bytes = packet_encode(packet, room.bytes);
 	if (payload && !span_read(payload, room))
-		return -EFAULT;
+		return same_reason(-EFAULT);
 	qp->ops->commit(qp);
 	qp->sent_bytes += packet->length;
 	return 0;
@@ -81,7 +84,7 @@ void work_run_local(struct qp *qp)
 	if (run_local(qp, work_send_at(qp, qp->sq.head)))
 		work_complete_send(qp, IBV_WC_SUCCESS);
 	else
-		work_fail_send(qp, IBV_WC_MW_BIND_ERR);
+		work_fail_send(qp, same_reason(IBV_WC_MW_BIND_ERR));
 }
 
 bool work_take_recv(struct qp *qp)
@@ -132,20 +135,29 @@ void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *l
 
 COLD void work_fail_recv(struct qp *qp, enum ibv_wc_status status)
 {
+	explain("QP %#x: the receive with wr_id %#" PRIx64 " completes with %s", qp->domain.qpn,
+		qp->responder.recv->wr_id, wc_status_name(status));
 	work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
 	qp->responder.has_failed_recv = true;
 }
 
 void work_flush(struct qp *qp)
 {
+	enum ibv_wc_status status = because(IBV_WC_WR_FLUSH_ERR, "the QP is in the %s state",
+					    qp_state_name(qp->attr.qp_state));
+	uint32_t sends = work_queue_count(&qp->sq), receives = 0;
+
 	assert(qp->attr.qp_state == IBV_QPS_SQE || qp->attr.qp_state == IBV_QPS_ERR);
 	while (work_queue_count(&qp->sq))
-		work_complete_send(qp, IBV_WC_WR_FLUSH_ERR);
-	if (qp->attr.qp_state == IBV_QPS_SQE)
-		return;
+		work_complete_send(qp, status);
 	/* A shared receive queue keeps its entries for the other QPs. */
-	while (qp->responder.holds_recv || (qp->rq == &qp->own_rq && work_take_recv(qp)))
-		work_complete_recv(qp, &(struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR }, NULL);
+	for (; qp->attr.qp_state == IBV_QPS_ERR &&
+	       (qp->responder.holds_recv || (qp->rq == &qp->own_rq && work_take_recv(qp)));
+	     receives++)
+		work_complete_recv(qp, &(struct ibv_wc){ .status = status }, NULL);
+	if (sends || receives)
+		explain("QP %#x: %u sends and %u receives complete with %s", qp->domain.qpn, sends,
+			receives, wc_status_name(status));
 }
 
 void work_stop_sending(struct qp *qp)
@@ -156,7 +168,7 @@ void work_stop_sending(struct qp *qp)
 	qp->requester.share.cwnd = NULL;
 }
 
-COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)
+static void enter_error_state(struct qp *qp, enum ibv_wc_status cause)
 {
 	enum ibv_qp_state old = qp->attr.qp_state;
 
@@ -171,13 +183,23 @@ COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)
 		qp->ops->raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
+COLD void work_fail(struct qp *qp, enum ibv_wc_status cause)
+{
+	if (cause && qp->attr.qp_state != IBV_QPS_ERR)
+		explain("QP %#x enters the error state", qp->domain.qpn);
+	enter_error_state(qp, cause);
+}
+
 COLD void work_fail_send(struct qp *qp, enum ibv_wc_status status)
 {
+	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 	enum ibv_qp_state old = qp->attr.qp_state;
 
+	explain("QP %#x: the %s with wr_id %#" PRIx64 " completes with %s", qp->domain.qpn,
+		wr_opcode_name(wqe->opcode), wqe->wr_id, wc_status_name(status));
 	work_complete_send(qp, status);
 	if (qp->type != IBV_QPT_UC && qp->type != IBV_QPT_UD) {
-		work_fail(qp, status);
+		enter_error_state(qp, status);
 		return;
 	}
 	qp->attr.qp_state = IBV_QPS_SQE;

@@ -82,7 +82,14 @@ enum ibv_wc_status work_map_recv(const struct qp *qp, uint32_t offset, uint32_t 
 /* Complete the receive that is held. @last is the packet that ended the message, if one did. */
 void work_complete_recv(struct qp *qp, struct ibv_wc *wc, const struct packet *last);
 
-/* Complete the receive that is held with the error @status. */
+/* Evaluates to false, having explained why the QP drops a packet. */
+#define work_drop(qp, ...)                                                                         \
+	(because((void)0, __VA_ARGS__), explain("QP %#x drops a packet", (qp)->domain.qpn), false)
+
+/*
+ * The three work_fail calls print the latest reason, so write their status as because(STATUS, ...).
+ * This one completes the receive that is held with the error @status.
+ */
 void work_fail_recv(struct qp *qp, enum ibv_wc_status status);
 
 /* Complete all outstanding work requests with IBV_WC_WR_FLUSH_ERR; in SQE, only the sends. */

@@ -28,7 +28,7 @@ check "no neighbour" ends 1 'PROBLEM route .*next hop' "${doctor[@]}" 10.77.0.9
 check "no loopback" ends 1 "PROBLEM self-test .*ip link set lo up" unshare --net "${doctor[@]}"
 check "good settings" ends 0 'ok +setting +URCM_CM_RETRIES=0xf' env URCM_CM_RETRIES=0xf URCM_LINK= "${doctor[@]}"
 check "a bad number" ends 1 'PROBLEM setting +URCM_CM_RETRIES=16 is ignored: .*0 to 15' env URCM_CM_RETRIES=16 "${doctor[@]}"
-check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, debug' env URCM_LOG=1 "${doctor[@]}"
+check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, explain, debug' env URCM_LOG=1 "${doctor[@]}"
 check "a bad fault" ends 1 'PROBLEM setting +URCM_FAULT=loss=x is ignored' env URCM_FAULT=loss=x "${doctor[@]}"
 check "a self-test that fails" ends 1 'URCM_FAULT=reject=28.*PROBLEM self-test .*rejected' env URCM_FAULT=reject=28 "${doctor[@]}"
 $CC -D_GNU_SOURCE "$srcdir/bench/deny.c" -o "$work/deny"
