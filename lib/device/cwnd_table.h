@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/table.h"
-#include "transport/window.h"
+#include "transport/cwnd.h"
 #include "wire/gid.h"
 
 /* NULL if memory is short. */
-struct window *cwnd_get(struct table *by_host, const union ibv_gid *host);
+struct cwnd *cwnd_get(struct table *by_host, const union ibv_gid *host);
 
 /* Takes NULL. */
-void cwnd_put(struct table *by_host, struct window *window);
+void cwnd_put(struct table *by_host, struct cwnd *cwnd);

@@ -227,8 +227,8 @@ static int withdraw(struct qp_handle *handle)
 	if (list_is_empty(&qp->handles)) {
 		work_stop_sending(&qp->core);
 		qp_table_remove(qp);
-		cwnd_put(qp_cwnds(qp), qp->core.window);
-		qp->core.window = NULL;
+		cwnd_put(qp_cwnds(qp), qp->core.cwnd);
+		qp->core.cwnd = NULL;
 	}
 	shard_unlock_too(qp_shard(qp));
 	return 0;

@@ -6,12 +6,12 @@
 static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
 {
 	struct qp *core = &qp->core;
-	struct window *cwnd = NULL;
+	struct cwnd *cwnd = NULL;
 
 	if (path->peer == PEER_OTHER_HOST && core->type != IBV_QPT_UC &&
 	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
 		return -ENOMEM;
-	core->window = cwnd;
+	core->cwnd = cwnd;
 	core->path = path_to_qp(path, now->dest_qp_num);
 	core->segment_size =
 		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : FABRIC_LINK_SEGMENT;
@@ -23,7 +23,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 {
 	struct soft_qp *qp = soft_qp(ibv);
 	struct qp *core = &qp->core;
-	struct window *old_cwnd = core->window;
+	struct cwnd *old_cwnd = core->cwnd;
 	int err = mask & IBV_QP_AV ? set_av(qp, path, mask & IBV_QP_DEST_QPN ? attr : &core->attr)
 				   : 0;
 

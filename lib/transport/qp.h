@@ -9,10 +9,10 @@
 
 #include "base/timer.h"
 #include "compat/newer_verbs.h"
+#include "transport/cwnd.h"
 #include "transport/memory_window.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"
-#include "transport/window.h"
 #include "wire/packet.h"
 #include "wire/path.h"
 
@@ -124,7 +124,7 @@ struct qp {
 
 	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */
-	struct window *window; /* the cwnd of a reliable QP on a lossy carrier, or NULL */
+	struct cwnd *cwnd;     /* of a reliable QP on a lossy carrier, or NULL */
 	uint32_t segment_size; /* the largest payload of one packet */
 
 	struct ibv_qp_attr attr; /* the state, and every attribute that has been set */

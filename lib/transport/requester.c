@@ -21,7 +21,7 @@ enum {
 
 static bool is_split_read(const struct qp *qp, const struct send_wqe *wqe)
 {
-	return qp->window && wqe->opcode == IBV_WR_RDMA_READ &&
+	return qp->cwnd && wqe->opcode == IBV_WR_RDMA_READ &&
 	       work_packet_count(qp, wqe->length) > READ_PART_PACKETS;
 }
 
@@ -475,15 +475,14 @@ void requester_add(struct qp *qp, struct send_wqe *wqe)
 void requester_start(struct qp *qp, uint64_t psn)
 {
 	work_stop_sending(qp);
-	qp->requester =
-		(struct requester){ .unacked_psn = psn,
-				    .next_psn = psn,
-				    .highest_psn = psn,
-				    .posted_psn = psn,
-				    .cursor = qp->sq.head,
-				    .share = { .cwnd = qp->window, .wake = cwnd_has_opened },
-				    .timer.fire = timer_fired };
-	round_trip_init(&qp->requester.trip, qp->window != NULL);
+	qp->requester = (struct requester){ .unacked_psn = psn,
+					    .next_psn = psn,
+					    .highest_psn = psn,
+					    .posted_psn = psn,
+					    .cursor = qp->sq.head,
+					    .share = { .cwnd = qp->cwnd, .wake = cwnd_has_opened },
+					    .timer.fire = timer_fired };
+	round_trip_init(&qp->requester.trip, qp->cwnd != NULL);
 	for (uint32_t index = qp->sq.head; index != qp->sq.tail; index++)
 		requester_add(qp, work_send_at(qp, index));
 }

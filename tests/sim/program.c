@@ -81,7 +81,7 @@ void program_boot(struct host *host)
 	cm_init(&host->cm, &ops, &sim_timers, 1 + sim_random(UINT32_MAX),
 		(1 + sim_random(4094)) << COMM_ID_INDEX_BITS | sim_random(1 << COMM_ID_INDEX_BITS));
 	for (int i = 0; i < HOSTS; i++)
-		window_init(&host->windows[i]);
+		cwnd_init(&host->cwnds[i]);
 	for (int i = 0; i < ENDS; i++)
 		host->ends[i].host = host;
 }

@@ -135,7 +135,7 @@ static void wind_up(void)
 		program_destroy(end);
 	}
 	for (int i = 0; i < HOSTS * HOSTS; i++)
-		REQUIRE(!hosts[i / HOSTS].windows[i % HOSTS].in_flight, "windows are given back");
+		REQUIRE(!hosts[i / HOSTS].cwnds[i % HOSTS].in_flight, "cwnds are given back");
 }
 
 void run(unsigned seed)

@@ -191,7 +191,7 @@ void traffic_open(struct end *end)
 			       .domain = { &host->regions, end, qpn },
 			       .type = IBV_QPT_RC,
 			       .path = end->conn.path,
-			       .window = &host->windows[network_host_at(&end->conn.path) - hosts],
+			       .cwnd = &host->cwnds[network_host_at(&end->conn.path) - hosts],
 			       .segment_size = SEGMENT };
 	REQUIRE(!qp_init(&end->qp, &(struct ibv_qp_cap){ DEPTH, DEPTH, 1, 1 }), "a QP can be made");
 }

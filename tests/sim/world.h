@@ -49,7 +49,7 @@ struct end {
 struct host {
 	struct cm cm;
 	struct table regions;
-	struct window windows[HOSTS];
+	struct cwnd cwnds[HOSTS];
 	struct end ends[ENDS];
 };
 

@@ -82,7 +82,7 @@ LOOP_TEST(all_work_completes_once_and_in_order_on_a_bad_network, 200)
 	ck_assert_uint_eq(word_at(&b, 0), additions);
 	ck_assert_uint_eq(b.recv_count, receives);
 	ck_assert_msg(!sim_timers.first, "an idle QP has no timer");
-	ck_assert_uint_eq(a.window.in_flight, 0);
+	ck_assert_uint_eq(a.cwnd.in_flight, 0);
 }
 
 TEST(a_gap_is_repaired_by_a_nak_without_waiting)
@@ -158,12 +158,12 @@ static void note_turn(struct cwnd_share *share)
 	woken = share;
 }
 
-TEST(senders_take_turns_at_a_window_that_one_overflow_halves_once)
+TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
 {
-	struct window window;
-	struct cwnd_share first = { &window, .wake = note_turn }, second = first;
+	struct cwnd cwnd;
+	struct cwnd_share first = { &cwnd, .wake = note_turn }, second = first;
 
-	window_init(&window);
+	cwnd_init(&cwnd);
 	cwnd_acked(&first, 1000);
 	cwnd_charge(&first, 128);
 	ck_assert(!cwnd_has_room(&second, 0));
@@ -173,18 +173,18 @@ TEST(senders_take_turns_at_a_window_that_one_overflow_halves_once)
 	ck_assert(woken == &second && cwnd_has_room(&second, 7) && !cwnd_has_room(&first, 0));
 	cwnd_lost(&first);
 	cwnd_lost(&second);
-	ck_assert_uint_eq(window.limit, 64);
+	ck_assert_uint_eq(cwnd.limit, 64);
 }
 
-TEST(a_qp_whose_peer_is_silent_leaves_the_window_to_others)
+TEST(a_qp_whose_peer_is_silent_leaves_the_cwnd_to_others)
 {
 	rc_sim_connect();
 	network.loss = 100;
 	post(IBV_WR_RDMA_WRITE, 0, SIM_MEMORY);
 	rc_sim_run(0);
-	ck_assert_uint_eq(a.window.in_flight, 16);
+	ck_assert_uint_eq(a.cwnd.in_flight, 16);
 	rc_sim_run(5000);
-	ck_assert(a.window.in_flight == 0 && a.window.limit == 8);
+	ck_assert(a.cwnd.in_flight == 0 && a.cwnd.limit == 8);
 	ck_assert_uint_eq(network.sent[OP_WRITE_MIDDLE], 15);
 }
 

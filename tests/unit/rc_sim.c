@@ -111,15 +111,15 @@ static void start(struct rc_node *node)
 					.base = (uintptr_t)node->memory,
 					.length = SIM_MEMORY,
 					.access = ALL | ACCESS_FLUSH_GLOBAL };
-	window_init(&node->window);
+	cwnd_init(&node->cwnd);
 	table_insert(&node->regions, &node->region.by_index, key_index(SIM_KEY));
-	node->qp = (struct qp){ .ops = &ops,
-				.timers = &sim_timers,
-				.domain = { &node->regions, node },
-				.type = network.is_unreliable ? IBV_QPT_UC : IBV_QPT_RC,
-				.window = network.is_link || network.is_unreliable ? NULL
-										   : &node->window,
-				.segment_size = SIM_SEGMENT };
+	node->qp =
+		(struct qp){ .ops = &ops,
+			     .timers = &sim_timers,
+			     .domain = { &node->regions, node },
+			     .type = network.is_unreliable ? IBV_QPT_UC : IBV_QPT_RC,
+			     .cwnd = network.is_link || network.is_unreliable ? NULL : &node->cwnd,
+			     .segment_size = SIM_SEGMENT };
 	ck_assert_int_eq(qp_init(&node->qp, &(struct ibv_qp_cap){ SIM_DEPTH, SIM_DEPTH, 2, 2, 0 }),
 			 0);
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)

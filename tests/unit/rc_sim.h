@@ -8,7 +8,7 @@ enum { SIM_SEGMENT = 256, SIM_MEMORY = 1 << 16, SIM_KEY = 0x1234, SIM_DEPTH = 64
 
 struct rc_node {
 	struct qp qp;
-	struct window window;
+	struct cwnd cwnd;
 	struct table regions;
 	struct region region;
 	_Alignas(8) uint8_t memory[SIM_MEMORY]; /* registered from address 0 */

@@ -1,4 +1,4 @@
-#include "transport/window.h"
+#include "transport/cwnd.h"
 
 #include <assert.h>
 
@@ -8,9 +8,9 @@ enum {
 	LARGEST_LIMIT = 128, /* about what a socket buffer of the default size holds */
 };
 
-void window_init(struct window *cwnd)
+void cwnd_init(struct cwnd *cwnd)
 {
-	*cwnd = (struct window){ .limit = FIRST_LIMIT, .threshold = LARGEST_LIMIT };
+	*cwnd = (struct cwnd){ .limit = FIRST_LIMIT, .threshold = LARGEST_LIMIT };
 	list_init(&cwnd->waiters);
 }
 
@@ -23,12 +23,12 @@ static bool has_turn(const struct cwnd_share *share)
 
 bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending)
 {
-	const struct window *cwnd = share->cwnd;
+	const struct cwnd *cwnd = share->cwnd;
 
 	return !cwnd || (has_turn(share) && cwnd->in_flight + pending < cwnd->limit);
 }
 
-static void wake_next(const struct window *cwnd)
+static void wake_next(const struct cwnd *cwnd)
 {
 	struct cwnd_share *first;
 
@@ -63,7 +63,7 @@ void cwnd_end_turn(struct cwnd_share *share, bool wants_more)
 
 void cwnd_acked(struct cwnd_share *share, uint32_t count)
 {
-	struct window *cwnd = share->cwnd;
+	struct cwnd *cwnd = share->cwnd;
 
 	if (!cwnd)
 		return;
@@ -81,7 +81,7 @@ void cwnd_acked(struct cwnd_share *share, uint32_t count)
 /* One buffer overflow loses packets of many QPs, and must halve the cwnd only once. */
 void cwnd_lost(struct cwnd_share *share)
 {
-	struct window *cwnd = share->cwnd;
+	struct cwnd *cwnd = share->cwnd;
 
 	if (!cwnd || cwnd->recovering)
 		return;

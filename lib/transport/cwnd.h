@@ -7,7 +7,7 @@
 
 #include "base/list.h"
 
-struct window {
+struct cwnd {
 	uint32_t limit, threshold, in_flight; /* in packets */
 	uint32_t credit;		      /* packets acknowledged since the limit last grew */
 	uint32_t recovering; /* packets to be acknowledged before a loss counts as a new one */
@@ -16,13 +16,13 @@ struct window {
 
 /* One sender's use of a cwnd. */
 struct cwnd_share {
-	struct window *cwnd; /* NULL on a lossless carrier */
+	struct cwnd *cwnd; /* NULL on a lossless carrier */
 	struct list in_waiters;
 	uint32_t in_flight;
 	void (*wake)(struct cwnd_share *share); /* called when this sender's turn comes */
 };
 
-void window_init(struct window *cwnd);
+void cwnd_init(struct cwnd *cwnd);
 
 /* Whether it is this sender's turn, and a packet would fit after @pending more. */
 bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending);
