@@ -82,3 +82,31 @@ int wait_until(struct rsocket *socket, int (*attempt)(struct rsocket *socket, vo
 	}
 	return result;
 }
+
+/* Like libc, allow cancellation at any instruction for just the length of the system call. */
+static int call_cancellably(long number, long first, long second, long third, long fourth)
+{
+	int type, result;
+
+	/* NOLINTNEXTLINE(cert-pos47-c) */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	result = sys_result(syscall(number, first, second, third, fourth, 0L, 0L));
+	pthread_setcanceltype(type, NULL);
+	return result;
+}
+
+int wait_in_poll(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
+{
+	/* The system call takes two longs, whatever the size of libc's time_t. */
+	long limit[] = { (long)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S) };
+
+	if (timeout_ns / NS_PER_S > INT32_MAX)
+		timeout_ns = -1;
+	return call_cancellably(SYS_ppoll, (long)fds, (long)count, timeout_ns < 0 ? 0 : (long)limit,
+				0);
+}
+
+int wait_in_epoll(int fd, struct epoll_event *events, int room, int timeout_ms)
+{
+	return call_cancellably(SYS_epoll_pwait, fd, (long)events, room, timeout_ms);
+}

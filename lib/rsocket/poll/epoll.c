@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 #include "base/table.h"
-#include "rsocket/socket.h"
+#include "rsocket/wait.h"
 
 /* Locks are taken in this order: the set's own, a member's socket's, @ready_lock. */
 struct poll_set {
@@ -310,7 +310,7 @@ EXPORT int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int 
 	int count = expand(epfd, events, 0, 0);
 
 	while (count == 0) {
-		count = epoll_wait(epfd, events, maxevents, timeout);
+		count = (int)sys_return(wait_in_epoll(epfd, events, maxevents, timeout));
 		if (count <= 0)
 			break;
 		count = expand(epfd, events, count, maxevents);

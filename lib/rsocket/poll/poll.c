@@ -62,8 +62,7 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 /* Poll every descriptor once. If none is ready, sleep for up to @sleep_ns on the doorbell. */
 static int look(struct poller *poller, uint64_t sleep_ns)
 {
-	struct timespec limit;
-	int ready = 0;
+	int result, ready = 0;
 
 	poller->wants_doorbell = sleep_ns != 0;
 	for (nfds_t i = 0; i < poller->count; i++) {
@@ -77,10 +76,10 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	}
 	if (!poller->has_ordinary && (ready || !sleep_ns))
 		return ready;
-	limit = clock_timespec(ready ? 0 : sleep_ns);
 	poller->ordinary[poller->count] = (struct pollfd){ poller->doorbell, POLLIN };
-	if (ppoll(poller->ordinary, poller->count + 1, &limit, NULL) < 0)
-		return ready ? ready : -errno;
+	result = wait_in_poll(poller->ordinary, poller->count + 1, ready ? 0 : (int64_t)sleep_ns);
+	if (result < 0)
+		return ready ? ready : result;
 	if (poller->ordinary[poller->count].revents)
 		sys(read, poller->doorbell, &(uint64_t){ 0 }, sizeof(uint64_t));
 	for (nfds_t i = 0; i < poller->count; i++) {
@@ -138,11 +137,10 @@ static bool has_socket(const struct pollfd *fds, nfds_t count)
 static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 {
 	struct poller poller = { .wanted = fds, .count = count, .doorbell = -1 };
-	struct timespec limit = clock_timespec(timeout_ns);
 	int ready;
 
 	if (count > INT32_MAX || !fds || !has_socket(fds, count))
-		return sys_result(ppoll(fds, count, timeout_ns < 0 ? NULL : &limit, NULL));
+		return wait_in_poll(fds, count, timeout_ns);
 	poller.polled = malloc(count * sizeof(*poller.polled) + (count + 1) * sizeof(*fds));
 	if (!poller.polled)
 		return -ENOMEM;
