@@ -1,5 +1,6 @@
 #include "rsocket/cursor.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -22,6 +23,7 @@ static struct iovec take(struct cursor *cursor, size_t *size)
 {
 	struct iovec run;
 
+	assert(*size <= cursor->left);
 	for (; cursor->offset == cursor->piece->iov_len; cursor->piece++)
 		cursor->offset = 0;
 	run.iov_base = (void *)((uintptr_t)cursor->piece->iov_base + cursor->offset);

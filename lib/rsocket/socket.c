@@ -1,5 +1,6 @@
 #include "rsocket/socket.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -41,8 +42,10 @@ void socket_hold(struct rsocket *socket)
 
 void socket_release(struct rsocket *socket)
 {
-	if (--socket->references == 0)
-		free(socket);
+	if (--socket->references)
+		return;
+	assert(socket->has_ended && list_is_empty(&socket->watchers));
+	free(socket);
 }
 
 int socket_publish(struct rsocket *socket, int fd)
@@ -119,6 +122,7 @@ void socket_notify(struct rsocket *socket)
 
 void socket_end(struct rsocket *socket)
 {
+	assert(!socket->has_ended);
 	if (socket->id)
 		rdma_destroy_id(socket->id);
 	socket->id = NULL;

@@ -1,5 +1,7 @@
 #include "rsocket/stream/flow.h"
 
+#include <assert.h>
+
 void flow_init(struct flow *flow, uint32_t ring_size, uint32_t queue_size)
 {
 	*flow = (struct flow){ .ring_size = ring_size,
@@ -60,6 +62,7 @@ uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS])
 
 void flow_sent(struct flow *flow, uint32_t size)
 {
+	assert(flow_has_credit(flow) && size <= flow->target.length);
 	flow->target.address += size;
 	flow->target.length -= size;
 	flow->sent++;

@@ -73,6 +73,9 @@ static int send_hello(struct rsocket *socket, size_t offset,
 					 .rnr_retry_count = RETRIES };
 	int err = stream_open(socket, data + offset);
 
+	/* An iWARP connector may end the handshake with an RDMA READ, which needs a depth of 1. */
+	if (stream_is_iwarp(socket))
+		param.initiator_depth = param.responder_resources = 1;
 	return err || !call(socket->id, &param) ? err : last_error();
 }
 

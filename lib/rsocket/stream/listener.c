@@ -2,6 +2,7 @@
  * Listening. As with TCP, connections are made before the program accepts them, up to the backlog.
  * Requests beyond that wait unanswered, and cost no buffers.
  */
+#include <assert.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -107,6 +108,7 @@ void listener_finish_handshake(struct rsocket *socket, struct rsocket *child, bo
 {
 	pthread_mutex_lock(&socket->lock);
 	if (!socket->has_ended) {
+		assert(socket->listener->admitted_count > 0);
 		list_remove(&child->in_listener);
 		if (is_connected) {
 			list_append(&socket->listener->ready, &child->in_listener);

@@ -8,8 +8,9 @@
 
 struct send_ring {
 	struct ibv_qp *qp;
-	struct ibv_mr *mr; /* the ring, then a control payload for each queue entry */
+	struct ibv_mr *mr; /* the ring, then a struct queue_entry for each entry of the queue */
 	uint32_t ring_size, queue_size, inline_size;
+	bool lacks_immediate;	 /* iWARP: each message is a SEND that follows its WRITE */
 	uint64_t written, freed; /* bytes of the ring */
 	uint64_t posted, completed;
 };
@@ -40,7 +41,7 @@ uint32_t send_ring_room(const struct send_ring *ring);
  */
 int send_ring_write(struct send_ring *ring, struct cursor *data, uint32_t size,
 		    const struct target *to, uint32_t message);
-int send_ring_write_control(struct send_ring *ring, const void *note, uint32_t size,
+int send_ring_write_control(struct send_ring *ring, const void *payload, uint32_t size,
 			    const struct target *to, uint32_t message);
 
 /* The oldest work request has completed, with @wr_id. */

@@ -14,18 +14,44 @@ enum {
 
 #define RECEIVE_WR_ID UINT64_MAX
 
-static int post_receives(struct ibv_qp *qp, uint32_t count)
+bool stream_is_iwarp(const struct rsocket *socket)
+{
+	return socket->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
+static uint32_t receive_depth(const struct rsocket *socket)
+{
+	return socket->options.receive_queue + SPARE_RECEIVES;
+}
+
+/* On iWARP, where receive number @index puts its message. */
+static uint32_t *message_buffer(const struct rsocket *socket, uint64_t index)
+{
+	return (uint32_t *)socket->stream->messages_mr->addr + index % receive_depth(socket);
+}
+
+static int post_receives(struct rsocket *socket, uint32_t count)
 {
 	struct ibv_recv_wr batch[COMPLETIONS_PER_POLL], *refused;
+	struct ibv_sge buffers[COMPLETIONS_PER_POLL];
+	struct stream *stream = socket->stream;
+	const struct ibv_mr *mr = stream->messages_mr;
 	int err = 0;
 
 	while (count && !err) {
 		uint32_t size = MIN(count, ARRAY_SIZE(batch));
 
-		for (uint32_t i = 0; i < size; i++)
+		for (uint32_t i = 0; i < size; i++) {
 			batch[i] = (struct ibv_recv_wr){ RECEIVE_WR_ID,
-							 i + 1 < size ? &batch[i + 1] : NULL };
-		err = ibv_post_recv(qp, batch, &refused);
+							 i + 1 < size ? &batch[i + 1] : NULL,
+							 &buffers[i], mr != NULL };
+			if (mr)
+				buffers[i] = (struct ibv_sge){ (uintptr_t)message_buffer(
+								       socket,
+								       stream->receives_posted++),
+							       sizeof(uint32_t), mr->lkey };
+		}
+		err = ibv_post_recv(socket->id->qp, batch, &refused);
 		count -= size;
 	}
 	return -err;
@@ -34,25 +60,30 @@ static int post_receives(struct ibv_qp *qp, uint32_t count)
 static int create_qp(struct rsocket *socket)
 {
 	struct options *options = &socket->options;
+	struct stream *stream = socket->stream;
 	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC };
+	int requests_per_message = stream_is_iwarp(socket) ? 2 : 1;
 	struct ibv_device_attr device;
 
-	/* iWARP has no WRITE with immediate data. */
-	if (socket->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
-		return -EOPNOTSUPP;
 	if (ibv_query_device(socket->id->verbs, &device))
 		return last_error();
-	options->send_queue = MIN(options->send_queue, device.max_qp_wr);
+	options->send_queue = MIN(options->send_queue, device.max_qp_wr / requests_per_message);
 	options->receive_queue = MIN(options->receive_queue, device.max_qp_wr - SPARE_RECEIVES);
-	init.cap =
-		(struct ibv_qp_cap){ options->send_queue, options->receive_queue + SPARE_RECEIVES,
-				     1, 1, options->inline_size };
-	init.send_cq = init.recv_cq = socket->stream->cq = service_create_cq(
+	init.cap = (struct ibv_qp_cap){ options->send_queue * requests_per_message,
+					receive_depth(socket), 1, 1, options->inline_size };
+	init.send_cq = init.recv_cq = stream->cq = service_create_cq(
 		socket, socket->id->verbs, init.cap.max_send_wr + init.cap.max_recv_wr);
 	if (!init.send_cq || rdma_create_qp(socket->id, NULL, &init))
 		return last_error();
+	if (stream_is_iwarp(socket)) {
+		stream->messages_mr =
+			buffer_create(socket->id->pd, receive_depth(socket) * sizeof(uint32_t),
+				      IBV_ACCESS_LOCAL_WRITE);
+		if (!stream->messages_mr)
+			return last_error();
+	}
 	socket->is_armed = false;
-	return post_receives(socket->id->qp, options->receive_queue + SPARE_RECEIVES);
+	return post_receives(socket, receive_depth(socket));
 }
 
 static int create_receive_area(struct rsocket *socket, struct hello *ours)
@@ -91,10 +122,12 @@ int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE])
 	if (err)
 		return err;
 	hello_encode(&ours, hello);
-	socket->stream->send_ring = (struct send_ring){ .qp = socket->id->qp,
-							.ring_size = options->send_buffer,
-							.queue_size = options->send_queue,
-							.inline_size = options->inline_size };
+	socket->stream->send_ring =
+		(struct send_ring){ .qp = socket->id->qp,
+				    .ring_size = options->send_buffer,
+				    .queue_size = options->send_queue,
+				    .inline_size = options->inline_size,
+				    .lacks_immediate = stream_is_iwarp(socket) };
 	return send_ring_open(&socket->stream->send_ring);
 }
 
@@ -108,6 +141,7 @@ void stream_destroy(struct rsocket *socket)
 	iomap_clear(stream);
 	send_ring_close(&stream->send_ring);
 	buffer_destroy(stream->receive_area_mr);
+	buffer_destroy(stream->messages_mr);
 	if (stream->keepalive_fd >= 0)
 		sys(close, stream->keepalive_fd);
 	if (stream->listener)
@@ -201,6 +235,18 @@ static bool send_pending_control(struct rsocket *socket)
 
 /* Completions */
 
+/* Returns false if the receive brought no message, or one that violates the protocol. */
+static bool take_message(struct rsocket *socket, const struct ibv_wc *wc)
+{
+	struct stream *stream = socket->stream;
+
+	if (stream->messages_mr)
+		return wc->byte_len == sizeof(uint32_t) &&
+		       flow_receive(&stream->flow,
+				    *message_buffer(socket, stream->receives_completed++));
+	return wc->wc_flags & IBV_WC_WITH_IMM && flow_receive(&stream->flow, be32toh(wc->imm_data));
+}
+
 static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 {
 	struct stream *stream = socket->stream;
@@ -211,9 +257,7 @@ static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 		return;
 	if (wc->status)
 		stream_break(socket, wc->status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
-	else if (wc->wr_id == RECEIVE_WR_ID &&
-		 !(wc->wc_flags & IBV_WC_WITH_IMM &&
-		   flow_receive(&stream->flow, be32toh(wc->imm_data))))
+	else if (wc->wr_id == RECEIVE_WR_ID && !take_message(socket, wc))
 		stream_break(socket, EPROTO);
 	else if (stream->flow.has_ended)
 		stream_break(socket, 0);
@@ -233,7 +277,7 @@ static void take_completions(struct rsocket *socket)
 			received += completions[i].wr_id == RECEIVE_WR_ID;
 			take_completion(socket, &completions[i]);
 		}
-		if (stream->state == STREAM_CONNECTED && post_receives(socket->id->qp, received))
+		if (stream->state == STREAM_CONNECTED && post_receives(socket, received))
 			stream_break(socket, ECONNRESET);
 		if (count > 0)
 			socket_notify(socket);

@@ -31,6 +31,10 @@ struct stream {
 	uint8_t *ring;
 	struct send_ring send_ring;
 
+	/* Only on iWARP, which has no immediate data: a buffer for each receive's message. */
+	struct ibv_mr *messages_mr;
+	uint64_t receives_posted, receives_completed;
+
 	bool stops_reading, stops_writing;
 	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* closed, but kept until its data is delivered */
@@ -66,6 +70,7 @@ size_t connection_hello_offset(const struct rsocket *socket);
 int connection_accept(struct rsocket *socket);
 
 /* stream.c */
+bool stream_is_iwarp(const struct rsocket *socket);
 /* Create the QP and the buffers, and write the hello that describes them. */
 int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE]);
 /* Destroy the QP and the buffers, and end the socket. */
