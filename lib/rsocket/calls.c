@@ -1,9 +1,10 @@
 /* The calls that make a socket, and give it its addresses. */
 #include <fcntl.h>
 #include <stdarg.h>
-#include <sys/eventfd.h>
 
 #include "rsocket/datagram/datagram.h"
+#include "rsocket/poll/epoll.h"
+#include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
@@ -16,18 +17,21 @@ static bool is_supported(int family, int type, int protocol)
 	return type == SOCK_DGRAM && (!protocol || protocol == IPPROTO_UDP);
 }
 
+/* This opens no device. */
 static int check_devices(void)
 {
-	struct ibv_context **devices = rdma_get_devices(NULL);
+	int count = 0;
+	struct ibv_device **devices = ibv_get_device_list(&count);
 
-	rdma_free_devices(devices);
-	return devices ? 0 : last_error();
+	if (!devices)
+		return errno == ENOSYS ? -ENODEV : last_error();
+	ibv_free_device_list(devices);
+	return count ? 0 : -ENODEV;
 }
 
-/* A stream's descriptor is an eventfd, whose only job is to reserve the number. */
 EXPORT int rsocket(int domain, int type, int protocol)
 {
-	int kind = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC);
+	int kind = type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC | RSOCKET_HIDDEN);
 	int fd = is_supported(domain, kind, protocol) ? check_devices() : -ENOTSUP;
 	struct rsocket *socket = fd ? NULL : socket_new(&unconnected_ops, domain, kind);
 
@@ -35,8 +39,9 @@ EXPORT int rsocket(int domain, int type, int protocol)
 		return (int)sys_return(fd ? fd : -ENOMEM);
 	pthread_mutex_lock(&socket->lock);
 	socket->options.is_nonblocking = type & SOCK_NONBLOCK;
-	fd = socket_publish(socket, kind == SOCK_DGRAM ? datagrams_open(socket)
-						       : sys(eventfd2, 0, EFD_CLOEXEC));
+	socket->is_hidden = kind == SOCK_STREAM && type & RSOCKET_HIDDEN;
+	fd = kind == SOCK_DGRAM ? socket_publish(socket, datagrams_open(socket))
+				: socket_publish_anew(socket);
 	if (fd < 0)
 		socket->ops->close(socket);
 	else
@@ -98,7 +103,7 @@ EXPORT int rshutdown(int fd, int how)
 
 	if (!socket)
 		return -1;
-	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR && how != RSOCKET_SHUT_RESET)
 		return (int)socket_leave(socket, -EINVAL);
 	return (int)socket_leave(socket, socket->ops->shutdown ? socket->ops->shutdown(socket, how)
 							       : -ENOTCONN);
@@ -124,19 +129,35 @@ EXPORT int rgetpeername(int fd, struct sockaddr *addr, socklen_t *addrlen)
 						  : -ENOTCONN);
 }
 
+static int control(struct rsocket *socket, int command, va_list arguments)
+{
+	switch (command) {
+	case F_GETFL:
+		return socket->options.is_nonblocking ? O_NONBLOCK : 0;
+	case F_SETFL:
+		socket->options.is_nonblocking = va_arg(arguments, int) & O_NONBLOCK;
+		return 0;
+	case RSOCKET_SET_CALLBACK:
+		return poll_set_call_back(socket, va_arg(arguments, rsocket_callback *));
+	default:
+		return -ENOTSUP;
+	}
+}
+
 EXPORT int rfcntl(int fd, int cmd, ...)
 {
-	struct rsocket *socket = socket_enter(fd);
+	struct rsocket *socket;
 	va_list arguments;
+	int result = 0;
 
-	if (!socket)
-		return -1;
-	if (cmd == F_GETFL)
-		return (int)socket_leave(socket, socket->options.is_nonblocking ? O_NONBLOCK : 0);
-	if (cmd != F_SETFL)
-		return (int)socket_leave(socket, -ENOTSUP);
 	va_start(arguments, cmd);
-	socket->options.is_nonblocking = va_arg(arguments, int) & O_NONBLOCK;
+	if (cmd == RSOCKET_AWAIT_DELIVERY) {
+		streams_await_delivery(va_arg(arguments, int) * NS_PER_MS);
+		service_stop_if_idle();
+	} else {
+		socket = socket_enter(fd);
+		result = socket ? (int)socket_leave(socket, control(socket, cmd, arguments)) : -1;
+	}
 	va_end(arguments);
-	return (int)socket_leave(socket, 0);
+	return result;
 }

@@ -25,6 +25,7 @@ const struct options default_options = { .is_v6_only = -1,
 enum option_kind {
 	FLAG,
 	POSITIVE,
+	COUNT,
 	BUFFER,	  /* doubled, as the kernel does, and ignored once there is a QP */
 	QP_SHAPE, /* refused once there is a QP */
 };
@@ -54,6 +55,7 @@ static const struct integer_option integers[] = {
 	OPTION(IPPROTO_TCP,  TCP_KEEPIDLE,   keepalive_idle_s,     POSITIVE, 1, INT_MAX),
 	OPTION(IPPROTO_TCP,  TCP_KEEPINTVL,  keepalive_interval_s, POSITIVE, 1, INT_MAX),
 	OPTION(IPPROTO_TCP,  TCP_KEEPCNT,    keepalive_count,      POSITIVE, 1, INT_MAX),
+	OPTION(SOL_RDMA,     RSOCKET_SEND_RESERVE, send_reserve,   COUNT, 0, MAX_BUFFER),
 	OPTION(SOL_RDMA,     RDMA_SQSIZE,    send_queue,           QP_SHAPE, MIN_QUEUE, MAX_QUEUE),
 	OPTION(SOL_RDMA,     RDMA_RQSIZE,    receive_queue,        QP_SHAPE, MIN_QUEUE, MAX_QUEUE),
 	OPTION(SOL_RDMA,     RDMA_INLINE,    inline_size,          QP_SHAPE, 0, UINT16_MAX),
@@ -85,7 +87,7 @@ static int set_integer(struct rsocket *socket, const struct integer_option *opti
 	*member(&socket->options, option) =
 		option->kind == FLAG ? value != 0 : (int)MAX(MIN(value, option->max), option->min);
 	socket->options.map_slots = (int)map_slots_within(socket->options.map_slots);
-	return keepalive_update(socket);
+	return option->level == SOL_RDMA ? 0 : keepalive_update(socket);
 }
 
 static int take(void *to, size_t size, const void *value, socklen_t length)

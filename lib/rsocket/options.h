@@ -18,6 +18,7 @@ struct options {
 	bool has_route;
 	struct ibv_path_data route;
 
+	int send_reserve;
 	int keeps_alive, keepalive_idle_s;
 	struct linger linger;
 	struct timeval send_timeout, receive_timeout;

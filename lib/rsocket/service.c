@@ -1,30 +1,38 @@
 #include "rsocket/service.h"
 
-#include <fcntl.h>
+#include <assert.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
+#include <sys/eventfd.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
+#include "rsocket/channels.h"
 
-enum { MAX_DEVICES = 256, EVENTS_PER_TURN = 64 };
+enum { EVENTS_PER_TURN = 64 };
 
-/* The top half of an epoll event's data. The bottom half is a device's index, or a descriptor. */
-enum source { SOURCE_CM, SOURCE_DEVICE, SOURCE_SOCKET };
+/* The top half of an epoll event's data. The bottom half is a device's index, or a socket's fd. */
+enum source { SOURCE_CM, SOURCE_DEVICE, SOURCE_SOCKET, SOURCE_STOP };
 
-/* Guards the making of the rest. */
+struct service {
+	pthread_t thread;
+	int epoll_fd, stop_fd;
+	struct channels channels;
+	bool is_watched[MAX_DEVICES];
+	unsigned socket_count;
+};
+
+/* Guards @current and its members. It is taken after any socket's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static int epoll_fd = -1;
-static struct rdma_event_channel *cm_channel;
-static struct ibv_comp_channel *_Atomic cq_channels[MAX_DEVICES];
+static struct service *current;
 
-/* A request that finds its listener closed is refused by the end of its id. */
-static bool take_cm_event(void)
+/* If a request finds its listener closed, destroying its id rejects it. */
+static bool take_cm_event(struct rdma_event_channel *channel)
 {
 	struct rdma_cm_event *fetched, event;
 	uint8_t data[UINT8_MAX];
 	struct rsocket *socket;
 
-	if (rdma_get_cm_event(cm_channel, &fetched))
+	if (rdma_get_cm_event(channel, &fetched))
 		return false;
 	event = *fetched;
 	if (event.param.conn.private_data_len)
@@ -63,8 +71,8 @@ static bool take_cq_event(struct ibv_comp_channel *channel)
 	return true;
 }
 
-/* The descriptor may be another socket's by now, so an alarm can be a false one. */
-static void on_readable(int fd)
+/* @fd may be another socket's by now, so on_readable() has to tolerate a needless call. */
+static void report_readable(int fd)
 {
 	struct rsocket *socket = socket_enter(fd);
 
@@ -75,59 +83,77 @@ static void on_readable(int fd)
 	socket_leave(socket, 0);
 }
 
-static void serve(enum source source, uint32_t number)
+static void serve(struct channels *channels, enum source source, uint32_t number)
 {
-	if (source == SOURCE_SOCKET) {
-		on_readable((int)number);
-		return;
-	}
-	for (int i = 0; i < EVENTS_PER_TURN; i++)
-		if (!(source == SOURCE_CM ? take_cm_event() : take_cq_event(cq_channels[number])))
-			break;
+	int left = EVENTS_PER_TURN;
+
+	if (source == SOURCE_SOCKET)
+		report_readable((int)number);
+	else if (source == SOURCE_CM && descriptor_is_ours(channels->cm->fd))
+		while (left-- && take_cm_event(channels->cm))
+			continue;
+	else if (source == SOURCE_DEVICE && descriptor_is_ours(channels->completions[number]->fd))
+		while (left-- && take_cq_event(channels->completions[number]))
+			continue;
 }
 
-static void *run(void *unused)
+static void destroy(struct service *service)
+{
+	channels_close(&service->channels);
+	descriptor_close(service->stop_fd);
+	descriptor_close(service->epoll_fd);
+	free(service);
+}
+
+/* If the thread has itself ended the last socket, it cleans up after itself. */
+static bool is_time_to_stop(struct service *service)
+{
+	bool is_idle;
+
+	pthread_mutex_lock(&lock);
+	is_idle = !service->socket_count;
+	if (is_idle && service == current) {
+		pthread_detach(pthread_self());
+		current = NULL;
+		destroy(service);
+	}
+	pthread_mutex_unlock(&lock);
+	return is_idle;
+}
+
+static void *run(void *argument)
 {
 	struct epoll_event events[EVENTS_PER_TURN];
+	struct service *service = argument;
 	int count;
 
-	while ((count = sys(epoll_pwait, epoll_fd, events, EVENTS_PER_TURN, -1, NULL, 0L)) >= 0 ||
-	       count == -EINTR)
+	do {
+		count = sys_own(epoll_pwait, service->epoll_fd, events, EVENTS_PER_TURN, -1, NULL,
+				0L);
 		for (int i = 0; i < count; i++)
-			serve(events[i].data.u64 >> 32, events[i].data.u64);
+			serve(&service->channels, events[i].data.u64 >> 32, events[i].data.u64);
+	} while ((count >= 0 || count == -EINTR) && !is_time_to_stop(service));
 	return NULL;
 }
 
-static int watch(int operation, int fd, uint32_t flags, enum source source, uint32_t number)
+static int watch(const struct service *service, int operation, int fd, enum source source,
+		 uint32_t number)
 {
-	struct epoll_event event = { EPOLLIN | flags, { .u64 = (uint64_t)source << 32 | number } };
+	struct epoll_event event = { source == SOURCE_SOCKET ? EPOLLIN | EPOLLONESHOT : EPOLLIN,
+				     { .u64 = (uint64_t)source << 32 | number } };
 
-	return sys(epoll_ctl, epoll_fd, operation, fd, &event);
+	return sys_own(epoll_ctl, service->epoll_fd, operation, fd, &event);
 }
 
-static int watch_channel(int fd, enum source source, uint32_t number)
-{
-	int err = sys(fcntl, fd, F_SETFL, (long)O_NONBLOCK);
-
-	return err ? err : watch(EPOLL_CTL_ADD, fd, 0, source, number);
-}
-
-static void stop(void)
-{
-	if (cm_channel)
-		rdma_destroy_event_channel(cm_channel);
-	sys(close, epoll_fd);
-	cm_channel = NULL;
-	epoll_fd = -1;
-}
-
-/* The completion channels still have the parent's CQs on them, and are left as they are. */
+/* The completion channels still have the parent's CQs on them, so they cannot be destroyed. */
 static void forget_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	stop();
-	for (size_t i = 0; i < MAX_DEVICES; i++)
-		cq_channels[i] = NULL;
+	if (!current)
+		return;
+	current->channels.completions[0] = NULL;
+	destroy(current);
+	current = NULL;
 }
 
 static void watch_forks(void)
@@ -135,79 +161,116 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-static int start_locked(void)
+static int open_descriptors(struct service *service)
 {
 	int err;
 
-	epoll_fd = sys(epoll_create1, EPOLL_CLOEXEC);
-	if (epoll_fd < 0)
-		return epoll_fd;
-	cm_channel = rdma_create_event_channel();
-	err = cm_channel ? watch_channel(cm_channel->fd, SOURCE_CM, 0) : last_error();
+	service->epoll_fd = descriptor_adopt(sys(epoll_create1, EPOLL_CLOEXEC));
+	service->stop_fd = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC));
+	if (service->epoll_fd < 0 || service->stop_fd < 0)
+		return MIN(service->epoll_fd, service->stop_fd);
+	err = channels_open(&service->channels);
 	if (!err)
-		err = thread_start(run, NULL);
-	if (err)
-		stop();
-	return err;
+		err = watch(service, EPOLL_CTL_ADD, service->channels.cm->fd, SOURCE_CM, 0);
+	return err ? err : watch(service, EPOLL_CTL_ADD, service->stop_fd, SOURCE_STOP, 0);
 }
 
+/* The fork handler is registered after the device's, and so runs after it in a child. */
 static int start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct service *service = calloc(1, sizeof(*service));
 	int err;
 
+	if (!service)
+		return -ENOMEM;
+	err = open_descriptors(service);
+	if (!err)
+		err = thread_start_joinable(&service->thread, run, service);
+	if (err) {
+		destroy(service);
+		return err;
+	}
 	pthread_once(&once, watch_forks);
+	current = service;
+	return 0;
+}
+
+int service_attach(struct rsocket *socket)
+{
+	int err;
+
+	if (socket->service)
+		return 0;
 	pthread_mutex_lock(&lock);
-	err = cm_channel ? 0 : start_locked();
+	err = current ? 0 : start();
+	if (!err) {
+		socket->service = current;
+		current->socket_count++;
+	}
 	pthread_mutex_unlock(&lock);
 	return err;
+}
+
+void service_detach(struct rsocket *socket)
+{
+	if (!socket->service)
+		return;
+	pthread_mutex_lock(&lock);
+	assert(socket->service == current && current->socket_count > 0);
+	socket->service->socket_count--;
+	pthread_mutex_unlock(&lock);
+}
+
+/* If the program has closed our descriptors, the thread cannot be woken and is left asleep. */
+void service_stop_if_idle(void)
+{
+	struct service *idle = NULL;
+
+	pthread_mutex_lock(&lock);
+	if (current && !current->socket_count && !pthread_equal(current->thread, pthread_self())) {
+		idle = current;
+		current = NULL;
+	}
+	pthread_mutex_unlock(&lock);
+	if (idle && sys_own(write, idle->stop_fd, &(uint64_t){ 1 }, sizeof(uint64_t)) > 0) {
+		pthread_join(idle->thread, NULL);
+		destroy(idle);
+	}
 }
 
 int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct rdma_cm_id **id)
 {
-	int err = start();
+	int err = service_attach(socket);
 
-	return err || !rdma_create_id(cm_channel, id, socket, space) ? err : last_error();
-}
-
-static int find_channel(struct ibv_context *verbs, struct ibv_comp_channel **channel)
-{
-	uint32_t i = 0;
-	int err;
-
-	for (; i < MAX_DEVICES && (*channel = cq_channels[i]); i++)
-		if ((*channel)->context == verbs)
-			return 0;
-	if (i == MAX_DEVICES)
-		return -ENOMEM;
-	*channel = ibv_create_comp_channel(verbs);
-	if (!*channel)
-		return last_error();
-	err = watch_channel((*channel)->fd, SOURCE_DEVICE, i);
 	if (err)
-		ibv_destroy_comp_channel(*channel);
-	else
-		cq_channels[i] = *channel;
-	return err;
+		return err;
+	return rdma_create_id(socket->service->channels.cm, id, socket, space) ? last_error() : 0;
 }
 
 struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *verbs, uint32_t size)
 {
-	struct ibv_comp_channel *channel;
-	int err;
+	struct service *service = socket->service;
+	struct ibv_comp_channel **channels = service->channels.completions;
+	int index, err;
 
 	pthread_mutex_lock(&lock);
-	err = find_channel(verbs, &channel);
+	index = channels_find(&service->channels, verbs);
+	err = MIN(index, 0);
+	if (!err && !service->is_watched[index]) {
+		err = watch(service, EPOLL_CTL_ADD, channels[index]->fd, SOURCE_DEVICE, index);
+		service->is_watched[index] = !err;
+	}
 	pthread_mutex_unlock(&lock);
-	return sys_return(err) ? NULL : ibv_create_cq(verbs, (int)size, socket, channel, 0);
+	return sys_return(err) ? NULL : ibv_create_cq(verbs, (int)size, socket, channels[index], 0);
 }
 
-int service_watch_readable(const struct rsocket *socket, int fd)
+int service_watch_readable(struct rsocket *socket, int fd)
 {
-	int err = start();
+	int err = service_attach(socket);
 
 	if (!err)
-		err = watch(EPOLL_CTL_MOD, fd, EPOLLONESHOT, SOURCE_SOCKET, socket->fd);
-	return err == -ENOENT ? watch(EPOLL_CTL_ADD, fd, EPOLLONESHOT, SOURCE_SOCKET, socket->fd)
+		err = watch(socket->service, EPOLL_CTL_MOD, fd, SOURCE_SOCKET, socket->fd);
+	return err == -ENOENT ? watch(socket->service, EPOLL_CTL_ADD, fd, SOURCE_SOCKET, socket->fd)
 			      : err;
 }

@@ -1,18 +1,27 @@
 /*
- * The one thread that serves all of a process's rsockets. It takes their CM events, and the next
- * completion of each that is armed, so handshakes go on while the program is busy and no descriptor
- * is spent on a socket's channels. It acknowledges an event before it takes the socket's lock, so
+ * The service thread, which handles the CM events of all of a process's rsockets and the next
+ * completion of each armed one. So handshakes proceed while the program is busy, and a socket needs
+ * no channels of its own. The thread acknowledges an event before it takes the socket's lock, so
  * ids and CQs can be destroyed under that lock.
+ *
+ * The thread and its descriptors exist only while some socket is attached.
  */
 #pragma once
 
 #include "rsocket/socket.h"
 
-/* An id whose events go to socket->ops->take_event(). Starts the thread if need be. */
+/* Start the service if need be, and keep it running until @socket is detached. Idempotent. */
+int service_attach(struct rsocket *socket);
+void service_detach(struct rsocket *socket);
+
+/* Stop the service if no socket is attached. The caller holds no socket's lock. */
+void service_stop_if_idle(void);
+
+/* Create an id whose events go to socket->ops->take_event(). Attaches the socket. */
 int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct rdma_cm_id **id);
 
-/* A CQ whose events disarm the socket and make it progress. NULL, with errno set, on failure. */
+/* Create a CQ whose events go to socket->ops->progress(). NULL, with errno set, on failure. */
 struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *verbs, uint32_t size);
 
-/* Call socket->ops->on_readable() once, when @fd is readable. The socket is published. */
-int service_watch_readable(const struct rsocket *socket, int fd);
+/* Call socket->ops->on_readable() once, when @fd is readable. Attaches the published socket. */
+int service_watch_readable(struct rsocket *socket, int fd);

@@ -2,13 +2,18 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <time.h>
 
-enum { MAX_DESCRIPTORS = 1 << 20 };
+#include "rsocket/service.h"
 
-/* Guards @table and @all. It is taken after any socket's lock. */
+/* The handles of hidden sockets follow the descriptors in the table. */
+enum { MAX_DESCRIPTORS = 1 << 20, TABLE_SIZE = 2 * MAX_DESCRIPTORS };
+
+/* Guards the next three. It is taken after any socket's lock. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct rsocket *_Atomic table[MAX_DESCRIPTORS];
+static struct rsocket *_Atomic table[TABLE_SIZE];
+static int first_free_handle = MAX_DESCRIPTORS; /* no lower handle is free */
 static struct list all = LIST_INIT(all);
 
 /* Destroying an inherited socket's RDMA objects would harm the parent, so a child keeps them. */
@@ -61,9 +66,27 @@ int socket_publish(struct rsocket *socket, int fd)
 	return fd;
 }
 
+int socket_publish_anew(struct rsocket *socket)
+{
+	int handle;
+
+	if (!socket->is_hidden)
+		return socket_publish(socket, sys(eventfd2, 0, EFD_CLOEXEC));
+	pthread_mutex_lock(&table_lock);
+	while (first_free_handle < TABLE_SIZE && table[first_free_handle])
+		first_free_handle++;
+	handle = first_free_handle < TABLE_SIZE ? first_free_handle : -EMFILE;
+	if (handle >= 0) {
+		socket->fd = handle;
+		table[handle] = socket;
+	}
+	pthread_mutex_unlock(&table_lock);
+	return handle;
+}
+
 bool socket_exists(int fd)
 {
-	return fd >= 0 && fd < MAX_DESCRIPTORS && table[fd];
+	return fd >= 0 && fd < TABLE_SIZE && table[fd];
 }
 
 /* An ordinary descriptor is recognised without taking the lock. */
@@ -75,6 +98,8 @@ static struct rsocket *look_up(int fd, bool withdraws)
 		return NULL;
 	pthread_mutex_lock(&table_lock);
 	socket = table[fd];
+	if (withdraws && fd >= MAX_DESCRIPTORS)
+		first_free_handle = MIN(first_free_handle, fd);
 	if (withdraws)
 		table[fd] = NULL;
 	else if (socket)
@@ -127,6 +152,7 @@ void socket_end(struct rsocket *socket)
 		rdma_destroy_id(socket->id);
 	socket->id = NULL;
 	socket->has_ended = true;
+	service_detach(socket);
 	pthread_mutex_lock(&table_lock);
 	list_remove(&socket->in_all);
 	pthread_mutex_unlock(&table_lock);
@@ -175,6 +201,7 @@ EXPORT int rclose(int fd)
 {
 	struct rsocket *socket = socket_enter(fd);
 	int cancel_state;
+	bool was_attached;
 
 	if (socket && socket->ops->is_busy && socket->ops->is_busy(socket)) {
 		socket_leave(socket, -EBUSY);
@@ -187,9 +214,14 @@ EXPORT int rclose(int fd)
 	socket_notify(socket);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	socket->ops->close(socket);
+	if (!socket->is_hidden)
+		sys(close, fd);
+	was_attached = socket->service;
+	socket_leave(socket, 0);
+	if (was_attached)
+		service_stop_if_idle();
 	pthread_setcancelstate(cancel_state, NULL);
-	sys(close, fd);
-	return (int)socket_leave(socket, 0);
+	return 0;
 }
 
 /* Each socket moves to the end of the list when visited, so the list may change meanwhile. */
@@ -230,7 +262,7 @@ static void unlock_table(void)
 	pthread_mutex_unlock(&table_lock);
 }
 
-/* The child of a fork can use only the stream sockets that have no id yet. */
+/* The child of a fork can use only the stream sockets that are not bound or connected. */
 static void disown_in_child(void)
 {
 	list_for_each(node, &all) {
@@ -238,7 +270,7 @@ static void disown_in_child(void)
 
 		pthread_mutex_init(&socket->lock, NULL);
 		list_init(&socket->watchers);
-		socket->is_inherited = socket->type != SOCK_STREAM || socket->id;
+		socket->is_inherited = socket->type != SOCK_STREAM || socket->service;
 		if (socket->is_inherited) {
 			list_remove(node);
 			list_append(&inherited, node);

@@ -6,12 +6,12 @@
 #pragma once
 
 #include <pthread.h>
-#include <rdma/rsocket.h>
 
 #include "base/list.h"
 #include "base/sys.h"
 #include "rsocket/cursor.h"
 #include "rsocket/options.h"
+#include "rsocket/private.h"
 #include "wire/address.h"
 
 struct rsocket;
@@ -68,7 +68,9 @@ struct rsocket {
 	int family, type;
 	struct options options;
 	struct list watchers;
+	struct service *service; /* NULL until it is attached */
 
+	bool is_hidden;	   /* @fd is a handle, and not a descriptor */
 	bool is_closed;	   /* by the program */
 	bool has_ended;	   /* its RDMA objects are destroyed */
 	bool is_inherited; /* from the parent of a fork; the child must not use it */
@@ -99,6 +101,9 @@ void socket_release(struct rsocket *socket);
  * closing it.
  */
 int socket_publish(struct rsocket *socket, int fd);
+
+/* The same under a new number: a handle if the socket is hidden, else a new eventfd's. */
+int socket_publish_anew(struct rsocket *socket);
 
 /* Returns the socket at @fd with a new reference, or NULL. */
 struct rsocket *socket_find(int fd);

@@ -97,13 +97,10 @@ static int call_cancellably(long number, long first, long second, long third, lo
 
 int wait_in_poll(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 {
-	/* The system call takes two longs, whatever the size of libc's time_t. */
-	long limit[] = { (long)(timeout_ns / NS_PER_S), (long)(timeout_ns % NS_PER_S) };
+	struct timespec limit = clock_timespec(MIN((uint64_t)timeout_ns, INT32_MAX * NS_PER_S));
 
-	if (timeout_ns / NS_PER_S > INT32_MAX)
-		timeout_ns = -1;
-	return call_cancellably(SYS_ppoll, (long)fds, (long)count, timeout_ns < 0 ? 0 : (long)limit,
-				0);
+	return call_cancellably(SYS_ppoll, (long)fds, (long)count,
+				timeout_ns < 0 ? 0 : (long)&limit, 0);
 }
 
 int wait_in_epoll(int fd, struct epoll_event *events, int room, int timeout_ms)

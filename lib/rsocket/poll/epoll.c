@@ -3,19 +3,25 @@
  * rsockets go on a ready list whenever they may have become ready, and the doorbell is readable
  * while that list is not empty.
  */
+#include "rsocket/poll/epoll.h"
+
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/table.h"
+#include "rsocket/service.h"
 #include "rsocket/wait.h"
 
 /* Locks are taken in this order: the set's own, a member's socket's, @ready_lock. */
 struct poll_set {
 	struct table members; /* by socket, or by descriptor for an ordinary one */
 	struct list sockets;
+	int epoll_fd; /* the owner's descriptor, unless the owner is hidden */
 	int doorbell;
+	rsocket_callback *callback;
 
 	pthread_mutex_t ready_lock;
 	struct list ready_list;
@@ -38,8 +44,9 @@ static void update_doorbell(struct poll_set *set)
 	if (set->is_rung == !list_is_empty(&set->ready_list))
 		return;
 	set->is_rung = !set->is_rung;
-	syscall(set->is_rung ? SYS_write : SYS_read, set->doorbell, &(uint64_t){ 1 },
-		sizeof(uint64_t));
+	if (descriptor_is_ours(set->doorbell))
+		syscall(set->is_rung ? SYS_write : SYS_read, set->doorbell, &(uint64_t){ 1 },
+			sizeof(uint64_t));
 }
 
 static void mark_ready(struct watcher *watcher)
@@ -90,46 +97,93 @@ static bool has_members(const struct rsocket *owner)
 
 static void close_set(struct rsocket *owner)
 {
-	if (owner->set)
-		sys(close, owner->set->doorbell);
-	free(owner->set);
+	struct poll_set *set = owner->set;
+
+	if (set) {
+		descriptor_close(set->doorbell);
+		if (owner->is_hidden)
+			descriptor_close(set->epoll_fd);
+	}
+	free(set);
 	socket_end(owner);
 }
 
-static const struct socket_ops set_ops = { .close = close_set, .is_busy = has_members };
+static void run_callback(struct rsocket *owner)
+{
+	rsocket_callback *callback = owner->set->callback;
+
+	if (!callback)
+		return;
+	pthread_mutex_unlock(&owner->lock);
+	callback();
+	pthread_mutex_lock(&owner->lock);
+	if (!owner->is_closed)
+		service_watch_readable(owner, owner->set->epoll_fd);
+}
+
+static const struct socket_ops set_ops = { .on_readable = run_callback,
+					   .close = close_set,
+					   .is_busy = has_members };
+
+int poll_set_call_back(struct rsocket *owner, rsocket_callback *callback)
+{
+	if (owner->ops != &set_ops)
+		return -EINVAL;
+	owner->set->callback = callback;
+	return service_watch_readable(owner, owner->set->epoll_fd);
+}
+
+/* Returns the kernel's set, or -EBADF if that was ours and the program has closed it. */
+static int kernel_set(const struct rsocket *owner)
+{
+	int fd = owner->set->epoll_fd;
+
+	return !owner->is_hidden || descriptor_is_ours(fd) ? fd : -EBADF;
+}
+
+static int control(const struct rsocket *owner, int op, int fd, struct epoll_event *event)
+{
+	return sys(epoll_ctl, kernel_set(owner), op, fd, event);
+}
 
 /* The doorbell's event data is the set's address, which cannot equal any of the program's. */
 static int open_set(struct rsocket *owner, int flags)
 {
 	struct poll_set *set = owner->set = malloc(sizeof(*set));
-	int err, fd;
+	int err;
 
 	if (!set)
 		return -ENOMEM;
-	*set = (struct poll_set){ .doorbell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK),
+	*set = (struct poll_set){ .doorbell = descriptor_adopt(
+					  sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)),
 				  .ready_lock = PTHREAD_MUTEX_INITIALIZER };
 	list_init(&set->sockets);
 	list_init(&set->ready_list);
-	fd = set->doorbell < 0 ? set->doorbell : sys(epoll_create1, flags & O_CLOEXEC);
-	if (fd < 0)
-		return fd;
-	err = sys(epoll_ctl, fd, EPOLL_CTL_ADD, set->doorbell,
-		  &(struct epoll_event){ EPOLLIN, { .ptr = set } });
+	set->epoll_fd = set->doorbell < 0 ? set->doorbell : sys(epoll_create1, flags & O_CLOEXEC);
+	if (owner->is_hidden)
+		set->epoll_fd = descriptor_adopt(set->epoll_fd);
+	if (set->epoll_fd < 0)
+		return set->epoll_fd;
+	err = control(owner, EPOLL_CTL_ADD, set->doorbell,
+		      &(struct epoll_event){ EPOLLIN, { .ptr = set } });
+	if (owner->is_hidden)
+		return err ? err : socket_publish_anew(owner);
 	if (err)
-		sys(close, fd);
-	return err ? err : fd;
+		sys(close, set->epoll_fd);
+	return err ? err : socket_publish(owner, set->epoll_fd);
 }
 
 EXPORT int repoll_create(int flags)
 {
-	struct rsocket *owner =
-		flags & ~(O_CLOEXEC | O_NONBLOCK) ? NULL : socket_new(&set_ops, AF_UNSPEC, 0);
+	bool is_valid = !(flags & ~(O_CLOEXEC | O_NONBLOCK | RSOCKET_HIDDEN));
+	struct rsocket *owner = is_valid ? socket_new(&set_ops, AF_UNSPEC, 0) : NULL;
 	int fd;
 
 	if (!owner)
-		return (int)sys_return(flags & ~(O_CLOEXEC | O_NONBLOCK) ? -EINVAL : -ENOMEM);
+		return (int)sys_return(is_valid ? -ENOMEM : -EINVAL);
 	pthread_mutex_lock(&owner->lock);
-	fd = socket_publish(owner, open_set(owner, flags));
+	owner->is_hidden = flags & RSOCKET_HIDDEN;
+	fd = open_set(owner, flags);
 	if (fd < 0)
 		close_set(owner);
 	else
@@ -179,7 +233,11 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 		return -ENOMEM;
 	member->event = *event;
 	member->is_disabled = false;
-	mark_ready(&member->watcher);
+	/* Arm an idle socket now, which saves waking a waiter only to have it do that. */
+	pthread_mutex_lock(&socket->lock);
+	if (event->events & EPOLLET || socket_poll(socket, (short)event->events, true))
+		mark_ready(&member->watcher);
+	pthread_mutex_unlock(&socket->lock);
 	return 0;
 }
 
@@ -187,7 +245,7 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 static int change_ordinary(const struct rsocket *owner, int op, int fd, struct epoll_event *event)
 {
 	struct member *member = find_member(owner->set, fd);
-	int err = sys(epoll_ctl, owner->fd, op, fd, event);
+	int err = control(owner, op, fd, event);
 
 	if (op == EPOLL_CTL_DEL && member) {
 		remove_member(member);
@@ -195,7 +253,7 @@ static int change_ordinary(const struct rsocket *owner, int op, int fd, struct e
 	}
 	if (err || member || add_member(owner->set, fd, NULL))
 		return err;
-	sys(epoll_ctl, owner->fd, EPOLL_CTL_DEL, fd, NULL);
+	control(owner, EPOLL_CTL_DEL, fd, NULL);
 	return -ENOMEM;
 }
 
@@ -304,13 +362,22 @@ static int expand(int epfd, struct epoll_event *events, int count, int room)
 	return (int)socket_leave(owner, count);
 }
 
+static int find_kernel_set(int epfd)
+{
+	struct rsocket *owner = socket_enter(epfd);
+
+	if (!owner)
+		return -1;
+	return (int)socket_leave(owner, owner->ops == &set_ops ? kernel_set(owner) : -EINVAL);
+}
+
 EXPORT int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
 {
 	uint64_t deadline_ns = timeout > 0 ? clock_now_ns() + timeout * NS_PER_MS : 0;
-	int count = expand(epfd, events, 0, 0);
+	int fd = find_kernel_set(epfd), count = MIN(fd, 0);
 
 	while (count == 0) {
-		count = (int)sys_return(wait_in_epoll(epfd, events, maxevents, timeout));
+		count = (int)sys_return(wait_in_epoll(fd, events, maxevents, timeout));
 		if (count <= 0)
 			break;
 		count = expand(epfd, events, count, maxevents);

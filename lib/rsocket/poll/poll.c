@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/select.h"
 #include "rsocket/wait.h"
 
@@ -28,7 +29,7 @@ static void ring(struct watcher *watcher)
 	struct poller *poller = container_of(watcher, struct polled, watcher)->poller;
 
 	if (atomic_exchange(&poller->wants_doorbell, false))
-		sys(write, poller->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
+		sys_own(write, poller->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
 /* A repoll set is polled as an ordinary descriptor. */
@@ -81,7 +82,7 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	if (result < 0)
 		return ready ? ready : result;
 	if (poller->ordinary[poller->count].revents)
-		sys(read, poller->doorbell, &(uint64_t){ 0 }, sizeof(uint64_t));
+		sys_own(read, poller->doorbell, &(uint64_t){ 0 }, sizeof(uint64_t));
 	for (nfds_t i = 0; i < poller->count; i++) {
 		poller->wanted[i].revents |= poller->ordinary[i].revents;
 		ready += poller->ordinary[i].revents != 0;
@@ -98,7 +99,8 @@ static int await(struct poller *poller, int64_t timeout_ns)
 	for (uint64_t waited_ns;
 	     !ready && timeout_ns && (waited_ns = clock_now_ns() - start_ns) < limit_ns;) {
 		if (waited_ns >= SPIN_NS && poller->doorbell < 0 &&
-		    (poller->doorbell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+		    (poller->doorbell =
+			     descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
 			return -ENOMEM;
 		ready = look(poller, waited_ns < SPIN_NS ? 0 : limit_ns - waited_ns);
 	}
@@ -120,8 +122,7 @@ static void clean_up(void *argument)
 		}
 		socket_release(polled->socket);
 	}
-	if (poller->doorbell >= 0)
-		sys(close, poller->doorbell);
+	descriptor_close(poller->doorbell);
 	free(poller->polled);
 }
 

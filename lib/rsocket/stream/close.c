@@ -10,8 +10,11 @@
 
 static bool has_delivered(const struct stream *stream)
 {
+	bool has_unsent_disconnect =
+		stream->stops_reading && stream->stops_writing && !stream->has_sent_disconnect;
+
 	return stream->state != STREAM_CONNECTED ||
-	       (stream->has_sent_disconnect && send_ring_is_empty(&stream->send_ring));
+	       (!has_unsent_disconnect && send_ring_is_empty(&stream->send_ring));
 }
 
 static int deliver(struct rsocket *socket, void *unused)
@@ -41,6 +44,7 @@ int stream_shutdown(struct rsocket *socket, int how)
 
 	if (stream->state == STREAM_CONNECTING || stream->state == STREAM_FAILED)
 		return -ENOTCONN;
+	stream->resets |= how == RSOCKET_SHUT_RESET;
 	stream->stops_reading |= how != SHUT_WR;
 	stream->stops_writing |= how != SHUT_RD;
 	stream_progress(socket);
@@ -78,11 +82,21 @@ void stream_close(struct rsocket *socket)
 	stream_reap_orphan(socket);
 }
 
+static void linger_and_reap(struct rsocket *socket, void *deadline_ns)
+{
+	linger(socket, deadline_ns);
+	if (socket->ops == &connection_ops && !socket->has_ended)
+		stream_reap_orphan(socket);
+}
+
+void streams_await_delivery(uint64_t timeout_ns)
+{
+	sockets_each(linger_and_reap, &(uint64_t){ clock_now_ns() + timeout_ns });
+}
+
 /* Like TCP, deliver data that was written just before exit. The CM sends its DREQs after this. */
 __attribute__((destructor)) static void deliver_at_exit(void)
 {
-	uint64_t deadline_ns = clock_now_ns() + LINGER_NS;
-
 	sockets_each(stop_both_ways, NULL);
-	sockets_each(linger, &deadline_ns);
+	streams_await_delivery(LINGER_NS);
 }

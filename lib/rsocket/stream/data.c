@@ -2,12 +2,19 @@
 #include "rsocket/stream/stream.h"
 
 /* A mapping has to reach the peer ahead of any data that follows it. */
-static uint32_t room_to_send(struct stream *stream)
+static uint32_t room_to_send(struct rsocket *socket)
 {
-	uint32_t room = flow_room(&stream->flow, stream->receive_area->slots);
+	struct stream *stream = socket->stream;
+	struct target *slots = stream->receive_area->slots;
+	/* A peer with a small ring still gets a quarter of a buffer ahead of its next offer. */
+	uint32_t reserve =
+		MIN((uint32_t)socket->options.send_reserve, stream->theirs.buffer.length / 4 * 3);
+	uint32_t room = flow_room(&stream->flow, slots);
 
-	return list_is_empty(&stream->unpublished) ? MIN(room, send_ring_room(&stream->send_ring))
-						   : 0;
+	if (!list_is_empty(&stream->unpublished))
+		return 0;
+	return MIN(flow_room_outside_reserve(&stream->flow, slots, room, reserve),
+		   send_ring_room(&stream->send_ring));
 }
 
 int stream_send(struct rsocket *socket, struct transfer *transfer)
@@ -17,10 +24,10 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 	int err;
 
 	/* Poll the CQ only when the data does not fit without doing so. */
-	if (!stream_check_writable(stream) && room_to_send(stream) < data->left)
+	if (!stream_check_writable(stream) && room_to_send(socket) < data->left)
 		stream_progress(socket);
 	while (!(err = stream_check_writable(stream)) && data->left) {
-		uint32_t size = MIN(room_to_send(stream), data->left);
+		uint32_t size = MIN(room_to_send(socket), data->left);
 
 		if (!size)
 			return -EAGAIN;
@@ -99,7 +106,7 @@ short stream_readiness(struct rsocket *socket)
 		events |= POLLIN | POLLRDNORM;
 	if (is_at_end(stream))
 		events |= POLLRDHUP;
-	if (err ? err != -EAGAIN : room_to_send(stream) > 0)
+	if (err ? err != -EAGAIN : room_to_send(socket) > 0)
 		events |= POLLOUT | POLLWRNORM;
 	/* Programs stop reading at POLLHUP, so report it only after all data is read. */
 	if (!has_data &&

@@ -37,7 +37,8 @@ bool flow_receive(struct flow *flow, uint32_t message)
 		flow->credit_limit = value;
 		return true;
 	case MESSAGE_CONTROL:
-		flow->has_ended |= value == CONTROL_DISCONNECT;
+		flow->is_reset |= value == CONTROL_RESET;
+		flow->has_ended |= value == CONTROL_DISCONNECT || value == CONTROL_RESET;
 		flow->has_all_data |= value == CONTROL_DISCONNECT || value == CONTROL_NO_MORE_DATA;
 		return true;
 	default:
@@ -58,6 +59,14 @@ uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS])
 		slot->length = 0;
 	}
 	return flow_has_credit(flow) ? flow->target.length : 0;
+}
+
+uint32_t flow_room_outside_reserve(const struct flow *flow, const struct target slots[TARGET_SLOTS],
+				   uint32_t room, uint32_t reserve)
+{
+	if (__atomic_load_n(&slots[flow->next_slot].length, __ATOMIC_RELAXED))
+		return room;
+	return room - MIN(room, reserve);
 }
 
 void flow_sent(struct flow *flow, uint32_t size)

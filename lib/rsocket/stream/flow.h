@@ -11,7 +11,7 @@ struct flow {
 	uint32_t ring_size, queue_size;
 	uint64_t read, received, offered;
 	uint16_t limit, told_limit; /* the peer's credit limit: current, and last sent */
-	bool has_all_data, has_ended;
+	bool has_all_data, has_ended, is_reset;
 
 	/* Sending. */
 	struct target target; /* what is left of the peer's buffer that we are filling */
@@ -45,6 +45,14 @@ static inline bool flow_has_credit(const struct flow *flow)
 
 /* How many bytes of data may be sent. The peer writes its offers into @slots, at any time. */
 uint32_t flow_room(struct flow *flow, struct target slots[TARGET_SLOTS]);
+
+/*
+ * Of the @room that flow_room() has returned, the part that can be sent if @reserve bytes of the
+ * peer's ring are to stay unused. A reserve cannot stall the stream: the peer offers the next
+ * buffer once it has read the previous one, which was sent whole.
+ */
+uint32_t flow_room_outside_reserve(const struct flow *flow, const struct target slots[TARGET_SLOTS],
+				   uint32_t room, uint32_t reserve);
 
 /* A DATA message of @size bytes has gone to flow->target. */
 void flow_sent(struct flow *flow, uint32_t size);

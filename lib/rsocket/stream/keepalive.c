@@ -1,6 +1,7 @@
 /* SO_KEEPALIVE: a periodic empty WRITE, which breaks the connection if it is not acknowledged. */
 #include <sys/timerfd.h>
 
+#include "base/descriptor.h"
 #include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
 
@@ -13,9 +14,12 @@ int keepalive_update(struct rsocket *socket)
 	    (!interval_s && stream->keepalive_fd < 0))
 		return 0;
 	if (stream->keepalive_fd < 0)
-		stream->keepalive_fd = sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC);
+		stream->keepalive_fd =
+			descriptor_adopt(sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC));
 	if (stream->keepalive_fd < 0)
 		return stream->keepalive_fd;
+	if (!descriptor_is_ours(stream->keepalive_fd))
+		return -EBADF;
 	timerfd_settime(stream->keepalive_fd, 0,
 			&(struct itimerspec){ .it_value.tv_sec = interval_s }, NULL);
 	return service_watch_readable(socket, stream->keepalive_fd);

@@ -4,8 +4,8 @@
  */
 #include <assert.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
+#include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
@@ -67,13 +67,14 @@ static struct rsocket *new_child(struct rsocket *socket, const struct rdma_cm_ev
 	if (!child)
 		return NULL;
 	pthread_mutex_lock(&child->lock);
-	if (connection_init(child)) {
+	if (service_attach(child) || connection_init(child)) {
 		socket_end(child);
 		socket_leave(child, 0);
 		return NULL;
 	}
 	child->options = socket->options;
 	child->options.is_nonblocking = false;
+	child->is_hidden = socket->is_hidden;
 	child->id = request->id;
 	child->id->context = child;
 	socket_read_addresses(child);
@@ -197,7 +198,7 @@ static int take_ready(struct rsocket *socket, void *peer)
 	pthread_mutex_lock(&child->lock);
 	*(union address *)peer = child->remote;
 	child->options.is_listening = false;
-	fd = socket_publish(child, sys(eventfd2, 0, EFD_CLOEXEC));
+	fd = socket_publish_anew(child);
 	if (fd >= 0) {
 		list_remove(&child->in_listener);
 		listener->admitted_count--;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/descriptor.h"
 #include "rsocket/buffer.h"
 #include "rsocket/service.h"
 
@@ -142,8 +143,7 @@ void stream_destroy(struct rsocket *socket)
 	send_ring_close(&stream->send_ring);
 	buffer_destroy(stream->receive_area_mr);
 	buffer_destroy(stream->messages_mr);
-	if (stream->keepalive_fd >= 0)
-		sys(close, stream->keepalive_fd);
+	descriptor_close(stream->keepalive_fd);
 	if (stream->listener)
 		socket_release(stream->listener);
 	free(stream);
@@ -196,12 +196,13 @@ static int send_credits(struct stream *stream)
 
 static int send_shutdown(struct stream *stream)
 {
+	uint32_t control = stream->stops_reading ? CONTROL_DISCONNECT : CONTROL_NO_MORE_DATA;
+
 	stream->has_sent_disconnect = stream->stops_reading;
 	stream->has_sent_end_of_data = true;
 	return send_ring_write_control(
 		&stream->send_ring, NULL, 0, &(struct target){ 0 },
-		message_make(MESSAGE_CONTROL,
-			     stream->stops_reading ? CONTROL_DISCONNECT : CONTROL_NO_MORE_DATA));
+		message_make(MESSAGE_CONTROL, stream->resets ? CONTROL_RESET : control));
 }
 
 typedef int control_sender(struct stream *stream);
@@ -260,7 +261,7 @@ static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 	else if (wc->wr_id == RECEIVE_WR_ID && !take_message(socket, wc))
 		stream_break(socket, EPROTO);
 	else if (stream->flow.has_ended)
-		stream_break(socket, 0);
+		stream_break(socket, stream->flow.is_reset ? ECONNRESET : 0);
 }
 
 static void take_completions(struct rsocket *socket)

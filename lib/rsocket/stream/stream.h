@@ -35,7 +35,7 @@ struct stream {
 	struct ibv_mr *messages_mr;
 	uint64_t receives_posted, receives_completed;
 
-	bool stops_reading, stops_writing;
+	bool stops_reading, stops_writing, resets;
 	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* closed, but kept until its data is delivered */
 	int keepalive_fd;
@@ -92,6 +92,8 @@ short stream_readiness(struct rsocket *socket);
 /* close.c */
 int stream_shutdown(struct rsocket *socket, int how);
 void stream_close(struct rsocket *socket);
+/* RSOCKET_AWAIT_DELIVERY. The caller holds no lock. */
+void streams_await_delivery(uint64_t timeout_ns);
 /* Destroy an orphan whose data is all delivered. Otherwise arm it, to be checked again. */
 void stream_reap_orphan(struct rsocket *socket);
 
