@@ -49,14 +49,14 @@ static void *receive_pattern(void *fd)
 	return NULL;
 }
 
-LOOP_TEST(four_threads_keep_both_directions_whole, 2)
+static void exchange_patterns(bool has_small_queues)
 {
 	pthread_t threads[4];
 
 	fill(pattern, TOTAL, 0);
 	listening = rsocket(AF_INET, SOCK_STREAM, 0);
 	near = rsocket(AF_INET, SOCK_STREAM, 0);
-	for (int i = 0; i < 2 * _i; i++) {
+	for (int i = 0; i < 2 * has_small_queues; i++) {
 		set_option(i ? near : listening, SOL_RDMA, RDMA_SQSIZE, 1);
 		set_option(i ? near : listening, SOL_RDMA, RDMA_RQSIZE, 1);
 		set_option(i ? near : listening, SOL_SOCKET, i ? SO_SNDBUF : SO_RCVBUF, 1501);
@@ -67,6 +67,39 @@ LOOP_TEST(four_threads_keep_both_directions_whole, 2)
 					 i % 2 ? &near : &far));
 	for (int i = 0; i < 4; i++)
 		assert_ok(pthread_join(threads[i], NULL));
+}
+
+LOOP_TEST(four_threads_keep_both_directions_whole, 2)
+{
+	exchange_patterns(_i);
+}
+END_TEST
+
+static int (*post_on_device)(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+static _Atomic unsigned sends_posted;
+
+static int post_as_iwarp(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad)
+{
+	for (struct ibv_send_wr *wr = first; wr; wr = wr->next) {
+		if (wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_RDMA_WRITE)
+			ck_abort_msg("iWARP has no opcode %d", wr->opcode);
+		sends_posted += wr->opcode == IBV_WR_SEND;
+	}
+	return post_on_device(qp, first, bad);
+}
+
+/* The software device stands in for an iWARP one: it says that it is, and has no immediate data. */
+LOOP_TEST(streams_work_on_iwarp, 2)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+
+	ck_assert_ptr_nonnull(devices);
+	devices[0]->device->transport_type = IBV_TRANSPORT_IWARP;
+	post_on_device = devices[0]->ops.post_send;
+	devices[0]->ops.post_send = post_as_iwarp;
+	exchange_patterns(_i);
+	ck_assert_uint_gt(sends_posted, 0);
+	rdma_free_devices(devices);
 }
 END_TEST
 
