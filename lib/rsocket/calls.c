@@ -139,6 +139,8 @@ static int control(struct rsocket *socket, int command, va_list arguments)
 		return 0;
 	case RSOCKET_SET_CALLBACK:
 		return poll_set_call_back(socket, va_arg(arguments, rsocket_callback *));
+	case RSOCKET_SET_QUEUED:
+		return stream_set_queued(socket, va_arg(arguments, int));
 	default:
 		return -ENOTSUP;
 	}

@@ -34,6 +34,12 @@ enum {
 	 * streams have sent, open or closed, has reached the peers' devices.
 	 */
 	RSOCKET_AWAIT_DELIVERY,
+	/*
+	 * On a connection, with a bool: whether the caller may hold data that it has yet to send.
+	 * If the process dies while that is so, the peer reads ECONNRESET and not the end of the
+	 * data.
+	 */
+	RSOCKET_SET_QUEUED,
 };
 
 typedef void rsocket_callback(void);

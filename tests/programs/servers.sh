@@ -50,9 +50,15 @@ crosses_the_wire() {
 	URCM_LINK=udp serves "$@" && (($(counter IpExt InOctets) - before >= 6 << 20))
 }
 
+# falls_back_to_tcp SOCAT_OPTIONS
 falls_back_to_tcp() {
 	timeout 60 socat TCP-LISTEN:7000,reuseaddr PIPE &
-	eventually grep -q ':1B58 ' /proc/net/tcp && "${sockets[@]}" socat -t 30 - TCP:10.77.0.2:7000 <<<hello | grep hello && wait $!
+	eventually grep -q ':1B58 ' /proc/net/tcp && "${sockets[@]}" socat -t 30 - "TCP:10.77.0.2:7000$1" <<<hello | grep hello && wait $!
+}
+
+takes_tcp_clients() {
+	"${sockets[@]}" socat TCP-LISTEN:7000,reuseaddr PIPE &
+	eventually holds_port && timeout 60 socat -t 30 - TCP:10.77.0.2:7000 <<<hello | grep hello && wait $!
 }
 
 echo_server=(python3 "$srcdir/tests/programs/echo_server.py")
@@ -67,5 +73,6 @@ done
 check "Python's web server and client" serves fetches_by_python python3 -m http.server -b 10.77.0.2 -d "$work" 7000
 check "a forking server's data crosses the wire" crosses_the_wire echoes "${forking[@]}"
 check "and an epoll server's" crosses_the_wire echoes "${echo_server[@]}" asyncio
-check "a blocking connect falls back to TCP" falls_back_to_tcp
+check "a blocking connect falls back to TCP" falls_back_to_tcp ""
+check "a listener takes TCP clients too" takes_tcp_clients
 finish

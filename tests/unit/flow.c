@@ -48,3 +48,33 @@ TEST(offers_are_used_in_turn_and_only_with_a_credit)
 	ck_assert(flow_has_credit(&flow) && !flow_room(&flow, slots));
 }
 END_TEST
+
+TEST(the_peers_queue_is_known_until_it_is_empty)
+{
+	struct flow flow;
+
+	flow_init(&flow, 100, 16);
+	ck_assert(flow_receive(&flow, message_make(MESSAGE_CONTROL, CONTROL_DATA_QUEUED)));
+	ck_assert(flow_receive(&flow, message_make(MESSAGE_DATA, 10)));
+	ck_assert(flow.peer_has_queued_data && !flow.has_all_data);
+	ck_assert(flow_receive(&flow, message_make(MESSAGE_CONTROL, CONTROL_QUEUE_EMPTY)));
+	ck_assert(!flow.peer_has_queued_data && !flow.has_ended);
+}
+END_TEST
+
+TEST(a_reserve_is_held_back_only_until_the_next_offer)
+{
+	struct target slots[TARGET_SLOTS] = { 0 };
+	struct flow flow;
+
+	flow_init(&flow, 2000, 16);
+	flow_take_hello(&flow, &(struct hello){ .credits = 16, .buffer.length = 1000 });
+	ck_assert_uint_eq(flow_room_outside_reserve(&flow, slots, flow_room(&flow, slots), 750),
+			  250);
+	flow_sent(&flow, 250);
+	ck_assert_uint_eq(flow_room_outside_reserve(&flow, slots, flow_room(&flow, slots), 750), 0);
+	slots[1].length = 1000;
+	ck_assert_uint_eq(flow_room_outside_reserve(&flow, slots, flow_room(&flow, slots), 750),
+			  750);
+}
+END_TEST

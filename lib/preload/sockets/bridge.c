@@ -1,320 +1,441 @@
-/* Data is looked at on one side, and taken only once the other has it, so none is held here. */
 #include "preload/sockets/bridge.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <sys/ioctl.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
-#include "base/fd_passing.h"
-#include "base/sys.h"
-#include "base/thread.h"
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/signals.h"
+#include "preload/sockets/descriptors.h"
 
-#define EXIT_WAIT_NS (2 * NS_PER_S)
+#define TICK_NS NS_PER_MS
+#define POLLING_PERIOD_NS (16 * NS_PER_MS)
+#define RETRY_NS (50 * NS_PER_MS)
 
-enum { CHUNK = 64 << 10, REST_MS = 100 };
+enum { EVENTS_PER_TURN = 64, LAST_CLOSE_WAIT_MS = 100, TIMER_EVENT = 0 };
 
-struct lane {
-	bool is_done;
-	bool is_blocked; /* it waits for room, and not for data */
-};
+/* Guards all of this library's state, and is taken before any lock of the RDMA library. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-struct bridge {
-	struct list in_all;
-	struct direct *direct;
-	int end; /* ours, of the Unix socket */
-	struct lane lanes[DIRECTION_COUNT];
-	struct pollfd *polled; /* the rsocket and our end, in the latest poll */
-};
+/*
+ * Also held while a bridge's descriptors are opened or closed, and by fork(), so that a child can
+ * close them all. fork() cannot take @lock, because it may hold the RDMA library's locks by then.
+ */
+static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static struct list bridges = LIST_INIT(bridges);
-static size_t bridge_count;
-static int bell = -1;
-static bool is_short_of_descriptors;
+static _Thread_local struct {
+	bool holds_lock, is_service, keeps_listeners;
+	int saved_errno, cancel_state;
+	sigset_t signals;
+} thread;
 
-void bridge_wake(void)
+struct list all_bridges = LIST_INIT(all_bridges), polled_bridges = LIST_INIT(polled_bridges);
+static struct list retries = LIST_INIT(retries);
+static struct table by_id;
+
+/*
+ * The process that owns the bridges, in a page that reads as zeros in a child of any kind of fork.
+ * A child of vfork() shares the page but not the descriptors, so only its pid tells it apart.
+ */
+static _Atomic pid_t *_Atomic owner;
+
+/* The repoll set and the timer exist while there are bridges. */
+static _Atomic int set = -1;
+static int timer = -1;
+static uint64_t timer_deadline_ns; /* 0 while the timer is stopped */
+static uint64_t period_end_ns, retry_ns;
+
+_Atomic unsigned polling_period = 1;
+
+/* A signal handler may use a socket, exit, or never return, so none may run inside the lock. */
+void bridges_lock(void)
 {
-	if (bell >= 0)
-		sys(write, bell, &(uint64_t){ 1 }, sizeof(uint64_t));
+	assert(!thread.holds_lock);
+	signals_hold(&thread.signals);
+	thread.saved_errno = errno;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread.cancel_state);
+	pthread_mutex_lock(&lock);
+	thread.holds_lock = true;
 }
 
-/* Returns the program's end. */
-static int create(struct direct *direct)
+/* After the last bridge we keep no descriptor, so that the program may close them all. */
+void bridges_unlock(void)
 {
-	struct bridge *bridge = malloc(sizeof(*bridge));
-	int ends[2], err = bridge ? sys(socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)
-				  : -ENOMEM;
+	int idle_set = list_is_empty(&all_bridges) ? atomic_exchange(&set, -1) : -1;
 
-	if (!err && (err = label_write(ends[1], direct->rsocket, direct->is_listener))) {
-		sys(close, ends[0]);
-		sys(close, ends[1]);
+	if (idle_set >= 0) {
+		repoll_ctl(idle_set, EPOLL_CTL_DEL, timer, NULL);
+		descriptor_close(timer);
+		timer_deadline_ns = 0;
 	}
-	if (err) {
-		free(bridge);
-		return err;
+	pthread_mutex_unlock(&lock);
+	if (idle_set >= 0) {
+		if (!thread.is_service)
+			rfcntl(-1, RSOCKET_AWAIT_DELIVERY, LAST_CLOSE_WAIT_MS);
+		rclose(idle_set);
 	}
-	sys(fcntl, ends[0], F_SETFL, (long)O_NONBLOCK);
-	rfcntl(direct->rsocket, F_SETFL, O_NONBLOCK);
-	*bridge = (struct bridge){ .direct = direct, .end = ends[0] };
-	list_append(&bridges, &bridge->in_all);
-	bridge_count++;
-	return ends[1];
+	thread.holds_lock = false;
+	pthread_setcancelstate(thread.cancel_state, NULL);
+	errno = thread.saved_errno;
+	signals_release(&thread.signals);
 }
 
-static void forget(struct bridge *bridge)
+void bridges_pause(void)
 {
-	sys(close, bridge->end);
-	list_remove(&bridge->in_all);
-	bridge_count--;
-	free(bridge);
+	pthread_mutex_unlock(&lock);
 }
 
-/* Carrying */
-
-static void carry_inward(struct bridge *bridge, char *buffer)
+void bridges_resume(void)
 {
-	struct lane *lane = &bridge->lanes[INWARD];
-	int rsocket = bridge->direct->rsocket;
-	ssize_t size = rrecv(rsocket, buffer, CHUNK, MSG_PEEK), sent;
+	pthread_mutex_lock(&lock);
+}
 
-	lane->is_blocked = false;
-	if (size < 0 && errno == EAGAIN)
+const sigset_t *bridges_saved_signals(void)
+{
+	return &thread.signals;
+}
+
+bool bridges_were_used(void)
+{
+	return owner && *owner && *owner == getpid();
+}
+
+bool bridges_are_running(void)
+{
+	return set >= 0 && bridges_were_used();
+}
+
+bool bridges_enter_for_data(void)
+{
+	if (thread.holds_lock || set < 0 || !*owner)
+		return false;
+	bridges_lock();
+	return true;
+}
+
+bool bridges_enter(void)
+{
+	return bridges_were_used() && bridges_enter_for_data();
+}
+
+struct bridge *bridge_find(uint64_t id)
+{
+	struct table_node *node = table_find(&by_id, id);
+
+	assert(thread.holds_lock);
+	return node ? container_of(node, struct bridge, by_id) : NULL;
+}
+
+struct bridge *bridge_enter(int fd)
+{
+	uint64_t id = hint_verify(fd);
+	struct bridge *bridge;
+
+	if (!id || !bridges_enter_for_data())
+		return NULL;
+	bridge = bridge_find(id);
+	if (!bridge)
+		bridges_unlock();
+	return bridge;
+}
+
+/* Events */
+
+void bridge_watch(struct bridge *bridge, struct watch *watch, int fd, bool is_on, uint32_t events)
+{
+	int op = !is_on ? EPOLL_CTL_DEL : watch->is_on ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+	struct epoll_event event = { events, { .u64 = bridge->by_id.key } };
+
+	if (is_on == watch->is_on && (!is_on || events == watch->events))
 		return;
-	sent = size > 0 ? sys(sendto, bridge->end, buffer, size, MSG_NOSIGNAL, NULL, 0) : -EPIPE;
-	if (sent > 0)
-		rrecv(rsocket, NULL, sent, MSG_TRUNC);
-	lane->is_done = sent < 0 && sent != -EAGAIN;
-	lane->is_blocked = sent < size;
-	if (lane->is_done)
-		sys(shutdown, bridge->end, SHUT_WR);
+	if (repoll_ctl(set, op, fd, &event) && is_on)
+		bridge_retry_later(bridge);
+	else
+		*watch = (struct watch){ is_on, events };
 }
 
-static void carry_outward(struct bridge *bridge, char *buffer)
+static void wake_within(uint64_t delay_ns)
 {
-	struct lane *lane = &bridge->lanes[OUTWARD];
-	int rsocket = bridge->direct->rsocket;
-	ssize_t size = sys(recvfrom, bridge->end, buffer, (long)CHUNK, MSG_PEEK, NULL, NULL), sent;
+	uint64_t deadline_ns = clock_now_ns() + delay_ns;
 
-	lane->is_blocked = false;
-	if (size == -EAGAIN)
+	if ((timer_deadline_ns && timer_deadline_ns <= deadline_ns) || !descriptor_is_ours(timer))
 		return;
-	sent = size > 0 ? sys_result(rsend(rsocket, buffer, size, 0)) : -EPIPE;
-	if (sent > 0)
-		sys(recvfrom, bridge->end, buffer, sent, 0, NULL, NULL);
-	lane->is_done = sent < 0 && sent != -EAGAIN;
-	lane->is_blocked = sent < size;
-	if (lane->is_done) {
-		rshutdown(rsocket, SHUT_WR);
-		sys(shutdown, bridge->end, SHUT_RD);
-	}
+	timer_deadline_ns = deadline_ns;
+	timerfd_settime(timer, 0, &(struct itimerspec){ .it_value = clock_timespec(delay_ns) },
+			NULL);
 }
 
-/* Our end is writable only while it is far from full, so there will be room for the descriptor. */
-static void carry_connection(struct bridge *bridge)
+void bridge_retry_later(struct bridge *bridge)
 {
-	struct lane *lane = &bridge->lanes[INWARD];
-	struct pollfd room = { bridge->end, POLLOUT };
-	struct direct *child;
-	int rsocket, end;
+	if (!list_is_linked(&bridge->in_retries))
+		list_append(&retries, &bridge->in_retries);
+	wake_within(RETRY_NS);
+}
 
-	lane->is_blocked = sys(ppoll, &room, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
-	rsocket = lane->is_blocked ? -EAGAIN
-				   : sys_result(raccept(bridge->direct->rsocket, NULL, NULL));
-	child = rsocket < 0 ? NULL : direct_new(rsocket);
-	end = child ? create(child) : -ENOMEM;
-	if (end < 0) {
-		is_short_of_descriptors = rsocket != -EAGAIN;
-		if (child)
-			direct_release(child);
+void bridge_start_polling(struct bridge *bridge)
+{
+	bridge->read_period = polling_period;
+	if (list_is_linked(&bridge->in_polled) || bridge->filler)
 		return;
-	}
-	fd_send(bridge->end, "", 1, end);
-	sys(close, end);
+	list_append(&polled_bridges, &bridge->in_polled);
+	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, false, 0);
+	wake_within(TICK_NS);
 }
 
-/* A call from before the socket was bridged has to finish first, or data would overtake it. */
-static bool may_carry(const struct bridge *bridge, enum direction direction)
+void bridges_stop_polling(void)
 {
-	return !bridge->lanes[direction].is_done && !bridge->direct->calls[direction];
-}
+	polling_period++;
+	for (struct list *node; (node = list_pop(&polled_bridges));) {
+		struct bridge *bridge = container_of(node, struct bridge, in_polled);
 
-static void serve(struct bridge *bridge, short on_our_end)
-{
-	static char buffer[CHUNK];
-	struct lane *lanes = bridge->lanes;
-
-	/* The program has closed its end, or both of its directions have ended. */
-	lanes[INWARD].is_done |= on_our_end & POLLHUP;
-	if (may_carry(bridge, OUTWARD))
-		carry_outward(bridge, buffer);
-	if (may_carry(bridge, INWARD) && bridge->direct->is_listener)
-		carry_connection(bridge);
-	else if (may_carry(bridge, INWARD))
-		carry_inward(bridge, buffer);
-	if (lanes[INWARD].is_done && lanes[OUTWARD].is_done) {
-		direct_release(bridge->direct);
-		forget(bridge);
+		bridge->poll(bridge);
 	}
 }
 
-/* A lane goes from the descriptor whose index is its direction to the other. */
-static void describe(struct bridge *bridge, struct pollfd pair[DIRECTION_COUNT])
+static void tick(void)
 {
-	int fds[DIRECTION_COUNT] = { [INWARD] = bridge->direct->rsocket, [OUTWARD] = bridge->end };
+	struct list due = LIST_INIT(due);
+	uint64_t now_ns = clock_now_ns();
 
-	pair[INWARD] = pair[OUTWARD] = (struct pollfd){ -1 };
-	for (enum direction direction = INWARD; direction < DIRECTION_COUNT; direction++) {
-		bool is_blocked = bridge->lanes[direction].is_blocked;
-		unsigned side = is_blocked ? !direction : direction;
+	sys_own(read, timer, &(uint64_t){ 0 }, sizeof(uint64_t));
+	timer_deadline_ns = 0;
+	list_for_each(node, &polled_bridges) {
+		struct bridge *bridge = container_of(node, struct bridge, in_polled);
 
-		if (may_carry(bridge, direction))
-			pair[side] = (struct pollfd){ fds[side],
-						      (short)(pair[side].events |
-							      (is_blocked ? POLLOUT : POLLIN)) };
+		if (polling_period - bridge->read_period > 1)
+			list_remove(node);
+		bridge->poll(bridge);
 	}
-	/* For its hang-up. */
-	if (!bridge->lanes[INWARD].is_done)
-		pair[OUTWARD].fd = bridge->end;
-	bridge->polled = pair;
+	if (now_ns >= period_end_ns) {
+		period_end_ns = now_ns + POLLING_PERIOD_NS;
+		polling_period++;
+	}
+	if (now_ns >= retry_ns) {
+		retry_ns = now_ns + RETRY_NS;
+		list_move_all(&due, &retries);
+	}
+	for (struct list *node; (node = list_pop(&due));) {
+		struct bridge *bridge = container_of(node, struct bridge, in_retries);
+
+		bridge->serve(bridge);
+	}
+	if (!list_is_empty(&polled_bridges))
+		wake_within(TICK_NS);
+	else if (!list_is_empty(&retries))
+		wake_within(RETRY_NS);
 }
 
-static void take_turn(void)
+void bridges_serve_ready(void)
 {
-	struct pollfd *fds = calloc(1 + 2 * bridge_count, sizeof(*fds));
-	nfds_t count = 1;
+	struct epoll_event events[EVENTS_PER_TURN];
+	int count = repoll_wait(set, events, EVENTS_PER_TURN, 0);
 
-	if (!fds || is_short_of_descriptors) {
-		sockets_unlock();
-		usleep(REST_MS * 1000);
-		sockets_lock();
-		is_short_of_descriptors = false;
-		free(fds);
+	for (int i = 0; i < count; i++) {
+		struct bridge *bridge = bridge_find(events[i].data.u64);
+
+		if (bridge)
+			bridge->serve(bridge);
+		else if (events[i].data.u64 == TIMER_EVENT)
+			tick();
+	}
+}
+
+static void serve_in_background(void)
+{
+	thread.is_service = true;
+	if (!bridges_enter_for_data())
 		return;
-	}
-	fds[0] = (struct pollfd){ bell, POLLIN };
-	list_for_each(node, &bridges) {
-		describe(container_of(node, struct bridge, in_all), &fds[count]);
-		count += DIRECTION_COUNT;
-	}
-	sockets_unlock();
-	rpoll(fds, count, -1);
-	sockets_lock();
-	if (fds[0].revents)
-		sys(read, bell, &(uint64_t){ 0 }, sizeof(uint64_t));
-	list_for_each(node, &bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-		const struct pollfd *pair = bridge->polled;
-
-		if (pair && (pair[INWARD].revents || pair[OUTWARD].revents))
-			serve(bridge, pair[OUTWARD].revents);
-	}
-	free(fds);
+	bridges_serve_ready();
+	bridges_unlock();
 }
 
-static void *run(void *unused)
+static int become_owner(void)
 {
-	for (;;) {
-		sockets_lock();
-		take_turn();
-		sockets_unlock();
+	if (!owner) {
+		void *page = mmap(NULL, sizeof(*owner), PROT_READ | PROT_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+		if (page == MAP_FAILED)
+			return -errno;
+		madvise(page, sizeof(*owner), MADV_WIPEONFORK);
+		owner = page;
 	}
-	return NULL;
+	*owner = getpid();
+	return 0;
 }
 
+/* On failure there is no bridge, so bridges_unlock() undoes what was done. */
 static int start(void)
 {
 	int err;
 
-	if (bell >= 0)
+	if (set >= 0)
 		return 0;
-	bell = sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
-	err = bell < 0 ? bell : thread_start(run, NULL);
+	err = become_owner();
+	if (err)
+		return err;
+	timer = -1;
+	set = repoll_create(O_CLOEXEC | RSOCKET_HIDDEN);
+	if (set < 0)
+		return -errno;
+	timer = descriptor_adopt(sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+	if (timer < 0)
+		return timer;
+	err = -repoll_ctl(set, EPOLL_CTL_ADD, timer,
+			  &(struct epoll_event){ EPOLLIN, { .u64 = TIMER_EVENT } });
+	return err ? err : sys_result(rfcntl(set, RSOCKET_SET_CALLBACK, serve_in_background));
+}
+
+/* Lifetime */
+
+static int open_ends(struct bridge *bridge,
+		     int (*hand_over)(struct bridge *bridge, int program_end, void *argument),
+		     void *argument)
+{
+	int ends[2], err = sys(socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+	uint64_t id;
+
+	if (err)
+		return err;
+	bridge->end = descriptor_adopt(ends[0]);
+	id = socket_id(ends[1]);
+	err = id ? label_write(ends[1], &bridge->label) : -ENOPROTOOPT;
+	if (!err)
+		err = hand_over(bridge, ends[1], argument);
+	sys(close, ends[1]);
 	if (err) {
-		sys(close, bell);
-		bell = -1;
+		descriptor_close(bridge->end);
+		return err;
 	}
-	return err;
-}
-
-static void copy_timeout(int from, int to, int name)
-{
-	struct timeval timeout;
-
-	if (!sys(getsockopt, from, SOL_SOCKET, name, &timeout, &(socklen_t){ sizeof(timeout) }))
-		sys(setsockopt, to, SOL_SOCKET, name, &timeout, sizeof(timeout));
-}
-
-int bridge_replace(struct direct *direct)
-{
-	int fd = direct->fd, end = start();
-
-	if (!end)
-		end = create(direct);
-	if (end < 0)
-		return end;
-	copy_timeout(fd, end, SO_RCVTIMEO);
-	copy_timeout(fd, end, SO_SNDTIMEO);
-	sys(fcntl, end, F_SETFL, (long)sys(fcntl, fd, F_GETFL, 0L));
-	sys(dup3, end, fd, sys(fcntl, fd, F_GETFD, 0L) & FD_CLOEXEC ? O_CLOEXEC : 0);
-	sys(close, end);
-	bridge_wake();
+	table_insert(&by_id, &bridge->by_id, id);
+	list_append(&all_bridges, &bridge->in_all);
 	return 0;
 }
 
-/* Waiting is left to libc's recv(), for its signals and its cancellation. */
-int bridge_accept(int fd, int flags)
+int bridge_create(const struct bridge *model,
+		  int (*hand_over)(struct bridge *bridge, int program_end, void *argument),
+		  void *argument, struct bridge **bridge)
 {
-	char byte;
-	int child, result;
+	int err = start();
 
-	do {
-		result = sys_result(recv(fd, &byte, 1, MSG_PEEK));
-		if (result <= 0)
-			return result ? result : -EINVAL;
-		child = fd_receive(fd, &byte, 1);
-	} while (child == -EAGAIN);
-	if (child < 0)
-		return child == -EPROTO ? -EMFILE : child;
-	sys(fcntl, child, F_SETFD, flags & SOCK_CLOEXEC ? (long)FD_CLOEXEC : 0L);
-	sys(fcntl, child, F_SETFL, flags & SOCK_NONBLOCK ? (long)O_NONBLOCK : 0L);
-	return child;
+	if (err)
+		return err;
+	*bridge = malloc(sizeof(**bridge));
+	if (!*bridge)
+		return -ENOMEM;
+	**bridge = *model;
+	pthread_mutex_lock(&fork_lock);
+	err = open_ends(*bridge, hand_over, argument);
+	pthread_mutex_unlock(&fork_lock);
+	if (err)
+		free(*bridge);
+	return err;
 }
 
-void bridge_forget_in_child(void)
+void bridge_close_rsocket(struct bridge *bridge)
 {
-	list_for_each(node, &bridges) {
+	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, false, 0);
+	rclose(bridge->rsocket);
+	bridge->rsocket = -1;
+}
+
+static void close_descriptors(struct bridge *bridge)
+{
+	if (bridge->label.is_listener)
+		descriptor_close(bridge->tcp);
+	descriptor_close(bridge->end);
+	list_remove(&bridge->in_all);
+}
+
+/* The RDMA port is freed before the TCP port, so whoever gets the second can have the first. */
+void bridge_destroy(struct bridge *bridge)
+{
+	bridge_close_rsocket(bridge);
+	bridge_watch(bridge, &bridge->end_watch, bridge->end, false, 0);
+	bridge_watch(bridge, &bridge->tcp_watch, bridge->tcp, false, 0);
+	list_remove(&bridge->in_polled);
+	list_remove(&bridge->in_retries);
+	table_remove(&by_id, &bridge->by_id);
+	pthread_mutex_lock(&fork_lock);
+	close_descriptors(bridge);
+	pthread_mutex_unlock(&fork_lock);
+	free(bridge);
+}
+
+/* Forking */
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&fork_lock);
+}
+
+static void after_fork(void)
+{
+	pthread_mutex_unlock(&fork_lock);
+}
+
+/* Another thread may have been changing the tables, so the child abandons them unread. */
+static void forget_in_child(void)
+{
+	list_for_each(node, &all_bridges) {
 		struct bridge *bridge = container_of(node, struct bridge, in_all);
 
-		direct_release(bridge->direct);
-		forget(bridge);
+		if (!thread.keeps_listeners || !bridge->label.is_listener) {
+			close_descriptors(bridge);
+			free(bridge);
+		}
 	}
-	sys(close, bell);
-	bell = -1;
+	if (set >= 0)
+		descriptor_close(timer);
+	pthread_mutex_init(&lock, NULL);
+	list_init(&polled_bridges);
+	list_init(&retries);
+	by_id = (struct table){ 0 };
+	timer_deadline_ns = 0;
+	set = -1;
+	if (owner)
+		*owner = 0;
+	hints_clear();
+	after_fork();
 }
 
-static bool has_unsent_data(void)
+int bridges_fork_with_listeners(void)
 {
-	bool has_any = false;
+	int err, pid;
 
-	sockets_lock();
-	list_for_each(node, &bridges) {
-		const struct bridge *bridge = container_of(node, struct bridge, in_all);
-		int size = 0;
-
-		sys(ioctl, bridge->end, FIONREAD, &size);
-		has_any |= size && !bridge->lanes[OUTWARD].is_done;
+	thread.keeps_listeners = true;
+	pid = sys_result(fork());
+	if (!pid && fork())
+		sys(exit_group, EXIT_SUCCESS);
+	thread.keeps_listeners = false;
+	if (pid > 0)
+		waitpid(pid, NULL, 0);
+	if (pid)
+		return MIN(pid, 1);
+	bridges_resume();
+	err = start();
+	if (err) {
+		log_warn("cannot keep a listener for other processes: %s", strerror(-err));
+		sys(exit_group, EXIT_FAILURE);
 	}
-	sockets_unlock();
-	return has_any;
+	list_for_each(node, &all_bridges) {
+		struct bridge *bridge = container_of(node, struct bridge, in_all);
+		uint64_t id = bridge->by_id.key;
+
+		bridge->by_id = (struct table_node){ 0 };
+		bridge->in_retries = (struct list){ 0 };
+		bridge->end_watch.is_on = bridge->tcp_watch.is_on = false;
+		table_insert(&by_id, &bridge->by_id, id);
+	}
+	return 0;
 }
 
-/* What was written just before the exit has yet to cross. The rsockets linger after this. */
-__attribute__((destructor)) static void finish_at_exit(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-	uint64_t deadline_ns = clock_now_ns() + EXIT_WAIT_NS;
-
-	while (bell >= 0 && has_unsent_data() && clock_now_ns() < deadline_ns)
-		usleep(1000);
+	pthread_atfork(before_fork, after_fork, forget_in_child);
 }

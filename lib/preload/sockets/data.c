@@ -1,17 +1,212 @@
-/* The calls that move data. */
+/*
+ * The calls that move data. While nothing is queued in a bridge's Unix socket, its owner can use
+ * the rsocket directly without reordering anything. In every other case the call is libc's.
+ */
+#include <fcntl.h>
+#include <limits.h>
+
 #include "base/sys.h"
 #include "preload/replace.h"
-#include "preload/sockets/direct.h"
+#include "preload/sockets/connection.h"
+#include "preload/sockets/descriptors.h"
+#include "preload/sockets/options.h"
+#include "preload/sockets/poll.h"
 
-/* A call whose first parameter is the descriptor, and that rsockets have with an r in front. */
-#define FORWARD(direction, name, parameters, arguments)                                            \
+/* What an attempt returns, in place of a count of bytes or -errno, if libc is to make the call. */
+enum { BY_LIBC = INT_MIN };
+
+static bool is_connected(const struct bridge *bridge)
+{
+	return bridge && !bridge->label.is_listener && !bridge->filler;
+}
+
+/* A bad buffer is left to the kernel, as far as we can tell that it is one. */
+static bool has_buffer(const struct msghdr *message)
+{
+	return message->msg_iovlen && message->msg_iovlen <= IOV_MAX && message->msg_iov &&
+	       message->msg_iov->iov_base;
+}
+
+/* Receiving */
+
+/* By descriptor, the polling period in which a read was last reported. A clash costs only time. */
+static _Atomic unsigned reported_periods[4096];
+
+static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *message, int flags)
+{
+	struct msghdr plain = { .msg_iov = message->msg_iov, .msg_iovlen = message->msg_iovlen };
+	ssize_t size = 0;
+	bool is_blocking;
+
+	reported_periods[fd % ARRAY_SIZE(reported_periods)] = polling_period;
+	if (poll_now(fd, POLLIN)) {
+		polling_note_read(bridge, false);
+		return BY_LIBC;
+	}
+	if (hint_verify(fd) != bridge->by_id.key || !has_buffer(message) ||
+	    !message->msg_iov->iov_len)
+		return BY_LIBC;
+	if (!(flags & ~(MSG_DONTWAIT | MSG_CMSG_CLOEXEC)))
+		size = rrecvmsg(bridge->rsocket, &plain, 0);
+	is_blocking = !(flags & MSG_DONTWAIT || sys(fcntl, fd, F_GETFL, 0L) & O_NONBLOCK);
+	polling_note_read(bridge, is_blocking);
+	if (size <= 0)
+		return is_blocking && polling_await_readable(fd) ? -EINTR : BY_LIBC;
+	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
+	return size;
+}
+
+/*
+ * After poll() or epoll_wait() the data is queued, and can be read without the lock. This is the
+ * call that the program asked for, so it is right even if @fd is some other socket by now.
+ */
+static ssize_t receive_queued(int fd, struct msghdr *message, int flags)
+{
+	int saved_errno = errno;
+	ssize_t size;
+
+	if (flags & MSG_WAITALL || !has_buffer(message) || !message->msg_iov->iov_len ||
+	    reported_periods[fd % ARRAY_SIZE(reported_periods)] != polling_period)
+		return BY_LIBC;
+	size = sys(recvmsg, fd, message, flags | MSG_DONTWAIT);
+	errno = saved_errno;
+	return size == -EAGAIN || size == -ENOTSOCK ? BY_LIBC : size;
+}
+
+static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
+{
+	uint64_t id = polling_is_reader() ? hint_get(fd) : hint_verify(fd);
+	struct bridge *bridge;
+	ssize_t result;
+
+	/* A Unix socket would ignore this flag, and return data. */
+	if (flags & MSG_ERRQUEUE && label_read(fd, &(struct label){ 0 }))
+		return -EAGAIN;
+	if (!id || !message)
+		return BY_LIBC;
+	result = receive_queued(fd, message, flags);
+	if (result != BY_LIBC || !bridges_enter_for_data())
+		return result;
+	bridge = bridge_find(id);
+	result = is_connected(bridge) ? receive_locked(bridge, fd, message, flags) : BY_LIBC;
+	if (!bridge)
+		hint_verify(fd);
+	else if (bridge->label.is_listener && hint_verify(fd))
+		result = -ENOTCONN;
+	bridges_unlock();
+	return result;
+}
+
+/* Put the reason why a connection broke in place of what the Unix socket has reported. */
+static ssize_t with_true_error(int fd, ssize_t result, size_t size)
+{
+	struct label ours;
+
+	if (result > 0 || !size || !hint_get(fd))
+		return result;
+	if (result < 0)
+		return sys_return(-label_true_error(fd, errno));
+	if (!label_read_peer(fd, &ours) || !ours.looks_like_end)
+		return 0;
+	/* TCP reports an error once, and without a hint we do not get here again. */
+	hint_set(fd, 0);
+	return sys_return(-ours.error);
+}
+
+/* Sending */
+
+/*
+ * Write what follows the first @done bytes to the Unix socket @id, for as long as no other thread
+ * closes @fd. Returns the new total.
+ */
+static size_t send_rest(int fd, uint64_t id, const struct msghdr *message, size_t done, int flags)
+{
+	size_t start = 0;
+
+	for (size_t i = 0; i < message->msg_iovlen && start <= done; i++) {
+		const struct iovec *piece = &message->msg_iov[i];
+		size_t offset = done - start;
+
+		if (offset < piece->iov_len && socket_id(fd) == id)
+			done += MAX(NEXT_LIKE(send, send)(fd, (char *)piece->iov_base + offset,
+							  piece->iov_len - offset,
+							  flags | MSG_NOSIGNAL),
+				    (ssize_t)0);
+		start += piece->iov_len;
+	}
+	return done;
+}
+
+static bool is_queue_empty(const struct bridge *bridge)
+{
+	return is_connected(bridge) && !poll_now(bridge->end, POLLIN);
+}
+
+/* What the rsocket cannot take is queued under the same lock, so no thread's data gets between. */
+static size_t send_locked(struct bridge *bridge, int fd, const struct msghdr *message)
+{
+	uint64_t id = bridge->by_id.key;
+	ssize_t size;
+
+	if (!is_queue_empty(bridge)) {
+		bridge->serve(bridge);
+		if (!is_queue_empty(bridge_find(id)))
+			return 0;
+	}
+	size = connection_send(bridge, message->msg_iov, message->msg_iovlen);
+	if (size < 0 && size != -EAGAIN)
+		bridge->serve(bridge);
+	return size > 0 ? send_rest(fd, id, message, size, MSG_DONTWAIT) : 0;
+}
+
+static ssize_t send_directly(int fd, const struct msghdr *message, int flags)
+{
+	uint64_t id = hint_get(fd);
+	struct bridge *bridge;
+	struct label label;
+	size_t done = 0;
+	int error = 0;
+
+	if (flags & MSG_OOB && label_read(fd, &label))
+		return -EOPNOTSUPP;
+	bridge = bridge_enter(fd);
+	if (bridge) {
+		if (message && has_buffer(message) && !message->msg_controllen)
+			done = send_locked(bridge, fd, message);
+		bridges_unlock();
+	}
+	if (done)
+		return (ssize_t)send_rest(fd, id, message, done, flags);
+	/* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
+	if (hint_get(fd) && label_read_peer(fd, &label))
+		error = label_true_error(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
+	return error ? -error : BY_LIBC;
+}
+
+/* TCP ignores an address, and a Unix socket refuses one. */
+static bool has_refused_address(int fd, ssize_t result)
+{
+	return result < 0 && errno == EISCONN && label_read(fd, &(struct label){ 0 });
+}
+
+/* The calls */
+
+#define ONE(buffer, size)                                                                          \
+	(&(struct msghdr){ .msg_iov = &(struct iovec){ buffer, size }, .msg_iovlen = 1 })
+#define MANY(pieces, count) (&(struct msghdr){ .msg_iov = (pieces), .msg_iovlen = (count) })
+
+/* @attempt is tried before libc's call. @amount is 0 if the call is for no data. */
+#define TRANSFER(name, parameters, arguments, amount, attempt)                                     \
 	REPLACE(ssize_t, name, int fd, UNWRAP parameters)                                          \
 	{                                                                                          \
-		return EITHER(fd, direction, r##name(twin, UNWRAP arguments),                      \
-			      NEXT(name)(fd, UNWRAP arguments));                                   \
+		ssize_t result = attempt;                                                          \
+                                                                                                   \
+		result =                                                                           \
+			result == BY_LIBC ? NEXT(name)(fd, UNWRAP arguments) : sys_return(result); \
+		return with_true_error(fd, result, amount);                                        \
 	}
 
-/* What _FORTIFY_SOURCE makes of one. If the buffer is too small, libc is to say so. */
+/* What _FORTIFY_SOURCE makes of a call. If the buffer is too small, libc is to say so. */
 #define CHECKED(name, parameters, arguments)                                                       \
 	REPLACE(ssize_t, __##name##_chk, int fd, void *buffer, size_t size,                        \
 		size_t room UNWRAP parameters)                                                     \
@@ -21,48 +216,65 @@
 			       : NEXT(__##name##_chk)(fd, buffer, size, room UNWRAP arguments);    \
 	}
 
+static ssize_t receive_from(int fd, struct msghdr *message, int flags, void *name,
+			    socklen_t *length)
+{
+	ssize_t result;
+
+	message->msg_name = length ? name : NULL;
+	message->msg_namelen = message->msg_name ? *length : 0;
+	result = receive_directly(fd, message, flags);
+	if (result >= 0 && name && length)
+		*length = message->msg_namelen;
+	return result;
+}
+
 /* clang-format off */
 #define BUFFER void *buffer, size_t size
-#define NAME struct sockaddr *name
+#define PIECES struct iovec *pieces, int count
 
-FORWARD(INWARD,  read,     (BUFFER),                               (buffer, size))
-FORWARD(INWARD,  readv,    (const struct iovec *pieces, int count), (pieces, count))
-FORWARD(INWARD,  recv,     (BUFFER, int flags),                    (buffer, size, flags))
-FORWARD(INWARD,  recvfrom, (BUFFER, int flags, NAME, socklen_t *length),
-	(buffer, size, flags, name, length))
-FORWARD(INWARD,  recvmsg,  (struct msghdr *message, int flags),    (message, flags))
-FORWARD(OUTWARD, write,    (BUFFER),                               (buffer, size))
-FORWARD(OUTWARD, writev,   (const struct iovec *pieces, int count), (pieces, count))
-FORWARD(OUTWARD, send,     (BUFFER, int flags),                    (buffer, size, flags))
-FORWARD(OUTWARD, sendto,   (BUFFER, int flags, NAME, socklen_t length),
-	(buffer, size, flags, name, length))
+TRANSFER(read,     (BUFFER),            (buffer, size), size,
+	 receive_directly(fd, ONE(buffer, size), 0))
+TRANSFER(readv,    (PIECES),            (pieces, count), count,
+	 receive_directly(fd, MANY(pieces, count), 0))
+TRANSFER(recv,     (BUFFER, int flags), (buffer, size, flags), size,
+	 receive_directly(fd, ONE(buffer, size), flags))
+TRANSFER(recvfrom, (BUFFER, int flags, void *name, socklen_t *length),
+	 (buffer, size, flags, name, length), size,
+	 receive_from(fd, ONE(buffer, size), flags, name, length))
+TRANSFER(recvmsg,  (struct msghdr *message, int flags), (message, flags), 1,
+	 receive_directly(fd, message, flags))
+TRANSFER(write,    (BUFFER),            (buffer, size), size,
+	 send_directly(fd, ONE(buffer, size), 0))
+TRANSFER(writev,   (PIECES),            (pieces, count), count,
+	 send_directly(fd, MANY(pieces, count), 0))
+TRANSFER(send,     (BUFFER, int flags), (buffer, size, flags), size,
+	 send_directly(fd, ONE(buffer, size), flags))
 
-CHECKED(read,     (),                                     ())
-CHECKED(recv,     (, int flags),                          (, flags))
-CHECKED(recvfrom, (, int flags, NAME, socklen_t *length), (, flags, name, length))
+CHECKED(read,     (),                                           ())
+CHECKED(recv,     (, int flags),                                (, flags))
+CHECKED(recvfrom, (, int flags, void *name, socklen_t *length), (, flags, name, length))
 /* clang-format on */
 
-/* A descriptor that is passed to another process has to be one that works there. */
-static int bridge_passed(const struct msghdr *given)
+REPLACE(ssize_t, sendto, int fd, void *buffer, size_t size, int flags, void *name, socklen_t length)
 {
-	struct msghdr message = given ? *given : (struct msghdr){ 0 };
-	int fd, err = 0;
+	ssize_t result = send_directly(fd, ONE(buffer, size), flags);
 
-	for (struct cmsghdr *control = CMSG_FIRSTHDR(&message); control;
-	     control = CMSG_NXTHDR(&message, control)) {
-		if (control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
-			continue;
-		for (size_t i = 0; !err && CMSG_LEN(i + sizeof(fd)) <= control->cmsg_len;
-		     i += sizeof(fd)) {
-			memcpy(&fd, CMSG_DATA(control) + i, sizeof(fd));
-			err = direct_to_bridge(fd);
-		}
-	}
-	return (int)sys_return(err);
+	if (result != BY_LIBC)
+		return sys_return(result);
+	result = NEXT(sendto)(fd, buffer, size, flags, name, length);
+	return has_refused_address(fd, result) ? NEXT(sendto)(fd, buffer, size, flags, NULL, 0)
+					       : result;
 }
 
 REPLACE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 {
-	return EITHER(fd, OUTWARD, rsendmsg(twin, message, flags),
-		      bridge_passed(message) ? -1 : NEXT(sendmsg)(fd, message, flags));
+	ssize_t result = send_directly(fd, message, flags);
+
+	if (result != BY_LIBC)
+		return sys_return(result);
+	result = NEXT(sendmsg)(fd, message, flags);
+	return has_refused_address(fd, result)
+		       ? NEXT(sendmsg)(fd, MANY(message->msg_iov, message->msg_iovlen), flags)
+		       : result;
 }

@@ -1,67 +1,101 @@
-/* The calls that close a descriptor, and those that need it to be a real one. */
+#include "preload/sockets/descriptors.h"
+
 #include <fcntl.h>
-#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 
-#include "base/sys.h"
-#include "preload/replace.h"
-#include "preload/sockets/direct.h"
-#include "preload/sockets/epoll.h"
+#include "base/descriptor.h"
 
-static void forget(int fd)
+enum { MAX_DESCRIPTORS = 1 << 20, SCAN_BATCH = 256 };
+
+static _Atomic uint64_t hints[MAX_DESCRIPTORS];
+static _Atomic int hint_limit; /* no higher number has had a hint */
+
+uint64_t socket_id(int fd)
 {
-	direct_forget(fd);
-	epoll_close_set(fd);
+	int saved_errno = errno;
+	uint64_t id = 0;
+
+	sys(getsockopt, fd, SOL_SOCKET, SO_COOKIE, &id, &(socklen_t){ sizeof(id) });
+	errno = saved_errno;
+	return id;
 }
 
-REPLACE(int, close, int fd)
+uint64_t hint_get(int fd)
 {
-	forget(fd);
-	return NEXT(close)(fd);
+	return fd >= 0 && fd < hint_limit ? hints[fd] : 0;
 }
 
-static bool is_real(int fd)
+void hint_set(int fd, uint64_t id)
 {
-	return !sys_return(direct_to_bridge(fd));
+	int limit = hint_limit;
+
+	if (fd < 0 || fd >= MAX_DESCRIPTORS || hint_get(fd) == id)
+		return;
+	hints[fd] = id;
+	while (fd >= limit && !atomic_compare_exchange_weak(&hint_limit, &limit, fd + 1))
+		continue;
 }
 
-/* A copy closes whatever had its number, unless it fails. */
-static bool may_copy(int fd, int copy)
+void hints_clear(void)
 {
-	if (!is_real(fd))
-		return false;
-	if (fd != copy && sys(fcntl, fd, F_GETFD, 0L) >= 0)
-		forget(copy);
-	return true;
+	for (int fd = 0; fd < hint_limit; fd++)
+		hint_set(fd, 0);
 }
 
-/* A call that goes ahead if @condition, which puts its descriptors on the bridge, holds. */
-#define BRIDGE(type, failure, name, parameters, arguments, condition)                              \
-	REPLACE(type, name, UNWRAP parameters)                                                     \
-	{                                                                                          \
-		return (condition) ? NEXT(name)(UNWRAP arguments) : (failure);                     \
+uint64_t hint_verify(int fd)
+{
+	uint64_t id = hint_get(fd);
+
+	if (!id || id == socket_id(fd))
+		return id;
+	atomic_compare_exchange_strong(&hints[fd], &id, 0);
+	return 0;
+}
+
+int hint_find(uint64_t id)
+{
+	for (int fd = 0; fd < hint_limit; fd++)
+		if (hints[fd] == id && hint_verify(fd))
+			return fd;
+	return -1;
+}
+
+int poll_many_now(struct pollfd *fds, nfds_t count)
+{
+	return sys(ppoll, fds, count, &(struct timespec){ 0 }, NULL, 0L);
+}
+
+short poll_now(int fd, short events)
+{
+	struct pollfd one = { fd, events };
+
+	poll_many_now(&one, 1);
+	return one.revents;
+}
+
+/* poll() finds the open ones many at a time, and works without /proc. */
+void descriptors_each(unsigned first, unsigned last, void (*visit)(int fd, void *argument),
+		      void *argument)
+{
+	struct pollfd batch[SCAN_BATCH];
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	last = MIN(last, MIN(MAX(limit.rlim_max, (rlim_t)FD_SETSIZE), (rlim_t)MAX_DESCRIPTORS));
+	for (unsigned count; first <= last; first += count) {
+		count = MIN(last - first + 1,
+			    MIN(MAX(limit.rlim_cur, (rlim_t)1), ARRAY_SIZE(batch)));
+		for (unsigned i = 0; i < count; i++)
+			batch[i] = (struct pollfd){ (int)(first + i) };
+		poll_many_now(batch, count);
+		for (unsigned i = 0; i < count; i++)
+			if (!(batch[i].revents & POLLNVAL) && !descriptor_is_ours(batch[i].fd))
+				visit(batch[i].fd, argument);
 	}
+}
 
-/* clang-format off */
-BRIDGE(int,     -1,    dup,        (int fd),                      (fd),              is_real(fd))
-BRIDGE(int,     -1,    dup2,       (int fd, int to),              (fd, to),          may_copy(fd, to))
-BRIDGE(int,     -1,    dup3,       (int fd, int to, int flags),   (fd, to, flags),   may_copy(fd, to))
-BRIDGE(FILE *,  NULL,  fdopen,     (int fd, const char *mode),    (fd, mode),        is_real(fd))
-BRIDGE(ssize_t, -1,    sendfile,   (int to, int from, void *offset, size_t size),
-       (to, from, offset, size), is_real(to) && is_real(from))
-BRIDGE(ssize_t, -1,    sendfile64, (int to, int from, void *offset, size_t size),
-       (to, from, offset, size), is_real(to) && is_real(from))
-BRIDGE(ssize_t, -1,    splice,     (int from, void *in, int to, void *out, size_t size, unsigned flags),
-       (from, in, to, out, size, flags), is_real(to) && is_real(from))
-BRIDGE(int,     -1,    sendmmsg,   (int fd, void *messages, unsigned count, int flags),
-       (fd, messages, count, flags), is_real(fd))
-BRIDGE(int,     -1,    recvmmsg,   (int fd, void *messages, unsigned count, int flags, void *timeout),
-       (fd, messages, count, flags, timeout), is_real(fd))
-BRIDGE(int,     errno, posix_spawn_file_actions_adddup2, (void *actions, int fd, int to),
-       (actions, fd, to), is_real(fd))
-/* clang-format on */
-
-/* The child of a real vfork() would close descriptors in our tables, and not in our process. */
-REPLACE(pid_t, vfork, void)
+void descriptor_replace(int fd, int replacement)
 {
-	return fork();
+	sys(dup3, replacement, fd, sys(fcntl, fd, F_GETFD, 0L) & FD_CLOEXEC ? O_CLOEXEC : 0);
 }

@@ -1,22 +1,34 @@
 /*
- * The program's end of a bridge has its socket's addresses as its own name. So they go wherever the
- * descriptor does, and nobody has to keep track of it.
+ * Labels. The program's end of a bridge is a Unix socket whose name holds the TCP addresses that it
+ * stands for. So they follow the descriptor through dup(), fork() and exec, and need no table.
  */
 #pragma once
 
 #include <netinet/in.h>
 #include <stdbool.h>
 
-struct label {
-	struct sockaddr_in6 local, remote; /* or struct sockaddr_in */
-	bool is_listener;
+/* An IPv4 or IPv6 address. Unlike a union address, two fit in the name of a Unix socket. */
+union ip_address {
+	struct sockaddr any;
+	struct sockaddr_in6 v6;
 };
 
-/* Name @fd after @rsocket. Returns 0 or -errno. */
-int label_write(int fd, int rsocket, bool is_listener);
+struct label {
+	union ip_address local, remote;
+	bool is_listener;
 
-/* False if @fd is no end of a bridge. Leaves errno alone. */
+	/* Our end gets a label only when the connection breaks, with these in it. */
+	short error;
+	bool has_failed_to_connect;
+	bool looks_like_end; /* the kernel will report the end of the data, and no error */
+};
+
+/* Returns 0 or -errno. A socket can be labelled only once. */
+int label_write(int fd, const struct label *label);
+
+/* Read the label of @fd, or of the end at its other side. False if there is none. Keep errno. */
 bool label_read(int fd, struct label *label);
+bool label_read_peer(int fd, struct label *label);
 
-/* Give the program one of a label's addresses. Returns 0 or -errno. */
-int label_give(const struct sockaddr_in6 *labelled, struct sockaddr *address, socklen_t *size);
+/* A Unix socket reports every failure as ECONNRESET. Returns the errno that @error stands for. */
+int label_true_error(int fd, int error);

@@ -39,6 +39,15 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 	return err;
 }
 
+int stream_set_queued(struct rsocket *socket, bool has_queued_data)
+{
+	if (socket->ops != &connection_ops)
+		return -ENOTCONN;
+	socket->stream->has_queued_data = has_queued_data;
+	stream_flush_control(socket);
+	return 0;
+}
+
 static bool is_at_end(const struct stream *stream)
 {
 	return stream->flow.has_all_data || stream->stops_reading || stream->state >= STREAM_OVER;

@@ -44,8 +44,14 @@ enum message_kind {
 	MESSAGE_MAP = 6,
 	MESSAGE_CONTROL = 7
 };
-/* CONTROL_RESET is our own. librdmacm ignores it, and sees only the DREQ that follows. */
-enum { CONTROL_DISCONNECT = 0, CONTROL_NO_MORE_DATA = 2, CONTROL_RESET = 0x100 };
+enum {
+	CONTROL_DISCONNECT = 0,
+	CONTROL_NO_MORE_DATA = 2,
+	/* The rest are our own, and librdmacm ignores them. */
+	CONTROL_RESET = 0x100,
+	CONTROL_DATA_QUEUED, /* the sender may hold data that it has yet to send */
+	CONTROL_QUEUE_EMPTY,
+};
 enum { MESSAGE_VALUE_BITS = 29, MESSAGE_VALUE_MASK = (1 << MESSAGE_VALUE_BITS) - 1 };
 
 static inline uint32_t message_make(enum message_kind kind, uint32_t value)

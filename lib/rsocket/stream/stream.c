@@ -156,6 +156,8 @@ void stream_break(struct rsocket *socket, int failure)
 
 	if (stream->state != STREAM_CONNECTED)
 		return;
+	if (!failure && stream->flow.peer_has_queued_data && !stream->flow.has_all_data)
+		failure = ECONNRESET;
 	stream->state = STREAM_OVER;
 	socket->error = stream->failure = failure;
 	if (failure)
@@ -205,6 +207,15 @@ static int send_shutdown(struct stream *stream)
 		message_make(MESSAGE_CONTROL, stream->resets ? CONTROL_RESET : control));
 }
 
+static int send_queue_state(struct stream *stream)
+{
+	uint32_t control = stream->has_queued_data ? CONTROL_DATA_QUEUED : CONTROL_QUEUE_EMPTY;
+
+	stream->told_queued_data = stream->has_queued_data;
+	return send_ring_write_control(&stream->send_ring, NULL, 0, &(struct target){ 0 },
+				       message_make(MESSAGE_CONTROL, control));
+}
+
 typedef int control_sender(struct stream *stream);
 
 static control_sender *next_control(const struct stream *stream)
@@ -213,6 +224,8 @@ static control_sender *next_control(const struct stream *stream)
 		return NULL;
 	if (stream->stops_writing && (stream->stops_reading || !stream->has_sent_end_of_data))
 		return send_shutdown;
+	if (stream->has_queued_data != stream->told_queued_data)
+		return send_queue_state;
 	if (flow_needs_credit_update(&stream->flow))
 		return send_credits;
 	return !list_is_empty(&stream->unpublished) && flow_has_credit(&stream->flow)

@@ -36,6 +36,7 @@ struct stream {
 	uint64_t receives_posted, receives_completed;
 
 	bool stops_reading, stops_writing, resets;
+	bool has_queued_data, told_queued_data; /* current, and last sent */
 	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* closed, but kept until its data is delivered */
 	int keepalive_fd;
@@ -88,6 +89,8 @@ int stream_check_writable(const struct stream *stream);
 int stream_send(struct rsocket *socket, struct transfer *transfer);
 int stream_receive(struct rsocket *socket, struct transfer *transfer);
 short stream_readiness(struct rsocket *socket);
+/* RSOCKET_SET_QUEUED. */
+int stream_set_queued(struct rsocket *socket, bool has_queued_data);
 
 /* close.c */
 int stream_shutdown(struct rsocket *socket, int how);

@@ -1,0 +1,354 @@
+/*
+ * Data is peeked at on one side, and consumed only once the other side has taken it, so a bridge
+ * holds none itself.
+ */
+#include "preload/sockets/connection.h"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "preload/sockets/descriptors.h"
+#include "preload/sockets/options.h"
+#include "wire/address.h"
+
+/*
+ * The program's end holds at most one and a half times its send buffer, and that much of the peer's
+ * ring is kept in reserve. So all that the program has written can be sent when it closes or exits,
+ * whether or not the peer is reading. The kernel and rsockets both double the size that they are
+ * given.
+ */
+enum {
+	OUTWARD_BUFFER = 64 << 10,
+	SEND_RESERVE = OUTWARD_BUFFER * 3 / 2,
+	RECEIVE_RING = 256 << 10,
+	INWARD_BUFFER = 2 << 20,
+};
+
+enum { CHUNKS_PER_TURN = 8 };
+
+/* More than this at once may have to wait in the device's send queue. */
+enum { LARGE_SEND = 32 << 10 };
+
+/* A writer that was blocked has queued the rest of its data within this time. */
+#define QUEUE_SETTLES_NS (20 * NS_PER_MS)
+
+static char buffer[128 << 10];
+
+uint64_t connections_activity;
+
+static void set_reserve(int rsocket, int size)
+{
+	rsetsockopt(rsocket, SOL_RDMA, RSOCKET_SEND_RESERVE, &size, sizeof(size));
+}
+
+int rsocket_like(int fd)
+{
+	int handle = sys_result(
+		rsocket(option_get(fd, SOL_SOCKET, SO_DOMAIN), SOCK_STREAM | RSOCKET_HIDDEN, 0));
+
+	if (handle < 0)
+		return handle;
+	rsetsockopt(handle, SOL_SOCKET, SO_RCVBUF, &(int){ RECEIVE_RING / 2 }, sizeof(int));
+	set_reserve(handle, SEND_RESERVE);
+	options_copy_to_rsocket(fd, handle);
+	return handle;
+}
+
+void connection_prepare(struct bridge *bridge, int program_end)
+{
+	option_set(program_end, SOL_SOCKET, SO_SNDBUF, OUTWARD_BUFFER / 2);
+	option_set(bridge->end, SOL_SOCKET, SO_SNDBUF, INWARD_BUFFER / 2);
+}
+
+size_t fill_send_buffer(int program_end)
+{
+	size_t total = 0;
+
+	for (int size;
+	     (size = sys(sendto, program_end, buffer, sizeof(buffer), MSG_DONTWAIT, NULL, 0)) > 0;)
+		total += size;
+	return total;
+}
+
+static int receive_from_program(const struct bridge *bridge, size_t size, int flags)
+{
+	return sys(recvfrom, bridge->end, buffer, MIN(size, sizeof(buffer)), flags | MSG_DONTWAIT,
+		   NULL, NULL);
+}
+
+/*
+ * A Unix socket gets ECONNRESET only if its peer closes with unread data, so send a byte from the
+ * program's end. That needs a copy of it in this process. Returns whether our end has unread data.
+ */
+static bool leave_unread_data(const struct bridge *bridge)
+{
+	int copy =
+		sys(fcntl, hint_find(bridge->by_id.key), F_DUPFD_CLOEXEC, (long)descriptor_floor());
+
+	if (copy >= 0 && socket_id(copy) == bridge->by_id.key)
+		sys(sendto, copy, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	sys(close, copy);
+	return receive_from_program(bridge, 1, MSG_PEEK) > 0;
+}
+
+void connection_abort(struct bridge *bridge, int error)
+{
+	struct label label = { .has_failed_to_connect = bridge->filler, .error = (short)error };
+
+	label.looks_like_end = !leave_unread_data(bridge);
+	label_write(bridge->end, &label);
+	if (label.looks_like_end && error != ECONNRESET)
+		log_warn("the connection with %s broke: %s",
+			 address_text(&bridge->label.remote.any).text, strerror(error));
+	rshutdown(bridge->rsocket, RSOCKET_SHUT_RESET);
+	bridge_destroy(bridge);
+}
+
+/* Returns 0, or the -errno that broke the connection. */
+static int carry_inward(struct bridge *bridge)
+{
+	struct direction *inward = &bridge->inward;
+
+	inward->is_blocked = false;
+	for (int i = 0; i < CHUNKS_PER_TURN && !inward->is_done && !inward->is_blocked; i++) {
+		int sent,
+			size = sys_result(rrecv(bridge->rsocket, buffer, sizeof(buffer), MSG_PEEK));
+
+		if (size < 0)
+			return size == -EAGAIN ? 0 : size;
+		if (!size) {
+			inward->is_done = true;
+			sys_own(shutdown, bridge->end, SHUT_WR);
+			break;
+		}
+		sent = sys_own(sendto, bridge->end, buffer, (long)size, MSG_DONTWAIT | MSG_NOSIGNAL,
+			       NULL, 0);
+		/* The program has shut down reading, or has closed. */
+		if (sent == -EPIPE || sent == -ECONNRESET) {
+			bridge->resets_on_close = true;
+			sent = size;
+		}
+		if (sent > 0)
+			rrecv(bridge->rsocket, NULL, sent, MSG_TRUNC);
+		connections_activity++;
+		inward->is_blocked = sent < size;
+		if (size < (int)sizeof(buffer))
+			break;
+	}
+	return 0;
+}
+
+/*
+ * Data that the program has written dies with this process until it is sent. So the peer is told
+ * while there may be any, and then does not mistake our death for the end of the data.
+ */
+static void note_queued_data(struct bridge *bridge)
+{
+	if (!bridge->queued_ns) {
+		rfcntl(bridge->rsocket, RSOCKET_SET_QUEUED, true);
+		bridge_retry_later(bridge);
+	}
+	bridge->queued_ns = clock_now_ns();
+}
+
+/* Tell the peer if nothing has had to queue for @quiet_ns. */
+static void check_queued_data(struct bridge *bridge, uint64_t quiet_ns)
+{
+	if (!bridge->queued_ns || bridge->outward.is_blocked)
+		return;
+	if (clock_now_ns() - bridge->queued_ns < quiet_ns) {
+		bridge_retry_later(bridge);
+		return;
+	}
+	bridge->queued_ns = 0;
+	rfcntl(bridge->rsocket, RSOCKET_SET_QUEUED, false);
+}
+
+ssize_t connection_send(struct bridge *bridge, struct iovec *pieces, size_t count)
+{
+	size_t size = 0;
+	ssize_t sent;
+
+	for (size_t i = 0; i < count; i++)
+		size += pieces[i].iov_len;
+	if (size > LARGE_SEND)
+		note_queued_data(bridge);
+	sent = rsendmsg(bridge->rsocket, &(struct msghdr){ .msg_iov = pieces, .msg_iovlen = count },
+			0);
+	sent = sent < 0 ? -errno : sent;
+	if (sent == -EAGAIN || (sent >= 0 && (size_t)sent < size))
+		note_queued_data(bridge);
+	return sent;
+}
+
+/* As with TCP, one write to a peer that has closed succeeds, and those after it fail. */
+static void refuse_outward(struct bridge *bridge)
+{
+	sys(shutdown, bridge->end, SHUT_RD);
+	while (receive_from_program(bridge, SIZE_MAX, 0) > 0)
+		continue;
+	bridge->outward.is_done = true;
+}
+
+static void carry_outward(struct bridge *bridge)
+{
+	struct direction *outward = &bridge->outward;
+
+	outward->is_blocked = false;
+	for (int i = 0; i < CHUNKS_PER_TURN && !outward->is_done && !outward->is_blocked; i++) {
+		int sent, size = receive_from_program(bridge, SIZE_MAX, MSG_PEEK);
+
+		bridge->resets_on_close |= size == -ECONNRESET;
+		outward->is_done = !size || size == -ECONNRESET;
+		if (size <= 0)
+			return;
+		sent = (int)connection_send(bridge, &(struct iovec){ buffer, size }, 1);
+		connections_activity += sent > 0;
+		if (sent > 0)
+			receive_from_program(bridge, sent, 0);
+		if (sent < 0 && sent != -EAGAIN)
+			refuse_outward(bridge);
+		else
+			outward->is_blocked = sent < size;
+	}
+}
+
+/* An rsocket that waits for nothing is still watched, which keeps it returning credits. */
+static void update_watches(struct bridge *bridge)
+{
+	const struct direction *inward = &bridge->inward, *outward = &bridge->outward;
+	bool wants_data = !inward->is_done && !inward->is_blocked;
+	bool wants_room = outward->is_blocked;
+
+	bridge_watch(bridge, &bridge->end_watch, bridge->end, !(bridge->is_closed && wants_room),
+		     (outward->is_done || wants_room ? 0 : EPOLLIN) |
+			     (inward->is_blocked ? EPOLLOUT : 0));
+	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket,
+		     !list_is_linked(&bridge->in_polled) && (!bridge->is_peer_gone || wants_room),
+		     (wants_data ? EPOLLIN : 0) | (wants_room ? EPOLLOUT : 0));
+}
+
+/* Our end has an error if the program closed with unread data, which resets a TCP connection. */
+static short check_program_end(struct bridge *bridge)
+{
+	short events = poll_now(bridge->end, POLLIN);
+
+	bridge->resets_on_close |= events & POLLERR;
+	if (events & POLLHUP && !bridge->is_closed) {
+		bridge->is_closed = true;
+		set_reserve(bridge->rsocket, 0);
+	}
+	return events;
+}
+
+/* Returns -EAGAIN while the handshake goes on, then 0 or the -errno of its failure. */
+static int finish_connecting(struct bridge *bridge)
+{
+	struct pollfd handshake = { bridge->rsocket, POLLOUT };
+	int size = 1;
+
+	if (rgetpeername(bridge->rsocket, NULL, NULL) && errno == ENOTCONN) {
+		if (rpoll(&handshake, 1, 0) <= 0)
+			return -EAGAIN;
+		if (rgetpeername(bridge->rsocket, NULL, NULL) && errno == ENOTCONN)
+			return sys_result(rrecv(bridge->rsocket, buffer, 1, 0));
+	}
+	for (; bridge->filler && size > 0; bridge->filler -= MAX(size, 0))
+		size = receive_from_program(bridge, bridge->filler, 0);
+	return 0;
+}
+
+/* After the end of its data the peer may close, which shows only at a write, or reset. */
+static void check_peer(struct bridge *bridge)
+{
+	struct pollfd peer = { bridge->rsocket };
+
+	if (bridge->is_peer_gone || rpoll(&peer, 1, 0) <= 0)
+		return;
+	bridge->is_peer_gone = true;
+	if (peer.revents & POLLERR)
+		refuse_outward(bridge);
+}
+
+static void serve(struct bridge *bridge)
+{
+	bool was_sending = !bridge->outward.is_done;
+	short events;
+	int err;
+
+	if (!descriptor_is_ours(bridge->end)) {
+		log_warn("the program closed a descriptor of ours, so the connection with %s is "
+			 "reset",
+			 address_text(&bridge->label.remote.any).text);
+		rshutdown(bridge->rsocket, RSOCKET_SHUT_RESET);
+		bridge_destroy(bridge);
+		return;
+	}
+	events = check_program_end(bridge);
+	err = bridge->filler ? finish_connecting(bridge) : 0;
+	if (err == -EAGAIN && !bridge->is_closed) {
+		bridge_watch(bridge, &bridge->end_watch, bridge->end, true, 0);
+		bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, true, EPOLLOUT);
+		return;
+	}
+	if (!err)
+		err = carry_inward(bridge);
+	if (err) {
+		connection_abort(bridge, bridge->is_closed ? ECONNRESET : -err);
+		return;
+	}
+	if (bridge->inward.is_done)
+		check_peer(bridge);
+	if (events & POLLIN)
+		carry_outward(bridge);
+	check_queued_data(bridge, QUEUE_SETTLES_NS);
+	if (was_sending && bridge->outward.is_done)
+		check_program_end(bridge);
+	if (bridge->outward.is_done && bridge->is_closed) {
+		rshutdown(bridge->rsocket,
+			  bridge->resets_on_close ? RSOCKET_SHUT_RESET : SHUT_RDWR);
+		bridge_destroy(bridge);
+		return;
+	}
+	if (was_sending && bridge->outward.is_done)
+		rshutdown(bridge->rsocket, SHUT_WR);
+	/* An error has to wait behind the unread data. Fetch it, or it would keep waking us. */
+	if (bridge->inward.is_blocked)
+		rgetsockopt(bridge->rsocket, SOL_SOCKET, SO_ERROR, &err,
+			    &(socklen_t){ sizeof(err) });
+	update_watches(bridge);
+}
+
+static void poll_rsocket(struct bridge *bridge)
+{
+	if (bridge->outward.is_blocked || (!bridge->inward.is_blocked && carry_inward(bridge)))
+		serve(bridge);
+	else
+		update_watches(bridge);
+}
+
+struct bridge connection_model(int rsocket)
+{
+	struct bridge model = { .serve = serve, .poll = poll_rsocket, .rsocket = rsocket };
+
+	rfcntl(rsocket, F_SETFL, O_NONBLOCK);
+	rgetsockname(rsocket, &model.label.local.any, &(socklen_t){ sizeof(model.label.local) });
+	rgetpeername(rsocket, &model.label.remote.any, &(socklen_t){ sizeof(model.label.remote) });
+	return model;
+}
+
+void connection_flush(struct bridge *bridge)
+{
+	uint64_t id = bridge->by_id.key;
+
+	set_reserve(bridge->rsocket, 0);
+	serve(bridge);
+	if (!bridge_find(id))
+		return;
+	check_queued_data(bridge, 0);
+	if (!bridge->is_closed)
+		set_reserve(bridge->rsocket, SEND_RESERVE);
+}

@@ -1,0 +1,249 @@
+/*
+ * exec() in a process that owns bridges. It would end their QPs, so listeners that are to survive
+ * move to a new process. A connection cannot move. If one is to survive, the new program runs in a
+ * child, and this process stays as its stand-in: it runs the bridges, passes on signals, and ends
+ * as the child does.
+ */
+#include <alloca.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/signals.h"
+#include "preload/replace.h"
+#include "preload/sockets/connection.h"
+#include "preload/sockets/descriptors.h"
+#include "preload/sockets/exit.h"
+#include "preload/sockets/listener.h"
+
+enum { DELIVERY_MS = 2000 };
+
+static void note_descriptor(int fd, void *unused)
+{
+	struct bridge *bridge = bridge_find(socket_id(fd));
+
+	if (bridge && !(sys(fcntl, fd, F_GETFD, 0L) & FD_CLOEXEC))
+		bridge->fate = KEPT_HERE;
+	else if (bridge && bridge->fate == HELD_ELSEWHERE)
+		bridge->fate = CLOSED_BY_EXEC;
+}
+
+static bool has_survivor(bool is_listener)
+{
+	list_for_each(node, &all_bridges) {
+		const struct bridge *bridge = container_of(node, struct bridge, in_all);
+
+		if (bridge->label.is_listener == is_listener && bridge->fate != CLOSED_BY_EXEC &&
+		    (bridge->outward.is_blocked || !(poll_now(bridge->end, 0) & POLLHUP)))
+			return true;
+	}
+	return false;
+}
+
+static bool is_program_thread(const char *name_path)
+{
+	int fd = sys(openat, AT_FDCWD, name_path, O_RDONLY | O_CLOEXEC);
+	char name[16] = "";
+
+	sys(read, fd, name, sizeof(name) - 1);
+	sys(close, fd);
+	return fd >= 0 && strncmp(name, "urcm:", strlen("urcm:")) != 0;
+}
+
+/* exec() has to end the program's other threads, and a stand-in cannot. */
+static bool has_other_threads(void)
+{
+	glob_t paths = { 0 };
+	unsigned count = 0;
+
+	glob("/proc/self/task/*/comm", 0, NULL, &paths);
+	for (size_t i = 0; i < paths.gl_pathc; i++)
+		count += is_program_thread(paths.gl_pathv[i]);
+	globfree(&paths);
+	return count > 1;
+}
+
+/* Returns whether a stand-in is needed. The caller holds the lock. */
+static bool prepare_bridges(void)
+{
+	list_for_each(node, &all_bridges) {
+		struct bridge *bridge = container_of(node, struct bridge, in_all);
+
+		bridge->fate = HELD_ELSEWHERE;
+		if (!bridge->label.is_listener)
+			connection_flush(bridge);
+	}
+	descriptors_each(0, UINT_MAX, note_descriptor, NULL);
+	if (has_survivor(true))
+		listeners_move_to_new_process();
+	if (!has_survivor(false))
+		return false;
+	if (!has_other_threads())
+		return true;
+	log_warn("connections cannot outlive exec() in a process that has several threads");
+	return false;
+}
+
+/* Returns the child's wait status. The terminal sends its signals to the child too. */
+static int relay_signals(pid_t child)
+{
+	siginfo_t info;
+	sigset_t all;
+	int status;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	for (;;) {
+		pid_t changed = waitpid(child, &status, WNOHANG | WUNTRACED);
+
+		if (changed > 0 && !WIFSTOPPED(status))
+			return status;
+		if (changed > 0)
+			raise(SIGSTOP);
+		else if (sigwaitinfo(&all, &info) > 0 && info.si_signo != SIGCHLD &&
+			 (info.si_code != SI_KERNEL || info.si_signo == SIGALRM))
+			kill(child, info.si_signo);
+	}
+}
+
+static _Noreturn void stand_in_for(pid_t child)
+{
+	sigset_t others;
+	int status;
+
+	exit_release_files();
+	if (label_read(STDERR_FILENO, &(struct label){ 0 }))
+		descriptor_replace(STDERR_FILENO, sys(eventfd2, 0, 0));
+	status = relay_signals(child);
+	exit_finish_bridges();
+	if (WIFSIGNALED(status)) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		signal(WTERMSIG(status), SIG_DFL);
+		sigfillset(&others);
+		sigdelset(&others, WTERMSIG(status));
+		sigprocmask(SIG_SETMASK, &others, NULL);
+		raise(WTERMSIG(status));
+	}
+	_exit(WEXITSTATUS(status));
+}
+
+/*
+ * Returns in the child, with the pipe on which it is to report a failure. Returns here only with
+ * the -errno of that failure.
+ */
+static int fork_for_exec(void)
+{
+	struct sigaction on_child;
+	int report[2], error = 0;
+	sigset_t signals;
+	pid_t child;
+
+	if (pipe2(report, O_CLOEXEC))
+		return -errno;
+	signals_hold(&signals);
+	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &on_child);
+	child = sys_result(fork());
+	sys(close, report[child ? 1 : 0]);
+	if (!child)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (child > 0 && sys(read, report[0], &error, sizeof(error)) <= 0)
+		stand_in_for(child);
+	if (child > 0)
+		waitpid(child, NULL, 0);
+	if (child)
+		sys(close, report[0]);
+	sigaction(SIGCHLD, &on_child, NULL);
+	signals_release(&signals);
+	return child < 0 ? child : child ? -error : report[1];
+}
+
+enum { NO_PIPE = INT_MAX };
+
+/* Returns -errno if the exec is not to go ahead; else the argument for exec_failed(). */
+static int exec_prepare(void)
+{
+	bool needs_stand_in = false;
+
+	if (bridges_enter()) {
+		needs_stand_in = prepare_bridges();
+		bridges_unlock();
+	}
+	if (needs_stand_in)
+		return fork_for_exec();
+	if (bridges_were_used())
+		rfcntl(-1, RSOCKET_AWAIT_DELIVERY, DELIVERY_MS);
+	return NO_PIPE;
+}
+
+static int exec_failed(int report)
+{
+	if (report != NO_PIPE) {
+		sys(write, report, &(int){ errno }, sizeof(int));
+		sys(exit_group, EXIT_FAILURE);
+	}
+	return -1;
+}
+
+#define EXEC(name, parameters, arguments)                                                          \
+	REPLACE(int, name, UNWRAP parameters)                                                      \
+	{                                                                                          \
+		int report = exec_prepare();                                                       \
+                                                                                                   \
+		if (report < 0)                                                                    \
+			return (int)sys_return(report);                                            \
+		NEXT(name)(UNWRAP arguments);                                                      \
+		return exec_failed(report);                                                        \
+	}
+
+/* clang-format off */
+EXEC(execve,   (const char *path, char **argv, char **envp), (path, argv, envp))
+EXEC(execv,    (const char *path, char **argv),              (path, argv))
+EXEC(execvpe,  (const char *file, char **argv, char **envp), (file, argv, envp))
+EXEC(execvp,   (const char *file, char **argv),              (file, argv))
+EXEC(fexecve,  (int fd, char **argv, char **envp),           (fd, argv, envp))
+EXEC(execveat, (int fd, const char *path, char **argv, char **envp, int flags),
+     (fd, path, argv, envp, flags))
+/* clang-format on */
+
+/* The arguments are gathered on the stack, since the caller may be a signal handler. */
+static int exec_list(int (*call)(const char *path, char **argv, char **envp), const char *path,
+		     char *first, va_list rest, bool has_environment)
+{
+	size_t count = 1;
+	va_list copy;
+	char **argv;
+
+	va_copy(copy, rest);
+	for (const char *next = first; next; next = va_arg(copy, char *))
+		count++;
+	va_end(copy);
+	argv = alloca(count * sizeof(*argv));
+	argv[0] = first;
+	for (size_t i = 1; i < count; i++)
+		argv[i] = va_arg(rest, char *);
+	return call(path, argv, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define EXEC_LIST(name, call, has_environment)                                                     \
+	REPLACE(int, name, const char *path, char *first, ...)                                     \
+	{                                                                                          \
+		va_list rest;                                                                      \
+		int result;                                                                        \
+                                                                                                   \
+		va_start(rest, first);                                                             \
+		result = exec_list(call, path, first, rest, has_environment);                      \
+		va_end(rest);                                                                      \
+		return result;                                                                     \
+	}
+
+EXEC_LIST(execl, replaced_execve, false)
+EXEC_LIST(execle, replaced_execve, true)
+EXEC_LIST(execlp, replaced_execvpe, false)

@@ -1,0 +1,13 @@
+/* Socket options. None of these calls takes a lock of ours. */
+#pragma once
+
+/* An option that is an int, by system call. option_get() returns -1 on failure. */
+int option_get(int fd, int level, int name);
+void option_set(int fd, int level, int name, int value);
+
+/* Copy the options that affect an rsocket from the TCP socket @fd. */
+void options_copy_to_rsocket(int fd, int rsocket);
+
+/* Give the program's end of a bridge the options of a TCP socket, or of its listener's end. */
+void options_copy_from_tcp(int tcp, int program_end);
+void options_inherit(int listener_end, int program_end);
