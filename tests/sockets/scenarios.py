@@ -1,0 +1,552 @@
+"""scenarios.py [NAME]: things that programs do with TCP sockets, each with the result of doing it.
+
+Without a name, this lists the names. Each scenario has to pass on TCP and under --sockets alike.
+"""
+
+import ctypes
+import os
+import resource
+import select
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+from calls import (CLOSERS, PATIENCE_S, events_of, eventually, libc, listener, outcome, pair, raw,
+                   read_all, spawn, status_of, stream, write_all)
+
+SCENARIOS = {}
+TCP = socket.IPPROTO_TCP
+DATA = bytes(range(251)) * 4000
+
+
+def expects(expected):
+    def register(scenario):
+        SCENARIOS[scenario.__name__] = scenario, expected
+    return register
+
+
+def is_blocked(thread):
+    with open(f"/proc/self/task/{thread.native_id}/stat") as status:
+        return status.read().rpartition(")")[2].split()[0] == "S"
+
+
+def start_blocked(call, *arguments):
+    """Returns a function that waits for the outcome of the call."""
+    results = []
+    thread = threading.Thread(target=lambda: results.append(outcome(call, *arguments)), daemon=True)
+    thread.start()
+    eventually(lambda: is_blocked(thread))
+    return lambda: eventually(lambda: results)[0]
+
+
+def open_descriptors():
+    return [fd for fd in map(int, os.listdir("/proc/self/fd")) if outcome(os.fstat, fd) != "EBADF"]
+
+
+def echoes_once():
+    near, far = pair()
+    with near, far:
+        near.send(b"ping")
+        return far.recv(9) == b"ping"
+
+
+def unused_address():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        return bound.getsockname()
+
+
+# Descriptors
+
+
+@expects({name: (b"for the file", b"for the peer") for name in CLOSERS})
+def a_closed_sockets_number_goes_to_a_file():
+    def try_closing(close):
+        near, far = pair()
+        near.send(b"for the peer")
+        with tempfile.TemporaryFile() as file:
+            fd = near.detach()
+            close(fd)
+            reuse_number(file.fileno(), fd)
+            os.write(fd, b"for the file")
+            return os.pread(file.fileno(), 99, 0), read_all(far.fileno())
+
+    return {name: try_closing(close) for name, close in CLOSERS.items()}
+
+
+def reuse_number(fd, number):
+    """Open the file of fd again at a free number, by a call that librspreload does not see."""
+    opened = []
+    while number not in opened:
+        opened.append(os.open(f"/proc/self/fd/{fd}", os.O_RDWR))
+        if opened[-1] > number:
+            os.close(opened.pop())
+
+
+@expects((b"second", b""))
+def a_closed_sockets_number_goes_to_another_socket():
+    (near, far), (other_near, other_far) = pair(), pair()
+    fd = near.detach()
+    raw("dup3", other_near.fileno(), fd, 0)
+    os.write(fd, b"second")
+    return other_far.recv(9), far.recv(9)
+
+
+@expects([(b"", True), (b"x", True)])
+def a_closed_sockets_number_goes_to_a_datagram_socket():
+    near, far = pair()
+    datagrams = socket.socket(type=socket.SOCK_DGRAM)
+    datagrams.bind(("127.0.0.1", 0))
+    address = datagrams.getsockname()
+    datagrams.sendto(b"", address)
+    datagrams.sendto(b"x", address)
+    near.send(b"x")
+    far.recv(1)
+    raw("dup3", datagrams.fileno(), far.fileno(), 0)
+    return [(data, origin == address) for data, origin in (far.recvfrom(9), far.recvfrom(9))]
+
+
+@expects([3, 4, 5, 6])
+def the_low_numbers_are_all_the_programs():
+    os.closerange(3, 1024)
+    server = listener()
+    near, far = socket.create_connection(server.getsockname()), server.accept()[0]
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    assert eventually(lambda: sum(fd < 256 for fd in open_descriptors()) == 6)
+    os.dup2(0, 6)
+    return [server.fileno(), near.fileno(), far.fileno(), 6]
+
+
+@expects(True)
+def with_its_sockets_closed_a_program_may_close_everything_and_start_again():
+    for close_all in (lambda: os.closerange(3, 1 << 20), lambda: libc.closefrom(3)) * 2:
+        assert echoes_once()
+        close_all()
+    return echoes_once()
+
+
+@expects(b"still here")
+def closing_all_other_descriptors_spares_a_socket():
+    near, far = pair()
+    os.dup2(near.detach(), 0)
+    os.dup2(far.detach(), 3)
+    os.closerange(4, 1024)
+    for fd in range(4, 1024):
+        outcome(os.close, fd)
+    raw("write", 0, b"still here", 10)
+    return os.read(3, 99)
+
+
+@expects(b"one two three four")
+def writes_by_libc_and_by_system_call_stay_in_order():
+    near, far = pair()
+    libc.dprintf(near.fileno(), b"%s ", b"one")
+    near.send(b"two ")
+    raw("write", near.fileno(), b"three ", 6)
+    near.sendto(b"four", far.getsockname())
+    near.close()
+    return read_all(far.fileno())
+
+
+@expects(40)
+def a_server_recovers_from_a_shortage_of_descriptors():
+    server = listener()
+    wait, go = os.pipe()
+
+    def connect_all():
+        clients = [socket.create_connection(server.getsockname()) for _ in range(40)]
+        os.write(go, b"x")
+        assert all(client.recv(1) == b"x" for client in clients)
+
+    child = spawn(connect_all)
+    os.read(wait, 1)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))
+    fillers = list(iter(lambda: outcome(os.dup, wait), "EMFILE"))
+    if outcome(server.accept) == "EMFILE":
+        for fd in fillers:
+            os.close(fd)
+    served = sum(server.accept()[0].send(b"x") for _ in range(40))
+    return served if status_of(child) == 0 else None
+
+
+# Waiting
+
+
+@expects([select.EPOLLIN])
+def a_copy_of_an_epoll_descriptor_is_the_same_set():
+    near, far = pair()
+    original = select.epoll()
+    select.epoll.fromfd(os.dup(original.fileno())).register(far, select.EPOLLIN)
+    near.send(b"x")
+    return [events for _, events in original.poll(PATIENCE_S)]
+
+
+@expects((1, 0))
+def a_fork_does_not_rearm_a_single_shot():
+    near, far = pair()
+    poller = select.epoll()
+    poller.register(far, select.EPOLLIN | select.EPOLLONESHOT)
+    near.send(b"x")
+    first = poller.poll(PATIENCE_S)
+    status_of(spawn(lambda: None))
+    return len(first), len(poller.poll(0.1))
+
+
+@expects(True)
+def an_edge_triggered_writer_hears_of_room_after_a_short_write():
+    near, far = pair()
+    poller = select.epoll()
+    poller.register(near, select.EPOLLOUT | select.EPOLLET)
+    near.setblocking(False)
+    received, left = start_blocked(read_all, far.fileno()), memoryview(DATA * 20)
+    while left and poller.poll(PATIENCE_S):
+        sent = outcome(near.send, left)
+        left = left[0 if sent == "EAGAIN" else sent:]
+    near.close()
+    return received() == DATA * 20
+
+
+@expects("EINVAL")
+def shutdown_wakes_accept():
+    server = listener()
+    accepted = start_blocked(server.accept)
+    server.shutdown(socket.SHUT_RDWR)
+    return accepted()
+
+
+@expects(b"")
+def shutdown_wakes_a_reader_after_a_fork():
+    near, far = pair()
+    received = start_blocked(far.recv, 9)
+    subprocess.run("true")
+    far.shutdown(socket.SHUT_RDWR)
+    return received()
+
+
+@expects(["EINTR"] * 2)
+def a_signal_ends_a_wait_that_has_just_begun():
+    near, far = pair()
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    poll_arguments = struct.pack("ihh", far.fileno(), select.POLLIN, 0)
+    waits = [lambda: libc.read(far.fileno(), ctypes.create_string_buffer(1), 1),
+             lambda: libc.poll(ctypes.create_string_buffer(poll_arguments), 1, -1)]
+
+    def interrupt(wait):
+        near.send(b"x")
+        far.recv(1)
+        parent = os.getpid()
+        child = spawn(lambda: [os.kill(parent, signal.SIGUSR1) for _ in iter(int, 1)])
+        result = wait(), ctypes.get_errno()
+        os.kill(child, signal.SIGKILL)
+        return "EINTR" if result == (-1, 4) else result
+
+    return [interrupt(wait) for wait in waits]
+
+
+# Ports, options and errors
+
+
+@expects("EADDRINUSE")
+def a_second_server_cannot_have_a_wildcard_port():
+    first = socket.create_server(("", 0))
+    return outcome(socket.create_server, first.getsockname())
+
+
+@expects(b"x")
+def a_port_is_shared_and_then_left_to_the_other_listener():
+    first = listener(reuse_port=True)
+    second = listener(first.getsockname()[1], reuse_port=True)
+    first.close()
+
+    def connect():
+        client = socket.socket()
+        client.settimeout(PATIENCE_S)
+        return client if client.connect_ex(second.getsockname()) == 0 else None
+
+    eventually(connect).send(b"x")
+    return second.accept()[0].recv(1)
+
+
+@expects(30)
+def a_port_is_free_as_soon_as_it_is_closed():
+    server, count = listener(), 0
+    port = server.getsockname()[1]
+    for close in list(CLOSERS.values()) * 6:
+        subprocess.run("true")
+        close(server.detach())
+        server, count = listener(port), count + 1
+    return count
+
+
+def start_connecting(address):
+    client = socket.socket()
+    client.setblocking(False)
+    client.connect_ex(address)
+    return client
+
+
+def ask_why(clients):
+    def by_option(client):
+        raise OSError(client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR), "")
+
+    ways = by_option, lambda client: client.recv(1), lambda client: client.send(b"x")
+    return [(bool(events_of(client, PATIENCE_S, select.POLLOUT) & select.POLLERR),
+             outcome(ask, client), outcome(client.getpeername))
+            for client, ask in zip(clients, ways)]
+
+
+@expects([(True, "ECONNREFUSED", "ENOTCONN")] * 3)
+def a_refused_connect_is_reported_by_each_call():
+    return ask_why([start_connecting(unused_address()) for _ in range(3)])
+
+
+@expects([(True, "ECONNREFUSED", "ENOTCONN")] * 3)
+def so_is_one_that_is_refused_after_a_wait():
+    with listener(backlog=0) as server:
+        admitted = []
+        while events_of(client := start_connecting(server.getsockname()), 0.2, select.POLLOUT):
+            admitted.append(client)
+        waiting = [client] + [start_connecting(server.getsockname()) for _ in range(2)]
+    return ask_why(waiting)
+
+
+@expects(("EAGAIN", b"data", "ENOTCONN"))
+def a_read_of_the_wrong_kind_takes_nothing():
+    server = listener()
+    near = socket.create_connection(server.getsockname())
+    near.send(b"data")
+    on_listener = outcome(server.recv, 9)
+    far = server.accept()[0]
+    events_of(far, PATIENCE_S, select.POLLIN)
+    return outcome(far.recv, 9, socket.MSG_ERRQUEUE), far.recv(9), on_listener
+
+
+@expects([(b"last words", "ECONNRESET")] * 3)
+def a_reset_follows_the_data():
+    def reset(has_unread_data, has_shut_down):
+        near, far = pair()
+        if has_unread_data:
+            far.send(b"unread")
+            events_of(near, PATIENCE_S, select.POLLIN)
+        else:
+            near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        if has_shut_down:
+            far.shutdown(socket.SHUT_WR)
+        near.send(b"last words")
+        near.close()
+        return far.recv(99), outcome(far.recv, 99)
+
+    return [reset(True, False), reset(False, False), reset(True, True)]
+
+
+@expects([b"", 1, 77, socket.AF_INET, TCP, 0, 1, "ENOPROTOOPT", "EINVAL"])
+def options_are_inherited_and_shared_by_every_copy():
+    server = socket.socket()
+    server.setsockopt(TCP, socket.TCP_NODELAY, 1)
+    server.bind(("127.0.0.1", 0))
+    server.listen()
+    with socket.create_connection(server.getsockname()):
+        far = server.accept()[0].dup()
+        status_of(spawn(lambda: far.setsockopt(TCP, socket.TCP_KEEPIDLE, 77)))
+        return [far.getsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, 200),
+                far.getsockopt(TCP, socket.TCP_NODELAY),
+                far.getsockopt(TCP, socket.TCP_KEEPIDLE),
+                far.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN),
+                far.getsockopt(socket.SOL_SOCKET, socket.SO_PROTOCOL),
+                far.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN),
+                server.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN),
+                outcome(far.getsockopt, TCP, 999),
+                outcome(far.setsockopt, TCP, socket.TCP_KEEPIDLE, 0)]
+
+
+# The ends of processes
+
+
+@expects([True] * 3)
+def all_that_was_written_arrives_after_the_writer_is_gone():
+    def fill_and(end):
+        server = listener()
+        counts, report = os.pipe()
+
+        def fill():
+            client, total = socket.create_connection(server.getsockname()), 0
+            client.setblocking(False)
+            while events_of(client, 0.2, select.POLLOUT):
+                total += client.send(DATA[total % 251:])
+            os.write(report, b"%d" % total)
+            client.detach()
+
+        child = spawn(fill, end)
+        far = server.accept()[0]
+        status_of(child)
+        total = int(os.read(counts, 99))
+        return read_all(far.fileno()) == (DATA * (total // len(DATA) + 1))[:total]
+
+    return [fill_and(end) for end in (os._exit, libc.exit, lambda _: os.execvp("true", ["true"]))]
+
+
+@expects([True] * 5)
+def a_killed_writers_data_is_never_cut_short_without_an_error():
+    def is_whole_or_reset(size):
+        server = listener()
+
+        def write():
+            client = socket.create_connection(server.getsockname())
+            client.sendall(DATA[:size])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        child = spawn(write)
+        received = outcome(read_all, server.accept()[0].detach())
+        status_of(child)
+        return received == DATA[:size] or (size > 10 and received == "ECONNRESET")
+
+    return [is_whole_or_reset(size) for size in (10, 30000, 1 << 16, 200000, len(DATA))]
+
+
+@expects(True)
+def a_writer_that_is_killed_when_idle_ends_the_data():
+    server = listener()
+
+    def write():
+        client = socket.create_connection(server.getsockname())
+        client.sendall(DATA)
+        client.recv(1)
+        time.sleep(0.15)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def ends_cleanly():
+        spawn(write)
+        with server.accept()[0] as far:
+            assert far.recv(len(DATA), socket.MSG_WAITALL) == DATA
+            far.send(b"x")
+            return outcome(far.recv, 1) == b""
+
+    # On a busy machine the writer may be killed before it has noticed that it is idle.
+    return eventually(ends_cleanly)
+
+
+@expects(b"buffered")
+def exit_flushes_a_stream_on_a_socket():
+    server = listener()
+
+    def write():
+        libc.fputs(b"buffered", stream(socket.create_connection(server.getsockname()).detach()))
+
+    spawn(write, libc.exit)
+    return read_all(server.accept()[0].detach())
+
+
+@expects((0, b""))
+def a_blocked_thread_does_not_hold_up_an_exit():
+    server = listener()
+    errors, error_pipe = os.pipe()
+
+    def block():
+        os.dup2(error_pipe, 2)
+        start_blocked(socket.create_connection(server.getsockname()).recv, 1)
+
+    child = spawn(block)
+    os.close(error_pipe)
+    with server.accept()[0]:
+        return status_of(child), read_all(errors)
+
+
+def exec_connected(server, script):
+    def body():
+        client = socket.create_connection(server.getsockname())
+        os.dup2(client.fileno(), 0)
+        os.dup2(client.fileno(), 1)
+        assert outcome(os.execv, "/nonexistent", ["nonexistent"]) == "ENOENT"
+        os.execvp("sh", ["sh", "-c", script])
+
+    return spawn(body), server.accept()[0]
+
+
+@expects((True, 7))
+def a_connection_survives_exec():
+    child, far = exec_connected(listener(), "cat; exit 7")
+    received = start_blocked(read_all, far.fileno())
+    write_all(far.fileno(), DATA)
+    far.shutdown(socket.SHUT_WR)
+    return received() == DATA, status_of(child)
+
+
+@expects([(-signal.SIGTERM, b""), (-signal.SIGKILL, b"")])
+def a_signal_reaches_the_program_after_exec():
+    def kill(number):
+        child, far = exec_connected(listener(), "echo ready; exec sleep 600")
+        far.recv(6, socket.MSG_WAITALL)
+        os.kill(child, number)
+        return status_of(child), far.recv(1)
+
+    return [kill(signal.SIGTERM), kill(signal.SIGKILL)]
+
+
+@expects(b"from the child")
+def a_connection_outlives_the_parent_that_made_it():
+    server = listener()
+
+    def connect_and_leave():
+        client = socket.create_connection(server.getsockname())
+        gone, alive = os.pipe()
+
+        def speak():
+            os.close(alive)
+            os.read(gone, 1)
+            client.send(b"from the child")
+
+        spawn(speak)
+        client.detach()
+
+    spawn(connect_and_leave)
+    return read_all(server.accept()[0].detach())
+
+
+@expects([b"served"] * 2)
+def a_listener_outlives_the_process_that_made_it():
+    program = "import socket; socket.socket(fileno=29).accept()[0].send(b'served')"
+
+    def daemonise(server):
+        spawn(lambda: server.accept()[0].send(b"served"))
+        server.detach()
+
+    def run(server):
+        os.dup2(server.fileno(), 29)
+        os.execv(sys.executable, [sys.executable, "-c", f"import os; os.close(28); {program}"])
+
+    def serve(way):
+        address = unused_address()
+        ready, starting = os.pipe()
+
+        def start():
+            os.dup2(starting, 28)
+            way(listener(address[1]))
+
+        child = spawn(start)
+        os.close(starting)
+        if way is daemonise:
+            status_of(child)
+        else:
+            os.read(ready, 1)
+        return socket.create_connection(address, PATIENCE_S).recv(9)
+
+    return [serve(daemonise), serve(run)]
+
+
+def main():
+    if len(sys.argv) == 1:
+        print(*SCENARIOS, sep="\n")
+        return
+    signal.alarm(3 * PATIENCE_S)
+    scenario, expected = SCENARIOS[sys.argv[1]]
+    result = scenario()
+    if result != expected:
+        sys.exit(f"expected {expected}\nbut got  {result}")
+
+
+main()
