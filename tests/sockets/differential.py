@@ -236,7 +236,7 @@ class Run:
             return None
         way = self.random.randrange(len(WRITERS))
         result = outcome(WRITERS[way], fd, self.text(self.random.choice([1, 50, 2000])))
-        if way > 2 and result in ("EPIPE", "ECONNRESET"):
+        if way > 3 and result in ("EPIPE", "ECONNRESET"):
             end.sees_resets = False
         return way, "EPIPE" if result == "ECONNRESET" and not end.sees_resets else result
 

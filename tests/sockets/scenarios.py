@@ -344,6 +344,22 @@ def a_reset_follows_the_data():
     return [reset(True, False), reset(False, False), reset(True, True)]
 
 
+@expects([["ECONNRESET", "EPIPE"]] * 4)
+def a_write_reports_a_reset_once():
+    def write_twice(write, has_shut_down):
+        near, far = pair()
+        if has_shut_down:
+            far.shutdown(socket.SHUT_WR)
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        near.close()
+        events_of(far, PATIENCE_S, select.POLLHUP)
+        return [outcome(write, fd) for fd in (os.dup(far.fileno()), far.fileno())]
+
+    with open(__file__) as file:
+        writes = lambda fd: os.write(fd, b"x"), lambda fd: os.sendfile(fd, file.fileno(), 0, 1)
+        return [write_twice(write, each) for write in writes for each in (False, True)]
+
+
 @expects([b"", 1, 77, socket.AF_INET, TCP, 0, 1, "ENOPROTOOPT", "EINVAL"])
 def options_are_inherited_and_shared_by_every_copy():
     server = socket.socket()

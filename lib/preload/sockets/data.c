@@ -97,6 +97,19 @@ static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
 	return result;
 }
 
+/* Returns the errno of a broken connection that the Unix socket cannot report, or 0. */
+static int take_hidden_error(int fd, const struct label *ours)
+{
+	uint64_t id = hint_verify(fd);
+
+	if (!id || !ours->looks_like_end)
+		return 0;
+	/* TCP reports an error once, and without a hint we do not get here again. */
+	for (int copy = fd; copy >= 0; copy = hint_find(id))
+		hint_set(copy, 0);
+	return ours->error;
+}
+
 /* Put the reason why a connection broke in place of what the Unix socket has reported. */
 static ssize_t with_true_error(int fd, ssize_t result, size_t size)
 {
@@ -106,11 +119,7 @@ static ssize_t with_true_error(int fd, ssize_t result, size_t size)
 		return result;
 	if (result < 0)
 		return sys_return(-label_true_error(fd, errno));
-	if (!label_read_peer(fd, &ours) || !ours.looks_like_end)
-		return 0;
-	/* TCP reports an error once, and without a hint we do not get here again. */
-	hint_set(fd, 0);
-	return sys_return(-ours.error);
+	return label_read_peer(fd, &ours) ? sys_return(-take_hidden_error(fd, &ours)) : 0;
 }
 
 /* Sending */
@@ -159,13 +168,26 @@ static size_t send_locked(struct bridge *bridge, int fd, const struct msghdr *me
 	return size > 0 ? send_rest(fd, id, message, size, MSG_DONTWAIT) : 0;
 }
 
+/* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
+static ssize_t report_error_first(int fd)
+{
+	struct label ours;
+	int error;
+
+	if (!hint_get(fd) || !label_read_peer(fd, &ours))
+		return BY_LIBC;
+	error = label_true_error(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
+	if (!error)
+		error = take_hidden_error(fd, &ours);
+	return error ? -error : BY_LIBC;
+}
+
 static ssize_t send_directly(int fd, const struct msghdr *message, int flags)
 {
 	uint64_t id = hint_get(fd);
 	struct bridge *bridge;
 	struct label label;
 	size_t done = 0;
-	int error = 0;
 
 	if (flags & MSG_OOB && label_read(fd, &label))
 		return -EOPNOTSUPP;
@@ -175,12 +197,7 @@ static ssize_t send_directly(int fd, const struct msghdr *message, int flags)
 			done = send_locked(bridge, fd, message);
 		bridges_unlock();
 	}
-	if (done)
-		return (ssize_t)send_rest(fd, id, message, done, flags);
-	/* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
-	if (hint_get(fd) && label_read_peer(fd, &label))
-		error = label_true_error(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
-	return error ? -error : BY_LIBC;
+	return done ? (ssize_t)send_rest(fd, id, message, done, flags) : report_error_first(fd);
 }
 
 /* TCP ignores an address, and a Unix socket refuses one. */
@@ -232,6 +249,7 @@ static ssize_t receive_from(int fd, struct msghdr *message, int flags, void *nam
 /* clang-format off */
 #define BUFFER void *buffer, size_t size
 #define PIECES struct iovec *pieces, int count
+#define FILE_PART int file, void *offset, size_t size
 
 TRANSFER(read,     (BUFFER),            (buffer, size), size,
 	 receive_directly(fd, ONE(buffer, size), 0))
@@ -250,6 +268,8 @@ TRANSFER(writev,   (PIECES),            (pieces, count), count,
 	 send_directly(fd, MANY(pieces, count), 0))
 TRANSFER(send,     (BUFFER, int flags), (buffer, size, flags), size,
 	 send_directly(fd, ONE(buffer, size), flags))
+TRANSFER(sendfile,   (FILE_PART), (file, offset, size), 0, report_error_first(fd))
+TRANSFER(sendfile64, (FILE_PART), (file, offset, size), 0, report_error_first(fd))
 
 CHECKED(read,     (),                                           ())
 CHECKED(recv,     (, int flags),                                (, flags))
