@@ -46,6 +46,8 @@ enum cm_input {
 	CM_RX_DREP,
 	CM_RX_SIDR_REQ,
 	CM_RX_SIDR_REP,
+	CM_RX_LAP,
+	CM_RX_APR,
 	/* The retries are used up, the keepalive is unanswered, or the timewait is over. */
 	CM_TIMEOUT,
 	/* The owner's calls. The owner supplies the message that is named in brackets. */
@@ -55,6 +57,8 @@ enum cm_input {
 	CM_REJECT,    /* (REJ, or SIDR_REP) */
 	CM_ESTABLISH, /* the connector's QP is ready */
 	CM_NOTIFY,    /* data has reached the acceptor ahead of the RTU */
+	CM_LOAD_PATH, /* (LAP, of which only the path counts) */
+	CM_MIGRATE,   /* (the same, with the path that the QP has migrated to) */
 	CM_DISCONNECT,
 	CM_DESTROY,
 	CM_INPUT_COUNT,
@@ -78,6 +82,7 @@ enum cm_admission {
 	CM_ADMITTED,
 	CM_NO_LISTENER,
 	CM_BAD_PATH,
+	CM_BAD_ALTERNATE,
 	CM_BAD_MTU,
 	CM_REFUSED,	 /* the listener does not take such requests */
 	CM_BUSY,	 /* the connector should ask again */
@@ -97,6 +102,18 @@ struct cm_limits {
 	uint32_t keepalive_ms; /* how long a peer on another host may stay silent */
 };
 
+/* See cm/alternate.h. */
+struct cm_alternate {
+	bool is_loaded;
+	struct path loaded;
+	struct path proposed;	/* in the REQ, in our latest LAP, or in our suggestion; else zero */
+	uint32_t loaded_number; /* of the latest LAP, from either end, that succeeded */
+	uint32_t own_number;	/* of our latest LAP */
+	struct timer timer;	/* runs while that LAP is unanswered */
+	uint8_t sends;
+	bool is_proving; /* that LAP travels on the proposed path alone */
+};
+
 /* The owner may read every member, and must not change any. */
 struct cm_conn {
 	struct cm *cm;
@@ -105,7 +122,8 @@ struct cm_conn {
 	struct cm_endpoint local, remote;
 	uint64_t remote_guid, service_id;
 	uint8_t transport, mtu, retry_count, ack_timeout;
-	bool is_xrc_target;
+	bool is_connector, is_xrc_target;
+	struct cm_alternate alternate;
 	bool is_preview; /* a copy made by cm_preview_close(), which sends nothing */
 
 	uint64_t transaction;	/* of the request being answered or made */
@@ -136,6 +154,22 @@ struct cm_ops {
 	/* The state has changed. @mad is the message received or supplied, if any. */
 	void (*trace)(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
 		      const struct mad *mad);
+
+	/*
+	 * Whether @path can be an alternate path. If so, make it ready to carry packets, and set
+	 * its hop limit. A local address of zero asks the owner to choose one.
+	 */
+	enum apr_status (*check_path)(struct cm_conn *conn, struct path *path);
+
+	/*
+	 * Give the QP these two paths, migrating it if need be. If @is_peer_ready, the peer's QP
+	 * has both as well. Returns false if the QP cannot take them.
+	 */
+	bool (*load_paths)(struct cm_conn *conn, const struct path *primary,
+			   const struct path *alternate, bool is_peer_ready);
+
+	/* Our LAP has failed. @apr is NULL if there was no answer. */
+	void (*path_refused)(struct cm_conn *conn, const struct mad *apr);
 };
 
 enum { CM_PEER_BUCKETS = 1021 /* a prime */ };
@@ -192,6 +226,10 @@ void cm_peer_gone(struct cm *cm, const struct path *path);
 
 /* The attributes that take the connection's QP to attr->qp_state, without the address vector. */
 int cm_qp_attr(const struct cm_conn *conn, struct ibv_qp_attr *attr, int *mask);
+
+/* A path as the alternate path of a REQ or a LAP; and that of a received one, as we see it. */
+struct mad_path cm_describe_path(const struct path *path, unsigned ack_timeout);
+struct path cm_alternate_of(const struct path *primary, const struct mad *received);
 
 const char *cm_state_name(enum cm_state state);
 const char *cm_input_name(enum cm_input input);

@@ -2,6 +2,7 @@
 #include <assert.h>
 #include <errno.h>
 
+#include "cm/alternate.h"
 #include "cm/keepalive.h"
 #include "cm/timing.h"
 #include "cm/transitions.h"
@@ -63,6 +64,7 @@ static void enter(struct cm_conn *conn, enum cm_state state)
 {
 	conn->state = state;
 	timer_stop(conn->cm->timers, &conn->timer);
+	alternate_stop(conn);
 	switch (state) {
 	case CM_REQ_SENT:
 	case CM_REP_SENT:
@@ -76,6 +78,7 @@ static void enter(struct cm_conn *conn, enum cm_state state)
 		break;
 	case CM_ESTABLISHED:
 		keepalive_start(conn);
+		alternate_start(conn);
 		break;
 	case CM_TIMEWAIT:
 		timer_start(conn->cm->timers, &conn->timer, cm_time_ns(conn->ack_timeout));
@@ -204,13 +207,21 @@ bool cm_preview_close(const struct cm_conn *conn, uint8_t mad[MAD_SIZE])
 	return mad[0];
 }
 
+void cm_set_path(struct cm_conn *conn, const struct path *path)
+{
+	conn->path = *path;
+	list_remove(&conn->by_peer);
+	list_append(peer_bucket(conn->cm, path), &conn->by_peer);
+}
+
 void cm_redirect(struct cm_conn *conn, uint16_t peer)
 {
+	struct path path = conn->path;
+
 	if (conn->state != CM_REQ_SENT && conn->state != CM_SIDR_REQ_SENT)
 		return;
-	conn->path.peer = peer;
-	list_remove(&conn->by_peer);
-	list_append(peer_bucket(conn->cm, &conn->path), &conn->by_peer);
+	path.peer = conn->alternate.proposed.peer = peer;
+	cm_set_path(conn, &path);
 	cm_resend(conn, NULL);
 }
 

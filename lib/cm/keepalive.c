@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "cm/alternate.h"
+
 #define PROBE_MARK "urcm keepalive"
 #define DENIAL_MARK "urcm no connection"
 
@@ -33,7 +35,7 @@ bool keepalive_probe(struct cm_conn *conn)
 	if (conn->probes++ == PROBES)
 		return false;
 	mad_encode(&probe, bytes);
-	conn->cm->ops->send(conn->cm, &conn->path, bytes);
+	alternate_send(conn, bytes);
 	timer_start(conn->cm->timers, &conn->timer, conn->limits.keepalive_ms * NS_PER_MS / STEPS);
 	return true;
 }

@@ -2,12 +2,13 @@
 
 #include <assert.h>
 
+#include "cm/alternate.h"
 #include "cm/timing.h"
 #include "wire/bytes.h"
 
 void cm_resend(struct cm_conn *conn, struct mad *mad)
 {
-	conn->cm->ops->send(conn->cm, &conn->path, conn->sent);
+	alternate_send(conn, conn->sent);
 }
 
 static void transmit(struct cm_conn *conn, enum mad_attribute attribute, struct mad *mad)
@@ -77,6 +78,8 @@ void cm_send_req(struct cm_conn *conn, struct mad *mad)
 	record_parameters(conn, mad);
 	conn->interval_ns = 2 * cm_time_ns(round_trip - 1) + cm_time_ns(mad->remote_cm_timeout);
 	mad->ack_timeout = cm_ack_timeout(round_trip, OUR_ACK_DELAY);
+	conn->is_connector = true;
+	alternate_record_req(conn, mad, true);
 	initiate(conn, MAD_REQ, mad);
 	record_endpoint(&conn->local, mad);
 }
@@ -85,6 +88,7 @@ void cm_record_req(struct cm_conn *conn, struct mad *mad)
 {
 	record_parameters(conn, mad);
 	record_remote(conn, mad);
+	alternate_record_req(conn, mad, false);
 	conn->is_xrc_target = mad->transport == MAD_EXTENDED;
 	conn->transaction = mad->transaction;
 	conn->interval_ns = cm_time_ns(mad->local_cm_timeout);

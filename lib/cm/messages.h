@@ -18,6 +18,9 @@ cm_action cm_answer_dreq, cm_resend;
 
 cm_action cm_record_req, cm_record_mra, cm_record_rep, cm_record_dreq, cm_record_sidr_req;
 
+/* Change the primary path. */
+void cm_set_path(struct cm_conn *conn, const struct path *path);
+
 /* Answer a message that belongs to no connection. Fills in the ids and the transaction. */
 void cm_answer(struct cm *cm, const struct mad *request, struct mad *answer, const struct path *to);
 

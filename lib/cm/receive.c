@@ -1,4 +1,5 @@
 /* Finding the connection that a message belongs to, and answering those that have none. */
+#include "cm/alternate.h"
 #include "cm/keepalive.h"
 #include "cm/messages.h"
 #include "wire/bytes.h"
@@ -16,7 +17,7 @@ static struct cm_conn *by_local_id(const struct arrival *in)
 	struct table_node *node = table_find(&in->cm->by_local_id, in->mad.remote_id);
 	struct cm_conn *conn = node ? container_of(node, struct cm_conn, by_local_id) : NULL;
 
-	return conn && path_same_peer(&conn->path, in->from) ? conn : NULL;
+	return conn && alternate_is_peer(conn, in->from) ? conn : NULL;
 }
 
 static struct cm_conn *by_ids(const struct arrival *in, uint32_t senders_id)
@@ -94,6 +95,7 @@ static void receive_req(struct arrival *in)
 	static const enum rej_reason reasons[] = {
 		[CM_NO_LISTENER] = REJ_INVALID_SERVICE_ID,
 		[CM_BAD_PATH] = REJ_INVALID_GID,
+		[CM_BAD_ALTERNATE] = REJ_INVALID_ALTERNATE_GID,
 		[CM_BAD_MTU] = REJ_INVALID_MTU,
 		[CM_REFUSED] = REJ_CONSUMER,
 	};
@@ -235,6 +237,12 @@ bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 		break;
 	case MAD_SIDR_REP:
 		deliver(&in, by_local_id(&in), CM_RX_SIDR_REP);
+		break;
+	case MAD_LAP:
+		deliver(&in, by_both_ids(&in), CM_RX_LAP);
+		break;
+	case MAD_APR:
+		deliver(&in, by_both_ids(&in), CM_RX_APR);
 		break;
 	}
 	return !in.is_dropped;

@@ -1,9 +1,11 @@
 /*
  * Timers are not in the table, because each follows from the state. REQ_SENT, REP_SENT, DREQ_SENT
  * and SIDR_REQ_SENT retransmit their message. The MRA_*_RCVD states do so for longer. ESTABLISHED
- * sends keepalive probes to another host, and TIMEWAIT expires.
+ * sends keepalive probes to another host, and retransmits an unanswered LAP. TIMEWAIT expires.
  */
 #include "cm/transitions.h"
+
+#include "cm/alternate.h"
 
 #define TO(state, action, event)                                                                   \
 	{                                                                                          \
@@ -83,6 +85,10 @@ const struct cm_transition cm_transitions[CM_STATE_COUNT][CM_INPUT_COUNT] = {
 	[CM_DISCONNECT]   = TO(DREQ_SENT,     cm_send_dreq,       NONE),
 	[CM_DESTROY]      = TO(IDLE,          cm_send_final_dreq, NONE),
 	[CM_TIMEOUT]      = TO(TIMEWAIT,      cm_send_dreq,       DISCONNECT_UNANSWERED),
+	[CM_LOAD_PATH]    = TO(ESTABLISHED,   cm_send_lap,        NONE),
+	[CM_MIGRATE]      = TO(ESTABLISHED,   cm_follow_migration, NONE),
+	[CM_RX_LAP]       = TO(ESTABLISHED,   cm_answer_lap,      NONE),
+	[CM_RX_APR]       = TO(ESTABLISHED,   cm_record_apr,      NONE),
 	REJECTED_LATE,
 },
 [CM_DREQ_SENT] = {
@@ -134,6 +140,7 @@ const char *cm_input_name(enum cm_input input)
 		NAME(RX_DREP),	    NAME(RX_SIDR_REQ), NAME(RX_SIDR_REP), NAME(TIMEOUT),
 		NAME(CONNECT),	    NAME(LOOKUP),      NAME(ACCEPT),	  NAME(REJECT),
 		NAME(ESTABLISH),    NAME(NOTIFY),      NAME(DISCONNECT),  NAME(DESTROY),
+		NAME(RX_LAP),	    NAME(RX_APR),      NAME(LOAD_PATH),	  NAME(MIGRATE),
 	};
 
 	return names[input];

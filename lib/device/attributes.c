@@ -35,9 +35,9 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = VENDOR_ID,
 		.vendor_part_id = PART_ID,
-		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE |
-				    IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
+		.device_cap_flags = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CURR_QP_STATE_MOD |
+				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+				    IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
 				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
 		.max_qp = MAX_OBJECTS,
 		.max_qp_wr = MAX_QUEUE_DEPTH,

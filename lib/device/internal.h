@@ -86,6 +86,9 @@ void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
 	       struct path *path);
 
+/* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */
+int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns);
+
 /* qp_table.c. The first two hold the QP's shard's lock as well. */
 int qp_table_add(struct soft_qp *qp);
 void qp_table_remove(struct soft_qp *qp);

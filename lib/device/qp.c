@@ -228,7 +228,8 @@ static int withdraw(struct qp_handle *handle)
 		work_stop_sending(&qp->core);
 		qp_table_remove(qp);
 		cwnd_put(qp_cwnds(qp), qp->core.cwnd);
-		qp->core.cwnd = NULL;
+		cwnd_put(qp_cwnds(qp), qp->core.alternate.cwnd);
+		qp->core.cwnd = qp->core.alternate.cwnd = NULL;
 	}
 	shard_unlock_too(qp_shard(qp));
 	return 0;

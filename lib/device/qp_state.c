@@ -18,15 +18,34 @@ static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_
 	return 0;
 }
 
+/* Migrating keeps the packet size and the peer, so both paths must have the same carrier. */
+static int set_alternate(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask,
+			 const struct path paths[2])
+{
+	const struct qp *core = &qp->core;
+	uint32_t qpn = (mask & IBV_QP_DEST_QPN ? attr : &core->attr)->dest_qp_num;
+	struct path primary = mask & IBV_QP_AV ? path_to_qp(&paths[0], qpn) : core->path;
+	struct path alternate =
+		mask & IBV_QP_ALT_PATH ? path_to_qp(&paths[1], qpn) : core->alternate.path;
+
+	if ((mask & IBV_QP_ALT_PATH || core->attr.alt_port_num) && primary.peer != alternate.peer)
+		return refuse(
+			EINVAL,
+			"one of the QP's two paths leads to this host, and the other to another");
+	return mask & IBV_QP_ALT_PATH ? failover_set_path(qp, &alternate, 0) : 0;
+}
+
+/* @paths are the primary and the alternate, where the mask has them. */
 static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
-		 const struct path *path)
+		 const struct path paths[2])
 {
 	struct soft_qp *qp = soft_qp(ibv);
 	struct qp *core = &qp->core;
 	struct cwnd *old_cwnd = core->cwnd;
-	int err = mask & IBV_QP_AV ? set_av(qp, path, mask & IBV_QP_DEST_QPN ? attr : &core->attr)
-				   : 0;
+	int err = set_alternate(qp, attr, mask, paths);
 
+	if (!err && mask & IBV_QP_AV)
+		err = set_av(qp, &paths[0], mask & IBV_QP_DEST_QPN ? attr : &core->attr);
 	if (err)
 		return err;
 	if (core->type == IBV_QPT_UD)
@@ -43,24 +62,31 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
+static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path *path)
+{
+	return gid_is_multicast(&av->grh.dgid)
+		       ? refuse(EINVAL,
+				"dgid is a multicast address, which a connected QP cannot have")
+		       : ah_resolve(qp->context, av, path);
+}
+
 /* Resolving the address vector can take every shard's lock, so it comes before we take one. */
 static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 {
 	struct soft_qp *qp = soft_qp(ibv);
-	struct path path = { 0 };
+	struct path paths[2] = { 0 };
 	int err, av_err = 0;
 
 	if (!qp->by_number.is_linked)
 		return refuse(EINVAL, "the QP was created before a fork, or its context is closed");
 	if (mask & IBV_QP_AV)
-		av_err = gid_is_multicast(&attr->ah_attr.grh.dgid)
-				 ? refuse(EINVAL, "dgid is a multicast address, which a connected "
-						  "QP cannot have")
-				 : ah_resolve(ibv->context, &attr->ah_attr, &path);
+		av_err = resolve(ibv, &attr->ah_attr, &paths[0]);
+	if (mask & IBV_QP_ALT_PATH && !av_err)
+		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
 	shard_lock_too(qp_shard(qp));
 	err = qp_check_modify(&qp->core, attr, mask);
 	if (!err)
-		err = av_err ? av_err : apply(ibv, attr, mask, &path);
+		err = av_err ? av_err : apply(ibv, attr, mask, paths);
 	shard_unlock_too(qp_shard(qp));
 	return err;
 }

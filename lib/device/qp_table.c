@@ -2,6 +2,7 @@
 #include "device/internal.h"
 #include "device/qp_glue.h"
 #include "fabric/receive.h"
+#include "transport/migration.h"
 
 static struct driver_shard *table_of(struct driver *driver, const struct fabric_shard *shard)
 {
@@ -29,7 +30,8 @@ void driver_receive(struct driver *driver, struct fabric_shard *shard, const str
 	assert(shard_is_locked(shard->shard));
 	if (!qp)
 		drop_packet(&driver->fabric->drops, DROP_NO_RECEIVER, from);
-	else if (qp->core.type != IBV_QPT_UD && !fabric_is_from(shard, &qp->core.path, from))
+	else if (qp->core.type != IBV_QPT_UD && !fabric_is_from(shard, &qp->core.path, from) &&
+		 !migration_is_requested(&qp->core, packet, from))
 		drop(qp, DROP_WRONG_SENDER, from);
 	else if (!qp_glue_receive(qp, packet, from))
 		drop(qp, DROP_UNEXPECTED, from);

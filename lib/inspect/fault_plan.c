@@ -75,10 +75,10 @@ static const char *read_count(const char **text, uint64_t usual, uint64_t *count
 
 static const char *read_drop(const char **text, struct fault_plan *plan)
 {
-	for (enum mad_attribute message = MAD_REQ; message <= MAD_SIDR_REP; message++)
+	for (enum mad_attribute message = MAD_REQ; message <= MAD_APR; message++)
 		if (read_word(text, mad_name(message)))
 			return read_count(text, 1, &plan->drops[message]);
-	return "expected REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ or SIDR_REP";
+	return "expected REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ, SIDR_REP, LAP or APR";
 }
 
 static const char *read_reject(const char **text, struct fault_plan *plan)

@@ -11,7 +11,7 @@ struct fault_plan {
 	bool has_seed;
 	uint32_t seed;
 	/* How many are still to be dropped, of each CM message, and to be rejected. */
-	uint64_t drops[MAD_SIDR_REP + 1], rejections;
+	uint64_t drops[MAD_APR + 1], rejections;
 	unsigned reason;
 };
 

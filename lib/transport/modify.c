@@ -1,6 +1,7 @@
 /* A QP's states and attributes: what ibv_modify_qp may change, and when. */
 #include <stdlib.h>
 
+#include "transport/migration.h"
 #include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/work.h"
@@ -90,7 +91,6 @@ static const struct attribute attributes[] = {
 	RANGED(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, MAX_FETCHES),
 	RANGED(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
 	RANGED(DEST_QPN, dest_qp_num, 0, QPN_MASK),
-	/* An alternate path is stored for ibv_query_qp(), and never used: there is one port. */
 	ANY(ALT_PATH, alt_ah_attr),
 	RANGED(ALT_PATH, alt_pkey_index, 0, 0),
 	RANGED(ALT_PATH, alt_port_num, 1, 1),
@@ -186,6 +186,9 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 	if (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from)
 		return refuse(EINVAL, "cur_qp_state is %s, and the QP is in %s",
 			      qp_state_name(attr->cur_qp_state), qp_state_name(from));
+	if (mask & IBV_QP_PATH_MIG_STATE && attr->path_mig_state != IBV_MIG_MIGRATED &&
+	    !(mask & IBV_QP_ALT_PATH) && !qp->attr.alt_port_num)
+		return refuse(EINVAL, "path_mig_state arms the QP, which has no alternate path");
 	if (mask & IBV_QP_AV && qp->attr.sq_draining)
 		return refuse(EBUSY, "the path cannot change until the send queue has drained");
 	for (size_t i = 0; !err && i < ARRAY_SIZE(attributes); i++)
@@ -212,7 +215,7 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (old == IBV_QPS_RTS)
 		qp->attr.en_sqd_async_notify = false;
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++)
-		if (mask & attributes[i].bit)
+		if (mask & ~IBV_QP_PATH_MIG_STATE & attributes[i].bit)
 			memcpy((char *)&qp->attr + attributes[i].offset,
 			       (const char *)attr + attributes[i].offset, attributes[i].size);
 	/* Programs pass 32 random bits, and Linux keeps 24. */
@@ -221,6 +224,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	if (old == IBV_QPS_SQD && mask & IBV_QP_AV)
 		requester_start(qp, qp->requester.highest_psn);
+	if (mask & IBV_QP_PATH_MIG_STATE)
+		migration_set_state(qp, attr->path_mig_state);
 	if (!(mask & IBV_QP_STATE) || attr->qp_state == old)
 		return;
 	if (attr->qp_state == IBV_QPS_ERR) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "transport/datagram.h"
+#include "transport/migration.h"
 #include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
@@ -92,6 +93,8 @@ HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct pat
 		return drop_unfit(qp);
 	if (qp->type == IBV_QPT_UD)
 		return datagram_receive(qp, packet, from);
+	if (qp->attr.path_mig_state != IBV_MIG_MIGRATED && !migration_receive(qp, packet, from))
+		return false;
 	if (packet_traits(packet) & PACKET_RESPONSE)
 		return is_sending(qp) && requester_receive(qp, packet);
 	if (qp->type == IBV_QPT_XRC_SEND)

@@ -113,6 +113,17 @@ struct responder {
 	uint32_t ack_psn;
 };
 
+/* See transport/migration.h. The owner sets the first three when it loads an alternate path. */
+struct alternate {
+	struct path path;
+	struct cwnd *cwnd;
+	uint64_t patience_ns; /* if not 0, the QP migrates after this much silence at the latest */
+
+	/* How long the peer had been silent at the first and last migration that this caused. */
+	uint64_t first_move_ns, last_move_ns;
+	bool has_reported_error; /* since the QP was armed */
+};
+
 struct qp {
 	/* The owner sets these before qp_init(). */
 	const struct qp_ops *ops;
@@ -132,6 +143,7 @@ struct qp {
 	struct recv_queue own_rq;
 	struct requester requester;
 	struct responder responder;
+	struct alternate alternate;
 
 	/* Counters: payload bytes sent, and request packets retransmitted. */
 	uint64_t sent_bytes, resent;

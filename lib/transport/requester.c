@@ -8,6 +8,7 @@
 #include <assert.h>
 
 #include "transport/message.h"
+#include "transport/migration.h"
 #include "transport/work.h"
 
 enum {
@@ -282,7 +283,8 @@ static bool retry_after_timeout(struct qp *qp)
 	round_trip_back_off(&req->trip);
 	if (qp->ops->is_in_transit(qp))
 		return true;
-	if (req->silence_ns && req->silence_ns + req->wait_ns >= give_up_after_ns(qp))
+	if (!migration_survives_silence(qp, req->silence_ns ? req->silence_ns + req->wait_ns : 0,
+					give_up_after_ns(qp)))
 		return false;
 	if (!req->silence_ns)
 		cwnd_lost(&req->share);
@@ -470,6 +472,19 @@ void requester_add(struct qp *qp, struct send_wqe *wqe)
 {
 	wqe->first_psn = qp->requester.posted_psn;
 	qp->requester.posted_psn = end_psn(qp, wqe);
+}
+
+void requester_change_path(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	cwnd_end_turn(&req->share, false);
+	cwnd_charge(&req->share, 0);
+	req->share.cwnd = qp->cwnd;
+	round_trip_init(&req->trip, qp->cwnd != NULL);
+	if (!req->is_in_rnr_wait)
+		timer_stop(qp->timers, &req->timer);
+	go_back(qp);
 }
 
 void requester_start(struct qp *qp, uint64_t psn)

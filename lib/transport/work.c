@@ -26,6 +26,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	int err;
 
 	packet->transport = work_transport(qp);
+	packet->mig_req = qp->attr.path_mig_state == IBV_MIG_MIGRATED;
 	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
 	if (err)
 		return err;

@@ -55,6 +55,16 @@ static const struct field req_fields[] = {
 	BITS(sl,                    94, 7, 4),
 	BITS(subnet_local,          94, 3, 1),
 	BITS(ack_timeout,           95, 7, 5),
+	BYTES(alternate.local_lid,           96, 2),
+	BYTES(alternate.remote_lid,          98, 2),
+	BYTES(alternate.local_gid,          100, 16),
+	BYTES(alternate.remote_gid,         116, 16),
+	BITS(alternate.flow_label,          132, 7, 20),
+	BYTES(alternate.traffic_class,      136, 1),
+	BYTES(alternate.hop_limit,          137, 1),
+	BITS(alternate.sl,                  138, 7, 4),
+	BITS(alternate.subnet_local,        138, 3, 1),
+	BITS(alternate.ack_timeout,         139, 7, 5),
 };
 
 static const struct field mra_fields[] = {
@@ -117,6 +127,31 @@ static const struct field sidr_rep_fields[] = {
 	BYTES(service_id,           12, 8),
 	BYTES(qkey,                 20, 4),
 };
+
+static const struct field lap_fields[] = {
+	BYTES(local_id,              0, 4),
+	BYTES(remote_id,             4, 4),
+	BYTES(qpn,                  12, 3),
+	BITS(remote_cm_timeout,     15, 7, 5),
+	BYTES(alternate.local_lid,          20, 2),
+	BYTES(alternate.remote_lid,         22, 2),
+	BYTES(alternate.local_gid,          24, 16),
+	BYTES(alternate.remote_gid,         40, 16),
+	BITS(alternate.flow_label,          56, 7, 20),
+	BYTES(alternate.traffic_class,      59, 1),
+	BYTES(alternate.hop_limit,          60, 1),
+	BITS(alternate.sl,                  62, 7, 4),
+	BITS(alternate.subnet_local,        62, 3, 1),
+	BITS(alternate.ack_timeout,         63, 7, 5),
+};
+
+static const struct field apr_fields[] = {
+	BYTES(local_id,              0, 4),
+	BYTES(remote_id,             4, 4),
+	BYTES(ari_length,            8, 1),
+	BYTES(status,                9, 1),
+	BYTES(ari,                  12, MAD_MAX_ARI),
+};
 /* clang-format on */
 
 struct layout {
@@ -139,6 +174,8 @@ static const struct layout layouts[] = {
 	LAYOUT(DREP, ids_only, 224),
 	LAYOUT(SIDR_REQ, sidr_req_fields, 216),
 	LAYOUT(SIDR_REP, sidr_rep_fields, 136),
+	LAYOUT(LAP, lap_fields, 168),
+	LAYOUT(APR, apr_fields, 148),
 };
 
 /* A field's bit position in the big-endian 64-bit word that starts at its first byte. */
@@ -225,7 +262,7 @@ const char *mad_name(enum mad_attribute attribute)
 	return layouts[attribute].name;
 }
 
-const char *mad_status_text(const struct mad *rej_or_sidr_rep)
+const char *mad_status_text(const struct mad *refusal)
 {
 	static const char *const reasons[] = {
 		[1] = "the peer has no QP to spare",
@@ -237,6 +274,8 @@ const char *mad_status_text(const struct mad *rej_or_sidr_rep)
 		[REJ_INVALID_TRANSPORT] = "invalid transport service type",
 		[REJ_STALE_CONNECTION] = "stale connection, the QP is in use by an older one",
 		[REJ_INVALID_GID] = "invalid GID, the path's addresses do not fit",
+		[REJ_INVALID_ALTERNATE_GID] =
+			"invalid alternate GID, the peer cannot use that path",
 		[REJ_INVALID_MTU] = "invalid path MTU, too large for the route",
 		[27] = "insufficient responder resources",
 		[REJ_CONSUMER] = "rejected by the consumer, the program at the other end",
@@ -250,11 +289,21 @@ const char *mad_status_text(const struct mad *rej_or_sidr_rep)
 		"redirected",
 		"unsupported class version",
 	};
-	uint32_t status = rej_or_sidr_rep->status;
+	static const char *const path_statuses[] = {
+		[APR_SUCCESS] = "success",
+		[APR_UNSUPPORTED] = "the peer does not offer alternate paths",
+		[APR_REJECTED] = "the peer cannot use that path",
+		[APR_IS_CURRENT] = "that is the primary path",
+		[APR_INVALID_QPN] = "the QP number is not the connection's",
+		[APR_INVALID_GID] = "invalid GID, the path's addresses do not fit",
+	};
+	uint32_t status = refusal->status;
 	const char *text;
 
-	if (rej_or_sidr_rep->attribute == MAD_REJ)
+	if (refusal->attribute == MAD_REJ)
 		text = status < ARRAY_SIZE(reasons) ? reasons[status] : NULL;
+	else if (refusal->attribute == MAD_APR)
+		text = status < ARRAY_SIZE(path_statuses) ? path_statuses[status] : NULL;
 	else
 		text = status < ARRAY_SIZE(statuses) ? statuses[status] : NULL;
 	return text ? text : "a reason that RoCE peers do not normally give";

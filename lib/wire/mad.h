@@ -11,7 +11,8 @@ enum {
 	MAD_PACKET_SIZE = 20 + MAD_SIZE,
 	MAD_QPN = 1,
 	MAD_MAX_PRIVATE = 224,
-	MAD_MAX_ARI = 72
+	MAD_MAX_ARI = 72,
+	MAD_LID_PERMISSIVE = 0xffff
 };
 
 /* The ACK delay that we advertise: our QPs acknowledge within 4.096 us x 2^15. */
@@ -27,6 +28,8 @@ enum mad_attribute {
 	MAD_DREP = 0x16,
 	MAD_SIDR_REQ = 0x17,
 	MAD_SIDR_REP = 0x18,
+	MAD_LAP = 0x19,
+	MAD_APR = 0x1a,
 };
 
 /* The message that an MRA or a REJ answers. */
@@ -41,12 +44,29 @@ enum rej_reason {
 	REJ_INVALID_TRANSPORT = 9,
 	REJ_STALE_CONNECTION = 10,
 	REJ_INVALID_GID = 12,
+	REJ_INVALID_ALTERNATE_GID = 18,
 	REJ_INVALID_MTU = 26,
 	REJ_CONSUMER = 28,
 	REJ_VENDOR_OPTION = 35,
 };
 
 enum sidr_status { SIDR_SUCCESS, SIDR_NO_LISTENER, SIDR_REJECTED };
+
+enum apr_status {
+	APR_SUCCESS = 0,
+	APR_UNSUPPORTED = 2,
+	APR_REJECTED = 3,
+	APR_IS_CURRENT = 5,
+	APR_INVALID_QPN = 6,
+	APR_INVALID_GID = 8, /* the additional information may hold a GID that would do */
+};
+
+/* The alternate path of a REQ or a LAP. */
+struct mad_path {
+	union ibv_gid local_gid, remote_gid;
+	uint32_t local_lid, remote_lid;
+	uint32_t flow_label, traffic_class, hop_limit, sl, subnet_local, ack_timeout;
+};
 
 /*
  * A CM message of any kind. Each kind uses some of the members, and decoding zeroes the rest.
@@ -59,7 +79,7 @@ struct mad {
 	uint32_t local_id, remote_id; /* a SIDR request id is the requester's */
 	uint64_t service_id, guid;
 
-	/* The sender's QP. In a DREQ, the number is that of the receiver's. */
+	/* The sender's QP. In a DREQ or a LAP, the number is that of the receiver's. */
 	uint32_t qpn, qkey;
 	uint32_t xrc_qpn;      /* takes the place of @qpn in the REP of an XRC target */
 	uint32_t starting_psn; /* the first that the sender expects to receive */
@@ -72,10 +92,11 @@ struct mad {
 	union ibv_gid local_gid, remote_gid;
 	uint32_t local_lid, remote_lid, pkey, mtu;
 	uint32_t flow_label, traffic_class, hop_limit, sl, subnet_local, ack_timeout;
+	struct mad_path alternate;
 
 	uint32_t subject, service_timeout;
-	uint32_t status; /* enum rej_reason or enum sidr_status */
-	uint32_t ari_length;
+	uint32_t status;     /* enum rej_reason, sidr_status or apr_status */
+	uint32_t ari_length; /* of the additional information in a REJ or an APR */
 	uint8_t ari[MAD_MAX_ARI];
 
 	uint8_t private_data[MAD_MAX_PRIVATE];
@@ -83,11 +104,17 @@ struct mad {
 
 void mad_encode(const struct mad *mad, uint8_t out[MAD_SIZE]);
 
-/* Returns false for anything but a CM message that RoCE uses. */
+/* Returns false for anything but a CM message. */
 bool mad_decode(struct mad *mad, const uint8_t in[MAD_SIZE]);
+
+/* Linux takes a LID in a REQ's alternate path to mean that there is one, and so do we. */
+static inline bool mad_has_alternate(const struct mad *req)
+{
+	return req->alternate.local_lid || req->alternate.remote_lid;
+}
 
 size_t mad_private_size(enum mad_attribute attribute);
 
-/* Names for logs. */
+/* Names for logs. A refusal is a REJ, a SIDR_REP or an APR. */
 const char *mad_name(enum mad_attribute attribute);
-const char *mad_status_text(const struct mad *rej_or_sidr_rep);
+const char *mad_status_text(const struct mad *refusal);

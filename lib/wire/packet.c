@@ -8,6 +8,7 @@ enum {
 	BTH_SIZE = 12,
 	BTH_OPCODE_BITS = 5,
 	BTH_SOLICITED = 0x80,
+	BTH_MIG_REQ = 0x40,
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
 	BTH_ACK_REQUEST = 0x80,
@@ -99,7 +100,9 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 	unsigned pad = pad_size(packet->length);
 
 	put(&out, 1, packet->transport << BTH_OPCODE_BITS | packet->opcode);
-	put(&out, 1, (packet->solicited ? BTH_SOLICITED : 0) | pad << BTH_PAD_SHIFT);
+	put(&out, 1,
+	    (packet->solicited ? BTH_SOLICITED : 0) | (packet->mig_req ? BTH_MIG_REQ : 0) |
+		    pad << BTH_PAD_SHIFT);
 	put(&out, 2, PKEY_DEFAULT);
 	put(&out, 4, packet->dest_qpn & QPN_MASK);
 	put(&out, 4, (packet->ack_request ? BTH_ACK_REQUEST : 0U) << 24 | (packet->psn & PSN_MASK));
@@ -203,6 +206,7 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 		return false;
 
 	packet->solicited = copy[1] & BTH_SOLICITED;
+	packet->mig_req = copy[1] & BTH_MIG_REQ;
 	packet->dest_qpn = get_be(&copy[4], 4) & QPN_MASK;
 	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
 	packet->psn = get_be(&copy[8], 4) & PSN_MASK;

@@ -82,7 +82,7 @@ enum {
 /* Members of headers that the opcode does not have are ignored, and are not decoded. */
 struct packet {
 	uint8_t opcode, transport;
-	bool solicited;
+	bool solicited, mig_req;
 	bool ack_request;
 	uint8_t syndrome;		/* AETH */
 	uint8_t placement, selectivity; /* FETH */

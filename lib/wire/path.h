@@ -33,3 +33,8 @@ static inline bool path_same_peer(const struct path *a, const struct path *b)
 	return a->peer == b->peer &&
 	       (a->peer != PEER_OTHER_HOST || gid_equal(&a->remote, &b->remote));
 }
+
+static inline bool path_same_ends(const struct path *a, const struct path *b)
+{
+	return gid_equal(&a->local, &b->local) && gid_equal(&a->remote, &b->remote);
+}

@@ -51,7 +51,8 @@ static unsigned number_from(const char *text)
 
 static bool has_seen_everything(void)
 {
-	bool has = tally.messages && tally.reads && tally.atomics && tally.wraps && tally.give_ups;
+	bool has = tally.messages && tally.reads && tally.atomics && tally.wraps &&
+		   tally.give_ups && tally.migrations && tally.suggestions;
 
 	for (size_t event = CM_EVENT_REQUEST; event < ARRAY_SIZE(tally.events); event++)
 		has &= tally.events[event] > 0;
@@ -70,9 +71,9 @@ int main(int argc, char **argv)
 	for (seed = first; seed < first + count; seed++)
 		run(seed);
 	printf("%u seeds: %" PRIu64 " requests, %" PRIu64 " established, %" PRIu64
-	       " messages, %" PRIu64 " reads, %" PRIu64 " atomics\n",
+	       " messages, %" PRIu64 " reads, %" PRIu64 " atomics, %" PRIu64 " migrations\n",
 	       count, tally.events[CM_EVENT_REQUEST], tally.events[CM_EVENT_ESTABLISHED],
-	       tally.messages, tally.reads, tally.atomics);
+	       tally.messages, tally.reads, tally.atomics, tally.migrations);
 	if (count >= DEFAULT_COUNT && !has_seen_everything())
 		error(EXIT_FAILURE, 0, "some state, event or operation never came up");
 	return 0;

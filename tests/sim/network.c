@@ -3,7 +3,7 @@
 
 #include "world.h"
 
-struct parcel {
+struct delivery {
 	struct timer timer;
 	struct host *to;
 	struct path from;
@@ -14,11 +14,22 @@ struct parcel {
 
 struct network network;
 
-struct path network_path(const struct host *from, const struct host *to)
+/* An address is the host's number, the network's, and a byte that keeps it from being zero. */
+struct path network_path(const struct host *from, const struct host *to, unsigned which)
 {
-	return (struct path){ .local.raw = { from - hosts },
-			      .remote.raw = { to - hosts },
+	return (struct path){ .local.raw = { from - hosts, which, 1 },
+			      .remote.raw = { to - hosts, which, 1 },
 			      .peer = PEER_OTHER_HOST };
+}
+
+unsigned network_of(const struct path *path)
+{
+	return path->remote.raw[1];
+}
+
+struct cwnd *network_cwnd(struct host *from, const struct path *to)
+{
+	return &from->cwnds[(network_host_at(to) - hosts) * NETWORKS + network_of(to)];
 }
 
 struct host *network_host_at(const struct path *path)
@@ -28,13 +39,13 @@ struct host *network_host_at(const struct path *path)
 
 static void arrive(struct timer *timer)
 {
-	struct parcel *parcel = container_of(timer, struct parcel, timer);
+	struct delivery *delivery = container_of(timer, struct delivery, timer);
 
-	if (parcel->is_mad)
-		cm_receive(&parcel->to->cm, parcel->bytes, &parcel->from);
+	if (delivery->is_mad)
+		cm_receive(&delivery->to->cm, delivery->bytes, &delivery->from);
 	else
-		traffic_receive(parcel->to, parcel->bytes, parcel->size, &parcel->from);
-	free(parcel);
+		traffic_receive(delivery->to, delivery->bytes, delivery->size, &delivery->from);
+	free(delivery);
 }
 
 /* A late packet may be so by anything from a microsecond to four seconds. */
@@ -53,16 +64,18 @@ void network_send(const struct host *from, const struct path *to, bool is_mad, c
 	struct host *host = network_host_at(to);
 
 	if (host - hosts == network.isolated || from - hosts == network.isolated ||
-	    sim_random(100) < network.loss)
+	    (int)network_of(to) == network.down || sim_random(100) < network.loss)
 		return;
 	do {
-		struct parcel *parcel = malloc(sizeof(*parcel) + size);
+		struct delivery *delivery = malloc(sizeof(*delivery) + size);
 
-		REQUIRE(parcel, "the test has memory");
-		*parcel = (struct parcel){
-			{ .fire = arrive }, host, network_path(host, from), is_mad, size
-		};
-		memcpy(parcel->bytes, bytes, size);
-		timer_start(&sim_timers, &parcel->timer, delay_ns());
+		REQUIRE(delivery, "the test has memory");
+		*delivery = (struct delivery){ { .fire = arrive },
+					       host,
+					       network_path(host, from, network_of(to)),
+					       is_mad,
+					       size };
+		memcpy(delivery->bytes, bytes, size);
+		timer_start(&sim_timers, &delivery->timer, delay_ns());
 	} while (sim_random(100) < network.duplication);
 }

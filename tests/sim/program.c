@@ -76,11 +76,17 @@ static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input i
 
 void program_boot(struct host *host)
 {
-	static const struct cm_ops ops = { send_mad, admit, report, trace };
+	static const struct cm_ops ops = { send_mad,
+					   admit,
+					   report,
+					   trace,
+					   failover_check_path,
+					   failover_load_paths,
+					   failover_path_refused };
 
 	cm_init(&host->cm, &ops, &sim_timers, 1 + sim_random(UINT32_MAX),
 		(1 + sim_random(4094)) << COMM_ID_INDEX_BITS | sim_random(1 << COMM_ID_INDEX_BITS));
-	for (int i = 0; i < HOSTS; i++)
+	for (int i = 0; i < HOSTS * NETWORKS; i++)
 		cwnd_init(&host->cwnds[i]);
 	for (int i = 0; i < ENDS; i++)
 		host->ends[i].host = host;
@@ -124,12 +130,16 @@ static struct mad offer(const struct end *end)
 
 void program_connect(struct end *end, const struct host *to)
 {
+	struct mad request;
+
 	if (end->phase != UNUSED || to == end->host)
 		return;
-	open_end(end, (struct path[]){ network_path(end->host, to) });
+	open_end(end, (struct path[]){ network_path(end->host, to, sim_random(NETWORKS)) });
+	request = offer(end);
+	if (sim_random(2))
+		request.alternate = failover_other_path(end);
 	end->phase = sim_random(8) ? CONNECTING : LOOKING_UP;
-	REQUIRE(!cm_call(&end->conn, end->phase == CONNECTING ? CM_CONNECT : CM_LOOKUP,
-			 (struct mad[]){ offer(end) }),
+	REQUIRE(!cm_call(&end->conn, end->phase == CONNECTING ? CM_CONNECT : CM_LOOKUP, &request),
 		"a new id can connect");
 }
 

@@ -13,6 +13,7 @@ static void transmit_all(void)
 		is_busy = false;
 		REQUIRE(steps++ < MOST_STEPS, "nothing goes round for ever");
 		for_each_end(end) {
+			failover_notify(end);
 			if (end->is_awake) {
 				end->is_awake = false;
 				qp_transmit(&end->qp);
@@ -56,12 +57,21 @@ static void call_at_random(struct end *end, unsigned recklessness)
 		for (unsigned count = sim_random(DEPTH); count; count--)
 			traffic_post_send(end);
 		traffic_post_recvs(end, sim_random(DEPTH));
+		failover_call_at_random(end);
 	} else if (sim_random(8)) {
 		(void (*[])(struct end *)){ program_reject, program_disconnect,
 					    program_destroy }[sim_random(3)](end);
 	} else {
 		make_trouble(end->host);
 	}
+}
+
+/* One network at a time fails. */
+static void change_networks(void)
+{
+	network.down = (int)sim_random(NETWORKS + 1) - 1;
+	network.was_ever_down = true;
+	narrate("network %d is down", network.down);
 }
 
 static unsigned percent_up_to(unsigned most)
@@ -72,14 +82,19 @@ static unsigned percent_up_to(unsigned most)
 static void storm(void)
 {
 	unsigned recklessness = percent_up_to(30), pace = 8 + sim_random(19);
+	unsigned instability = sim_random(2) ? percent_up_to(10) : 0;
 
-	network = (struct network){ .delay_ns = NS_PER_US << sim_random(12), .isolated = -1 };
+	network = (struct network){ .delay_ns = NS_PER_US << sim_random(12),
+				    .isolated = -1,
+				    .down = -1 };
 	network.loss = percent_up_to(25);
 	network.duplication = percent_up_to(20);
 	network.lateness = percent_up_to(20);
 	for (int i = 0; i < CALLS; i++) {
 		struct host *host = &hosts[sim_random(HOSTS)];
 
+		if (sim_random(100) < instability)
+			change_networks();
 		call_at_random(&host->ends[sim_random(ENDS)], recklessness);
 		pass_time(NS_PER_US << sim_random(pace));
 	}
@@ -89,7 +104,7 @@ static void storm(void)
 static void calm(void)
 {
 	network.loss = network.duplication = network.lateness = 0;
-	network.isolated = -1;
+	network.isolated = network.down = -1;
 	for (uint64_t time_ns = NS_PER_MS; time_ns < 5000 * NS_PER_S; time_ns *= 2) {
 		bool is_settled = time_ns > 64 * NS_PER_S;
 
@@ -114,6 +129,7 @@ static void check_survivor(const struct end *end)
 	REQUIRE(peer && peer->phase == CONNECTED && traffic_peer(peer) == end,
 		"no connection stays half open");
 	REQUIRE(end->sends_done == end->sends_posted, "all work completes");
+	failover_check_survivor(end, peer);
 }
 
 static void wind_up(void)
@@ -134,8 +150,8 @@ static void wind_up(void)
 			"no record outlasts the timewait");
 		program_destroy(end);
 	}
-	for (int i = 0; i < HOSTS * HOSTS; i++)
-		REQUIRE(!hosts[i / HOSTS].cwnds[i % HOSTS].in_flight, "cwnds are given back");
+	for (int i = 0; i < HOSTS * HOSTS * NETWORKS; i++)
+		REQUIRE(!hosts[i % HOSTS].cwnds[i / HOSTS].in_flight, "cwnds are given back");
 }
 
 void run(unsigned seed)

@@ -1,4 +1,5 @@
 /* A message's length and bytes follow from its QP and number, so a receiver can check both. */
+#include "transport/migration.h"
 #include "world.h"
 
 enum {
@@ -93,7 +94,9 @@ void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const
 
 	REQUIRE(packet_decode(&packet, bytes, size), "what is sent is well formed");
 	end = accounts[packet.dest_qpn].end;
-	if (end && end->host == host && path_same_peer(&end->qp.path, from))
+	if (end && end->host == host &&
+	    (path_same_peer(&end->qp.path, from) ||
+	     migration_is_requested(&end->qp, &packet, from)))
 		qp_receive(&end->qp, &packet, from);
 }
 
@@ -106,7 +109,8 @@ static void check_failure(const struct end *end, enum ibv_wc_status status)
 	if (status == IBV_WC_WR_FLUSH_ERR)
 		return;
 	REQUIRE(status == IBV_WC_RETRY_EXC_ERR, "correct requests are not refused");
-	REQUIRE(network.was_ever_cut || !peer || peer->qp.attr.qp_state != IBV_QPS_RTS,
+	REQUIRE(network.was_ever_cut || (network.was_ever_down && !end->is_protected) || !peer ||
+			peer->qp.attr.qp_state != IBV_QPS_RTS,
 		"a QP does not give up on a peer that it can reach");
 	tally.give_ups++;
 }
@@ -116,9 +120,12 @@ static void complete_send(struct qp *qp, const struct ibv_wc *wc)
 	struct end *end = end_of(qp);
 	const struct posted *posted = &end->posted[wc->wr_id % DEPTH];
 	const uint8_t *bytes = end->memory.outgoing[wc->wr_id % DEPTH];
+	const struct end *peer = traffic_peer(end);
 	uint32_t peer_qpn = end->conn.remote.qpn;
 
 	REQUIRE(wc->wr_id == end->sends_done++, "each request completes once, and in order");
+	if (!wc->status && peer && peer->conn.alternate.is_loaded && end->conn.alternate.is_loaded)
+		end->is_protected = true;
 	if (wc->status) {
 		check_failure(end, wc->status);
 	} else if (posted->opcode == IBV_WR_RDMA_READ) {
@@ -154,7 +161,10 @@ static void complete_recv(struct qp *qp, const struct ibv_wc *wc, bool solicited
 
 static void raise_event(struct qp *qp, enum ibv_event_type event)
 {
-	broken("a correct peer causes no asynchronous event");
+	REQUIRE(event == IBV_EVENT_PATH_MIG, "a correct peer causes no error event");
+	narrate("qp %u: migrates to network %u", qp->domain.qpn, network_of(&qp->path));
+	end_of(qp)->has_migrated = true;
+	tally.migrations++;
 }
 
 static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause)
@@ -191,7 +201,7 @@ void traffic_open(struct end *end)
 			       .domain = { &host->regions, end, qpn },
 			       .type = IBV_QPT_RC,
 			       .path = end->conn.path,
-			       .cwnd = &host->cwnds[network_host_at(&end->conn.path) - hosts],
+			       .cwnd = network_cwnd(host, &end->conn.path),
 			       .segment_size = SEGMENT };
 	REQUIRE(!qp_init(&end->qp, &(struct ibv_qp_cap){ DEPTH, DEPTH, 1, 1 }), "a QP can be made");
 }
@@ -217,7 +227,7 @@ static uint64_t address_of(const struct end *end, const void *place)
 	return (const char *)place - (const char *)&end->memory;
 }
 
-static void aim(struct end *end, struct posted *posted, struct ibv_send_wr *wr)
+static void set_target(struct end *end, struct posted *posted, struct ibv_send_wr *wr)
 {
 	uint32_t qpn = end->qp.domain.qpn, rkey = key_of(end->conn.remote.qpn);
 
@@ -258,7 +268,7 @@ void traffic_post_send(struct end *end)
 	if (end->phase != CONNECTED || end->sends_posted - end->sends_done == DEPTH)
 		return;
 	posted->opcode = wr.opcode;
-	aim(end, posted, &wr);
+	set_target(end, posted, &wr);
 	sge.length = posted->length;
 	end->sends_posted++;
 	REQUIRE(!qp_stage_send(&end->qp, 0, &wr, NULL), "a queue with room takes a request");
@@ -294,5 +304,5 @@ void traffic_close(struct end *end)
 	qp_free(&end->qp);
 	table_remove(&end->host->regions, &end->region.by_index);
 	accounts[end->qp.domain.qpn].end = NULL;
-	end->is_awake = false;
+	end->is_awake = end->has_migrated = false;
 }

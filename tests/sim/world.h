@@ -8,7 +8,7 @@
 #include "transport/qp.h"
 #include "unit/clock.h"
 
-enum { HOSTS = 3, ENDS = 4, DEPTH = 8, SEGMENT = 64, LONGEST = 40 * SEGMENT };
+enum { HOSTS = 3, NETWORKS = 2, ENDS = 4, DEPTH = 8, SEGMENT = 64, LONGEST = 40 * SEGMENT };
 
 /* What a program knows of its connection, from its own calls and events alone. */
 enum phase {
@@ -38,6 +38,8 @@ struct end {
 	struct qp qp;
 	struct region region;
 	bool is_awake;
+	bool has_migrated; /* and the CM has not been told yet */
+	bool is_protected; /* work has completed while both ends had an alternate path */
 	struct posted {
 		enum ibv_wr_opcode opcode;
 		uint32_t length, message;
@@ -49,7 +51,7 @@ struct end {
 struct host {
 	struct cm cm;
 	struct table regions;
-	struct cwnd cwnds[HOSTS];
+	struct cwnd cwnds[HOSTS * NETWORKS];
 	struct end ends[ENDS];
 };
 
@@ -67,7 +69,7 @@ _Noreturn void broken(const char *invariant);
 /* What has happened in all runs together. Each must have, or the runs prove little. */
 extern struct tally {
 	uint64_t events[CM_EVENT_SIDR_REPLY + 1], states[CM_STATE_COUNT];
-	uint64_t messages, reads, atomics, wraps, give_ups;
+	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions;
 } tally;
 
 /* run.c */
@@ -78,10 +80,13 @@ extern struct network {
 	unsigned loss, duplication, lateness; /* in percent */
 	uint64_t delay_ns, latest_ns;
 	int isolated; /* the host that is cut off, or -1 */
-	bool was_ever_cut;
+	int down;     /* the network that is down, or -1 */
+	bool was_ever_cut, was_ever_down;
 } network;
 
-struct path network_path(const struct host *from, const struct host *to);
+struct path network_path(const struct host *from, const struct host *to, unsigned which);
+unsigned network_of(const struct path *path);
+struct cwnd *network_cwnd(struct host *from, const struct path *to);
 struct host *network_host_at(const struct path *path);
 void network_send(const struct host *from, const struct path *to, bool is_mad, const uint8_t *bytes,
 		  size_t size);
@@ -94,6 +99,19 @@ void program_answer(struct end *end); /* as a willing program would */
 void program_reject(struct end *end);
 void program_disconnect(struct end *end);
 void program_destroy(struct end *end);
+
+/* failover.c: alternate paths. The first three are the CM's callbacks. */
+enum apr_status failover_check_path(struct cm_conn *conn, struct path *path);
+bool failover_load_paths(struct cm_conn *conn, const struct path *primary,
+			 const struct path *alternate, bool is_peer_ready);
+void failover_path_refused(struct cm_conn *conn, const struct mad *apr);
+/* The path to the same peer on the other network. */
+struct mad_path failover_other_path(const struct end *end);
+/* Propose an alternate path, or ask the QP to migrate. */
+void failover_call_at_random(struct end *end);
+/* Tell the CM if the QP has migrated. */
+void failover_notify(struct end *end);
+void failover_check_survivor(const struct end *end, const struct end *peer);
 
 /* traffic.c: the calls to the QP, and the rules for its completions. */
 void traffic_reset(void);

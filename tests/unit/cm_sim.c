@@ -9,6 +9,7 @@ static void send_mad(struct cm *cm, const struct path *to, const uint8_t mad[MAD
 {
 	ck_assert_int_lt(sim.sent_count, COUNT(sim.sent));
 	sim.sent_ns[sim.sent_count] = sim_now_ns;
+	sim.sent_to[sim.sent_count] = *to;
 	ck_assert(mad_decode(&sim.sent[sim.sent_count++], mad));
 }
 
@@ -36,9 +37,47 @@ static void trace(const struct cm_conn *traced, enum cm_state old, enum cm_input
 	ck_assert_ptr_nonnull(cm_input_name(input));
 }
 
+static enum apr_status check_path(struct cm_conn *checked, struct path *path)
+{
+	if (gid_is_any(&path->local))
+		path->local = cm_sim_path(1).local;
+	return sim.path_verdict;
+}
+
+static bool load_paths(struct cm_conn *loading, const struct path *primary,
+		       const struct path *alternate, bool is_peer_ready)
+{
+	sim.primary = *primary;
+	sim.alternate = *alternate;
+	sim.is_peer_ready = is_peer_ready;
+	sim.loads++;
+	return true;
+}
+
+static void path_refused(struct cm_conn *refused, const struct mad *apr)
+{
+	sim.refusals++;
+	sim.status = apr ? apr->status : 0;
+}
+
+struct path cm_sim_path(uint8_t network)
+{
+	return (struct path){ .local.raw = { 0xfd, network, [15] = 1 },
+			      .remote.raw = { 0xfd, network, [15] = 2 },
+			      .peer = sim.peer.peer };
+}
+
+struct mad_path cm_sim_peers_path(uint8_t network)
+{
+	struct path path = cm_sim_path(network);
+
+	path_reverse(&path, 0);
+	return cm_describe_path(&path, 19);
+}
+
 void cm_sim_forget(void)
 {
-	sim.sent_count = sim.event_count = sim.status = 0;
+	sim.sent_count = sim.event_count = sim.status = sim.loads = sim.refusals = 0;
 	sim.event = CM_EVENT_NONE;
 }
 
@@ -63,6 +102,8 @@ struct mad cm_sim_message(enum cm_input input)
 		[CM_RX_DREP] = { MAD_DREP },
 		[CM_RX_SIDR_REQ] = { MAD_SIDR_REQ },
 		[CM_RX_SIDR_REP] = { MAD_SIDR_REP },
+		[CM_RX_LAP] = { MAD_LAP, .alternate = cm_sim_peers_path(1) },
+		[CM_RX_APR] = { MAD_APR },
 	};
 	struct mad mad = messages[input];
 
@@ -70,7 +111,7 @@ struct mad cm_sim_message(enum cm_input input)
 	mad.local_id = PEER_ID;
 	mad.remote_id = conn->local.id;
 	mad.guid = PEER_GUID;
-	mad.qpn = input == CM_RX_DREQ ? OUR_QPN : PEER_QPN;
+	mad.qpn = input == CM_RX_DREQ || input == CM_RX_LAP ? OUR_QPN : PEER_QPN;
 	if (mad.attribute == MAD_REJ && conn->remote.id)
 		mad.subject = MAD_ABOUT_OTHER;
 	return mad;
@@ -97,6 +138,8 @@ int cm_sim_input(enum cm_input input)
 	} else {
 		mad.qpn = OUR_QPN;
 		mad.status = input == CM_REJECT ? REJ_CONSUMER : 0;
+		if (input == CM_LOAD_PATH || input == CM_MIGRATE)
+			mad.alternate = cm_describe_path((struct path[]){ cm_sim_path(1) }, 19);
 		return cm_call(conn, input, &mad);
 	}
 	return 0;
@@ -104,9 +147,8 @@ int cm_sim_input(enum cm_input input)
 
 void cm_sim_reach(enum cm_state state)
 {
-	static const struct cm_ops ops = {
-		.send = send_mad, .admit = admit, .report = report, .trace = trace
-	};
+	static const struct cm_ops ops = { send_mad,   admit,	   report,	trace,
+					   check_path, load_paths, path_refused };
 	static const struct {
 		int count;
 		enum cm_input inputs[5];
@@ -127,7 +169,8 @@ void cm_sim_reach(enum cm_state state)
 	};
 
 	cm_init(&sim.cm, &ops, &sim_timers, OUR_GUID, 0x00500001);
-	sim.peer.peer = 7;
+	sim.peer.peer = sim.is_on_wire ? PEER_OTHER_HOST : 7;
+	sim.peer = cm_sim_path(0);
 	if (state == CM_IDLE || ways[state].inputs[0] > CM_TIMEOUT)
 		ck_assert_int_eq(cm_open(&sim.cm, conn, &sim.peer), 0);
 	for (int i = 0; i < ways[state].count; i++)

@@ -89,6 +89,11 @@ static const struct row rows[] = {
 	ROW(SIDR_REQ_RCVD, ACCEPT,       IDLE,          MAD_SIDR_REP, NONE),
 	ROW(SIDR_REQ_RCVD, REJECT,       IDLE,          MAD_SIDR_REP, NONE),
 	ROW(SIDR_REQ_RCVD, DESTROY,      IDLE,          MAD_SIDR_REP, NONE),
+	/* Linux has no alternate paths on RoCE. These rows are those of its InfiniBand ports. */
+	ROW(ESTABLISHED,   LOAD_PATH,    ESTABLISHED,   MAD_LAP,      NONE),
+	ROW(ESTABLISHED,   RX_LAP,       ESTABLISHED,   MAD_APR,      NONE),
+	/* This one is ours: it arms the old path again. */
+	ROW(ESTABLISHED,   MIGRATE,      ESTABLISHED,   MAD_LAP,      NONE),
 	/* A DREQ that matches no connection is answered, so that its sender can finish. */
 	ROW(IDLE,          RX_DREQ,      IDLE,          MAD_DREP,     NONE),
 	ROW(REQ_SENT,      RX_DREQ,      REQ_SENT,      MAD_DREP,     NONE),

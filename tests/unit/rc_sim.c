@@ -6,6 +6,7 @@ enum { MAX_IN_FLIGHT = 8192 };
 
 struct in_flight {
 	struct rc_node *to;
+	struct path from;
 	size_t size;
 	uint8_t bytes[PACKET_MAX_HEADERS + SIM_SEGMENT];
 };
@@ -34,6 +35,8 @@ static int reserve(struct qp *qp, const struct path *to, const struct packet *pa
 		return -EAGAIN;
 	}
 	reserved.to = qp == &a.qp ? &b : &a;
+	reserved.from = *to;
+	path_reverse(&reserved.from, PEER_OTHER_HOST);
 	reserved.size = size;
 	room->bytes = reserved.bytes;
 	return 0;
@@ -46,7 +49,7 @@ static void commit(struct qp *qp)
 		network.drop_opcode = -1;
 		return;
 	}
-	if (sim_random(100) < network.loss)
+	if (network.cut_paths >> qp->path.local.raw[1] & 1 || sim_random(100) < network.loss)
 		return;
 	if (sim_random(100) < network.duplication)
 		flight[tail++ % MAX_IN_FLIGHT] = reserved;
@@ -123,7 +126,7 @@ static void start(struct rc_node *node)
 	ck_assert_int_eq(qp_init(&node->qp, &(struct ibv_qp_cap){ SIM_DEPTH, SIM_DEPTH, 2, 2, 0 }),
 			 0);
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		qp_modify(&node->qp, &attr, ~0);
+		qp_modify(&node->qp, &attr, ~IBV_QP_ALT_PATH);
 }
 
 void rc_sim_connect(void)
@@ -148,7 +151,7 @@ static void deliver_some(void)
 		struct packet packet;
 
 		ck_assert(packet_decode(&packet, arrived.bytes, arrived.size));
-		qp_receive(&arrived.to->qp, &packet, &arrived.to->qp.path);
+		qp_receive(&arrived.to->qp, &packet, &arrived.from);
 	}
 }
 

@@ -26,6 +26,7 @@ struct rc_network {
 	bool is_unreliable; /* the QPs are UC */
 	bool is_link;	    /* so there is no congestion window */
 	unsigned sent[256]; /* by opcode */
+	unsigned cut_paths; /* a bit for each, by byte 1 of its addresses, that loses everything */
 };
 
 extern struct rc_node a, b;

@@ -11,6 +11,12 @@
 	{                                                                                          \
 		.raw = { [10] = 0xff, 0xff, a, b, c, d }                                           \
 	}
+#define ALTERNATE                                                                                  \
+	{                                                                                          \
+		IPV4(10, 0, 1, 1), IPV4(10, 0, 1, 2), 0x5152, 0x5354,                              \
+			.flow_label = 0x12345, .traffic_class = 16, .hop_limit = 63, .sl = 3,      \
+			.subnet_local = 1, .ack_timeout = 18                                       \
+	}
 #define IDS .local_id = 0x01020304, .remote_id = 0x05060708
 
 static const struct {
@@ -46,11 +52,13 @@ static const struct {
 	    .hop_limit = 64,
 	    .sl = 2,
 	    .subnet_local = 1,
-	    .ack_timeout = 19 },
+	    .ack_timeout = 19,
+	    .alternate = ALTERNATE },
 	  140,
 	  "01020304 00abcdef 0000000001061d2f 1112131415161718 @32 21222304 00000005 000000a3 "
 	  "3132339e"
-	  "ffff37f8 41424344 @66 ffff0a000001 @82 ffff0a000002 abcde000 20402898" },
+	  "ffff37f8 41424344 @66 ffff0a000001 @82 ffff0a000002 abcde000 20402898 "
+	  "51525354 @110 ffff0a000101 @126 ffff0a000102 12345000 103f3890" },
 	{ { MAD_MRA, IDS, .subject = MAD_ABOUT_REP, .service_timeout = 24 },
 	  10,
 	  "01020304 05060708 40c0" },
@@ -73,6 +81,13 @@ static const struct {
 	    .qpn = 0x212223, .service_id = 0x01111d2f, .qkey = 0x01234567 },
 	  96,
 	  "05060708 020000cd 212223ef 0000000001111d2f 01234567" },
+	{ { MAD_LAP, IDS, .qpn = 0x212223, .remote_cm_timeout = 20, .alternate = ALTERNATE },
+	  64,
+	  "01020304 05060708 @12 212223a0 @20 51525354 @34 ffff0a000101 @50 ffff0a000102 12345010 "
+	  "3f003890" },
+	{ { MAD_APR, IDS, .ari_length = 16, .status = APR_INVALID_GID, .ari = { 9, [71] = 7 } },
+	  84,
+	  "01020304 05060708 1008 @12 09 @83 07" },
 };
 
 LOOP_TEST(each_message_has_its_layout, COUNT(mads))
@@ -99,7 +114,7 @@ LOOP_TEST(each_message_has_its_layout, COUNT(mads))
 
 static const char *const foreign_mads[] = {
 	"02070203 @16 0010", "01030203 @16 0010", "01070103 @16 0010", "01070201 @16 0010",
-	"01070203 @16 000f", "01070203 @16 0019", "01070203 @16 001a", "01070203 @16 0110",
+	"01070203 @16 000f", "01070203 @16 001b", "01070203 @16 0110",
 };
 
 LOOP_TEST(other_mads_are_refused, COUNT(foreign_mads))
@@ -120,6 +135,7 @@ static const struct {
 } packets[] = {
 	{ { OP_SEND_ONLY, BTH, .solicited = true, .ack_request = true, .length = 1 },
 	  "04b0ffff 00010203 80040506 5a000000" },
+	{ { OP_SEND_ONLY, BTH, .mig_req = true }, "0440ffff 00010203 00040506" },
 	{ { OP_SEND_LAST_IMM, BTH, .immediate = 0x07070707, .length = 4 },
 	  "0300ffff 00010203 00040506 07070707 5a5a5a5a" },
 	{ { OP_WRITE_ONLY_IMM, BTH, REMOTE, .dma_length = 2, .immediate = 0x07070707, .length = 2 },

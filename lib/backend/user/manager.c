@@ -36,6 +36,11 @@ static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input i
 			  cm_state_name(conn->state), cm_input_name(input));
 }
 
+static enum apr_status refuse_path(struct cm_conn *conn, struct path *path)
+{
+	return APR_UNSUPPORTED;
+}
+
 void manager_init(struct manager *manager, struct fabric *fabric)
 {
 	manager->fabric = manager->ports.fabric = manager->listeners.fabric = fabric;
@@ -52,9 +57,11 @@ void manager_init(struct manager *manager, struct fabric *fabric)
 /* The GUID and the ids are new in each process, so that a restart is not taken for a repeat. */
 int manager_start(struct manager *manager)
 {
-	static const struct cm_ops ops = {
-		.send = send_mad, .admit = admit_request, .report = reports_deliver, .trace = trace
-	};
+	static const struct cm_ops ops = { .send = send_mad,
+					   .admit = admit_request,
+					   .report = reports_deliver,
+					   .trace = trace,
+					   .check_path = refuse_path };
 	int err = manager->is_started ? 0 : fabric_start(manager->fabric);
 	uint32_t slot;
 
