@@ -29,17 +29,19 @@ static int choose_carrier(struct fabric *fabric, struct path *path)
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr, struct path *path)
 {
 	struct fabric *fabric = driver_of(context)->fabric;
-	const struct host_address *source =
-		host_address_at(port_addresses(context), attr->grh.sgid_index);
+	const struct nic *nic = port_nic(context);
+	struct gid_entry source;
+	int err =
+		nic->is_present ? gid_table_read(&nic->gids, attr->grh.sgid_index, &source) : -ENODEV;
 
 	/* An Ethernet port has no LIDs, so there has to be a GRH. */
 	if (!attr->is_global || attr->port_num != DEVICE_PORT || gid_is_any(&attr->grh.dgid))
 		return -EINVAL;
-	if (!source)
-		return attr->grh.sgid_index < HOST_MAX_ADDRESSES ? -ENODATA : -EINVAL;
-	*path = (struct path){ .local = source->gid,
+	if (err)
+		return err;
+	*path = (struct path){ .local = source.gid,
 			       .remote = attr->grh.dgid,
-			       .scope = host_scope(source),
+			       .scope = gid_is_link_local(&source.gid) ? source.ifindex : 0,
 			       .flow_label = attr->grh.flow_label,
 			       .peer = PEER_UNKNOWN,
 			       .traffic_class = attr->grh.traffic_class,
@@ -95,6 +97,14 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	return 0;
 }
 
+static int index_of_source(const struct ibv_context *context, const union ibv_gid *gid)
+{
+	struct host *host = &driver_of(context)->fabric->host;
+	int index = host_adopt(host, gid, 0);
+
+	return index < 0 ? index : host_gid_index(host, port_nic(context), gid, 0);
+}
+
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
@@ -104,8 +114,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 	if (!context || port_num != DEVICE_PORT || !wc || !(wc->wc_flags & IBV_WC_GRH) || !grh ||
 	    !attr || !grh_decode(&from, (const uint8_t *)grh))
 		return verbs_minus_one(-EINVAL);
-	index = LOCKED(driver_of(context)->runtime,
-		       host_adopt(port_addresses(context), &from.local, 0));
+	index = LOCKED(driver_of(context)->runtime, index_of_source(context, &from.local));
 	if (index < 0)
 		return verbs_minus_one(-EINVAL);
 	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,

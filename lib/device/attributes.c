@@ -1,23 +1,22 @@
 /* What the device says of itself. It claims only what works. */
 #include "device/internal.h"
 
-/* Programs treat vendors and parts that they know specially. These are none of those. */
-enum { VENDOR_ID = 0x027572, PART_ID = 0x636d };
+/* perftest treats parts that it knows specially, whoever the vendor is. This is none of those. */
+enum { PART_ID = 0x636d };
 
-/* The same in every process of a host, and likely to differ between hosts. */
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 {
-	const struct host_address *main_address;
-	uint32_t low = 1;
+	struct driver *driver;
+	__be64 guid;
 
 	if (!dev)
 		return 0;
-	runtime_lock(soft_device(dev)->driver->runtime);
-	main_address = host_address_at(soft_device(dev)->port.addresses, 0);
-	if (main_address)
-		low = (uint32_t)be64toh(main_address->gid.global.interface_id);
-	runtime_unlock(soft_device(dev)->driver->runtime);
-	return htobe64((uint64_t)VENDOR_ID << 40 | low);
+	driver = soft_device(dev)->driver;
+	runtime_lock(driver->runtime);
+	host_fill(&driver->fabric->host);
+	guid = soft_device(dev)->nic->guid;
+	runtime_unlock(driver->runtime);
+	return guid;
 }
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
@@ -33,7 +32,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.sys_image_guid = guid,
 		.max_mr_size = SIZE_MAX,
 		.page_size_cap = ~UINT64_C(0xfff),
-		.vendor_id = VENDOR_ID,
+		.vendor_id = NIC_VENDOR_ID,
 		.vendor_part_id = PART_ID,
 		.device_cap_flags = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CURR_QP_STATE_MOD |
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |

@@ -4,10 +4,10 @@
 
 #include "device/internal.h"
 
-void device_init(struct soft_device *device, struct driver *driver, const char *name,
-		 struct host *addresses)
+void device_init(struct soft_device *device, struct driver *driver, struct nic *nic)
 {
 	struct ibv_device *ibv = &device->ibv;
+	const char *name = nic->names.device;
 
 	ibv->node_type = IBV_NODE_CA;
 	ibv->transport_type = IBV_TRANSPORT_IB;
@@ -16,7 +16,7 @@ void device_init(struct soft_device *device, struct driver *driver, const char *
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/%s", name);
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
 	device->driver = driver;
-	device->port.addresses = addresses;
+	device->nic = nic;
 	list_init(&device->contexts);
 }
 
@@ -36,18 +36,64 @@ EXPORT int ibv_get_device_index(struct ibv_device *dev)
 	return -1;
 }
 
-/* Many programs never read these events, so a new one takes the place of one still queued. */
-void device_announce_gid_change(struct soft_device *device)
+static void raise_in_all(struct soft_device *device, enum ibv_event_type type)
 {
+	struct ibv_async_event event = {
+		.element.port_num = type == IBV_EVENT_DEVICE_FATAL ? 0 : DEVICE_PORT,
+		.event_type = type,
+	};
+	bool is_gid_change = type == IBV_EVENT_GID_CHANGE;
+
 	list_for_each(node, &device->contexts) {
 		struct ibv_context *context =
 			&container_of(node, struct soft_context, in_all)->verbs.context;
 
-		async_discard(context, &device->port.events);
-		async_raise(context,
-			    (struct ibv_async_event){ .element.port_num = DEVICE_PORT,
-						      .event_type = IBV_EVENT_GID_CHANGE },
-			    &device->port.events);
+		/* Many programs never read events, so a new GID_CHANGE replaces a queued one. */
+		if (is_gid_change)
+			async_discard(context, &device->gid_events);
+		async_raise(context, event,
+			    is_gid_change ? &device->gid_events : &device->other_events);
+	}
+}
+
+/* A QP whose contexts have all been closed is in no shard's list, so this one has a handle. */
+static struct ibv_device *qp_device(const struct soft_qp *qp)
+{
+	return container_of(qp->handles.next, struct qp_handle, in_qp)->ibv.context->device;
+}
+
+/* As when an adapter is reset, each QP flushes its work, and has no event of its own. */
+static void fail_qps(struct soft_device *device)
+{
+	struct driver *driver = device->driver;
+
+	runtime_lock_others(driver->runtime);
+	for (unsigned i = 0; i < SHARD_COUNT; i++) {
+		list_for_each(node, &driver->shards[i].qps) {
+			struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
+
+			if (qp_device(qp) == &device->ibv)
+				qp_modify(&qp->core,
+					  &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+					  IBV_QP_STATE);
+		}
+	}
+	runtime_unlock_others(driver->runtime);
+}
+
+void device_announce_changes(struct soft_device *device)
+{
+	unsigned changes = device->nic->changes;
+
+	device->nic->changes = 0;
+	if (changes & NIC_GIDS_CHANGED)
+		raise_in_all(device, IBV_EVENT_GID_CHANGE);
+	if (changes & NIC_STATE_CHANGED)
+		raise_in_all(device,
+			     device->nic->is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+	if (changes & NIC_FAILED) {
+		fail_qps(device);
+		raise_in_all(device, IBV_EVENT_DEVICE_FATAL);
 	}
 }
 
@@ -58,7 +104,9 @@ static int attach(struct soft_device *device, struct soft_context *context)
 	int err = fabric_enter(device->driver->fabric);
 
 	if (!err)
-		err = host_refresh(device->port.addresses);
+		err = host_refresh(&device->driver->fabric->host);
+	if (!err && !device->nic->is_present)
+		err = -ENODEV;
 	if (!err)
 		err = event_queue_open(runtime, &runtime_main(runtime)->events_lock, &ibv->async_fd,
 				       &context->async_events);

@@ -62,18 +62,17 @@ struct soft_device {
 	char zeros[256];
 	struct driver *driver;
 	struct list contexts;
-	struct {
-		struct host *addresses; /* its GID table */
-		struct event_tally events;
-	} port;
+	struct nic *nic;
+	struct event_tally gid_events, other_events;
 };
 
 /* Both are for a structure that is zero, and open nothing. */
 void driver_init(struct driver *driver, struct fabric *fabric);
-void device_init(struct soft_device *device, struct driver *driver, const char *name,
-		 struct host *addresses);
+void device_init(struct soft_device *device, struct driver *driver, struct nic *nic);
 
-void device_announce_gid_change(struct soft_device *device);
+/* Give the device's contexts an event for each of its NIC's changes. If it failed, so do its QPs.
+ */
+void device_announce_changes(struct soft_device *device);
 
 /* Stop every QP, and give up its number. The caller holds every shard's lock. */
 void driver_reset(struct driver *driver);

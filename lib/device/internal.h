@@ -16,7 +16,7 @@
 	       (uintmax_t)(bits))
 
 /* port.c */
-struct host *port_addresses(const struct ibv_context *context);
+struct nic *port_nic(const struct ibv_context *context);
 enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */

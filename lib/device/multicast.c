@@ -46,6 +46,14 @@ static struct attachment *find(const struct soft_qp *qp, const union ibv_gid *gr
 	return NULL;
 }
 
+/* For the default NIC this is 0, which means any interface that the group is joined on. */
+static unsigned interface_for(const struct soft_qp *qp)
+{
+	const struct nic *nic = port_nic(qp->first.ibv.context);
+
+	return nic_is_default(nic) ? 0 : nic->interface.index;
+}
+
 /* Attaching again changes nothing. */
 static int attach(struct soft_qp *qp, const union ibv_gid *group)
 {
@@ -59,7 +67,8 @@ static int attach(struct soft_qp *qp, const union ibv_gid *group)
 	attachment = qp->driver->attachments_by_group.count < MAX_OBJECTS
 			     ? calloc(1, sizeof(*attachment))
 			     : NULL;
-	err = attachment ? fabric_join(qp->driver->fabric, group, 0, &attachment->membership)
+	err = attachment ? fabric_join(qp->driver->fabric, group, interface_for(qp),
+				       &attachment->membership)
 			 : -ENOMEM;
 	if (err) {
 		free(attachment);

@@ -5,6 +5,8 @@ enum {
 	WIDTH_4X = 2,
 	SPEED_25_GBPS = 32,
 	PORT_SPEED_100_MBPS = 4 * 250, /* the product of those two */
+	PHYSICAL_POLLING = 2,
+	PHYSICAL_DISABLED = 3,
 	PHYSICAL_LINK_UP = 5,
 	SYSFS_GID_TYPE_ROCE_V2 = 1,
 };
@@ -12,41 +14,54 @@ enum {
 /* libibverbs exports this one to its own tools, and declares it in no public header. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type);
 
-struct host *port_addresses(const struct ibv_context *context)
+struct nic *port_nic(const struct ibv_context *context)
 {
-	return soft_device(context->device)->port.addresses;
+	host_fill(&driver_of(context)->fabric->host);
+	return soft_device(context->device)->nic;
 }
 
 enum ibv_mtu port_active_mtu(const struct ibv_context *context)
 {
-	const struct host_address *main_address = host_address_at(port_addresses(context), 0);
+	const struct interface *interface = &port_nic(context)->interface;
 
-	return main_address ? main_address->mtu : IBV_MTU_4096;
+	return interface->index ? interface->mtu : IBV_MTU_4096;
+}
+
+static int describe_link(const struct ibv_context *context, struct ibv_port_attr *attr)
+{
+	const struct nic *nic = port_nic(context);
+
+	attr->active_mtu = port_active_mtu(context);
+	attr->state = nic->is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+	if (nic->is_active)
+		attr->phys_state = PHYSICAL_LINK_UP;
+	else
+		attr->phys_state = nic->interface.is_up ? PHYSICAL_POLLING : PHYSICAL_DISABLED;
+	return nic->is_present ? 0 : -ENODEV;
 }
 
 int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
 		    size_t size)
 {
 	struct ibv_port_attr ours = {
-		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
-		.gid_tbl_len = HOST_MAX_ADDRESSES,
+		.gid_tbl_len = GID_TABLE_LENGTH,
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_25_GBPS,
-		.phys_state = PHYSICAL_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
+	int err;
 
 	if (!context || port_num != DEVICE_PORT || !attr)
 		return verbs_errno(-EINVAL);
-	runtime_lock(driver_of(context)->runtime);
-	ours.active_mtu = port_active_mtu(context);
-	runtime_unlock(driver_of(context)->runtime);
+	err = LOCKED(driver_of(context)->runtime, describe_link(context, &ours));
+	if (err)
+		return verbs_errno(err);
 	memset(attr, 0, size);
 	memcpy(attr, &ours, MIN(size, sizeof(ours)));
 	return 0;
@@ -72,41 +87,50 @@ EXPORT int verbs_query_port_speed(struct ibv_context *context, uint32_t port_num
 static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32_t index,
 		    struct ibv_gid_entry *entry)
 {
-	const struct host_address *address;
+	struct gid_entry found = { 0 };
+	int err;
 
-	if (!context || port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES)
+	if (!context || port_num != DEVICE_PORT)
 		return -EINVAL;
-	*entry = (struct ibv_gid_entry){ .gid_index = index,
+	err = LOCKED(driver_of(context)->runtime,
+		     gid_table_read(&port_nic(context)->gids, index, &found));
+	*entry = (struct ibv_gid_entry){ .gid = found.gid,
+					 .gid_index = index,
 					 .port_num = port_num,
-					 .gid_type = IBV_GID_TYPE_ROCE_V2 };
-	runtime_lock(driver_of(context)->runtime);
-	address = host_address_at(port_addresses(context), index);
-	if (address) {
-		entry->gid = address->gid;
-		entry->ndev_ifindex = address->ifindex;
-	}
-	runtime_unlock(driver_of(context)->runtime);
-	return address ? 0 : -ENODATA;
+					 .gid_type = IBV_GID_TYPE_ROCE_V2,
+					 .ndev_ifindex = found.ifindex };
+	return err;
+}
+
+/* The older calls succeed for an empty entry. */
+static int read_gid_or_zero(const struct ibv_context *context, uint32_t port_num, uint32_t index,
+			    struct ibv_gid_entry *entry)
+{
+	int err = read_gid(context, port_num, index, entry);
+
+	return err == -ENODATA ? 0 : err;
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
 			 union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
+	int err = gid ? read_gid_or_zero(context, port_num, index, &entry) : -EINVAL;
 
-	if (!gid || read_gid(context, port_num, index, &entry) == -EINVAL)
-		return verbs_minus_one(-EINVAL);
-	*gid = entry.gid;
-	return 0;
+	if (!err)
+		*gid = entry.gid;
+	return verbs_minus_one(err);
 }
 
 EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
 			      int *type)
 {
-	if (port_num != DEVICE_PORT || index >= HOST_MAX_ADDRESSES || !type)
-		return verbs_minus_one(-EINVAL);
-	*type = SYSFS_GID_TYPE_ROCE_V2;
-	return 0;
+	struct ibv_gid_entry entry;
+	int err = type ? read_gid_or_zero(context, port_num, index, &entry) : -EINVAL;
+
+	if (!err)
+		*type = SYSFS_GID_TYPE_ROCE_V2;
+	return verbs_minus_one(err);
 }
 
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
@@ -126,7 +150,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 	if (!context || !entries || flags || entry_size < sizeof(entry))
 		return -EINVAL;
-	for (uint32_t index = 0; index < HOST_MAX_ADDRESSES; index++) {
+	for (uint32_t index = 0; index < GID_TABLE_LENGTH; index++) {
 		if (read_gid(context, DEVICE_PORT, index, &entry))
 			continue;
 		if (count == max_entries)

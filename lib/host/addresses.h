@@ -1,57 +1,70 @@
-/*
- * The host's addresses, which are a port's GID table, and its routes. An address keeps its index
- * for as long as it exists. All calls hold the main lock.
- */
+/* The host's addresses, its routes, and the NICs that serve them. All calls hold the main lock. */
 #pragma once
 
+#include "host/nic.h"
 #include "runtime/shard.h"
 #include "wire/path.h"
 
 enum { HOST_MAX_ADDRESSES = 128 };
 
-struct host_address {
-	union ibv_gid gid;
-	unsigned ifindex; /* 0 in an empty entry */
-	enum ibv_mtu mtu; /* the largest that the interface carries */
-
-	/* The kernel's route to it, once that has been asked for; until the table is read again. */
-	union ibv_gid route_source;
-	uint8_t route_hop_limit;
-};
-
 /* The owner sets the first two. */
 struct host {
 	struct shard *shard; /* the main one */
 	struct task notice;  /* is deferred whenever the table has been read */
-	bool has_changed;    /* since the owner last cleared this */
+	bool has_changed;    /* an address or a NIC has, since the owner last cleared this */
 
 	bool forces_wire; /* URCM_LINK=udp: even this host's addresses are reached over the wire */
 	bool is_filled;
+	unsigned address_count;
 	struct host_address table[HOST_MAX_ADDRESSES];
+
+	unsigned nic_count;
+	struct nic nics[MAX_NICS];
 
 	/* For host/monitor.c. */
 	struct watch *monitor;
 	int monitor_fd;
 };
 
-/* Read the addresses again. When the table is first filled, the main IPv4 address gets index 0. */
+/* Name the NICs, as URCM_NIC says. This comes before any other call, and needs no lock. */
+void host_name_nics(struct host *host);
+
+/* Read the interfaces and addresses again. An address's index may change. */
 int host_refresh(struct host *host);
+
+/* The same, unless they have been read. */
+void host_fill(struct host *host);
+
+/* Make @nic suffer @fault. The program gets its events when the main lock is released. */
+void host_inject(struct host *host, struct nic *nic, enum nic_fault fault);
 
 static inline unsigned host_scope(const struct host_address *address)
 {
 	return gid_is_link_local(&address->gid) ? address->ifindex : 0;
 }
 
-/* NULL for an empty entry or one past the end. */
+/* NULL past the last address. */
 const struct host_address *host_address_at(struct host *host, unsigned index);
 
 /*
  * The index of a local address, or -EADDRNOTAVAIL. A non-zero @scope narrows down a link-local
- * one. host_find() looks only at the table; host_adopt() also finds addresses that are new, and
- * enters any of 127.0.0.0/8.
+ * one, and the entry of 127.0.0.1 stands for all of 127.0.0.0/8. host_find() looks only at the
+ * table; host_adopt() also finds addresses that are new.
  */
 int host_find(struct host *host, const union ibv_gid *gid, unsigned scope);
 int host_adopt(struct host *host, const union ibv_gid *gid, unsigned scope);
+
+/* Whether the interface @ifindex has the address. */
+bool host_has_on(struct host *host, const union ibv_gid *gid, unsigned ifindex);
+
+/*
+ * The NIC that serves a local address, or NULL. Loopback addresses belong to the NIC of lo, or else
+ * to the first.
+ */
+struct nic *host_nic_of(struct host *host, const union ibv_gid *gid, unsigned scope);
+
+/* The index by which an address vector on @nic names a local address, or -EADDRNOTAVAIL. */
+int host_gid_index(struct host *host, struct nic *nic, const union ibv_gid *gid, unsigned scope);
 
 /*
  * Complete a path whose remote address is set, from the routing table: the local address unless

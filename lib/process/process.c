@@ -66,8 +66,11 @@ static void peer_gone(const struct path *path)
 
 static void addresses_read(bool have_changed)
 {
-	if (have_changed)
-		device_announce_gid_change(&process.device);
+	if (have_changed) {
+		for (unsigned i = 0; i < process.fabric.host.nic_count; i++)
+			device_announce_changes(&process.devices[i]);
+		hotplug_check_soon(&process.manager);
+	}
 	listen_expose_all(&process.manager);
 }
 
@@ -161,10 +164,14 @@ static atomic_bool is_ready;
 
 static void prepare(void)
 {
+	struct host *host = &process.fabric.host;
+
 	runtime_init(&process.runtime);
 	fabric_init(&process.fabric, &process.runtime, &fabric_ops);
 	driver_init(&process.driver, &process.fabric);
-	device_init(&process.device, &process.driver, "urcm0", &process.fabric.host);
+	host_name_nics(host);
+	for (unsigned i = 0; i < host->nic_count; i++)
+		device_init(&process.devices[i], &process.driver, &host->nics[i]);
 	manager_init(&process.manager, &process.fabric);
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 	atomic_exchange(&is_ready, true);
@@ -198,15 +205,35 @@ __attribute__((destructor(101))) static void leave(void)
 
 /* The two calls from which a program reaches all else */
 
+/* Returns how many devices are present. Only those of URCM_NIC depend on what the kernel says. */
+static int list_devices(struct ibv_device **list)
+{
+	struct host *host = &process.fabric.host;
+	int count = 0, err = nic_is_default(host->nics) ? 0 : host_refresh(host);
+
+	for (unsigned i = 0; !err && i < host->nic_count; i++) {
+		struct nic *nic = &host->nics[i];
+
+		if (nic->is_present)
+			list[count++] = &process.devices[i].ibv;
+		else
+			nic_warn_if_missing(nic);
+	}
+	return err ? err : count;
+}
+
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+	struct ibv_device **list = calloc(MAX_NICS + 1, sizeof(struct ibv_device *));
+	int count = list ? LOCKED(&process_get()->runtime, list_devices(list)) : -ENOMEM;
 
-	if (list)
-		list[0] = &process_get()->device.ibv;
 	if (num_devices)
-		*num_devices = list != NULL;
-	return list;
+		*num_devices = MAX(count, 0);
+	if (count >= 0)
+		return list;
+	free(list);
+	errno = -count;
+	return NULL;
 }
 
 int backend_open_channel(struct backend_channel **channel, int *fd)

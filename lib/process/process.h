@@ -9,7 +9,7 @@
 
 struct process {
 	struct runtime runtime;
-	struct soft_device device;
+	struct soft_device devices[MAX_NICS]; /* one for each of the host's NICs */
 	struct driver driver;
 	struct manager manager;
 	struct fabric fabric;

@@ -137,8 +137,8 @@ TEST(two_namespaces_use_one_port_without_meeting)
 
 TEST(the_gid_table_starts_with_the_main_address)
 {
-	static const char *const expected[] = { "10.77.0.2", "127.0.0.1", "fd77::2", "::1",
-						"fe80::2" };
+	static const char *const expected[] = { "10.77.0.2", "10.77.0.2", "10.77.0.2", "10.77.0.2",
+						"fd77::2",   "fe80::2",	  "10.77.0.2" };
 	struct ibv_gid_entry entries[8];
 	struct ibv_port_attr port;
 	union ibv_gid gid;
@@ -152,7 +152,7 @@ TEST(the_gid_table_starts_with_the_main_address)
 	ck_assert_uint_eq(entries[0].ndev_ifindex, if_nametoindex("eth0"));
 	assert_ok(ibv_query_port(client.id->verbs, 1, &port));
 	ck_assert_int_eq(port.active_mtu, IBV_MTU_1024);
-	assert_ok(ibv_query_gid(client.id->verbs, 1, port.gid_tbl_len - 1, &gid));
+	assert_ok(ibv_query_gid(client.id->verbs, 1, port.gid_tbl_len - 2, &gid));
 	ck_assert(gid_is_any(&gid));
 	assert_fails(ibv_query_gid(client.id->verbs, 1, port.gid_tbl_len, &gid), EINVAL);
 }

@@ -100,6 +100,5 @@ check_pairs_each_way() {
 	coproc unshare --net sh -c 'echo && exec cat'
 	read -r -u "${COPROC[0]}"
 	"$srcdir/tests/scripts/second-host" "$COPROC_PID"
-	# Otherwise libfabric gives its peer a loopback address.
-	URCM_LOOPBACK_DEVICE=off client_host=1 for_each_pair . check_pair "between hosts" nsenter --net --target "$COPROC_PID"
+	client_host=1 for_each_pair . check_pair "between hosts" nsenter --net --target "$COPROC_PID"
 }

@@ -245,7 +245,7 @@ static void connect_to_new_address(int parent, uint16_t port)
 	connect_to(&client, ip("10.77.0.3", port));
 }
 
-static void expect_gid_change(struct ibv_context *context, const char *at_index_3)
+static void expect_gid_change(struct ibv_context *context, const char *at_index_4)
 {
 	struct ibv_async_event event;
 	union ibv_gid gid;
@@ -254,8 +254,8 @@ static void expect_gid_change(struct ibv_context *context, const char *at_index_
 	assert_ok(ibv_get_async_event(context, &event));
 	ck_assert(event.event_type == IBV_EVENT_GID_CHANGE && event.element.port_num == 1);
 	ibv_ack_async_event(&event);
-	assert_ok(ibv_query_gid(context, 1, 3, &gid));
-	ck_assert_str_eq((struct gid_text[]) { gid_text(&gid) } -> text, at_index_3);
+	assert_ok(ibv_query_gid(context, 1, 4, &gid));
+	ck_assert_str_eq((struct gid_text[]) { gid_text(&gid) } -> text, at_index_4);
 }
 
 TEST(addresses_that_come_and_go_are_followed)

@@ -102,7 +102,7 @@ static void describe_child(struct backend_id *child, const struct request *reque
 	const struct mad *mad = request->mad;
 
 	child->path = request->path;
-	child->has_device = child->is_muted = true;
+	child->is_muted = true;
 	if (is_ib) {
 		set_ib_addresses(child, request);
 	} else {
@@ -138,6 +138,10 @@ static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 
 	if (!child)
 		return CM_BUSY;
+	if (hotplug_bind(child, &request->path.local, request->path.scope)) {
+		id_dispose(child);
+		return CM_BAD_PATH;
+	}
 	describe_child(child, request, is_ib);
 	reports_describe(request->mad, is_ib ? 0 : IP_HEADER_SIZE, &event);
 	if (cm_open(cm, &child->conn, &child->path) || events_post(listener, &event)) {

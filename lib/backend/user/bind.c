@@ -15,7 +15,7 @@ static bool is_family_only_by_default(sa_family_t family)
 	return value;
 }
 
-static int choose_address(const struct backend_id *id, const union address *address,
+static int choose_address(struct backend_id *id, const union address *address,
 			  struct binding *binding)
 {
 	union ibv_gid gid = address_gid(&address->any);
@@ -34,7 +34,7 @@ static int choose_address(const struct backend_id *id, const union address *addr
 	binding->gid = gid;
 	binding->scope = host_scope(host_address_at(id->manager->host, index));
 	/* IP over InfiniBand has no meaning on an Ethernet port. */
-	return id->space == RDMA_PS_IPOIB ? -EINVAL : 0;
+	return id->space == RDMA_PS_IPOIB ? -EINVAL : hotplug_bind(id, &gid, scope);
 }
 
 static int choose_service(const struct backend_id *id, const union address *address,
@@ -49,33 +49,63 @@ static int choose_service(const struct backend_id *id, const union address *addr
 		       : -EPROTONOSUPPORT;
 }
 
+static int take_port(struct backend_id *id, struct binding *binding, bool only_to_connect)
+{
+	binding->is_family_only = id->has_family_only ? id->port.binding.is_family_only
+						      : is_family_only_by_default(binding->family);
+	id->port.binding = *binding;
+	return port_bind(&id->manager->ports, &id->port, only_to_connect);
+}
+
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect)
 {
 	struct binding binding = { .family = address->any.sa_family };
-	int err = id->state == ID_NEW ? choose_address(id, address, &binding) : -EINVAL;
+	int err;
 
+	if (id->state != ID_NEW)
+		return -EINVAL;
+	err = choose_address(id, address, &binding);
 	if (!err)
 		err = choose_service(id, address, &binding);
-	if (err)
+	if (!err)
+		err = take_port(id, &binding, only_to_connect);
+	if (err) {
+		id->device.nic = NULL;
 		return err;
-	binding.is_family_only = id->has_family_only ? id->port.binding.is_family_only
-						     : is_family_only_by_default(binding.family);
-	id->port.binding = binding;
-	err = port_bind(&id->manager->ports, &id->port, only_to_connect);
-	if (err)
-		return err;
+	}
 	id->local = *address;
 	address_set_service(&id->local, id->port.binding.service_id);
 	id->path = (struct path){ .local = binding.gid, .scope = binding.scope };
-	id->has_device = !gid_is_any(&binding.gid);
 	id_set_state(id, ID_BOUND);
 	return 0;
+}
+
+/* On Linux a bind to loopback chooses no device. Ours does, except where that would do harm. */
+static bool should_hide_device(const struct backend_id *id, bool may_be_libfabric)
+{
+	if (!gid_is_loopback(&id->path.local))
+		return false;
+	if (id->manager->has_loopback_setting)
+		return id->manager->hides_loopback_device;
+	return may_be_libfabric && !id->device.nic->interface.is_loopback;
+}
+
+static int bind_for_program(struct backend_id *id, const union address *address,
+			    bool may_be_libfabric)
+{
+	int err = bind_to(id, address, false);
+
+	if (!err)
+		id->hides_device = should_hide_device(id, may_be_libfabric);
+	return err;
 }
 
 int backend_bind(struct backend_id *id, const struct sockaddr *address)
 {
 	union address copy;
+	bool may_be_libfabric;
 
 	address_copy(&copy, address);
-	return LOCKED(id->manager->runtime, bind_to(id, &copy, false));
+	may_be_libfabric = libfabric_may_be_probing(&copy);
+	return LOCKED(id->manager->runtime, bind_for_program(id, &copy, may_be_libfabric));
 }

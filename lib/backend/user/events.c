@@ -50,6 +50,19 @@ void events_discard(struct backend_id *id)
 	}
 }
 
+void events_discard_requests(struct backend_id *id,
+			     bool (*is_chosen)(const struct backend_id *child))
+{
+	list_for_each(node, &id->events) {
+		struct queued_event *queued = container_of(node, struct queued_event, in_id);
+
+		if (queued->event.child && is_chosen(queued->event.child)) {
+			id_dispose(queued->event.child);
+			remove_event(queued);
+		}
+	}
+}
+
 bool events_discard_group(struct backend_id *id, const void *group_owner)
 {
 	list_for_each(node, &id->events) {

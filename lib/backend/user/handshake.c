@@ -94,7 +94,7 @@ int backend_notify(struct backend_id *id, enum ibv_event_type event)
 static int disconnect(struct backend_id *id)
 {
 	call(id, CM_DISCONNECT, NULL);
-	return id->state == ID_CLOSED ? -EINVAL : 0;
+	return id_has_ended(id) ? -EINVAL : 0;
 }
 
 int backend_disconnect(struct backend_id *id)
@@ -106,7 +106,7 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 {
 	int err;
 
-	if (!id->has_device || id->state == ID_CLOSED)
+	if (!id->device.nic || id_has_ended(id))
 		return -EINVAL;
 	if (id_is_datagram(id) || !id->conn.cm) {
 		attr->port_num = 1;

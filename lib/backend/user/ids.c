@@ -13,7 +13,8 @@ void id_set_state(struct backend_id *id, enum id_state state)
 {
 	static const char *const names[] = { "NEW",	   "BOUND",	    "LISTENING",
 					     "RESOLVING",  "ADDR_RESOLVED", "ROUTE_RESOLVED",
-					     "CONNECTING", "DISCONNECTED",  "CLOSED" };
+					     "CONNECTING", "DISCONNECTED",  "REMOVED",
+					     "CLOSED" };
 
 	log_debug("id %u: %s -> %s, at %s port %u", id->serial, names[id->state], names[state],
 		  gid_text((union ibv_gid[]){ address_gid(&id->local.any) }).text,
@@ -34,17 +35,22 @@ void id_set_channel(struct backend_id *id, struct backend_channel *channel)
 	}
 }
 
-/* The child of a fork must not speak for its parent, so there the CM is told to say nothing. */
-static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *conn))
+void id_stop(struct backend_id *id, void (*end_connection)(struct cm_conn *conn))
 {
-	if (id->state == ID_CLOSED)
-		return;
 	if (id->conn.cm)
 		end_connection(&id->conn);
 	orphans_forget(&id->close_record);
 	timer_stop(id->manager->timers, &id->timer);
 	list_remove(&id->query.node);
 	port_release(&id->manager->ports, &id->port);
+}
+
+/* The child of a fork must not speak for its parent, so there the CM is told to say nothing. */
+static void shut(struct backend_id *id, void (*end_connection)(struct cm_conn *conn))
+{
+	if (id->state == ID_CLOSED)
+		return;
+	id_stop(id, end_connection);
 	events_discard(id);
 	id_set_channel(id, NULL);
 	id_set_state(id, ID_CLOSED);

@@ -26,7 +26,7 @@ static int post_joined(struct backend_id *id, struct backend_group *group, const
 
 static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
 {
-	return id_is_datagram(id) && id->has_device &&
+	return id_is_datagram(id) && id->device.nic &&
 	       (id->state == ID_BOUND || id->state == ID_ADDR_RESOLVED) && gid_is_multicast(gid) &&
 	       gid_is_ipv4(gid) == gid_is_ipv4(&id->path.local);
 }
@@ -34,16 +34,12 @@ static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
 static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_only,
 		struct backend_group *group)
 {
-	int err = 0, index = can_join(id, gid)
-				     ? host_find(id->manager->host, &id->path.local, id->path.scope)
-				     : -EINVAL;
+	int err = can_join(id, gid) ? 0 : -EINVAL;
 
-	if (index < 0)
-		return index;
-	if (!is_send_only)
-		err = fabric_join(id->manager->fabric, gid,
-				  host_address_at(id->manager->host, index)->ifindex,
-				  &group->membership);
+	if (!err && host_find(id->manager->host, &id->path.local, id->path.scope) < 0)
+		err = -EADDRNOTAVAIL;
+	if (!err && !is_send_only)
+		err = fabric_join(id->manager->fabric, gid, id->device.ifindex, &group->membership);
 	if (!err)
 		err = post_joined(id, group, gid);
 	if (err)

@@ -13,6 +13,7 @@ static bool covers(const struct backend_id *id, const struct path *at)
 					   .scope = at->scope };
 
 	return binding_accepts(&id->port.binding, &destination) &&
+	       host_nic_of(id->manager->host, &at->local, at->scope) &&
 	       (!gid_is_loopback(&at->local) || id->manager->host->forces_wire);
 }
 
@@ -22,27 +23,33 @@ static bool is_shortage(int err)
 }
 
 /* An IPv6 address that is still being checked for duplicates fails now, and is announced again. */
+static int expose_at(const struct backend_id *id, const struct path *at, bool is_new)
+{
+	int err = covers(id, at) ? fabric_expose(id->manager->fabric, at) : 0;
+
+	if (!is_new || !err || err == -EADDRNOTAVAIL)
+		return 0;
+	if (is_shortage(err) || err == -ERESTART || err == -EXDEV)
+		return err;
+	log_warn("the listener on port %u is local only at %s: UDP port %d %s",
+		 address_port(&id->local.any), gid_text(&at->local).text, ROCE_PORT,
+		 err == -EADDRINUSE ? "belongs to another user or to a kernel driver"
+				    : "cannot be opened");
+	return 0;
+}
+
 static int expose(const struct backend_id *id, bool is_new)
 {
-	for (unsigned index = 0; index < HOST_MAX_ADDRESSES; index++) {
-		const struct host_address *address = host_address_at(id->manager->host, index);
-		struct path at;
-		int err;
+	const struct host_address *address;
+	int err = 0;
 
-		if (!address)
-			continue;
-		at = (struct path){ .local = address->gid, .scope = host_scope(address) };
-		err = covers(id, &at) ? fabric_expose(id->manager->fabric, &at) : 0;
-		if (is_new && (is_shortage(err) || err == -ERESTART || err == -EXDEV))
-			return err;
-		if (err && err != -EADDRNOTAVAIL && is_new)
-			log_warn("the listener on port %u is local only at %s: UDP port %d %s",
-				 address_port(&id->local.any), gid_text(&at.local).text, ROCE_PORT,
-				 err == -EADDRINUSE
-					 ? "belongs to another user or to a kernel driver"
-					 : "cannot be opened");
-	}
-	return 0;
+	if (id->device.nic)
+		return expose_at(id, &id->path, is_new);
+	for (unsigned i = 0; !err && (address = host_address_at(id->manager->host, i)); i++)
+		err = expose_at(
+			id, &(struct path){ .local = address->gid, .scope = host_scope(address) },
+			is_new);
+	return err;
 }
 
 void listen_expose_all(struct manager *manager)

@@ -76,6 +76,7 @@ int manager_start(struct manager *manager)
 
 void manager_reset(struct manager *manager)
 {
+	timer_stop(manager->timers, &manager->hotplug_timer);
 	dispatch_clear(manager);
 	listener_cache_clear(&manager->listeners);
 	ids_abandon_all(manager);

@@ -100,7 +100,7 @@ static void read_settings(struct manager *manager)
 		if (setting_read(own_options[i].setting, &manager->options[i]))
 			manager->has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}
-	setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
+	manager->has_loopback_setting = setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
 	manager->hides_loopback_device = is_off;
 	manager->has_read_settings = true;
 }

@@ -21,12 +21,28 @@ static struct name_text name_of(const struct binding *binding)
 	return name;
 }
 
-/* Candidates are numbered by address, with the wildcard last, and then by the way of binding. */
-enum { WAYS = 6, CANDIDATES = (HOST_MAX_ADDRESSES + 1) * WAYS };
+/*
+ * Candidates are numbered by address, and then by the way of binding. After the host's addresses
+ * come the one in question, if it is an alias of 127.0.0.1, and the wildcard.
+ */
+enum { WAYS = 6 };
+
+static unsigned candidate_count(struct host *host)
+{
+	host_fill(host);
+	return (host->address_count + 2) * WAYS;
+}
+
+static bool is_loopback_alias(struct host *host, const union ibv_gid *gid)
+{
+	int index = host_find(host, gid, 0);
+
+	return index >= 0 && !gid_equal(&host_address_at(host, index)->gid, gid);
+}
 
 /* Returns false if there is no such binding. */
 static bool make_candidate(struct host *host, unsigned number, uint64_t service_id,
-			   struct binding *binding)
+			   const union ibv_gid *in_question, struct binding *binding)
 {
 	static const struct {
 		sa_family_t family;
@@ -38,20 +54,23 @@ static bool make_candidate(struct host *host, unsigned number, uint64_t service_
 	*binding = (struct binding){ .service_id = service_id,
 				     .family = ways[number % WAYS].family,
 				     .is_family_only = ways[number % WAYS].is_family_only };
-	if (!address)
-		return number / WAYS == HOST_MAX_ADDRESSES;
-	binding->gid = address->gid;
-	binding->scope = host_scope(address);
+	if (number / WAYS > host->address_count)
+		return true;
+	if (!address && !is_loopback_alias(host, in_question))
+		return false;
+	binding->gid = address ? address->gid : *in_question;
+	binding->scope = address ? host_scope(address) : 0;
 	return binding->family == AF_IB ||
-	       (binding->family == AF_INET) == gid_is_ipv4(&address->gid);
+	       (binding->family == AF_INET) == gid_is_ipv4(&binding->gid);
 }
 
 static int probe(struct fabric *fabric, const struct binding *binding, const char *own_name)
 {
 	struct binding rival;
 
-	for (unsigned number = 0; number < CANDIDATES; number++) {
-		int conflict = make_candidate(&fabric->host, number, binding->service_id, &rival)
+	for (unsigned number = 0; number < candidate_count(&fabric->host); number++) {
+		int conflict = make_candidate(&fabric->host, number, binding->service_id,
+					      &binding->gid, &rival)
 				       ? binding_conflict(binding, &rival)
 				       : 0;
 		struct name_text name;
@@ -133,8 +152,10 @@ static int call_any(struct fabric *fabric, const struct destination *destination
 	struct binding binding;
 	int fd = -ECONNREFUSED;
 
-	for (unsigned number = 0; number < CANDIDATES && fd == -ECONNREFUSED; number++)
-		if (make_candidate(&fabric->host, number, destination->service_id, &binding) &&
+	for (unsigned number = 0; number < candidate_count(&fabric->host) && fd == -ECONNREFUSED;
+	     number++)
+		if (make_candidate(&fabric->host, number, destination->service_id,
+				   &destination->gid, &binding) &&
 		    binding_accepts(&binding, destination) == must_match)
 			fd = call_if_trusted(fabric->runtime, &binding);
 	return fd;

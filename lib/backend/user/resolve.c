@@ -5,12 +5,13 @@
 /* A wildcard as the destination means this host. */
 static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)
 {
-	const struct host_address *main_address = host_address_at(id->manager->host, 0);
+	const struct gid_entry *main_entry = &id->manager->host->nics[0].gids.listed[0];
 
-	if (id->has_device)
+	host_fill(id->manager->host);
+	if (id->device.nic)
 		return id->port.binding.gid;
-	if (family == AF_IB && main_address)
-		return main_address->gid;
+	if (family == AF_IB && main_entry->ifindex)
+		return main_entry->gid;
 	return family == AF_INET ? gid_from_ipv4(&(uint32_t){ htonl(INADDR_LOOPBACK) })
 				 : (union ibv_gid){ .raw[15] = 1 };
 }
@@ -28,7 +29,7 @@ static int find_path(struct backend_id *id, union address *dst)
 		path.remote = stand_in_for_wildcard(id, dst->any.sa_family);
 	if (!path.scope)
 		path.scope = id->port.binding.scope;
-	if (id->has_device && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
+	if (id->device.nic && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
 		return -EINVAL;
 	err = host_route(id->manager->host, &path, &id->mtu);
 	if (err)
@@ -41,14 +42,19 @@ static int find_path(struct backend_id *id, union address *dst)
 
 static int finish_resolving(struct backend_id *id, int status)
 {
-	int err = events_post_plain(
-		id, status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED, status);
+	struct id_device old = id->device;
+	int err;
 
+	if (!status && !old.nic)
+		status = hotplug_bind(id, &id->path.local, id->path.scope);
+	err = events_post_plain(id, status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED,
+				status);
 	if (err || status) {
+		id->device = old;
 		id_set_state(id, ID_BOUND);
 		return err;
 	}
-	id->has_device = true;
+	id->hides_device = false;
 	id->port.binding.gid = id->path.local;
 	address_set_gid(&id->local, &id->path.local, id->path.scope);
 	id_set_state(id, ID_ADDR_RESOLVED);

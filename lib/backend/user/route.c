@@ -62,11 +62,12 @@ int backend_resolve_route(struct backend_id *id, int timeout_ms)
 
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 {
+	int index =
+		host_gid_index(id->manager->host, id->device.nic, &id->path.local, id->path.scope);
+
 	return (struct ibv_ah_attr){ .grh = { .dgid = id->path.remote,
 					      .flow_label = id->path.flow_label,
-					      .sgid_index =
-						      host_find(id->manager->host, &id->path.local,
-								id->path.scope),
+					      .sgid_index = index < 0 ? GID_INDEX_NONE : index,
 					      .hop_limit = id->path.hop_limit,
 					      .traffic_class = id->path.traffic_class },
 				     .sl = id->record.sl,
@@ -74,20 +75,13 @@ struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 				     .port_num = 1 };
 }
 
-/* On Linux a bind to loopback chooses no device, and libfabric counts on that to look further. */
-static bool shows_device(const struct backend_id *id)
-{
-	if (id->state > ID_LISTENING || !gid_is_loopback(&id->path.local))
-		return id->has_device;
-	return !id->manager->hides_loopback_device;
-}
-
 /* Linux reports a P_Key only where addresses are InfiniBand's. */
 static int query(const struct backend_id *id, struct backend_route *route)
 {
-	*route = (struct backend_route){ .has_device = shows_device(id),
+	*route = (struct backend_route){ .has_device = id->device.nic && !id->hides_device,
 					 .has_path = id->has_record,
 					 .device_index = -1,
+					 .device_guid = id->device.nic ? id->device.nic->guid : 0,
 					 .port_num = 1,
 					 .path = id->record };
 	memcpy(&route->addr.src_storage, &id->local, sizeof(id->local));

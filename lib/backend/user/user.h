@@ -23,7 +23,15 @@ enum id_state {
 	ID_ROUTE_RESOLVED,
 	ID_CONNECTING, /* from the request on, however that ends; the CM knows more */
 	ID_DISCONNECTED,
+	ID_REMOVED, /* its device has gone, and it can only be destroyed */
 	ID_CLOSED,
+};
+
+/* The device that an id is bound to, and how things stood when the id last had an event of it. */
+struct id_device {
+	struct nic *nic;  /* NULL until the id has an address that is not a wildcard */
+	unsigned ifindex; /* where that address is */
+	unsigned removal_count, failover_count;
 };
 
 struct queued_event {
@@ -48,9 +56,10 @@ struct manager {
 	struct listener_cache listeners;
 	struct list undispatched; /* requests from the wire whose listener is being looked for */
 	unsigned undispatched_count;
+	struct timer hotplug_timer;
 
 	/* From the environment, which is read once so that a bad value is named once. */
-	bool has_read_settings, has_starting_psn, hides_loopback_device;
+	bool has_read_settings, has_starting_psn, has_loopback_setting, hides_loopback_device;
 	uint32_t options[OPTION_COUNT];
 
 	bool is_started;
@@ -84,7 +93,9 @@ struct backend_id {
 
 	union address local, remote;
 	struct port port;
-	bool has_device, has_record;
+	struct id_device device;
+	bool has_record;
+	bool hides_device; /* from the program, until it resolves an address */
 	struct path path;
 	enum ibv_mtu mtu;
 	struct ibv_sa_path_rec record;
@@ -108,6 +119,11 @@ static inline bool id_is_datagram(const struct backend_id *id)
 	return id->qp_type == IBV_QPT_UD;
 }
 
+static inline bool id_has_ended(const struct backend_id *id)
+{
+	return id->state == ID_REMOVED || id->state == ID_CLOSED;
+}
+
 /* ids.c */
 /* This one takes the lock itself. */
 int manager_open_channel(struct manager *manager, struct backend_channel **channel, int *fd);
@@ -115,6 +131,8 @@ struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
 			    enum ibv_qp_type qp_type, const struct backend_id *listener);
 void id_set_state(struct backend_id *id, enum id_state state);
 void id_set_channel(struct backend_id *id, struct backend_channel *channel);
+/* End its connection with @end_connection, stop its timer, and release its port. */
+void id_stop(struct backend_id *id, void (*end_connection)(struct cm_conn *conn));
 /* Close it if need be, and free it. */
 void id_dispose(struct backend_id *id);
 /* Close every id that is in use, without a word to its peer. */
@@ -126,11 +144,23 @@ int events_post(struct backend_id *id, const struct backend_event *event);
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status);
 /* Drop all that are queued, and refuse the requests among them. */
 void events_discard(struct backend_id *id);
+/* Drop and refuse the queued requests whose child @is_chosen. */
+void events_discard_requests(struct backend_id *id,
+			     bool (*is_chosen)(const struct backend_id *child));
 /* Drop that of one join. False if it is not queued. */
 bool events_discard_group(struct backend_id *id, const void *group_owner);
 
 /* bind.c */
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect);
+
+/* hotplug.c */
+/* Bind the id to the device of a local address. Returns -ENODEV if no device serves it. */
+int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope);
+/* The host has changed: give ids any DEVICE_REMOVAL or ADDR_CHANGE that they are owed. */
+void hotplug_check_soon(struct manager *manager);
+
+/* libfabric.c: whether libfabric may be looking for a device with this bind. Holds no lock. */
+bool libfabric_may_be_probing(const union address *address);
 
 /* listen.c: open port 4791 at any new address that a listener covers. */
 void listen_expose_all(struct manager *manager);

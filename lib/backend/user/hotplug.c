@@ -1,0 +1,78 @@
+/* What the removal of a device, or the move of an address, does to the ids that are bound to it. */
+#include "backend/user/user.h"
+
+int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope)
+{
+	struct host *host = id->manager->host;
+	struct nic *nic = host_nic_of(host, gid, scope);
+	struct gid_entry entry;
+	int index = nic ? host_gid_index(host, nic, gid, scope) : -ENODEV;
+
+	if (index < 0)
+		return index;
+	gid_table_read(&nic->gids, index, &entry);
+	id->device =
+		(struct id_device){ nic, entry.ifindex, nic->removal_count, nic->failover_count };
+	return 0;
+}
+
+static bool has_lost_device(const struct backend_id *id)
+{
+	return id->device.nic && id->device.removal_count != id->device.nic->removal_count;
+}
+
+/* Nothing has happened yet while the address is on its old interface too, or on none. */
+static bool follow_address(struct backend_id *id)
+{
+	struct host *host = id->manager->host;
+	int index = host_find(host, &id->path.local, id->path.scope);
+
+	if (index < 0 || host_has_on(host, &id->path.local, id->device.ifindex))
+		return false;
+	id->device.ifindex = host_address_at(host, index)->ifindex;
+	return true;
+}
+
+/* As on Linux, a child gets no event until it has been accepted. */
+static void tell(struct backend_id *id, enum rdma_cm_event_type type)
+{
+	if (!id->is_muted)
+		events_post_plain(id, type, 0);
+}
+
+static void check(struct backend_id *id)
+{
+	struct id_device *device = &id->device;
+
+	if (!device->nic || id_has_ended(id))
+		return;
+	if (has_lost_device(id)) {
+		id_stop(id, cm_close);
+		id_set_state(id, ID_REMOVED);
+		tell(id, RDMA_CM_EVENT_DEVICE_REMOVAL);
+	} else if (follow_address(id) || device->failover_count != device->nic->failover_count) {
+		device->failover_count = device->nic->failover_count;
+		tell(id, RDMA_CM_EVENT_ADDR_CHANGE);
+	}
+}
+
+/* Discarding a request frees its child, wherever in the list that is. */
+static void check_all(struct timer *timer)
+{
+	struct manager *manager = container_of(timer, struct manager, hotplug_timer);
+
+	for (struct list *node = manager->ids.next; node != &manager->ids; node = node->next) {
+		struct backend_id *id = container_of(node, struct backend_id, in_all);
+
+		events_discard_requests(id, has_lost_device);
+		check(id);
+	}
+}
+
+/* The addresses may be read in the middle of one of the CM's callbacks, so the loop does this. */
+void hotplug_check_soon(struct manager *manager)
+{
+	manager->hotplug_timer.fire = check_all;
+	if (manager->ids_in_use)
+		timer_start(manager->timers, &manager->hotplug_timer, 0);
+}
