@@ -6,18 +6,36 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "host/nic_list.h"
 #include "inspect/capture.h"
 #include "inspect/fault_plan.h"
 #include "library.h"
 
-enum { OPTION_CAPTURE = OPTION_FIRST_FREE, OPTION_FAULT };
+enum { OPTION_CAPTURE = OPTION_FIRST_FREE, OPTION_NIC, OPTION_FAULT };
 
 struct arguments {
 	bool wants_sockets;
+	char *nics;
 	const char *capture;
 	char *faults;
 	char **program;
 };
+
+static void add_nics(struct arguments *arguments, const char *text, struct argp_state *state)
+{
+	g_autofree char *earlier = arguments->nics;
+	struct nic_list list = { 0 };
+	const char *item, *reason;
+
+	arguments->nics = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
+	reason = nic_list_read(&list, arguments->nics, &item);
+	if (reason)
+		argp_error(state, "--nic, at '%.*s': %s", (int)strcspn(item, ","), item, reason);
+	for (unsigned i = 0; i < list.count; i++)
+		if (!if_nametoindex(list.entries[i].interface))
+			argp_error(state, "--nic: there is no interface %s; ip link lists them",
+				   list.entries[i].interface);
+}
 
 static void add_faults(struct arguments *arguments, const char *text, struct argp_state *state)
 {
@@ -37,6 +55,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	case OPTION_SOCKETS:
 		arguments->wants_sockets = true;
 		return 0;
+	case OPTION_NIC:
+		add_nics(arguments, text, state);
+		return 0;
 	case OPTION_CAPTURE:
 		arguments->capture = text;
 		return 0;
@@ -50,6 +71,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	case ARGP_KEY_END:
 		if (!arguments->program)
 			argp_error(state, "needs a program to run");
+		if (arguments->nics && library_choose().is_real)
+			argp_error(state, "--nic works only with --device soft");
 		if ((arguments->capture || arguments->faults) && library_choose().is_real)
 			argp_error(state, "--capture and --fault work only with --device soft");
 		return 0;
@@ -113,6 +136,9 @@ int run_main(int argc, char **argv)
 	static const struct argp_option options[] = {
 		{ "sockets", OPTION_SOCKETS, NULL, 0,
 		  "Carry the program's TCP connections over RDMA, as rsockets" },
+		{ "nic", OPTION_NIC, "[NAME=]INTERFACE", 0,
+		  "Make a device for INTERFACE. Repeat it for several; without it, urcm0 serves "
+		  "all" },
 		{ "capture", OPTION_CAPTURE, "FILE", 0,
 		  "Write its packets to FILE, for Wireshark" },
 		{ "fault", OPTION_FAULT, "FAULT,...", 0, "Harm its packets, as below" },
@@ -143,6 +169,9 @@ int run_main(int argc, char **argv)
 	}
 	if (arguments.wants_sockets)
 		preload(library_find("", "librspreload.so"));
+	if (arguments.nics)
+		setenv_joined("URCM_NIC", arguments.nics, "");
+	free(arguments.nics);
 	if (arguments.capture)
 		begin_capture(arguments.capture);
 	if (arguments.faults)

@@ -31,8 +31,8 @@ int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr
 	struct fabric *fabric = driver_of(context)->fabric;
 	const struct nic *nic = port_nic(context);
 	struct gid_entry source;
-	int err =
-		nic->is_present ? gid_table_read(&nic->gids, attr->grh.sgid_index, &source) : -ENODEV;
+	int err = nic->is_present ? gid_table_read(&nic->gids, attr->grh.sgid_index, &source)
+				  : -ENODEV;
 
 	/* An Ethernet port has no LIDs, so there has to be a GRH. */
 	if (!attr->is_global || attr->port_num != DEVICE_PORT || gid_is_any(&attr->grh.dgid))

@@ -90,6 +90,11 @@ if command -v ibstat >/dev/null; then
 else
 	echo "skipped: ibstat and ibstatus, since infiniband-diags is not installed"
 fi
+check "--nic" ends 0 '^mlx5_0.urcm1.eth0.lo$' "${run[@]}" --nic mlx5_0=eth0 --nic lo \
+	sh -c 'cd /sys/class/infiniband && ls && ls mlx5_0/device/net && ls urcm1/device/net'
+check "--nic with no such interface" ends 2 'there is no interface eth9' "${run[@]}" --nic eth9 true
+check "--nic with one name twice" ends 2 "at 'urcm0=far': an earlier device" "${run[@]}" --nic eth0 --nic urcm0=far true
+check "--nic with no interface" ends 2 "at 'a=': expected the name" "${run[@]}" --nic a= true
 check "an address that a running program gains" follows_addresses_while_running
 check "an open directory is not used" shuns_open_directory
 check "other addresses, other files" follows_addresses
