@@ -12,7 +12,9 @@ static int choose_carrier(struct fabric *fabric, struct path *path)
 	int err;
 
 	if (gid_is_ipv4(&path->local) != gid_is_ipv4(&path->remote))
-		return -EINVAL;
+		return refuse(EINVAL,
+			      "the source GID %s and the dgid %s are of different IP versions",
+			      gid_text(&path->local).text, gid_text(&path->remote).text);
 	/* A group is reached through the interface of the source address, even on this host. */
 	if (gid_is_multicast(&path->remote)) {
 		path->peer = PEER_OTHER_HOST;
@@ -20,23 +22,30 @@ static int choose_carrier(struct fabric *fabric, struct path *path)
 	}
 	err = host_route(&fabric->host, &route, &mtu);
 	if (err)
-		return err;
+		return because(err, "the kernel gives no route from %s to the dgid %s",
+			       gid_text(&path->local).text, gid_text(&path->remote).text);
 	path->scope = route.scope;
 	path->peer = route.peer;
 	return path->peer == PEER_OTHER_HOST ? fabric_expose(fabric, path) : 0;
 }
 
+static int check_vector(const struct ibv_ah_attr *attr)
+{
+	if (!attr->is_global)
+		return refuse(EINVAL, "is_global is 0, but an Ethernet port has no LIDs and needs "
+				      "a GRH; give the program a GID index, such as 0");
+	if (gid_is_any(&attr->grh.dgid))
+		return refuse(EINVAL,
+			      "the dgid is zero; the peer may have chosen an empty GID entry");
+	return port_check_number(attr->port_num);
+}
+
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr, struct path *path)
 {
 	struct fabric *fabric = driver_of(context)->fabric;
-	const struct nic *nic = port_nic(context);
 	struct gid_entry source;
-	int err = nic->is_present ? gid_table_read(&nic->gids, attr->grh.sgid_index, &source)
-				  : -ENODEV;
+	int err = check_vector(attr) ?: port_check_present(port_nic(context)) ?: port_read_gid(context, attr->grh.sgid_index, &source);
 
-	/* An Ethernet port has no LIDs, so there has to be a GRH. */
-	if (!attr->is_global || attr->port_num != DEVICE_PORT || gid_is_any(&attr->grh.dgid))
-		return -EINVAL;
 	if (err)
 		return err;
 	*path = (struct path){ .local = source.gid,
@@ -66,7 +75,7 @@ static int publish(struct driver *driver, struct soft_ah *ah, const struct ibv_a
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	int err = attr ? pd_check(pd) : -EINVAL;
+	int err = refuse_null(attr) ?: pd_check(pd);
 	struct soft_ah *ah = err ? verbs_null(err) : calloc(1, sizeof(*ah));
 
 	if (!ah)
@@ -83,7 +92,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	int err = ah ? handle_check(&soft_ah(ah)->handle, ah->handle) : -EINVAL;
+	int err = refuse_null(ah) ?: handle_check(&soft_ah(ah)->handle, ah->handle);
 	struct driver *driver;
 
 	if (err || POSTPONED(ibv_destroy_ah, ah))
@@ -102,21 +111,28 @@ static int index_of_source(const struct ibv_context *context, const union ibv_gi
 	struct host *host = &driver_of(context)->fabric->host;
 	int index = host_adopt(host, gid, 0);
 
-	return index < 0 ? index : host_gid_index(host, port_nic(context), gid, 0);
+	if (index < 0)
+		return refuse(EINVAL, "the GRH's destination %s is not an address of this host",
+			      gid_text(gid).text);
+	return host_gid_index(host, port_nic(context), gid, 0);
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
+	int index, err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(wc) ?: refuse_null(grh) ?: refuse_null(attr);
 	struct path from;
-	int index;
 
-	if (!context || port_num != DEVICE_PORT || !wc || !(wc->wc_flags & IBV_WC_GRH) || !grh ||
-	    !attr || !grh_decode(&from, (const uint8_t *)grh))
-		return verbs_minus_one(-EINVAL);
+	if (err)
+		return verbs_minus_one(err);
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return verbs_minus_one(refuse(EINVAL, "wc_flags lacks IBV_WC_GRH"));
+	if (!grh_decode(&from, (const uint8_t *)grh))
+		return verbs_minus_one(refuse(
+			EINVAL, "grh holds no IP header; it is the first 40 bytes of the receive"));
 	index = LOCKED(driver_of(context)->runtime, index_of_source(context, &from.local));
 	if (index < 0)
-		return verbs_minus_one(-EINVAL);
+		return verbs_minus_one(index);
 	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,
 					       .flow_label = from.flow_label,
 					       .sgid_index = index,
@@ -134,7 +150,7 @@ EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc
 	struct ibv_ah_attr attr;
 
 	if (!pd)
-		return verbs_null(-EINVAL);
+		return verbs_null(refuse_null(pd));
 	return ibv_init_ah_from_wc(pd->context, port_num, wc, grh, &attr)
 		       ? NULL
 		       : ibv_create_ah(pd, &attr);

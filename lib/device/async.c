@@ -47,10 +47,10 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	struct event_queue *queue;
 	struct lock *lock;
 	struct list *node;
-	int err;
+	int err = call_is_reentrant() ? -EDEADLK : refuse_null(context) ?: refuse_null(event);
 
-	if (!context || !event || call_is_reentrant())
-		return verbs_minus_one(call_is_reentrant() ? -EDEADLK : -EINVAL);
+	if (err)
+		return verbs_minus_one(err);
 	queue = soft_context(context)->async_events;
 	lock = queue->lock;
 	lock_take(lock);

@@ -24,7 +24,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 	__be64 guid;
 
 	if (!context || !attr)
-		return verbs_errno(-EINVAL);
+		return verbs_errno(refuse_null(context) ?: refuse_null(attr));
 	guid = ibv_get_device_guid(context->device);
 	*attr = (struct ibv_device_attr){
 		.fw_ver = PACKAGE_VERSION,
@@ -92,7 +92,7 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 	};
 
 	if (!attr)
-		return verbs_errno(-EINVAL);
+		return verbs_errno(refuse_null(attr));
 	ibv_query_device(context, &ours.orig_attr);
 	ours.device_cap_flags_ex =
 		ours.orig_attr.device_cap_flags | DEVICE_FLUSH_GLOBAL | DEVICE_ATOMIC_WRITE;

@@ -27,7 +27,7 @@ EXPORT void ibv_free_device_list(struct ibv_device **list)
 
 EXPORT const char *ibv_get_device_name(struct ibv_device *dev)
 {
-	return dev ? dev->name : verbs_null(-EINVAL);
+	return dev ? dev->name : verbs_null(refuse_null(dev));
 }
 
 /* The kernel numbers devices, and has never heard of this one. */
@@ -105,8 +105,8 @@ static int attach(struct soft_device *device, struct soft_context *context)
 
 	if (!err)
 		err = host_refresh(&device->driver->fabric->host);
-	if (!err && !device->nic->is_present)
-		err = -ENODEV;
+	if (!err)
+		err = port_check_present(device->nic);
 	if (!err)
 		err = event_queue_open(runtime, &runtime_main(runtime)->events_lock, &ibv->async_fd,
 				       &context->async_events);
@@ -128,7 +128,8 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 
 	/* A kernel device has another name for its node, such as uverbs0. */
 	if (!dev || !*dev->name || strncmp(dev->dev_name, dev->name, sizeof(dev->name)) != 0)
-		return verbs_null(-ENODEV);
+		return verbs_null(
+			refuse(ENODEV, "the device is not from urcm's ibv_get_device_list"));
 	context = calloc(1, sizeof(*context));
 	if (!context)
 		return NULL;
@@ -172,7 +173,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	struct lock *events_lock;
 
 	if (!context || POSTPONED(ibv_close_device, context))
-		return verbs_minus_one(context ? 0 : -EINVAL);
+		return verbs_minus_one(refuse_null(context));
 	driver = driver_of(context);
 	events_lock = soft_context(context)->async_events->lock;
 	runtime_lock(driver->runtime);

@@ -17,6 +17,10 @@
 
 /* port.c */
 struct nic *port_nic(const struct ibv_context *context);
+/* Each returns 0, or an error whose reason it has recorded. The first needs no lock. */
+int port_check_number(unsigned port_num);
+int port_check_present(const struct nic *nic);
+int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry);
 enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */

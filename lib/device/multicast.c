@@ -60,8 +60,13 @@ static int attach(struct soft_qp *qp, const union ibv_gid *group)
 	struct attachment *attachment;
 	int err;
 
-	if (qp->core.type != IBV_QPT_UD || !gid_is_multicast(group) || !qp->by_number.is_linked)
-		return -EINVAL;
+	if (qp->core.type != IBV_QPT_UD)
+		return refuse(EINVAL, "only a UD QP can be attached to a group");
+	if (!gid_is_multicast(group))
+		return refuse(EINVAL, "the GID %s is not a multicast address",
+			      gid_text(group).text);
+	if (!qp->by_number.is_linked)
+		return refuse(EINVAL, "the QP was made before a fork, and belongs to the parent");
 	if (find(qp, group))
 		return 0;
 	attachment = qp->driver->attachments_by_group.count < MAX_OBJECTS
@@ -85,7 +90,7 @@ static int attach(struct soft_qp *qp, const union ibv_gid *group)
 static int detach(struct attachment *attachment)
 {
 	if (!attachment)
-		return -EINVAL;
+		return refuse(EINVAL, "the QP is not attached to that group");
 	attachment->qp->group_count--;
 	group_leave(attachment->membership);
 	table_remove(&attachment->qp->driver->attachments_by_group, &attachment->by_group);
@@ -108,7 +113,7 @@ void multicast_detach_all(struct soft_qp *qp)
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int err = gid ? qp_check(qp) : -EINVAL;
+	int err = refuse_null(gid) ?: qp_check(qp);
 
 	return verbs_errno(err ? err
 			       : LOCKED(soft_qp(qp)->driver->runtime, attach(soft_qp(qp), gid)));
@@ -116,7 +121,7 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int err = gid ? qp_check(qp) : -EINVAL;
+	int err = refuse_null(gid) ?: qp_check(qp);
 
 	return verbs_errno(
 		err ? err : LOCKED(soft_qp(qp)->driver->runtime, detach(find(soft_qp(qp), gid))));

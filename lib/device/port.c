@@ -20,6 +20,29 @@ struct nic *port_nic(const struct ibv_context *context)
 	return soft_device(context->device)->nic;
 }
 
+int port_check_number(unsigned port_num)
+{
+	return port_num == DEVICE_PORT
+		       ? 0
+		       : refuse(EINVAL, "port_num is %u, and the only port is 1", port_num);
+}
+
+int port_check_present(const struct nic *nic)
+{
+	return nic->is_present ? 0 : refuse(ENODEV, "%s has been removed", nic->names.device);
+}
+
+int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry)
+{
+	int err = gid_table_read(&port_nic(context)->gids, index, entry);
+
+	if (err == -ENODATA)
+		return refuse(ENODATA, "GID index %u is an empty entry", index);
+	return err ? refuse(EINVAL, "GID index %u is beyond the table's %u entries", index,
+			    GID_TABLE_LENGTH)
+		   : 0;
+}
+
 enum ibv_mtu port_active_mtu(const struct ibv_context *context)
 {
 	const struct interface *interface = &port_nic(context)->interface;
@@ -37,7 +60,7 @@ static int describe_link(const struct ibv_context *context, struct ibv_port_attr
 		attr->phys_state = PHYSICAL_LINK_UP;
 	else
 		attr->phys_state = nic->interface.is_up ? PHYSICAL_POLLING : PHYSICAL_DISABLED;
-	return nic->is_present ? 0 : -ENODEV;
+	return port_check_present(nic);
 }
 
 int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
@@ -55,11 +78,10 @@ int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_po
 		.link_layer = IBV_LINK_LAYER_ETHERNET,
 		.flags = IBV_QPF_GRH_REQUIRED,
 	};
-	int err;
+	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(attr);
 
-	if (!context || port_num != DEVICE_PORT || !attr)
-		return verbs_errno(-EINVAL);
-	err = LOCKED(driver_of(context)->runtime, describe_link(context, &ours));
+	if (!err)
+		err = LOCKED(driver_of(context)->runtime, describe_link(context, &ours));
 	if (err)
 		return verbs_errno(err);
 	memset(attr, 0, size);
@@ -77,10 +99,11 @@ EXPORT int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
 
 EXPORT int verbs_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
 {
-	if (!context || port_num != DEVICE_PORT || !speed)
-		return verbs_errno(-EINVAL);
-	*speed = PORT_SPEED_100_MBPS;
-	return 0;
+	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(speed);
+
+	if (!err)
+		*speed = PORT_SPEED_100_MBPS;
+	return verbs_errno(err);
 }
 
 /* Returns -ENODATA, with a zero GID, for an empty entry. */
@@ -88,12 +111,10 @@ static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32
 		    struct ibv_gid_entry *entry)
 {
 	struct gid_entry found = { 0 };
-	int err;
+	int err = refuse_null(context) ?: port_check_number(port_num);
 
-	if (!context || port_num != DEVICE_PORT)
-		return -EINVAL;
-	err = LOCKED(driver_of(context)->runtime,
-		     gid_table_read(&port_nic(context)->gids, index, &found));
+	if (!err)
+		err = LOCKED(driver_of(context)->runtime, port_read_gid(context, index, &found));
 	*entry = (struct ibv_gid_entry){ .gid = found.gid,
 					 .gid_index = index,
 					 .port_num = port_num,
@@ -115,7 +136,7 @@ EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int inde
 			 union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
-	int err = gid ? read_gid_or_zero(context, port_num, index, &entry) : -EINVAL;
+	int err = refuse_null(gid) ?: read_gid_or_zero(context, port_num, index, &entry);
 
 	if (!err)
 		*gid = entry.gid;
@@ -126,18 +147,30 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
 			      int *type)
 {
 	struct ibv_gid_entry entry;
-	int err = type ? read_gid_or_zero(context, port_num, index, &entry) : -EINVAL;
+	int err = refuse_null(type) ?: read_gid_or_zero(context, port_num, index, &entry);
 
 	if (!err)
 		*type = SYSFS_GID_TYPE_ROCE_V2;
 	return verbs_minus_one(err);
 }
 
+static int check_entry_format(uint32_t flags, size_t entry_size)
+{
+	if (flags)
+		return refuse(EINVAL, "flags is %#x, and none are defined", flags);
+	return entry_size < sizeof(struct ibv_gid_entry)
+		       ? refuse(EINVAL, "entry_size is %zu, less than struct ibv_gid_entry",
+				entry_size)
+		       : 0;
+}
+
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 			     struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-	if (!entry || flags || entry_size < sizeof(*entry))
-		return verbs_errno(-EINVAL);
+	int err = refuse_null(entry) ?: check_entry_format(flags, entry_size);
+
+	if (err)
+		return verbs_errno(err);
 	memset(entry, 0, entry_size);
 	return verbs_errno(read_gid(context, port_num, gid_index, entry));
 }
@@ -145,32 +178,39 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				    size_t max_entries, uint32_t flags, size_t entry_size)
 {
+	int err = refuse_null(context) ?: refuse_null(entries) ?: check_entry_format(flags, entry_size);
 	struct ibv_gid_entry entry;
 	size_t count = 0;
 
-	if (!context || !entries || flags || entry_size < sizeof(entry))
-		return -EINVAL;
-	for (uint32_t index = 0; index < GID_TABLE_LENGTH; index++) {
+	for (uint32_t index = 0; !err && index < GID_TABLE_LENGTH; index++) {
 		if (read_gid(context, DEVICE_PORT, index, &entry))
 			continue;
 		if (count == max_entries)
-			return -EINVAL;
-		memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size), &entry,
-		       sizeof(entry));
+			err = refuse(EINVAL, "max_entries is %zu, and there are more GIDs",
+				     max_entries);
+		else
+			memcpy(memset((char *)entries + count++ * entry_size, 0, entry_size),
+			       &entry, sizeof(entry));
 	}
-	return (ssize_t)count;
+	return err ? -verbs_errno(err) : (ssize_t)count;
 }
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	if (port_num != DEVICE_PORT || index != 0 || !pkey)
-		return verbs_minus_one(-EINVAL);
-	*pkey = htobe16(PKEY_DEFAULT);
-	return 0;
+	int err = port_check_number(port_num) ?: refuse_null(pkey);
+
+	if (!err && index)
+		err = refuse(EINVAL, "index is %d, and the P_Key table has one entry", index);
+	if (!err)
+		*pkey = htobe16(PKEY_DEFAULT);
+	return verbs_minus_one(err);
 }
 
 EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	return verbs_minus_one(port_num == DEVICE_PORT && be16toh(pkey) == PKEY_DEFAULT ? 0
-											: -EINVAL);
+	int err = port_check_number(port_num);
+
+	if (!err && be16toh(pkey) != PKEY_DEFAULT)
+		err = refuse(EINVAL, "pkey is %#x, and the only P_Key is 0xffff", be16toh(pkey));
+	return verbs_minus_one(err);
 }

@@ -23,7 +23,6 @@ for file in lib/{api,device,transport}/*.[ch]; do
 	case $file in
 	# Its callers give the reason, since they know what the range is for.
 	lib/device/mapping.c) ;;
-	lib/device/ah.c | lib/device/async.c | lib/device/attributes.c | lib/device/device.c | lib/device/multicast.c | lib/device/port.c) ;;
 	*) sources+=("$file") ;;
 	esac
 done
