@@ -356,7 +356,7 @@ def a_write_reports_a_reset_once():
         return [outcome(write, fd) for fd in (os.dup(far.fileno()), far.fileno())]
 
     with open(__file__) as file:
-        writes = lambda fd: os.write(fd, b"x"), lambda fd: os.sendfile(fd, file.fileno(), 0, 1)
+        writes = [lambda fd: os.write(fd, b"x"), lambda fd: os.sendfile(fd, file.fileno(), 0, 1)]
         return [write_twice(write, each) for write in writes for each in (False, True)]
 
 
