@@ -153,6 +153,13 @@ def writes_by_libc_and_by_system_call_stay_in_order():
     return read_all(far.fileno())
 
 
+@expects(True)
+def the_kernels_list_of_unix_sockets_is_still_text():
+    near, far = pair()
+    with open("/proc/net/unix", encoding="ascii") as names:
+        return all(line.strip().isprintable() for line in names)
+
+
 @expects(40)
 def a_server_recovers_from_a_shortage_of_descriptors():
     server = listener()
