@@ -307,7 +307,7 @@ class Run:
             self.epoll_call(lambda poller: poller.unregister(fd))
             self.registered.remove(fd)
         way = self.random.choice(list(CLOSERS))
-        if way == "close" and len(end.fds) == 1 and not (end.is_listener or self.holders):
+        if len(end.fds) == 1 and not (end.is_listener or self.holders):
             self.maybe_abort(end, fd)
         end.fds.remove(fd)
         self.ends = [each for each in self.ends if each.fds]

@@ -351,6 +351,17 @@ def a_reset_follows_the_data():
     return [reset(True, False), reset(False, False), reset(True, True)]
 
 
+@expects(dict.fromkeys(CLOSERS, "ECONNRESET"))
+def lingering_for_no_time_resets_however_the_socket_is_closed():
+    def reset(close):
+        near, far = pair()
+        near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        close(near.detach())
+        return outcome(far.recv, 1)
+
+    return {name: reset(close) for name, close in CLOSERS.items()}
+
+
 @expects([["ECONNRESET", "EPIPE"]] * 4)
 def a_write_reports_a_reset_once():
     def write_twice(write, has_shut_down):

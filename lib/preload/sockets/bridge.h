@@ -48,6 +48,7 @@ struct bridge {
 	bool is_closed; /* the program has closed or shut down its end */
 	bool is_peer_gone;
 	bool resets_on_close; /* the peer is to read ECONNRESET, and not the end of the data */
+	bool has_zero_linger; /* which also makes closing a reset */
 	uint64_t queued_ns;   /* when outward data last had to queue; 0 once it is all sent */
 	unsigned read_period; /* the polling period in which the program last read */
 

@@ -10,6 +10,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/bridge.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/options.h"
 #include "preload/sockets/takeover.h"
 
 /* Returns @result. */
@@ -26,19 +27,19 @@ static int serve_after(uint64_t id, int result)
 	return result;
 }
 
-/* Returns the id of the bridged socket at @fd, or 0. SO_LINGER of 0 s makes closing it a reset. */
+/* Returns the id of the bridged socket at @fd, or 0. */
 static uint64_t prepare_to_close(int fd)
 {
 	uint64_t id = hint_verify(fd);
-	struct linger linger = { 0 };
-	struct bridge *bridge;
 
-	if (id)
-		sys(getsockopt, fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) });
-	bridge = linger.l_onoff && !linger.l_linger ? bridge_enter(fd) : NULL;
-	if (bridge) {
-		bridge->resets_on_close = true;
-		bridges_unlock();
+	/* The option may have come from a listener, or been set in another process. */
+	if (id && option_has_zero_linger(fd)) {
+		struct bridge *bridge = bridge_enter(fd);
+
+		if (bridge) {
+			bridge->has_zero_linger = true;
+			bridges_unlock();
+		}
 	}
 	return id;
 }

@@ -308,6 +308,7 @@ static void serve(struct bridge *bridge)
 	if (was_sending && bridge->outward.is_done)
 		check_program_end(bridge);
 	if (bridge->outward.is_done && bridge->is_closed) {
+		bridge->resets_on_close |= bridge->has_zero_linger;
 		rshutdown(bridge->rsocket,
 			  bridge->resets_on_close ? RSOCKET_SHUT_RESET : SHUT_RDWR);
 		bridge_destroy(bridge);

@@ -79,6 +79,14 @@ void option_set(int fd, int level, int name, int value)
 	sys(setsockopt, fd, level, name, &value, sizeof(value));
 }
 
+bool option_has_zero_linger(int fd)
+{
+	struct linger linger = { 0 };
+
+	sys(getsockopt, fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) });
+	return linger.l_onoff && !linger.l_linger;
+}
+
 static bool read_value(int fd, struct key key, struct value *value)
 {
 	*value = (struct value){ .size = sizeof(value->bytes) };
@@ -215,6 +223,8 @@ static void tell_bridge(int fd, struct key key, const void *bytes, socklen_t siz
 		return;
 	if (bridge->label.is_listener)
 		sys_own(setsockopt, bridge->tcp, key.level, key.name, bytes, size);
+	if (key.level == SOL_SOCKET && key.name == SO_LINGER)
+		bridge->has_zero_linger = option_has_zero_linger(fd);
 	if (is_among(key, rsocket_keys, ARRAY_SIZE(rsocket_keys)))
 		rsetsockopt(bridge->rsocket, key.level, key.name, bytes, size);
 	bridges_unlock();
