@@ -63,6 +63,7 @@ lib_libcore_la_SOURCES = \
 
 lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
 
+include lib/strict/strict.am
 include lib/api/api.am
 include lib/rsocket/rsocket.am
 include lib/transport/protocol.am

@@ -6,15 +6,32 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/setting.h"
 #include "host/nic_list.h"
 #include "inspect/capture.h"
 #include "inspect/fault_plan.h"
 #include "library.h"
+#include "strict/checks.h"
+#include "strict/tally.h"
+#include "supervise.h"
+#include "transport/limits.h"
 
-enum { OPTION_CAPTURE = OPTION_FIRST_FREE, OPTION_NIC, OPTION_FAULT };
+enum {
+	OPTION_CAPTURE = OPTION_FIRST_FREE,
+	OPTION_NIC,
+	OPTION_FAULT,
+	OPTION_EXPLAIN,
+	OPTION_STRICT,
+	OPTION_LIMIT,
+	OPTION_SUMMARY,
+	OPTION_REQUIRE_TRAFFIC
+};
 
 struct arguments {
-	bool wants_sockets;
+	bool wants_sockets, wants_explanations;
+	struct verdicts verdicts;
+	const char *strict;
+	char *limits;
 	char *nics;
 	const char *capture;
 	char *faults;
@@ -47,6 +64,71 @@ static void add_faults(struct arguments *arguments, const char *text, struct arg
 	arguments->faults = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
 }
 
+static void add_limits(struct arguments *arguments, const char *text, struct argp_state *state)
+{
+	struct limits_error error = limits_read(&(struct limits){ 0 }, text);
+	g_autofree char *earlier = arguments->limits;
+
+	if (error.item)
+		argp_error(state, "--limit, at '%.*s': %s", (int)strcspn(error.item, ","),
+			   error.item, error.complaint);
+	arguments->limits = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
+}
+
+/* Returns whether @text turns any check on. @source names the option or the variable. */
+static bool check_strict(const char *source, const char *text, struct argp_state *state)
+{
+	unsigned checks;
+	const char *bad = strict_parse(text, &checks);
+	GString *names;
+
+	if (!bad)
+		return checks;
+	names = g_string_new(NULL);
+	for (enum strict_check check = 0; check < STRICT_CHECK_COUNT; check++)
+		g_string_append_printf(names, "%sno-%s", check ? ", " : "",
+				       strict_check_name(check));
+	argp_error(state, "%s, at '%.*s': expected one of %s", source, (int)strcspn(bad, ","), bad,
+		   names->str);
+	return false;
+}
+
+/* The variable is for this run alone, since it covers the runs that the program starts. */
+static bool take_switch(enum setting_id setting)
+{
+	uint32_t is_on = false;
+
+	setting_read(setting, &is_on);
+	unsetenv(settings[setting].variable);
+	return is_on;
+}
+
+static void finish_arguments(struct arguments *arguments, struct argp_state *state)
+{
+	const char *inherited = getenv("URCM_STRICT");
+	struct verdicts *verdicts = &arguments->verdicts;
+
+	if (!arguments->program)
+		argp_error(state, "needs a program to run");
+	verdicts->prints_summary |= take_switch(SETTING_SUMMARY);
+	verdicts->requires_traffic |= take_switch(SETTING_REQUIRE_TRAFFIC);
+	if (!library_choose().is_real) {
+		/* An enclosing urcm run will judge a strict tree without our help. */
+		if (!arguments->strict && inherited && !getenv(TALLY_VARIABLE) &&
+		    check_strict("URCM_STRICT", inherited, state))
+			arguments->strict = inherited;
+		return;
+	}
+	if (arguments->nics)
+		argp_error(state, "--nic works only with --device soft");
+	if (arguments->capture || arguments->faults)
+		argp_error(state, "--capture and --fault work only with --device soft");
+	if (arguments->strict || arguments->limits || verdicts->prints_summary ||
+	    verdicts->requires_traffic)
+		argp_error(state, "--strict, --limit, --summary and --require-traffic work only "
+				  "with --device soft");
+}
+
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	struct arguments *arguments = state->input;
@@ -64,17 +146,28 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	case OPTION_FAULT:
 		add_faults(arguments, text, state);
 		return 0;
+	case OPTION_EXPLAIN:
+		arguments->wants_explanations = true;
+		return 0;
+	case OPTION_STRICT:
+		arguments->strict = text ? text : "on";
+		check_strict("--strict", arguments->strict, state);
+		return 0;
+	case OPTION_LIMIT:
+		add_limits(arguments, text, state);
+		return 0;
+	case OPTION_SUMMARY:
+		arguments->verdicts.prints_summary = true;
+		return 0;
+	case OPTION_REQUIRE_TRAFFIC:
+		arguments->verdicts.requires_traffic = true;
+		return 0;
 	case ARGP_KEY_ARG:
 		arguments->program = &state->argv[state->next - 1];
 		state->next = state->argc;
 		return 0;
 	case ARGP_KEY_END:
-		if (!arguments->program)
-			argp_error(state, "needs a program to run");
-		if (arguments->nics && library_choose().is_real)
-			argp_error(state, "--nic works only with --device soft");
-		if ((arguments->capture || arguments->faults) && library_choose().is_real)
-			argp_error(state, "--capture and --fault work only with --device soft");
+		finish_arguments(arguments, state);
 		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
@@ -131,6 +224,21 @@ static void begin_capture(const char *path)
 	setenv_joined("URCM_CAPTURE", full_path, "");
 }
 
+/* May return in a child process. */
+static void start_checks(struct arguments *arguments)
+{
+	if (arguments->wants_explanations && strcmp(getenv_or_empty("URCM_LOG"), "debug") != 0)
+		setenv_joined("URCM_LOG", "explain", "");
+	if (arguments->limits)
+		setenv_joined("URCM_LIMIT", arguments->limits, "");
+	free(arguments->limits);
+	if (arguments->strict)
+		setenv_joined("URCM_STRICT", arguments->strict, "");
+	if (arguments->strict || arguments->verdicts.prints_summary ||
+	    arguments->verdicts.requires_traffic)
+		supervise(arguments->verdicts);
+}
+
 int run_main(int argc, char **argv)
 {
 	static const struct argp_option options[] = {
@@ -142,6 +250,15 @@ int run_main(int argc, char **argv)
 		{ "capture", OPTION_CAPTURE, "FILE", 0,
 		  "Write its packets to FILE, for Wireshark" },
 		{ "fault", OPTION_FAULT, "FAULT,...", 0, "Harm its packets, as below" },
+		{ "explain", OPTION_EXPLAIN, NULL, 0, "Say why each call or work request fails" },
+		{ "strict", OPTION_STRICT, "no-CHECK,...", OPTION_ARG_OPTIONAL,
+		  "Be no more forgiving than hardware, and report misuse of verbs" },
+		{ "limit", OPTION_LIMIT, "LIMIT=N,...", 0,
+		  "Lower the device's limits to an adapter's, as below" },
+		{ "summary", OPTION_SUMMARY, NULL, 0,
+		  "Print the connections, bytes and errors of all its processes at the end" },
+		{ "require-traffic", OPTION_REQUIRE_TRAFFIC, NULL, 0,
+		  "Fail if none of its processes moves any RDMA traffic" },
 		{ 0 }
 	};
 	static const struct argp_child children[] = { { &device_argp }, { 0 } };
@@ -153,6 +270,9 @@ int run_main(int argc, char **argv)
 		"  seed=N               make the same choices again\n"
 		"  drop=RTU[:N|:all]    drop the first CM message of a kind, or N, or all\n"
 		"  reject=REASON[:N]    reject every connection, or the first N\n\n"
+		"Limits:\n"
+		"  inline, sge, srq_sge, wr, cqe, rd_atomic, qp, cq, mr, ah\n\n"
+		"urcm(1) lists the checks of --strict. "
 		"With URCM_LOG=debug in the environment, each state change is printed.",
 		children
 	};
@@ -177,6 +297,7 @@ int run_main(int argc, char **argv)
 	if (arguments.faults)
 		setenv_joined("URCM_FAULT", arguments.faults, "");
 	free(arguments.faults);
+	start_checks(&arguments);
 	/* By default AddressSanitizer refuses to start behind a preloaded library. */
 	setenv_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv_or_empty("ASAN_OPTIONS"));
 	execvp(arguments.program[0], arguments.program);

@@ -8,6 +8,7 @@
 #include "base/list.h"
 #include "base/postpone.h"
 #include "base/reason.h"
+#include "strict/lifetime.h"
 
 /* An open device. All ids share it, and it stays open because programs keep their PDs and CQs. */
 struct device {
@@ -19,10 +20,17 @@ struct device {
 	uint8_t max_responder_resources, max_initiator_depth;
 };
 
+/* Linux refuses commands on a channel from a process whose credentials have changed since. */
+struct credentials {
+	uid_t users[3];
+	gid_t groups[3];
+};
+
 struct channel {
 	struct rdma_event_channel rdma;
 	struct backend_channel *backend;
 	_Atomic bool is_destroyed;
+	struct credentials opener; /* under --strict */
 };
 
 struct group;
@@ -32,6 +40,7 @@ struct id {
 	struct backend_id *backend;
 	struct device *device;
 	struct ibv_sa_path_rec path;
+	struct credentials opener; /* of its channel, which the program may destroy first */
 	bool is_synchronous;
 	bool is_listening;
 	bool has_peer;	 /* the id has sent a request, or is a listener's child */
@@ -71,10 +80,15 @@ static inline int api_result_of(const char *call, int err)
 
 #define api_result(err) api_result_of(__func__, err)
 
+/* channel.c: under --strict, returns -EACCES unless the process still has these credentials. */
+int credentials_check(const struct credentials *opener);
+
 /* Whether the program may use @id. Returns 0 or -errno. */
 static inline int id_check(const struct rdma_cm_id *id)
 {
-	return refuse_null(id);
+	if (!id || !strict_is_on())
+		return refuse_null(id);
+	return lifetime_check(id) ?: credentials_check(&id_of(id)->opener);
 }
 
 /* The same for a call that needs the id to have a device. */
@@ -133,6 +147,8 @@ int check_address(const struct sockaddr *address);
 /* event.c */
 /* Wait for a synchronous id's next event, and return its status. Returns 0 if @sync_id is NULL. */
 int event_complete(struct id *sync_id);
+/* Make @event the synchronous id's id->event, which is ours to acknowledge. */
+void event_keep(struct id *id, struct rdma_cm_event *event);
 /* Acknowledge id->event, if there is one. */
 void event_release(struct id *id);
 /* Pass the channel's next event, if it has one, to @callback, and then acknowledge it. */

@@ -1,8 +1,35 @@
 /* Event channels. */
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "api/api.h"
+
+static const struct object_type channel_type = { "event channel" };
+
+static struct credentials current_credentials(void)
+{
+	struct credentials now;
+
+	getresuid(&now.users[0], &now.users[1], &now.users[2]);
+	getresgid(&now.groups[0], &now.groups[1], &now.groups[2]);
+	return now;
+}
+
+int credentials_check(const struct credentials *opener)
+{
+	struct credentials now;
+
+	if (!strict_has(STRICT_SETUID))
+		return 0;
+	now = current_credentials();
+	if (memcmp(&now, opener, sizeof(now)) == 0)
+		return 0;
+	return refuse(EACCES,
+		      "the event channel was created as user %u and group %u, and the process has "
+		      "changed its credentials since",
+		      opener->users[1], opener->groups[1]);
+}
 
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
@@ -16,6 +43,9 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 		api_result(err);
 		return NULL;
 	}
+	if (strict_has(STRICT_SETUID))
+		channel->opener = current_credentials();
+	lifetime_begin(&channel_type, channel);
 	return &channel->rdma;
 }
 
@@ -32,6 +62,7 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 	if (!rdma || POSTPONED(rdma_destroy_event_channel, rdma) ||
 	    atomic_exchange(&channel_of(rdma)->is_destroyed, true))
 		return;
+	lifetime_forget(rdma);
 	backend_close_channel(channel_of(rdma)->backend);
 	oldest = atomic_exchange(&retired[retired_count++ % ARRAY_SIZE(retired)], channel_of(rdma));
 	if (oldest)

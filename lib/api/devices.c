@@ -36,6 +36,9 @@ static int open_device(struct ibv_device *ibv, struct device **opened)
 		close_device(device);
 		return err;
 	}
+	/* These two are the library's, and stay until exit. */
+	lifetime_forget(device->verbs);
+	lifetime_forget(device->pd);
 	device->guid = attr.node_guid;
 	device->max_responder_resources = MIN(attr.max_qp_rd_atom, UINT8_MAX);
 	device->max_initiator_depth = MIN(attr.max_qp_init_rd_atom, UINT8_MAX);

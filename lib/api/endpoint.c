@@ -114,7 +114,7 @@ EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 		return api_result(err);
 	}
 	child = event->id;
-	child->event = event;
+	event_keep(id_of(child), event);
 	err = listener->child_qp_attr ? create_child_qp(listener, child) : 0;
 	if (err)
 		rdma_destroy_id(child);

@@ -18,6 +18,8 @@ struct event {
 /* The event of the innermost callback that this thread is in. */
 static _Thread_local struct event *dispatching;
 
+static const struct object_type event_type = { "CM event", free, .is_event = true };
+
 /* What a handler returns for an event that the program must not see. */
 enum { HIDDEN = 1 };
 
@@ -173,14 +175,19 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 
 	if (!channel || !rdma)
 		return refuse(EINVAL, "%s is NULL", channel ? "event" : "channel");
+	err = credentials_check(&channel_of(channel)->opener);
+	if (err)
+		return err;
 	event = malloc(sizeof(*event));
 	if (!event)
 		return -ENOMEM;
 	event->is_dispatched = false;
 	pthread_cleanup_push(free, event);
 	err = fetch(channel_of(channel), event, timeout_ms);
-	if (!err)
+	if (!err) {
+		lifetime_begin(&event_type, event);
 		*rdma = &event->backend.rdma;
+	}
 	pthread_cleanup_pop(err);
 	return err;
 }
@@ -198,13 +205,15 @@ EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
-	if (!rdma)
-		return api_result(refuse(EINVAL, "event is NULL"));
+	int err = rdma ? lifetime_check(event_of(rdma)) : refuse(EINVAL, "event is NULL");
+
+	if (err)
+		return api_result(err);
 	if (POSTPONED(rdma_ack_cm_event, rdma))
 		return 0;
 	mark_acked(event_of(rdma));
 	if (!event_of(rdma)->is_dispatched)
-		free(event_of(rdma));
+		lifetime_end(&event_type, event_of(rdma));
 	return 0;
 }
 
@@ -242,16 +251,22 @@ void event_release(struct id *id)
 	id->rdma.event = NULL;
 }
 
+void event_keep(struct id *id, struct rdma_cm_event *event)
+{
+	lifetime_forget(event_of(event));
+	id->rdma.event = event;
+}
+
 int event_complete(struct id *sync_id)
 {
-	const struct rdma_cm_event *event;
+	struct rdma_cm_event *event;
 
 	if (!sync_id)
 		return 0;
 	event_release(sync_id);
-	if (rdma_get_cm_event(sync_id->rdma.channel, &sync_id->rdma.event))
+	if (rdma_get_cm_event(sync_id->rdma.channel, &event))
 		return api_last_error();
-	event = sync_id->rdma.event;
+	event_keep(sync_id, event);
 	if (!event->status)
 		return 0;
 	if (event->event == RDMA_CM_EVENT_REJECTED)

@@ -3,6 +3,8 @@
 
 #include "api/api.h"
 
+static const struct object_type id_type = { "rdma_cm_id", free };
+
 static enum ibv_qp_type default_qp_type(enum rdma_port_space space)
 {
 	return space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
@@ -30,6 +32,8 @@ static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_p
 		free(id);
 		return err;
 	}
+	id->opener = channel_of(id->rdma.channel)->opener;
+	lifetime_begin(&id_type, id);
 	*new = id;
 	return 0;
 }
@@ -41,7 +45,7 @@ static void id_free(struct id *id)
 	rdma_freeaddrinfo(id->addrinfo);
 	free(id->child_qp_attr);
 	free(id->connect_prefix);
-	free(id);
+	lifetime_end(&id_type, id);
 }
 
 static struct backend_channel *backend_of(struct rdma_event_channel *channel)
@@ -52,8 +56,10 @@ static struct backend_channel *backend_of(struct rdma_event_channel *channel)
 int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_space space,
 	      enum ibv_qp_type qp_type, struct id **id)
 {
-	int err;
+	int err = channel ? credentials_check(&channel_of(channel)->opener) : 0;
 
+	if (err)
+		return err;
 	space = api_port_space(space);
 	err = id_new(channel, context, space, qp_type ? qp_type : default_qp_type(space), id);
 	if (err)
@@ -135,9 +141,10 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
 	unsigned fetched;
 	struct id *id;
+	int err = id_check(rdma);
 
-	if (!rdma)
-		return api_result(refuse(EINVAL, "id is NULL"));
+	if (err)
+		return api_result(err);
 	if (POSTPONED(rdma_destroy_id, rdma))
 		return 0;
 	id = id_of(rdma);
@@ -167,6 +174,7 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_pr
 		id->is_synchronous = owned_old;
 		return err;
 	}
+	id->opener = channel_of(channel)->opener;
 	if (owned_old) {
 		event_release(id);
 		rdma_destroy_event_channel(old);

@@ -219,7 +219,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp *qp;
 
-	if (!id || POSTPONED(rdma_destroy_qp, id))
+	if (!id || lifetime_check(id) || POSTPONED(rdma_destroy_qp, id))
 		return;
 	qp = exchange_qp(id_of(id), NULL);
 	if (qp)
@@ -305,7 +305,8 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
-	if (!id || !id->srq || POSTPONED(rdma_destroy_srq, id) || ibv_destroy_srq(id->srq))
+	if (!id || lifetime_check(id) || !id->srq || POSTPONED(rdma_destroy_srq, id) ||
+	    ibv_destroy_srq(id->srq))
 		return;
 	id->srq = NULL;
 	destroy_cqs(id);

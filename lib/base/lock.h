@@ -21,6 +21,7 @@ enum lock_rank {
 	LOCK_EVENTS, /* plus a shard's index: the event queues that its threads created */
 	LOCK_LOOP = LOCK_EVENTS + SHARD_COUNT, /* the changes that the loop has yet to apply */
 	LOCK_ACKS,			       /* see base/acks.h */
+	LOCK_STRICT,			       /* see strict/report.h */
 };
 
 struct lock {

@@ -11,6 +11,8 @@ const struct setting settings[SETTING_COUNT] = {
 	[SETTING_LOG] = { "URCM_LOG", 3, { "off", "warn", "explain", "debug" } },
 	[SETTING_LINK] = { "URCM_LINK", 1, { "auto", "udp" } },
 	[SETTING_LOOPBACK_DEVICE] = { "URCM_LOOPBACK_DEVICE", 1, { "on", "off" } },
+	[SETTING_SUMMARY] = { "URCM_SUMMARY", 1, { "off", "on" } },
+	[SETTING_REQUIRE_TRAFFIC] = { "URCM_REQUIRE_TRAFFIC", 1, { "off", "on" } },
 	/* These four fill fields of a REQ. */
 	[SETTING_CM_RETRIES] = { "URCM_CM_RETRIES", 0xf },
 	[SETTING_LOCAL_CM_TIMEOUT] = { "URCM_LOCAL_CM_TIMEOUT", 0x1f },

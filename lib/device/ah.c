@@ -4,6 +4,8 @@
 #include "device/internal.h"
 #include "wire/grh.h"
 
+static const struct object_type ah_type = { "AH", free };
+
 /* The route is asked only whether there is one: the hop limit and the MTU are the program's. */
 static int choose_carrier(struct fabric *fabric, struct path *path)
 {
@@ -87,12 +89,13 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		free(ah);
 		return verbs_null(err);
 	}
+	lifetime_begin(&ah_type, ah);
 	return &ah->ibv;
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	int err = refuse_null(ah) ?: handle_check(&soft_ah(ah)->handle, ah->handle);
+	int err = object_check(ah, soft_ah, "AH");
 	struct driver *driver;
 
 	if (err || POSTPONED(ibv_destroy_ah, ah))
@@ -102,7 +105,7 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 	handle_remove(&driver->handles, &soft_ah(ah)->handle, OBJECT_AH);
 	pd_add_users(ah->pd, OBJECT_AH, -1);
 	runtime_unlock(driver->runtime);
-	free(soft_ah(ah));
+	lifetime_end(&ah_type, ah);
 	return 0;
 }
 

@@ -63,6 +63,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.local_ca_ack_delay = OUR_ACK_DELAY,
 		.phys_port_cnt = 1,
 	};
+	strict_describe(driver_of(context), attr);
 	return 0;
 }
 

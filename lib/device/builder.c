@@ -48,14 +48,13 @@ static int post_all(struct soft_qp *qp, const struct work_queue *requests)
 {
 	for (uint32_t i = 0; i < requests->tail; i++) {
 		const struct request *request = work_queue_at(requests, i);
-		int err = request->wr.opcode == WR_FLUSH
-				  ? qp_stage_send(&qp->core, i, &request->wr, NULL)
-				  : post_stage(qp, i, &request->wr);
+		int err = request->wr.opcode == WR_FLUSH ? sq_stage(qp, i, &request->wr, NULL)
+							 : post_stage(qp, i, &request->wr);
 
 		if (err)
 			return err;
 	}
-	qp_post_staged(&qp->core, requests->tail);
+	sq_post(qp, requests->tail);
 	return 0;
 }
 
@@ -219,7 +218,10 @@ static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t srqn)
 
 static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *buffers)
 {
-	size_t room = builder_of(ex)->cap.max_inline_data, length = 0;
+	const struct builder *builder = builder_of(ex);
+	/* An ATOMIC_WRITE's 8 bytes do not count as inline data, and fit in place of an SGE. */
+	bool is_atomic = builder->latest && builder->latest->wr.opcode == WR_ATOMIC_WRITE;
+	size_t room = is_atomic ? sizeof(uint64_t) : builder->cap.max_inline_data, length = 0;
 	struct request *request;
 
 	for (size_t i = 0; i < count; i++)

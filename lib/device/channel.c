@@ -5,6 +5,8 @@
 #include "device/cq_lock.h"
 #include "device/internal.h"
 
+static const struct object_type channel_type = { "completion channel", free };
+
 static int open_queue(struct fabric *fabric, struct soft_channel *channel)
 {
 	int err = fabric_enter(fabric);
@@ -32,6 +34,7 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 		free(channel);
 		return verbs_null(err);
 	}
+	lifetime_begin(&channel_type, channel);
 	return &channel->ibv;
 }
 
@@ -50,14 +53,14 @@ static int close_queue(struct soft_channel *channel)
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
 	struct soft_channel *channel;
-	int err;
+	int err = ibv ? lifetime_check(ibv) : refuse(EINVAL, "the channel is NULL");
 
-	if (!ibv || POSTPONED(ibv_destroy_comp_channel, ibv))
-		return verbs_errno(ibv ? 0 : refuse(EINVAL, "the channel is NULL"));
+	if (err || POSTPONED(ibv_destroy_comp_channel, ibv))
+		return verbs_errno(err);
 	channel = soft_channel(ibv);
 	err = LOCKED(channel->driver->runtime, close_queue(channel));
 	if (!err)
-		free(channel);
+		lifetime_end(&channel_type, channel);
 	return verbs_errno(err);
 }
 
@@ -115,7 +118,10 @@ static void expect_sleep(struct shard *shard, bool unused)
 int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	struct soft_cq *cq = soft_cq(ibv);
+	int err = lifetime_check(ibv);
 
+	if (err)
+		return verbs_errno(err);
 	if (!ibv->channel || call_is_reentrant())
 		return ibv->channel ? verbs_errno(-EDEADLK) : 0;
 	cq_lock(cq);
@@ -145,6 +151,9 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
 	if (!channel || !ibv || !cq_context || call_is_reentrant())
 		return verbs_minus_one(call_is_reentrant() ? -EDEADLK
 							   : refuse(EINVAL, "an argument is NULL"));
+	err = lifetime_check(channel);
+	if (err)
+		return verbs_minus_one(err);
 	queue = soft_channel(channel)->events;
 	lock = queue->lock;
 	lock_take(lock);

@@ -1,4 +1,5 @@
 /* Completion queues. */
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -9,17 +10,35 @@
 /* A poller that shares its core with its peer has to let that peer run. */
 enum { EMPTY_POLLS_PER_YIELD = 256 };
 
-static int check_size(int64_t cqe)
+static void free_cq(void *cq)
 {
-	if (cqe < 1 || cqe > MAX_CQE)
-		return refuse(EINVAL, "cqe is %d, and must be from 1 to %d", (int)cqe, MAX_CQE);
+	work_queue_free(&soft_cq(cq)->entries);
+	free(cq);
+}
+
+static unsigned count_unacked(const void *object)
+{
+	const struct soft_cq *cq = object;
+
+	return MAX((int32_t)(cq->fetched_events - cq->ibv.comp_events_completed), 0) +
+	       cq->async.unacked;
+}
+
+static const struct object_type cq_type = { "CQ", free_cq, count_unacked };
+
+static int check_size(const struct ibv_context *context, int64_t cqe)
+{
+	uint32_t limit = limits_of(context)[LIMIT_CQE];
+
+	if (cqe < 1 || cqe > limit)
+		return refuse(EINVAL, "cqe is %d, and must be from 1 to %u", (int)cqe, limit);
 	return 0;
 }
 
-/* Hardware rounds up like this, and programs that ask for too few get by on it. */
-static uint32_t depth_for(uint32_t cqe)
+/* Hardware that rounds up adds an entry first. */
+static uint32_t depth_for(const struct ibv_context *context, uint32_t cqe)
 {
-	return MIN(power_of_two_from(cqe + 1), MAX_CQE);
+	return strict_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), limits_of(context)[LIMIT_CQE]);
 }
 
 static int publish(struct driver *driver, struct soft_cq *cq, unsigned comp_vector)
@@ -39,14 +58,14 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 {
 	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
-	int err = refuse_null(context) ?: check_size(attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
+	int err = context_check(context) ?: lifetime_check(channel) ?: check_size(context, attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
 
 	if (!err && channel && channel->context != context)
 		err = refuse(EINVAL, "the channel belongs to another context");
 	if (err)
 		return verbs_no_object("ibv_create_cq", err);
 	cq = calloc(1, sizeof(*cq));
-	if (!cq || work_queue_init(&cq->entries, depth_for(attr->cqe), entry_size)) {
+	if (!cq || work_queue_init(&cq->entries, depth_for(context, attr->cqe), entry_size)) {
 		free(cq);
 		return verbs_no_object("ibv_create_cq", -ENOMEM);
 	}
@@ -55,14 +74,15 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
+	cq->is_watched = strict_is_on();
 	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
 	err = LOCKED(driver_of(context)->runtime,
 		     publish(driver_of(context), cq, attr->comp_vector));
 	if (err) {
-		work_queue_free(&cq->entries);
-		free(cq);
+		free_cq(cq);
 		return verbs_no_object("ibv_create_cq", err);
 	}
+	lifetime_begin(&cq_type, cq);
 	return cq;
 }
 
@@ -100,15 +120,14 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 		return verbs_errno(err);
 	channel_await_acks(__func__, cq);
 	async_await_acks(__func__, &cq->async);
-	work_queue_free(&cq->entries);
-	free(cq);
+	lifetime_end(&cq_type, cq);
 	return 0;
 }
 
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
 	struct work_queue *entries;
-	int err = check_size(cqe) ?: cq_check(ibv);
+	int err = cq_check(ibv) ?: check_size(ibv->context, cqe);
 
 	if (err)
 		return verbs_errno(err);
@@ -117,18 +136,36 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	err = work_queue_count(entries) > (uint32_t)cqe
 		      ? refuse(EINVAL, "the CQ holds %u completions, more than the new size of %d",
 			       work_queue_count(entries), cqe)
-		      : work_queue_resize(entries, depth_for(cqe));
+		      : work_queue_resize(entries, depth_for(ibv->context, cqe));
 	ibv->cqe = (int)entries->depth;
 	cq_unlock(soft_cq(ibv));
 	return verbs_errno(err);
 }
 
-static void overflow(struct soft_cq *cq)
+static void report_overflow(const struct soft_cq *cq, const struct ibv_wc *lost)
+{
+	struct backtrace here;
+
+	backtrace_take(&here);
+	lock_take(&strict_lock);
+	strict_report(STRICT_CQ_OVERFLOW,
+		      WITNESSES({ "created at", lifetime_origin(cq) }, { "noticed during", &here }),
+		      "a CQ of %d entries is full, and loses the completion with wr_id %#" PRIx64
+		      " of QP %#x",
+		      cq->ibv.cqe, (uint64_t)lost->wr_id, lost->qp_num);
+	lock_release(&strict_lock);
+}
+
+COLD static void overflow(struct soft_cq *cq, const struct ibv_wc *lost)
 {
 	if (cq->has_overflowed)
 		return;
 	cq->has_overflowed = true;
-	log_warn("a CQ of %d entries has overflowed, and completions are lost", cq->ibv.cqe);
+	if (strict_has(STRICT_CQ_OVERFLOW))
+		report_overflow(cq, lost);
+	else
+		log_warn("a CQ of %d entries has overflowed, and completions are lost",
+			 cq->ibv.cqe);
 	async_raise(
 		cq->ibv.context,
 		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR },
@@ -141,7 +178,7 @@ static bool add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicite
 
 	if (work_queue_count(&cq->entries) == cq->entries.depth) {
 		if (!cq->ignores_overflow) {
-			overflow(cq);
+			overflow(cq, wc);
 			return false;
 		}
 		cq->entries.head++;
@@ -198,7 +235,7 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	return taken;
 }
 
-int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
 	bool yields;
 	int taken;

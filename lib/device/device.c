@@ -4,6 +4,13 @@
 
 #include "device/internal.h"
 
+static void free_context(void *context)
+{
+	free(soft_context(context));
+}
+
+static const struct object_type context_type = { "device context", free_context };
+
 void device_init(struct soft_device *device, struct driver *driver, struct nic *nic)
 {
 	struct ibv_device *ibv = &device->ibv;
@@ -164,6 +171,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 		free(context);
 		return verbs_null(err);
 	}
+	lifetime_begin(&context_type, &context->verbs.context);
 	return &context->verbs.context;
 }
 
@@ -171,9 +179,10 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 {
 	struct driver *driver;
 	struct lock *events_lock;
+	int err = context_check(context);
 
-	if (!context || POSTPONED(ibv_close_device, context))
-		return verbs_minus_one(refuse_null(context));
+	if (err || POSTPONED(ibv_close_device, context))
+		return verbs_minus_one(err);
 	driver = driver_of(context);
 	events_lock = soft_context(context)->async_events->lock;
 	runtime_lock(driver->runtime);
@@ -186,7 +195,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	event_queue_close(soft_context(context)->async_events);
 	lock_release(events_lock);
 	runtime_unlock(driver->runtime);
-	free(soft_context(context));
+	lifetime_end(&context_type, context);
 	return 0;
 }
 

@@ -4,6 +4,7 @@
 
 void driver_init(struct driver *driver, struct fabric *fabric)
 {
+	strict_prepare(driver);
 	driver->fabric = fabric;
 	driver->runtime = fabric->runtime;
 	driver->windows_lock = (struct lock)LOCK_INIT(LOCK_MEMORY_WINDOWS);

@@ -10,6 +10,7 @@
 #include "device/handles.h"
 #include "device/numbers.h"
 #include "fabric/fabric.h"
+#include "transport/limits.h"
 
 /* The asynchronous events about one object that the program has been given. */
 struct event_tally {
@@ -34,6 +35,7 @@ struct driver_shard {
 struct driver {
 	struct fabric *fabric;
 	struct runtime *runtime;
+	struct limits limits;
 
 	/* These change under every shard's lock, and are read under any. */
 	struct table regions;

@@ -3,9 +3,9 @@
 int handle_add(struct handles *handles, struct handle *handle, enum object_kind kind,
 	       uint32_t *number)
 {
-	if (handles->counts[kind] == MAX_OBJECTS)
-		return refuse(ENOMEM, "the process already has %d objects of this kind",
-			      MAX_OBJECTS);
+	if (handles->counts[kind] == handles->limits[kind])
+		return refuse(ENOMEM, "the process has reached the limit of %u such objects",
+			      handles->limits[kind]);
 	do
 		*number = handles->next_number++;
 	while (table_find(&handles->by_number, *number));

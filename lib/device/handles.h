@@ -7,8 +7,6 @@
 #include "base/reason.h"
 #include "base/table.h"
 
-enum { MAX_OBJECTS = 1 << 20 }; /* of each kind, in one process */
-
 enum object_kind {
 	OBJECT_PD,
 	OBJECT_MR,
@@ -23,7 +21,7 @@ enum object_kind {
 struct handles {
 	struct table by_number;
 	uint32_t next_number;
-	unsigned counts[OBJECT_KIND_COUNT];
+	unsigned counts[OBJECT_KIND_COUNT], limits[OBJECT_KIND_COUNT];
 };
 
 /* Our copy of an object's handle. The program can overwrite the one in the public structure. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/objects.h"
+#include "device/strict.h"
 
 /* Returns -EINVAL unless the member @part of @init is an object of @wanted, which is a context. */
 #define check_part(wanted, init, part)                                                             \
@@ -54,7 +55,14 @@ void cq_purge(struct ibv_cq *cq, uint32_t qpn);
 /* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 			  size_t entry_size);
-int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size);
+int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size);
+
+static inline int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+{
+	if (cq->is_watched)
+		return strict_poll(cq, count, entries, entry_size);
+	return cq_take(cq, count, entries, entry_size);
+}
 
 /* cq_extended.c */
 void cq_stamp(struct cq_entry *entry);
@@ -70,7 +78,24 @@ void channel_await_acks(const char *call, const struct soft_cq *cq);
 /* srq.c: the XRC queue with that number in the QP's XRC domain, or NULL. */
 struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn);
 
-/* post.c: qp_stage_send(), for a request as the program wrote it. */
+/* qp_stage_send() and qp_post_staged(), by way of --strict. These hold the QP's shard's lock. */
+static inline int sq_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+			   const struct path *to)
+{
+	if (qp->strict)
+		return strict_stage_send(qp, staged, wr, to);
+	return qp_stage_send(&qp->core, staged, wr, to);
+}
+
+static inline void sq_post(struct soft_qp *qp, uint32_t count)
+{
+	if (qp->strict)
+		strict_post_staged(qp, count);
+	else
+		qp_post_staged(&qp->core, count);
+}
+
+/* post.c: sq_stage(), for a request as the program wrote it. */
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr);
 /* On this host, the QP number says which process a path leads to. */
 struct path path_to_qp(const struct path *path, uint32_t qpn);

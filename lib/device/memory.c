@@ -22,6 +22,8 @@ struct soft_mr {
 
 #define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
+static const struct object_type pd_type = { "PD", free }, mr_type = { "MR", free };
+
 void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count)
 {
 	soft_pd(pd)->users[kind] += count;
@@ -47,8 +49,8 @@ static int check_no_windows(const struct region *region)
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
-	struct soft_pd *pd = context ? calloc(1, sizeof(*pd)) : verbs_null(refuse_null(context));
-	int err;
+	int err = context_check(context);
+	struct soft_pd *pd = err ? verbs_null(err) : calloc(1, sizeof(*pd));
 
 	if (!pd)
 		return NULL;
@@ -60,6 +62,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 		free(pd);
 		return verbs_null(err);
 	}
+	lifetime_begin(&pd_type, pd);
 	return &pd->ibv;
 }
 
@@ -87,7 +90,7 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 	err = LOCKED(soft_pd(pd)->driver->runtime, withdraw_pd(soft_pd(pd)));
 	if (err)
 		return verbs_errno(err);
-	free(soft_pd(pd));
+	lifetime_end(&pd_type, pd);
 	return 0;
 }
 
@@ -168,7 +171,7 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
 			      mr->length, mr->addr,
 			      access & IBV_ACCESS_LOCAL_WRITE ? "writable" : "readable");
-	return 0;
+	return strict_is_on() ? strict_pin(region) : 0;
 }
 
 static int publish_mr(struct soft_mr *mr)
@@ -187,7 +190,8 @@ static int publish_mr(struct soft_mr *mr)
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned access)
 {
-	struct soft_mr *mr = pd ? malloc(sizeof(*mr)) : verbs_no_object("ibv_reg_mr", pd_check(pd));
+	struct soft_mr *mr =
+		pd ? calloc(1, sizeof(*mr)) : verbs_no_object("ibv_reg_mr", pd_check(pd));
 	int err;
 
 	if (!mr)
@@ -198,10 +202,12 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	if (!err)
 		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
 	if (err) {
+		strict_unpin(&mr->region);
 		free(mr);
 		return verbs_no_object("ibv_reg_mr", err);
 	}
 	mr->ibv.lkey = mr->ibv.rkey = mr->region.key;
+	lifetime_begin(&mr_type, mr);
 	return &mr->ibv;
 }
 
@@ -222,9 +228,10 @@ static int mr_check(struct ibv_mr *mr)
 	return object_check(mr, soft_mr, "MR");
 }
 
-/* The key stays. */
+/* The key stays. On success, *@new is left with what the region was. */
 static int replace(struct runtime *runtime, struct region *region, struct region *new)
 {
+	struct region old;
 	int err;
 
 	runtime_lock_others(runtime);
@@ -234,7 +241,9 @@ static int replace(struct runtime *runtime, struct region *region, struct region
 		add_user(new, 1);
 		new->by_index = region->by_index;
 		new->key = region->key;
+		old = *region;
 		*region = *new;
+		*new = old;
 	}
 	runtime_unlock_others(runtime);
 	return err;
@@ -267,7 +276,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 			int access)
 {
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
-	struct region *region, new;
+	struct region *region, new = { 0 };
 	struct ibv_mr changed;
 	int err = mr_check(ibv) ?: check_changes(ibv, flags, pd, addr && length, access);
 
@@ -288,6 +297,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 			     replace(driver_of_mr(ibv)->runtime, region, &new));
 	if (!err)
 		*ibv = changed;
+	strict_unpin(&new);
 	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
@@ -309,6 +319,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	err = LOCKED(driver_of_mr(mr)->runtime, withdraw_mr(soft_mr(mr)));
 	if (err)
 		return verbs_errno(err);
-	free(soft_mr(mr));
+	strict_unpin(&soft_mr(mr)->region);
+	lifetime_end(&mr_type, mr);
 	return 0;
 }

@@ -9,6 +9,10 @@ struct soft_mw {
 	struct handle handle;
 };
 
+#define soft_mw(mw) container_of(mw, struct soft_mw, ibv)
+
+static const struct object_type mw_type = { "MW", free };
+
 static int publish(struct soft_mw *mw)
 {
 	struct handles *handles = &soft_pd(mw->ibv.pd)->driver->handles;
@@ -39,22 +43,24 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 		return verbs_null(err);
 	}
 	mw->ibv.rkey = mw->region.key;
+	lifetime_begin(&mw_type, mw);
 	return &mw->ibv;
 }
 
 int soft_dealloc_mw(struct ibv_mw *ibv)
 {
-	struct soft_mw *mw = container_of(ibv, struct soft_mw, ibv);
-	int err = handle_check(&mw->handle, ibv->handle);
-	struct driver *driver = soft_pd(ibv->pd)->driver;
+	struct soft_mw *mw = soft_mw(ibv);
+	int err = object_check(ibv, soft_mw, "MW");
+	struct driver *driver;
 
 	if (err || POSTPONED(soft_dealloc_mw, ibv))
 		return verbs_errno(err);
+	driver = soft_pd(ibv->pd)->driver;
 	runtime_lock(driver->runtime);
 	handle_remove(&driver->handles, &mw->handle, OBJECT_MW);
 	regions_remove(&mw->region);
 	runtime_unlock(driver->runtime);
-	free(mw);
+	lifetime_end(&mw_type, mw);
 	return 0;
 }
 
@@ -68,9 +74,9 @@ int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 	int err;
 
 	shard_lock(qp_shard(soft_qp(qp)));
-	err = qp_stage_send(&soft_qp(qp)->core, 0, &wr, NULL);
+	err = sq_stage(soft_qp(qp), 0, &wr, NULL);
 	if (!err) {
-		qp_post_staged(&soft_qp(qp)->core, 1);
+		sq_post(soft_qp(qp), 1);
 		mw->rkey = wr.bind_mw.rkey;
 	}
 	shard_unlock(qp_shard(soft_qp(qp)));

@@ -9,9 +9,10 @@
 #include "device/driver.h"
 #include "fabric/send.h"
 #include "runtime/event_queue.h"
+#include "strict/lifetime.h"
 #include "transport/qp.h"
 
-enum { DEVICE_PORT = 1, MAX_CQE = 1 << 22 };
+enum { DEVICE_PORT = 1 };
 
 struct soft_context {
 	struct list in_all;
@@ -46,6 +47,7 @@ struct soft_cq {
 		struct ibv_cq_ex ex;
 	};
 	struct fabric_shard *shard;
+	bool is_watched;	 /* by --strict, so every poll goes through strict_poll() */
 	struct cq_entry current; /* the one that an extended poll has reached */
 
 	/* Guarded as device/cq_lock.h says. */
@@ -121,6 +123,11 @@ struct soft_qp {
 	struct task transmit;
 	struct fabric_sender sender;
 
+	/* --strict or --summary is on, so all of the QP's work takes the general path. */
+	bool is_watched;
+	struct strict_sends *strict;
+	uint64_t tallied_bytes; /* of those sent */
+
 	const struct xrc_domain *xrc_domain; /* of an XRC target */
 	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
 	unsigned group_count;		     /* that it is attached to */
@@ -156,9 +163,19 @@ static inline struct table *qp_cwnds(const struct soft_qp *qp)
 	return &qp->driver->shards[qp_shard(qp)->index].cwnds;
 }
 
-/* Returns -EINVAL for NULL, and -ENOENT if the object's handle is wrong. */
+static inline int context_check(const struct ibv_context *context)
+{
+	return context ? lifetime_check(context) : refuse(EINVAL, "the context is NULL");
+}
+
+static inline const uint32_t *limits_of(const struct ibv_context *context)
+{
+	return driver_of(context)->limits.of;
+}
+
+/* Returns -EINVAL for NULL or a destroyed object, and -ENOENT if the object's handle is wrong. */
 #define object_check(object, ours, kind)                                                           \
-	((object) ? handle_check(&ours(object)->handle, (object)->handle)                          \
+	((object) ? lifetime_check(object) ?: lifetime_check((object)->context) ?: handle_check(&ours(object)->handle, (object)->handle)                          \
 		  : refuse(EINVAL, "the " kind " is NULL"))
 
 static inline int pd_check(struct ibv_pd *pd)

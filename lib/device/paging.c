@@ -40,7 +40,8 @@ static bool is_writable(void *word)
 	       because(false, "the page of the on-demand region at %p is not writable", word);
 }
 
-const struct pager on_demand_pager = { read_span, write_span, is_writable };
+const struct pager on_demand_pager = { read_span, write_span, is_writable,
+				       .takes_precedence = true };
 
 /* The answer is not kept, because a program can install a filter at any time. */
 bool paging_is_available(void)

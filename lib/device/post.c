@@ -20,11 +20,11 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw && wr->bind_mw.mw->type != IBV_MW_TYPE_2)
 		return refuse(EINVAL, "a type 1 window can be bound only with ibv_bind_mw");
 	if (qp->core.type != IBV_QPT_UD)
-		return qp_stage_send(&qp->core, staged, wr, NULL);
+		return sq_stage(qp, staged, wr, NULL);
 	if (!wr->wr.ud.ah)
 		return refuse(EINVAL, "wr.ud.ah is NULL");
 	to = path_to_qp(&soft_ah(wr->wr.ud.ah)->path, wr->wr.ud.remote_qpn);
-	return qp_stage_send(&qp->core, staged, wr, &to);
+	return sq_stage(qp, staged, wr, &to);
 }
 
 HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -38,7 +38,7 @@ HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_se
 		for (err = 0; wr && !(err = post_stage(qp, staged, wr)); wr = wr->next)
 			staged++;
 		if (staged)
-			qp_post_staged(&qp->core, staged);
+			sq_post(qp, staged);
 		shard_unlock(qp_shard(qp));
 	}
 	if (err && bad_wr)
@@ -49,11 +49,11 @@ HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_se
 HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct soft_qp *qp = soft_qp(ibv);
-	int err = -EDEADLK;
+	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(ibv);
 
-	if (!call_is_reentrant()) {
+	if (!err) {
 		shard_lock(qp_shard(qp));
-		for (err = 0; wr && !(err = qp_post_recv(&qp->core, wr));)
+		while (wr && !(err = qp_post_recv(&qp->core, wr)))
 			wr = wr->next;
 		shard_unlock(qp_shard(qp));
 	}

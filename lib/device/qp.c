@@ -58,13 +58,15 @@ static int check_parts(const struct ibv_context *context, const struct ibv_qp_in
 	return err;
 }
 
-static int check_cap(const struct ibv_qp_cap *cap)
+static int check_cap(const struct ibv_qp_cap *cap, const uint32_t *limit)
 {
-	return refuse_above("max_send_wr", cap->max_send_wr, MAX_QUEUE_DEPTH) ?:
-	       refuse_above("max_recv_wr", cap->max_recv_wr, MAX_QUEUE_DEPTH) ?:
-	       refuse_above("max_send_sge", cap->max_send_sge, MAX_SGE) ?:
-	       refuse_above("max_recv_sge", cap->max_recv_sge, MAX_SGE) ?:
-	       refuse_above("max_inline_data", cap->max_inline_data, MAX_INLINE);
+	int err = refuse_above("max_send_wr", cap->max_send_wr, limit[LIMIT_WR])
+			  ?: refuse_above("max_recv_wr", cap->max_recv_wr, limit[LIMIT_WR]);
+
+	if (!err)
+		err = refuse_above("max_send_sge", cap->max_send_sge, limit[LIMIT_SGE])
+			      ?: refuse_above("max_recv_sge", cap->max_recv_sge, limit[LIMIT_SGE]);
+	return err ?: refuse_above("max_inline_data", cap->max_inline_data, limit[LIMIT_INLINE]);
 }
 
 static int check(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
@@ -81,7 +83,7 @@ static int check(const struct ibv_context *context, const struct ibv_qp_init_att
 	if (init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse_bits("create_flags",
 				   init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
-	return check_parts(context, init) ?: check_cap(&init->cap);
+	return check_parts(context, init) ?: check_cap(&init->cap, limits_of(context));
 }
 
 static void add_users(struct qp_handle *handle, int count)
@@ -168,24 +170,48 @@ static int publish(struct soft_qp *qp)
 }
 
 /* It is in no table, and its timer has stopped. */
-static void free_qp(struct soft_qp *qp)
+static void free_qp(void *object)
 {
+	struct soft_qp *qp = object;
+
+	free(qp->strict);
 	qp_free(&qp->core);
 	builder_free(qp->builder);
 	free(qp);
 }
 
+static unsigned count_unacked(const void *qp)
+{
+	return ((const struct soft_qp *)qp)->first.async.unacked;
+}
+
+static const struct object_type qp_type = { "QP", free_qp, count_unacked };
+
+/* Updates @cap to the queues' real sizes. */
+static int create_queues(struct soft_qp *qp, struct ibv_qp_cap *cap)
+{
+	const uint32_t *limit = qp->driver->limits.of;
+	uint32_t most_inline =
+		strict_has(STRICT_QUEUE_SIZE) ? cap->max_inline_data : limit[LIMIT_INLINE];
+	int err;
+
+	cap->max_send_wr = strict_depth(cap->max_send_wr, limit[LIMIT_WR]);
+	cap->max_recv_wr = strict_depth(cap->max_recv_wr, limit[LIMIT_WR]);
+	err = qp_init(&qp->core, cap);
+	cap->max_inline_data = qp->core.attr.cap.max_inline_data =
+		MIN(cap->max_inline_data, most_inline);
+	return err ?: strict_add_sends(qp);
+}
+
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp_init_attr_ex init = relevant_part(attr);
-	int err = check(context, &init);
+	int err = context_check(context) ?: check(context, &init);
 	struct soft_qp *qp = err ? verbs_no_object("ibv_create_qp", err) : new_qp(context, &init);
 
 	if (!qp)
 		return NULL;
-	init.cap.max_send_wr = power_of_two_from(init.cap.max_send_wr);
-	init.cap.max_recv_wr = power_of_two_from(init.cap.max_recv_wr);
-	err = qp_init(&qp->core, &init.cap);
+	err = create_queues(qp, &init.cap);
 	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = builder_create(qp, init.send_ops_flags);
 	if (!err)
@@ -195,6 +221,7 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 		return verbs_no_object("ibv_create_qp", err);
 	}
 	attr->cap = init.cap;
+	lifetime_begin(&qp_type, qp);
 	return &qp->first.ibv;
 }
 
@@ -220,6 +247,7 @@ static int withdraw(struct qp_handle *handle)
 		return refuse(EBUSY, "the QP is still attached to %u multicast group(s)",
 			      qp->group_count);
 	shard_lock_too(qp_shard(qp));
+	strict_send_now(qp);
 	handle_remove(&qp->driver->handles, &handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
@@ -250,6 +278,6 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 	if (ibv != &qp->first.ibv)
 		free(qp_handle(ibv));
 	if (--qp->references == 0)
-		free_qp(qp);
+		lifetime_end(&qp_type, qp);
 	return 0;
 }

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/internal.h"
+#include "strict/tally.h"
 #include "transport/names.h"
 
 static struct soft_qp *owner_of(struct qp *core)
@@ -36,6 +37,8 @@ static void wake(struct qp *core)
 static void add_completion(struct qp *core, struct ibv_cq *cq, const struct ibv_wc *wc,
 			   bool solicited)
 {
+	if (wc->status)
+		tally_add(wc->status == IBV_WC_WR_FLUSH_ERR ? TALLY_FLUSHES : TALLY_ERRORS, 1);
 	if (cq_add(cq, wc, solicited) || core->attr.qp_state == IBV_QPS_ERR)
 		return;
 	owner_of(core)->has_lost_completion = true;
@@ -94,6 +97,8 @@ static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
 
 static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cause)
 {
+	tally_add(TALLY_CONNECTIONS,
+		  core->attr.qp_state == IBV_QPS_RTR && core->type != IBV_QPT_UD);
 	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, qp_state_name(old),
 		  qp_state_name(core->attr.qp_state), cause ? ": " : "",
 		  cause ? wc_status_name(cause) : "");
@@ -111,6 +116,15 @@ static void unlock_windows(struct driver *driver)
 		lock_release(&driver->windows_lock);
 }
 
+/* @taken is the packet that the QP has just taken, if any. A READ makes it send at once. */
+COLD static void count_traffic(struct soft_qp *qp, const struct packet *taken)
+{
+	tally_add(TALLY_PACKETS, taken != NULL);
+	tally_add(TALLY_RECEIVED_BYTES, taken ? taken->length : 0);
+	tally_add(TALLY_SENT_BYTES, qp->core.sent_bytes - qp->tallied_bytes);
+	qp->tallied_bytes = qp->core.sent_bytes;
+}
+
 bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const struct path *from)
 {
 	bool is_taken;
@@ -119,6 +133,8 @@ bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const stru
 	is_taken = qp_receive(&qp->core, packet, from);
 	unlock_windows(qp->driver);
 	qp->received_bytes += is_taken ? packet->length : 0;
+	if (qp->is_watched)
+		count_traffic(qp, is_taken ? packet : NULL);
 	return is_taken;
 }
 
@@ -132,6 +148,8 @@ static void send_packets(struct soft_qp *qp)
 	lock_windows(qp->driver);
 	qp_transmit(&qp->core);
 	unlock_windows(qp->driver);
+	if (qp->is_watched)
+		count_traffic(qp, NULL);
 }
 
 static void transmit(struct task *task)
@@ -162,6 +180,7 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 				.domain = { &qp->driver->regions, ibv->pd },
 				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
 				.type = ibv->qp_type };
+	qp->is_watched = strict_is_on() || tally;
 	qp->transmit.run = transmit;
 	qp->sender.shard = shard;
 	qp->sender.resume.run = resume;

@@ -55,6 +55,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		cwnd_put(qp_cwnds(qp), old_cwnd);
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		strict_forget_sends(qp);
 		cq_purge(ibv->send_cq, ibv->qp_num);
 		cq_purge(ibv->recv_cq, ibv->qp_num);
 	}
@@ -68,6 +69,18 @@ static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path 
 		       ? refuse(EINVAL,
 				"dgid is a multicast address, which a connected QP cannot have")
 		       : ah_resolve(qp->context, av, path);
+}
+
+static int check_limits(const struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	uint32_t limit = qp->driver->limits.of[LIMIT_RD_ATOMIC];
+	int err = mask & IBV_QP_MAX_QP_RD_ATOMIC
+			  ? refuse_above("max_rd_atomic", attr->max_rd_atomic, limit)
+			  : 0;
+
+	if (!err && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		err = refuse_above("max_dest_rd_atomic", attr->max_dest_rd_atomic, limit);
+	return err;
 }
 
 /* Resolving the address vector can take every shard's lock, so it comes before we take one. */
@@ -84,7 +97,8 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	if (mask & IBV_QP_ALT_PATH && !av_err)
 		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
 	shard_lock_too(qp_shard(qp));
-	err = qp_check_modify(&qp->core, attr, mask);
+	strict_send_now(qp);
+	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(qp, attr, mask);
 	if (!err)
 		err = av_err ? av_err : apply(ibv, attr, mask, paths);
 	shard_unlock_too(qp_shard(qp));

@@ -100,6 +100,7 @@ void qp_table_remove(struct soft_qp *qp)
 static void stop(struct soft_qp *qp)
 {
 	qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
+	strict_forget_sends(qp);
 	multicast_detach_all(qp);
 	qp_table_remove(qp);
 }

@@ -6,6 +6,19 @@
 
 enum { XRC_PARTS = IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ };
 
+static void free_srq(void *srq)
+{
+	work_queue_free(&soft_srq(srq)->rq.queue);
+	free(srq);
+}
+
+static unsigned count_unacked(const void *srq)
+{
+	return ((const struct soft_srq *)srq)->async.unacked;
+}
+
+static const struct object_type srq_type = { "SRQ", free_srq, count_unacked };
+
 struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn)
 {
 	struct table_node *node = table_find(&qp->driver->srqns.table, srqn);
@@ -53,9 +66,9 @@ static int publish(struct driver *driver, struct soft_srq *srq)
 	return err;
 }
 
-static int check_depth(uint32_t max_wr)
+static int check_depth(const struct ibv_context *context, uint32_t max_wr)
 {
-	return max_wr ? refuse_above("max_wr", max_wr, MAX_QUEUE_DEPTH)
+	return max_wr ? refuse_above("max_wr", max_wr, limits_of(context)[LIMIT_WR])
 		      : refuse(EINVAL, "max_wr is 0");
 }
 
@@ -73,9 +86,10 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 		return refuse_bits("comp_mask", unknown);
 	if (needed & ~init->comp_mask)
 		return refuse(EINVAL, "comp_mask lacks the bits %#x", needed & ~init->comp_mask);
-	err = check_part(context, init, pd) ?: check_depth(init->attr.max_wr);
+	err = check_part(context, init, pd) ?: check_depth(context, init->attr.max_wr);
 	if (!err)
-		err = refuse_above("max_sge", init->attr.max_sge, MAX_SGE) ?: pd_check(init->pd);
+		err = refuse_above("max_sge", init->attr.max_sge, limits_of(context)[LIMIT_SRQ_SGE])
+			      ?: pd_check(init->pd);
 	if (err || type != IBV_SRQT_XRC)
 		return err;
 	return check_part(context, init, xrcd) ?: check_part(context, init, cq) ?: cq_check(init->cq);
@@ -85,7 +99,7 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 {
 	enum ibv_srq_type type =
 		init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
-	int err = check(context, init, type);
+	int err = context_check(context) ?: check(context, init, type);
 	struct soft_srq *srq =
 		err ? verbs_no_object("ibv_create_srq", err) : calloc(1, sizeof(*srq));
 
@@ -98,16 +112,17 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
 	}
-	err = recv_queue_init(&srq->rq, init->pd, power_of_two_from(init->attr.max_wr),
+	err = recv_queue_init(&srq->rq, init->pd,
+			      strict_depth(init->attr.max_wr, limits_of(context)[LIMIT_WR]),
 			      init->attr.max_sge);
 	if (!err)
 		err = LOCKED(driver_of(context)->runtime, publish(driver_of(context), srq));
 	if (err) {
-		work_queue_free(&srq->rq.queue);
-		free(srq);
+		free_srq(srq);
 		return verbs_no_object("ibv_create_srq", err);
 	}
 	describe(srq, &init->attr);
+	lifetime_begin(&srq_type, srq);
 	return &srq->ibv;
 }
 
@@ -158,8 +173,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 	if (err)
 		return verbs_errno(err);
 	async_await_acks(__func__, &srq->async);
-	work_queue_free(&srq->rq.queue);
-	free(srq);
+	lifetime_end(&srq_type, srq);
 	return 0;
 }
 
@@ -175,16 +189,19 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	return 0;
 }
 
-static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
+static int modify(const struct ibv_context *context, struct recv_queue *rq,
+		  struct ibv_srq_attr *attr, int mask)
 {
 	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : rq->queue.depth;
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : rq->limit;
-	int err = check_depth(depth) ?: refuse_above("srq_limit", limit, depth);
+	int err = check_depth(context, depth) ?: refuse_above("srq_limit", limit, depth);
 
 	if (!err && mask & IBV_SRQ_MAX_WR)
 		err = refuse_above("the number of posted receives", work_queue_count(&rq->queue),
 				   depth)
-			      ?: work_queue_resize(&rq->queue, power_of_two_from(depth));
+			      ?: work_queue_resize(
+					 &rq->queue,
+					 strict_depth(depth, limits_of(context)[LIMIT_WR]));
 	if (err)
 		return err;
 	rq->limit = limit;
@@ -201,7 +218,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 	if (err)
 		return verbs_errno(err);
 	shard_lock(soft_srq(srq)->shard->shard);
-	err = modify(&soft_srq(srq)->rq, attr, mask);
+	err = modify(srq->context, &soft_srq(srq)->rq, attr, mask);
 	shard_unlock(soft_srq(srq)->shard->shard);
 	return verbs_errno(err);
 }
@@ -209,11 +226,11 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct soft_srq *srq = soft_srq(ibv);
-	int err = -EDEADLK;
+	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(ibv);
 
-	if (!call_is_reentrant()) {
+	if (!err) {
 		shard_lock(srq->shard->shard);
-		for (err = 0; wr && !(err = recv_queue_post(&srq->rq, wr));)
+		while (wr && !(err = recv_queue_post(&srq->rq, wr)))
 			wr = wr->next;
 		shard_unlock(srq->shard->shard);
 	}

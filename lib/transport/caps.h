@@ -1,7 +1,9 @@
-/* The limits that the device advertises and the transport relies on. */
+/* The most that the device can do. transport/limits.h may lower these. */
 #pragma once
 
 enum {
+	MAX_OBJECTS = 1 << 20, /* of each kind, in one process */
+	MAX_CQE = 1 << 22,
 	MAX_SGE = 32,
 	MAX_INLINE = 1024,
 	MAX_QUEUE_DEPTH = 1 << 16,

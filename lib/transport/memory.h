@@ -28,6 +28,9 @@ struct pager {
 	/* Optional: a last check of a range that the key allows. Records its reason for false. */
 	bool (*admits)(const struct region *region, uintptr_t start, size_t length,
 		       unsigned access);
+
+	/* This pager also serves the other regions of a span, whatever pagers those have. */
+	bool takes_precedence;
 };
 
 /* What a key names: a memory region, or a memory window. */
@@ -40,6 +43,7 @@ struct region {
 	uint64_t length;
 	unsigned access;
 	const struct pager *pager; /* NULL if the memory has to stay mapped */
+	struct pin *pin;	   /* the device's, under --strict */
 
 	enum ibv_mw_type window_type; /* 0 in a memory region */
 	struct region *parent;	      /* of a window that is bound */

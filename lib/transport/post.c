@@ -36,7 +36,7 @@ static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct 
 		return refuse(EINVAL, "num_sge is %d, and sg_list is NULL", wr->num_sge);
 	for (uint32_t i = 0; i < wqe->sge_count; i++)
 		length += wr->sg_list[i].length;
-	if (is_inline && length > qp->attr.cap.max_inline_data)
+	if (is_inline && wr->opcode != WR_ATOMIC_WRITE && length > qp->attr.cap.max_inline_data)
 		return refuse(EINVAL,
 			      "%" PRIu64 " bytes are inline, and the QP's max_inline_data is %u",
 			      length, qp->attr.cap.max_inline_data);

@@ -9,7 +9,7 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 			    uint32_t length, struct span *span)
 {
 	if (wqe->flags & IBV_SEND_INLINE) {
-		assert(offset + length <= qp->attr.cap.max_inline_data);
+		assert(offset + length <= qp->sq.entry_size - sizeof(*wqe));
 		span->count = 1;
 		span->pager = NULL;
 		span->pieces[0] = (struct iovec){ (uint8_t *)wqe->sges + offset, length };

@@ -53,7 +53,7 @@ diagram_is_current() {
 mapfile -t socket_calls < <(exports | grep -vE '^(rdma_|urcm_)')
 mapfile -t variables < <(grep -rohE '"URCM_[A-Z_]+"' "$srcdir/lib" | tr -d '"')
 mapfile -t options < <(for command in run ls ping doctor; do "$urcm" $command --help; done |
-	grep -oE -- '--[a-z]+' | grep -vx -- --usage | cut -c3-)
+	grep -oE -- '--[a-z-]+' | grep -vx -- --usage | cut -c3-)
 
 # Its remarks on style depend on which other pages this machine has.
 check "mandoc has no warning" mandoc -Tlint -Wwarning "$srcdir"/man/*.[137]

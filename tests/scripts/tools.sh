@@ -153,6 +153,10 @@ if [[ -e /usr/share/bash-completion/bash_completion ]]; then
 	check "one of another command" offers 'urcm ping --s' --server
 	check "a value" offers 'urcm run --device s' soft
 	check "a value after =" offers 'urcm doctor --device=r' real
+	check "an option with a hyphen" offers 'urcm run --req' --require-traffic
+	check "a check" offers 'urcm run --strict=no-me' no-memlock
+	check "a limit" offers 'urcm run --limit inl' inline=
+	check "a program after --strict" offers 'urcm run --strict ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a program" offers 'urcm run --device soft --fault loss=1% ibv_rc_p' '(ibv_rc_pingpong ?)+'
 else
 	echo "skipped the completion: bash-completion is not installed"

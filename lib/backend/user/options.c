@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/setting.h"
 #include "cm/timing.h"
+#include "strict/checks.h"
 #include "wire/packet.h"
 #include "wire/path_record.h"
 
@@ -97,6 +98,8 @@ static void read_settings(struct manager *manager)
 
 	for (size_t i = 0; i < ARRAY_SIZE(own_options); i++) {
 		manager->options[i] = own_options[i].usual;
+		if (i == URCM_OPTION_KEEPALIVE_MS && strict_has(STRICT_DEAD_PEER))
+			manager->options[i] = 0;
 		if (setting_read(own_options[i].setting, &manager->options[i]))
 			manager->has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}

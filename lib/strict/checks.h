@@ -1,0 +1,44 @@
+/* Which of the checks of urcm run --strict are on. URCM_STRICT chooses them. */
+#pragma once
+
+#include "base/util.h"
+
+enum strict_check {
+	/* Ways in which the device is as unforgiving as hardware. */
+	STRICT_QUEUE_SIZE,
+	STRICT_MEMLOCK,
+	STRICT_LIMITS,
+	STRICT_CONNECT_ONCE,
+	STRICT_DEAD_PEER,
+	STRICT_SETUID,
+	/* Bugs, which are reported and fail the run. */
+	STRICT_BUFFER_REUSE,
+	STRICT_STALE_MEMORY,
+	STRICT_CQ_OVERFLOW,
+	STRICT_USE_AFTER_DESTROY,
+	/* Warnings. */
+	STRICT_LEAK,
+	STRICT_UNACKED_EVENT,
+	STRICT_CHECK_COUNT
+};
+
+/* A bit for each check. It is set once, by strict_start(), before any object exists. */
+extern unsigned strict_checks;
+
+static inline bool strict_is_on(void)
+{
+	return __builtin_expect(strict_checks, 0);
+}
+
+static inline bool strict_has(enum strict_check check)
+{
+	return __builtin_expect(strict_checks >> check & 1, 0);
+}
+
+const char *strict_check_name(enum strict_check check);
+
+/*
+ * Read "off", or "on", or a list such as "no-leak,no-memlock", which turns on all but those.
+ * Returns NULL, or the start of the item that is wrong.
+ */
+const char *strict_parse(const char *text, unsigned *checks);

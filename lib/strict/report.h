@@ -1,0 +1,30 @@
+/* Reporting what --strict has found, and failing the run for it. */
+#pragma once
+
+#include "base/lock.h"
+#include "strict/backtrace.h"
+#include "strict/checks.h"
+
+/* What a process that has had a bug reported exits with, in place of 0. ThreadSanitizer's too. */
+enum { STRICT_EXIT_STATUS = 66 };
+
+/* Read URCM_STRICT. Call this once, before any fork handler that takes our other locks is set. */
+void strict_start(void);
+
+/* Guards all of the checks' process-wide state. It is the last in the order of locks. */
+extern struct lock strict_lock;
+
+/* A call that a report points to, such as the one that registered the memory. */
+struct witness {
+	const char *heading;
+	const struct backtrace *trace;
+};
+
+/*
+ * Print a finding, with its witnesses, unless the same has been printed before. The list
+ * ends with a NULL heading, and its first entry tells findings apart. The caller holds strict_lock.
+ */
+COLD void strict_report(enum strict_check check, const struct witness *witnesses,
+			const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+#define WITNESSES(...) ((const struct witness[]){ __VA_ARGS__, { 0 } })

@@ -1,0 +1,134 @@
+#include "strict/symbols.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#if __has_include(<elfutils/libdwfl.h>)
+#include <dlfcn.h>
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+#include <unistd.h>
+
+/* clang-format off */
+#define LIBDW_CALLS(X) \
+	X(dwarf_attr) X(dwarf_diename) X(dwarf_filesrc) X(dwarf_formudata) X(dwarf_getscopes) \
+	X(dwarf_getscopes_die) X(dwarf_getsrcfiles) X(dwarf_tag) X(dwfl_addrmodule) X(dwfl_begin) \
+	X(dwfl_end) X(dwfl_lineinfo) X(dwfl_linux_proc_find_elf) X(dwfl_linux_proc_report) \
+	X(dwfl_module_addrdie) X(dwfl_module_addrname) X(dwfl_module_getsrc) X(dwfl_report_end)
+/* clang-format on */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @name is a name to declare */
+#define DECLARE(name) __typeof__(name) *name;
+#define LOAD(name) libdw.is_loaded &= (libdw.name = dlsym(library, #name)) != NULL;
+
+static struct {
+	bool is_loaded;
+	LIBDW_CALLS(DECLARE)
+} libdw;
+
+void symbols_load(void)
+{
+	void *library = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL);
+
+	libdw.is_loaded = library != NULL;
+	if (library) {
+		LIBDW_CALLS(LOAD)
+	}
+}
+
+/* The standard search for separate debug files may ask a server, so we use none. */
+static int find_no_debug_file(Dwfl_Module *module, void **data, const char *name, Dwarf_Addr base,
+			      const char *file, const char *link, GElf_Word crc, char **found)
+{
+	return -1;
+}
+
+struct symbols *symbols_open(void)
+{
+	static Dwfl_Callbacks callbacks = { .find_debuginfo = find_no_debug_file };
+	Dwfl *dwfl;
+
+	callbacks.find_elf = libdw.dwfl_linux_proc_find_elf;
+	dwfl = libdw.is_loaded ? libdw.dwfl_begin(&callbacks) : NULL;
+	if (dwfl) {
+		libdw.dwfl_linux_proc_report(dwfl, getpid());
+		libdw.dwfl_report_end(dwfl, NULL, NULL);
+	}
+	return (struct symbols *)dwfl;
+}
+
+void symbols_close(struct symbols *symbols)
+{
+	if (symbols)
+		libdw.dwfl_end((Dwfl *)symbols);
+}
+
+static Dwarf_Word number_of(Dwarf_Die *entry, unsigned name)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word number = 0;
+
+	libdw.dwarf_formudata(libdw.dwarf_attr(entry, name, &attribute), &number);
+	return number;
+}
+
+/* Much of verbs.h is inlined, so the line that the programmer wants is that of a call site. */
+static int add_call_sites(Dwfl_Module *module, uintptr_t address, struct place *places)
+{
+	Dwarf_Addr bias = 0;
+	Dwarf_Die *unit = libdw.dwfl_module_addrdie(module, address, &bias);
+	Dwarf_Die *innermost = NULL, *scopes = NULL;
+	Dwarf_Files *files = NULL;
+	int depth = 0, count = 1;
+
+	if (unit && !libdw.dwarf_getsrcfiles(unit, &files, NULL) &&
+	    libdw.dwarf_getscopes(unit, address - bias, &innermost) > 0)
+		depth = libdw.dwarf_getscopes_die(innermost, &scopes);
+	for (int i = 0; i < depth && count < MAX_INLINED; i++) {
+		Dwarf_Die *scope = &scopes[i];
+
+		if (libdw.dwarf_tag(scope) != DW_TAG_inlined_subroutine)
+			continue;
+		places[count] = (struct place){
+			places[count - 1].function,
+			libdw.dwarf_filesrc(files, number_of(scope, DW_AT_call_file), NULL, NULL),
+			(int)number_of(scope, DW_AT_call_line)
+		};
+		places[count++ - 1].function = libdw.dwarf_diename(scope) ?: "?";
+	}
+	free(innermost);
+	free(scopes);
+	return count;
+}
+
+int symbols_find(struct symbols *symbols, uintptr_t address, struct place places[MAX_INLINED])
+{
+	Dwfl_Module *module = symbols ? libdw.dwfl_addrmodule((Dwfl *)symbols, address) : NULL;
+	Dwfl_Line *line = module ? libdw.dwfl_module_getsrc(module, address) : NULL;
+	const char *function = module ? libdw.dwfl_module_addrname(module, address) : NULL;
+
+	places[0] = (struct place){ function ? function : "?" };
+	if (!line)
+		return 1;
+	places[0].file = libdw.dwfl_lineinfo(line, NULL, &places[0].line, NULL, NULL, NULL);
+	return add_call_sites(module, address, places);
+}
+#else
+void symbols_load(void)
+{
+}
+
+struct symbols *symbols_open(void)
+{
+	return NULL;
+}
+
+void symbols_close(struct symbols *symbols)
+{
+}
+
+int symbols_find(struct symbols *symbols, uintptr_t address, struct place places[MAX_INLINED])
+{
+	places[0] = (struct place){ "?" };
+	return 1;
+}
+#endif
