@@ -10,14 +10,15 @@ static void capture(struct fabric_shard *shard, const struct outgoing *out)
 }
 
 /* The port was opened with the path, unless that was in our parent. */
-NOINLINE static uint8_t *reserve_on_wire(struct fabric_shard *shard, const struct outgoing *out)
+NOINLINE static uint8_t *reserve_on_wire(struct fabric_shard *shard, const struct outgoing *out,
+					 struct task *waiter)
 {
 	struct udp_ports *ports = &shard->fabric->ports;
 	const struct udp_sender *sender = udp_ports_find_sender(ports, out->to);
 
 	if (!sender && !shard->shard->index && !udp_ports_open(ports, out->to))
 		sender = udp_ports_find_sender(ports, out->to);
-	return sender ? udp_reserve(&shard->udp, sender, out->to, out->size) : NULL;
+	return sender ? udp_reserve(&shard->udp, sender, out->to, out->size, waiter) : NULL;
 }
 
 /* A UD QP has other destinations, which must not wait for one that has stopped. */
@@ -41,11 +42,15 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 	sender->out = (struct outgoing){ to, .size = size };
 	sender->link = link;
 	if (!link) {
-		sender->is_ack = packet->opcode == OP_ACK && packet->syndrome == AETH_ACK;
-		bytes = to->peer == PEER_OTHER_HOST ? reserve_on_wire(sender->shard, &sender->out)
-						    : NULL;
+		/* ACKs and CNPs are small and urgent, so they do not wait for a turn. */
+		bool is_control = packet->opcode == OP_ACK || packet->transport == TRANSPORT_CNP;
+
+		bytes = to->peer == PEER_OTHER_HOST
+				? reserve_on_wire(sender->shard, &sender->out,
+						  is_control ? NULL : &sender->resume)
+				: NULL;
 		if (!bytes)
-			return -EHOSTUNREACH;
+			return list_is_linked(&sender->resume.node) ? -EAGAIN : -EHOSTUNREACH;
 	} else {
 		sender->kind = before ? RECORD_DATAGRAM : RECORD_PACKET;
 		sender->flags = link_flags_of(packet);
@@ -68,7 +73,7 @@ void carrier_commit(struct fabric_sender *sender)
 
 	capture(sender->shard, &sender->out);
 	if (!sender->link) {
-		udp_commit(&sender->shard->udp, sender->is_ack);
+		udp_commit(&sender->shard->udp);
 		return;
 	}
 	link_commit(sender->link, sender->kind, before + sender->out.size, sender->flags);
@@ -84,14 +89,15 @@ bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path
 			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)));
 }
 
-void carrier_release_acks(struct fabric *fabric)
+void carrier_drain_wire(struct fabric *fabric)
 {
 	for (struct fabric_shard *shard = fabric->shards; shard < fabric->shards + SHARD_COUNT;
 	     shard++) {
 		if (!shard->shard)
 			continue;
 		shard_lock_too(shard->shard);
-		udp_release_ack(&shard->udp, false);
+		udp_flush(&shard->udp);
+		backlogs_drain(&shard->udp.backlogs);
 		shard_unlock_too(shard->shard);
 	}
 }
@@ -107,13 +113,11 @@ void carrier_send_mad(struct fabric *fabric, const struct outgoing *out)
 		memcpy(mempcpy(record, out->to, sizeof(*out->to)), out->bytes, MAD_PACKET_SIZE);
 		link_send(link, RECORD_DATAGRAM, record, sizeof(record));
 	} else if (out->to->peer == PEER_OTHER_HOST) {
-		/* A DREQ must not overtake the ACK of what came before it. */
-		carrier_release_acks(fabric);
-		room = reserve_on_wire(shard, out);
+		room = reserve_on_wire(shard, out, NULL);
 		if (!room)
 			return;
 		capture(shard, out);
 		memcpy(room, out->bytes, MAD_PACKET_SIZE);
-		udp_commit(&shard->udp, false);
+		udp_commit(&shard->udp);
 	}
 }

@@ -13,19 +13,18 @@ struct outgoing {
 /* Whoever sends packets has one, and sets the first two members. */
 struct fabric_sender {
 	struct fabric_shard *shard;
-	struct task resume; /* runs when a link that was full has room again */
+	struct task resume; /* runs when a full link or socket has room again */
 	uint64_t mark;	    /* where its latest record on a link ends */
 
 	/* What it has reserved. */
 	struct outgoing out;
 	struct link *link; /* NULL for the wire */
 	uint8_t kind, flags;
-	bool is_ack;
 };
 
 /*
- * As in struct qp_ops: -EAGAIN if the link is full, and another error if the packet is lost.
- * Nothing else is sent between a reservation and its commit. Not committing loses the packet.
+ * As in struct qp_ops: -EAGAIN if the link or socket is full, and another error if the packet is
+ * lost. Nothing else is sent between a reservation and its commit. Not committing loses the packet.
  */
 int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room);
@@ -37,5 +36,5 @@ bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path
 /* Send the packet of a MAD, which waits in a full link's backlog. This opens no link. */
 void carrier_send_mad(struct fabric *fabric, const struct outgoing *out);
 
-/* Send the ACKs that any shard is holding back. */
-void carrier_release_acks(struct fabric *fabric);
+/* The process is ending: send what any shard has waiting for room in a socket. */
+void carrier_drain_wire(struct fabric *fabric);

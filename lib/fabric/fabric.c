@@ -215,6 +215,6 @@ void fabric_stop(struct fabric *fabric, bool in_child)
 void fabric_leave(struct fabric *fabric)
 {
 	delay_flush(fabric);
-	carrier_release_acks(fabric);
+	carrier_drain_wire(fabric);
 	udp_ports_leave(&fabric->ports);
 }

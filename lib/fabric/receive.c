@@ -13,6 +13,9 @@ static void deliver_mad(struct fabric *fabric, const struct packet *packet, cons
 {
 	uint8_t mad[MAD_SIZE];
 
+	/* The CM sends too little to be slowed down. */
+	if (packet->transport == TRANSPORT_CNP)
+		return;
 	if (packet->transport != TRANSPORT_UD || packet->opcode != OP_SEND_ONLY ||
 	    packet->qkey != MAD_QKEY || packet->length != MAD_SIZE) {
 		drop_packet(&fabric->drops, DROP_MALFORMED, from);
@@ -229,7 +232,6 @@ static void poll_wire(struct shard *shard, bool is_loop)
 	if (!ours->wire_polls_left)
 		return;
 	ours->wire_polls_left--;
-	udp_release_ack(&ours->udp, !is_loop);
 	trade_for_main_lock(shard);
 	if (is_loop)
 		udp_ports_receive(&ours->fabric->ports);
@@ -238,8 +240,6 @@ static void poll_wire(struct shard *shard, bool is_loop)
 	trade_back(shard);
 	if (!was_allowed)
 		ours->wire_polls_left = 0;
-	if (!ours->wire_polls_left)
-		udp_release_ack(&ours->udp, false);
 }
 
 static void stop_polling_wire(struct shard *shard)
@@ -249,7 +249,6 @@ static void stop_polling_wire(struct shard *shard)
 	if (!ours->wire_polls_left)
 		return;
 	ours->wire_polls_left = 0;
-	udp_release_ack(&ours->udp, false);
 	trade_for_main_lock(shard);
 	udp_ports_need_loop(&ours->fabric->ports);
 	trade_back(shard);

@@ -87,10 +87,41 @@ COLD static bool drop_unfit(const struct qp *qp)
 			 qp_state_name(qp->attr.qp_state));
 }
 
+COLD static bool receive_cnp(struct qp *qp)
+{
+	pacer_slow_down(qp);
+	cwnd_lost(&qp->requester.share);
+	return true;
+}
+
+/* Tell the sender of @packet that it met congestion. The CNP itself is not ECN-capable. */
+COLD static void send_cnp(struct qp *qp, const struct packet *packet, const struct path *from)
+{
+	bool is_datagram = qp->type == IBV_QPT_UD;
+	struct path to = is_datagram ? *from : qp->path;
+	struct packet cnp = { OP_CNP, TRANSPORT_CNP,
+			      .dest_qpn = is_datagram ? packet->src_qpn : qp->attr.dest_qp_num };
+	struct room room;
+
+	if (from->peer != PEER_OTHER_HOST || packet->dest_qpn == QPN_MULTICAST ||
+	    !pacer_may_notify(qp))
+		return;
+	to.traffic_class &= ~ECN_MASK;
+	if (is_datagram)
+		to.hop_limit = 0;
+	if (qp->ops->reserve(qp, &to, &cnp, packet_size(&cnp), &room))
+		return;
+	packet_encode(&cnp, room.bytes);
+	qp->ops->commit(qp);
+}
+
 HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
 {
 	if (!is_receiving(qp) || packet->transport != work_transport(qp))
-		return drop_unfit(qp);
+		return is_receiving(qp) && packet->transport == TRANSPORT_CNP ? receive_cnp(qp)
+									      : drop_unfit(qp);
+	if ((from->traffic_class & ECN_MASK) == ECN_CONGESTION)
+		send_cnp(qp, packet, from);
 	if (qp->type == IBV_QPT_UD)
 		return datagram_receive(qp, packet, from);
 	if (qp->attr.path_mig_state != IBV_MIG_MIGRATED && !migration_receive(qp, packet, from))

@@ -11,6 +11,7 @@
 #include "compat/newer_verbs.h"
 #include "transport/cwnd.h"
 #include "transport/memory_window.h"
+#include "transport/pacer.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"
 #include "wire/packet.h"
@@ -144,6 +145,7 @@ struct qp {
 	struct requester requester;
 	struct responder responder;
 	struct alternate alternate;
+	struct pacer pacer;
 
 	/* Counters: payload bytes sent, and request packets retransmitted. */
 	uint64_t sent_bytes, resent;

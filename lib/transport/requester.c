@@ -145,7 +145,8 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
 				      packet->psn % ACK_INTERVAL_PACKETS == 0 ||
-				      !has_room(&qp->requester, 1);
+				      !has_room(&qp->requester, 1) ||
+				      pacer_runs_out(&qp->pacer, packet->length);
 	}
 }
 
@@ -280,6 +281,8 @@ static bool retry_after_timeout(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
 
+	if (qp->pacer.is_holding && req->next_psn == req->unacked_psn)
+		return true;
 	round_trip_back_off(&req->trip);
 	if (qp->ops->is_in_transit(qp))
 		return true;

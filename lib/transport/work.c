@@ -25,6 +25,8 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	struct room room = { 0 };
 	int err;
 
+	if (packet->length && pacer_holds(&qp->pacer))
+		return -EAGAIN;
 	packet->transport = work_transport(qp);
 	packet->mig_req = qp->attr.path_mig_state == IBV_MIG_MIGRATED;
 	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
@@ -35,6 +37,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 		return same_reason(-EFAULT);
 	qp->ops->commit(qp);
 	qp->sent_bytes += packet->length;
+	qp->pacer.credit_bytes -= packet->length;
 	return 0;
 }
 
@@ -164,6 +167,7 @@ void work_flush(struct qp *qp)
 void work_stop_sending(struct qp *qp)
 {
 	timer_stop(qp->timers, &qp->requester.timer);
+	pacer_stop(qp);
 	cwnd_end_turn(&qp->requester.share, false);
 	cwnd_charge(&qp->requester.share, 0);
 	qp->requester.share.cwnd = NULL;

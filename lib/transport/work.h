@@ -95,7 +95,7 @@ void work_fail_recv(struct qp *qp, enum ibv_wc_status status);
 /* Complete all outstanding work requests with IBV_WC_WR_FLUSH_ERR; in SQE, only the sends. */
 void work_flush(struct qp *qp);
 
-/* Stop the retransmission timer, and release the QP's share of the cwnd. */
+/* Stop the QP's timers, and release the QP's share of the cwnd. */
 void work_stop_sending(struct qp *qp);
 
 /* Enter the error state. */

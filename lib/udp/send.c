@@ -4,8 +4,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-
-#define LONGEST_ACK_HOLD_NS NS_PER_MS
+#include "host/route.h"
 
 static size_t queued_bytes(const struct udp_queue *queue)
 {
@@ -113,82 +112,64 @@ static unsigned send_from(struct udp_queue *queue, unsigned first, int *err)
 	return sent == count ? queue->count : queue->datagrams[MAX(sent, 0)].first;
 }
 
-/* A failure may be that of an earlier packet, reported late, so each gets a second try. */
-static void send_queue(struct udp_queue *queue)
+static void move_to_backlog(struct udp_queue *queue, unsigned first)
 {
-	bool has_failed = false;
-	int err;
+	for (unsigned next = first; next < queue->count; next += queue->datagrams->count) {
+		struct msghdr message = make_datagram(queue, queue->datagrams, next);
 
-	for (unsigned next = 0; next < queue->count; has_failed = err && !has_failed) {
+		if (!backlog_add(&queue->backlogs, queue->sender, &message))
+			log_debug("lost a packet in sending: the socket and its backlog are full");
+	}
+}
+
+/* Whether @packet is too large for its route. This warns, unless it has just done so. */
+COLD static bool is_too_large(struct udp_queue *queue, const struct udp_packet *packet)
+{
+	struct udp_packet *known = &queue->too_large;
+
+	if (known->size && packet->size >= known->size && has_same_path(known, packet))
+		return true;
+	if (!route_warn_if_too_large(&packet->to, packet->size))
+		return false;
+	*known = *packet;
+	return true;
+}
+
+/* A failure may be that of an earlier packet, reported late, so each gets a second try. */
+void udp_flush(struct udp_queue *queue)
+{
+	int err = backlog_blocks(&queue->backlogs, queue->sender) ? -EAGAIN : 0;
+	bool has_failed = false;
+	unsigned next = 0;
+
+	for (; next < queue->count && err != -EAGAIN; has_failed = err && !has_failed) {
 		next = send_from(queue, next, &err);
-		if (!err || !has_failed)
+		if (!err || err == -EAGAIN || !has_failed)
 			continue;
 		/* Some routes, as through IPsec, take no datagram that has to be split. */
-		if (run_length(queue, next) > 1 && (err == -EIO || err == -EINVAL)) {
+		if (run_length(queue, next) > 1 && (err == -EIO || err == -EINVAL) &&
+		    !is_too_large(queue, &queue->packets[next])) {
 			queue->cannot_batch = true;
 		} else {
+			if (err == -EMSGSIZE)
+				is_too_large(queue, &queue->packets[next]);
 			log_debug("lost a packet in sending: %s", error_text(err));
 			next += run_length(queue, next);
 		}
 	}
+	move_to_backlog(queue, next);
 	queue->count = 0;
-}
-
-/* Holding an ACK */
-
-static void queue_held_ack(struct udp_queue *queue, bool has_company)
-{
-	const struct udp_packet *ack = &queue->ack.packet;
-
-	if (!queue->ack.is_held)
-		return;
-	memcpy(put_next(queue, &ack->to, ack->size)->bytes, queue->ack.bytes, ack->size);
-	queue->count++;
-	queue->ack.is_held = false;
-	backoff_record(&queue->ack.backoff, has_company);
-}
-
-void udp_release_ack(struct udp_queue *queue, bool may_hold_next)
-{
-	assert(shard_is_locked(queue->shard));
-	queue->ack.is_allowed = may_hold_next;
-	if (queue->ack.is_held) {
-		queue_held_ack(queue, false);
-		send_queue(queue);
-	}
-}
-
-static void stop_holding(struct timer *timer)
-{
-	udp_release_ack(container_of(timer, struct udp_queue, ack.timer), false);
-}
-
-static void hold_ack(struct udp_queue *queue)
-{
-	queue->ack.packet = queue->packets[--queue->count];
-	memcpy(queue->ack.bytes, queue->ack.packet.bytes, queue->ack.packet.size);
-	queue->ack.is_held = true;
-	if (!timer_is_running(&queue->ack.timer))
-		timer_start(&queue->shard->timers, &queue->ack.timer, LONGEST_ACK_HOLD_NS);
 }
 
 static void flush(struct task *task)
 {
-	struct udp_queue *queue = container_of(task, struct udp_queue, flush);
-
-	if (queue->ack.is_allowed && !queue->ack.is_held && queue->count == 1 &&
-	    queue->packets->is_ack && backoff_should_try(&queue->ack.backoff)) {
-		hold_ack(queue);
-	} else if (queue->count) {
-		queue_held_ack(queue, true);
-		send_queue(queue);
-	}
+	udp_flush(container_of(task, struct udp_queue, flush));
 }
 
 /* Queueing */
 
 uint8_t *udp_reserve(struct udp_queue *queue, const struct udp_sender *sender,
-		     const struct path *to, size_t size)
+		     const struct path *to, size_t size, struct task *waiter)
 {
 	const struct udp_packet *packet = put_next(queue, to, size + ICRC_SIZE);
 
@@ -196,17 +177,20 @@ uint8_t *udp_reserve(struct udp_queue *queue, const struct udp_sender *sender,
 	if (sender != queue->sender ||
 	    (!packet->place &&
 	     (queue->count >= UDP_SEND_PACKETS || queued_bytes(queue) >= UDP_SEND_BYTES))) {
-		queue_held_ack(queue, false);
-		send_queue(queue);
+		udp_flush(queue);
 		queue->sender = sender;
 		packet = put_next(queue, to, size + ICRC_SIZE);
 	}
-	return packet->bytes;
+	if (list_is_empty(&queue->backlogs.all) || !waiter ||
+	    !backlog_blocks(&queue->backlogs, sender))
+		return packet->bytes;
+	backlog_wait(&queue->backlogs, sender, waiter);
+	return NULL;
 }
 
-void udp_commit(struct udp_queue *queue, bool is_ack)
+void udp_commit(struct udp_queue *queue)
 {
-	queue->packets[queue->count++].is_ack = is_ack;
+	queue->count++;
 	shard_defer(queue->shard, &queue->flush);
 }
 
@@ -214,12 +198,13 @@ void udp_queue_init(struct udp_queue *queue, struct shard *shard)
 {
 	queue->shard = shard;
 	queue->flush.run = flush;
-	queue->ack.timer.fire = stop_holding;
+	queue->backlogs = (struct backlogs){ .shard = shard, .flush = &queue->flush };
+	list_init(&queue->backlogs.all);
 }
 
 void udp_queue_clear(struct udp_queue *queue)
 {
 	queue->count = 0;
 	queue->sender = NULL;
-	queue->ack.is_allowed = queue->ack.is_held = false;
+	backlogs_clear(&queue->backlogs);
 }

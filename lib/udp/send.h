@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "runtime/shard.h"
-#include "udp/socket.h"
+#include "udp/backlog.h"
 
 enum {
 	UDP_MAX_SEGMENTS = 64, /* the most that the kernel splits a datagram into */
@@ -14,7 +13,6 @@ enum {
 	UDP_SEND_BYTES = 56 << 10,
 	UDP_SEND_PACKETS = UDP_MAX_SEGMENTS - 1,
 	UDP_MAX_QUEUED = UDP_SEND_PACKETS + UDP_MAX_SEGMENTS + 1,
-	UDP_MAX_ACK = 16 + ICRC_SIZE,
 };
 
 struct udp_packet {
@@ -22,7 +20,6 @@ struct udp_packet {
 	uint8_t *bytes;
 	uint32_t size;	/* with the ICRC */
 	unsigned place; /* in its datagram */
-	bool is_ack;
 };
 
 /* One shard's. Calls hold that shard's lock. */
@@ -30,39 +27,33 @@ struct udp_queue {
 	struct shard *shard;
 	struct task flush;
 	const struct udp_sender *sender;
-	bool cannot_batch; /* the kernel has refused to split a datagram */
+	bool cannot_batch;	     /* the kernel has refused to split a datagram */
+	struct udp_packet too_large; /* the latest that was warned of */
 	unsigned count;
-
-	/* A lone ACK waits briefly for the program's reply, so that both leave in one system call.
-	 */
-	struct {
-		bool is_allowed, is_held;
-		struct backoff backoff;
-		struct timer timer;
-		struct udp_packet packet;
-		uint8_t bytes[UDP_MAX_ACK];
-	} ack;
+	struct backlogs backlogs;
 
 	struct udp_packet packets[UDP_MAX_QUEUED];
 	struct mmsghdr messages[UDP_MAX_QUEUED];
 	struct udp_outgoing {
 		union address address;
 		struct iovec piece;
-		alignas(struct cmsghdr) char control[3 * CMSG_SPACE(sizeof(int))];
+		alignas(struct cmsghdr) char control[UDP_SEND_CONTROL_SIZE];
 		unsigned first, count; /* of the packets */
 	} datagrams[UDP_MAX_QUEUED];
-	/* The packets lie one after another, and there is always room for the ACK that is held. */
-	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM + UDP_MAX_ACK];
+	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM]; /* the packets, one after another */
 };
 
 /* For a queue that is zero; and to discard all that it holds. */
 void udp_queue_init(struct udp_queue *queue, struct shard *shard);
 void udp_queue_clear(struct udp_queue *queue);
 
-/* Room for a packet, which udp_commit() queues. */
+/*
+ * Room for a packet, which udp_commit() queues. If the socket is full this returns NULL, and
+ * @waiter runs when there is room. A packet that has no @waiter joins the socket's backlog instead.
+ */
 uint8_t *udp_reserve(struct udp_queue *queue, const struct udp_sender *sender,
-		     const struct path *to, size_t size);
-void udp_commit(struct udp_queue *queue, bool is_ack);
+		     const struct path *to, size_t size, struct task *waiter);
+void udp_commit(struct udp_queue *queue);
 
-/* Send an ACK that is held, and say whether one may be held next: only if the program polls. */
-void udp_release_ack(struct udp_queue *queue, bool may_hold_next);
+/* Send what is queued now, without waiting for the lock to be released. */
+void udp_flush(struct udp_queue *queue);

@@ -16,6 +16,9 @@ struct udp_sender {
 	uint8_t hop_limit; /* what a unicast datagram gets if it asks for none */
 };
 
+/* A datagram may carry a traffic class, a hop limit and a segment size. */
+#define UDP_SEND_CONTROL_SIZE (3 * CMSG_SPACE(sizeof(int)))
+
 enum { UDP_BATCH = 16 };
 
 struct udp_receiver;

@@ -11,7 +11,9 @@ enum {
 	BTH_MIG_REQ = 0x40,
 	BTH_PAD_SHIFT = 4,
 	BTH_VERSION_MASK = 0x0f,
+	BTH_BECN = 0x40,
 	BTH_ACK_REQUEST = 0x80,
+	CNP_RESERVED_SIZE = 16,
 	FETH_PLACEMENT_MASK = 0x0f,
 	FETH_SELECTIVITY_SHIFT = 4,
 
@@ -60,6 +62,8 @@ unsigned packet_traits(const struct packet *packet)
 		return packet->opcode <= OP_WRITE_ONLY_IMM ? traits : 0;
 	case TRANSPORT_UD:
 		return (traits & ~PACKET_IMMEDIATE) == (SEND | ONLY) ? traits | PACKET_DETH : 0;
+	case TRANSPORT_CNP:
+		return packet->opcode == OP_CNP ? PACKET_CNP : 0;
 	case TRANSPORT_XRC:
 		return traits && !(traits & PACKET_RESPONSE) ? traits | PACKET_XRCETH : traits;
 	default:
@@ -69,13 +73,14 @@ unsigned packet_traits(const struct packet *packet)
 
 static size_t headers_size(unsigned traits)
 {
-	if (!(traits & (PACKET_PAYLOAD - 1) & ~PACKET_AETH))
+	if (!(traits & ((PACKET_PAYLOAD - 1) | PACKET_CNP) & ~PACKET_AETH))
 		return BTH_SIZE + (traits & PACKET_AETH ? 4 : 0);
 	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_XRCETH ? 4 : 0) +
 	       (traits & PACKET_FETH ? 4 : 0) + (traits & PACKET_RETH ? 16 : 0) +
 	       (traits & PACKET_ATOMIC_ETH ? 28 : 0) + (traits & PACKET_AETH ? 4 : 0) +
 	       (traits & PACKET_ATOMIC_ACK_ETH ? 8 : 0) +
-	       (traits & (PACKET_IMMEDIATE | PACKET_IETH) ? 4 : 0);
+	       (traits & (PACKET_IMMEDIATE | PACKET_IETH) ? 4 : 0) +
+	       (traits & PACKET_CNP ? CNP_RESERVED_SIZE : 0);
 }
 
 static unsigned pad_size(uint32_t length)
@@ -104,7 +109,7 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 	    (packet->solicited ? BTH_SOLICITED : 0) | (packet->mig_req ? BTH_MIG_REQ : 0) |
 		    pad << BTH_PAD_SHIFT);
 	put(&out, 2, PKEY_DEFAULT);
-	put(&out, 4, packet->dest_qpn & QPN_MASK);
+	put(&out, 4, (traits & PACKET_CNP ? BTH_BECN : 0U) << 24 | (packet->dest_qpn & QPN_MASK));
 	put(&out, 4, (packet->ack_request ? BTH_ACK_REQUEST : 0U) << 24 | (packet->psn & PSN_MASK));
 	if (traits & PACKET_DETH) {
 		put(&out, 4, packet->qkey);
@@ -132,6 +137,8 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 4, be32toh(packet->immediate));
 	if (traits & PACKET_IETH)
 		put(&out, 4, packet->invalidate_rkey);
+	if (traits & PACKET_CNP)
+		out = (uint8_t *)memset(out, 0, CNP_RESERVED_SIZE) + CNP_RESERVED_SIZE;
 	if (pad)
 		memset(out + packet->length, 0, pad);
 	return out;

@@ -6,7 +6,13 @@
 #include "base/util.h"
 
 /* The top three bits of the BTH's first byte. */
-enum packet_transport { TRANSPORT_RC = 0, TRANSPORT_UC = 1, TRANSPORT_UD = 3, TRANSPORT_XRC = 5 };
+enum packet_transport {
+	TRANSPORT_RC = 0,
+	TRANSPORT_UC = 1,
+	TRANSPORT_UD = 3,
+	TRANSPORT_CNP = 4,
+	TRANSPORT_XRC = 5
+};
 
 /* The low five bits of the BTH's first byte. */
 enum packet_opcode {
@@ -35,6 +41,7 @@ enum packet_opcode {
 	OP_SEND_ONLY_INVALIDATE = 0x17,
 	OP_FLUSH = 0x1c,
 	OP_ATOMIC_WRITE = 0x1d,
+	OP_CNP = 0x01, /* the only opcode of TRANSPORT_CNP */
 };
 
 /* What a transport and an opcode imply. */
@@ -58,6 +65,8 @@ enum packet_trait {
 	PACKET_WRITE = 1 << 13,
 	PACKET_READ = 1 << 14,
 	PACKET_RESPONSE = 1 << 15,
+	/* A congestion notification, which has 16 reserved bytes after its BTH. */
+	PACKET_CNP = 1 << 16,
 };
 
 enum aeth_syndrome {

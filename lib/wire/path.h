@@ -17,6 +17,9 @@ struct path {
 	uint8_t hop_limit;
 };
 
+/* The low two bits of a traffic class are for ECN. Both are set in a packet that met congestion. */
+enum { ECN_MASK = 3, ECN_CONGESTION = 3 };
+
 /* Turn it into the path that the other end sees, which knows this end as @peer. */
 static inline void path_reverse(struct path *path, uint16_t peer)
 {

@@ -179,7 +179,7 @@ TEST(a_peer_that_exits_says_goodbye)
 
 enum { RALLY = 2000 };
 
-/* By the end its ACKs wait for its answers, and the last message gets none. */
+/* By the end it is polling, and its loop sleeps. */
 static void answer_all_but_the_last(int parent, uint16_t port)
 {
 	tell(parent, listen_at(ip(FAR, port)));
