@@ -1,10 +1,12 @@
 """The measurements. Each runs its programs once, and returns one number."""
 
 import re
-from contextlib import ExitStack
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
-from tools import (ADDRESS, Failed, background, in_lab, lossy, need, numbers_in, numbers_of,
-                   output_of, pair, set_links, setup, small_buffers, urcm)
+from tools import (ADDRESS, SOURCE, Failed, Unavailable, background, in_lab, lossy, need,
+                   numbers_in, numbers_of, output_of, pair, set_links, setup, small_buffers, urcm)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 NO_PROCESS_VM = "bench/deny process_vm"
@@ -69,16 +71,32 @@ def ucx_bandwidth(size: int, prefix: str = "") -> float:
     return ucx(transport, "tag_bw", size, 4 * GIB // size, prefix)[7] * size / 1e9
 
 
+def collectives(transport: str) -> float:
+    """Eight ranks on two cores. Debian's mpi4py is for the system's Python."""
+    need("mpirun")
+    try:
+        output_of("/usr/bin/python3 -c 'import mpi4py'")
+    except Failed as error:
+        raise Unavailable("python3-mpi4py is not installed") from error
+    options = ("--allow-run-as-root --oversubscribe --bind-to none -n 8 "
+               "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self "
+               f"--mca mpi_yield_when_idle 1 --mca osc ^ucx -x UCX_TLS={transport},self")
+    script = shlex.quote(str(SOURCE / "bench/collectives.py"))
+    return numbers_of(f"taskset -c 0,1 {urcm()} mpirun {options} /usr/bin/python3 {script}",
+                      "result")[0]
+
+
 def rstream(options: str, field: int) -> float:
     need("rstream")
     return pair(f"{urcm()} rstream {options}", "custom", to=f"-s {ADDRESS}")[field]
 
 
-def busy_loops(count: int) -> ExitStack:
+@contextmanager
+def busy_loops(count: int) -> Iterator[None]:
     with ExitStack() as loops:
         for _ in range(count):
             loops.enter_context(background("sh -c 'while :; do :; done'"))
-        return loops.pop_all()
+        yield
 
 
 def veth_latency() -> float:

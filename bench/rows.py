@@ -117,6 +117,8 @@ def scale() -> Iterator[Row]:
                                 ("channels", "sleepers", "with completion channels")):
         yield Row(f"threads-{name}", f"Two threads on separate QPs, {text}",
                   own(f"scale {command} 2"), "M/s", "One thread", own(f"scale {command} 1"), 1.6)
+    yield Row("mpi", "An MPI allreduce and all-to-all, 8 ranks on 2 cores, UCX `rc`",
+              partial(m.collectives, "rc"), "us", "UCX `tcp`", partial(m.collectives, "tcp"), 1)
     yield Row("hold-memory", "Memory for each of 100,000 idle connections, per side",
               own("scale hold 100000", 1), "B")
     yield Row("mesh", "64 processes, all connected, 100 messages each way",

@@ -38,7 +38,7 @@ def sample(row: Row, rounds: int) -> list[list[float]]:
     """The values of each side. The sides take turns, so that both feel any drift."""
     measures = [row.ours, row.theirs] if row.theirs else [row.ours]
     turns = [[measure() for measure in measures] for _ in range(rounds)]
-    if min(map(min, turns)) <= 0:
+    if any(value <= 0 for turn in turns for value in turn):
         raise Failed(f"a result is not positive: {turns}")
     return [list(values) for values in zip(*turns)]
 
@@ -101,9 +101,16 @@ def build_directory(text: str) -> Path:
     return Path(text)
 
 
+def regular_expression(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from error
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("patterns", nargs="*", type=re.compile, metavar="PATTERN",
+    parser.add_argument("patterns", nargs="*", type=regular_expression, metavar="PATTERN",
                         help="run the rows whose name or description matches; by default all")
     parser.add_argument("--list", action="store_true", help="print the rows' names, and run none")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")

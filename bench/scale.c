@@ -19,7 +19,8 @@ enum {
 	DESCRIPTOR_LIMIT = 1024,
 	ROUND_TRIPS = 200000,
 	MESH_ROUNDS = 100,
-	MESSAGES = 1000000,
+	THREADS_US = 1000000,
+	MESSAGES_PER_CLOCK_READING = 256,
 	DEPTH = 16
 };
 
@@ -171,11 +172,13 @@ static void mesh(int count)
 }
 
 static bool threads_have_channels;
+static _Atomic long all_messages;
 
 static void *talk_to_self(void *number)
 {
 	int self = (int)(intptr_t)number;
 	struct ibv_qp *sender, *receiver;
+	long messages = 0;
 	struct peer peer;
 
 	pin(self % 2);
@@ -187,11 +190,15 @@ static void *talk_to_self(void *number)
 	sender = peer_step(&peer)->qp;
 	receiver = peer_step(&peer)->qp;
 	meet();
-	for (int i = 0; i < MESSAGES; i++) {
-		peer_send(sender);
-		peer_await(peer.cq);
-		peer_post_receive(receiver);
+	for (double end_us = now_us() + THREADS_US; now_us() < end_us;) {
+		for (int i = 0; i < MESSAGES_PER_CLOCK_READING; i++) {
+			peer_send(sender);
+			peer_await(peer.cq);
+			peer_post_receive(receiver);
+		}
+		messages += MESSAGES_PER_CLOCK_READING;
 	}
+	all_messages += messages;
 	meet();
 	return NULL;
 }
@@ -207,7 +214,7 @@ static void threads(int count)
 	meet();
 	start_us = now_us();
 	meet();
-	printf("%f\n", (double)count * MESSAGES / (now_us() - start_us));
+	printf("%f\n", (double)all_messages / (now_us() - start_us));
 }
 
 static void sleepers(int count)
