@@ -3,6 +3,8 @@
 #if __has_include(<valgrind/helgrind.h>)
 #include <valgrind/helgrind.h>
 #include <valgrind/memcheck.h>
+/* This one adapts to helgrind.h, and so comes after it. */
+#include <valgrind/drd.h>
 #else
 #define RUNNING_ON_VALGRIND 0
 #define VALGRIND_DISABLE_ERROR_REPORTING
@@ -23,9 +25,22 @@ bool checkers_is_valgrind(void)
 	return RUNNING_ON_VALGRIND;
 }
 
+/* Only the tool that a request is meant for answers it, so profilers such as callgrind do not. */
+static bool is_valgrind_checking(void)
+{
+#ifdef DRD_GET_DRD_THREADID
+	char byte = 0, bits;
+
+	return VALGRIND_GET_VBITS(&byte, &bits, 1) || DRD_GET_DRD_THREADID ||
+	       VALGRIND_HG_GET_ABITS(&byte, &bits, 1) > 0;
+#else
+	return false;
+#endif
+}
+
 bool checkers_are_present(void)
 {
-	return AnnotateIgnoreWritesBegin || checkers_is_valgrind();
+	return AnnotateIgnoreWritesBegin || is_valgrind_checking();
 }
 
 /* ThreadSanitizer ignores reads along with writes. */

@@ -73,3 +73,15 @@ int fd_receive(int fd, void *bytes, size_t size)
 
 	return err ? err : passed_fd;
 }
+
+int fd_receive_any(int fd, void *bytes, size_t size, int *passed_fd)
+{
+	struct fd_message passing;
+	struct cmsghdr *control = wrap(&passing, bytes, size, 1);
+	int length = sys(recvmsg, fd, &passing.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+
+	*passed_fd = -1;
+	if (control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int)))
+		memcpy(passed_fd, CMSG_DATA(control), sizeof(int));
+	return length;
+}

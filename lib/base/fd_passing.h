@@ -14,3 +14,6 @@ enum { FD_MAX_PASSED = 4 };
 /* The same for @count descriptors. The second gives 0, or keeps none of them. */
 int fd_send_many(int fd, const void *bytes, size_t size, const int *passed_fds, unsigned count);
 int fd_receive_many(int fd, void *bytes, size_t size, int *passed_fds, unsigned count);
+
+/* Returns the length of up to @size bytes. *@passed_fd is -1 if none came with them. */
+int fd_receive_any(int fd, void *bytes, size_t size, int *passed_fd);

@@ -3,7 +3,11 @@
 
 #include "base/acks.h"
 #include "device/cq_lock.h"
+#include "device/direct_wake.h"
 #include "device/internal.h"
+
+/* A peer that has claimed an arming sends its token at once, unless it is stopped or killed. */
+#define TOKEN_WAIT_NS (250 * NS_PER_MS)
 
 static const struct object_type channel_type = { "completion channel", free };
 
@@ -15,9 +19,11 @@ static int open_queue(struct fabric *fabric, struct soft_channel *channel)
 		err = event_queue_open(fabric->runtime,
 				       &fabric_choose_shard(fabric, 0)->shard->events_lock,
 				       &channel->ibv.fd, &channel->events);
-	if (!err)
-		channel->events->traffic = TRAFFIC_COMPLETION;
-	return err;
+	if (err)
+		return err;
+	channel->events->traffic = TRAFFIC_COMPLETION;
+	channel->events->owner = channel;
+	return 0;
 }
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
@@ -64,19 +70,95 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	return verbs_errno(err);
 }
 
-/* A CQ's life on its channel */
+/* Events. These hold the channel's lock. */
 
 static struct event_queue *queue_of(const struct soft_cq *cq)
 {
 	return soft_channel(cq->ibv.channel)->events;
 }
 
+static void add_event(struct soft_cq *cq)
+{
+	if (cq->queued_events++ == 0)
+		event_queue_post(queue_of(cq), &cq->in_channel);
+}
+
+static void peer_token_came(struct event_queue *queue, uint32_t key)
+{
+	struct table_node *node = table_find(&((struct soft_channel *)queue->owner)->cqs, key);
+	struct soft_cq *cq = node ? container_of(node, struct soft_cq, by_key) : NULL;
+
+	if (!cq)
+		return;
+	cq->awaited_tokens--;
+	add_event(cq);
+}
+
+/* Ending an arming. These hold the lock of the CQ's shard. */
+
+static void give_up_on_tokens(struct timer *timer)
+{
+	struct soft_cq *cq = container_of(timer, struct soft_cq, token_wait);
+
+	lock_take(cq->events_lock);
+	if (cq->awaited_tokens > 0)
+		event_queue_take_peer_tokens(queue_of(cq));
+	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
+		add_event(cq);
+	lock_release(cq->events_lock);
+}
+
+/* If a peer has claimed the arming, its token is the event. */
+NOINLINE void channel_notify(struct soft_cq *cq)
+{
+	bool is_claimed = cq->on_board.offer && !board_retract(&cq->on_board);
+
+	cq->arming = CQ_UNARMED;
+	lock_take(cq->events_lock);
+	if (!is_claimed) {
+		add_event(cq);
+	} else if (++cq->awaited_tokens > 0) {
+		queue_of(cq)->changes++;
+		timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
+	}
+	lock_release(cq->events_lock);
+}
+
+/* Receive the packet for which a peer has claimed the arming. */
+static void settle_claim(struct soft_cq *cq)
+{
+	if (board_is_claimed(&cq->on_board))
+		polling_catch_up(cq->shard->shard);
+	if (board_is_claimed(&cq->on_board))
+		channel_notify(cq);
+}
+
+void channel_end_offer(struct soft_cq *cq)
+{
+	struct board_entry *entry = &cq->on_board;
+	uint64_t offer = entry->offer;
+
+	if (offer && !board_retract(entry)) {
+		entry->offer = offer;
+		settle_claim(cq);
+	}
+	entry->offer = 0;
+	if (entry->shown)
+		board_show(entry, BOARD_RING);
+}
+
+/* A CQ's life on its channel */
+
 void channel_join(struct soft_cq *cq)
 {
+	struct soft_channel *channel = soft_channel(cq->ibv.channel);
+
 	cq->ibv.channel->refcnt++;
 	cq->events_lock = queue_of(cq)->lock;
+	cq->token_wait.fire = give_up_on_tokens;
 	lock_take(cq->events_lock);
 	queue_of(cq)->shard = cq->shard->shard;
+	table_insert(&channel->cqs, &cq->by_key, ++channel->last_key);
 	lock_release(cq->events_lock);
 }
 
@@ -90,7 +172,16 @@ static void publish_unacked(struct soft_cq *cq)
 
 void channel_leave(struct soft_cq *cq)
 {
+	struct shard *shard = cq->shard->shard;
+
+	shard_lock_too(shard);
+	channel_end_offer(cq);
+	direct_wake_remove(cq);
+	timer_stop(&shard->timers, &cq->token_wait);
+	shard_unlock_too(shard);
 	lock_take(cq->events_lock);
+	table_remove(&soft_channel(cq->ibv.channel)->cqs, &cq->by_key);
+	event_queue_take_peer_tokens(queue_of(cq));
 	event_queue_withdraw(queue_of(cq), &cq->in_channel);
 	cq->is_leaving = true;
 	publish_unacked(cq);
@@ -108,11 +199,42 @@ void channel_await_acks(const char *call, const struct soft_cq *cq)
 	acks_wait(call, unacked_event, cq);
 }
 
-/* Events */
+/* The program's calls */
 
 static void expect_sleep(struct shard *shard, bool unused)
 {
 	polling_expect_sleep(shard, TRAFFIC_COMPLETION);
+}
+
+/* Admitting peers costs as much as several events, so it waits until the channel has had one. */
+static struct token_address address_for_peers(struct soft_cq *cq)
+{
+	struct soft_channel *channel = soft_channel(cq->ibv.channel);
+	struct token_address address;
+
+	lock_take(cq->events_lock);
+	if (!channel->events->address.name && channel->has_had_event)
+		channel->has_had_event =
+			event_queue_admit_peers(channel->events, peer_token_came) == -EAGAIN;
+	address = channel->events->address;
+	address.token.key = cq->by_key.key;
+	lock_release(cq->events_lock);
+	return address;
+}
+
+static void arm(struct soft_cq *cq, enum cq_arming arming)
+{
+	struct shard *shard = cq->shard->shard;
+	struct token_address address = address_for_peers(cq);
+
+	/* What is waiting came before this call, and so must not cause an event. */
+	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq))
+		polling_catch_up(shard);
+	cq->arming = MAX(cq->arming, arming);
+	direct_wake_arm(cq, &address);
+	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq) &&
+	    shard->ops->set_doorbell_mask(shard, shard->polling.mask))
+		polling_catch_up(shard);
 }
 
 int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -125,19 +247,36 @@ int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (!ibv->channel || call_is_reentrant())
 		return ibv->channel ? verbs_errno(-EDEADLK) : 0;
 	cq_lock(cq);
-	cq->arming = MAX(cq->arming, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+	arm(cq, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 	cq_visit_shards(cq, expect_sleep, false);
 	cq_unlock(cq);
 	return 0;
 }
 
-NOINLINE void channel_notify(struct soft_cq *cq)
+/* Returns true if the event is a peer's token, whose completion has yet to be received. */
+static bool take_event(struct soft_cq *cq)
 {
-	cq->arming = CQ_UNARMED;
-	lock_take(cq->events_lock);
-	if (cq->queued_events++ == 0)
+	bool is_early = cq->awaited_tokens < 0;
+
+	event_queue_withdraw(queue_of(cq), &cq->in_channel);
+	if (--cq->queued_events)
 		event_queue_post(queue_of(cq), &cq->in_channel);
+	cq->fetched_events++;
+	soft_channel(cq->ibv.channel)->has_had_event = true;
+	return is_early;
+}
+
+/* The CQ stays, because its event has not been acknowledged. */
+static void receive_for_event(struct soft_cq *cq)
+{
+	shard_lock(cq->shard->shard);
+	settle_claim(cq);
+	lock_take(cq->events_lock);
+	/* A token that came after we had given up on it has no completion to wait for. */
+	if (!board_is_claimed(&cq->on_board))
+		cq->awaited_tokens = MAX(cq->awaited_tokens, 0);
 	lock_release(cq->events_lock);
+	shard_unlock(cq->shard->shard);
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,
@@ -146,6 +285,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
 	struct event_queue *queue;
 	struct lock *lock;
 	struct list *node;
+	bool is_early = false;
 	int err;
 
 	if (!channel || !ibv || !cq_context || call_is_reentrant())
@@ -161,14 +301,13 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ib
 	if (!err) {
 		struct soft_cq *cq = container_of(node, struct soft_cq, in_channel);
 
-		event_queue_withdraw(queue, node);
-		if (--cq->queued_events)
-			event_queue_post(queue, node);
-		cq->fetched_events++;
+		is_early = take_event(cq);
 		*ibv = &cq->ibv;
 		*cq_context = cq->ibv.cq_context;
 	}
 	lock_release(lock);
+	if (is_early)
+		receive_for_event(soft_cq(*ibv));
 	return verbs_minus_one(err);
 }
 

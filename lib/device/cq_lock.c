@@ -1,6 +1,8 @@
 /* A CQ's set of shards grows only under every shard's lock, so holding any one keeps it still. */
 #include "device/cq_lock.h"
 
+#include "device/internal.h"
+
 static struct shard *shard_at(const struct soft_cq *cq, unsigned index)
 {
 	return &cq->shard->shard->runtime->shards[index];
@@ -62,6 +64,7 @@ void cq_admit_shard(struct ibv_cq *ibv, const struct shard *shard)
 	if (!ibv || shards_of(soft_cq(ibv)) >> shard->index & 1)
 		return;
 	runtime_lock_others(shard->runtime);
+	channel_end_offer(soft_cq(ibv));
 	soft_cq(ibv)->other_shards |= 1U << shard->index;
 	runtime_unlock_others(shard->runtime);
 }

@@ -70,6 +70,8 @@ void cq_stamp(struct cq_entry *entry);
 /* channel.c */
 void channel_join(struct soft_cq *cq);
 void channel_leave(struct soft_cq *cq);
+/* Stop peers from waking the CQ's channel. The caller holds the lock of the CQ's shard. */
+void channel_end_offer(struct soft_cq *cq);
 /* The caller holds what cq_lock_entries() needs and takes. */
 void channel_notify(struct soft_cq *cq);
 /* Block, without the lock, until the program has acknowledged the CQ's events. */

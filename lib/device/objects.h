@@ -31,6 +31,11 @@ struct soft_channel {
 	struct ibv_comp_channel ibv;
 	struct driver *driver;
 	struct event_queue *events;
+
+	/* Guarded by the queue's lock. */
+	struct table cqs; /* by the key of their tokens */
+	uint32_t last_key;
+	bool has_had_event;
 };
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
@@ -58,11 +63,17 @@ struct soft_cq {
 	bool has_overflowed, ignores_overflow;
 	struct lock lock;
 
+	/* Guarded by its own shard's lock. */
+	struct board_entry on_board;
+	struct timer token_wait;
+
 	/* Guarded by its channel's lock, which this points to. */
 	struct lock *events_lock;
 	struct list in_channel;
 	unsigned queued_events;
 	uint32_t fetched_events;
+	struct table_node by_key;
+	int awaited_tokens; /* negative while a peer's token is ahead of its completion */
 	bool is_leaving;
 	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
 
@@ -122,6 +133,7 @@ struct soft_qp {
 	struct qp core;
 	struct task transmit;
 	struct fabric_sender sender;
+	uint32_t next_signalled; /* no entry of the send queue before this one is signalled */
 
 	/* --strict or --summary is on, so all of the QP's work takes the general path. */
 	bool is_watched;

@@ -1,5 +1,7 @@
 /* Posting lists of work requests. */
+#include "device/direct_wake.h"
 #include "device/internal.h"
+#include "device/qp_glue.h"
 
 struct path path_to_qp(const struct path *path, uint32_t qpn)
 {
@@ -19,6 +21,8 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 		return refuse(EINVAL, "a FLUSH can be posted only with ibv_wr_flush");
 	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw && wr->bind_mw.mw->type != IBV_MW_TYPE_2)
 		return refuse(EINVAL, "a type 1 window can be bound only with ibv_bind_mw");
+	if (work_queue_count(&qp->core.sq) + staged == qp->core.sq.depth)
+		qp_glue_take_answers(qp);
 	if (qp->core.type != IBV_QPT_UD)
 		return sq_stage(qp, staged, wr, NULL);
 	if (!wr->wr.ud.ah)
@@ -55,6 +59,7 @@ HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_re
 		shard_lock(qp_shard(qp));
 		while (wr && !(err = qp_post_recv(&qp->core, wr)))
 			wr = wr->next;
+		direct_wake_update(qp, false);
 		shard_unlock(qp_shard(qp));
 	}
 	if (err && bad_wr)

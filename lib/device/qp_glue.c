@@ -1,6 +1,7 @@
 #include "device/qp_glue.h"
 
 #include "base/log.h"
+#include "device/direct_wake.h"
 #include "device/internal.h"
 #include "strict/tally.h"
 #include "transport/names.h"
@@ -132,6 +133,7 @@ bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const stru
 	lock_windows(qp->driver);
 	is_taken = qp_receive(&qp->core, packet, from);
 	unlock_windows(qp->driver);
+	direct_wake_update(qp, false);
 	qp->received_bytes += is_taken ? packet->length : 0;
 	if (qp->is_watched)
 		count_traffic(qp, is_taken ? packet : NULL);
@@ -145,11 +147,22 @@ static void send_packets(struct soft_qp *qp)
 		qp->has_lost_completion = false;
 		qp_fail_fatally(&qp->core, "its CQ has overflowed");
 	}
+	direct_wake_update(qp, true);
 	lock_windows(qp->driver);
 	qp_transmit(&qp->core);
 	unlock_windows(qp->driver);
 	if (qp->is_watched)
 		count_traffic(qp, NULL);
+	if (qp->core.requester.cursor != qp->core.sq.tail || qp->core.attr.qp_state != IBV_QPS_RTS)
+		direct_wake_update(qp, false);
+}
+
+NOINLINE void qp_glue_take_answers(struct soft_qp *qp)
+{
+	struct link *link = peers_find(&qp->sender.shard->peers, qp->core.path.peer);
+
+	if (link && work_queue_count(&qp->core.sq))
+		peers_drain(&qp->sender.shard->peers, qp->core.path.peer);
 }
 
 static void transmit(struct task *task)

@@ -8,3 +8,9 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard);
 
 /* qp_receive(), under the QP's shard's lock. */
 bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const struct path *from);
+
+/*
+ * ACKs may wait in a link until the program polls. Receive them before a call whose result depends
+ * on how many requests are outstanding.
+ */
+void qp_glue_take_answers(struct soft_qp *qp);

@@ -1,6 +1,8 @@
 /* Changing and reading a QP's attributes, and with them its path. */
 #include "device/cwnd_table.h"
+#include "device/direct_wake.h"
 #include "device/internal.h"
+#include "device/qp_glue.h"
 
 /* @now has the attributes that the mask leaves out. */
 static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
@@ -51,6 +53,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	if (core->type == IBV_QPT_UD)
 		core->segment_size = 128U << port_active_mtu(ibv->context);
 	qp_modify(core, attr, mask);
+	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
 		cwnd_put(qp_cwnds(qp), old_cwnd);
 	/* As on hardware, a QP that starts again does not find its old completions. */
@@ -98,6 +101,7 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
 	shard_lock_too(qp_shard(qp));
 	strict_send_now(qp);
+	qp_glue_take_answers(qp);
 	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(qp, attr, mask);
 	if (!err)
 		err = av_err ? av_err : apply(ibv, attr, mask, paths);

@@ -1,4 +1,5 @@
 /* Each shard's QPs, and the delivery of packets to them by number. */
+#include "device/direct_wake.h"
 #include "device/internal.h"
 #include "device/qp_glue.h"
 #include "fabric/receive.h"
@@ -90,6 +91,7 @@ int qp_table_add(struct soft_qp *qp)
 void qp_table_remove(struct soft_qp *qp)
 {
 	assert(runtime_is_locked(qp->driver->runtime) && shard_is_locked(qp_shard(qp)));
+	direct_wake_hide_qp(qp);
 	qp->driver->qp_count -= qp->by_number.is_linked;
 	table_remove(&table_of(qp->driver, qp->sender.shard)->qpns.table, &qp->by_number);
 	list_remove(&qp->in_shard);

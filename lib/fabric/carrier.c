@@ -54,6 +54,8 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 	} else {
 		sender->kind = before ? RECORD_DATAGRAM : RECORD_PACKET;
 		sender->flags = link_flags_of(packet);
+		if (link->their_board)
+			sender->for_board = board_packet_of(packet);
 		bytes = link_reserve(link, before + size,
 				     before + size - roundup(packet->length, 4), sender->flags,
 				     &sender->resume);
@@ -76,7 +78,11 @@ void carrier_commit(struct fabric_sender *sender)
 		udp_commit(&sender->shard->udp);
 		return;
 	}
-	link_commit(sender->link, sender->kind, before + sender->out.size, sender->flags);
+	if (sender->link->their_board && sender->for_board.qpn)
+		link_commit_for_program(sender->link, sender->kind, sender->out.size,
+					&sender->for_board);
+	else
+		link_commit(sender->link, sender->kind, before + sender->out.size, sender->flags);
 	sender->mark = sender->link->out.position;
 }
 

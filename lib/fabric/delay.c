@@ -54,7 +54,7 @@ static void free_line(struct line *line)
 static bool send_held(struct line *line, struct held *held)
 {
 	struct packet packet;
-	struct room room;
+	struct room room = { 0 };
 	int err = packet_decode(&packet, held->bytes, held->size)
 			  ? carrier_reserve(&line->sender, &held->to, &packet, held->size, &room)
 			  : -EPROTO;

@@ -25,3 +25,16 @@ static inline unsigned link_flags_of(const struct packet *packet)
 	return traffic_of(packet) |
 	       (packet->opcode == OP_ACK || packet->opcode == OP_ATOMIC_ACK ? LINK_CONTROL : 0);
 }
+
+static inline struct board_packet board_packet_of(const struct packet *packet)
+{
+	unsigned traits = packet_traits(packet);
+	bool is_ack = packet->opcode == OP_ACK;
+
+	if (packet->transport != TRANSPORT_RC || !(traits & PACKET_LAST) ||
+	    traffic_of(packet) != TRAFFIC_COMPLETION || (is_ack && packet->syndrome != AETH_ACK))
+		return (struct board_packet){ 0 };
+	return (struct board_packet){ packet->dest_qpn, packet->psn,
+				      traits & PACKET_RESPONSE ? BOARD_SENDS : BOARD_RECEIVES,
+				      is_ack };
+}

@@ -1,38 +1,15 @@
-/*
- * The descriptor is a datagram socket connected to itself, which holds one byte, a token, while
- * there are items. Unlike an eventfd it can be emptied without the risk of blocking.
- */
+/* The socket holds one token of our own while there are items, and any that peers have sent. */
 #include "runtime/event_queue.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "base/descriptor.h"
 #include "base/signals.h"
 
 /* The socket */
-
-static int open_socket(void)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	socklen_t length = sizeof(address);
-	int err, fd = sys(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return fd;
-	/* Binding to nothing but a family makes the kernel choose a name. */
-	err = sys(bind, fd, &address, sizeof(address.sun_family));
-	if (!err)
-		err = sys(getsockname, fd, &address, &length);
-	if (!err)
-		err = sys(connect, fd, &address, length);
-	if (err)
-		sys(close, fd);
-	return err ? err : fd;
-}
 
 static uint64_t inode_of(int fd)
 {
@@ -47,18 +24,36 @@ static void use_socket(struct event_queue *queue, int fd)
 	*queue->public_fd = queue->fd = MAX(fd, -1);
 	queue->inode = inode_of(fd);
 	queue->tokens = 0;
+	queue->address = (struct token_address){ 0 };
 }
 
-/* A thread that is spinning will take the item itself, so it needs no token. */
+/* The caller calls update_token() afterwards, or withdraws an item. */
+static void count_token(struct event_queue *queue, const struct token *token)
+{
+	queue->takers++;
+	if (token->key)
+		queue->peer_token_came(queue, token->key);
+	else if (queue->tokens)
+		queue->tokens--;
+	queue->takers--;
+}
+
+static bool take_token(struct event_queue *queue)
+{
+	struct token token;
+
+	if (token_take(queue->fd, &token))
+		return false;
+	count_token(queue, &token);
+	return true;
+}
+
 static void update_token(struct event_queue *queue)
 {
-	bool is_empty = list_is_empty(&queue->items);
-
-	if (!is_empty && !queue->tokens && !queue->spinners)
-		queue->tokens += sys_own(sendto, queue->fd, "t", 1L, MSG_DONTWAIT, NULL, 0) == 1;
-	else if (is_empty && queue->tokens)
-		queue->tokens -= sys_own(recvfrom, queue->fd, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL,
-					 NULL) == 1;
+	while (list_is_empty(&queue->items) && queue->tokens && take_token(queue))
+		continue;
+	if (!list_is_empty(&queue->items) && !queue->tokens && !queue->takers)
+		queue->tokens += !token_send(queue->fd, &queue->address);
 }
 
 /* Opening and closing */
@@ -67,7 +62,7 @@ int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
 		     struct event_queue **new)
 {
 	struct event_queue *queue = malloc(sizeof(*queue));
-	int fd = queue ? open_socket() : -ENOMEM;
+	int fd = queue ? token_open_socket() : -ENOMEM;
 
 	assert(runtime_is_locked(runtime));
 	if (fd < 0) {
@@ -110,7 +105,7 @@ static int replace_socket(int old_fd)
 	int flags = sys(fcntl, old_fd, F_GETFL, 0L), fd;
 
 	sys(close, old_fd);
-	fd = open_socket();
+	fd = token_open_socket();
 	if (fd >= 0 && fd != old_fd) {
 		sys(dup3, fd, old_fd, O_CLOEXEC);
 		sys(close, fd);
@@ -123,9 +118,9 @@ static int replace_socket(int old_fd)
 static void renew(struct event_queue *queue, bool in_child)
 {
 	if (in_child)
-		queue->waiters = queue->spinners = 0;
+		queue->waiters = queue->takers = 0;
 	if (inode_of(queue->fd) != queue->inode)
-		use_socket(queue, descriptor_adopt(open_socket()));
+		use_socket(queue, descriptor_adopt(token_open_socket()));
 	else if (in_child)
 		use_socket(queue, replace_socket(queue->fd));
 	update_token(queue);
@@ -164,6 +159,28 @@ void event_queue_withdraw(struct event_queue *queue, struct list *item)
 	update_token(queue);
 }
 
+/* Peers' tokens */
+
+int event_queue_admit_peers(struct event_queue *queue,
+			    void (*token_came)(struct event_queue *queue, uint32_t key))
+{
+	assert(lock_is_held(queue->lock));
+	if (queue->tokens)
+		return -EAGAIN;
+	queue->peer_token_came = token_came;
+	return token_admit_others(queue->fd, &queue->address);
+}
+
+void event_queue_take_peer_tokens(struct event_queue *queue)
+{
+	enum { MOST_TOKENS = 4096 };
+
+	assert(lock_is_held(queue->lock));
+	for (int i = 0; i < MOST_TOKENS && queue->address.name && take_token(queue); i++)
+		continue;
+	update_token(queue);
+}
+
 /* Waiting */
 
 static bool has_news(const struct event_queue *queue)
@@ -178,7 +195,7 @@ static int spin(struct event_queue *queue, struct shard *shard)
 	bool has_worked, is_interrupted;
 	sigset_t old;
 
-	queue->spinners++;
+	queue->takers++;
 	lock_release(queue->lock);
 	signals_hold(&old);
 	shard_lock(shard);
@@ -187,21 +204,24 @@ static int spin(struct event_queue *queue, struct shard *shard)
 	is_interrupted = queue->changes == seen && signals_would_interrupt(&old);
 	signals_release(&old);
 	lock_take(queue->lock);
-	queue->spinners--;
+	queue->takers--;
 	backoff_record(&queue->spin, has_worked);
 	return is_interrupted && !has_news(queue) ? -EINTR : 0;
 }
 
+#define NO_TOKEN UINT32_MAX
+
 struct sleeper {
 	struct event_queue *queue;
-	char token; /* not 0 once it has been taken from the socket */
+	struct token token; /* its key is NO_TOKEN until one has been taken from the socket */
 };
 
 static void wake_up(struct sleeper *sleeper)
 {
 	lock_take(sleeper->queue->lock);
-	sleeper->queue->tokens -= sleeper->token && sleeper->queue->tokens;
-	sleeper->token = 0;
+	if (sleeper->token.key != NO_TOKEN && !sleeper->queue->is_closed)
+		count_token(sleeper->queue, &sleeper->token);
+	sleeper->token.key = NO_TOKEN;
 }
 
 static void sleeper_cancelled(void *argument)
@@ -220,7 +240,7 @@ static void sleeper_cancelled(void *argument)
 /* Returns -errno, or any other number when it is time to look again. */
 static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 {
-	struct sleeper sleeper = { queue };
+	struct sleeper sleeper = { queue, { .key = NO_TOKEN } };
 	int result, fd = queue->fd;
 
 	lock_release(queue->lock);
@@ -230,7 +250,9 @@ static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 		shard_unlock(shard);
 	}
 	pthread_cleanup_push(sleeper_cancelled, &sleeper);
-	result = descriptor_is_ours(fd) ? sys_result(recv(fd, &sleeper.token, 1, 0)) : -EBADF;
+	result = descriptor_is_ours(fd)
+			 ? sys_result(recv(fd, &sleeper.token, sizeof(sleeper.token), 0))
+			 : -EBADF;
 	wake_up(&sleeper);
 	while (queue->is_closed && result != -EINTR) {
 		lock_release(queue->lock);
@@ -253,6 +275,8 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 
 	assert(lock_is_held(queue->lock));
 	queue->waiters++;
+	if (list_is_empty(&queue->items) && queue->address.name)
+		take_token(queue);
 	if (list_is_empty(&queue->items) && is_worth_spinning(queue))
 		result = spin(queue, queue->shard);
 	while (list_is_empty(&queue->items) && result >= 0)

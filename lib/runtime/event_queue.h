@@ -7,19 +7,24 @@
 
 #include "runtime/polling.h"
 #include "runtime/runtime.h"
+#include "runtime/token.h"
 
 struct event_queue {
 	struct list in_runtime; /* guarded by the main lock */
 	struct lock *lock;	/* guards all the rest */
 	struct list items;
 	atomic_uint changes; /* lets a thread that spins see news without the lock */
-	unsigned waiters, spinners;
+	unsigned waiters;
+	unsigned takers; /* threads that are about to take an item, and so need no token */
 	bool is_closed;
 
 	int fd;
 	int *public_fd;	 /* where the program finds the number */
 	uint64_t inode;	 /* tells whether the number is still this queue's */
-	unsigned tokens; /* bytes that are in the socket, or that a waiter has just taken */
+	unsigned tokens; /* ours that are in the socket, or that a waiter has just taken */
+	struct token_address address;
+	void (*peer_token_came)(struct event_queue *queue, uint32_t key);
+	void *owner;
 
 	/* A waiter first spins on @shard, if the owner has set one, for this kind of traffic. */
 	struct shard *shard;
@@ -51,6 +56,16 @@ void event_queue_post(struct event_queue *queue, struct list *item);
 
 /* Does nothing to an item that is not queued. */
 void event_queue_withdraw(struct event_queue *queue, struct list *item);
+
+/*
+ * Let other processes make the descriptor readable, with tokens sent to @queue->address. Each has a
+ * key, for which @token_came posts an item. Returns -EAGAIN while the descriptor is readable.
+ */
+int event_queue_admit_peers(struct event_queue *queue,
+			    void (*token_came)(struct event_queue *queue, uint32_t key));
+
+/* Turn those that are waiting into items. */
+void event_queue_take_peer_tokens(struct event_queue *queue);
 
 /*
  * Set *item to the oldest, which the caller then withdraws. The lock is released while this waits.

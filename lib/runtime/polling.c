@@ -13,7 +13,7 @@
 /* The longest that the loop serves one shard while its other descriptors wait. */
 #define POLL_BUDGET_NS (250 * NS_PER_US)
 
-enum { POLLS_PER_CLOCK_READING = 16 };
+enum { POLLS_PER_CLOCK_READING = 16, BATCHES_TO_CATCH_UP = 64 };
 
 /* The doorbell mask */
 
@@ -92,6 +92,19 @@ void polling_poll(struct shard *shard, bool is_armed)
 	shard_run_tasks(shard);
 }
 
+void polling_catch_up(struct shard *shard)
+{
+	bool has_more = true;
+
+	assert(shard_is_locked(shard));
+	for (int i = 0; i < BATCHES_TO_CATCH_UP && has_more; i++) {
+		has_more = shard->ops->receive(shard);
+		shard_run_tasks(shard);
+	}
+	if (has_more)
+		shard_wake_loop(shard);
+}
+
 /* Spinning */
 
 static void add_spinners(struct shard *shard, int count)
@@ -128,6 +141,16 @@ bool polling_spin(struct shard *shard, enum traffic traffic, const atomic_uint *
 
 /* The loop */
 
+static bool receive_in_loop(struct shard *shard)
+{
+	bool has_more;
+
+	shard->polling.is_loop_receiving = true;
+	has_more = shard->ops->receive(shard);
+	shard->polling.is_loop_receiving = false;
+	return has_more;
+}
+
 /* Returns true if packets were still coming when the budget ran out. */
 static bool spin_for_one_sided(struct shard *shard)
 {
@@ -154,7 +177,7 @@ static bool spin_for_one_sided(struct shard *shard)
 void polling_serve(struct shard *shard)
 {
 	struct polling *polling = &shard->polling;
-	bool has_more = shard->ops->receive(shard);
+	bool has_more = receive_in_loop(shard);
 
 	if (polling->one_sided_packets != polling->one_sided_seen && !polling->mask &&
 	    backoff_should_try(&polling->loop_spin))
@@ -169,7 +192,7 @@ static void alarm_rang(void *owner)
 	struct shard *shard = owner;
 
 	shard->wants_loop = false;
-	shard->ops->receive(shard);
+	receive_in_loop(shard);
 	shard_run_tasks(shard);
 	timers_expire(&shard->timers);
 	/* Setting the alarm also makes its descriptor unreadable. */

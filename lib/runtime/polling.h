@@ -33,6 +33,9 @@ void polling_stop(struct shard *shard, bool in_child);
 /* The program polls a CQ. One that is armed does not count towards polling mode. */
 void polling_poll(struct shard *shard, bool is_armed);
 
+/* Receive all that is waiting. If peers keep adding more, the rest is left to the loop. */
+void polling_catch_up(struct shard *shard);
+
 /* The program may now go to sleep until there is @traffic. This may release the lock. */
 void polling_expect_sleep(struct shard *shard, enum traffic traffic);
 

@@ -25,6 +25,7 @@ struct polling {
 	unsigned recent; /* what it has polled for since the last tick */
 	unsigned mask;	 /* what peers have been told not to ring the doorbell for */
 	unsigned polls, spinners;
+	bool is_loop_receiving;
 	uint64_t one_sided_packets, one_sided_seen;
 	struct backoff loop_spin;
 	struct timer tick;

@@ -11,6 +11,9 @@
 #include "runtime/traffic.h"
 #include "shm/ring.h"
 
+/* In the mask: the link is active, so its owner's program looks at it whenever it receives. */
+enum { DOORBELL_ACTIVE = TRAFFIC_ALL + 1 };
+
 /* Each end has one in the shared memory. Starts out zero. */
 struct doorbell {
 	_Atomic uint32_t mask; /* the enum traffic that its owner is not to be woken for */
@@ -50,4 +53,13 @@ static inline bool doorbell_is_due(const struct doorbell *theirs, unsigned writt
 	mask = load_relaxed(&theirs->mask);
 	return written & ~mask ||
 	       (has_released && !(mask & TRAFFIC_COMPLETION) && load_relaxed(&theirs->wants_room));
+}
+
+/* Whether a completion's record would ring, on a link that the peer's program can be left to read.
+ */
+static inline bool doorbell_is_for_active_link(const struct doorbell *theirs)
+{
+	return !(load_relaxed(&theirs->mask) & TRAFFIC_COMPLETION) &&
+	       doorbell_is_due(theirs, TRAFFIC_COMPLETION, false) &&
+	       load_relaxed(&theirs->mask) & DOORBELL_ACTIVE;
 }

@@ -4,13 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/fd_passing.h"
 #include "base/log.h"
 #include "runtime/polling.h"
 
-/* About how long a peer that is polling takes to find a record. */
-#define PICKUP_NS NS_PER_US
 #define REVIEW_NS (10 * NS_PER_MS)
 /* Longer than a busy host keeps a process waiting for a core. */
 #define STALL_NS (250 * NS_PER_MS)
@@ -46,7 +44,8 @@ static NOINLINE void activate(struct link *link)
 	struct links *links = link->links;
 
 	list_append(&links->active, &link->in_active);
-	doorbell_set_mask(&link->ours->doorbell, links->shard->polling.mask, &link->in);
+	doorbell_set_mask(&link->ours->doorbell, links->shard->polling.mask | DOORBELL_ACTIVE,
+			  &link->in);
 	if (++links->active_count > ALWAYS_ACTIVE && !timer_is_running(&links->review))
 		timer_start(&links->shard->timers, &links->review, REVIEW_NS);
 }
@@ -73,7 +72,8 @@ static void review_active(struct timer *timer)
 		uint64_t position = link->in.position + link->out.position;
 
 		if (position == link->reviewed_position && links->active_count > ALWAYS_ACTIVE &&
-		    !link->is_blocked && !doorbell_set_mask(&link->ours->doorbell, 0, &link->in))
+		    !link->is_blocked && !link->unrung &&
+		    !doorbell_set_mask(&link->ours->doorbell, 0, &link->in))
 			deactivate(link);
 		link->reviewed_position = position;
 	}
@@ -89,7 +89,8 @@ bool links_set_mask(struct links *links, unsigned mask)
 		struct link *link = container_of(node, struct link, in_active);
 
 		if (!link_is_to_self(link))
-			has_work |= doorbell_set_mask(&link->ours->doorbell, mask, &link->in) ||
+			has_work |= doorbell_set_mask(&link->ours->doorbell, mask | DOORBELL_ACTIVE,
+						      &link->in) ||
 				    link->is_blocked;
 	}
 	return has_work;
@@ -116,6 +117,14 @@ void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags
 	ring_commit(&link->out, kind, size);
 	link->written |= flags & TRAFFIC_ALL;
 	defer_flush(link);
+}
+
+void link_commit_for_program(struct link *link, unsigned kind, uint32_t size,
+			     const struct board_packet *packet)
+{
+	link_commit(link, kind, size, 0);
+	if (!wake_program(link, packet))
+		link->written |= TRAFFIC_COMPLETION;
 }
 
 static void write_whole(struct link *link, unsigned kind, const void *bytes, uint32_t size)
@@ -262,27 +271,6 @@ bool links_receive(struct links *links)
 
 /* Flushing */
 
-/* A peer in polling mode is probably about to read the records, which is quicker than ringing. */
-static bool is_picked_up_soon(const struct link *link)
-{
-	uint64_t end_ns = clock_now_ns() + PICKUP_NS;
-
-	while (!ring_is_released(&link->out, link->out.position))
-		if (clock_now_ns() >= end_ns)
-			return false;
-	return true;
-}
-
-/* We mask the peer's doorbell, so that it is rung once. The peer sets its mask again on waking. */
-static NOINLINE void ring_doorbell(struct link *link)
-{
-	if (load_relaxed(&link->theirs->doorbell.mask) & TRAFFIC_COMPLETION &&
-	    is_picked_up_soon(link))
-		return;
-	store_relaxed(&link->theirs->doorbell.mask, TRAFFIC_ALL);
-	sys_own(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-}
-
 /* Runs once after any number of reads and writes, before the lock is released. */
 HOT static void flush(struct task *task)
 {
@@ -296,7 +284,7 @@ HOT static void flush(struct task *task)
 	}
 	if (!link_is_to_self(link) &&
 	    doorbell_is_due(&link->theirs->doorbell, link->written, link->has_read))
-		ring_doorbell(link);
+		wake_loop(link);
 	link->written = 0;
 	link->has_read = false;
 	if (link_is_to_self(link) && can_receive(link))
@@ -312,6 +300,7 @@ static void attach(struct link *link, unsigned our_end, unsigned their_end)
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
 	link->links->ops->opened(link);
+	wake_show_board(link);
 }
 
 static void await_greeting(struct link *link)
@@ -332,21 +321,27 @@ static void await_greeting(struct link *link)
 		link_close(link);
 }
 
-static void socket_ready(void *owner)
+static void answer_doorbell(struct link *link)
 {
-	struct link *link = owner;
-	struct shard *shard = shard_of(link);
 	char bytes[64];
-	int result;
+	int board_fd, result = fd_receive_any(link->fd, bytes, sizeof(bytes), &board_fd);
 
-	if (!link->ours) {
-		await_greeting(link);
-	} else if ((result = sys(recvfrom, link->fd, bytes, sizeof(bytes), 0, NULL, NULL)) > 0) {
+	if (board_fd >= 0)
+		wake_accept_board(link, board_fd);
+	if (result > 0) {
 		deactivate(link);
 		activate(link);
 	} else if (result != -EAGAIN) {
 		link->links->ops->hung_up(link);
 	}
+}
+
+static void socket_ready(void *owner)
+{
+	struct link *link = owner;
+	struct shard *shard = shard_of(link);
+
+	(link->ours ? answer_doorbell : await_greeting)(link);
 	polling_serve(shard);
 }
 
@@ -416,6 +411,7 @@ void link_close(struct link *link)
 	timer_stop(&shard_of(link)->timers, &link->stall);
 	watch_close(link->watch);
 	shared_unmap(link->shared);
+	wake_forget_board(link);
 	deactivate(link);
 	list_remove(&link->twins);
 	list_remove(&link->in_all);
@@ -435,6 +431,7 @@ void links_init(struct links *links, struct shard *shard, const struct link_ops 
 	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
 	list_init(&links->all);
 	list_init(&links->active);
+	wake_init(links);
 }
 
 void links_close(struct links *links)
@@ -446,4 +443,5 @@ void links_close(struct links *links)
 			continue;
 		link_close(link);
 	}
+	wake_close(links);
 }

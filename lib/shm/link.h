@@ -13,6 +13,7 @@
 #include "base/copy.h"
 #include "runtime/loop.h"
 #include "shm/shared.h"
+#include "shm/wake.h"
 
 struct link;
 
@@ -31,6 +32,11 @@ struct links {
 	struct list all, active;
 	unsigned count, active_count;
 	struct timer review; /* looks for active links that have become idle */
+
+	/* For shm/wake.c. */
+	struct timer backstop;
+	int token_fd;
+	struct board board;
 };
 
 /* Goes with a record's enum traffic: it is small, and may use room that data has to leave free. */
@@ -59,6 +65,11 @@ struct link {
 
 	int fd; /* -1 in a link from a shard to itself */
 	struct watch *watch;
+
+	/* For shm/wake.c. */
+	struct board_memory *their_board; /* NULL unless the peer has shown one */
+	uint64_t unrung; /* where the last record ends that was left to the peer's program, or 0 */
+	uint64_t unrung_at_tick;
 
 	/* For shm/peers.c. */
 	uint16_t home; /* the other end's home slot, once known */
@@ -90,6 +101,10 @@ void link_close(struct link *link);
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
 		      struct task *waiter);
 void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags);
+
+/* The same for a packet that leads to a completion, if the peer has shown its board. */
+void link_commit_for_program(struct link *link, unsigned kind, uint32_t size,
+			     const struct board_packet *packet);
 
 /* Send a small record for the CM. If the ring is full it is queued, up to a limit. */
 void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size);

@@ -21,14 +21,50 @@ struct greeting {
 
 static const struct greeting our_greeting = { GREETING_START, { '0' + LINK_FORMAT } };
 
-static int map(struct shared **shared, int flags, int fd)
+static int map(int fd, size_t size, void **memory)
 {
-	void *memory = mmap(NULL, sizeof(**shared), PROT_READ | PROT_WRITE, flags, fd, 0);
+	int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
 
-	if (memory == MAP_FAILED)
+	if (mapped == MAP_FAILED)
 		return -errno;
-	*shared = memory;
+	*memory = mapped;
 	return 0;
+}
+
+int shared_create(const char *name, size_t size, void **memory)
+{
+	int err, fd = sys(memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	sigset_t old;
+
+	if (fd < 0)
+		return fd;
+	signals_hold_for_write(&old);
+	err = signals_release_after_write(&old, sys(ftruncate, fd, size));
+	if (!err)
+		err = sys(fcntl, fd, F_ADD_SEALS, (long)SEALS);
+	if (!err)
+		err = map(fd, size, memory);
+	if (err)
+		sys(close, fd);
+	return err ? err : fd;
+}
+
+/* Memory that could shrink, or run out of huge pages, would let the peer send us SIGBUS. */
+static bool is_safe_to_map(int fd, size_t size)
+{
+	int seals = sys(fcntl, fd, F_GET_SEALS, 0L);
+	struct statfs file_system;
+	struct stat file;
+
+	return seals > 0 && (seals & (SEALS | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == SEALS &&
+	       !fstatfs(fd, &file_system) && file_system.f_type == TMPFS_MAGIC &&
+	       !fstat(fd, &file) && file.st_size == (off_t)size;
+}
+
+int shared_map(int fd, size_t size, void **memory)
+{
+	return is_safe_to_map(fd, size) ? map(fd, size, memory) : -EPROTO;
 }
 
 void shared_unmap(struct shared *shared)
@@ -39,53 +75,41 @@ void shared_unmap(struct shared *shared)
 
 int shared_make_private(struct shared **shared)
 {
-	return map(shared, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+	void *memory = NULL;
+	int err = map(-1, sizeof(**shared), &memory);
+
+	*shared = memory;
+	return err;
 }
 
 int shared_offer(struct shared **shared, int socket)
 {
-	int err, fd = sys(memfd_create, "urcm-link", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	sigset_t old;
+	void *memory = NULL;
+	int err, fd = shared_create("urcm-link", sizeof(**shared), &memory);
 
 	if (fd < 0)
 		return fd;
-	signals_hold_for_write(&old);
-	err = signals_release_after_write(&old, sys(ftruncate, fd, sizeof(**shared)));
-	if (!err)
-		err = sys(fcntl, fd, F_ADD_SEALS, (long)SEALS);
-	if (!err)
-		err = map(shared, MAP_SHARED, fd);
-	if (!err)
-		err = fd_send(socket, &our_greeting, sizeof(our_greeting), fd);
+	*shared = memory;
+	err = fd_send(socket, &our_greeting, sizeof(our_greeting), fd);
 	sys(close, fd);
 	return err;
-}
-
-/* Memory that could shrink, or run out of huge pages, would let the peer send us SIGBUS. */
-static bool is_safe_to_map(int fd)
-{
-	int seals = sys(fcntl, fd, F_GET_SEALS, 0L);
-	struct statfs file_system;
-	struct stat file;
-
-	return seals > 0 && (seals & (SEALS | F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == SEALS &&
-	       !fstatfs(fd, &file_system) && file_system.f_type == TMPFS_MAGIC &&
-	       !fstat(fd, &file) && file.st_size == sizeof(struct shared);
 }
 
 int shared_accept(struct shared **shared, int socket)
 {
 	struct greeting greeting;
+	void *memory = NULL;
 	int err, fd = fd_receive(socket, &greeting, sizeof(greeting));
 
 	if (fd < 0)
 		return fd;
 	if (memcmp(&greeting, &our_greeting, sizeof(greeting)) == 0)
-		err = is_safe_to_map(fd) ? map(shared, MAP_SHARED, fd) : -EPROTO;
+		err = shared_map(fd, sizeof(**shared), &memory);
 	else if (memcmp(greeting.start, GREETING_START, sizeof(greeting.start)) == 0)
 		err = -EPROTONOSUPPORT;
 	else
 		err = -EPROTO;
 	sys(close, fd);
+	*shared = memory;
 	return err;
 }

@@ -18,6 +18,12 @@ struct shared {
 	struct shared_end ends[2];
 };
 
+/* Map a new file of zeroed memory, whose size nobody can change. Returns its descriptor. */
+int shared_create(const char *name, size_t size, void **memory);
+
+/* Map such a file from a peer. Returns -EPROTO if it is anything else. */
+int shared_map(int fd, size_t size, void **memory);
+
 /* Each of these sets *shared to zeroed memory, or returns -errno. This one's is private. */
 int shared_make_private(struct shared **shared);
 

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -309,26 +310,37 @@ TEST(a_stopped_peer_keeps_its_connection_and_a_dead_one_fails_the_send)
 	completion(client.id->send_cq, IBV_WC_RETRY_EXC_ERR);
 }
 
+/* A second mapping, because the library removes its own when the link ends. */
+static uint32_t *map_link_again(size_t *size)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512], *rest;
+	uintptr_t start;
+
+	do
+		ck_assert_ptr_nonnull(fgets(line, sizeof(line), maps));
+	while (!strstr(line, "urcm-link"));
+	fclose(maps);
+	start = strtoul(line, &rest, 16);
+	*size = strtoul(rest + 1, NULL, 16) - start;
+	return mremap((void *)start, 0, *size, MREMAP_MAYMOVE);
+}
+
 /* Garbage with the look of records, over both of its rings. */
 static void connect_and_scribble(int parent, uint16_t port)
 {
-	FILE *maps = fopen("/proc/self/maps", "r");
-	unsigned seed = hear(parent), count = 0;
-	char line[512], *rest;
+	unsigned seed = hear(parent);
+	uint32_t *words;
+	size_t size;
 
 	connect_to(&client, ip("127.0.0.1", port));
 	hear(parent);
-	while (fgets(line, sizeof(line), maps)) {
-		uint32_t *word = (uint32_t *)strtoul(line, &rest, 16);
-		const uint32_t *end = (uint32_t *)strtoul(rest + 1, NULL, 16);
-
-		for (; strstr(line, "urcm-link") && word < end; word++, count++) {
-			seed = seed * 1103515245 + 12345;
-			*word = count % 16 ? seed : (seed >> 28) << 24 | (seed >> 16) % 100 * 4;
-		}
+	words = map_link_again(&size);
+	ck_assert_ptr_ne(words, MAP_FAILED);
+	for (size_t i = 0; i < size / sizeof(*words); i++) {
+		seed = seed * 1103515245 + 12345;
+		words[i] = i % 16 ? seed : (seed >> 28) << 24 | (seed >> 16) % 100 * 4;
 	}
-	fclose(maps);
-	ck_assert_uint_gt(count, 0);
 }
 
 LOOP_TEST(a_peer_that_scribbles_on_its_link_loses_only_its_own_connection, 10)

@@ -1,5 +1,6 @@
 #include "ledger.h"
 
+#include <dirent.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,9 +91,36 @@ void ledger_starve(bool is_starved)
 	starves = is_starved;
 }
 
+/* A board, and the nameless socket that sends tokens, come with the first need and then stay. */
+static bool is_for_waking(DIR *directory, const char *name)
+{
+	int fd = (int)strtol(name, NULL, 10), type = 0;
+	struct sockaddr address;
+	socklen_t length = sizeof(address);
+	char target[64] = "";
+
+	if (readlinkat(dirfd(directory), name, target, sizeof(target) - 1) < 0)
+		return false;
+	getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) });
+	return strstr(target, "urcm-board") ||
+	       (type == SOCK_DGRAM && !getsockname(fd, &address, &length) &&
+		length == sizeof(address.sa_family));
+}
+
+static long count_held_descriptors(void)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	long count = 0;
+
+	for (const struct dirent *entry; (entry = readdir(directory));)
+		count += !is_for_waking(directory, entry->d_name);
+	closedir(directory);
+	return count;
+}
+
 static struct holdings holdings_now(void)
 {
-	struct holdings held = { live, count_descriptors() };
+	struct holdings held = { live, count_held_descriptors() };
 	FILE *maps = fopen("/proc/self/maps", "r");
 
 	for (char line[512]; fgets(line, sizeof(line), maps);)

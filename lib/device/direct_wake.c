@@ -1,0 +1,126 @@
+/*
+ * A peer sends an event on the strength of what is shown here. So a queue is shown only while the
+ * next packet for it is certain to add a completion.
+ */
+#include "device/direct_wake.h"
+
+#include "device/cq_lock.h"
+#include "transport/work.h"
+
+static struct links *links_of(struct fabric_shard *shard)
+{
+	return &shard->peers.links;
+}
+
+/* CQs */
+
+static bool find_place(struct soft_cq *cq)
+{
+	struct board *board = &links_of(cq->shard)->board;
+
+	if (cq_is_shared(cq))
+		return false;
+	if (cq->on_board.shown)
+		return true;
+	if (!board->memory || !board_add(board, &cq->on_board))
+		return false;
+	if (!cq->arming)
+		board_show(&cq->on_board, BOARD_UNARMED);
+	return true;
+}
+
+void direct_wake_arm(struct soft_cq *cq, const struct token_address *address)
+{
+	struct links *links = links_of(cq->shard);
+
+	if (address->name && links->count)
+		wake_open_board(links);
+	if (cq->on_board.offer || !find_place(cq))
+		return;
+	if (address->name && cq->arming == CQ_ARMED)
+		board_offer(&links->board, &cq->on_board, address);
+	else
+		board_show(&cq->on_board, BOARD_RING);
+}
+
+void direct_wake_remove(struct soft_cq *cq)
+{
+	board_remove(&links_of(cq->shard)->board, &cq->on_board);
+}
+
+/* QPs */
+
+static void show_queue(struct soft_qp *qp, enum board_queue queue, bool is_certain, uint32_t psn)
+{
+	const struct ibv_qp *ibv = &qp->first.ibv;
+	struct soft_cq *cq = soft_cq(queue == BOARD_SENDS ? ibv->send_cq : ibv->recv_cq);
+	struct board *board = &links_of(qp->sender.shard)->board;
+
+	if (!is_certain || cq->shard != qp->sender.shard || (cq->ibv.channel && !find_place(cq)))
+		board_hide_qp(board, qp->core.domain.qpn, queue);
+	else
+		board_show_qp(board, qp->core.domain.qpn, queue, psn,
+			      cq->ibv.channel ? &cq->on_board : NULL);
+}
+
+/* Other QPs take from an SRQ too. A peer whose PSNs are wrong, or that must resend, is refused. */
+static bool takes_next_send(const struct qp *qp)
+{
+	const struct responder *resp = &qp->responder;
+
+	return (qp->attr.qp_state == IBV_QPS_RTR || qp->attr.qp_state == IBV_QPS_RTS) &&
+	       resp->has_seen_request && !resp->has_sent_nak &&
+	       (resp->holds_recv || work_queue_count(&qp->own_rq.queue));
+}
+
+/* The last PSN of the oldest signalled request, or with none a PSN that has not been sent. */
+static uint64_t next_signalled_psn(struct soft_qp *qp)
+{
+	const struct qp *core = &qp->core;
+	uint32_t *index = &qp->next_signalled;
+
+	if (*index - core->sq.head > work_queue_count(&core->sq))
+		*index = core->sq.head;
+	while (*index != core->sq.tail && !(work_send_at(core, *index)->flags & IBV_SEND_SIGNALED))
+		++*index;
+	if (*index == core->sq.tail)
+		return core->requester.posted_psn;
+	if (*index + 1 == core->sq.tail)
+		return core->requester.posted_psn - 1;
+	return work_send_at(core, *index + 1)->first_psn - 1;
+}
+
+/* The loop has had to receive for a program that was woken, so it is not about to come. */
+static void notice_absence(struct ibv_cq *ibv, const struct fabric_shard *shard)
+{
+	struct soft_cq *cq = soft_cq(ibv);
+
+	if (cq->shard == shard && cq->on_board.shown && !cq_is_shared(cq) && !cq->arming)
+		board_show(&cq->on_board, BOARD_UNARMED);
+}
+
+/* A request that is waiting to be sent needs the loop as soon as an answer comes. */
+NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
+{
+	const struct qp *core = &qp->core;
+
+	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST)
+		return;
+	show_queue(qp, BOARD_RECEIVES, takes_next_send(core), core->responder.expected_psn);
+	show_queue(qp, BOARD_SENDS,
+		   core->attr.qp_state == IBV_QPS_RTS &&
+			   (is_about_to_send || core->requester.cursor == core->sq.tail),
+		   next_signalled_psn(qp));
+	if (qp_shard(qp)->polling.is_loop_receiving)
+		notice_absence(qp->first.ibv.recv_cq, qp->sender.shard);
+}
+
+void direct_wake_hide_qp(struct soft_qp *qp)
+{
+	struct board *board = &links_of(qp->sender.shard)->board;
+
+	if (!board->memory)
+		return;
+	board_hide_qp(board, qp->core.domain.qpn, BOARD_RECEIVES);
+	board_hide_qp(board, qp->core.domain.qpn, BOARD_SENDS);
+}
