@@ -155,10 +155,8 @@ static bool apply_change(struct watch *watch)
 	if (watch->is_wanted) {
 		watch->event = event_new(watch->loop->base, watch->fd, EV_READ | EV_PERSIST,
 					 on_readable, watch);
-		if (!watch->event || event_add(watch->event, NULL))
-			return false;
+		return watch->event && !event_add(watch->event, NULL);
 	}
-	list_remove(&watch->in_changed);
 	if (!watch->ready) {
 		descriptor_close(watch->fd);
 		free(watch);
@@ -169,14 +167,18 @@ static bool apply_change(struct watch *watch)
 /* Returns false if the thread is to end. */
 static bool apply_changes(struct loop *loop, bool *is_complete)
 {
+	struct list changed;
 	bool goes_on;
 
-	*is_complete = true;
 	lock_take(&loop->runtime->loop_lock);
 	goes_on = !loop->is_ending && descriptor_is_ours(loop->doorbell);
+	list_init(&changed);
 	if (goes_on)
-		list_for_each(node, &loop->changed)
-			*is_complete &= apply_change(container_of(node, struct watch, in_changed));
+		list_move_all(&changed, &loop->changed);
+	for (struct list *node; (node = list_pop(&changed));)
+		if (!apply_change(container_of(node, struct watch, in_changed)))
+			list_append(&loop->changed, node);
+	*is_complete = list_is_empty(&loop->changed);
 	lock_release(&loop->runtime->loop_lock);
 	return goes_on;
 }
