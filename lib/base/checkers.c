@@ -32,7 +32,7 @@ static bool is_valgrind_checking(void)
 	char byte = 0, bits;
 
 	return VALGRIND_GET_VBITS(&byte, &bits, 1) || DRD_GET_DRD_THREADID ||
-	       VALGRIND_HG_GET_ABITS(&byte, &bits, 1) > 0;
+	       VALGRIND_HG_GET_ABITS(&byte, &bits, 1) == 1;
 #else
 	return false;
 #endif
