@@ -18,7 +18,7 @@ pkgconfig_DATA = urcm.pc
 replacementdir = $(pkglibdir)/pkgconfig
 replacement_DATA = librdmacm.pc
 
-noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la
+noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la lib/libdevice.la
 pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la \
 	lib/liburcm-current.la
 verbslibdir = $(pkglibdir)/verbs
@@ -78,8 +78,8 @@ include lib/backend/user/user.am
 
 lib_librdmacm_la_SOURCES =
 # Needing libibverbs would load the system's copy ahead of a newer one that the program brings.
-lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libsoft.la lib/libcore.la \
-	$(DEPS_LIBS:-libverbs=)
+lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libdevice.la lib/libsoft.la \
+	lib/libcore.la $(DEPS_LIBS:-libverbs=)
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 

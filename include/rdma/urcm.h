@@ -11,9 +11,10 @@ extern "C" {
 #include <rdma/rdma_cma.h>
 
 /*
- * A level for rdma_set_option(). Each value is a uint32_t; one out of range is EINVAL. A child
- * starts with its listener's values, and any other id with those of the environment variable that
- * is named like the option, without "OPTION_". With the kernel's CM, the level is unknown: ENOSYS.
+ * A level for rdma_set_option(). Each value but the last is a uint32_t; one out of range is EINVAL.
+ * A child starts with its listener's values, and any other id with those of the environment
+ * variable that is named like the option, without "OPTION_". With the kernel's CM, the level is
+ * unknown: ENOSYS.
  */
 #define URCM_OPTION 0x7572
 
@@ -32,6 +33,19 @@ enum {
 
 	/* How soon a connection to a silent host ends; 30000 by default, and 0 for never. */
 	URCM_OPTION_KEEPALIVE_MS,
+
+	/* If 1 at both ends, they find an alternate path themselves. Set it before connect or
+	   accept. */
+	URCM_OPTION_FAILOVER,
+
+	/* A struct urcm_alternate_path. Set it just before rdma_connect(), or once established. */
+	URCM_OPTION_ALTERNATE_PATH,
+};
+
+/* Each address is AF_INET or AF_INET6, and its port is ignored. */
+struct urcm_alternate_path {
+	struct sockaddr_storage src_addr; /* if it is zero, the route chooses */
+	struct sockaddr_storage dst_addr;
 };
 
 /*

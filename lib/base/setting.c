@@ -20,6 +20,7 @@ const struct setting settings[SETTING_COUNT] = {
 	[SETTING_STARTING_PSN] = { "URCM_STARTING_PSN", 0xffffff },
 	[SETTING_CONNECT_DEADLINE_MS] = { "URCM_CONNECT_DEADLINE_MS", INT32_MAX },
 	[SETTING_KEEPALIVE_MS] = { "URCM_KEEPALIVE_MS", INT32_MAX },
+	[SETTING_FAILOVER] = { "URCM_FAILOVER", 1, { "off", "on" } },
 };
 
 struct setting_text setting_expects(enum setting_id id)

@@ -226,10 +226,16 @@ void cm_record_apr(struct cm_conn *conn, struct mad *mad)
 
 static enum apr_status suggest(struct cm_conn *conn, struct path *path, struct mad *apr)
 {
-	enum apr_status status = conn->alternate.is_loaded || is_awaiting_apr(conn)
-					 ? APR_REJECTED
-					 : conn->cm->ops->check_path(conn, path);
+	enum apr_status status;
 
+	if (is_awaiting_apr(conn))
+		return APR_REJECTED;
+	/* A peer that asks has missed our APR for the path that we have, so offer that path. */
+	if (conn->alternate.is_loaded) {
+		propose(conn, conn->alternate.loaded, false);
+		return APR_REJECTED;
+	}
+	status = conn->cm->ops->check_path(conn, path);
 	if (status)
 		return status;
 	conn->alternate.proposed = *path;

@@ -169,6 +169,17 @@ static void receive_rej(struct arrival *in)
 	deliver(in, conn, in->mad.status == REJ_STALE_CONNECTION ? CM_RX_REJ_STALE : CM_RX_REJ);
 }
 
+/* A probe may come by an alternate path that only the peer has loaded, so its source is not
+ * checked. */
+static bool has_probed_connection(const struct arrival *in)
+{
+	struct table_node *node = table_find(&in->cm->by_local_id, in->mad.remote_id);
+	const struct cm_conn *conn = node ? container_of(node, struct cm_conn, by_local_id) : NULL;
+
+	return conn && conn->remote.id == keepalive_id(in->mad.local_id) &&
+	       conn->state != CM_IDLE && conn->state != CM_TIMEWAIT;
+}
+
 static void receive_dreq(struct arrival *in)
 {
 	struct cm_conn *conn = by_both_ids(in);
@@ -178,11 +189,8 @@ static void receive_dreq(struct arrival *in)
 		deliver(in, conn->local.qpn == in->mad.qpn ? conn : NULL, CM_RX_DREQ);
 		return;
 	}
-	if (keepalive_is_probe(&in->mad)) {
-		conn = by_ids(in, keepalive_id(in->mad.local_id));
-		if (!conn || conn->state == CM_IDLE || conn->state == CM_TIMEWAIT)
-			keepalive_deny(&drep);
-	}
+	if (keepalive_is_probe(&in->mad) && !has_probed_connection(in))
+		keepalive_deny(&drep);
 	cm_answer(in->cm, &in->mad, &drep, in->from);
 }
 

@@ -36,6 +36,8 @@ struct driver {
 	struct fabric *fabric;
 	struct runtime *runtime;
 	struct limits limits;
+	/* A QP whose paths the CM loaded has migrated. This holds that QP's shard's lock. */
+	void (*qp_has_migrated)(void);
 
 	/* These change under every shard's lock, and are read under any. */
 	struct table regions;
@@ -88,3 +90,9 @@ const struct path *driver_find_path(struct driver *driver, struct fabric_shard *
 void driver_receive_multicast(struct driver *driver, const struct packet *packet,
 			      const struct path *from);
 void driver_describe(struct driver *driver, struct status *status);
+
+/* As in struct device_ops of backend/user/devices.h. */
+bool driver_load_paths(struct driver *driver, uint32_t qpn, uint32_t remote_qpn,
+		       const struct path *primary, const struct path *alternate,
+		       bool is_peer_ready);
+bool driver_read_primary_path(struct driver *driver, uint32_t qpn, struct path *path);

@@ -67,6 +67,8 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 {
 	struct ibv_async_event event = { .event_type = type };
 
+	if (type == IBV_EVENT_PATH_MIG && core->alternate.patience_ns)
+		owner_of(core)->driver->qp_has_migrated();
 	if (type == IBV_EVENT_SRQ_LIMIT_REACHED) {
 		struct soft_srq *srq = container_of(core->rq, struct soft_srq, rq);
 

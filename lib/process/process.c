@@ -24,7 +24,7 @@ static void reset(bool in_child)
 		event_queues_renew(&process.runtime, true);
 	/* Next, so that no later step can send anything or change a link. */
 	fabric_disconnect(&process.fabric);
-	driver_reset(&process.driver);
+	devices_reset();
 	manager_reset(&process.manager);
 	/* Last, because the steps above give it their descriptors to close. */
 	fabric_stop(&process.fabric, in_child);
@@ -32,22 +32,6 @@ static void reset(bool in_child)
 }
 
 /* The fabric's calls to the layers above it */
-
-HOT static void receive_packet(struct fabric_shard *shard, const struct packet *packet,
-			       const struct path *from)
-{
-	driver_receive(&process.driver, shard, packet, from);
-}
-
-static const struct path *find_qp_path(struct fabric_shard *shard, uint32_t qpn)
-{
-	return driver_find_path(&process.driver, shard, qpn);
-}
-
-static void receive_multicast(const struct packet *packet, const struct path *from)
-{
-	driver_receive_multicast(&process.driver, packet, from);
-}
 
 static void receive_mad(const uint8_t mad[MAD_SIZE], const struct path *from)
 {
@@ -67,8 +51,7 @@ static void peer_gone(const struct path *path)
 static void addresses_read(bool have_changed)
 {
 	if (have_changed) {
-		for (unsigned i = 0; i < process.fabric.host.nic_count; i++)
-			device_announce_changes(&process.devices[i]);
+		devices_announce_changes();
 		hotplug_check_soon(&process.manager);
 	}
 	listen_expose_all(&process.manager);
@@ -77,12 +60,12 @@ static void addresses_read(bool have_changed)
 static void describe(struct status *status)
 {
 	manager_describe(&process.manager, status);
-	driver_describe(&process.driver, status);
+	devices_describe(status);
 }
 
 static bool is_idle(void)
 {
-	return !process.driver.qp_count && !process.manager.ids_in_use;
+	return devices_are_idle() && !process.manager.ids_in_use;
 }
 
 static void reset_in_place(void)
@@ -91,9 +74,9 @@ static void reset_in_place(void)
 }
 
 static const struct fabric_ops fabric_ops = {
-	.receive_packet = receive_packet,
-	.find_qp_path = find_qp_path,
-	.receive_multicast = receive_multicast,
+	.receive_packet = devices_receive_packet,
+	.find_qp_path = devices_find_qp_path,
+	.receive_multicast = devices_receive_multicast,
 	.receive_mad = receive_mad,
 	.dispatch_mad = dispatch,
 	.peer_gone = peer_gone,
@@ -164,15 +147,9 @@ static atomic_bool is_ready;
 
 static void prepare(void)
 {
-	struct host *host = &process.fabric.host;
-
 	runtime_init(&process.runtime);
 	fabric_init(&process.fabric, &process.runtime, &fabric_ops);
-	driver_init(&process.driver, &process.fabric);
-	host_name_nics(host);
-	for (unsigned i = 0; i < host->nic_count; i++)
-		device_init(&process.devices[i], &process.driver, &host->nics[i]);
-	manager_init(&process.manager, &process.fabric);
+	manager_init(&process.manager, &process.fabric, devices_init(&process));
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 	atomic_exchange(&is_ready, true);
 	checkers_happens_before(&is_ready);
@@ -201,39 +178,6 @@ __attribute__((destructor(101))) static void leave(void)
 	runtime_unlock(&process.runtime);
 	if (checkers_is_valgrind())
 		loop_join(&process.runtime);
-}
-
-/* The two calls from which a program reaches all else */
-
-/* Returns how many devices are present. Only those of URCM_NIC depend on what the kernel says. */
-static int list_devices(struct ibv_device **list)
-{
-	struct host *host = &process.fabric.host;
-	int count = 0, err = nic_is_default(host->nics) ? 0 : host_refresh(host);
-
-	for (unsigned i = 0; !err && i < host->nic_count; i++) {
-		struct nic *nic = &host->nics[i];
-
-		if (nic->is_present)
-			list[count++] = &process.devices[i].ibv;
-		else
-			nic_warn_if_missing(nic);
-	}
-	return err ? err : count;
-}
-
-EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
-{
-	struct ibv_device **list = calloc(MAX_NICS + 1, sizeof(struct ibv_device *));
-	int count = list ? LOCKED(&process_get()->runtime, list_devices(list)) : -ENOMEM;
-
-	if (num_devices)
-		*num_devices = MAX(count, 0);
-	if (count >= 0)
-		return list;
-	free(list);
-	errno = -count;
-	return NULL;
 }
 
 int backend_open_channel(struct backend_channel **channel, int *fd)

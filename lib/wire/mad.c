@@ -291,7 +291,7 @@ const char *mad_status_text(const struct mad *refusal)
 	};
 	static const char *const path_statuses[] = {
 		[APR_SUCCESS] = "success",
-		[APR_UNSUPPORTED] = "the peer does not offer alternate paths",
+		[APR_UNSUPPORTED] = "the peer does not support alternate paths",
 		[APR_REJECTED] = "the peer cannot use that path",
 		[APR_IS_CURRENT] = "that is the primary path",
 		[APR_INVALID_QPN] = "the QP number is not the connection's",

@@ -105,11 +105,16 @@ void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const
 static void check_failure(const struct end *end, enum ibv_wc_status status)
 {
 	const struct end *peer = traffic_peer(end);
+	bool is_protected;
 
 	if (status == IBV_WC_WR_FLUSH_ERR)
 		return;
 	REQUIRE(status == IBV_WC_RETRY_EXC_ERR, "correct requests are not refused");
-	REQUIRE(network.was_ever_cut || (network.was_ever_down && !end->is_protected) || !peer ||
+	/* Once a connection has ended, its CM no longer brings a QP back from a path that is down.
+	 */
+	is_protected = end->is_protected && end->conn.state == CM_ESTABLISHED && peer &&
+		       peer->conn.state == CM_ESTABLISHED;
+	REQUIRE(network.was_ever_cut || (network.was_ever_down && !is_protected) || !peer ||
 			peer->qp.attr.qp_state != IBV_QPS_RTS,
 		"a QP does not give up on a peer that it can reach");
 	tally.give_ups++;

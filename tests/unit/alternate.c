@@ -1,4 +1,5 @@
 /* LAP and APR, with the test as a peer on another host. */
+#include "cm/keepalive.h"
 #include "cm_sim.h"
 #include "harness.h"
 
@@ -139,4 +140,34 @@ TEST(the_acceptor_loads_the_alternate_path_of_a_req_without_arming_it)
 	cm_sim_input(CM_ACCEPT);
 	cm_sim_input(CM_RX_RTU);
 	ck_assert(sim.loads == 1 && !sim.is_peer_ready && is_network(&sim.alternate, 1));
+}
+
+TEST(a_probe_by_a_path_that_only_the_peer_has_is_not_denied)
+{
+	struct mad probe;
+
+	reach_on_wire(CM_ESTABLISHED);
+	probe = cm_sim_message(CM_RX_DREQ);
+	probe.local_id = keepalive_id(probe.local_id);
+	memcpy(probe.private_data, "urcm keepalive", sizeof("urcm keepalive"));
+	sim.peer = cm_sim_path(1);
+	cm_sim_deliver(probe);
+	ck_assert(last_sent()->attribute == MAD_DREP && !keepalive_is_denial(last_sent()));
+	probe.local_id++;
+	cm_sim_deliver(probe);
+	ck_assert(keepalive_is_denial(last_sent()));
+}
+
+TEST(a_peer_that_has_missed_our_apr_is_offered_the_path_again)
+{
+	struct mad question;
+
+	reach_on_wire(CM_ESTABLISHED);
+	cm_sim_deliver(numbered_lap(2, 0, 1));
+	cm_sim_forget();
+	question = numbered_lap(4, 0, 2);
+	question.alternate.remote_gid = (union ibv_gid){ 0 };
+	cm_sim_deliver(question);
+	ck_assert_int_eq(sim.sent[0].attribute, MAD_LAP);
+	ck_assert(gid_equal(&sim.sent[0].alternate.remote_gid, &sim.alternate.remote));
 }

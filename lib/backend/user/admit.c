@@ -125,6 +125,18 @@ static void describe_child(struct backend_id *child, const struct request *reque
 	id_set_state(child, ID_CONNECTING);
 }
 
+/* On a real device the alternate path is ignored, as Linux ignores it on RoCE. */
+static bool takes_alternate(struct backend_id *child, const struct mad *req)
+{
+	struct path path = cm_alternate_of(&child->path, req);
+	enum apr_status status;
+
+	if (gid_is_any(&path.local) || path_same_ends(&path, &child->path))
+		return false;
+	status = failover_check(child, &path);
+	return status == APR_SUCCESS || status == APR_UNSUPPORTED;
+}
+
 /* The event is queued here, where a lack of memory can still be answered. */
 static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 				    const struct request *request, struct cm_conn **conn)
@@ -143,6 +155,10 @@ static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 		return CM_BAD_PATH;
 	}
 	describe_child(child, request, is_ib);
+	if (mad_has_alternate(request->mad) && !takes_alternate(child, request->mad)) {
+		id_dispose(child);
+		return CM_BAD_ALTERNATE;
+	}
 	reports_describe(request->mad, is_ib ? 0 : IP_HEADER_SIZE, &event);
 	if (cm_open(cm, &child->conn, &child->path) || events_post(listener, &event)) {
 		id_dispose(child);
@@ -189,6 +205,7 @@ enum cm_admission admit_request(struct cm *cm, const struct mad *request, const 
 	static const char *const reasons[] = {
 		[CM_NO_LISTENER] = "nobody listens on that port",
 		[CM_BAD_PATH] = "its path does not fit this host",
+		[CM_BAD_ALTERNATE] = "its alternate path does not fit this host",
 		[CM_BAD_MTU] = "its path MTU does not fit the route",
 		[CM_REFUSED] = "the listener is for another address, family or QP type",
 		[CM_BUSY] = "the backlog is full",

@@ -4,8 +4,6 @@
 #include "cm/timing.h"
 #include "strict/checks.h"
 
-enum { LID_PERMISSIVE = 0xffff };
-
 static void add_path(const struct backend_id *id, struct mad *request)
 {
 	const struct ibv_sa_path_rec *record = &id->record;
@@ -21,7 +19,7 @@ static void add_path(const struct backend_id *id, struct mad *request)
 	request->local_gid = record->sgid;
 	request->remote_gid = record->dgid;
 	request->subnet_local = record->hop_limit <= 1;
-	request->local_lid = request->remote_lid = request->subnet_local ? 0 : LID_PERMISSIVE;
+	request->local_lid = request->remote_lid = request->subnet_local ? 0 : MAD_LID_PERMISSIVE;
 	request->pkey = be16toh(record->pkey);
 	request->mtu = record->mtu;
 	request->flow_label = be32toh(record->flow_label);
@@ -29,6 +27,8 @@ static void add_path(const struct backend_id *id, struct mad *request)
 	request->hop_limit = record->hop_limit;
 	request->sl = record->sl;
 	request->ack_timeout = MIN(record->packet_life_time + 1, CM_MAX_EXPONENT);
+	if (id->failover.is_named)
+		request->alternate = cm_describe_path(&id->failover.named, request->ack_timeout);
 }
 
 /* An AF_IB program writes its own header, if it wants one, except for the version in byte 0. */
@@ -83,7 +83,7 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 		id->query.done = listener_found;
 		return listener_find(&id->manager->listeners, &destination, &id->query);
 	}
-	err = fabric_expose(id->manager->fabric, &id->path);
+	err = manager_expose(id->manager, &id->path);
 	if (err == -EADDRINUSE)
 		log_warn("cannot connect from %s: its UDP port 4791 belongs to another user or to "
 			 "a kernel driver",

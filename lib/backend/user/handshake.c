@@ -84,6 +84,8 @@ int backend_establish(struct backend_id *id)
 
 int backend_notify(struct backend_id *id, enum ibv_event_type event)
 {
+	if (event == IBV_EVENT_PATH_MIG)
+		return LOCKED(id->manager->runtime, failover_notify(id));
 	if (event != IBV_EVENT_COMM_EST)
 		return -EINVAL;
 	return LOCKED(id->manager->runtime,
@@ -109,13 +111,15 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 	if (!id->device.nic || id_has_ended(id))
 		return -EINVAL;
 	if (id_is_datagram(id) || !id->conn.cm) {
-		attr->port_num = 1;
+		attr->port_num = id->device.port.number;
 		attr->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;
 		*mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 		return 0;
 	}
 	err = cm_qp_attr(&id->conn, attr, mask);
+	if (!err && *mask & IBV_QP_PORT)
+		attr->port_num = id->device.port.number;
 	if (!err && attr->qp_state == IBV_QPS_RTR) {
 		attr->ah_attr = route_ah_attr(id);
 		attr->rq_psn = id->options[URCM_OPTION_STARTING_PSN];

@@ -4,15 +4,21 @@
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope)
 {
 	struct host *host = id->manager->host;
-	struct nic *nic = host_nic_of(host, gid, scope);
-	struct gid_entry entry;
-	int index = nic ? host_gid_index(host, nic, gid, scope) : -ENODEV;
+	struct device_port port;
+	int index, err = id->manager->devices->find_port(gid, scope, &port);
+	struct nic *nic;
 
+	if (err)
+		return err;
+	index = host_find(host, gid, scope);
 	if (index < 0)
 		return index;
-	gid_table_read(&nic->gids, index, &entry);
-	id->device =
-		(struct id_device){ nic, entry.ifindex, nic->removal_count, nic->failover_count };
+	/* Real devices all count as the default NIC, which is never removed. */
+	nic = host_nic_of(host, gid, scope);
+	id->device = (struct id_device){ nic, host_address_at(host, index)->ifindex,
+					 nic->removal_count, nic->failover_count, port };
+	if (!scope && host_has_on(host, gid, nic->interface.index))
+		id->device.ifindex = nic->interface.index;
 	return 0;
 }
 

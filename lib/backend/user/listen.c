@@ -25,7 +25,7 @@ static bool is_shortage(int err)
 /* An IPv6 address that is still being checked for duplicates fails now, and is announced again. */
 static int expose_at(const struct backend_id *id, const struct path *at, bool is_new)
 {
-	int err = covers(id, at) ? fabric_expose(id->manager->fabric, at) : 0;
+	int err = covers(id, at) ? manager_expose(id->manager, at) : 0;
 
 	if (!is_new || !err || err == -EADDRNOTAVAIL)
 		return 0;

@@ -9,14 +9,12 @@ static void send_mad(struct cm *cm, const struct path *to, const uint8_t mad[MAD
 	fabric_send_mad(manager_of(cm)->fabric, to, mad);
 }
 
-/* If we are killed, another process that has the UDP port sends this message for us. */
-static void record_close(struct backend_id *id)
+void manager_record_close(struct backend_id *id, const struct path *path)
 {
 	uint8_t mad[MAD_SIZE];
 
-	if (id->conn.path.peer == PEER_OTHER_HOST && cm_preview_close(&id->conn, mad))
-		udp_ports_record_close(&id->manager->fabric->ports, &id->close_record,
-				       &id->conn.path, mad);
+	if (path->peer == PEER_OTHER_HOST && cm_preview_close(&id->conn, mad))
+		udp_ports_record_close(&id->manager->fabric->ports, &id->close_record, path, mad);
 	else
 		orphans_forget(&id->close_record);
 }
@@ -24,9 +22,12 @@ static void record_close(struct backend_id *id)
 static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input input,
 		  const struct mad *mad)
 {
-	unsigned serial = container_of(conn, struct backend_id, conn)->serial;
+	struct backend_id *id = container_of(conn, struct backend_id, conn);
+	unsigned serial = id->serial;
 
-	record_close(container_of(conn, struct backend_id, conn));
+	manager_record_close(id, &conn->path);
+	if (conn->state == CM_ESTABLISHED)
+		failover_search_soon(id);
 	if (mad && (mad->attribute == MAD_REJ || (mad->attribute == MAD_SIDR_REP && mad->status)))
 		log_debug("id %u: cm %s -> %s on %s, reason %u: %s", serial, cm_state_name(old),
 			  cm_state_name(conn->state), cm_input_name(input), mad->status,
@@ -36,13 +37,9 @@ static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input i
 			  cm_state_name(conn->state), cm_input_name(input));
 }
 
-static enum apr_status refuse_path(struct cm_conn *conn, struct path *path)
+void manager_init(struct manager *manager, struct fabric *fabric, const struct device_ops *devices)
 {
-	return APR_UNSUPPORTED;
-}
-
-void manager_init(struct manager *manager, struct fabric *fabric)
-{
+	manager->devices = devices;
 	manager->fabric = manager->ports.fabric = manager->listeners.fabric = fabric;
 	manager->runtime = fabric->runtime;
 	manager->host = &fabric->host;
@@ -61,7 +58,9 @@ int manager_start(struct manager *manager)
 					   .admit = admit_request,
 					   .report = reports_deliver,
 					   .trace = trace,
-					   .check_path = refuse_path };
+					   .check_path = failover_check_path,
+					   .load_paths = failover_load_paths,
+					   .path_refused = failover_path_refused };
 	int err = manager->is_started ? 0 : fabric_start(manager->fabric);
 	uint32_t slot;
 
@@ -72,6 +71,11 @@ int manager_start(struct manager *manager)
 		slot << COMM_ID_INDEX_BITS | random_u32() % (1 << COMM_ID_INDEX_BITS));
 	manager->is_started = true;
 	return 0;
+}
+
+int manager_expose(struct manager *manager, const struct path *at)
+{
+	return fabric_expose(manager->fabric, at);
 }
 
 void manager_reset(struct manager *manager)

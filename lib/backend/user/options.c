@@ -90,6 +90,7 @@ static const struct {
 	[URCM_OPTION_STARTING_PSN] = { SETTING_STARTING_PSN },
 	[URCM_OPTION_CONNECT_DEADLINE_MS] = { SETTING_CONNECT_DEADLINE_MS },
 	[URCM_OPTION_KEEPALIVE_MS] = { SETTING_KEEPALIVE_MS, 30000 },
+	[URCM_OPTION_FAILOVER] = { SETTING_FAILOVER },
 };
 
 static void read_settings(struct manager *manager)
@@ -129,7 +130,8 @@ void options_apply(struct backend_id *id)
 
 static bool is_too_late(const struct backend_id *id, int name)
 {
-	if (name == URCM_OPTION_KEEPALIVE_MS || (name == URCM_OPTION_STARTING_PSN && id->is_muted))
+	if (name == URCM_OPTION_KEEPALIVE_MS ||
+	    ((name == URCM_OPTION_STARTING_PSN || name == URCM_OPTION_FAILOVER) && id->is_muted))
 		return false;
 	return id->state >= ID_CONNECTING;
 }
@@ -156,6 +158,9 @@ int backend_set_option(struct backend_id *id, int level, int name, const void *v
 {
 	if (level == RDMA_OPTION_ID)
 		return LOCKED(id->manager->runtime, set_id_option(id, name, value, size));
+	if (level == URCM_OPTION && name == URCM_OPTION_ALTERNATE_PATH)
+		return LOCKED_WITH_RETRIES(id->manager->runtime,
+					   failover_name_path(id, value, size));
 	if (level == URCM_OPTION)
 		return LOCKED(id->manager->runtime, set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)

@@ -62,17 +62,19 @@ int backend_resolve_route(struct backend_id *id, int timeout_ms)
 
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 {
-	int index =
-		host_gid_index(id->manager->host, id->device.nic, &id->path.local, id->path.scope);
+	struct device_port now;
+	bool has_gid = !id->manager->devices->find_port(&id->path.local, id->path.scope, &now) &&
+		       now.guid == id->device.port.guid;
 
 	return (struct ibv_ah_attr){ .grh = { .dgid = id->path.remote,
 					      .flow_label = id->path.flow_label,
-					      .sgid_index = index < 0 ? GID_INDEX_NONE : index,
+					      .sgid_index =
+						      has_gid ? now.gid_index : GID_INDEX_NONE,
 					      .hop_limit = id->path.hop_limit,
 					      .traffic_class = id->path.traffic_class },
 				     .sl = id->record.sl,
 				     .is_global = 1,
-				     .port_num = 1 };
+				     .port_num = id->device.port.number };
 }
 
 /* Linux reports a P_Key only where addresses are InfiniBand's. */
@@ -80,9 +82,9 @@ static int query(const struct backend_id *id, struct backend_route *route)
 {
 	*route = (struct backend_route){ .has_device = id->device.nic && !id->hides_device,
 					 .has_path = id->has_record,
-					 .device_index = -1,
-					 .device_guid = id->device.nic ? id->device.nic->guid : 0,
-					 .port_num = 1,
+					 .device_index = id->device.port.device_index,
+					 .device_guid = id->device.port.guid,
+					 .port_num = id->device.port.number,
 					 .path = id->record };
 	memcpy(&route->addr.src_storage, &id->local, sizeof(id->local));
 	memcpy(&route->addr.dst_storage, &id->remote, sizeof(id->remote));

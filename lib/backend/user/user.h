@@ -7,6 +7,7 @@
 #include <rdma/urcm.h>
 
 #include "api/backend.h"
+#include "backend/user/devices.h"
 #include "backend/user/listener_cache.h"
 #include "backend/user/ports.h"
 #include "base/reserve.h"
@@ -32,6 +33,16 @@ struct id_device {
 	struct nic *nic;  /* NULL until the id has an address that is not a wildcard */
 	unsigned ifindex; /* where that address is */
 	unsigned removal_count, failover_count;
+	struct device_port port;
+};
+
+struct id_failover {
+	struct path named; /* by URCM_OPTION_ALTERNATE_PATH */
+	bool is_named;	   /* and neither loaded nor refused yet */
+
+	/* The search of URCM_OPTION_FAILOVER. */
+	bool has_heard_peer;
+	uint8_t next_address, rounds, silent_laps;
 };
 
 struct queued_event {
@@ -40,13 +51,14 @@ struct queued_event {
 	struct backend_event event;
 };
 
-enum { OPTION_COUNT = URCM_OPTION_KEEPALIVE_MS + 1 };
+enum { OPTION_COUNT = URCM_OPTION_FAILOVER + 1 };
 
 /* All that the backend keeps for a process. */
 struct manager {
 	struct fabric *fabric;
 	struct runtime *runtime;
 	struct host *host;
+	const struct device_ops *devices;
 	struct timers *timers; /* the main shard's */
 
 	struct list ids;
@@ -62,7 +74,7 @@ struct manager {
 	bool has_read_settings, has_starting_psn, has_loopback_setting, hides_loopback_device;
 	uint32_t options[OPTION_COUNT];
 
-	bool is_started;
+	bool is_started, has_warned_of_failover;
 	struct cm cm;
 	struct reserve reserve;
 	struct queued_event spare_events[RESERVE_COUNT];
@@ -99,7 +111,8 @@ struct backend_id {
 	struct path path;
 	enum ibv_mtu mtu;
 	struct ibv_sa_path_rec record;
-	struct timer timer; /* for the next step of resolving or connecting */
+	struct timer
+		timer; /* for the next step of resolving, connecting or finding a second path */
 	uint64_t resolving_since_ns, resolving_limit_ns;
 
 	/* Options. */
@@ -111,7 +124,8 @@ struct backend_id {
 	unsigned early_tries;
 	struct listener_query query;
 	struct close_record *close_record; /* of a connection to another host; see udp/orphans.h */
-	struct cm_conn conn;		   /* open while conn.cm is set */
+	struct id_failover failover;
+	struct cm_conn conn; /* open while conn.cm is set */
 };
 
 static inline bool id_is_datagram(const struct backend_id *id)
@@ -152,6 +166,21 @@ bool events_discard_group(struct backend_id *id, const void *group_owner);
 
 /* bind.c */
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect);
+
+/* failover.c. The first three are the CM's callbacks. */
+enum apr_status failover_check_path(struct cm_conn *conn, struct path *path);
+bool failover_load_paths(struct cm_conn *conn, const struct path *primary,
+			 const struct path *alternate, bool is_peer_ready);
+void failover_path_refused(struct cm_conn *conn, const struct mad *apr);
+/* As failover_check_path(), for a child whose connection is not open yet. */
+enum apr_status failover_check(struct backend_id *id, struct path *path);
+/* The connection is established: look for an alternate path, if the id's options ask for that. */
+void failover_search_soon(struct backend_id *id);
+/* Tell the CM of each QP that has migrated, so that it arms the old path. */
+void failover_follow_qps(struct manager *manager);
+/* rdma_notify() with IBV_EVENT_PATH_MIG, and URCM_OPTION_ALTERNATE_PATH. */
+int failover_notify(struct backend_id *id);
+int failover_name_path(struct backend_id *id, const void *value, size_t size);
 
 /* hotplug.c */
 /* Bind the id to the device of a local address. Returns -ENODEV if no device serves it. */
@@ -194,9 +223,13 @@ void dispatch_clear(struct manager *manager);
 void manager_describe(const struct manager *manager, struct status *status);
 
 /* manager.c. The first is for a structure that is zero, and takes no lock. */
-void manager_init(struct manager *manager, struct fabric *fabric);
+void manager_init(struct manager *manager, struct fabric *fabric, const struct device_ops *devices);
 /* Start the fabric and the CM, if that has not been done. */
 int manager_start(struct manager *manager);
+/* Let other hosts reach our CM and our QPs at the local address of @at. As fabric_expose(). */
+int manager_expose(struct manager *manager, const struct path *at);
+/* If we are killed, have another process that has the UDP port close the connection by @path. */
+void manager_record_close(struct backend_id *id, const struct path *path);
 /* Abandon all ids, and stop the CM. */
 void manager_reset(struct manager *manager);
 void manager_receive(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from);
