@@ -3,12 +3,13 @@
 #include <assert.h>
 
 #include "cm/timing.h"
+#include "wire/bytes.h"
 
 #define LAP_MARK "urcm primary"
 #define FIRST_WAIT_NS (32 * NS_PER_MS)
 #define LONGEST_WAIT_NS (512 * NS_PER_MS)
 
-enum { MAX_SENDS = 7 /* which take two seconds */ };
+enum { MAX_SENDS = 7 /* which take two seconds */, NUMBER_SIZE = 4 };
 
 /* The private data of our LAPs. "Local" means the sender. */
 struct lap_data {
@@ -168,9 +169,9 @@ static void timer_fired(struct timer *timer)
 static void propose(struct cm_conn *conn, struct path path, bool is_proving)
 {
 	struct cm_alternate *alt = &conn->alternate;
-	uint32_t next = MAX(alt->own_number, alt->loaded_number) + 1;
+	uint32_t next = alt->highest_number + 1;
 
-	alt->own_number = next + (next % 2 != conn->is_connector);
+	alt->own_number = alt->highest_number = next + (next % 2 != conn->is_connector);
 	alt->proposed = path;
 	alt->is_proving = is_proving;
 	alt->sends = 0;
@@ -217,6 +218,9 @@ void cm_record_apr(struct cm_conn *conn, struct mad *mad)
 	if (mad->status == APR_SUCCESS && !gid_is_any(&alt->proposed.remote)) {
 		alt->loaded_number = alt->own_number;
 		load(conn, conn->path, alt->proposed, true);
+	} else if (mad->status == APR_REJECTED && mad->ari_length == NUMBER_SIZE) {
+		alt->highest_number = MAX(alt->highest_number, get_be(mad->ari, NUMBER_SIZE));
+		propose(conn, alt->proposed, alt->is_proving);
 	} else if (!follow_suggestion(conn, mad)) {
 		conn->cm->ops->path_refused(conn, mad);
 	}
@@ -260,10 +264,12 @@ static enum apr_status take_paths(struct cm_conn *conn, struct path *primary,
 	return APR_SUCCESS;
 }
 
-static bool is_outdated(const struct cm_conn *conn, uint32_t number)
+/* The LAP is probably a late copy. If not, its sender has missed one of ours. */
+static enum apr_status ask_for_higher_number(const struct cm_conn *conn, struct mad *apr)
 {
-	return number < conn->alternate.loaded_number ||
-	       (is_awaiting_apr(conn) && number < conn->alternate.own_number);
+	apr->ari_length = NUMBER_SIZE;
+	put_be(apr->ari, NUMBER_SIZE, conn->alternate.highest_number);
+	return APR_REJECTED;
 }
 
 void cm_answer_lap(struct cm_conn *conn, struct mad *mad)
@@ -275,7 +281,7 @@ void cm_answer_lap(struct cm_conn *conn, struct mad *mad)
 			   .local_id = conn->local.id,
 			   .remote_id = conn->remote.id };
 	/* Another CM's LAP has no number, and counts as the newest. */
-	uint32_t number = MAX(alt->own_number, alt->loaded_number) + 1;
+	uint32_t number = alt->highest_number + 1;
 	uint8_t bytes[MAD_SIZE];
 	struct lap_data data;
 
@@ -284,9 +290,13 @@ void cm_answer_lap(struct cm_conn *conn, struct mad *mad)
 		number = mad->transaction;
 		primary = path_between(conn, &data.remote, &data.local);
 	}
-	if (is_outdated(conn, number))
+	/* If two LAPs cross and ours wins, the peer will give up its own when ours arrives. */
+	if (number < alt->highest_number && is_awaiting_apr(conn))
 		return;
-	if (mad->qpn != conn->local.qpn)
+	alt->highest_number = MAX(alt->highest_number, number);
+	if (number != alt->highest_number)
+		apr.status = ask_for_higher_number(conn, &apr);
+	else if (mad->qpn != conn->local.qpn)
 		apr.status = APR_INVALID_QPN;
 	else if (gid_is_any(&alternate.local))
 		apr.status = suggest(conn, &alternate, &apr);

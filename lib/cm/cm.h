@@ -106,10 +106,11 @@ struct cm_limits {
 struct cm_alternate {
 	bool is_loaded;
 	struct path loaded;
-	struct path proposed;	/* in the REQ, in our latest LAP, or in our suggestion; else zero */
-	uint32_t loaded_number; /* of the latest LAP, from either end, that succeeded */
-	uint32_t own_number;	/* of our latest LAP */
-	struct timer timer;	/* runs while that LAP is unanswered */
+	struct path proposed; /* in the REQ, in our latest LAP, or in our suggestion; else zero */
+	uint32_t highest_number; /* of any LAP, from either end */
+	uint32_t loaded_number;	 /* of the latest LAP, from either end, that succeeded */
+	uint32_t own_number;	 /* of our latest LAP */
+	struct timer timer;	 /* runs while that LAP is unanswered */
 	uint8_t sends;
 	bool is_proving; /* that LAP travels on the proposed path alone */
 };

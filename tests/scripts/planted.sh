@@ -17,6 +17,6 @@ check "a QP does not migrate when its peer is silent" \
 check "the old path is not armed again" \
 	is_caught lib/cm/alternate.c '/propose(conn, old, false);/d' '(a QP is armed again|a QP does not give up)'
 check "a late LAP undoes a newer one" \
-	is_caught lib/cm/alternate.c 's/return number < conn->alternate.loaded_number ||/return/' \
+	is_caught lib/cm/alternate.c 's/if (number != alt->highest_number)/if (false)/' \
 	'both QPs and both CMs settle on one path'
 finish

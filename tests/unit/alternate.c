@@ -171,3 +171,16 @@ TEST(a_peer_that_has_missed_our_apr_is_offered_the_path_again)
 	ck_assert_int_eq(sim.sent[0].attribute, MAD_LAP);
 	ck_assert(gid_equal(&sim.sent[0].alternate.remote_gid, &sim.alternate.remote));
 }
+
+TEST(a_lap_is_sent_again_with_the_higher_number_that_the_peer_asks_for)
+{
+	struct mad apr;
+
+	reach_on_wire(CM_ESTABLISHED);
+	cm_sim_input(CM_LOAD_PATH);
+	apr = answer(APR_REJECTED);
+	apr.ari_length = 4;
+	apr.ari[3] = 10;
+	cm_sim_deliver(apr);
+	ck_assert(sim.refusals == 0 && (uint32_t)last_sent()->transaction == 11);
+}
