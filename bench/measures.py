@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from tools import (ADDRESS, SOURCE, Failed, Unavailable, background, in_lab, lossy, need,
-                   numbers_in, numbers_of, output_of, pair, set_links, setup, small_buffers, urcm)
+                   numbers_in, numbers_of, output_of, pair, server, set_links, setup,
+                   small_buffers, urcm)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 NO_PROCESS_VM = "bench/deny process_vm"
@@ -89,6 +90,16 @@ def collectives(transport: str) -> float:
 def rstream(options: str, field: int) -> float:
     need("rstream")
     return pair(f"{urcm()} rstream {options}", "custom", to=f"-s {ADDRESS}")[field]
+
+
+def redis(by_rdma: bool, clients: int) -> float:
+    """Thousands of GETs a second."""
+    need("redis-server", "redis-benchmark")
+    prefix = f"{urcm()} --sockets" if by_rdma else ""
+    with server(f"{prefix} redis-server --bind 127.0.0.1 --save ''"):
+        said = output_of(f"taskset -c 1 {prefix} redis-benchmark -h 127.0.0.1 -t get --csv "
+                         f"-c {clients} -n {50000 if clients == 1 else 100000}")
+    return numbers_in(said, '"GET"')[0] / 1000
 
 
 @contextmanager

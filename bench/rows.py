@@ -102,6 +102,10 @@ def sockets() -> Iterator[Row]:
     ):
         yield Row(f"rstream-{name}", f"rstream, {text}", partial(m.rstream, shape, field), unit,
                   "`rstream -T s`, TCP", partial(m.rstream, f"-T s {shape}", field), target)
+    for clients, text in ((1, "1 client"), (50, "50 clients")):
+        yield Row(f"redis-{clients}", f"`redis-benchmark` GET under `--sockets`, {text}",
+                  partial(m.redis, True, clients), "k/s",
+                  "TCP", partial(m.redis, False, clients), 1)
 
 
 def scale() -> Iterator[Row]:
