@@ -13,7 +13,7 @@
 #include "base/signals.h"
 #include "preload/sockets/descriptors.h"
 
-#define TICK_NS NS_PER_MS
+#define TICK_NS (2 * NS_PER_MS)
 #define POLLING_PERIOD_NS (16 * NS_PER_MS)
 #define RETRY_NS (50 * NS_PER_MS)
 
@@ -197,20 +197,28 @@ void bridges_stop_polling(void)
 	}
 }
 
-static void tick(void)
+/* Returns how many were polled. One that is no longer being read is polled for the last time. */
+static unsigned poll_each(void)
 {
-	struct list due = LIST_INIT(due);
-	uint64_t now_ns = clock_now_ns();
+	unsigned count = 0;
 
-	sys_own(read, timer, &(uint64_t){ 0 }, sizeof(uint64_t));
-	timer_deadline_ns = 0;
 	list_for_each(node, &polled_bridges) {
 		struct bridge *bridge = container_of(node, struct bridge, in_polled);
 
 		if (polling_period - bridge->read_period > 1)
 			list_remove(node);
 		bridge->poll(bridge);
+		count++;
 	}
+	return count;
+}
+
+static void tick(void)
+{
+	struct list due = LIST_INIT(due);
+	uint64_t now_ns = clock_now_ns();
+
+	timer_deadline_ns = 0;
 	if (now_ns >= period_end_ns) {
 		period_end_ns = now_ns + POLLING_PERIOD_NS;
 		polling_period++;
@@ -230,6 +238,17 @@ static void tick(void)
 		wake_within(RETRY_NS);
 }
 
+/* Ticking early puts the timer back, so the service thread sleeps for as long as the program polls.
+ */
+unsigned bridges_poll(void)
+{
+	unsigned count = poll_each();
+
+	if (count && timer_deadline_ns < clock_now_ns() + TICK_NS * 3 / 4 && bridges_were_used())
+		tick();
+	return count;
+}
+
 void bridges_serve_ready(void)
 {
 	struct epoll_event events[EVENTS_PER_TURN];
@@ -238,10 +257,13 @@ void bridges_serve_ready(void)
 	for (int i = 0; i < count; i++) {
 		struct bridge *bridge = bridge_find(events[i].data.u64);
 
-		if (bridge)
+		if (bridge) {
 			bridge->serve(bridge);
-		else if (events[i].data.u64 == TIMER_EVENT)
+		} else if (events[i].data.u64 == TIMER_EVENT) {
+			sys_own(read, timer, &(uint64_t){ 0 }, sizeof(uint64_t));
+			poll_each();
 			tick();
+		}
 	}
 }
 

@@ -114,12 +114,15 @@ void bridges_serve_ready(void);
 /*
  * Waking the service thread costs more than a message does. So a connection that the program is
  * reading is polled by the program's own threads when they wait, and its rsocket is left unarmed. A
- * timer serves it each millisecond in case they stop, and ends the polling once the reading ends.
+ * timer serves it every 2 ms in case they stop, and ends the polling once the reading ends.
  */
 extern struct list polled_bridges;
 extern _Atomic unsigned polling_period; /* a read has to be reported only once in each */
 void bridge_start_polling(struct bridge *bridge);
 void bridges_stop_polling(void);
+
+/* Poll those bridges once, and return how many there were. */
+unsigned bridges_poll(void);
 
 /*
  * Start a process that is no child of this one, and has its listeners, which have closed their

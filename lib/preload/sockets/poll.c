@@ -53,20 +53,6 @@ bool polling_is_reader(void)
 	return thread.is_reader;
 }
 
-/* Returns how many there are. */
-static unsigned poll_rsockets(void)
-{
-	unsigned count = 0;
-
-	list_for_each(node, &polled_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_polled);
-
-		bridge->poll(bridge);
-		count++;
-	}
-	return count;
-}
-
 static bool check(const struct wait *wait)
 {
 	bool is_ready;
@@ -96,7 +82,7 @@ static bool spin(const struct wait *wait, unsigned count)
 		bridges_pause();
 		sched_yield();
 		bridges_resume();
-		poll_rsockets();
+		bridges_poll();
 		is_ready = check(wait);
 	}
 	spin_end_ns = 0;
@@ -125,7 +111,7 @@ static bool is_interrupted(const struct wait *wait)
 
 static int prepare_locked(const struct wait *wait)
 {
-	unsigned count = poll_rsockets();
+	unsigned count = bridges_poll();
 
 	if (!count || !wait->may_sleep || check(wait) || spin(wait, count))
 		return 0;
