@@ -262,7 +262,12 @@ struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *ver
 		service->is_watched[index] = !err;
 	}
 	pthread_mutex_unlock(&lock);
-	return sys_return(err) ? NULL : ibv_create_cq(verbs, (int)size, socket, channels[index], 0);
+	if (sys_return(err))
+		return NULL;
+	/* With vector 0 the software device would choose a shard by the thread that got here first.
+	 */
+	return ibv_create_cq(verbs, (int)size, socket, channels[index],
+			     verbs->num_comp_vectors > 1);
 }
 
 int service_watch_readable(struct rsocket *socket, int fd)
