@@ -21,6 +21,7 @@ from calls import (CLOSERS, PATIENCE_S, events_of, eventually, libc, listener, o
 
 SCENARIOS = {}
 TCP = socket.IPPROTO_TCP
+TCP_ESTABLISHED, TCP_CLOSE_WAIT = 1, 8
 DATA = bytes(range(251)) * 4000
 
 
@@ -331,6 +332,33 @@ def a_read_of_the_wrong_kind_takes_nothing():
     far = server.accept()[0]
     events_of(far, PATIENCE_S, select.POLLIN)
     return outcome(far.recv, 9, socket.MSG_ERRQUEUE), far.recv(9), on_listener
+
+
+@expects((2, b"..", 2, b"o"))
+def a_truncating_read_discards():
+    near, far = pair()
+    near.send(b"hello")
+    buffer = ctypes.create_string_buffer(b"..")
+    return (libc.recv(far.fileno(), buffer, 2, socket.MSG_TRUNC), buffer.value,
+            libc.recv(far.fileno(), None, 2, socket.MSG_TRUNC), far.recv(9))
+
+
+@expects(["ECONNRESET"] * 20)
+def connections_that_are_never_accepted_are_reset():
+    with listener() as server:
+        clients = [socket.create_connection(server.getsockname()) for _ in range(20)]
+        # The last handshake has ended at the server too once a later one has.
+        pair()
+    return [outcome(client.recv, 1) for client in clients]
+
+
+@expects([TCP_ESTABLISHED, TCP_CLOSE_WAIT])
+def the_state_shows_that_the_peer_has_closed():
+    near, far = pair()
+    before = near.getsockopt(TCP, socket.TCP_INFO, 1)[0]
+    far.close()
+    events_of(near, PATIENCE_S, select.POLLIN)
+    return [before, near.getsockopt(TCP, socket.TCP_INFO, 1)[0]]
 
 
 @expects([(b"last words", "ECONNRESET")] * 3)

@@ -84,6 +84,16 @@ static bool is_local(const struct attempt *attempt)
 	return gid_is_loopback(&to) || gid_equal(&from, &to);
 }
 
+/* Nobody listens at a local address that we can bind. */
+static bool is_unused(const union address *address)
+{
+	int probe = rsocket(address->any.sa_family, SOCK_STREAM | RSOCKET_HIDDEN, 0);
+	bool is_free = probe >= 0 && !rbind(probe, &address->any, sizeof(*address));
+
+	rclose(probe);
+	return is_free;
+}
+
 /*
  * Returns what connect() is to return. Within one host the answer comes at once, so even a
  * nonblocking call waits for it, as TCP's does. After a refusal it can then still try TCP.
@@ -97,8 +107,10 @@ static int shake_hands(struct attempt *attempt)
 	if (rbind(attempt->rsocket, &attempt->local.any, sizeof(attempt->local)))
 		return -errno;
 	err = sys_result(rconnect(attempt->rsocket, &attempt->remote.any, sizeof(attempt->remote)));
-	if (err == -EINPROGRESS && is_local(attempt))
-		rpoll(&answer, 1, LOCAL_HANDSHAKE_MS);
+	/* On a busy machine even a refusal can be late. */
+	if (err == -EINPROGRESS && is_local(attempt) &&
+	    rpoll(&answer, 1, LOCAL_HANDSHAKE_MS) <= 0 && is_unused(&attempt->remote))
+		return -ECONNREFUSED;
 	if (answer.revents && rgetpeername(attempt->rsocket, NULL, NULL) && errno == ENOTCONN)
 		return -ECONNREFUSED;
 	attempt->is_pending = (err == -EINPROGRESS || err == -EINTR) && !answer.revents;

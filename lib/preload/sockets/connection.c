@@ -27,6 +27,9 @@ enum {
 	INWARD_BUFFER = 2 << 20,
 };
 
+/* Shorter than an rsocket's default, so that the queues of many connections fit in the cache. */
+enum { QUEUE_DEPTH = 64 };
+
 enum { CHUNKS_PER_TURN = 8 };
 
 /* More than this at once may have to wait in the device's send queue. */
@@ -52,6 +55,8 @@ int rsocket_like(int fd)
 	if (handle < 0)
 		return handle;
 	rsetsockopt(handle, SOL_SOCKET, SO_RCVBUF, &(int){ RECEIVE_RING / 2 }, sizeof(int));
+	rsetsockopt(handle, SOL_RDMA, RDMA_SQSIZE, &(int){ QUEUE_DEPTH }, sizeof(int));
+	rsetsockopt(handle, SOL_RDMA, RDMA_RQSIZE, &(int){ QUEUE_DEPTH }, sizeof(int));
 	set_reserve(handle, SEND_RESERVE);
 	options_copy_to_rsocket(fd, handle);
 	return handle;

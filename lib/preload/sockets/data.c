@@ -32,6 +32,7 @@ static bool has_buffer(const struct msghdr *message)
 /* By descriptor, the polling period in which a read was last reported. A clash costs only time. */
 static _Atomic unsigned reported_periods[4096];
 
+/* This may wait, and the bridge may be destroyed meanwhile. */
 static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *message, int flags)
 {
 	struct msghdr plain = { .msg_iov = message->msg_iov, .msg_iovlen = message->msg_iovlen };
@@ -73,6 +74,23 @@ static ssize_t receive_queued(int fd, struct msghdr *message, int flags)
 	return size == -EAGAIN || size == -ENOTSOCK ? BY_LIBC : size;
 }
 
+/* With MSG_TRUNC, TCP discards the data and leaves the buffer alone. */
+static ssize_t discard(int fd, struct msghdr *message, int flags)
+{
+	static char sink[64 << 10];
+	size_t size = 0;
+	ssize_t done = 0, part;
+
+	for (size_t i = 0; i < message->msg_iovlen; i++)
+		size += message->msg_iov[i].iov_len;
+	do {
+		part = NEXT_LIKE(recv, recv)(fd, sink, MIN(size - done, sizeof(sink)), flags);
+		done += MAX(part, (ssize_t)0);
+	} while (part == sizeof(sink) && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
+	return done || part >= 0 ? done : -errno;
+}
+
 static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
 {
 	uint64_t id = polling_is_reader() ? hint_get(fd) : hint_verify(fd);
@@ -82,15 +100,19 @@ static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
 	/* A Unix socket would ignore this flag, and return data. */
 	if (flags & MSG_ERRQUEUE && label_read(fd, &(struct label){ 0 }))
 		return -EAGAIN;
+	if (flags & MSG_TRUNC && message && message->msg_iov &&
+	    label_read(fd, &(struct label){ 0 }))
+		return discard(fd, message, flags);
 	if (!id || !message)
 		return BY_LIBC;
 	result = receive_queued(fd, message, flags);
 	if (result != BY_LIBC || !bridges_enter_for_data())
 		return result;
 	bridge = bridge_find(id);
-	result = is_connected(bridge) ? receive_locked(bridge, fd, message, flags) : BY_LIBC;
 	if (!bridge)
 		hint_verify(fd);
+	else if (is_connected(bridge))
+		result = receive_locked(bridge, fd, message, flags);
 	else if (bridge->label.is_listener && hint_verify(fd))
 		result = -ENOTCONN;
 	bridges_unlock();

@@ -41,9 +41,12 @@ static int listen_by_rdma(int tcp, const struct label *label, int backlog)
 		       : err;
 }
 
+/* accept() reads the byte. A connection that is never accepted has it unread, and so is reset. */
 static int pass_to_program(struct bridge *bridge, int program_end, void *listener)
 {
 	connection_prepare(bridge, program_end);
+	if (sys(write, bridge->end, "", 1L) < 0)
+		return -ENOBUFS;
 	return fd_send(((struct bridge *)listener)->end, "", 1, program_end);
 }
 
@@ -80,6 +83,7 @@ static int pass_tcp_connection(struct bridge *listener)
 
 static void destroy(struct bridge *listener)
 {
+	rshutdown(listener->accepted, RSOCKET_SHUT_RESET);
 	rclose(listener->accepted);
 	bridge_destroy(listener);
 }
@@ -287,6 +291,7 @@ REPLACE(int, accept4, int fd, struct sockaddr *address, socklen_t *size, int fla
 	sys(fcntl, child, F_SETFD, flags & SOCK_CLOEXEC ? (long)FD_CLOEXEC : 0L);
 	sys(fcntl, child, F_SETFL, flags & SOCK_NONBLOCK ? (long)O_NONBLOCK : 0L);
 	if (label_read(child, &label)) {
+		sys(recvfrom, child, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL, NULL);
 		hint_set(child, socket_id(child));
 		options_inherit(fd, child);
 		address_copy(&peer, &label.remote.any);

@@ -256,6 +256,17 @@ static int give(const void *from, size_t from_size, void *bytes, socklen_t *size
 	return 0;
 }
 
+static uint8_t tcp_state(int fd, const struct label *label)
+{
+	short events = poll_now(fd, POLLRDHUP);
+
+	if (events & POLLHUP)
+		return TCP_CLOSE;
+	if (label->is_listener)
+		return TCP_LISTEN;
+	return events & POLLRDHUP ? TCP_CLOSE_WAIT : TCP_ESTABLISHED;
+}
+
 static int get(int fd, const struct label *label, struct key key, void *bytes, socklen_t *size)
 {
 	struct store store = { 0 };
@@ -275,9 +286,8 @@ static int get(int fd, const struct label *label, struct key key, void *bytes, s
 	scratch = open_scratch(label->local.any.sa_family);
 	err = scratch < 0 ? scratch : sys(getsockopt, scratch, key.level, key.name, bytes, size);
 	sys(close, scratch);
-	if (!err && *size && key.level == IPPROTO_TCP && key.name == TCP_INFO &&
-	    !(poll_now(fd, 0) & POLLHUP))
-		*(uint8_t *)bytes = label->is_listener ? TCP_LISTEN : TCP_ESTABLISHED;
+	if (!err && *size && key.level == IPPROTO_TCP && key.name == TCP_INFO)
+		*(uint8_t *)bytes = tcp_state(fd, label);
 	return err;
 }
 
