@@ -10,11 +10,11 @@
 #include "command.h"
 #include "runtime/name.h"
 
-/* /proc/PID/stat begins "PID (NAME) STATE", and the name may itself hold brackets. */
+/* /proc/PID/stat begins "PID (NAME) STATE PARENT", and the name may itself hold brackets. */
 struct holder holder_of_pid(pid_t pid, uid_t user)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid), *text = NULL, *label = NULL;
-	struct holder holder = { pid, user, "?" };
+	struct holder holder = { pid, user, .name = "?" };
 	char *start, *end;
 
 	if (g_file_get_contents(path, &text, NULL, NULL) && (start = strchr(text, '(')) &&
@@ -22,6 +22,7 @@ struct holder holder_of_pid(pid_t pid, uid_t user)
 		*end = '\0';
 		g_strlcpy(holder.name, start + 1, sizeof(holder.name));
 		holder.is_stopped = end[2] == 'T' || end[2] == 't';
+		holder.parent = (pid_t)g_ascii_strtoll(&end[3], NULL, 10);
 	}
 	label = g_strescape(holder.name, NULL);
 	g_strlcpy(holder.label, label, sizeof(holder.label));

@@ -7,6 +7,7 @@
 struct holder {
 	pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
 	uid_t user;
+	pid_t parent;
 	char name[16];	/* the command name, which may hold any bytes */
 	char label[64]; /* the same, escaped for a terminal */
 	bool is_stopped;

@@ -96,3 +96,6 @@ bool driver_load_paths(struct driver *driver, uint32_t qpn, uint32_t remote_qpn,
 		       const struct path *primary, const struct path *alternate,
 		       bool is_peer_ready);
 bool driver_read_primary_path(struct driver *driver, uint32_t qpn, struct path *path);
+
+/* Carry out the fault that urcm inject has sent. Returns NULL, or why it cannot be done. */
+const char *driver_inject(struct driver *driver, const char *text);

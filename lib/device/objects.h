@@ -127,6 +127,7 @@ struct qp_handle {
 struct soft_qp {
 	struct qp_handle first;
 	struct driver *driver;
+	struct soft_device *device;
 	struct table_node by_number;
 	struct list in_shard, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */
@@ -135,8 +136,9 @@ struct soft_qp {
 	struct fabric_sender sender;
 	uint32_t next_signalled; /* no entry of the send queue before this one is signalled */
 
-	/* --strict or --summary is on, so all of the QP's work takes the general path. */
+	/* --strict, --summary or a fault is on, so all of the QP's work takes the general path. */
 	bool is_watched;
+	bool is_cut; /* by urcm inject */
 	struct strict_sends *strict;
 	uint64_t tallied_bytes; /* of those sent */
 

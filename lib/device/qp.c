@@ -130,6 +130,7 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	if (!qp)
 		return NULL;
 	qp->driver = driver_of(context);
+	qp->device = soft_device(context->device);
 	qp->first.ibv = (struct ibv_qp){ .context = context,
 					 .qp_context = init->qp_context,
 					 .pd = init->pd,
@@ -191,15 +192,13 @@ static const struct object_type qp_type = { "QP", free_qp, count_unacked };
 static int create_queues(struct soft_qp *qp, struct ibv_qp_cap *cap)
 {
 	const uint32_t *limit = qp->driver->limits.of;
-	uint32_t most_inline =
-		strict_has(STRICT_QUEUE_SIZE) ? cap->max_inline_data : limit[LIMIT_INLINE];
 	int err;
 
 	cap->max_send_wr = strict_depth(cap->max_send_wr, limit[LIMIT_WR]);
 	cap->max_recv_wr = strict_depth(cap->max_recv_wr, limit[LIMIT_WR]);
 	err = qp_init(&qp->core, cap);
 	cap->max_inline_data = qp->core.attr.cap.max_inline_data =
-		MIN(cap->max_inline_data, most_inline);
+		MIN(cap->max_inline_data, limit[LIMIT_INLINE]);
 	return err ?: strict_add_sends(qp);
 }
 

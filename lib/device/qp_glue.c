@@ -11,9 +11,22 @@ static struct soft_qp *owner_of(struct qp *core)
 	return container_of(core, struct soft_qp, core);
 }
 
+/* Whether urcm inject has cut the QP off or taken its port down. If so, this counts a lost packet.
+ */
+COLD static bool loses_packet(struct soft_qp *qp, const struct path *path)
+{
+	if (!qp->is_cut && !qp->device->nic->is_forced_down)
+		return false;
+	qp->drops[DROP_INJECTED]++;
+	drop_packet(&qp->driver->fabric->drops, DROP_INJECTED, path);
+	return true;
+}
+
 HOT static int reserve(struct qp *core, const struct path *to, const struct packet *packet,
 		       size_t size, struct room *room)
 {
+	if (owner_of(core)->is_watched && loses_packet(owner_of(core), to))
+		return because(-ENETDOWN, "urcm inject has cut the QP off");
 	return fabric_reserve(&owner_of(core)->sender, to, packet, size, room);
 }
 
@@ -132,6 +145,8 @@ bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const stru
 {
 	bool is_taken;
 
+	if (qp->is_watched && loses_packet(qp, from))
+		return true;
 	lock_windows(qp->driver);
 	is_taken = qp_receive(&qp->core, packet, from);
 	unlock_windows(qp->driver);

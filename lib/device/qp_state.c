@@ -58,6 +58,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		cwnd_put(qp_cwnds(qp), old_cwnd);
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		qp->is_cut = false;
 		strict_forget_sends(qp);
 		cq_purge(ibv->send_cq, ibv->qp_num);
 		cq_purge(ibv->recv_cq, ibv->qp_num);

@@ -84,6 +84,7 @@ int qp_table_add(struct soft_qp *qp)
 		return err;
 	qp->core.domain.qpn = qp->by_number.key;
 	list_append(&table->qps, &qp->in_shard);
+	qp->is_watched |= qp->driver->fabric->has_downed_port;
 	qp->driver->qp_count++;
 	return 0;
 }

@@ -25,9 +25,9 @@ struct line {
 	struct fabric_sender sender;
 };
 
-static struct line *find(const struct fabric *fabric, uint16_t peer)
+static struct line *find(const struct fabric_shard *shard, uint16_t peer)
 {
-	list_for_each(node, &fabric->delay_lines)
+	list_for_each(node, &shard->delay_lines)
 		if (container_of(node, struct line, in_all)->peer == peer)
 			return container_of(node, struct line, in_all);
 	return NULL;
@@ -98,29 +98,30 @@ static void room_has_come(struct task *task)
 
 void delay_discard(struct fabric *fabric)
 {
-	list_for_each(node, &fabric->delay_lines)
-		free_line(container_of(node, struct line, in_all));
+	for (unsigned i = 0; i < SHARD_COUNT; i++)
+		list_for_each(node, &fabric->shards[i].delay_lines)
+			free_line(container_of(node, struct line, in_all));
 }
 
-static struct line *find_or_make(struct fabric *fabric, uint16_t peer)
+static struct line *find_or_make(struct fabric_shard *shard, uint16_t peer)
 {
-	struct line *line = find(fabric, peer);
+	struct line *line = find(shard, peer);
 
 	if (line || !(line = malloc(sizeof(*line))))
 		return line;
 	*line = (struct line){ .peer = peer,
 			       .timer.fire = time_has_come,
-			       .sender = { fabric_main(fabric), .resume.run = room_has_come } };
+			       .sender = { shard, .resume.run = room_has_come } };
 	list_init(&line->packets);
 	list_init(&line->waiters);
-	list_append(&fabric->delay_lines, &line->in_all);
+	list_append(&shard->delay_lines, &line->in_all);
 	return line;
 }
 
-void delay_hold(struct fabric *fabric, const struct outgoing *out, uint64_t delay_ns)
+void delay_hold(struct fabric_shard *shard, const struct outgoing *out, uint64_t delay_ns)
 {
 	struct held *held = malloc(sizeof(*held) + out->size);
-	struct line *line = held ? find_or_make(fabric, out->to->peer) : NULL;
+	struct line *line = held ? find_or_make(shard, out->to->peer) : NULL;
 	struct list *later;
 
 	if (!line) {
@@ -142,7 +143,7 @@ void delay_hold(struct fabric *fabric, const struct outgoing *out, uint64_t dela
 
 COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 {
-	struct line *line = find(sender->shard->fabric, to->peer);
+	struct line *line = find(sender->shard, to->peer);
 
 	if (!line || line->size < MAX_HELD_BYTES)
 		return false;
@@ -152,6 +153,10 @@ COLD bool delay_is_full(struct fabric_sender *sender, const struct path *to)
 
 void delay_flush(struct fabric *fabric)
 {
-	list_for_each(node, &fabric->delay_lines)
-		send_due(container_of(node, struct line, in_all), TIMER_NEVER);
+	for (unsigned i = 0; i < SHARD_COUNT; i++) {
+		shard_lock_too(&fabric->runtime->shards[i]);
+		list_for_each(node, &fabric->shards[i].delay_lines)
+			send_due(container_of(node, struct line, in_all), TIMER_NEVER);
+		shard_unlock_too(&fabric->runtime->shards[i]);
+	}
 }

@@ -53,13 +53,13 @@ void fabric_init(struct fabric *fabric, struct runtime *runtime, const struct fa
 	for (unsigned i = 0; i < SHARD_COUNT; i++) {
 		runtime->shards[i].ops = &receive_shard_ops;
 		runtime->shards[i].owner = &fabric->shards[i];
+		list_init(&fabric->shards[i].delay_lines);
 	}
 	fabric->host.shard = main_shard;
 	fabric->host.notice.run = addresses_read;
 	fabric->receiver.ops = &receive_udp_ops;
 	fabric->receiver.drops = &fabric->drops;
 	fabric->status.describe = describe;
-	list_init(&fabric->delay_lines);
 	prepare_shard(fabric, main_shard);
 	udp_ports_init(&fabric->ports, &fabric_main(fabric)->peers, &fabric->receiver,
 		       &fabric->host);
@@ -180,6 +180,15 @@ int fabric_join(struct fabric *fabric, const union ibv_gid *gid, unsigned ifinde
 	return err ? err : group_join(&fabric->groups, gid, ifindex, membership);
 }
 
+bool fabric_loses_mad(struct fabric *fabric, const struct path *path, const uint8_t mad[MAD_SIZE])
+{
+	const struct nic *nic = fabric->has_downed_port
+					? host_nic_of(&fabric->host, &path->local, path->scope)
+					: NULL;
+
+	return (nic && nic->is_forced_down) || faults_drop_mad(&fabric->faults, mad);
+}
+
 /* Stopping */
 
 void fabric_disconnect(struct fabric *fabric)
@@ -197,7 +206,7 @@ void fabric_disconnect(struct fabric *fabric)
 		udp_queue_clear(&shard->udp);
 		shard->wire_polls_left = 0;
 	}
-	name_release(&fabric->status.name);
+	status_stop(&fabric->status);
 	monitor_stop(&fabric->host);
 	fabric->is_started = false;
 }

@@ -27,6 +27,7 @@ struct fabric_shard {
 	unsigned wire_polls_left; /* before its pollers decide that the wire is no longer in use */
 	struct peers peers;
 	struct udp_queue udp;
+	struct list delay_lines;
 };
 
 /* All calls from the fabric to the layers above it. lib/process fills this in. */
@@ -69,11 +70,11 @@ struct fabric {
 	struct fabric_shard *wire_target; /* is locked while a batch from the wire goes to it */
 	uint32_t mad_psn;
 
-	/* Captures and faults see all packets in one order, so they use the main shard alone. */
+	/* Captures and faults see all packets in one order, so new objects take the main shard. */
 	struct drops drops;
 	struct status status;
 	struct faults faults;
-	struct list delay_lines;
+	bool has_downed_port; /* urcm inject has taken one down, which may be up again */
 	struct capture capture;
 
 	struct fabric_shard shards[SHARD_COUNT];
@@ -118,6 +119,9 @@ int fabric_claim_slot(struct fabric_shard *shard);
 
 /* Let other hosts reach us at the local address of @at. Returns what udp_ports_open() does. */
 int fabric_expose(struct fabric *fabric, const struct path *at);
+
+/* Whether to lose a MAD to or from the local address of @path, because of a fault. */
+bool fabric_loses_mad(struct fabric *fabric, const struct path *path, const uint8_t mad[MAD_SIZE]);
 
 /* As group_join(). */
 int fabric_join(struct fabric *fabric, const union ibv_gid *gid, unsigned ifindex,

@@ -4,18 +4,19 @@
 #include "fabric/records.h"
 
 /* Returns true if the packet is to be sent now. Otherwise it is lost, or a copy is sent later. */
-COLD static bool passes_faults(struct fabric *fabric, const struct outgoing *out)
+COLD static bool passes_faults(struct fabric_shard *shard, const struct outgoing *out)
 {
-	struct fault fault = faults_choose(&fabric->faults);
+	struct fabric *fabric = shard->fabric;
+	struct fault fault = faults_choose(&fabric->faults, shard->shard->index);
 
 	if (fault.is_lost) {
 		drop_packet(&fabric->drops, DROP_INJECTED, out->to);
 		return false;
 	}
 	if (fault.is_duplicated)
-		delay_hold(fabric, out, fault.delay_ns);
+		delay_hold(shard, out, fault.delay_ns);
 	if (fault.delay_ns)
-		delay_hold(fabric, out, fault.delay_ns);
+		delay_hold(shard, out, fault.delay_ns);
 	return !fault.delay_ns;
 }
 
@@ -31,7 +32,7 @@ void fabric_commit(struct fabric_sender *sender)
 {
 	struct fabric *fabric = sender->shard->fabric;
 
-	if (!fabric->faults.are_on || passes_faults(fabric, &sender->out))
+	if (!fabric->faults.are_on || passes_faults(sender->shard, &sender->out))
 		carrier_commit(sender);
 }
 
@@ -57,9 +58,9 @@ void fabric_send_mad(struct fabric *fabric, const struct path *to, const uint8_t
 	if (to->peer != PEER_OTHER_HOST && !peers_find(&fabric_main(fabric)->peers, to->peer))
 		return;
 	put_mad_packet(fabric, bytes, mad);
-	if (faults_drop_mad(&fabric->faults, mad))
+	if (fabric_loses_mad(fabric, to, mad))
 		drop_packet(&fabric->drops, DROP_INJECTED, to);
-	else if (!fabric->faults.are_on || passes_faults(fabric, &out))
+	else if (!fabric->faults.are_on || passes_faults(fabric_main(fabric), &out))
 		carrier_send_mad(fabric, &out);
 }
 

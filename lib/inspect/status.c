@@ -34,13 +34,54 @@ static void send_report(struct status *status, int fd)
 	sys(close, status->report_fd);
 }
 
+static void hang_up(struct status_caller *caller)
+{
+	watch_close(caller->watch);
+	caller->watch = NULL;
+}
+
+static void take_fault(void *owner)
+{
+	struct status_caller *caller = owner;
+	char line[STATUS_LINE_SIZE], reply[STATUS_LINE_SIZE] = "";
+	int size = sys(recvfrom, caller->fd, line, sizeof(line), MSG_DONTWAIT, NULL, NULL);
+
+	if (size == -EAGAIN)
+		return;
+	if (size == sizeof(line) && !line[size - 1]) {
+		const char *complaint = caller->status->inject ? caller->status->inject(line)
+							       : "it is using real devices";
+
+		strncpy(reply, complaint ? complaint : "", sizeof(reply) - 1);
+		/* Queue the fault's events before the caller hears that it is done. */
+		shard_run_tasks(caller->status->shard);
+		sys(sendto, caller->fd, reply, sizeof(reply), MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	}
+	hang_up(caller);
+}
+
 static void answer(struct name *name, int fd)
 {
+	struct status *status = container_of(name, struct status, name);
 	uid_t user = name_peer(fd).uid;
+	struct status_caller *caller;
 
-	if (user == 0 || user == geteuid())
-		send_report(container_of(name, struct status, name), fd);
-	sys(close, fd);
+	if (user != 0 && user != geteuid()) {
+		sys(close, fd);
+		return;
+	}
+	send_report(status, fd);
+	caller = &status->callers[status->caller_count++ % STATUS_MAX_CALLERS];
+	hang_up(caller);
+	*caller = (struct status_caller){ status, watch_open(status->shard, fd, take_fault, caller),
+					  fd };
+}
+
+void status_stop(struct status *status)
+{
+	name_release(&status->name);
+	for (unsigned i = 0; i < STATUS_MAX_CALLERS; i++)
+		hang_up(&status->callers[i]);
 }
 
 int status_start(struct status *status, struct shard *shard)
@@ -49,6 +90,7 @@ int status_start(struct status *status, struct shard *shard)
 
 	if (status->name.watch)
 		return 0;
+	status->shard = shard;
 	snprintf(text, sizeof(text), "status/%" PRIx64, random_u64());
 	return name_hold(&status->name, shard, text, answer);
 }

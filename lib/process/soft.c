@@ -54,6 +54,11 @@ static void qp_has_migrated(void)
 	postpone(follow_migrations, NULL);
 }
 
+static const char *inject(const char *text)
+{
+	return driver_inject(&driver, text);
+}
+
 /* What process.c asks */
 
 const struct device_ops *devices_init(struct process *owner)
@@ -64,6 +69,7 @@ const struct device_ops *devices_init(struct process *owner)
 	process = owner;
 	driver_init(&driver, &owner->fabric);
 	driver.qp_has_migrated = qp_has_migrated;
+	owner->fabric.status.inject = inject;
 	host_name_nics(host);
 	for (unsigned i = 0; i < host->nic_count; i++)
 		device_init(&devices[i], &driver, &host->nics[i]);

@@ -92,7 +92,7 @@ void manager_receive(struct manager *manager, const uint8_t mad[MAD_SIZE], const
 {
 	struct fabric *fabric = manager->fabric;
 
-	if (faults_drop_mad(&fabric->faults, mad))
+	if (fabric_loses_mad(fabric, from, mad))
 		drop_packet(&fabric->drops, DROP_INJECTED, from);
 	else if (manager_start(manager) || !cm_receive(&manager->cm, mad, from))
 		drop_packet(&fabric->drops, DROP_UNEXPECTED, from);
