@@ -1,0 +1,59 @@
+#!/bin/bash
+# Each buggy program of corpus/ under --strict, with its check turned off, and as its corrected twin.
+# A program's first comment names the check, any further options, and how the run must end.
+# shellcheck source=tests/scripts/common.sh
+. "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
+# shellcheck source=tests/strict/common.sh
+. "$srcdir/tests/strict/common.sh"
+
+# Root keeps its other user ids for the setuid check, and gives up its right to lock any amount.
+if [[ -z ${URCM_TEST_NAMESPACE:-} ]] && unshare --net setpriv --reuid 65534 true 2>/dev/null; then
+	rm -rf "$work"
+	URCM_TEST_NAMESPACE=root exec setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock \
+		unshare --net sh -c 'ip link set lo up && exec "$@"' - "$0"
+fi
+enter_namespace
+ulimit -c 0
+
+field() {
+	sed -n "s/^ \* $1: //p" "$source"
+}
+
+# Without its check a program may crash or go wrong in another way, but not in this one.
+is_missed() {
+	[[ ! $(timeout 60 "${run[@]}" "$@" 2>&1 | tee /dev/stderr) =~ $(field says) ]]
+}
+
+for source in "$srcdir"/tests/strict/corpus/*.c; do
+	name=$(basename "$source" .c) kind=$(field check)
+	if [[ $kind == setuid && $URCM_TEST_NAMESPACE != root ]]; then
+		echo "skipped $name: changing user needs root"
+		continue
+	fi
+	read -ra options <<<"$(field options)"
+	build "$source"
+	strict=(timeout 60 "${run[@]}" --strict "${options[@]}" "$work/$name")
+	check "$name is caught" ends "$(field status)" "$(field says)" "${strict[@]}"
+	check "its twin is not" ends 0 '^$' env FIXED=1 "${strict[@]}"
+	if [[ $kind == none ]]; then
+		check "$name without its options" is_missed --strict "$work/$name"
+	else
+		check "$name with no-$kind" is_missed "--strict=no-$kind" "${options[@]}" "$work/$name"
+	fi
+done
+
+ends_quietly=(ends 0 '^$' "${run[@]}")
+check "without --strict a reused buffer passes" "${ends_quietly[@]}" "$work/overwrites-send-buffer"
+check "a bug fails the run, whatever the parent exits with" \
+	ends 66 'reported 1 bug' "${run[@]}" --strict sh -c "$work/deregisters-twice; true"
+check "the process itself fails too" \
+	ends 66 'status 66' "${run[@]}" --strict sh -c "$work/deregisters-twice; echo status \$?"
+check "a failure of its own keeps its status" \
+	ends 3 ERROR "${run[@]}" --strict sh -c "$work/deregisters-twice; exit 3"
+check "the variable is as good as the option" \
+	ends 66 'reported 1 bug' env URCM_STRICT=on "${run[@]}" "$work/deregisters-twice"
+check "so is that of --limit" ends 1 Invalid env URCM_LIMIT=sge=4 "${run[@]}" "$work/assumes-many-sges"
+check "an unknown check" ends 2 "at 'no-leaks': expected one of no-queue-size" "${run[@]}" --strict=no-memlock,no-leaks true
+check "an unknown limit" ends 2 "at 'sges=1': expected inline=" "${run[@]}" --limit wr=1,sges=1 true
+check "a limit out of range" ends 2 "at 'sge=33': expected a number from 1 to 32" "${run[@]}" --limit sge=33 true
+finish

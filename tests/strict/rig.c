@@ -1,0 +1,219 @@
+#include "rig.h"
+
+#include <arpa/inet.h>
+
+struct ibv_context *context;
+struct ibv_pd *pd;
+struct ibv_comp_channel *channel;
+struct ibv_cq *send_cq, *recv_cq;
+struct ibv_qp *sender, *receiver;
+struct ibv_mr *mr;
+char memory[4096];
+
+void give_up(const char *step)
+{
+	fprintf(stderr, "failed: %s: %s\n", step, strerror(errno));
+	_exit(1);
+}
+
+void open_device(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+
+	must(list && list[0] && (context = ibv_open_device(list[0])));
+	ibv_free_device_list(list);
+	must(pd = ibv_alloc_pd(context));
+	must(mr = ibv_reg_mr(pd, memory, sizeof(memory), RIGHTS));
+}
+
+struct ibv_qp *create_qp(enum ibv_qp_type type, struct ibv_qp_cap cap)
+{
+	return ibv_create_qp(
+		pd, &(struct ibv_qp_init_attr){
+			    .send_cq = send_cq, .recv_cq = recv_cq, .cap = cap, .qp_type = type });
+}
+
+struct ibv_ah_attr own_address(void)
+{
+	struct ibv_ah_attr address = { .grh.hop_limit = 1, .is_global = 1, .port_num = 1 };
+
+	must(!ibv_query_gid(context, 1, 0, &address.grh.dgid));
+	return address;
+}
+
+void start_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
+{
+	enum {
+		INIT = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT,
+		RC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		RC_RTS = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+			 IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+	bool is_rc = qp->qp_type == IBV_QPT_RC;
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
+				    .path_mtu = IBV_MTU_1024,
+				    .qkey = 1,
+				    .dest_qp_num = peer->qp_num,
+				    .qp_access_flags = RIGHTS,
+				    .ah_attr = own_address(),
+				    .max_rd_atomic = 1,
+				    .max_dest_rd_atomic = 1,
+				    .min_rnr_timer = 1,
+				    .port_num = 1,
+				    .timeout = 14,
+				    .retry_cnt = 3,
+				    .rnr_retry = 1 };
+
+	must(!ibv_modify_qp(qp, &attr, INIT | (is_rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY)));
+	attr.qp_state = IBV_QPS_RTR;
+	must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | (is_rc ? RC_RTR : 0)));
+	attr.qp_state = IBV_QPS_RTS;
+	must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | (is_rc ? RC_RTS : 0)));
+}
+
+void add_pair(uint32_t depth, int cqe, int comp_vector)
+{
+	struct ibv_qp_cap cap = { depth, depth, 1, 1, 64 };
+
+	must(channel = ibv_create_comp_channel(context));
+	must(send_cq = ibv_create_cq(context, cqe, NULL, channel, comp_vector));
+	must(recv_cq = ibv_create_cq(context, cqe, NULL, channel, comp_vector));
+	must((sender = create_qp(IBV_QPT_RC, cap)) && (receiver = create_qp(IBV_QPT_RC, cap)));
+	start_qp(sender, receiver);
+	start_qp(receiver, sender);
+}
+
+void open_pair(uint32_t depth, int cqe)
+{
+	open_device();
+	add_pair(depth, cqe, 0);
+}
+
+int close_all(void)
+{
+	must(!sender || !ibv_destroy_qp(sender));
+	must(!receiver || !ibv_destroy_qp(receiver));
+	must(!send_cq || !ibv_destroy_cq(send_cq));
+	must(!recv_cq || !ibv_destroy_cq(recv_cq));
+	must(!channel || !ibv_destroy_comp_channel(channel));
+	must(!mr || !ibv_dereg_mr(mr));
+	must(!pd || !ibv_dealloc_pd(pd));
+	must(!context || !ibv_close_device(context));
+	return 0;
+}
+
+struct ibv_sge piece(const struct ibv_mr *region, const void *start, uint32_t length)
+{
+	return (struct ibv_sge){ (uintptr_t)start, length, region->lkey };
+}
+
+bool post(struct ibv_qp *qp, struct ibv_send_wr wr, struct ibv_sge sge)
+{
+	struct ibv_send_wr *bad;
+
+	wr.sg_list = &sge;
+	wr.num_sge = 1;
+	errno = ibv_post_send(qp, &wr, &bad);
+	return !errno;
+}
+
+bool post_receive(struct ibv_sge sge)
+{
+	struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *bad;
+
+	errno = ibv_post_recv(receiver, &wr, &bad);
+	return !errno;
+}
+
+bool post_send(struct ibv_sge sge)
+{
+	return post(sender,
+		    (struct ibv_send_wr){ .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED },
+		    sge);
+}
+
+bool post_write(struct ibv_sge sge, struct ibv_sge target, unsigned flags)
+{
+	return post(sender,
+		    (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_WRITE,
+					  .send_flags = flags,
+					  .wr.rdma = { target.addr, target.lkey } },
+		    sge);
+}
+
+enum ibv_wc_status next_status(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+	int count;
+
+	while (!(count = ibv_poll_cq(cq, 1, &wc)))
+		continue;
+	must(count == 1);
+	return wc.status;
+}
+
+char *map_pages(void *address, size_t pages)
+{
+	char *start = mmap(address, pages * PAGE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+
+	must(start != MAP_FAILED);
+	return start;
+}
+
+struct rdma_cm_id *new_id(struct rdma_event_channel *events)
+{
+	struct rdma_cm_id *id;
+
+	must(events && !rdma_create_id(events, &id, NULL, RDMA_PS_TCP));
+	return id;
+}
+
+struct sockaddr *loopback(uint16_t port)
+{
+	static struct sockaddr_in address;
+
+	address = (struct sockaddr_in){ AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
+	return (struct sockaddr *)&address;
+}
+
+enum rdma_cm_event_type next_event(struct rdma_event_channel *events, struct rdma_cm_id **id)
+{
+	struct rdma_cm_event *event;
+	enum rdma_cm_event_type type;
+
+	must(!rdma_get_cm_event(events, &event));
+	type = event->event;
+	if (id)
+		*id = event->id;
+	rdma_ack_cm_event(event);
+	return type;
+}
+
+void add_qp(struct rdma_cm_id *id)
+{
+	must(!rdma_create_qp(
+		id, NULL,
+		&(struct ibv_qp_init_attr){ .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC }));
+}
+
+struct rdma_cm_id *routed_id(struct rdma_event_channel *events, struct rdma_cm_id *listener)
+{
+	struct rdma_cm_id *id = new_id(events);
+
+	must(!rdma_resolve_addr(id, NULL, loopback(ntohs(rdma_get_src_port(listener))), 5000));
+	must(next_event(events, NULL) == RDMA_CM_EVENT_ADDR_RESOLVED);
+	must(!rdma_resolve_route(id, 5000));
+	must(next_event(events, NULL) == RDMA_CM_EVENT_ROUTE_RESOLVED);
+	add_qp(id);
+	return id;
+}
+
+struct rdma_cm_id *listening_id(struct rdma_event_channel *events)
+{
+	struct rdma_cm_id *id = new_id(events);
+
+	must(!rdma_bind_addr(id, loopback(0)) && !rdma_listen(id, 1));
+	return id;
+}
