@@ -35,6 +35,19 @@ HOT static void commit(struct qp *core)
 	fabric_commit(&owner_of(core)->sender);
 }
 
+HOT static uint8_t *reserve_fast(struct qp *core, size_t size)
+{
+	return carrier_reserve_fast(&owner_of(core)->sender, core->path.peer, size);
+}
+
+HOT static void commit_fast(struct qp *core, uint32_t psn, bool is_ack)
+{
+	carrier_commit_fast(&owner_of(core)->sender,
+			    &(struct board_packet){ core->attr.dest_qp_num, psn,
+						    is_ack ? BOARD_SENDS : BOARD_RECEIVES,
+						    is_ack });
+}
+
 static bool is_in_transit(struct qp *core)
 {
 	return carrier_is_in_transit(&owner_of(core)->sender, &core->path);
@@ -182,7 +195,7 @@ NOINLINE void qp_glue_take_answers(struct soft_qp *qp)
 		peers_drain(&qp->sender.shard->peers, qp->core.path.peer);
 }
 
-static void transmit(struct task *task)
+HOT static void transmit(struct task *task)
 {
 	send_packets(container_of(task, struct soft_qp, transmit));
 }
@@ -202,7 +215,9 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 					   .complete_recv = complete_recv,
 					   .raise = raise_event,
 					   .find_srq = find_srq,
-					   .trace = trace };
+					   .trace = trace,
+					   .reserve_fast = reserve_fast,
+					   .commit_fast = commit_fast };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,

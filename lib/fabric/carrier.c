@@ -86,6 +86,28 @@ void carrier_commit(struct fabric_sender *sender)
 	sender->mark = sender->link->out.position;
 }
 
+uint8_t *carrier_reserve_fast(struct fabric_sender *sender, uint16_t peer, size_t size)
+{
+	const struct fabric *fabric = sender->shard->fabric;
+
+	sender->link = peers_find(&sender->shard->peers, peer);
+	sender->out.size = size;
+	if (!sender->link || fabric->capture.id || fabric->faults.are_on)
+		return NULL;
+	return link_reserve(sender->link, size, 0, TRAFFIC_COMPLETION, NULL);
+}
+
+void carrier_commit_fast(struct fabric_sender *sender, const struct board_packet *packet)
+{
+	struct link *link = sender->link;
+
+	if (link->their_board)
+		link_commit_for_program(link, RECORD_PACKET, sender->out.size, packet);
+	else
+		link_commit(link, RECORD_PACKET, sender->out.size, TRAFFIC_COMPLETION);
+	sender->mark = link->out.position;
+}
+
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to)
 {
 	const struct link *link = peers_find(&sender->shard->peers, to->peer);

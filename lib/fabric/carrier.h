@@ -32,6 +32,10 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 void carrier_commit(struct fabric_sender *sender);
 bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to);
 
+/* The same for a small packet of a connected QP. NULL unless a link has room and nobody watches. */
+uint8_t *carrier_reserve_fast(struct fabric_sender *sender, uint16_t peer, size_t size);
+void carrier_commit_fast(struct fabric_sender *sender, const struct board_packet *packet);
+
 /* The rest hold the main lock. */
 
 /* Send the packet of a MAD, which waits in a full link's backlog. This opens no link. */

@@ -51,7 +51,7 @@ COLD static void capture_record(struct fabric_shard *shard, unsigned kind,
 	capture_received(&shard->fabric->capture, &from, packet);
 }
 
-HOT static bool receive_record(struct link *link, const struct ring_record *record)
+HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring_record *record)
 {
 	struct fabric_shard *shard = container_of(link->links, struct fabric_shard, peers.links);
 	size_t skip = record->kind == RECORD_PACKET ? 0 : sizeof(struct path);
@@ -82,6 +82,20 @@ HOT static bool receive_record(struct link *link, const struct ring_record *reco
 		fabric->ops->receive_packet(shard, &packet, &from);
 	else if (shard == fabric_main(fabric))
 		deliver_mad(fabric, &packet, &from, fabric->ops->receive_mad);
+	return true;
+}
+
+/* Most records are SENDs and ACKs of connected QPs, which need none of that. */
+HOT static bool receive_record(struct link *link, const struct ring_record *record)
+{
+	struct fabric_shard *shard = container_of(link->links, struct fabric_shard, peers.links);
+	struct packet packet;
+
+	if (record->kind != RECORD_PACKET || shard->fabric->capture.id ||
+	    !packet_decode_usual(&packet, record->bytes, record->size) ||
+	    packet.dest_qpn == MAD_QPN)
+		return receive_any_record(link, record);
+	shard->fabric->ops->receive_packet(shard, &packet, &(struct path){ .peer = link->home });
 	return true;
 }
 

@@ -70,8 +70,7 @@ struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t a
 
 	if (!region || region->key != key || (region->access & access) != access ||
 	    (region->window_type && !is_open_to(region, domain, access)) ||
-	    address < region->iova || length > region->length ||
-	    address - region->iova > region->length - length)
+	    !region_holds(region, address, length))
 		return deny(domain, key, address, length, access);
 	if (region->pager && region->pager->admits &&
 	    !region->pager->admits(region, region_place(region, address), length, access))
@@ -133,11 +132,8 @@ bool span_read(const struct span *span, struct room room)
 	return true;
 }
 
-/*
- * Copy, writing the last bytes last. Those are the largest aligned word that ends the range, so
- * that one store writes all of them.
- */
-static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
+/* The end is the largest aligned word that ends the range, so that one store writes all of it. */
+void memory_write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 {
 	size_t word = 8, rest;
 
@@ -146,7 +142,8 @@ static void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 	while (word > length || (uintptr_t)(to + length) % word)
 		word /= 2;
 	rest = length - word;
-	copy_from_afar(to, from, rest);
+	if (rest)
+		copy_from_afar(to, from, rest);
 	/* Pairs with the program's acquire after it has seen the last word change. */
 	atomic_thread_fence(memory_order_release);
 	if (word == 8)
@@ -164,7 +161,7 @@ bool span_write(const struct span *span, const uint8_t *from)
 	if (span->pager)
 		return span->pager->write(span, from);
 	for (unsigned i = 0; i < span->count; i++) {
-		write_end_last(span->pieces[i].iov_base, from, span->pieces[i].iov_len);
+		memory_write_end_last(span->pieces[i].iov_base, from, span->pieces[i].iov_len);
 		from += span->pieces[i].iov_len;
 	}
 	return true;

@@ -83,6 +83,12 @@ struct region *memory_at_index(const struct domain *domain, uint32_t key);
 struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t address,
 			   uint64_t length, unsigned access);
 
+static inline bool region_holds(const struct region *region, uint64_t address, uint64_t length)
+{
+	return address >= region->iova && length <= region->length &&
+	       address - region->iova <= region->length - length;
+}
+
 static inline uintptr_t region_place(const struct region *region, uint64_t address)
 {
 	return region->base + (address - region->iova);
@@ -99,3 +105,6 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
  */
 bool span_read(const struct span *span, struct room room);
 bool span_write(const struct span *span, const uint8_t *from);
+
+/* The same for one piece of a region that has no pager. */
+void memory_write_end_last(uint8_t *to, const uint8_t *from, size_t length);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "transport/datagram.h"
+#include "transport/fast_path.h"
 #include "transport/migration.h"
 #include "transport/names.h"
 #include "transport/requester.h"
@@ -115,7 +116,8 @@ COLD static void send_cnp(struct qp *qp, const struct packet *packet, const stru
 	qp->ops->commit(qp);
 }
 
-HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
+HOT NOINLINE static bool receive_any(struct qp *qp, const struct packet *packet,
+				     const struct path *from)
 {
 	if (!is_receiving(qp) || packet->transport != work_transport(qp))
 		return is_receiving(qp) && packet->transport == TRANSPORT_CNP ? receive_cnp(qp)
@@ -136,6 +138,11 @@ HOT bool qp_receive(struct qp *qp, const struct packet *packet, const struct pat
 	return (qp->type == IBV_QPT_UC ? unreliable_receive : responder_receive)(qp, packet);
 }
 
+bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)
+{
+	return fast_path_receive(qp, packet) || receive_any(qp, packet, from);
+}
+
 static void notice_drained(struct qp *qp)
 {
 	if (qp->attr.qp_state != IBV_QPS_SQD || work_may_run(qp, qp->sq.head))
@@ -145,7 +152,7 @@ static void notice_drained(struct qp *qp)
 		qp->ops->raise(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-HOT void qp_transmit(struct qp *qp)
+HOT NOINLINE static void transmit_any(struct qp *qp)
 {
 	if (qp->type == IBV_QPT_UD) {
 		datagram_transmit(qp);
@@ -159,6 +166,12 @@ HOT void qp_transmit(struct qp *qp)
 	}
 	if (qp->attr.sq_draining)
 		notice_drained(qp);
+}
+
+void qp_transmit(struct qp *qp)
+{
+	if (!fast_path_transmit(qp))
+		transmit_any(qp);
 }
 
 COLD void qp_fail_fatally(struct qp *qp, const char *reason)

@@ -44,6 +44,13 @@ struct qp_ops {
 
 	/* For logs. @cause is the error that changed the state, or success. */
 	void (*trace)(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause);
+
+	/*
+	 * As reserve() and commit(), for a whole SEND or an ACK on the QP's own path. The first may
+	 * return NULL for any reason, and the packet is then sent in the ordinary way.
+	 */
+	uint8_t *(*reserve_fast)(struct qp *qp, size_t size);
+	void (*commit_fast)(struct qp *qp, uint32_t psn, bool is_ack);
 };
 
 struct send_wqe {

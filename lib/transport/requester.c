@@ -12,7 +12,6 @@
 #include "transport/work.h"
 
 enum {
-	MAX_PSNS_IN_FLIGHT = 4096,
 	ACK_INTERVAL_PACKETS = 8,
 	/* The cwnd cannot pace a READ's responses, so a long READ is requested in parts. */
 	READ_PART_PACKETS = 32,
@@ -75,7 +74,7 @@ static bool has_room(const struct requester *req, uint32_t pending)
 
 	if (is_probing(req))
 		return in_flight == 0;
-	return in_flight < MAX_PSNS_IN_FLIGHT && cwnd_has_room(&req->share, pending);
+	return in_flight < REQUESTER_MAX_PSNS_IN_FLIGHT && cwnd_has_room(&req->share, pending);
 }
 
 static void update_cwnd(struct requester *req)

@@ -3,6 +3,8 @@
 
 #include "transport/qp.h"
 
+enum { REQUESTER_MAX_PSNS_IN_FLIGHT = 4096 };
+
 /* Start sending at @psn, on the QP's current path. No request in the send queue has begun. */
 void requester_start(struct qp *qp, uint64_t psn);
 

@@ -41,6 +41,13 @@ bool responses_are_full(const struct qp *qp)
 	return qp->responder.rd_atomics->tail - qp->responder.rd_atomics->head == MAX_FETCHES;
 }
 
+bool responses_have_data_waiting(const struct qp *qp)
+{
+	const struct rd_atomic_queue *queue = qp->responder.rd_atomics;
+
+	return queue && queue->head != queue->tail;
+}
+
 bool responses_are_final(const struct qp *qp)
 {
 	return qp->responder.syndrome > AETH_NAK_SEQUENCE;

@@ -7,6 +7,9 @@
 bool responses_prepare(struct qp *qp);
 bool responses_are_full(const struct qp *qp);
 
+/* Whether a READ or an atomic is not fully answered yet. */
+bool responses_have_data_waiting(const struct qp *qp);
+
 /* True once a NAK that ends the connection has been queued. */
 bool responses_are_final(const struct qp *qp);
 

@@ -42,6 +42,11 @@ void round_trip_back_off(struct round_trip *trip)
 	trip->wait_ns = MAX(MIN(2 * trip->wait_ns, LONGEST_BACK_OFF_NS), trip->wait_ns);
 }
 
+bool round_trip_has_backed_off(const struct round_trip *trip)
+{
+	return trip->wait_ns != FIRST_WAIT_NS;
+}
+
 uint64_t round_trip_wait(const struct round_trip *trip, bool is_silent, uint64_t timeout_ns)
 {
 	uint64_t wait_ns = is_silent ? MIN(trip->wait_ns, LONGEST_BACK_OFF_NS) : trip->wait_ns;

@@ -28,6 +28,9 @@ static inline void round_trip_went_back(struct round_trip *trip)
 /* Call after a timeout. The wait doubles, and stays so until there is a new sample. */
 void round_trip_back_off(struct round_trip *trip);
 
+/* On a lossless carrier: whether there has been a timeout since the last answer. */
+bool round_trip_has_backed_off(const struct round_trip *trip);
+
 /*
  * The wait to use now. A few late packets can stretch the estimate to seconds, which would leave
  * few retries before the QP gives up. A measured wait is therefore limited to the QP's @timeout_ns.

@@ -188,20 +188,19 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 		packet->invalidate_rkey = get(&in, 4);
 }
 
-bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
+/* @first is the first byte, which the caller has read. */
+static bool decode(struct packet *packet, uint8_t first, const uint8_t *in, size_t size)
 {
 	uint8_t copy[BTH_SIZE];
 	unsigned traits, pad;
 	size_t headers;
 
-	if (size < BTH_SIZE || size % 4)
-		return false;
 	memcpy(copy, in, sizeof(copy));
 	/* Keeps the compiler from reading @in again in place of the copy. */
 	atomic_signal_fence(memory_order_seq_cst);
 
-	packet->transport = copy[0] >> BTH_OPCODE_BITS;
-	packet->opcode = copy[0] % ARRAY_SIZE(traits_of);
+	packet->transport = first >> BTH_OPCODE_BITS;
+	packet->opcode = first % ARRAY_SIZE(traits_of);
 	traits = packet_traits(packet);
 	headers = headers_size(traits);
 	pad = copy[1] >> BTH_PAD_SHIFT & 3;
@@ -223,4 +222,29 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	packet->payload = in + headers;
 	packet->length = size - headers - pad;
 	return true;
+}
+
+static bool has_bth(size_t size)
+{
+	return size >= BTH_SIZE && size % 4 == 0;
+}
+
+bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
+{
+	return has_bth(size) && decode(packet, *(const volatile uint8_t *)in, in, size);
+}
+
+/* Each case is compiled for its one opcode. */
+HOT bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size)
+{
+	switch (has_bth(size) ? *(const volatile uint8_t *)in : -1) {
+	case OP_ACK:
+		return decode(packet, OP_ACK, in, size);
+	case OP_SEND_ONLY:
+		return decode(packet, OP_SEND_ONLY, in, size);
+	case OP_SEND_ONLY_IMM:
+		return decode(packet, OP_SEND_ONLY_IMM, in, size);
+	default:
+		return false;
+	}
 }

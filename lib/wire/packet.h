@@ -125,6 +125,9 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
  */
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
 
+/* The same but faster, and false for all but RC's SEND Only packets and ACKs. */
+bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size);
+
 /* Whether @pkey is the default partition's. A limited member's key has the top bit clear. */
 static inline bool pkey_is_default(uint16_t pkey)
 {

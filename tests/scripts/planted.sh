@@ -19,4 +19,6 @@ check "the old path is not armed again" \
 check "a late LAP undoes a newer one" \
 	is_caught lib/cm/alternate.c 's/if (number != alt->highest_number)/if (false)/' \
 	'both QPs and both CMs settle on one path'
+check "the fast path takes a SEND that is out of sequence" \
+	is_caught lib/transport/fast_path.c 's/packet->psn != resp->expected_psn ||//' 'data arrives'
 finish

@@ -43,11 +43,11 @@ bool failover_load_paths(struct cm_conn *conn, const struct path *primary,
 	qp->attr.alt_timeout = qp->attr.timeout;
 	if (!path_same_ends(&qp->path, primary)) {
 		qp->alternate.path = *primary;
-		qp->alternate.cwnd = network_cwnd(end->host, primary);
+		qp->alternate.cwnd = traffic_cwnd(end, qp->domain.qpn, primary);
 		migration_migrate(qp);
 	}
 	qp->alternate.path = *alternate;
-	qp->alternate.cwnd = network_cwnd(end->host, alternate);
+	qp->alternate.cwnd = traffic_cwnd(end, qp->domain.qpn, alternate);
 	qp->alternate.patience_ns = PATIENCE_NS;
 	migration_set_state(qp, is_peer_ready ? IBV_MIG_ARMED : IBV_MIG_REARM);
 	return true;

@@ -62,6 +62,12 @@ struct end *traffic_peer(const struct end *end)
 
 /* The carrier */
 
+/* Some QPs go without, as they do on a link. Only those take the fast path. */
+struct cwnd *traffic_cwnd(struct end *end, uint32_t qpn, const struct path *path)
+{
+	return qpn % 3 ? network_cwnd(end->host, path) : NULL;
+}
+
 static int reserve(struct qp *qp, const struct path *to, const struct packet *packet, size_t size,
 		   struct room *room)
 {
@@ -75,6 +81,21 @@ static int reserve(struct qp *qp, const struct path *to, const struct packet *pa
 static void commit(struct qp *qp)
 {
 	network_send(end_of(qp)->host, &qp->path, false, reserved.bytes, reserved.size);
+}
+
+/* Refusing now and then mixes the fast path with the general one. */
+static uint8_t *reserve_fast(struct qp *qp, size_t size)
+{
+	reserved.size = size;
+	return sim_random(8) ? reserved.bytes : NULL;
+}
+
+static void commit_fast(struct qp *qp, uint32_t psn, bool is_ack)
+{
+	narrate("qp %u: %s by the fast path, psn %#x", qp->domain.qpn, is_ack ? "ACK" : "SEND",
+		psn);
+	tally.fast_sends += !is_ack;
+	commit(qp);
 }
 
 static bool is_in_transit(struct qp *qp)
@@ -186,9 +207,9 @@ void traffic_reset(void)
 
 void traffic_open(struct end *end)
 {
-	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
-					   wake,	complete_send, complete_recv,
-					   raise_event, NULL,	       trace };
+	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
+					   complete_send, complete_recv, raise_event,	NULL,
+					   trace,	  reserve_fast,	 commit_fast };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 
@@ -206,7 +227,7 @@ void traffic_open(struct end *end)
 			       .domain = { &host->regions, end, qpn },
 			       .type = IBV_QPT_RC,
 			       .path = end->conn.path,
-			       .cwnd = network_cwnd(host, &end->conn.path),
+			       .cwnd = traffic_cwnd(end, qpn, &end->conn.path),
 			       .segment_size = SEGMENT };
 	REQUIRE(!qp_init(&end->qp, &(struct ibv_qp_cap){ DEPTH, DEPTH, 1, 1 }), "a QP can be made");
 }

@@ -69,7 +69,7 @@ _Noreturn void broken(const char *invariant);
 /* What has happened in all runs together. Each must have, or the runs prove little. */
 extern struct tally {
 	uint64_t events[CM_EVENT_SIDR_REPLY + 1], states[CM_STATE_COUNT];
-	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions;
+	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions, fast_sends;
 } tally;
 
 /* run.c */
@@ -122,5 +122,6 @@ void traffic_post_recvs(struct end *end, unsigned count);
 void traffic_flush(struct end *end);
 void traffic_close(struct end *end);
 void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const struct path *from);
+struct cwnd *traffic_cwnd(struct end *end, uint32_t qpn, const struct path *path);
 /* NULL if that QP has been destroyed. */
 struct end *traffic_peer(const struct end *end);

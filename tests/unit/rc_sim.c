@@ -63,6 +63,18 @@ static void commit(struct qp *qp)
 	}
 }
 
+static uint8_t *reserve_fast(struct qp *qp, size_t size)
+{
+	struct room room;
+
+	return reserve(qp, &qp->path, NULL, size, &room) ? NULL : room.bytes;
+}
+
+static void commit_fast(struct qp *qp, uint32_t psn, bool is_ack)
+{
+	commit(qp);
+}
+
 static bool is_in_transit(struct qp *qp)
 {
 	return network.is_stalled;
@@ -92,9 +104,9 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 
 static void start(struct rc_node *node)
 {
-	static const struct qp_ops ops = { reserve,	commit,	       is_in_transit,
-					   wake,	complete_send, complete_recv,
-					   raise_event, NULL,	       trace };
+	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
+					   complete_send, complete_recv, raise_event,	NULL,
+					   trace,	  reserve_fast,	 commit_fast };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC
