@@ -50,17 +50,15 @@ void direct_wake_remove(struct soft_cq *cq)
 
 /* QPs */
 
-static void show_queue(struct soft_qp *qp, enum board_queue queue, bool is_certain, uint32_t psn)
+static void show_queue(struct soft_qp *qp, enum board_queue queue, struct ibv_cq *ibv, uint32_t psn)
 {
-	const struct ibv_qp *ibv = &qp->first.ibv;
-	struct soft_cq *cq = soft_cq(queue == BOARD_SENDS ? ibv->send_cq : ibv->recv_cq);
 	struct board *board = &links_of(qp->sender.shard)->board;
+	struct soft_cq *cq = ibv && ibv->channel ? soft_cq(ibv) : NULL;
 
-	if (!is_certain || cq->shard != qp->sender.shard || (cq->ibv.channel && !find_place(cq)))
+	if (cq && (cq->shard != qp->sender.shard || !find_place(cq)))
 		board_hide_qp(board, qp->core.domain.qpn, queue);
 	else
-		board_show_qp(board, qp->core.domain.qpn, queue, psn,
-			      cq->ibv.channel ? &cq->on_board : NULL);
+		board_show_qp(board, qp->core.domain.qpn, queue, psn, cq ? &cq->on_board : NULL);
 }
 
 /* Other QPs take from an SRQ too. A peer whose PSNs are wrong, or that must resend, is refused. */
@@ -73,21 +71,21 @@ static bool takes_next_send(const struct qp *qp)
 	       (resp->holds_recv || work_queue_count(&qp->own_rq.queue));
 }
 
-/* The last PSN of the oldest signalled request, or with none a PSN that has not been sent. */
-static uint64_t next_signalled_psn(struct soft_qp *qp)
+/* Only a signalled request adds a completion, once its last PSN is answered. */
+static void show_sends(struct soft_qp *qp)
 {
 	const struct qp *core = &qp->core;
 	uint32_t *index = &qp->next_signalled;
+	uint64_t end_psn = core->requester.posted_psn;
 
 	if (*index - core->sq.head > work_queue_count(&core->sq))
 		*index = core->sq.head;
 	while (*index != core->sq.tail && !(work_send_at(core, *index)->flags & IBV_SEND_SIGNALED))
 		++*index;
-	if (*index == core->sq.tail)
-		return core->requester.posted_psn;
-	if (*index + 1 == core->sq.tail)
-		return core->requester.posted_psn - 1;
-	return work_send_at(core, *index + 1)->first_psn - 1;
+	if (core->sq.tail - *index > 1)
+		end_psn = work_send_at(core, *index + 1)->first_psn;
+	show_queue(qp, BOARD_SENDS, *index == core->sq.tail ? NULL : qp->first.ibv.send_cq,
+		   end_psn - 1);
 }
 
 /* The loop has had to receive for a program that was woken, so it is not about to come. */
@@ -102,15 +100,21 @@ static void notice_absence(struct ibv_cq *ibv, const struct fabric_shard *shard)
 /* A request that is waiting to be sent needs the loop as soon as an answer comes. */
 NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 {
+	struct board *board = &links_of(qp->sender.shard)->board;
 	const struct qp *core = &qp->core;
 
 	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST)
 		return;
-	show_queue(qp, BOARD_RECEIVES, takes_next_send(core), core->responder.expected_psn);
-	show_queue(qp, BOARD_SENDS,
-		   core->attr.qp_state == IBV_QPS_RTS &&
-			   (is_about_to_send || core->requester.cursor == core->sq.tail),
-		   next_signalled_psn(qp));
+	/* A peer whose ACKs we lose on purpose sends duplicates. */
+	if (takes_next_send(core) && !qp->driver->fabric->faults.are_on)
+		show_queue(qp, BOARD_RECEIVES, qp->first.ibv.recv_cq, 0);
+	else
+		board_hide_qp(board, core->domain.qpn, BOARD_RECEIVES);
+	if (core->attr.qp_state == IBV_QPS_RTS &&
+	    (is_about_to_send || core->requester.cursor == core->sq.tail))
+		show_sends(qp);
+	else
+		board_hide_qp(board, core->domain.qpn, BOARD_SENDS);
 	if (qp_shard(qp)->polling.is_loop_receiving)
 		notice_absence(qp->first.ibv.recv_cq, qp->sender.shard);
 }

@@ -54,7 +54,9 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 	} else {
 		sender->kind = before ? RECORD_DATAGRAM : RECORD_PACKET;
 		sender->flags = link_flags_of(packet);
-		if (link->their_board)
+		/* Under faults a packet may be out of sequence, and so complete nothing. */
+		sender->for_board.qpn = 0;
+		if (link->their_board && !sender->shard->fabric->faults.are_on)
 			sender->for_board = board_packet_of(packet);
 		bytes = link_reserve(link, before + size,
 				     before + size - roundup(packet->length, 4), sender->flags,
@@ -78,7 +80,7 @@ void carrier_commit(struct fabric_sender *sender)
 		udp_commit(&sender->shard->udp);
 		return;
 	}
-	if (sender->link->their_board && sender->for_board.qpn)
+	if (sender->for_board.qpn)
 		link_commit_for_program(sender->link, sender->kind, sender->out.size,
 					&sender->for_board);
 	else

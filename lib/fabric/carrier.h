@@ -20,7 +20,7 @@ struct fabric_sender {
 	struct outgoing out;
 	struct link *link; /* NULL for the wire */
 	uint8_t kind, flags;
-	struct board_packet for_board; /* set only if the peer has shown its board */
+	struct board_packet for_board; /* its QP number is 0 unless the peer's board applies */
 };
 
 /*

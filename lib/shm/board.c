@@ -91,24 +91,31 @@ bool board_retract(struct board_entry *entry)
 	return atomic_compare_exchange_strong(&entry->shown->arming, &offer, as_woken(offer));
 }
 
+/* Most updates change nothing, and a store would take the line out of the peers' caches. */
+static void update(_Atomic uint64_t *place, uint64_t word)
+{
+	if (load_relaxed(place) != word)
+		store_relaxed(place, word);
+}
+
 void board_show_qp(struct board *board, uint32_t qpn, enum board_queue queue, uint32_t psn,
 		   const struct board_entry *cq)
 {
-	store_relaxed(word_of(board->memory, qpn, queue),
-		      (uint64_t)qpn << QPN_SHIFT | (uint64_t)(psn & PSN_MASK) << PSN_SHIFT |
-			      (cq ? cq->index : NO_CHANNEL));
+	update(word_of(board->memory, qpn, queue),
+	       (uint64_t)qpn << QPN_SHIFT |
+		       (cq ? (uint64_t)(psn & PSN_MASK) << PSN_SHIFT | cq->index : NO_CHANNEL));
 }
 
 void board_hide_qp(struct board *board, uint32_t qpn, enum board_queue queue)
 {
-	store_relaxed(word_of(board->memory, qpn, queue), 0);
+	update(word_of(board->memory, qpn, queue), 0);
 }
 
 /* A peer's side */
 
 static bool completes(uint64_t word, const struct board_packet *packet)
 {
-	return psn_distance(packet->psn, word >> PSN_SHIFT) >= 0;
+	return packet->queue == BOARD_RECEIVES || psn_distance(packet->psn, word >> PSN_SHIFT) >= 0;
 }
 
 /* An ACK is the only packet that changes nothing but the QP and its CQ. */

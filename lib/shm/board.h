@@ -87,8 +87,8 @@ static inline bool board_is_claimed(const struct board_entry *entry)
 }
 
 /*
- * Show that the next completion on one of a QP's queues comes from a packet with @psn or later, and
- * goes to @cq. That is NULL for a CQ without a channel.
+ * Show that the next completion on one of a QP's queues goes to @cq, which is NULL if no completion
+ * can wake anybody. For the send queue, it needs an answer to @psn or later.
  */
 void board_show_qp(struct board *board, uint32_t qpn, enum board_queue queue, uint32_t psn,
 		   const struct board_entry *cq);

@@ -23,7 +23,8 @@ struct doorbell {
 /* Returns true if @in has records, which may have come while the old mask hid them. */
 static inline bool doorbell_set_mask(struct doorbell *ours, unsigned mask, const struct ring *in)
 {
-	store_relaxed(&ours->mask, mask);
+	if (load_relaxed(&ours->mask) != mask)
+		store_relaxed(&ours->mask, mask);
 	/* Pairs with the fence in doorbell_is_due(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	return ring_has_records(in);

@@ -184,7 +184,7 @@ static unsigned play(unsigned schedule)
 
 static unsigned count_lost_wakeups(void)
 {
-	enum { MOST_TURNS = 8 };
+	enum { MOST_TURNS = 9 };
 	unsigned lost = 0;
 
 	for (story = stories; story < stories + COUNT(stories); story++) {
