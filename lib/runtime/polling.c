@@ -193,6 +193,9 @@ static void alarm_rang(void *owner)
 
 	shard->wants_loop = false;
 	receive_in_loop(shard);
+	/* A poller that has lost its core may have left answers there, which are not overdue. */
+	if (shard->polling.mode & TRAFFIC_COMPLETION)
+		shard->ops->poll_wire(shard, true);
 	shard_run_tasks(shard);
 	timers_expire(&shard->timers);
 	/* Setting the alarm also makes its descriptor unreadable. */

@@ -5,7 +5,9 @@
 enum {
 	FIRST_LIMIT = 16,
 	SMALLEST_LIMIT = 4,
-	LARGEST_LIMIT = 128, /* about what a socket buffer of the default size holds */
+	LARGEST_LIMIT = 2048,
+	/* Bursts may overshoot the limit, so they are kept to this fraction of it. */
+	BURSTS_PER_LIMIT = 2,
 };
 
 void cwnd_init(struct cwnd *cwnd)
@@ -26,6 +28,11 @@ bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending)
 	const struct cwnd *cwnd = share->cwnd;
 
 	return !cwnd || (has_turn(share) && cwnd->in_flight + pending < cwnd->limit);
+}
+
+uint32_t cwnd_burst_packets(const struct cwnd_share *share)
+{
+	return share->cwnd ? power_of_two_from(share->cwnd->limit / BURSTS_PER_LIMIT + 1) / 2 : 1;
 }
 
 static void wake_next(const struct cwnd *cwnd)
@@ -69,6 +76,9 @@ void cwnd_acked(struct cwnd_share *share, uint32_t count)
 		return;
 	assert(cwnd->limit >= SMALLEST_LIMIT && cwnd->limit <= LARGEST_LIMIT);
 	cwnd->recovering -= MIN(cwnd->recovering, count);
+	/* Traffic that stays far below the limit does not show that a higher one would be safe. */
+	if (2 * cwnd->in_flight < cwnd->limit)
+		return;
 	if (cwnd->limit < cwnd->threshold) {
 		cwnd->limit = MIN(cwnd->limit + count, cwnd->threshold);
 	} else if ((cwnd->credit += count) >= cwnd->limit) {

@@ -27,6 +27,9 @@ void cwnd_init(struct cwnd *cwnd);
 /* Whether it is this sender's turn, and a packet would fit after @pending more. */
 bool cwnd_has_room(const struct cwnd_share *share, uint32_t pending);
 
+/* How many packets may be sent together once there is room for the first: a power of two. */
+uint32_t cwnd_burst_packets(const struct cwnd_share *share);
+
 /* Record how many packets the sender has in flight now. */
 void cwnd_charge(struct cwnd_share *share, uint32_t in_flight);
 

@@ -13,16 +13,24 @@
 
 enum {
 	ACK_INTERVAL_PACKETS = 8,
-	/* The cwnd cannot pace a READ's responses, so a long READ is requested in parts. */
-	READ_PART_PACKETS = 32,
+	/* The most that is sent in one burst. The kernel takes about this much in one datagram. */
+	BURST_BYTES = 64 << 10,
+	BURST_PACKETS = 64,
 	RNR_RETRY_FOREVER = 7,
 	TIMEOUT_UNIT_NS = 4096,
 };
 
+static uint32_t longest_burst(const struct qp *qp)
+{
+	return qp->segment_size <= BURST_BYTES / BURST_PACKETS ? BURST_PACKETS
+							       : BURST_BYTES / qp->segment_size;
+}
+
+/* The cwnd cannot pace a READ's responses, so a long READ is requested one burst at a time. */
 static bool is_split_read(const struct qp *qp, const struct send_wqe *wqe)
 {
 	return qp->cwnd && wqe->opcode == IBV_WR_RDMA_READ &&
-	       work_packet_count(qp, wqe->length) > READ_PART_PACKETS;
+	       wqe->length > MIN(BURST_PACKETS * qp->segment_size, BURST_BYTES);
 }
 
 /*
@@ -55,7 +63,7 @@ static uint64_t rd_atomic_end_psn(const struct qp *qp, const struct send_wqe *wq
 
 	if (!is_split_read(qp, wqe))
 		return end_psn(qp, wqe);
-	return MIN(start + roundup(psn + 1 - start, READ_PART_PACKETS), end_psn(qp, wqe));
+	return MIN(start + roundup(psn + 1 - start, longest_burst(qp)), end_psn(qp, wqe));
 }
 
 /*
@@ -199,12 +207,24 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	return true;
 }
 
-static bool take_step(struct qp *qp)
+/* Whether the next packet of @wqe completes a burst that has begun. */
+static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *req = &qp->requester;
+
+	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) && !is_probing(req) &&
+	       (req->next_psn - wqe->first_psn) %
+		       MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
+}
+
+/* A burst is not cut short by the cwnd, because each piece would cost the kernel as much. */
+static bool take_step(struct qp *qp, bool is_first)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->requester.cursor);
 
 	if (!work_is_local(wqe->opcode))
-		return has_room(&qp->requester, 0) && send_next(qp, wqe);
+		return (has_room(&qp->requester, 0) || (!is_first && is_within_burst(qp, wqe))) &&
+		       send_next(qp, wqe);
 	qp->requester.cursor++;
 	work_run_local(qp);
 	return true;
@@ -218,7 +238,7 @@ void requester_transmit(struct qp *qp)
 	if (!work_queue_count(&qp->sq) && !list_is_linked(&req->share.in_waiters))
 		return;
 	has_turn = cwnd_has_room(&req->share, 0);
-	while (has_next(qp) && take_step(qp))
+	for (bool is_first = true; has_next(qp) && take_step(qp, is_first); is_first = false)
 		continue;
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
@@ -288,8 +308,10 @@ static bool retry_after_timeout(struct qp *qp)
 	if (!migration_survives_silence(qp, req->silence_ns ? req->silence_ns + req->wait_ns : 0,
 					give_up_after_ns(qp)))
 		return false;
-	if (!req->silence_ns)
+	if (!req->silence_ns) {
 		cwnd_lost(&req->share);
+		round_trip_timed_out(&req->trip, qp->timers);
+	}
 	req->silence_ns += req->wait_ns;
 	go_back(qp);
 	return true;

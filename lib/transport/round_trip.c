@@ -2,11 +2,14 @@
 
 #define FIRST_WAIT_NS (4 * NS_PER_MS)
 #define LEAST_MARGIN_NS NS_PER_MS
+#define LARGEST_MARGIN_NS (64 * NS_PER_MS)
 #define LONGEST_BACK_OFF_NS (256 * NS_PER_MS)
 
 void round_trip_init(struct round_trip *trip, bool is_measured)
 {
-	*trip = (struct round_trip){ .wait_ns = FIRST_WAIT_NS, .is_measured = is_measured };
+	*trip = (struct round_trip){ .wait_ns = FIRST_WAIT_NS,
+				     .margin_ns = LEAST_MARGIN_NS,
+				     .is_measured = is_measured };
 }
 
 void round_trip_sent(struct round_trip *trip, const struct timers *timers, uint64_t psn)
@@ -25,12 +28,30 @@ static void take_sample(struct round_trip *trip, uint64_t sample_ns)
 	trip->deviation_ns =
 		trip->mean_ns ? (3 * trip->deviation_ns + error_ns) / 4 : sample_ns / 2;
 	trip->mean_ns = trip->mean_ns ? (7 * trip->mean_ns + sample_ns) / 8 : sample_ns;
-	trip->wait_ns = trip->mean_ns + MAX(4 * trip->deviation_ns, LEAST_MARGIN_NS);
+	trip->wait_ns = trip->mean_ns + MAX(4 * trip->deviation_ns, trip->margin_ns);
 	trip->is_timing = false;
+}
+
+void round_trip_timed_out(struct round_trip *trip, const struct timers *timers)
+{
+	trip->has_timed_out = trip->is_measured;
+	trip->timed_out_ns = timers->now_ns();
+}
+
+static void adjust_margin(struct round_trip *trip, uint64_t delay_ns)
+{
+	uint64_t late_ns = delay_ns - MIN(delay_ns, 2 * trip->mean_ns);
+	uint64_t margin_ns = late_ns > LEAST_MARGIN_NS / 4 ? 2 * (trip->margin_ns + late_ns)
+							   : trip->margin_ns / 2;
+
+	trip->margin_ns = MIN(MAX(margin_ns, LEAST_MARGIN_NS), LARGEST_MARGIN_NS);
+	trip->has_timed_out = false;
 }
 
 void round_trip_acked(struct round_trip *trip, const struct timers *timers, uint64_t psn)
 {
+	if (trip->has_timed_out)
+		adjust_margin(trip, timers->now_ns() - trip->timed_out_ns);
 	if (!trip->is_measured)
 		trip->wait_ns = FIRST_WAIT_NS;
 	else if (trip->is_timing && psn > trip->timed_psn)

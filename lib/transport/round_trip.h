@@ -6,9 +6,12 @@
 struct round_trip {
 	uint64_t wait_ns;
 	uint64_t mean_ns, deviation_ns; /* 0 before the first sample */
+	uint64_t margin_ns;		/* the least that the wait exceeds the mean by */
 	bool is_measured; /* false on a lossless carrier, where a fixed wait is enough */
 	bool is_timing;
 	uint64_t timed_psn, timed_since_ns;
+	bool has_timed_out; /* since the last answer */
+	uint64_t timed_out_ns;
 };
 
 void round_trip_init(struct round_trip *trip, bool is_measured);
@@ -24,6 +27,12 @@ static inline void round_trip_went_back(struct round_trip *trip)
 {
 	trip->is_timing = false;
 }
+
+/*
+ * Call at the first timeout of a silence. If the retransmission is answered at once, a packet was
+ * lost, and the margin shrinks. If not, the peer was probably waiting for a core, and it grows.
+ */
+void round_trip_timed_out(struct round_trip *trip, const struct timers *timers);
 
 /* Call after a timeout. The wait doubles, and stays so until there is a new sample. */
 void round_trip_back_off(struct round_trip *trip);

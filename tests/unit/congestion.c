@@ -1,4 +1,4 @@
-/* How a QP answers CNPs and ECN marks. */
+/* The congestion window, needless resends, and how a QP answers CNPs and ECN marks. */
 #include "harness.h"
 #include "rc_sim.h"
 
@@ -88,4 +88,90 @@ TEST(marked_packets_get_one_cnp_in_fifty_microseconds)
 	for (int us = 0; us < 500; us += 10, sim_now_ns += 10 * NS_PER_US)
 		qp_receive(&b.qp, &write, &marked);
 	ck_assert_uint_eq(network.sent[0x81], 10);
+}
+
+/* The congestion window */
+
+static void write_all_memory(int count)
+{
+	a.send_count = 0;
+	for (int i = 0; i < count; i++)
+		rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, SIM_MEMORY));
+	rc_sim_run(0);
+}
+
+TEST(the_cwnd_grows_to_2048_packets_but_only_while_it_is_used)
+{
+	rc_sim_connect();
+	for (int i = 0; i < SIM_DEPTH; i++) {
+		rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, 8));
+		rc_sim_run(0);
+	}
+	ck_assert_uint_eq(a.cwnd.limit, 16);
+	write_all_memory(SIM_DEPTH);
+	ck_assert_uint_eq(a.cwnd.limit, 2048);
+}
+
+static const struct {
+	uint32_t limit, sent;
+} bursts[] = { { 4, 4 }, { 5, 6 }, { 100, 128 }, { 130, 192 }, { 192, 192 } };
+
+LOOP_TEST(a_burst_that_has_begun_is_completed, COUNT(bursts))
+{
+	rc_sim_connect();
+	a.cwnd.limit = bursts[_i].limit;
+	network.is_stalled = true;
+	write_all_memory(1);
+	ck_assert_uint_eq(a.cwnd.in_flight, bursts[_i].sent);
+}
+
+/* Needless resends */
+
+static void send_with_peer_away_for(unsigned ms)
+{
+	a.send_count = 0;
+	network.is_late = true;
+	rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, 8));
+	run_for_ms(ms);
+	network.is_late = false;
+	rc_sim_run(FOREVER_MS);
+	ck_assert_uint_eq(a.send_count, 1);
+}
+
+/* Between its pauses the peer answers at once, so the mean round trip stays tiny. */
+static uint64_t resends_in_ten_pauses(void)
+{
+	uint64_t before = a.qp.resent;
+
+	for (int pause = 0; pause < 10; pause++) {
+		for (int i = 0; i < 100; i++)
+			send_with_peer_away_for(0);
+		send_with_peer_away_for(12);
+	}
+	return a.qp.resent - before;
+}
+
+TEST(a_peer_that_often_waits_for_a_core_causes_resends_only_at_first)
+{
+	rc_sim_connect();
+	ck_assert_uint_gt(resends_in_ten_pauses(), 0);
+	ck_assert_uint_eq(resends_in_ten_pauses(), 0);
+}
+
+TEST(real_losses_make_resends_prompt_again)
+{
+	uint64_t start_ns = 0;
+
+	rc_sim_connect();
+	resends_in_ten_pauses();
+	for (int loss = 0; loss < 7; loss++) {
+		for (int i = 0; i < 100; i++)
+			send_with_peer_away_for(0);
+		a.send_count = 0;
+		network.drop_opcode = OP_WRITE_ONLY;
+		rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, 8));
+		for (start_ns = sim_now_ns; !a.send_count;)
+			run_for_ms(1);
+	}
+	ck_assert_uint_le(sim_now_ns - start_ns, 2 * NS_PER_MS);
 }

@@ -117,7 +117,7 @@ LOOP_TEST(a_long_read_survives_loss_in_parts, 20)
 	rc_sim_run(FOREVER_MS);
 	ck_assert(a.send_count == 2 && a.sends[1].status == IBV_WC_SUCCESS);
 	ck_assert(memcmp(a.memory, b.memory, SIM_MEMORY) == 0);
-	ck_assert_uint_ge(network.sent[OP_READ_REQUEST], SIM_MEMORY / SIM_SEGMENT / 32 + 1);
+	ck_assert_uint_ge(network.sent[OP_READ_REQUEST], SIM_MEMORY / SIM_SEGMENT / 64 + 1);
 }
 
 TEST(one_whose_end_is_out_of_range_fails_before_any_part_lands)
@@ -164,7 +164,10 @@ TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
 	struct cwnd_share first = { &cwnd, .wake = note_turn }, second = first;
 
 	cwnd_init(&cwnd);
-	cwnd_acked(&first, 1000);
+	for (uint32_t in_flight = 16; in_flight < 128; in_flight *= 2) {
+		cwnd_charge(&first, in_flight);
+		cwnd_acked(&first, in_flight);
+	}
 	cwnd_charge(&first, 128);
 	ck_assert(!cwnd_has_room(&second, 0));
 	cwnd_end_turn(&second, true);

@@ -174,9 +174,9 @@ void rc_sim_run(uint64_t limit_ms)
 	for (;;) {
 		serve(&b);
 		serve(&a);
-		if (head != tail && !network.is_stalled)
+		if (head != tail && !network.is_stalled && !network.is_late)
 			deliver_some();
-		else if ((!a.is_awake && !b.is_awake) || network.is_stalled)
+		else if ((!a.is_awake && !b.is_awake) || network.is_stalled || network.is_late)
 			if (!sim_fire_next(limit_ns))
 				return;
 	}

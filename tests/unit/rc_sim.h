@@ -23,6 +23,7 @@ struct rc_network {
 	int drop_opcode;			/* the next packet with it is lost; -1 for none */
 	unsigned capacity;  /* packets in flight, beyond which senders have to wait */
 	bool is_stalled;    /* it keeps all packets, and says so */
+	bool is_late;	    /* it keeps them, and does not say so */
 	bool is_unreliable; /* the QPs are UC */
 	bool is_link;	    /* so there is no congestion window */
 	unsigned sent[256]; /* by opcode */
