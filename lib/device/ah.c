@@ -150,7 +150,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 EXPORT struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc,
 					    struct ibv_grh *grh, uint8_t port_num)
 {
-	struct ibv_ah_attr attr;
+	struct ibv_ah_attr attr = { 0 };
 
 	if (!pd)
 		return verbs_null(refuse_null(pd));

@@ -66,7 +66,7 @@ static _Thread_local bool is_locked_for_fork;
 
 static void before_fork(void)
 {
-	is_locked_for_fork = !lock_is_held(&strict_lock);
+	is_locked_for_fork = strict_is_on() && !lock_is_held(&strict_lock);
 	if (is_locked_for_fork)
 		lock_take(&strict_lock);
 }
@@ -85,6 +85,12 @@ static void after_fork_in_child(void)
 	after_fork();
 }
 
+/* Handlers run in reverse order before a fork, so the priority makes ours the last lock taken. */
+__attribute__((constructor(101))) static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
 void strict_start(void)
 {
 	const char *text = secure_getenv("URCM_STRICT");
@@ -98,6 +104,5 @@ void strict_start(void)
 		return;
 	backtrace_prepare();
 	on_exit(fail_on_exit, NULL);
-	pthread_atfork(before_fork, after_fork, after_fork_in_child);
 	strict_checks = checks;
 }

@@ -8,7 +8,7 @@
 /* What a process that has had a bug reported exits with, in place of 0. ThreadSanitizer's too. */
 enum { STRICT_EXIT_STATUS = 66 };
 
-/* Read URCM_STRICT. Call this once, before any fork handler that takes our other locks is set. */
+/* Read URCM_STRICT. Call this once, without a lock. */
 void strict_start(void);
 
 /* Guards all of the checks' process-wide state. It is the last in the order of locks. */

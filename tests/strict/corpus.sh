@@ -43,6 +43,8 @@ for source in "$srcdir"/tests/strict/corpus/*.c; do
 done
 
 ends_quietly=(ends 0 '^$' "${run[@]}")
+build "$srcdir/tests/strict/correct.c"
+check "what only looks like a bug" "${ends_quietly[@]}" --strict "$work/correct"
 check "without --strict a reused buffer passes" "${ends_quietly[@]}" "$work/overwrites-send-buffer"
 check "a bug fails the run, whatever the parent exits with" \
 	ends 66 'reported 1 bug' "${run[@]}" --strict sh -c "$work/deregisters-twice; true"
