@@ -37,7 +37,7 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *dev)
 	return dev ? dev->name : verbs_null(refuse_null(dev));
 }
 
-/* The kernel numbers devices, and has never heard of this one. */
+/* The kernel numbers devices, and has never heard of ours. UCX would ask it about any number. */
 EXPORT int ibv_get_device_index(struct ibv_device *dev)
 {
 	return -1;
@@ -63,12 +63,6 @@ static void raise_in_all(struct soft_device *device, enum ibv_event_type type)
 	}
 }
 
-/* A QP whose contexts have all been closed is in no shard's list, so this one has a handle. */
-static struct ibv_device *qp_device(const struct soft_qp *qp)
-{
-	return container_of(qp->handles.next, struct qp_handle, in_qp)->ibv.context->device;
-}
-
 /* As when an adapter is reset, each QP flushes its work, and has no event of its own. */
 static void fail_qps(struct soft_device *device)
 {
@@ -79,7 +73,7 @@ static void fail_qps(struct soft_device *device)
 		list_for_each(node, &driver->shards[i].qps) {
 			struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
 
-			if (qp_device(qp) == &device->ibv)
+			if (qp->device == device)
 				qp_modify(&qp->core,
 					  &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
 					  IBV_QP_STATE);

@@ -10,6 +10,7 @@
 #include "device/handles.h"
 #include "device/numbers.h"
 #include "fabric/fabric.h"
+#include "host/counters.h"
 #include "transport/limits.h"
 
 /* The asynchronous events about one object that the program has been given. */
@@ -68,6 +69,9 @@ struct soft_device {
 	struct list contexts;
 	struct nic *nic;
 	struct event_tally gid_events, other_events;
+	bool has_warned_of_datagrams;
+	struct counters retired;   /* the traffic of QPs that are gone */
+	struct counters published; /* what has been added to the port's counters */
 };
 
 /* Both are for a structure that is zero, and open nothing. */
@@ -77,6 +81,11 @@ void device_init(struct soft_device *device, struct driver *driver, struct nic *
 /* Give the device's contexts an event for each of its NIC's changes. If it failed, so do its QPs.
  */
 void device_announce_changes(struct soft_device *device);
+
+/* Add the traffic since the last call to the port's counters, if those are being kept. */
+void device_publish_traffic(struct soft_device *device);
+/* After driver_reset() in a forked child: the traffic so far is for the parent to publish. */
+void device_forget_traffic(struct soft_device *device);
 
 /* Stop every QP, and give up its number. The caller holds every shard's lock. */
 void driver_reset(struct driver *driver);

@@ -22,6 +22,8 @@ struct nic *port_nic(const struct ibv_context *context);
 int port_check_number(unsigned port_num);
 int port_check_present(const struct nic *nic);
 int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry);
+/* Let other hosts reach @qp, if it is a UD QP that needs that. Only -ERESTART is an error. */
+int port_expose_for_datagrams(const struct soft_qp *qp);
 enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */
@@ -133,6 +135,9 @@ struct users_text {
 	char text[128];
 };
 struct users_text users_of(struct driver *driver, const void *object, unsigned count);
+
+/* traffic.c: keep the traffic of a QP that is leaving its table. Holds its shard's lock too. */
+void device_retire_qp(const struct soft_qp *qp);
 
 /* xrc.c */
 void xrc_release_names(struct driver *driver);

@@ -1,4 +1,6 @@
 /* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
+#include <rdma/rdma_cma.h>
+
 #include "device/internal.h"
 
 enum {
@@ -48,6 +50,41 @@ enum ibv_mtu port_active_mtu(const struct ibv_context *context)
 	const struct interface *interface = &port_nic(context)->interface;
 
 	return interface->index ? interface->mtu : IBV_MTU_4096;
+}
+
+static int expose(struct soft_device *device, const struct host_address *address)
+{
+	struct path at = { .local = address->gid, .scope = host_scope(address) };
+	int err = fabric_expose(device->driver->fabric, &at);
+
+	/* An IPv6 address is not available while it is being checked for duplicates. */
+	if (!err || err == -EADDRNOTAVAIL || err == -ERESTART)
+		return err == -ERESTART ? err : 0;
+	if (!device->has_warned_of_datagrams)
+		log_warn("UD QPs are local only at %s: cannot open UDP port 4791 (%s)",
+			 gid_text(&at.local).text, error_text(err));
+	device->has_warned_of_datagrams = true;
+	return 0;
+}
+
+/*
+ * A UD QP has no address vector, and may hear from another host before it has sent anything. One
+ * with the CM's Q_Key needs nothing here: its id's listen or connect opens the port where it must.
+ */
+int port_expose_for_datagrams(const struct soft_qp *qp)
+{
+	struct host *host = &qp->driver->fabric->host;
+	const struct interface *interface = &qp->device->nic->interface;
+	const struct host_address *address;
+	int err = 0;
+
+	if (qp->core.type != IBV_QPT_UD || qp->core.attr.qkey == RDMA_UDP_QKEY ||
+	    (interface->is_loopback && !host->forces_wire))
+		return 0;
+	for (unsigned i = 0; !err && (address = host_address_at(host, i)); i++)
+		if (address->ifindex == interface->index)
+			err = expose(qp->device, address);
+	return err;
 }
 
 static int describe_link(const struct ibv_context *context, struct ibv_port_attr *attr)

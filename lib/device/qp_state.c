@@ -100,6 +100,8 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		av_err = resolve(ibv, &attr->ah_attr, &paths[0]);
 	if (mask & IBV_QP_ALT_PATH && !av_err)
 		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR && !av_err)
+		av_err = port_expose_for_datagrams(qp);
 	shard_lock_too(qp_shard(qp));
 	strict_send_now(qp);
 	qp_glue_take_answers(qp);

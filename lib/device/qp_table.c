@@ -93,6 +93,8 @@ void qp_table_remove(struct soft_qp *qp)
 {
 	assert(runtime_is_locked(qp->driver->runtime) && shard_is_locked(qp_shard(qp)));
 	direct_wake_hide_qp(qp);
+	if (qp->by_number.is_linked)
+		device_retire_qp(qp);
 	qp->driver->qp_count -= qp->by_number.is_linked;
 	table_remove(&table_of(qp->driver, qp->sender.shard)->qpns.table, &qp->by_number);
 	list_remove(&qp->in_shard);

@@ -24,7 +24,7 @@ static void reset(bool in_child)
 		event_queues_renew(&process.runtime, true);
 	/* Next, so that no later step can send anything or change a link. */
 	fabric_disconnect(&process.fabric);
-	devices_reset();
+	devices_reset(in_child);
 	manager_reset(&process.manager);
 	/* Last, because the steps above give it their descriptors to close. */
 	fabric_stop(&process.fabric, in_child);
@@ -175,6 +175,7 @@ __attribute__((destructor(101))) static void leave(void)
 	runtime_lock(&process.runtime);
 	manager_leave(&process.manager);
 	fabric_leave(&process.fabric);
+	devices_leave();
 	runtime_unlock(&process.runtime);
 	if (checkers_is_valgrind())
 		loop_join(&process.runtime);

@@ -20,7 +20,8 @@ struct process *process_get(void);
  * called once, without a lock. The last three are those of struct fabric_ops.
  */
 const struct device_ops *devices_init(struct process *owner);
-void devices_reset(void);
+void devices_reset(bool in_child);
+void devices_leave(void); /* the process is ending */
 void devices_announce_changes(void);
 void devices_describe(struct status *status);
 bool devices_are_idle(void);

@@ -76,9 +76,22 @@ const struct device_ops *devices_init(struct process *owner)
 	return &ops;
 }
 
-void devices_reset(void)
+void devices_reset(bool in_child)
 {
 	driver_reset(&driver);
+	for (unsigned i = 0; in_child && i < process->fabric.host.nic_count; i++)
+		device_forget_traffic(&devices[i]);
+}
+
+static void publish_traffic(void)
+{
+	for (unsigned i = 0; i < process->fabric.host.nic_count; i++)
+		device_publish_traffic(&devices[i]);
+}
+
+void devices_leave(void)
+{
+	publish_traffic();
 }
 
 void devices_announce_changes(void)
@@ -89,6 +102,7 @@ void devices_announce_changes(void)
 
 void devices_describe(struct status *status)
 {
+	publish_traffic();
 	driver_describe(&driver, status);
 }
 

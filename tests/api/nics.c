@@ -4,10 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ends.h"
-#include "process.h"
-
-enum { PORT = 7471 };
+#include "wire/hosts.h"
 
 /* A new host, with 10.1.0.1 on one and 10.2.0.1 on two. Their far ends are far-one and far-two. */
 static void make_host(const char *nics)
@@ -312,4 +309,75 @@ LOOP_TEST(a_moved_address_gives_one_addr_change, 2)
 	expect_nothing(&server);
 	ck_assert(!is_readable(client.channel->fd, 0));
 	exchange(&client, &server);
+}
+
+enum { OWN_QKEY = 7 };
+
+/* Give the end a UD QP that has a Q_Key of its own, as one made without the CM would. */
+static void open_datagram_end(struct end *end, const char *address)
+{
+	static const int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+	};
+	struct ibv_qp_attr attr = { .qkey = OWN_QKEY, .port_num = 1 };
+
+	open_end(end, RDMA_PS_UDP);
+	assert_ok(rdma_bind_addr(end->id, ip(address, 0)));
+	add_qp(end);
+	for (attr.qp_state = IBV_QPS_RESET; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
+		assert_ok(ibv_modify_qp(end->id->qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
+}
+
+static void send_datagram_near(int parent, uint16_t length)
+{
+	struct ibv_ah_attr to = { .is_global = 1, .port_num = 1 };
+	struct ibv_send_wr wr = { .num_sge = 1,
+				  .opcode = IBV_WR_SEND,
+				  .send_flags = IBV_SEND_SIGNALED };
+	struct ibv_sge piece = { .length = length };
+
+	inet_pton(AF_INET6, "::ffff:" NEAR, &to.grh.dgid);
+	open_datagram_end(&client, FAR);
+	piece.addr = (uintptr_t)client.buffer;
+	piece.lkey = client.mr->lkey;
+	wr.sg_list = &piece;
+	wr.wr.ud.ah = ibv_create_ah(client.id->pd, &to);
+	wr.wr.ud.remote_qpn = hear(parent);
+	wr.wr.ud.remote_qkey = OWN_QKEY;
+	assert_ok(ibv_post_send(client.id->qp, &wr, NULL));
+	completion(client.id->send_cq, IBV_WC_SUCCESS);
+}
+
+TEST(a_ud_qp_that_has_sent_nothing_hears_from_another_host)
+{
+	struct process peer;
+
+	make_hosts();
+	peer = spawn_far(send_datagram_near, 100);
+	open_datagram_end(&server, NEAR);
+	post_recv(&server, 0, 1024);
+	tell(peer.fd, server.id->qp->qp_num);
+	ck_assert_uint_eq(completion(server.id->recv_cq, IBV_WC_SUCCESS).byte_len, 140);
+	join(peer);
+}
+
+static void send_too_much(int parent, uint16_t length)
+{
+	int log = capture_stderr();
+
+	send_datagram_near(parent, length);
+	/* The IP, UDP, BTH and DETH headers and the ICRC add 52 bytes. */
+	expect_log(log, "a packet of 1052 bytes", "an MTU of 700");
+}
+
+TEST(a_packet_too_large_for_its_route_is_warned_of)
+{
+	struct process peer;
+
+	make_hosts();
+	run_far("ip route add " NEAR " dev eth0 mtu lock 700");
+	peer = spawn_far(send_too_much, 1000);
+	tell(peer.fd, 2);
+	join(peer);
 }

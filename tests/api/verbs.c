@@ -117,6 +117,8 @@ static void expect_async(enum ibv_event_type type, const void *element)
 
 LOOP_TEST(each_step_needs_all_of_its_attributes_and_no_foreign_one, 2)
 {
+	/* A UD QP would open port 4791 on this machine's own interface. */
+	setenv("URCM_NIC", "lo", 1);
 	open_device(16);
 	qps[0] = new_qp(_i ? IBV_QPT_UD : IBV_QPT_RC);
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {

@@ -19,7 +19,7 @@ follows_addresses() {
 
 # A directory of that name that others can write to may hold anything.
 shuns_open_directory() {
-	chmod 777 "$work"/urcm-* && "${run[@]}" sh -c "readlink /proc/self/fd/0 <$port/state" | grep -- '-1/sys/'
+	chmod 777 "$work"/urcm-*-0 && "${run[@]}" sh -c "readlink /proc/self/fd/0 <$port/state" | grep -- '-1/sys/'
 }
 
 writes_nothing_unasked() {
@@ -36,6 +36,22 @@ follows_addresses_while_running() {
 	"${run[@]}" bash -ec "cat $port/gids/*; ip addr add 10.77.0.99/24 dev eth0
 		until grep -q 0a4d:0063 $port/gids/*; do ((SECONDS < 60)); sleep 0.02; done
 		ip addr del 10.77.0.99/24 dev eth0"
+}
+
+# Each counter is in units of 4 bytes. A ping carries its payload once each way, and the server is
+# still running when they are read.
+counts_traffic() {
+	local before after i
+
+	read -rd '' -a before < <("${run[@]}" cat $port/counters/port_{xmit,rcv}_data)
+	start_until . "$urcm" ping --device soft --server 10.77.0.2 &&
+		"$urcm" ping --device soft --count 4 --interval 0 --bytes 100000 10.77.0.2 || return
+	read -rd '' -a after < <("${run[@]}" cat $port/counters/port_{xmit,rcv}_data)
+	kill "$pid"
+	echo "from ${before[*]} to ${after[*]}"
+	for i in 0 1; do
+		(((after[i] - before[i]) * 4 / 100000 == 8)) || return
+	done
 }
 
 lists_in_full() {
@@ -82,6 +98,7 @@ check "the P_Key" prints 0xffff cat $port/pkeys/0
 check "the rate and the LIDs" prints $'100 Gb/sec (4X EDR)\n0x0\n0x0\n0' cat $port/{rate,lid,sm_lid,lid_mask_count}
 check "the verbs class" prints urcm0 cat /sys/class/infiniband_verbs/urcm0/ibdev
 check "glob, scandir, ftw and nftw" prints "/dev/null urcm0$(printf '\n%s' $port/pkeys/0{,,})" "$work/walk"
+check "the counters" counts_traffic
 check "chdir" prints '4: ACTIVE' sh -c "cd $port && cat state"
 check "ls -l" lists_in_full
 if command -v ibstat >/dev/null; then

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "host/counters.h"
 #include "wire/bytes.h"
 #include "wire/gid.h"
 
@@ -116,6 +117,15 @@ static void add_gids(const struct place *port, struct ibv_context *context, uint
 	}
 }
 
+/* The counters change all the time, so they are outside the tree, which never does. */
+static void add_counters(const struct place *port, struct ibv_device *device)
+{
+	char directory[SCRATCH_PATH_SIZE];
+
+	if (!counters_create(ibv_get_device_guid(device), directory))
+		add_entry(port, LISTING_LINK, "counters", directory);
+}
+
 static int add_port(const struct place *device, struct ibv_context *context, uint8_t port_num)
 {
 	struct place port = place_at(device->out, "%s/ports/%u", device->directory, port_num);
@@ -136,6 +146,7 @@ static int add_port(const struct place *device, struct ibv_context *context, uin
 	add_file(&port, "sm_lid", "0x%x", attr.sm_lid);
 	add_file(&port, "sm_sl", "%u", attr.sm_sl);
 	add_file(&port, "pkeys/0", "0x%04x", be16toh(pkey));
+	add_counters(&port, context->device);
 	add_gids(&port, context, port_num, attr.gid_tbl_len, interface);
 	add_entry(&net, LISTING_DIRECTORY, interface, "");
 	return 0;
@@ -152,7 +163,26 @@ static void add_node(FILE *out, const struct ibv_device *device)
 		  "/dev/null");
 }
 
-static int add_device(FILE *out, struct ibv_context *context)
+/*
+ * UCX 1.22 takes all devices that have no PCI address to be on one network interface. So each of
+ * several gets an address on a bus that does not exist. Its directory is below that, as on Linux.
+ */
+static void add_pci_function(FILE *out, const char *name, const struct ibv_device_attr *attr,
+			     unsigned slot)
+{
+	struct place function = place_at(out, "sys/devices/ffff:ff:%02x.0", slot);
+	struct place device = place_at(out, "%s/infiniband/%s", function.directory, name);
+	struct place from_class = place_at(out, "../../../%s", device.directory);
+
+	add_file(&function, "vendor", "0x%04x", attr->vendor_id & 0xffff);
+	add_file(&function, "device", "0x%04x", attr->vendor_part_id);
+	add_entry(&device, LISTING_LINK, "device", "../..");
+	add_entry(&(struct place){ out, "sys/class/infiniband" }, LISTING_LINK, name,
+		  from_class.directory);
+}
+
+/* A @slot of 0 is for the only device. */
+static int add_device(FILE *out, struct ibv_context *context, unsigned slot)
 {
 	struct place device = place_at(out, "sys/class/infiniband/%s", context->device->name);
 	struct ibv_device_attr attr;
@@ -160,6 +190,8 @@ static int add_device(FILE *out, struct ibv_context *context)
 
 	if (err)
 		return err;
+	if (slot)
+		add_pci_function(out, context->device->name, &attr, slot);
 	add_file(&device, "node_type", "1: CA");
 	add_file(&device, "node_desc", "%s", context->device->name);
 	add_hex(&device, "node_guid", &attr.node_guid, sizeof(attr.node_guid));
@@ -179,10 +211,10 @@ static int add_devices(FILE *out)
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	int err = devices ? 0 : -errno;
 
-	for (size_t i = 0; devices && !err && devices[i]; i++) {
+	for (unsigned i = 0; devices && !err && devices[i]; i++) {
 		struct ibv_context *context = ibv_open_device(devices[i]);
 
-		err = context ? add_device(out, context) : -errno;
+		err = context ? add_device(out, context, devices[1] ? i + 1 : 0) : -errno;
 		if (context)
 			ibv_close_device(context);
 	}

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/types.h>
 
+#include "preload/paths/counter_files.h"
 #include "preload/paths/tree.h"
 #include "preload/replace.h"
 
@@ -28,6 +29,8 @@ const char *redirect(const char *path, char buffer[MAX_REDIRECTED])
 		return path;
 	saved_errno = errno;
 	is_redirected = tree_find(buffer) && strlen(buffer) + strlen(path) < MAX_REDIRECTED;
+	if (is_redirected && strstr(path, "/counters"))
+		counter_files_refresh();
 	errno = saved_errno;
 	if (!is_redirected)
 		return path;

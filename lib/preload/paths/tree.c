@@ -17,44 +17,23 @@
 #include "base/util.h"
 #include "preload/paths/listing.h"
 
-enum { MAX_NAMES_TRIED = 16, MAX_NAME_LENGTH = sizeof("/urcm-4294967295-ffffffff-15") };
-
-/* The root becomes a part of glob() patterns, so it must contain no special character. */
-static const char *parent_directory(void)
-{
-	const char *parent = secure_getenv("TMPDIR");
-
-	return parent && parent[0] == '/' && !strpbrk(parent, "*?[{\\") &&
-			       strlen(parent) < TREE_ROOT_SIZE - MAX_NAME_LENGTH
-		       ? parent
-		       : P_tmpdir;
-}
-
-static bool is_private(int directory)
-{
-	struct stat status;
-
-	return !fstat(directory, &status) && status.st_uid == geteuid() &&
-	       !(status.st_mode & (S_IRWXG | S_IRWXO));
-}
+enum { MAX_NAMES_TRIED = 16 };
 
 /* Returns the root's descriptor or -errno. A name that another user controls is passed over. */
-static int open_root(char root[TREE_ROOT_SIZE], uint32_t checksum, bool *is_new)
+static int open_root(char root[SCRATCH_PATH_SIZE], uint32_t checksum, bool *is_new)
 {
 	for (int attempt = 0; attempt < MAX_NAMES_TRIED; attempt++) {
 		int err, fd;
 
-		snprintf(root, TREE_ROOT_SIZE, "%s/urcm-%u-%08x-%d", parent_directory(), geteuid(),
+		snprintf(root, SCRATCH_PATH_SIZE, "%s/urcm-%u-%08x-%d", scratch_parent(), geteuid(),
 			 checksum, attempt);
 		err = sys(mkdirat, AT_FDCWD, root, S_IRWXU);
 		if (err && err != -EEXIST)
 			return err;
 		*is_new = !err;
-		fd = sys(openat, AT_FDCWD, root, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-		if (fd == -EMFILE || fd == -ENFILE || (fd >= 0 && is_private(fd)))
+		fd = scratch_open(root);
+		if (fd >= 0 || fd == -EMFILE || fd == -ENFILE)
 			return fd;
-		if (fd >= 0)
-			sys(close, fd);
 	}
 	return -EACCES;
 }
@@ -110,7 +89,7 @@ static int write_entries(int top, const struct listing *listing)
 	return err;
 }
 
-static int write_tree(char root[TREE_ROOT_SIZE], const struct listing *listing)
+static int write_tree(char root[SCRATCH_PATH_SIZE], const struct listing *listing)
 {
 	/* The checksum of the root that this process has written last. */
 	static _Atomic uint32_t written;
@@ -128,7 +107,7 @@ static int write_tree(char root[TREE_ROOT_SIZE], const struct listing *listing)
 	return err;
 }
 
-bool tree_find(char root[TREE_ROOT_SIZE])
+bool tree_find(char root[SCRATCH_PATH_SIZE])
 {
 	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 	struct listing listing;

@@ -3,10 +3,10 @@
 
 #include <stdbool.h>
 
-enum { TREE_ROOT_SIZE = 256 };
+#include "host/scratch.h"
 
 /*
  * Set @root to a directory that stands for "/" and describes the devices as they are now, writing
  * it if necessary. If that fails, warn once and return false. Any thread may call this.
  */
-bool tree_find(char root[TREE_ROOT_SIZE]);
+bool tree_find(char root[SCRATCH_PATH_SIZE]);
