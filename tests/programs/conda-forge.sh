@@ -1,17 +1,21 @@
 #!/bin/bash
-# Programs that bring their own libibverbs, newer than the system's: conda-forge's rdma-core 65.
-# It is installed once in the build directory, before the test enters its network namespace.
+# Programs that bring their own libibverbs, newer than the system's: conda-forge's rdma-core 65, UCX,
+# libfabric and Open MPI. They are installed once, in the build directory, before the test enters its
+# network namespace.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
 # shellcheck source=tests/scripts/pairs.sh
 . "$srcdir/tests/scripts/pairs.sh"
-prefix=$PWD/rdma-core-65
-if [[ ! -x $prefix/bin/ibv_rc_pingpong ]]; then
+prefix=$PWD/conda-forge
+if [[ ! -e $prefix/installed ]]; then
 	need micromamba
-	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge rdma-core=65 ||
-		skip "micromamba could not install rdma-core 65"
+	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+		rdma-core=65 ucx libfabric openmpi >/dev/null || skip "micromamba could not install the packages"
+	touch "$prefix/installed"
 fi
 enter_namespace
+# shellcheck source=tests/programs/mpi_common.sh
+. "$srcdir/tests/programs/mpi_common.sh"
 
 # What we declare for ourselves, because older headers lack it, is what these headers declare.
 same_declarations() {
@@ -69,4 +73,9 @@ check "our declarations match rdma-core 65's" same_declarations
 check "a program that needs it through a library" ends 0 '^urcm0$' "${run[@]}" "$work/links"
 check "a program that loads it, and then a vendor's library" ends 0 '^urcm0$' "${run[@]}" "$work/loads" "$work/libuser.so"
 for_each_pair . check_pair "from rdma-core 65"
+
+# The wrapper would otherwise look for conda-forge's own compiler.
+OMPI_CC=$CC "$prefix/bin/mpicc" -O2 "$srcdir/tests/programs/mpi_check.c" -o "$work/mpi_check"
+check_mpi "$prefix/bin/mpirun" "$work/mpi_check"
+check_two_nics "$prefix/bin/ucx_perftest"
 finish
