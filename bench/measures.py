@@ -39,7 +39,7 @@ def perftest(test: str, size: int, count: int, host: str = "", prefix: str = "")
 
 
 def latency(test: str) -> float:
-    return perftest(f"{test}_lat", 8, 200000)[5]
+    return perftest(f"{test}_lat", 8, 20000 if test == "write" else 200000)[5]
 
 
 def message_rate() -> float:
