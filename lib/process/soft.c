@@ -133,8 +133,13 @@ void devices_receive_multicast(const struct packet *packet, const struct path *f
 static int list_devices(struct ibv_device **list)
 {
 	struct host *host = &process->fabric.host;
-	int count = 0, err = nic_is_default(host->nics) ? 0 : host_refresh(host);
+	int count = 0, err = 0;
 
+	/* Until the loop runs, nothing else keeps the answers to queries up to date. */
+	if (!nic_is_default(host->nics))
+		err = host_refresh(host);
+	else if (!process->fabric.is_started)
+		host_refresh(host);
 	for (unsigned i = 0; !err && i < host->nic_count; i++) {
 		struct nic *nic = &host->nics[i];
 

@@ -27,6 +27,13 @@ writes_nothing_unasked() {
 	rmdir "$work/empty"
 }
 
+# A shell that tests for the device keeps the threads and descriptors that it had.
+stat_starts_nothing() {
+	# shellcheck disable=SC2016 # the inner shell expands these
+	"${run[@]}" bash -ec 'before=$(echo /proc/$$/task/* /proc/$$/fd/*); [[ -d $0 && -e $0/state ]]
+		[[ $(echo /proc/$$/task/* /proc/$$/fd/*) == "$before" ]]' $port
+}
+
 says_why_not() {
 	grep 'set TMPDIR' <(TMPDIR=/proc "${run[@]}" cat $port/state 2>&1)
 }
@@ -116,5 +123,6 @@ check "an address that a running program gains" follows_addresses_while_running
 check "an open directory is not used" shuns_open_directory
 check "other addresses, other files" follows_addresses
 check "nothing is written unasked" writes_nothing_unasked
+check "a stat starts nothing" stat_starts_nothing
 check "a directory that cannot be written" says_why_not
 finish

@@ -206,18 +206,18 @@ static int add_device(FILE *out, struct ibv_context *context, unsigned slot)
 	return err;
 }
 
+/*
+ * Opening a device would start the loop in a program that has only looked at a file. The software
+ * device answers queries on a context that does no more than name it.
+ */
 static int add_devices(FILE *out)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	int err = devices ? 0 : -errno;
 
-	for (unsigned i = 0; devices && !err && devices[i]; i++) {
-		struct ibv_context *context = ibv_open_device(devices[i]);
-
-		err = context ? add_device(out, context, devices[1] ? i + 1 : 0) : -errno;
-		if (context)
-			ibv_close_device(context);
-	}
+	for (unsigned i = 0; devices && !err && devices[i]; i++)
+		err = add_device(out, &(struct ibv_context){ .device = devices[i] },
+				 devices[1] ? i + 1 : 0);
 	if (devices)
 		ibv_free_device_list(devices);
 	return err;
