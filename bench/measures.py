@@ -152,10 +152,10 @@ def pair_in_lab(server: str, client: str) -> str:
         sleep 1; {client}; status=$?; kill $! 2>/dev/null; exit $status""")
 
 
-def lab_cmtime(on_urcm: bool) -> float:
+def lab_cmtime(on_urcm: bool, device: str = "--device soft") -> float:
     """The milliseconds of all its steps."""
     need("cmtime")
-    command = f"{urcm() if on_urcm else ''} cmtime -c 1000"
+    command = f"{urcm(device) if on_urcm else ''} cmtime -c 1000"
     said = pair_in_lab(f"{command} -b {ADDRESS}", f"{command} -s {ADDRESS}")
     if "connect " not in said:
         raise Failed(f"cmtime failed: {said}")

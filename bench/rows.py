@@ -138,6 +138,9 @@ def lab() -> Iterator[Row]:
     ):
         yield Row(f"lab-{name}", f"{work}, in the lab's guest", partial(measure, True), unit,
                   "Soft-RoCE there", partial(measure, False), target)
+    yield Row("lab-own-cm", "`cmtime -c 1000` with `--cm user` on Soft-RoCE, in the lab's guest",
+              partial(m.lab_cmtime, True, "--device real --cm user"), "ms",
+              "the kernel's CM on that device", partial(m.lab_cmtime, False), 1)
 
 
 ROWS = [*servers(), *two_hosts(), *connections(), *small_messages(), *large_messages(), *sockets(),

@@ -34,9 +34,9 @@ class Setup:
 setup = Setup()
 
 
-def urcm() -> str:
+def urcm(device: str = "--device soft") -> str:
     """The words that run a command on the build that is being measured."""
-    return f"{shlex.quote(str(setup.build.resolve() / 'urcm'))} run --device soft"
+    return f"{shlex.quote(str(setup.build.resolve() / 'urcm'))} run {device}"
 
 
 def need(*programs: str) -> None:

@@ -133,11 +133,26 @@ static void report_choice(void)
 {
 	struct choice choice = library_choose();
 	g_autofree char *library = library_find_chosen();
+	const char *real = choice.has_own_cm
+				   ? "urcm's own connection manager and the kernel's devices"
+				   : "the kernel's connection manager and devices";
+	const char *text = getenv(settings[SETTING_CM_PORT].variable);
+	uint32_t port = 0;
 
 	report(!choice.ignores_hardware, "backend", "%s, because %s",
-	       choice.is_real ? "the kernel's connection manager and devices"
-			      : "urcm's own connection manager and software device",
+	       choice.is_real ? real : "urcm's own connection manager and software device",
 	       choice.reason);
+	if (text)
+		setting_parse(SETTING_CM_PORT, text, &port);
+	if (!port)
+		port = choice.is_real ? OWN_CM_PORT : ROCE_PORT;
+	if (choice.has_own_cm && port != ROCE_PORT)
+		report(true, "CM port",
+		       "CM messages go by UDP port %u, so both ends need that: --cm user on a real "
+		       "device, or URCM_CM_PORT=%u on the software one",
+		       port, port);
+	else if (choice.has_own_cm && choice.is_real)
+		report(false, "CM port", "a real device takes port 4791; unset URCM_CM_PORT");
 	report(true, "library", "%s", library);
 }
 

@@ -12,13 +12,23 @@
 
 static struct choice choice; /* its reason is NULL until the choice is made */
 
+static enum { CM_UNSTATED, CM_KERNEL, CM_USER } stated_cm;
+
 static error_t parse_device(int key, char *text, struct argp_state *state)
 {
-	if (key != OPTION_DEVICE)
+	if (key == OPTION_CM) {
+		stated_cm = strcmp(text, "user") == 0 ? CM_USER : CM_KERNEL;
+		if (stated_cm == CM_KERNEL && strcmp(text, "kernel") != 0)
+			argp_error(state, "--cm is kernel or user, not '%s'", text);
+	} else if (key == OPTION_DEVICE) {
+		choice = (struct choice){ strcmp(text, "real") == 0, "--device says so" };
+		if (!choice.is_real && strcmp(text, "soft") != 0)
+			argp_error(state, "--device is soft or real, not '%s'", text);
+	} else {
 		return ARGP_ERR_UNKNOWN;
-	choice = (struct choice){ strcmp(text, "real") == 0, "--device says so" };
-	if (!choice.is_real && strcmp(text, "soft") != 0)
-		argp_error(state, "--device is soft or real, not '%s'", text);
+	}
+	if (stated_cm == CM_KERNEL && choice.reason && !choice.is_real)
+		argp_error(state, "--cm kernel works only with --device real");
 	return 0;
 }
 
@@ -26,6 +36,9 @@ static const struct argp_option options[] = {
 	{ "device", OPTION_DEVICE, "soft|real", 0,
 	  "Use the software device urcm0, or the kernel's devices, which is the default if there "
 	  "are any" },
+	{ "cm", OPTION_CM, "kernel|user", 0,
+	  "On the kernel's devices, use the kernel's connection manager, which is the default, or "
+	  "urcm's own, which the peer must use too" },
 	{ 0 }
 };
 
@@ -51,13 +64,17 @@ static bool has_node(const char *pattern, const char *chardev_type)
 
 static struct choice choose_by_nodes(void)
 {
+	if (stated_cm == CM_KERNEL)
+		return (struct choice){ true, "--cm says so" };
 	if (!has_node("/dev/infiniband/uverbs*", "uverbs"))
 		return (struct choice){ false, "/dev/infiniband has no device" };
+	if (stated_cm == CM_USER)
+		return (struct choice){ true, "/dev/infiniband has a device, and --cm says so" };
 	if (!has_node("/dev/infiniband/rdma_cm", "rdma_cm"))
 		return (struct choice){
 			false,
 			"/dev/infiniband has a device but no rdma_cm; load the module "
-			"rdma_ucm, or give the container that node",
+			"rdma_ucm, give the container that node, or use --cm user at both ends",
 			.ignores_hardware = true
 		};
 	return (struct choice){ true, "/dev/infiniband has a device and rdma_cm" };
@@ -65,11 +82,12 @@ static struct choice choose_by_nodes(void)
 
 struct choice library_choose(void)
 {
-	if (choice.reason)
-		return choice;
-	choice = choose_by_nodes();
-	if (choice.ignores_hardware)
-		error(0, 0, "using the software device, because %s", choice.reason);
+	if (!choice.reason) {
+		choice = choose_by_nodes();
+		if (choice.ignores_hardware)
+			error(0, 0, "using the software device, because %s", choice.reason);
+	}
+	choice.has_own_cm = !choice.is_real || stated_cm == CM_USER;
 	return choice;
 }
 
@@ -93,7 +111,9 @@ char *library_find(const char *subdirectory, const char *name)
 
 char *library_find_chosen(void)
 {
-	return library_find(library_choose().is_real ? "real" : "", "librdmacm.so.1");
+	const char *real = library_choose().has_own_cm ? "real-user" : "real";
+
+	return library_find(choice.is_real ? real : "", "librdmacm.so.1");
 }
 
 static void *load(char *path, int scope)

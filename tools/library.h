@@ -4,15 +4,16 @@
 #include "command.h"
 #include "probe/probe.h"
 
-enum { OPTION_DEVICE = 256, OPTION_SOCKETS, OPTION_FIRST_FREE };
+enum { OPTION_DEVICE = 256, OPTION_CM, OPTION_SOCKETS, OPTION_FIRST_FREE };
 
-/* The parser for --device, which a subcommand lists among its argp children. */
+/* The parser for --device and --cm, which a subcommand lists among its argp children. */
 extern const struct argp device_argp;
 
 struct choice {
 	bool is_real;
 	const char *reason;
 	bool ignores_hardware; /* there is a real device, but it cannot be used */
+	bool has_own_cm;       /* as the software device always has */
 };
 
 struct choice library_choose(void);

@@ -121,8 +121,9 @@ static void finish_arguments(struct arguments *arguments, struct argp_state *sta
 	}
 	if (arguments->nics)
 		argp_error(state, "--nic works only with --device soft");
-	if (arguments->capture || arguments->faults)
-		argp_error(state, "--capture and --fault work only with --device soft");
+	if ((arguments->capture || arguments->faults) && !library_choose().has_own_cm)
+		argp_error(state,
+			   "--capture and --fault work only with --device soft or --cm user");
 	if (arguments->strict || arguments->limits || verdicts->prints_summary ||
 	    verdicts->requires_traffic)
 		argp_error(state, "--strict, --limit, --summary and --require-traffic work only "

@@ -33,8 +33,9 @@ static uint16_t read_port(FILE *output, char *line, int size)
 static bool ping_new_server(const struct probe *probe, const char *host, report_fn *report)
 {
 	const char *device = library_choose().is_real ? "--device=real" : "--device=soft";
-	const char *argv[] = { "/proc/self/exe", "urcm", "ping", "--server",
-			       "--port=0",	 device, host,	 NULL };
+	const char *cm = library_choose().has_own_cm ? "--cm=user" : "--cm=kernel";
+	const char *argv[] = { "/proc/self/exe", "urcm", "ping", "--server", "--port=0",
+			       device,		 cm,	 host,	 NULL };
 	g_autoptr(GError) error = NULL;
 	char line[256] = "it has ended without a message";
 	bool has_passed = false;

@@ -21,6 +21,7 @@ const struct setting settings[SETTING_COUNT] = {
 	[SETTING_CONNECT_DEADLINE_MS] = { "URCM_CONNECT_DEADLINE_MS", INT32_MAX },
 	[SETTING_KEEPALIVE_MS] = { "URCM_KEEPALIVE_MS", INT32_MAX },
 	[SETTING_FAILOVER] = { "URCM_FAILOVER", 1, { "off", "on" } },
+	[SETTING_CM_PORT] = { "URCM_CM_PORT", UINT16_MAX },
 };
 
 struct setting_text setting_expects(enum setting_id id)

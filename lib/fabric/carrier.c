@@ -10,10 +10,9 @@ static void capture(struct fabric_shard *shard, const struct outgoing *out)
 }
 
 /* The port was opened with the path, unless that was in our parent. */
-NOINLINE static uint8_t *reserve_on_wire(struct fabric_shard *shard, const struct outgoing *out,
-					 struct task *waiter)
+NOINLINE static uint8_t *reserve_on_wire(struct fabric_shard *shard, struct udp_ports *ports,
+					 const struct outgoing *out, struct task *waiter)
 {
-	struct udp_ports *ports = &shard->fabric->ports;
 	const struct udp_sender *sender = udp_ports_find_sender(ports, out->to);
 
 	if (!sender && !shard->shard->index && !udp_ports_open(ports, out->to))
@@ -46,8 +45,8 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		bool is_control = packet->opcode == OP_ACK || packet->transport == TRANSPORT_CNP;
 
 		bytes = to->peer == PEER_OTHER_HOST
-				? reserve_on_wire(sender->shard, &sender->out,
-						  is_control ? NULL : &sender->resume)
+				? reserve_on_wire(sender->shard, &sender->shard->fabric->ports,
+						  &sender->out, is_control ? NULL : &sender->resume)
 				: NULL;
 		if (!bytes)
 			return list_is_linked(&sender->resume.node) ? -EAGAIN : -EHOSTUNREACH;
@@ -143,7 +142,7 @@ void carrier_send_mad(struct fabric *fabric, const struct outgoing *out)
 		memcpy(mempcpy(record, out->to, sizeof(*out->to)), out->bytes, MAD_PACKET_SIZE);
 		link_send(link, RECORD_DATAGRAM, record, sizeof(record));
 	} else if (out->to->peer == PEER_OTHER_HOST) {
-		room = reserve_on_wire(shard, out, NULL);
+		room = reserve_on_wire(shard, fabric->cm_ports, out, NULL);
 		if (!room)
 			return;
 		capture(shard, out);

@@ -63,6 +63,10 @@ void fabric_init(struct fabric *fabric, struct runtime *runtime, const struct fa
 	prepare_shard(fabric, main_shard);
 	udp_ports_init(&fabric->ports, &fabric_main(fabric)->peers, &fabric->receiver,
 		       &fabric->host);
+	udp_ports_init(&fabric->own_cm_ports, &fabric_main(fabric)->peers, &fabric->receiver,
+		       &fabric->host);
+	fabric->cm_ports = &fabric->ports;
+	fabric->default_cm_port = ROCE_PORT;
 	groups_init(&fabric->groups, main_shard, &fabric->receiver, &fabric->host);
 }
 
@@ -126,6 +130,16 @@ static int start_services(struct fabric *fabric)
 	return err ? err : fabric_claim_slot(fabric_main(fabric));
 }
 
+static void choose_cm_port(struct fabric *fabric)
+{
+	uint32_t number = 0;
+
+	setting_read(SETTING_CM_PORT, &number);
+	fabric->own_cm_ports.number = number ? number : fabric->default_cm_port;
+	fabric->cm_ports =
+		fabric->own_cm_ports.number == ROCE_PORT ? &fabric->ports : &fabric->own_cm_ports;
+}
+
 int fabric_start(struct fabric *fabric)
 {
 	uint32_t forces_wire = false;
@@ -141,6 +155,7 @@ int fabric_start(struct fabric *fabric)
 	event_queues_renew(fabric->runtime, false);
 	capture_start(&fabric->capture);
 	faults_start(&fabric->faults);
+	choose_cm_port(fabric);
 	setting_read(SETTING_LINK, &forces_wire);
 	fabric->host.forces_wire = forces_wire;
 	if (!fabric->runtime->loop)
@@ -163,13 +178,25 @@ int fabric_enter(struct fabric *fabric)
 	return fabric_start(fabric);
 }
 
+static int open_port(const struct fabric *fabric, struct udp_ports *ports, const struct path *at)
+{
+	int err = udp_ports_find_sender(ports, at) ? 0 : fabric_check_namespace(fabric);
+
+	return err ? err : udp_ports_open(ports, at);
+}
+
 int fabric_expose(struct fabric *fabric, const struct path *at)
 {
 	int err = fabric_start(fabric);
 
-	if (!err && !udp_ports_find_sender(&fabric->ports, at))
-		err = fabric_check_namespace(fabric);
-	return err ? err : udp_ports_open(&fabric->ports, at);
+	return err ? err : open_port(fabric, &fabric->ports, at);
+}
+
+int fabric_expose_cm(struct fabric *fabric, const struct path *at)
+{
+	int err = fabric_start(fabric);
+
+	return err ? err : open_port(fabric, fabric->cm_ports, at);
 }
 
 int fabric_join(struct fabric *fabric, const union ibv_gid *gid, unsigned ifindex,
@@ -196,6 +223,7 @@ void fabric_disconnect(struct fabric *fabric)
 	delay_discard(fabric);
 	groups_close(&fabric->groups);
 	udp_ports_close(&fabric->ports);
+	udp_ports_close(&fabric->own_cm_ports);
 	for (struct fabric_shard *shard = fabric->shards; shard < fabric->shards + SHARD_COUNT;
 	     shard++) {
 		if (!shard->shard)
@@ -226,4 +254,5 @@ void fabric_leave(struct fabric *fabric)
 	delay_flush(fabric);
 	carrier_drain_wire(fabric);
 	udp_ports_leave(&fabric->ports);
+	udp_ports_leave(&fabric->own_cm_ports);
 }

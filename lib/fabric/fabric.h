@@ -65,6 +65,10 @@ struct fabric {
 
 	struct host host;
 	struct udp_ports ports;
+	/* CM messages use @ports, or else @own_cm_ports if URCM_CM_PORT or the default is not 4791.
+	 */
+	struct udp_ports *cm_ports, own_cm_ports;
+	uint16_t default_cm_port;
 	struct groups groups;
 	struct fabric_shard *slot_owners[SLOT_COUNT]; /* NULL for a slot that is not ours */
 	struct fabric_shard *wire_target; /* is locked while a batch from the wire goes to it */
@@ -119,6 +123,9 @@ int fabric_claim_slot(struct fabric_shard *shard);
 
 /* Let other hosts reach us at the local address of @at. Returns what udp_ports_open() does. */
 int fabric_expose(struct fabric *fabric, const struct path *at);
+
+/* The same for CM messages. */
+int fabric_expose_cm(struct fabric *fabric, const struct path *at);
 
 /* Whether to lose a MAD to or from the local address of @path, because of a fault. */
 bool fabric_loses_mad(struct fabric *fabric, const struct path *path, const uint8_t mad[MAD_SIZE]);

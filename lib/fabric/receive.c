@@ -68,7 +68,8 @@ HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring
 		from.peer = PEER_OTHER_HOST;
 		if (!link->is_own_user)
 			return false;
-		if (!udp_ports_find_sender(&fabric->ports, &from)) {
+		if (!udp_ports_find_sender(&fabric->ports, &from) &&
+		    !udp_ports_find_sender(&fabric->own_cm_ports, &from)) {
 			drop_packet(&fabric->drops, DROP_NO_RECEIVER, &from);
 			return true;
 		}
@@ -107,6 +108,7 @@ static void peer_died(struct peers *peers, uint16_t slot)
 	if (peers != &fabric_main(fabric)->peers)
 		return;
 	udp_ports_survive(&fabric->ports, slot);
+	udp_ports_survive(&fabric->own_cm_ports, slot);
 	fabric->ops->peer_gone(&(struct path){ .peer = slot });
 }
 

@@ -83,7 +83,7 @@ static bool replace_reader(struct udp_port *port, uint32_t old)
 {
 	if (!atomic_compare_exchange_strong(&memory_of(port)->reader, &old, own_slot(port)))
 		return false;
-	log_debug("reading UDP port %d of %s", ROCE_PORT, gid_text(&port->at.local).text);
+	log_debug("reading UDP port %d of %s", port->ports->number, gid_text(&port->at.local).text);
 	timer_stop(&shard_of(port->ports)->timers, &port->reader_check);
 	update_watch(port);
 	orphans_watch_owners(&port->orphans);
@@ -324,6 +324,7 @@ static int create(struct udp_ports *ports, const struct path *at, struct udp_por
 		free(port);
 		return err ? err : -ENOMEM;
 	}
+	port->sender.to_port = ports->number;
 	runtime_lock_others(shard->runtime);
 	list_append(&ports->all, &port->node);
 	runtime_unlock_others(shard->runtime);
@@ -367,6 +368,7 @@ void udp_ports_init(struct udp_ports *ports, struct peers *peers, struct udp_rec
 	*ports = (struct udp_ports){ .peers = peers,
 				     .receiver = receiver,
 				     .host = host,
+				     .number = ROCE_PORT,
 				     .tick.fire = tick,
 				     .hold_off.fire = renew_hold_off };
 	list_init(&ports->all);

@@ -16,6 +16,7 @@ struct udp_ports {
 	struct peers *peers; /* the main shard's */
 	struct udp_receiver *receiver;
 	struct host *host;
+	uint16_t number; /* 4791, unless the owner changes it while none is open */
 	bool is_leaving;
 
 	/* While a thread of the program polls the sockets, the loop does not watch them. */

@@ -82,7 +82,8 @@ static struct msghdr make_datagram(const struct udp_queue *queue, struct udp_out
 	struct msghdr message = { &datagram->address, sizeof(datagram->address), &datagram->piece,
 				  1, datagram->control };
 
-	*datagram = (struct udp_outgoing){ address_from_ip(&to->remote, to->scope, ROCE_PORT),
+	*datagram = (struct udp_outgoing){ address_from_ip(&to->remote, to->scope,
+							   queue->sender->to_port),
 					   { head->bytes },
 					   .first = first,
 					   .count = run_length(queue, first) };

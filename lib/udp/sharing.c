@@ -26,8 +26,11 @@ struct socket_name {
 static struct socket_name name_of(const struct sharing *sharing, unsigned number)
 {
 	struct socket_name name;
+	char kind[sizeof("udp65535")] = "wire";
 
-	snprintf(name.text, sizeof(name.text), "wire/%u/%s%%%u/%u",
+	if (sharing->sender->to_port != ROCE_PORT)
+		snprintf(kind, sizeof(kind), "udp%u", sharing->sender->to_port);
+	snprintf(name.text, sizeof(name.text), "%s/%u/%s%%%u/%u", kind,
 		 sharing->shard->runtime->first_user, gid_text(&sharing->at->local).text,
 		 sharing->at->scope, number);
 	return name;
@@ -95,7 +98,8 @@ static int create_socket(struct sharing *sharing, unsigned number, unsigned othe
 
 	if (!err)
 		err = watch_socket(sharing, &socket,
-				   descriptor_adopt(udp_open_shared_port(sharing->at, others > 0)));
+				   descriptor_adopt(udp_open_shared_port(
+					   sharing->at, sharing->sender->to_port, others > 0)));
 	if (!err)
 		err = port_memory_create(&socket.mapping);
 	if (err) {
@@ -106,7 +110,7 @@ static int create_socket(struct sharing *sharing, unsigned number, unsigned othe
 	if (others)
 		log_debug(
 			"the processes that have UDP port %d of %s do not answer; opening it again",
-			ROCE_PORT, gid_text(&sharing->at->local).text);
+			sharing->sender->to_port, gid_text(&sharing->at->local).text);
 	atomic_store(&socket.mapping.memory->index, others);
 	sharing->socket = socket;
 	sharing->ops->socket_changed(sharing, NULL);

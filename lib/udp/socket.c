@@ -75,10 +75,10 @@ int udp_open_sender(struct udp_sender *sender, struct host *host, const struct p
 	return 0;
 }
 
-static int open_port(const struct path *at, bool reuses_port)
+static int open_port(const struct path *at, uint16_t number, bool reuses_port)
 {
 	const struct ip_names *names = names_for(at);
-	int fd = open_bound(at, ROCE_PORT, reuses_port);
+	int fd = open_bound(at, number, reuses_port);
 
 	if (fd < 0)
 		return fd;
@@ -93,12 +93,12 @@ static int open_port(const struct path *at, bool reuses_port)
 
 int udp_open_port(const struct path *at)
 {
-	return open_port(at, false);
+	return open_port(at, ROCE_PORT, false);
 }
 
-int udp_open_shared_port(const struct path *at, bool is_another)
+int udp_open_shared_port(const struct path *at, uint16_t number, bool is_another)
 {
-	int fd = open_port(at, is_another);
+	int fd = open_port(at, number, is_another);
 
 	if (fd >= 0)
 		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
@@ -120,14 +120,14 @@ void udp_steer(int fd, unsigned index)
 			  sizeof(filter));
 
 	if (err)
-		log_warn("a stopped process may get our packets, because steering UDP port %d "
+		log_warn("a stopped process may get our packets, because steering the UDP port "
 			 "failed: %s",
-			 ROCE_PORT, error_text(err));
+			 error_text(err));
 }
 
 void udp_send_index_probes(const struct udp_sender *sender, const struct path *at, unsigned count)
 {
-	union address port = address_from_ip(&at->local, at->scope, ROCE_PORT);
+	union address port = address_from_ip(&at->local, at->scope, sender->to_port);
 
 	for (unsigned index = 0; index < count; index++)
 		sys_own(sendto, sender->fd, &(uint8_t){ index }, (long)INDEX_PROBE_SIZE, 0, &port,

@@ -14,6 +14,7 @@ struct udp_sender {
 	int fd;
 	uint16_t port;
 	uint8_t hop_limit; /* what a unicast datagram gets if it asks for none */
+	uint16_t to_port;  /* where it sends to, at any address; the owner sets this */
 };
 
 /* A datagram may carry a traffic class, a hop limit and a segment size. */
@@ -65,7 +66,7 @@ int udp_open_port(const struct path *at);
  * The same for an address of ours. Our user may bind more sockets there afterwards. The port must
  * be free unless @is_another, in which case the new socket joins the SO_REUSEPORT group.
  */
-int udp_open_shared_port(const struct path *at, bool is_another);
+int udp_open_shared_port(const struct path *at, uint16_t number, bool is_another);
 
 /* Send all packets for the SO_REUSEPORT group of @fd to the socket at @index in that group. */
 void udp_steer(int fd, unsigned index);

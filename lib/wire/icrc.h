@@ -4,6 +4,9 @@
 #include "base/util.h"
 #include "wire/gid.h"
 
+/* A real device takes all of port 4791, so our own CM uses this one beside it. */
+enum { OWN_CM_PORT = 24791 };
+
 enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
 
 /* The fields of those headers that a UDP socket reveals. */

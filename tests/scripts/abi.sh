@@ -62,6 +62,7 @@ alone() {
 
 check "every layout, constant and prototype is that of librdmacm" same_headers
 check "each call has its upstream version, and nothing else is exported" same_versions $ours '^_?ibv_[a-z0-9_]*$'
+check "our own CM for real devices exports those alone" same_versions lib/real-user/.libs/librdmacm.so.1 '^$'
 check "the library for real devices exports those alone" same_versions lib/real/.libs/librdmacm.so.1 '^$'
 check "every verb that takes an object is ours, without a version" all_verbs
 check "the shim has each under libibverbs' version" shim_has_their_versions

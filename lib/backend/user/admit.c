@@ -154,6 +154,10 @@ static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 		id_dispose(child);
 		return CM_BAD_PATH;
 	}
+	if (request->mad->mtu > child->device.port.max_mtu) {
+		id_dispose(child);
+		return CM_BAD_MTU;
+	}
 	describe_child(child, request, is_ib);
 	if (mad_has_alternate(request->mad) && !takes_alternate(child, request->mad)) {
 		id_dispose(child);

@@ -23,18 +23,25 @@ static int choose_address(struct backend_id *id, const union address *address,
 	int index;
 
 	if (address_is_mapped(address))
-		return -EADDRNOTAVAIL;
+		return refuse(EADDRNOTAVAIL, "an IPv4-mapped address must be given as AF_INET");
 	if (gid_is_any(&gid))
 		return 0;
 	if (address->any.sa_family == AF_INET6 && gid_is_link_local(&gid) && !scope)
-		return -EINVAL;
+		return refuse(EINVAL, "a link-local address needs sin6_scope_id");
 	index = host_adopt(id->manager->host, &gid, scope);
+	if (index == -EADDRNOTAVAIL)
+		return refuse(EADDRNOTAVAIL, "%s is not an address of this host",
+			      gid_text(&gid).text);
 	if (index < 0)
 		return index;
 	binding->gid = gid;
 	binding->scope = host_scope(host_address_at(id->manager->host, index));
+	/* As on Linux, loopback can be bound although no real device serves it. */
+	if (gid_is_loopback(&gid) && id->manager->devices->are_real)
+		return 0;
 	/* IP over InfiniBand has no meaning on an Ethernet port. */
-	return id->space == RDMA_PS_IPOIB ? -EINVAL : hotplug_bind(id, &gid, scope);
+	return id->space == RDMA_PS_IPOIB ? refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port")
+					  : hotplug_bind(id, &gid, scope);
 }
 
 static int choose_service(const struct backend_id *id, const union address *address,
@@ -46,15 +53,25 @@ static int choose_service(const struct backend_id *id, const union address *addr
 	return service_id_select(id->space, be64toh(address->ib.sib_sid),
 				 be64toh(address->ib.sib_sid_mask), &binding->service_id)
 		       ? 0
-		       : -EPROTONOSUPPORT;
+		       : refuse(EPROTONOSUPPORT, "sib_sid is outside the id's port space");
 }
 
 static int take_port(struct backend_id *id, struct binding *binding, bool only_to_connect)
 {
+	int err;
+
 	binding->is_family_only = id->has_family_only ? id->port.binding.is_family_only
 						      : is_family_only_by_default(binding->family);
 	id->port.binding = *binding;
-	return port_bind(&id->manager->ports, &id->port, only_to_connect);
+	err = port_bind(&id->manager->ports, &id->port, only_to_connect);
+	if (!service_id_port(binding->service_id))
+		return err;
+	if (err == -EADDRINUSE)
+		return refuse(EADDRINUSE, "another id has that address and port");
+	if (err == -EADDRNOTAVAIL)
+		return refuse(EADDRNOTAVAIL,
+			      "another id has that port, and one of the two binds a wildcard");
+	return err;
 }
 
 int bind_to(struct backend_id *id, const union address *address, bool only_to_connect)
@@ -63,7 +80,7 @@ int bind_to(struct backend_id *id, const union address *address, bool only_to_co
 	int err;
 
 	if (id->state != ID_NEW)
-		return -EINVAL;
+		return refuse(EINVAL, "the id is already bound");
 	err = choose_address(id, address, &binding);
 	if (!err)
 		err = choose_service(id, address, &binding);
@@ -83,7 +100,7 @@ int bind_to(struct backend_id *id, const union address *address, bool only_to_co
 /* On Linux a bind to loopback chooses no device. Ours does, except where that would do harm. */
 static bool should_hide_device(const struct backend_id *id, bool may_be_libfabric)
 {
-	if (!gid_is_loopback(&id->path.local))
+	if (!gid_is_loopback(&id->path.local) || !id->device.nic)
 		return false;
 	if (id->manager->has_loopback_setting)
 		return id->manager->hides_loopback_device;

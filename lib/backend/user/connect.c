@@ -85,9 +85,9 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 	}
 	err = manager_expose(id->manager, &id->path);
 	if (err == -EADDRINUSE)
-		log_warn("cannot connect from %s: its UDP port 4791 belongs to another user or to "
+		log_warn("cannot connect from %s: its UDP port %d belongs to another user or to "
 			 "a kernel driver",
-			 gid_text(&id->path.local).text);
+			 gid_text(&id->path.local).text, id->manager->failed_port);
 	return err ? err : PEER_OTHER_HOST;
 }
 
@@ -105,7 +105,7 @@ static int send_request(struct backend_id *id, struct mad *request)
 	if (err)
 		return err;
 
-	slot = reason ? -EINPROGRESS : find_listener(id, request);
+	slot = reason ? same_reason(-EINPROGRESS) : find_listener(id, request);
 	if (slot < 0 && slot != -EINPROGRESS && slot != -ECONNREFUSED) {
 		cm_abandon(&id->conn);
 		return slot;
@@ -127,11 +127,14 @@ static int connect_to(struct backend_id *id, const struct rdma_conn_param *param
 {
 	struct mad request =
 		handshake_offer(id, id_is_datagram(id) ? MAD_SIDR_REQ : MAD_REQ, param, ece);
-	int err = id->state == ID_ROUTE_RESOLVED ? add_addresses(id, param, &request) : -EINVAL;
+	int err =
+		id->state == ID_ROUTE_RESOLVED
+			? add_addresses(id, param, &request)
+			: refuse(EINVAL, "the id has no resolved route, or has connected already");
 
 	if (!err && id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_UC &&
 	    id->qp_type != IBV_QPT_XRC_SEND && !id_is_datagram(id))
-		err = -EINVAL;
+		err = refuse(EINVAL, "QPs of type %d cannot connect", id->qp_type);
 	return err ? err : send_request(id, &request);
 }
 

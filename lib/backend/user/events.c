@@ -89,7 +89,7 @@ static int take(struct backend_channel *channel, struct backend_event *event, bo
 	if (node == &channel->orphaned) {
 		log_warn("this channel's ids stayed with the parent; fork before binding or "
 			 "listening");
-		return -EINVAL;
+		return refuse(EINVAL, "the channel's ids belong to the parent process");
 	}
 	queued = container_of(node, struct queued_event, in_channel);
 	*event = queued->event;
@@ -104,13 +104,16 @@ static int take(struct backend_channel *channel, struct backend_event *event, bo
 int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
 	return LOCKED(channel->manager->runtime,
-		      channel->events ? take(channel, event, may_block) : -EBADF);
+		      channel->events ? take(channel, event, may_block)
+				      : refuse(EBADF, "the event channel has been destroyed"));
 }
 
 static int migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
 {
 	if (id->state == ID_CLOSED || !channel->events)
-		return channel->events ? -EINVAL : -EBADF;
+		return channel->events
+			       ? refuse(EINVAL, "the id has been destroyed, or its device removed")
+			       : refuse(EBADF, "the event channel has been destroyed");
 	list_for_each(node, &id->events) {
 		struct list *item = &container_of(node, struct queued_event, in_id)->in_channel;
 
@@ -130,7 +133,7 @@ int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsi
 static int write_event(struct backend_id *id, const struct backend_event *event)
 {
 	if (id->state == ID_CLOSED)
-		return -EINVAL;
+		return refuse(EINVAL, "the id has been destroyed, or its device removed");
 	return id->queued_events < MAX_QUEUED_EVENTS ? events_post(id, event) : -ENOMEM;
 }
 

@@ -1,7 +1,6 @@
 /* Alternate paths for ids: naming one, finding one, and keeping the CM in step with the QP. */
 #include "backend/user/user.h"
 #include "base/log.h"
-#include "base/reason.h"
 
 enum {
 	/* Linux drops every LAP on RoCE, so a peer that stays silent is not asked for ever. */

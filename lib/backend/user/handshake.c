@@ -7,7 +7,8 @@ enum { MAX_RETRY_COUNT = 7 };
 int handshake_set_data(struct mad *mad, size_t offset, const void *data, size_t length)
 {
 	if (offset + length > mad_private_size(mad->attribute))
-		return -EINVAL;
+		return refuse(EINVAL, "private_data_len is %zu, and a %s has room for %zu", length,
+			      mad_name(mad->attribute), mad_private_size(mad->attribute) - offset);
 	if (length)
 		memcpy(mad->private_data + offset, data, length);
 	return 0;
@@ -32,7 +33,10 @@ struct mad handshake_offer(const struct backend_id *id, enum mad_attribute attri
 
 static int call(struct backend_id *id, enum cm_input input, struct mad *mad)
 {
-	return id->conn.cm ? cm_call(&id->conn, input, mad) : -EINVAL;
+	if (id->conn.cm && !cm_call(&id->conn, input, mad))
+		return 0;
+	return refuse(EINVAL, "the connection is in state %s, which does not allow %s",
+		      cm_state_name(id->conn.state), cm_input_name(input));
 }
 
 static int reject(struct backend_id *id, unsigned reason, const void *data, uint8_t length)
@@ -87,16 +91,21 @@ int backend_notify(struct backend_id *id, enum ibv_event_type event)
 	if (event == IBV_EVENT_PATH_MIG)
 		return LOCKED(id->manager->runtime, failover_notify(id));
 	if (event != IBV_EVENT_COMM_EST)
-		return -EINVAL;
+		return refuse(EINVAL,
+			      "event %d is neither IBV_EVENT_COMM_EST nor IBV_EVENT_PATH_MIG",
+			      event);
 	return LOCKED(id->manager->runtime,
-		      id->conn.state == CM_ESTABLISHED ? -EISCONN : call(id, CM_NOTIFY, NULL));
+		      id->conn.state == CM_ESTABLISHED
+			      ? refuse(EISCONN, "the connection is already established")
+			      : call(id, CM_NOTIFY, NULL));
 }
 
 /* With no connection to end, there is nothing to send and nothing wrong. */
 static int disconnect(struct backend_id *id)
 {
 	call(id, CM_DISCONNECT, NULL);
-	return id_has_ended(id) ? -EINVAL : 0;
+	return id_has_ended(id) ? refuse(EINVAL, "the id has been destroyed, or its device removed")
+				: 0;
 }
 
 int backend_disconnect(struct backend_id *id)
@@ -109,7 +118,7 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 	int err;
 
 	if (!id->device.nic || id_has_ended(id))
-		return -EINVAL;
+		return refuse(EINVAL, "the id has no device");
 	if (id_is_datagram(id) || !id->conn.cm) {
 		attr->port_num = id->device.port.number;
 		attr->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;

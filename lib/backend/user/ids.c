@@ -117,7 +117,8 @@ struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
 static int create(struct backend_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	int err = channel->events ? fabric_enter(channel->manager->fabric) : -EBADF;
+	int err = channel->events ? fabric_enter(channel->manager->fabric)
+				  : refuse(EBADF, "the event channel has been destroyed");
 
 	if (err)
 		return err;
@@ -126,7 +127,7 @@ static int create(struct backend_channel *channel, enum rdma_port_space space,
 	else if (space == RDMA_PS_UDP || space == RDMA_PS_IPOIB)
 		qp_type = IBV_QPT_UD;
 	else if (space != RDMA_PS_IB)
-		return -EINVAL;
+		return refuse(EINVAL, "port space %#x is unknown", space);
 	*id = id_alloc(channel->manager, space, qp_type, NULL);
 	if (!*id)
 		return -ENOMEM;

@@ -34,10 +34,14 @@ static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
 static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_only,
 		struct backend_group *group)
 {
-	int err = can_join(id, gid) ? 0 : -EINVAL;
+	int err = can_join(id, gid) ? 0
+				    : refuse(EINVAL, "joining needs a UD id with a device, and a "
+						     "group of the id's IP version");
 
+	if (id->manager->devices->are_real)
+		return refuse(EOPNOTSUPP, "on a real device, multicast needs the kernel's CM");
 	if (!err && host_find(id->manager->host, &id->path.local, id->path.scope) < 0)
-		err = -EADDRNOTAVAIL;
+		err = refuse(EADDRNOTAVAIL, "the id's address is no longer on this host");
 	if (!err && !is_send_only)
 		err = fabric_join(id->manager->fabric, gid, id->device.ifindex, &group->membership);
 	if (!err)

@@ -1,7 +1,6 @@
 /* Listening, and being reachable from other hosts wherever a listener is. */
 #include "backend/user/user.h"
 #include "base/log.h"
-#include "wire/icrc.h"
 
 enum { MAX_BACKLOG = 1024 };
 
@@ -32,7 +31,7 @@ static int expose_at(const struct backend_id *id, const struct path *at, bool is
 	if (is_shortage(err) || err == -ERESTART || err == -EXDEV)
 		return err;
 	log_warn("the listener on port %u is local only at %s: UDP port %d %s",
-		 address_port(&id->local.any), gid_text(&at->local).text, ROCE_PORT,
+		 address_port(&id->local.any), gid_text(&at->local).text, id->manager->failed_port,
 		 err == -EADDRINUSE ? "belongs to another user or to a kernel driver"
 				    : "cannot be opened");
 	return 0;
@@ -64,8 +63,9 @@ void listen_expose_all(struct manager *manager)
 
 static int listen_on(struct backend_id *id, int backlog)
 {
-	int err =
-		id->state == ID_NEW || id->state == ID_BOUND ? manager_start(id->manager) : -EINVAL;
+	int err = id->state == ID_NEW || id->state == ID_BOUND
+			  ? manager_start(id->manager)
+			  : refuse(EINVAL, "only a new or a bound id can listen");
 
 	if (!err && id->state == ID_NEW)
 		err = bind_to(id, &(union address){ .ib.sib_family = AF_INET }, false);

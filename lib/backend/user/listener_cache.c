@@ -46,11 +46,18 @@ static struct peers *peers_of(const struct entry *entry)
 static int reach_holder(const struct entry *entry, int size)
 {
 	const struct port_answer *answer = &entry->answer;
+	uint32_t format = port_own_format(entry->cache->fabric);
 	int err;
 
 	if (size < (int)offsetof(struct port_answer, link_format) || !slot_is_valid(answer->slot))
 		return -ECONNREFUSED;
-	if (size != sizeof(*answer) || answer->link_format != LINK_FORMAT) {
+	if (size == sizeof(*answer) && answer->link_format == (format ^ PORT_ON_REAL_DEVICE)) {
+		log_warn("the listener on port %u uses %s; on one host, both ends need the same",
+			 service_id_port(entry->destination.service_id),
+			 format & PORT_ON_REAL_DEVICE ? "the software device" : "a real device");
+		return -EPROTONOSUPPORT;
+	}
+	if (size != sizeof(*answer) || answer->link_format != format) {
 		log_warn("the listener on port %u runs another release of urcm, whose link format "
 			 "differs; use one release for both",
 			 service_id_port(entry->destination.service_id));

@@ -14,7 +14,7 @@ void manager_record_close(struct backend_id *id, const struct path *path)
 	uint8_t mad[MAD_SIZE];
 
 	if (path->peer == PEER_OTHER_HOST && cm_preview_close(&id->conn, mad))
-		udp_ports_record_close(&id->manager->fabric->ports, &id->close_record, path, mad);
+		udp_ports_record_close(id->manager->fabric->cm_ports, &id->close_record, path, mad);
 	else
 		orphans_forget(&id->close_record);
 }
@@ -75,7 +75,14 @@ int manager_start(struct manager *manager)
 
 int manager_expose(struct manager *manager, const struct path *at)
 {
-	return fabric_expose(manager->fabric, at);
+	struct fabric *fabric = manager->fabric;
+	int err = fabric_expose_cm(fabric, at);
+
+	manager->failed_port = fabric->cm_ports->number;
+	if (err || manager->devices->are_real || fabric->cm_ports == &fabric->ports)
+		return err;
+	manager->failed_port = ROCE_PORT;
+	return fabric_expose(fabric, at);
 }
 
 void manager_reset(struct manager *manager)

@@ -16,7 +16,7 @@ static int set_tos(struct backend_id *id, int value)
 static int set_reuse(struct backend_id *id, int value)
 {
 	if (value ? id->state == ID_LISTENING : id->state != ID_NEW)
-		return -EINVAL;
+		return refuse(EINVAL, "it is too late to change RDMA_OPTION_ID_REUSEADDR");
 	id->port.is_reusable = value;
 	return 0;
 }
@@ -24,7 +24,7 @@ static int set_reuse(struct backend_id *id, int value)
 static int set_family_only(struct backend_id *id, int value)
 {
 	if (id->state != ID_NEW && id->state != ID_BOUND)
-		return -EINVAL;
+		return refuse(EINVAL, "it is too late to change RDMA_OPTION_ID_AFONLY");
 	id->port.binding.is_family_only = value;
 	id->has_family_only = true;
 	return 0;
@@ -34,7 +34,7 @@ static int set_ack_timeout(struct backend_id *id, int value)
 {
 	if ((id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND) ||
 	    value > CM_MAX_EXPONENT)
-		return -EINVAL;
+		return refuse(EINVAL, "an ACK timeout is at most 31, and only for RC or XRC");
 	id->ack_timeout = value;
 	id->has_ack_timeout = true;
 	return 0;
@@ -54,9 +54,9 @@ static int set_id_option(struct backend_id *id, int name, const void *value, siz
 	int number;
 
 	if ((unsigned)name >= ARRAY_SIZE(options))
-		return -ENOSYS;
+		return refuse(ENOSYS, "option %d is unknown", name);
 	if (size != options[name].size)
-		return -EINVAL;
+		return refuse(EINVAL, "optlen is %zu, and must be %zu", size, options[name].size);
 	if (size == sizeof(number))
 		memcpy(&number, value, size);
 	else
@@ -69,7 +69,8 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 	struct ibv_path_data data;
 
 	if (size % sizeof(data))
-		return -EINVAL;
+		return refuse(EINVAL,
+			      "optlen is not a multiple of the size of struct ibv_path_data");
 	for (size_t offset = 0; offset < size; offset += sizeof(data)) {
 		memcpy(&data, (const char *)value + offset, sizeof(data));
 		if (data.flags ==
@@ -77,7 +78,7 @@ static int set_path(struct backend_id *id, const void *value, size_t size)
 			return route_set(
 				id, (struct ibv_sa_path_rec[]){ path_record_unpack(&data.path) });
 	}
-	return -EINVAL;
+	return refuse(EINVAL, "no path has the flags GMP, PRIMARY and BIDIRECTIONAL alone");
 }
 
 static const struct {
@@ -141,12 +142,13 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 	uint32_t number;
 
 	if ((unsigned)name >= ARRAY_SIZE(own_options))
-		return -ENOSYS;
+		return refuse(ENOSYS, "option %d is unknown", name);
 	if (size != sizeof(number))
-		return -EINVAL;
+		return refuse(EINVAL, "optlen is %zu, and must be 4", size);
 	memcpy(&number, value, size);
 	if (number > settings[own_options[name].setting].max || is_too_late(id, name))
-		return -EINVAL;
+		return refuse(EINVAL, "the value is above %u, or it is too late to set it",
+			      settings[own_options[name].setting].max);
 	id->options[name] = number;
 	id->has_starting_psn |= name == URCM_OPTION_STARTING_PSN;
 	if (id->conn.cm)
@@ -165,5 +167,5 @@ int backend_set_option(struct backend_id *id, int level, int name, const void *v
 		return LOCKED(id->manager->runtime, set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
 		return LOCKED(id->manager->runtime, set_path(id, value, size));
-	return -ENOSYS;
+	return refuse(ENOSYS, "option %d of level %d is unknown", name, level);
 }

@@ -96,9 +96,9 @@ int port_name_probe(struct fabric *fabric, const struct binding *binding)
 
 static void answer(struct name *name, int fd)
 {
-	const struct peers *peers =
-		&fabric_main(container_of(name, struct port_name, name)->fabric)->peers;
-	struct port_answer answer = { peers_slot(peers, 0), peers->epoch, LINK_FORMAT };
+	struct fabric *fabric = container_of(name, struct port_name, name)->fabric;
+	const struct peers *peers = &fabric_main(fabric)->peers;
+	struct port_answer answer = { peers_slot(peers, 0), peers->epoch, port_own_format(fabric) };
 
 	sys(sendto, fd, &answer, sizeof(answer), MSG_NOSIGNAL, NULL, 0);
 	sys(close, fd);

@@ -14,6 +14,15 @@ struct port_answer {
 	uint32_t link_format; /* releases with format 2 end the answer before this */
 };
 
+/* Set in @link_format by a holder whose QPs are on real devices. */
+#define PORT_ON_REAL_DEVICE (UINT32_C(1) << 31)
+
+/* What this process answers, and expects of a listener. */
+static inline uint32_t port_own_format(const struct fabric *fabric)
+{
+	return LINK_FORMAT | (fabric->default_cm_port == ROCE_PORT ? 0 : PORT_ON_REAL_DEVICE);
+}
+
 struct port_name {
 	struct name name;
 	struct fabric *fabric;

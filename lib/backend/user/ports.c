@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
+#include "base/reason.h"
 #include "base/sys.h"
 
 /* A connector that finds this many ports taken shares the next. */
@@ -58,7 +59,7 @@ static int take_chosen(struct port_table *ports, struct port *port)
 	int err;
 
 	if (service_id_port(port->binding.service_id) < IPPORT_RESERVED && !may_bind_low_ports())
-		return -EACCES;
+		return refuse(EACCES, "ports below 1024 need CAP_NET_BIND_SERVICE");
 	err = check_own_ids(ports, port);
 	if (err)
 		return err;
@@ -85,11 +86,12 @@ static int take_ephemeral(struct port_table *ports, struct port *port, bool only
 		if (only_to_connect &&
 		    (!is_taken || i == MIN(TRIES_BEFORE_SHARING, range->count - 1)))
 			return 0;
-		err = is_taken ? -EADDRINUSE : port_name_probe(ports->fabric, &port->binding);
+		err = is_taken ? refuse(EADDRINUSE, "another id has that port")
+			       : port_name_probe(ports->fabric, &port->binding);
 		if (err != -EADDRINUSE && err != -EADDRNOTAVAIL)
 			return err;
 	}
-	return -EADDRNOTAVAIL;
+	return refuse(EADDRNOTAVAIL, "no ephemeral port is free");
 }
 
 int port_bind(struct port_table *ports, struct port *port, bool only_to_connect)

@@ -70,7 +70,7 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 	if (what == CM_EVENT_SIDR_REPLY)
 		describe_lookup(id, cause, &event.rdma);
 	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED) {
-		if (conn->path.peer != PEER_OTHER_HOST)
+		if (conn->path.peer != PEER_OTHER_HOST && !id->manager->devices->are_real)
 			fabric_drain(id->manager->fabric, conn->local.qpn, conn->remote.qpn);
 		id_set_state(id, ID_DISCONNECTED);
 	}

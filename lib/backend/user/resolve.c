@@ -24,13 +24,13 @@ static int find_path(struct backend_id *id, union address *dst)
 	int err;
 
 	if (address_is_mapped(dst))
-		return -ENETUNREACH;
+		return refuse(ENETUNREACH, "an IPv4-mapped address must be given as AF_INET");
 	if (gid_is_any(&path.remote))
 		path.remote = stand_in_for_wildcard(id, dst->any.sa_family);
 	if (!path.scope)
 		path.scope = id->port.binding.scope;
 	if (id->device.nic && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
-		return -EINVAL;
+		return refuse(EINVAL, "the id is bound to an address of the other IP version");
 	err = host_route(id->manager->host, &path, &id->mtu);
 	if (err)
 		return err;
@@ -55,6 +55,7 @@ static int finish_resolving(struct backend_id *id, int status)
 		return err;
 	}
 	id->hides_device = false;
+	id->mtu = MIN(id->mtu, id->device.port.max_mtu);
 	id->port.binding.gid = id->path.local;
 	address_set_gid(&id->local, &id->path.local, id->path.scope);
 	id_set_state(id, ID_ADDR_RESOLVED);
@@ -70,7 +71,7 @@ static void look_for_neighbour(struct timer *timer)
 	if (neighbour_is_known(&id->path))
 		finish_resolving(id, 0);
 	else if (waited_ns >= id->resolving_limit_ns)
-		finish_resolving(id, -ETIMEDOUT);
+		finish_resolving(id, refuse(ETIMEDOUT, "the next hop does not answer"));
 	else
 		timer_start(
 			id->manager->timers, timer,
@@ -104,7 +105,7 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 		src.ib.sib_pkey = dst.any.sa_family == AF_IB ? dst.ib.sib_pkey : 0;
 	}
 	if ((id->state == ID_NEW ? &src : &id->local)->any.sa_family != dst.any.sa_family)
-		return -EINVAL;
+		return refuse(EINVAL, "the source and the destination have different families");
 	if (id->state != ID_BOUND)
 		err = bind_to(id, &src, true);
 	if (!err)
@@ -112,7 +113,8 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 	if (err)
 		return err;
 	if (id->space == RDMA_PS_IPOIB)
-		return finish_resolving(id, -EINVAL);
+		return finish_resolving(id,
+					refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port"));
 	if (gid_is_multicast(&id->path.remote) ||
 	    host_find(id->manager->host, &id->path.remote, id->path.scope) >= 0)
 		return finish_resolving(id, 0);

@@ -17,9 +17,10 @@ void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record)
 
 int route_set(struct backend_id *id, const struct ibv_sa_path_rec *record)
 {
-	int err = id->state == ID_ADDR_RESOLVED
-			  ? events_post_plain(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0)
-			  : -EINVAL;
+	int err =
+		id->state == ID_ADDR_RESOLVED
+			? events_post_plain(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0)
+			: refuse(EINVAL, "the id has no resolved address, or already has a route");
 
 	if (err)
 		return err;
@@ -57,7 +58,8 @@ static int resolve_route(struct backend_id *id)
 
 int backend_resolve_route(struct backend_id *id, int timeout_ms)
 {
-	return timeout_ms ? LOCKED(id->manager->runtime, resolve_route(id)) : -EINVAL;
+	return timeout_ms ? LOCKED(id->manager->runtime, resolve_route(id))
+			  : refuse(EINVAL, "timeout_ms is 0");
 }
 
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id)

@@ -10,6 +10,7 @@
 #include "backend/user/devices.h"
 #include "backend/user/listener_cache.h"
 #include "backend/user/ports.h"
+#include "base/reason.h"
 #include "base/reserve.h"
 #include "cm/cm.h"
 #include "runtime/event_queue.h"
@@ -74,6 +75,7 @@ struct manager {
 	bool has_read_settings, has_starting_psn, has_loopback_setting, hides_loopback_device;
 	uint32_t options[OPTION_COUNT];
 
+	uint16_t failed_port; /* the UDP port that manager_expose() could not open, if it failed */
 	bool is_started, has_warned_of_failover;
 	struct cm cm;
 	struct reserve reserve;
