@@ -152,7 +152,7 @@ def pair_in_lab(server: str, client: str) -> str:
         sleep 1; {client}; status=$?; kill $! 2>/dev/null; exit $status""")
 
 
-def lab_cmtime(on_urcm: bool, device: str = "--device soft") -> float:
+def lab_cmtime_on(device: str, on_urcm: bool) -> float:
     """The milliseconds of all its steps."""
     need("cmtime")
     command = f"{urcm(device) if on_urcm else ''} cmtime -c 1000"
@@ -160,6 +160,10 @@ def lab_cmtime(on_urcm: bool, device: str = "--device soft") -> float:
     if "connect " not in said:
         raise Failed(f"cmtime failed: {said}")
     return sum(map(float, re.findall(r"^[a-z ]+: +([\d.]+)", said, re.MULTILINE)))
+
+
+def lab_cmtime(on_urcm: bool) -> float:
+    return lab_cmtime_on("--device soft", on_urcm)
 
 
 def lab_perftest(on_urcm: bool, test: str, size: int, count: int) -> list[float]:

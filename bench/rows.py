@@ -139,7 +139,7 @@ def lab() -> Iterator[Row]:
         yield Row(f"lab-{name}", f"{work}, in the lab's guest", partial(measure, True), unit,
                   "Soft-RoCE there", partial(measure, False), target)
     yield Row("lab-own-cm", "`cmtime -c 1000` with `--cm user` on Soft-RoCE, in the lab's guest",
-              partial(m.lab_cmtime, True, "--device real --cm user"), "ms",
+              partial(m.lab_cmtime_on, "--device real --cm user", True), "ms",
               "the kernel's CM on that device", partial(m.lab_cmtime, False), 1)
 
 
