@@ -35,3 +35,6 @@ void expect_log(int log, const char *first, const char *second);
 
 /* Run a shell command, which must succeed. */
 void run(const char *command);
+
+/* From now on, the system call fails with @error in this thread. */
+void deny(int call, int error);

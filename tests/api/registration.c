@@ -1,11 +1,8 @@
 /* Which memory can be registered, on this kernel and on older ones, and the newer ways to do it. */
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,21 +10,6 @@
 #include "pair.h"
 
 #define PAGE ((size_t)getpagesize())
-
-/* From now on, the system call fails with @error in this thread. */
-static void deny(int call, int error)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			&(struct sock_fprog){ COUNT(filter), filter }));
-}
 
 enum kernel { THIS_KERNEL, WITHOUT_PROCMAP_QUERY, WITHOUT_POPULATE_EITHER, KERNEL_COUNT };
 

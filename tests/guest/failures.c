@@ -1,11 +1,8 @@
 /* What goes wrong on our side is reported as what it is. */
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -14,20 +11,6 @@
 #include "api/pair.h"
 #include "api/process.h"
 #include "runtime/name.h"
-
-static void deny(int call, int error)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			&(struct sock_fprog){ COUNT(steps), steps }));
-}
 
 static void serve_one(int parent, uint16_t port)
 {

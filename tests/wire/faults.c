@@ -151,6 +151,17 @@ TEST(keepalive_spares_a_live_connection_and_ends_one_across_a_cut_link)
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
 }
 
+/* The usual keepalive would end it after 30 s. */
+TEST(under_strict_an_idle_connection_outlives_a_cut_link)
+{
+	make_hosts();
+	setenv("URCM_STRICT", "no-memlock,no-leak", 1);
+	connect_to_new_server(&client, PORT);
+	run(DROP(""));
+	run_far(DROP(""));
+	ck_assert(!is_readable(client.channel->fd, 32000));
+}
+
 TEST(a_killed_peer_is_found_out_by_its_closed_port)
 {
 	make_hosts();
