@@ -45,7 +45,7 @@ static void ping(struct ibv_qp *qp, int count)
 
 int main(int argc, char **argv)
 {
-	struct rdma_cm_id *id = NULL;
+	struct rdma_cm_id *id;
 	struct rlimit descriptors;
 	struct peer peer;
 	int clients, turns[2];
@@ -63,8 +63,9 @@ int main(int argc, char **argv)
 	peer_open(&peer, DEPTH);
 	peer.has_channels = true;
 	peer_listen(&peer, PORT);
-	for (int i = 0; i < clients; i++)
+	do
 		MUST(write(turns[1], "", 1) == 1 && (id = peer_step(&peer)));
+	while (--clients);
 	ping(id->qp, WARM_UP);
 	start_us = cpu_us();
 	ping(id->qp, ROUND_TRIPS);

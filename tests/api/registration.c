@@ -8,6 +8,7 @@
 
 #include "compat/newer_verbs.h"
 #include "pair.h"
+#include "process.h"
 
 #define PAGE ((size_t)getpagesize())
 

@@ -105,18 +105,23 @@ static int ask(struct listener_cache *cache, const struct destination *destinati
 	entry->fd = fd;
 	entry->destination = *destination;
 	list_init(&entry->queries);
+	list_append(&cache->entries, &entry->node);
 	cache->count++;
 	*new = entry;
 	return 0;
 }
 
+/* The entry that is found moves to the end of the list, where it is trimmed last. */
 static struct entry *search(struct listener_cache *cache, const struct destination *destination)
 {
 	for (struct list *node = cache->entries.prev; node != &cache->entries; node = node->prev) {
 		struct entry *entry = container_of(node, struct entry, node);
 
-		if (memcmp(&entry->destination, destination, sizeof(*destination)) == 0)
+		if (memcmp(&entry->destination, destination, sizeof(*destination)) == 0) {
+			list_remove(node);
+			list_append(&cache->entries, node);
 			return entry;
+		}
 	}
 	return NULL;
 }
@@ -156,8 +161,6 @@ int listener_find(struct listener_cache *cache, const struct destination *destin
 		if (err)
 			return err;
 	}
-	list_remove(&entry->node);
-	list_append(&cache->entries, &entry->node);
 	if (!entry->watch)
 		return (int)entry->answer.slot;
 	list_append(&entry->queries, &query->node);
