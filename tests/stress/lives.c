@@ -83,7 +83,7 @@ static bool try_connecting(struct rdma_cm_id *listening)
 static struct rdma_cm_id *listen_insisting(void)
 {
 	struct rdma_event_channel *channel;
-	struct rdma_cm_id *id;
+	struct rdma_cm_id *id = NULL;
 
 	INSIST((channel = rdma_create_event_channel()));
 	INSIST(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));

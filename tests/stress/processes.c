@@ -212,7 +212,7 @@ static void *keep_talking(void *unused)
 /* It makes no assertion: the thread that the fork leaves behind may hold Check's lock. */
 static bool can_resolve(void)
 {
-	struct rdma_cm_id *id;
+	struct rdma_cm_id *id = NULL;
 	struct sockaddr_in peer = { AF_INET, htons(1), { htonl(INADDR_LOOPBACK) } };
 
 	return !rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP) &&

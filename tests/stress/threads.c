@@ -87,7 +87,7 @@ static void connect_once(int round)
 	uint8_t *bytes = calloc(1, SIZE);
 	struct ibv_mr *mr = ibv_reg_mr(pd, bytes, SIZE, ALL_ACCESS);
 	struct grant grant = { (uintptr_t)bytes, mr->rkey };
-	struct rdma_cm_id *id;
+	struct rdma_cm_id *id = NULL;
 
 	MUST(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
 	MUST(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener.id), PATIENCE_MS));

@@ -152,17 +152,17 @@ int listener_find(struct listener_cache *cache, const struct destination *destin
 	struct entry *entry = search(cache, destination);
 
 	if (!entry || !is_good(entry)) {
-		int err;
+		struct entry *stale = entry && !entry->watch ? entry : NULL;
+		int err = ask(cache, destination, &entry);
 
-		if (entry && !entry->watch)
-			forget(entry);
-		trim(cache);
-		err = ask(cache, destination, &entry);
+		if (stale)
+			forget(stale);
 		if (err)
 			return err;
 	}
 	if (!entry->watch)
 		return (int)entry->answer.slot;
 	list_append(&entry->queries, &query->node);
+	trim(cache);
 	return -EINPROGRESS;
 }
