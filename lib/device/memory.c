@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "device/internal.h"
 #include "device/mapping.h"
+#include "fabric/lending.h"
 #include "transport/names.h"
 
 enum {
@@ -123,6 +124,7 @@ int regions_remove(struct region *region)
 	runtime_lock_others(driver->runtime);
 	err = check_no_windows(region);
 	if (!err) {
+		lending_recall(driver->fabric, region);
 		mw_unbind(region);
 		table_remove(&driver->regions, &region->by_index);
 		driver->window_count -= region->window_type != 0;
@@ -229,14 +231,15 @@ static int mr_check(struct ibv_mr *mr)
 }
 
 /* The key stays. On success, *@new is left with what the region was. */
-static int replace(struct runtime *runtime, struct region *region, struct region *new)
+static int replace(struct driver *driver, struct region *region, struct region *new)
 {
 	struct region old;
 	int err;
 
-	runtime_lock_others(runtime);
+	runtime_lock_others(driver->runtime);
 	err = check_no_windows(region);
 	if (!err) {
+		lending_recall(driver->fabric, region);
 		add_user(region, -1);
 		add_user(new, 1);
 		new->by_index = region->by_index;
@@ -245,7 +248,7 @@ static int replace(struct runtime *runtime, struct region *region, struct region
 		*region = *new;
 		*new = old;
 	}
-	runtime_unlock_others(runtime);
+	runtime_unlock_others(driver->runtime);
 	return err;
 }
 
@@ -293,8 +296,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
 		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
 	if (!err)
-		err = LOCKED(driver_of_mr(ibv)->runtime,
-			     replace(driver_of_mr(ibv)->runtime, region, &new));
+		err = LOCKED(driver_of_mr(ibv)->runtime, replace(driver_of_mr(ibv), region, &new));
 	if (!err)
 		*ibv = changed;
 	strict_unpin(&new);

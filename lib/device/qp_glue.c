@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "device/direct_wake.h"
 #include "device/internal.h"
+#include "fabric/lending.h"
 #include "strict/tally.h"
 #include "transport/names.h"
 
@@ -46,6 +47,32 @@ HOT static void commit_fast(struct qp *core, uint32_t psn, bool is_ack)
 			    &(struct board_packet){ core->attr.dest_qp_num, psn,
 						    is_ack ? BOARD_SENDS : BOARD_RECEIVES,
 						    is_ack });
+}
+
+static bool should_lend(struct qp *core, uint32_t length)
+{
+	return !owner_of(core)->is_watched &&
+	       lending_is_better(&owner_of(core)->sender, core->path.peer, length);
+}
+
+static const void *half_of(const struct qp *core, enum qp_half half)
+{
+	return half == QP_REQUESTER ? (const void *)&core->requester : &core->responder;
+}
+
+static void lend(struct qp *core, const struct packet *packet, const struct span *payload)
+{
+	enum qp_half half = packet_traits(packet) & PACKET_RESPONSE ? QP_RESPONDER : QP_REQUESTER;
+
+	lending_send(&owner_of(core)->sender, packet,
+		     &(struct lent){ .bytes = payload->pieces[0].iov_base,
+				     .length = packet->length,
+				     .owners = { half_of(core, half), payload->region } });
+}
+
+static void recall(struct qp *core, enum qp_half half)
+{
+	loans_recall_all(&owner_of(core)->sender.shard->peers.links, half_of(core, half));
 }
 
 static bool is_in_transit(struct qp *core)
@@ -217,7 +244,10 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 					   .find_srq = find_srq,
 					   .trace = trace,
 					   .reserve_fast = reserve_fast,
-					   .commit_fast = commit_fast };
+					   .commit_fast = commit_fast,
+					   .should_lend = should_lend,
+					   .lend = lend,
+					   .recall = recall };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,

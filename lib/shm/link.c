@@ -98,6 +98,11 @@ bool links_set_mask(struct links *links, unsigned mask)
 
 /* Sending */
 
+bool link_has_room(struct link *link, uint32_t size, uint32_t spare)
+{
+	return !link->backlog_count && ring_has_room(&link->out, size, spare + CONTROL_ROOM);
+}
+
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
 		      struct task *waiter)
 {
@@ -214,6 +219,7 @@ COLD static void break_off(struct link *link)
 {
 	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
 	link->is_broken = true;
+	loans_recall(link, NULL);
 	sys_own(shutdown, link->fd, SHUT_RDWR);
 }
 
@@ -262,9 +268,12 @@ bool links_receive(struct links *links)
 		if (can_receive(link)) {
 			receive_batch(link);
 			has_more |= can_receive(link);
-		} else if (link->is_blocked) {
-			defer_flush(link);
+			continue;
 		}
+		if (list_is_linked(&link->loans.in_lending))
+			loans_help(link);
+		if (link->is_blocked)
+			defer_flush(link);
 	}
 	return has_more;
 }
@@ -299,6 +308,7 @@ static void attach(struct link *link, unsigned our_end, unsigned their_end)
 	link->theirs = &link->shared->ends[their_end];
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
+	remote_show(&link->ours->loans.card);
 	link->links->ops->opened(link);
 	wake_show_board(link);
 }
@@ -413,6 +423,7 @@ void link_close(struct link *link)
 	shared_unmap(link->shared);
 	wake_forget_board(link);
 	deactivate(link);
+	list_remove(&link->loans.in_lending);
 	list_remove(&link->twins);
 	list_remove(&link->in_all);
 	link->links->count--;
@@ -431,6 +442,7 @@ void links_init(struct links *links, struct shard *shard, const struct link_ops 
 	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
 	list_init(&links->all);
 	list_init(&links->active);
+	list_init(&links->lending);
 	wake_init(links);
 }
 

@@ -29,7 +29,7 @@ struct link_ops {
 struct links {
 	struct shard *shard;
 	const struct link_ops *ops;
-	struct list all, active;
+	struct list all, active, lending;
 	unsigned count, active_count;
 	struct timer review; /* looks for active links that have become idle */
 
@@ -71,6 +71,8 @@ struct link {
 	uint64_t unrung; /* where the last record ends that was left to the peer's program, or 0 */
 	uint64_t unrung_at_tick;
 
+	struct loans loans;
+
 	/* For shm/peers.c. */
 	uint16_t home; /* the other end's home slot, once known */
 	struct ucred peer;
@@ -96,6 +98,9 @@ int link_to_self(struct links *links);
 
 /* Senders that wait for room are resumed, and find the link gone. */
 void link_close(struct link *link);
+
+/* Whether a record of data fits now, with room for @spare bytes more. */
+bool link_has_room(struct link *link, uint32_t size, uint32_t spare);
 
 /* As ring_reserve(); or NULL, in which case @waiter runs when there is room for any record. */
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,

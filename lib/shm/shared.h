@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shm/doorbell.h"
+#include "shm/loans.h"
 
 /* Changes with the layout of anything in a link. Processes talk only if theirs are equal. */
 enum { LINK_FORMAT = 3 };
@@ -10,6 +11,7 @@ struct shared_end {
 	alignas(RING_ALIGN) struct doorbell doorbell;
 	_Atomic uint32_t epoch;	     /* see shm/peers.h */
 	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
+	struct loans_shared loans;
 	struct ring_memory out;
 };
 

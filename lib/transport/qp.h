@@ -19,6 +19,8 @@
 
 struct qp;
 
+enum qp_half { QP_REQUESTER, QP_RESPONDER };
+
 struct qp_ops {
 	/*
 	 * Set *room to @size bytes for a packet, which commit() may then send. Returns -EAGAIN if
@@ -51,6 +53,14 @@ struct qp_ops {
 	 */
 	uint8_t *(*reserve_fast)(struct qp *qp, size_t size);
 	void (*commit_fast)(struct qp *qp, uint32_t psn, bool is_ack);
+
+	/*
+	 * See transport/loan.h. If should_lend() returns true, lend() can follow and does not fail.
+	 * After recall(), the peer no longer reads what the QP's requests or responses have lent.
+	 */
+	bool (*should_lend)(struct qp *qp, uint32_t length);
+	void (*lend)(struct qp *qp, const struct packet *packet, const struct span *payload);
+	void (*recall)(struct qp *qp, enum qp_half half);
 };
 
 struct send_wqe {
@@ -161,7 +171,7 @@ struct qp {
 /* Start in RESET. @cap must be within the limits, and its SGE and inline sizes may be raised. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
 
-/* May follow a failed qp_init(). If the QP has been used, call work_stop_sending() first. */
+/* May follow a failed qp_init(). If the QP has been used, call work_stop() first. */
 void qp_free(struct qp *qp);
 
 /* Check a transition, its mask and its values. The device checks the address vector. */

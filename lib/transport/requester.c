@@ -7,6 +7,7 @@
 
 #include <assert.h>
 
+#include "transport/loan.h"
 #include "transport/message.h"
 #include "transport/migration.h"
 #include "transport/work.h"
@@ -66,6 +67,13 @@ static uint64_t rd_atomic_end_psn(const struct qp *qp, const struct send_wqe *wq
 	return MIN(start + roundup(psn + 1 - start, longest_burst(qp)), end_psn(qp, wqe));
 }
 
+/* How many bytes that request packet asks for, from @psn on. */
+static uint32_t asked_for(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	return MIN(offset_of(qp, wqe, rd_atomic_end_psn(qp, wqe, psn)), wqe->length) -
+	       offset_of(qp, wqe, psn);
+}
+
 /*
  * After a timeout we send one packet at a time until there is an answer, and do not charge it to
  * the cwnd. A QP whose peer has gone therefore does not hold up other QPs that send to that host.
@@ -114,7 +122,7 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 /* Sending */
 
 /* Build the headers for @next_psn. A retransmitted READ asks only for what is still missing. */
-static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+static void describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		     struct packet *packet)
 {
 	*packet = (struct packet){ .dest_qpn = qp->attr.dest_qp_num,
@@ -132,11 +140,8 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 		packet->address += wqe->length - 1;
 		packet->dma_length = 1;
 	} else if (wqe->opcode == IBV_WR_RDMA_READ) {
-		uint32_t end =
-			offset_of(qp, wqe, rd_atomic_end_psn(qp, wqe, qp->requester.next_psn));
-
 		packet->opcode = OP_READ_REQUEST;
-		packet->dma_length = MIN(end, wqe->length) - offset;
+		packet->dma_length = asked_for(qp, wqe, qp->requester.next_psn);
 	} else if (wqe->opcode == WR_FLUSH) {
 		packet->opcode = OP_FLUSH;
 		packet->dma_length = wqe->remote.flush_length;
@@ -151,6 +156,7 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	} else {
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
+				      packet->length > qp->segment_size ||
 				      packet->psn % ACK_INTERVAL_PACKETS == 0 ||
 				      !has_room(&qp->requester, 1) ||
 				      pacer_runs_out(&qp->pacer, packet->length);
@@ -198,8 +204,8 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	if (packet.ack_request && req->next_psn == req->highest_psn)
 		round_trip_sent(&req->trip, qp->timers, req->next_psn);
 	qp->resent += req->next_psn < req->highest_psn;
-	req->next_psn =
-		is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
+	req->next_psn = is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn)
+				     : req->next_psn + work_packet_count(qp, packet.length);
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
 	req->rd_atomics += is_rd_atomic;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
@@ -442,14 +448,15 @@ COLD static enum ibv_wc_status bad_response(const struct packet *packet)
 		       packet->opcode, packet->length);
 }
 
-static enum ibv_wc_status store_response(struct qp *qp, const struct packet *packet)
+/* Returns a status, or -EAGAIN if the response counts as lost. */
+static int store_response(struct qp *qp, const struct packet *packet)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 	uint32_t offset = offset_of(qp, wqe, qp->requester.unacked_psn);
 	bool is_read = packet->opcode != OP_ATOMIC_ACK;
 	uint32_t length = is_read ? packet->length : sizeof(packet->original);
-	enum ibv_wc_status status;
 	struct span span;
+	int result;
 
 	if (qp->requester.unacked_psn < data_psn(qp, wqe))
 		return is_read && length == 1 ? IBV_WC_SUCCESS : bad_response(packet);
@@ -458,13 +465,28 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct packet *pac
 		return packet->opcode == OP_READ_ONLY && !length ? IBV_WC_SUCCESS
 								 : bad_response(packet);
 	if (!work_is_rd_atomic(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
-	    length != MIN(wqe->length - offset, qp->segment_size))
+	    length != MIN(asked_for(qp, wqe, qp->requester.unacked_psn), loan_limit(qp, packet)))
 		return bad_response(packet);
-	status = work_map(qp, wqe, offset, length, &span);
-	if (!status &&
-	    !span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original))
-		return same_reason(IBV_WC_LOC_PROT_ERR);
-	return status;
+	result = work_map(qp, wqe, offset, length, &span);
+	if (result)
+		return result;
+	result = loan_store(
+		is_read ? packet
+			: &(struct packet){ .payload = (const uint8_t *)&packet->original },
+		&span);
+	return result == -EFAULT ? same_reason(IBV_WC_LOC_PROT_ERR) : result;
+}
+
+static void receive_response(struct qp *qp, const struct packet *packet, uint64_t psn)
+{
+	int result = store_response(qp, packet);
+
+	if (result == -EAGAIN)
+		notice_loss(qp);
+	else if (result)
+		work_fail_send(qp, same_reason(result));
+	else
+		advance(qp, psn + work_packet_count(qp, packet->length));
 }
 
 bool requester_receive(struct qp *qp, const struct packet *packet)
@@ -474,21 +496,15 @@ bool requester_receive(struct qp *qp, const struct packet *packet)
 	uint64_t psn = req->unacked_psn + ahead;
 	bool is_ack =
 		packet->opcode == OP_ACK && (packet->syndrome & AETH_KIND_MASK) == AETH_KIND_ACK;
-	enum ibv_wc_status status;
 
 	if (ahead < 0 || psn >= req->highest_psn)
 		return false;
-	if (!acknowledge_before(qp, psn + is_ack)) {
+	if (!acknowledge_before(qp, psn + is_ack))
 		notice_loss(qp);
-	} else if (packet->opcode != OP_ACK) {
-		status = store_response(qp, packet);
-		if (status)
-			work_fail_send(qp, status);
-		else
-			advance(qp, psn + 1);
-	} else if (!is_ack) {
+	else if (packet->opcode != OP_ACK)
+		receive_response(qp, packet, psn);
+	else if (!is_ack)
 		receive_nak(qp, packet->syndrome);
-	}
 	return true;
 }
 

@@ -21,4 +21,6 @@ check "a late LAP undoes a newer one" \
 	'both QPs and both CMs settle on one path'
 check "the fast path takes a SEND that is out of sequence" \
 	is_caught lib/transport/fast_path.c 's/packet->psn != resp->expected_psn ||//' 'data arrives'
+check "a flushed request's loan is not recalled" \
+	is_caught lib/transport/work.c '/recall(qp, QP_REQUESTER)/d' 'data arrives'
 finish

@@ -70,6 +70,7 @@ _Noreturn void broken(const char *invariant);
 extern struct tally {
 	uint64_t events[CM_EVENT_SIDR_REPLY + 1], states[CM_STATE_COUNT];
 	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions, fast_sends;
+	uint64_t loans;
 } tally;
 
 /* run.c */
