@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/direct_wake.h"
+#include "device/direct_write.h"
 #include "device/internal.h"
 #include "fabric/lending.h"
 #include "strict/tally.h"
@@ -55,11 +56,6 @@ static bool should_lend(struct qp *core, uint32_t length)
 	       lending_is_better(&owner_of(core)->sender, core->path.peer, length);
 }
 
-static const void *half_of(const struct qp *core, enum qp_half half)
-{
-	return half == QP_REQUESTER ? (const void *)&core->requester : &core->responder;
-}
-
 static void lend(struct qp *core, const struct packet *packet, const struct span *payload)
 {
 	enum qp_half half = packet_traits(packet) & PACKET_RESPONSE ? QP_RESPONDER : QP_REQUESTER;
@@ -67,12 +63,12 @@ static void lend(struct qp *core, const struct packet *packet, const struct span
 	lending_send(&owner_of(core)->sender, packet,
 		     &(struct lent){ .bytes = payload->pieces[0].iov_base,
 				     .length = packet->length,
-				     .owners = { half_of(core, half), payload->region } });
+				     .owners = { qp_half(core, half), payload->region } });
 }
 
 static void recall(struct qp *core, enum qp_half half)
 {
-	loans_recall_all(&owner_of(core)->sender.shard->peers.links, half_of(core, half));
+	links_recall(&owner_of(core)->sender.shard->peers.links, qp_half(core, half));
 }
 
 static bool is_in_transit(struct qp *core)
@@ -194,6 +190,8 @@ bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const stru
 	qp->received_bytes += is_taken ? packet->length : 0;
 	if (qp->is_watched)
 		count_traffic(qp, is_taken ? packet : NULL);
+	else if (packet->opcode == OP_WRITE_ONLY && is_taken)
+		direct_write_allow(qp, packet);
 	return is_taken;
 }
 
@@ -247,7 +245,8 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 					   .commit_fast = commit_fast,
 					   .should_lend = should_lend,
 					   .lend = lend,
-					   .recall = recall };
+					   .recall = recall,
+					   .write_directly = direct_write_make };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,

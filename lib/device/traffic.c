@@ -19,15 +19,17 @@ static struct counters traffic_so_far(struct soft_device *device)
 	for (unsigned i = 0; i < SHARD_COUNT; i++) {
 		struct shard *shard = &device->driver->runtime->shards[i];
 
+		if (list_is_empty(&device->driver->shards[i].qps))
+			continue;
+		shard_lock_too(shard);
+		grants_count(&device->driver->fabric->shards[i].peers.links);
 		list_for_each(node, &device->driver->shards[i].qps) {
 			const struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
 
-			if (qp->device != device)
-				continue;
-			shard_lock_too(shard);
-			add_qp(&counters, qp);
-			shard_unlock_too(shard);
+			if (qp->device == device)
+				add_qp(&counters, qp);
 		}
+		shard_unlock_too(shard);
 	}
 	return counters;
 }

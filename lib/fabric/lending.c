@@ -32,7 +32,7 @@ void lending_recall(struct fabric *fabric, const void *owner)
 {
 	for (unsigned i = 0; i < SHARD_COUNT; i++)
 		if (fabric->shards[i].shard)
-			loans_recall_all(&fabric->shards[i].peers.links, owner);
+			links_recall(&fabric->shards[i].peers.links, owner);
 }
 
 /* Memory with a pager needs more care than the kernel takes, so it is served by the ring. */
@@ -45,7 +45,7 @@ static bool fetch(const struct loan *loan, const struct span *span)
 	uint32_t offset = 0;
 
 	if (span->pager)
-		loans_refuse(ours->link);
+		link_stop_reaching(ours->link);
 	for (const struct iovec *piece = span->pieces; piece <= last; offset += piece++->iov_len)
 		if (!loans_fetch(ours->link, terms, offset, piece->iov_base,
 				 piece->iov_len - (piece == last ? end : 0)))

@@ -220,6 +220,7 @@ COLD static void break_off(struct link *link)
 	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
 	link->is_broken = true;
 	loans_recall(link, NULL);
+	grants_revoke(link, NULL);
 	sys_own(shutdown, link->fd, SHUT_RDWR);
 }
 
@@ -308,7 +309,7 @@ static void attach(struct link *link, unsigned our_end, unsigned their_end)
 	link->theirs = &link->shared->ends[their_end];
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
-	remote_show(&link->ours->loans.card);
+	remote_show(&link->ours->card);
 	link->links->ops->opened(link);
 	wake_show_board(link);
 }
@@ -424,6 +425,7 @@ void link_close(struct link *link)
 	wake_forget_board(link);
 	deactivate(link);
 	list_remove(&link->loans.in_lending);
+	list_remove(&link->grants.in_granting);
 	list_remove(&link->twins);
 	list_remove(&link->in_all);
 	link->links->count--;
@@ -437,12 +439,21 @@ bool link_is_alive(const struct link *link)
 	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
 }
 
+void links_recall(struct links *links, const void *owner)
+{
+	list_for_each(node, &links->lending)
+		loans_recall(container_of(node, struct link, loans.in_lending), owner);
+	list_for_each(node, &links->granting)
+		grants_revoke(container_of(node, struct link, grants.in_granting), owner);
+}
+
 void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
 {
 	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
 	list_init(&links->all);
 	list_init(&links->active);
 	list_init(&links->lending);
+	list_init(&links->granting);
 	wake_init(links);
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/copy.h"
 #include "runtime/loop.h"
+#include "shm/reach.h"
 #include "shm/shared.h"
 #include "shm/wake.h"
 
@@ -29,7 +30,7 @@ struct link_ops {
 struct links {
 	struct shard *shard;
 	const struct link_ops *ops;
-	struct list all, active, lending;
+	struct list all, active, lending, granting;
 	unsigned count, active_count;
 	struct timer review; /* looks for active links that have become idle */
 
@@ -71,7 +72,9 @@ struct link {
 	uint64_t unrung; /* where the last record ends that was left to the peer's program, or 0 */
 	uint64_t unrung_at_tick;
 
+	enum reach reach;
 	struct loans loans;
+	struct grants grants;
 
 	/* For shm/peers.c. */
 	uint16_t home; /* the other end's home slot, once known */
@@ -84,6 +87,9 @@ void links_init(struct links *links, struct shard *shard, const struct link_ops 
 
 /* Close them all. Senders that wait for room are forgotten. */
 void links_close(struct links *links);
+
+/* End the loans and grants of @owner, or all if that is NULL. */
+void links_recall(struct links *links, const void *owner);
 
 /* Receive a batch from each active link, and resume senders. True if there is more to receive. */
 bool links_receive(struct links *links);

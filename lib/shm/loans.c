@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/checkers.h"
-#include "base/log.h"
 #include "shm/link.h"
 
 /* Less than this is not worth a second system call. */
@@ -13,28 +11,6 @@ enum { SMALLEST_SHARE = 32 << 10 };
 static unsigned place_of(uint64_t number)
 {
 	return number / LOAN_RECORD_SIZE % LOAN_COUNT;
-}
-
-/* A checker sees nothing of what the kernel copies. */
-static bool can_reach(struct link *link)
-{
-	struct loans *loans = &link->loans;
-
-	if (!loans->has_probed)
-		loans->can_reach = link->is_own_user && !link_is_to_self(link) &&
-				   link->peer.pid != getpid() && !checkers_see_copies() &&
-				   remote_probe(link->peer.pid, &link->theirs->loans.card);
-	loans->has_probed = true;
-	return loans->can_reach;
-}
-
-static void cut_off(struct link *link, struct remote_copy *theirs, uint64_t subject)
-{
-	if (remote_cut_off(theirs, link->peer.pid, subject))
-		return;
-	log_warn("process %d has been copying our memory for a second; no longer waiting for it",
-		 link->peer.pid);
-	loans_refuse(link);
 }
 
 /* The lender */
@@ -48,7 +24,7 @@ bool loans_are_better(struct link *link, uint32_t length)
 {
 	return link->theirs && load_relaxed(&link->theirs->loans.is_welcome) &&
 	       (!is_over(link, link->loans.latest) || !link_has_room(link, 0, length)) &&
-	       link_has_room(link, LOAN_RECORD_SIZE, 0) && can_reach(link);
+	       link_has_room(link, LOAN_RECORD_SIZE, 0) && link_can_reach(link);
 }
 
 void loans_commit(struct link *link, uint8_t *record, unsigned kind, unsigned flags,
@@ -112,33 +88,20 @@ void loans_recall(struct link *link, const void *owner)
 		    (owner && lent->owners[0] != owner && lent->owners[1] != owner))
 			continue;
 		store_relaxed(&link->ours->loans.open[place_of(lent->number)], 0);
-		cut_off(link, &link->theirs->loans.reading, lent->number);
+		link_cut_off(link, &link->theirs->loans.reading, lent->number);
 		lent->number = 0;
 	}
 	if (!owner || is_over(link, loans->latest))
 		forget_all(loans);
 }
 
-void loans_recall_all(struct links *links, const void *owner)
-{
-	list_for_each(node, &links->lending)
-		loans_recall(container_of(node, struct link, loans.in_lending), owner);
-}
-
 /* The receiver */
 
 void loans_invite(struct link *link)
 {
-	if (!link->loans.has_invited && can_reach(link))
+	if (!link->loans.has_invited && link_can_reach(link))
 		store_relaxed(&link->ours->loans.is_welcome, 1);
 	link->loans.has_invited = true;
-}
-
-void loans_refuse(struct link *link)
-{
-	store_relaxed(&link->ours->loans.is_welcome, 0);
-	link->loans.has_probed = true;
-	link->loans.can_reach = false;
 }
 
 static bool is_open(const struct link *link, const struct loan_terms *terms)
@@ -157,7 +120,7 @@ static bool read_part(struct link *link, const struct loan_terms *terms, uint32_
 	is_read = is_open(link, terms) && remote_read(reading, link->peer.pid, to, length);
 	remote_end(reading);
 	if (!is_read && is_open(link, terms))
-		loans_refuse(link);
+		link_stop_reaching(link);
 	return is_read;
 }
 
@@ -177,7 +140,7 @@ static void offer_share(struct link *link, const struct loan_terms *terms, uint3
 static bool withdraw_share(struct link *link)
 {
 	store_relaxed(&link->ours->loans.share.number, 0);
-	cut_off(link, &link->theirs->loans.writing, link->loans.shares_offered);
+	link_cut_off(link, &link->theirs->loans.writing, link->loans.shares_offered);
 	return link->theirs->loans.share_done == link->loans.shares_offered;
 }
 
@@ -187,7 +150,7 @@ bool loans_fetch(struct link *link, const struct loan_terms *terms, uint32_t off
 	uint32_t half = roundup(length / 2, CACHE_LINE);
 	bool has_first_half;
 
-	if (!link->loans.can_reach)
+	if (!link_can_reach(link))
 		return false;
 	if (half < SMALLEST_SHARE)
 		return read_part(link, terms, offset, to, length);

@@ -5,8 +5,7 @@
  *
  * So the receiver's memory is written only while the receiver holds its shard's lock, having
  * checked key and range. The lender's is read until the record is released, or the loan recalled.
- * Only processes of one user lend, once the receiver has found that it may trace the sender. All
- * calls hold the shard's lock.
+ * All calls hold the shard's lock.
  */
 #pragma once
 
@@ -15,7 +14,6 @@
 #include "shm/ring.h"
 
 struct link;
-struct links;
 
 /* The size of a loan's record. Most of it is unused, and limits how many loans are out. */
 enum { LOAN_RECORD_SIZE = 64 << 10, LOAN_COUNT = RING_SIZE / LOAN_RECORD_SIZE };
@@ -30,7 +28,6 @@ struct loan_terms {
 
 /* One end's part of a link's shared memory. Starts out zero. */
 struct loans_shared {
-	struct remote_card card;
 	_Atomic uint32_t is_welcome; /* this end takes loans */
 
 	/* As a lender: the numbers of the loans that may be copied, and of the last share done. */
@@ -49,7 +46,6 @@ struct loans_shared {
 
 /* One end's private part. Starts out zero. */
 struct loans {
-	bool has_probed, can_reach; /* the peer's memory */
 	bool has_invited;
 	uint64_t shares_offered, share_seen;
 
@@ -80,15 +76,11 @@ void loans_help(struct link *link);
 
 /* End the loans of @owner, or all if that is NULL. Afterwards no peer reads their memory. */
 void loans_recall(struct link *link, const void *owner);
-void loans_recall_all(struct links *links, const void *owner);
 
 /* The receiver */
 
 /* Large payloads are coming: find out, once, whether they can be lent, and tell the peer. */
 void loans_invite(struct link *link);
-
-/* Ask the peer to lend no more. */
-void loans_refuse(struct link *link);
 
 /*
  * Copy @length bytes from @offset of a loan. Returns false if it has been recalled or the kernel

@@ -226,6 +226,8 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		requester_start(qp, qp->requester.highest_psn);
 	if (mask & IBV_QP_PATH_MIG_STATE)
 		migration_set_state(qp, attr->path_mig_state);
+	if (mask & IBV_QP_ACCESS_FLAGS)
+		qp->ops->recall(qp, QP_REQUESTER);
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR)
 		work_stop(qp);
 	if (!(mask & IBV_QP_STATE) || attr->qp_state == old)

@@ -61,6 +61,13 @@ struct qp_ops {
 	bool (*should_lend)(struct qp *qp, uint32_t length);
 	void (*lend)(struct qp *qp, const struct packet *packet, const struct span *payload);
 	void (*recall)(struct qp *qp, enum qp_half half);
+
+	/*
+	 * Optional: carry out a WRITE without a packet, if the peer has allowed that. recall() for
+	 * the requester also ends what this QP has allowed.
+	 */
+	bool (*write_directly)(struct qp *qp, uint32_t rkey, uint64_t address,
+			       const struct span *payload);
 };
 
 struct send_wqe {
@@ -167,6 +174,12 @@ struct qp {
 	/* Counters: payload bytes sent, and request packets retransmitted. */
 	uint64_t sent_bytes, resent;
 };
+
+/* An address that stands for one half of a QP. */
+static inline const void *qp_half(const struct qp *qp, enum qp_half half)
+{
+	return half == QP_REQUESTER ? (const void *)&qp->requester : &qp->responder;
+}
 
 /* Start in RESET. @cap must be within the limits, and its SGE and inline sizes may be raised. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);

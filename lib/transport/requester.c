@@ -223,11 +223,31 @@ static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe)
 		       MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
 }
 
+/* Only a request that is alone in its queue can skip the packet, and give back its PSN. */
+static bool write_directly(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *req = &qp->requester;
+	struct span payload;
+
+	if (wqe->opcode != IBV_WR_RDMA_WRITE || work_queue_count(&qp->sq) != 1 ||
+	    req->highest_psn != wqe->first_psn || wqe->length > qp->segment_size || qp->cwnd ||
+	    !qp->ops->write_directly || work_map(qp, wqe, 0, wqe->length, &payload) ||
+	    !qp->ops->write_directly(qp, wqe->remote.rkey, wqe->remote.address, &payload))
+		return false;
+	qp->sent_bytes += wqe->length;
+	req->posted_psn = wqe->first_psn;
+	req->cursor++;
+	work_complete_send(qp, IBV_WC_SUCCESS);
+	return true;
+}
+
 /* A burst is not cut short by the cwnd, because each piece would cost the kernel as much. */
 static bool take_step(struct qp *qp, bool is_first)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->requester.cursor);
 
+	if (write_directly(qp, wqe))
+		return true;
 	if (!work_is_local(wqe->opcode))
 		return (has_room(&qp->requester, 0) || (!is_first && is_within_burst(qp, wqe))) &&
 		       send_next(qp, wqe);

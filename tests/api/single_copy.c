@@ -1,5 +1,6 @@
 /*
- * Messages that are too long for a link's ring, which the receiver copies from the sender's memory.
+ * Copies that go straight from one process to another: of messages that are too long for a link's
+ * ring, and of WRITEs to a program that does not poll.
  * Where a process may not trace its peer they take the ring, and the same promises hold.
  */
 #include <sched.h>
@@ -14,7 +15,7 @@
 #include "ends.h"
 #include "process.h"
 
-enum { LONG = 2 << 20, DATA = 0x11, POISON = 0x66 };
+enum { LONG = 2 << 20, SHORT = 32 << 10, DATA = 0x11, POISON = 0x66 };
 
 /* The child's end is @client, and the parent's is @server. */
 static struct {
@@ -192,19 +193,27 @@ static void post_in_child(struct process child, enum ibv_wr_opcode opcode)
 	hear(child.fd);
 }
 
-static bool may_trace(pid_t pid)
+/* Tell each other whether this process can copy its peer's memory, and return whether both can. */
+static bool can_copy(int fd, pid_t peer)
 {
 	struct iovec here = { &(char){ 0 }, 1 }, there = { &theirs, 1 };
+	bool can = process_vm_readv(peer, &here, 1, &there, 1, 0) == 1;
 
-	return process_vm_readv(pid, &here, 1, &there, 1, 0) == 1;
+#ifdef __SANITIZE_ADDRESS__
+	can = false;
+#endif
+	tell(fd, can);
+	if (hear(fd) && can)
+		return true;
+	fputs("skipped: no single copy under a sanitizer, or without the right to trace\n", stderr);
+	return false;
 }
 
 static void write_and_stop(int parent, uint16_t port)
 {
 	join_parent(parent, port);
 	memset(client.buffer, DATA, LONG);
-	tell(parent, may_trace(getppid()));
-	if (!hear(parent))
+	if (!can_copy(parent, getppid()))
 		return;
 	start_whole(&client, IBV_WR_RDMA_WRITE);
 	raise(SIGSTOP);
@@ -213,20 +222,89 @@ static void write_and_stop(int parent, uint16_t port)
 TEST(a_long_write_lands_although_its_sender_has_stopped)
 {
 	struct process child = with_child(write_and_stop);
-	bool can_lend = hear(child.fd);
 
-#ifdef __SANITIZE_ADDRESS__
-	can_lend = false;
-#endif
-	tell(child.fd, can_lend);
-	if (!can_lend) {
-		fputs("skipped: no single copy under a sanitizer, or without the right to trace\n",
-		      stderr);
-		join(child);
+	if (!can_copy(child.fd, child.pid))
 		return;
-	}
 	await_last_byte(DATA);
 	ck_assert_ptr_null(memchr(server.buffer, 0, LONG));
+	kill_now(child);
+}
+
+/* The target is not needed */
+
+static void write_short(struct end *end, uint32_t length, enum ibv_wc_status status)
+{
+	start(end, IBV_WR_RDMA_WRITE, (struct ibv_sge[]){ part(end, 0, length) }, 1);
+	completion(end->id->send_cq, status);
+}
+
+enum change { NO_CHANGE, DENY_WRITES, RETIRE_KEY };
+
+static void be_written_to(int parent, uint16_t port)
+{
+	enum change change;
+
+	join_parent(parent, port);
+	if (!can_copy(parent, getppid()))
+		return;
+	change = hear(parent);
+	if (change == DENY_WRITES)
+		assert_ok(ibv_modify_qp(client.id->qp, &(struct ibv_qp_attr){ 0 },
+					IBV_QP_ACCESS_FLAGS));
+	else if (change == RETIRE_KEY)
+		assert_ok(ibv_dereg_mr(client.mr));
+	else
+		expect_filled(client.buffer, 1001, 0);
+	meet(parent);
+}
+
+/* Returns a child that has been woken for a WRITE and sleeps again, or one without a pid. */
+static struct process with_granting_child(void)
+{
+	struct process child = with_child(be_written_to);
+
+	if (!can_copy(child.fd, child.pid))
+		return (struct process){ 0 };
+	usleep(QUIET_MS * 1000);
+	write_short(&server, 1, IBV_WC_SUCCESS);
+	usleep(QUIET_MS * 1000);
+	return child;
+}
+
+TEST(a_short_write_lands_although_its_target_has_stopped)
+{
+	struct process child = with_granting_child();
+
+	if (!child.pid)
+		return;
+	stop(child);
+	fill(server.buffer, 1001, 0);
+	write_short(&server, 1001, IBV_WC_SUCCESS);
+	assert_ok(kill(child.pid, SIGCONT));
+	/* The QP's sequence numbers are still in step. */
+	start(&server, IBV_WR_RDMA_READ, (struct ibv_sge[]){ part(&server, LONG, 1001) }, 1);
+	completion(server.id->send_cq, IBV_WC_SUCCESS);
+	expect_filled(server.buffer + LONG, 1001, 0);
+	tell(child.fd, NO_CHANGE);
+	meet(child.fd);
+	join(child);
+}
+
+LOOP_TEST(a_short_write_is_refused_as_ever, 4)
+{
+	struct process child = with_granting_child();
+
+	if (!child.pid)
+		return;
+	if (_i == 0) {
+		theirs.address += BUFFER_SIZE - 7;
+	} else if (_i == 3) {
+		theirs.rkey ^= 1;
+	} else {
+		tell(child.fd, _i);
+		hear(child.fd);
+	}
+	write_short(&server, 8, _i == DENY_WRITES ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR);
 	kill_now(child);
 }
 
@@ -294,28 +372,49 @@ LOOP_TEST(nor_is_one_that_a_read_has_asked_for, WAY_COUNT)
 	expect_no_poison_in(child);
 }
 
+static void start_short(size_t offset)
+{
+	uint64_t start_address = theirs.address;
+
+	theirs.address += offset;
+	start(&client, IBV_WR_RDMA_WRITE, (struct ibv_sge[]){ part(&client, 0, SHORT) }, 1);
+	theirs.address = start_address;
+}
+
+/* A pause lets the peer's loop go to sleep. */
 static void write_until_refused(int parent, uint16_t port)
 {
 	struct ibv_wc wc = { 0 };
+	bool is_short;
 
 	join_parent(parent, port);
+	is_short = hear(parent);
 	memset(client.buffer, DATA, LONG);
-	for (int i = 0; i < 4; i++)
+	for (int i = 0; i < (is_short ? 1 : 4); i++)
 		start_whole(&client, IBV_WR_RDMA_WRITE);
-	while (!wc.status)
-		if (ibv_poll_cq(client.id->send_cq, 1, &wc))
+	for (int count = 0; !wc.status; count++) {
+		while (!ibv_poll_cq(client.id->send_cq, 1, &wc))
+			continue;
+		if (is_short && count % 32 == 0)
+			usleep(300);
+		if (is_short)
+			start_short(LONG - SHORT);
+		else
 			start_whole(&client, IBV_WR_RDMA_WRITE);
+	}
 	pause();
 }
 
-/* The writer polls, and so does half of the copying. It is running, stopped or killed. */
-LOOP_TEST(nothing_lands_in_a_target_that_was_taken_back, 3 * WAY_COUNT)
+/* The writer copies half of each long WRITE, or all of each short one. It is running, stopped or
+ * killed. */
+LOOP_TEST(nothing_lands_in_a_target_that_was_taken_back, 2 * 3 * WAY_COUNT)
 {
 	struct process child = with_child(write_until_refused);
 
+	tell(child.fd, _i >= 3 * WAY_COUNT);
 	await_last_byte(DATA);
-	usleep(1000 + getpid() % 1000);
-	assert_ok(kill(child.pid, (int[]){ SIGCONT, SIGSTOP, SIGKILL }[_i / WAY_COUNT]));
+	usleep(3000 + getpid() % 1000);
+	assert_ok(kill(child.pid, (int[]){ SIGCONT, SIGSTOP, SIGKILL }[_i / WAY_COUNT % 3]));
 	take_back(_i % WAY_COUNT);
 	poison();
 	assert_ok(kill(child.pid, SIGCONT));
