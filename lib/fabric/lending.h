@@ -16,8 +16,7 @@ bool lending_is_better(struct fabric_sender *sender, uint16_t peer, uint32_t len
 void lending_send(struct fabric_sender *sender, const struct packet *packet,
 		  const struct lent *what);
 
-/* End all shards' loans and grants of @owner, or all if that is NULL. The caller holds every lock.
- */
+/* End the loans and grants of @owner, or all if that is NULL. The caller holds every lock. */
 void lending_recall(struct fabric *fabric, const void *owner);
 
 /* Decode a RECORD_LENT into @packet, which then refers to @loan. False if it breaks the rules. */

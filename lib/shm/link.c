@@ -7,6 +7,7 @@
 #include "base/descriptor.h"
 #include "base/fd_passing.h"
 #include "base/log.h"
+#include "base/setting.h"
 #include "runtime/polling.h"
 
 #define REVIEW_NS (10 * NS_PER_MS)
@@ -450,6 +451,8 @@ void links_recall(struct links *links, const void *owner)
 void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
 {
 	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
+	links->allows_single_copy = true;
+	setting_read(SETTING_SINGLE_COPY, &links->allows_single_copy);
 	list_init(&links->all);
 	list_init(&links->active);
 	list_init(&links->lending);

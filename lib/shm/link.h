@@ -33,6 +33,7 @@ struct links {
 	struct list all, active, lending, granting;
 	unsigned count, active_count;
 	struct timer review; /* looks for active links that have become idle */
+	uint32_t allows_single_copy;
 
 	/* For shm/wake.c. */
 	struct timer backstop;

@@ -7,8 +7,9 @@
 /* A checker sees nothing of what the kernel copies. */
 static bool probe(const struct link *link)
 {
-	return link->is_own_user && !link_is_to_self(link) && link->peer.pid != getpid() &&
-	       !checkers_see_copies() && remote_probe(link->peer.pid, &link->theirs->card);
+	return link->links->allows_single_copy && link->is_own_user && !link_is_to_self(link) &&
+	       link->peer.pid != getpid() && !checkers_see_copies() &&
+	       remote_probe(link->peer.pid, &link->theirs->card);
 }
 
 bool link_can_reach(struct link *link)

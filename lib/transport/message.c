@@ -144,7 +144,7 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet, unsigne
 		return because(AETH_KIND_RNR | qp->attr.min_rnr_timer, "no receive is posted");
 	err = loan_store(packet, &span);
 	if (err)
-		return same_reason(err == -EAGAIN ? AETH_NAK_SEQUENCE : AETH_NAK_ACCESS);
+		return err == -EAGAIN ? AETH_NAK_SEQUENCE : same_reason(AETH_NAK_ACCESS);
 	resp->received += packet->length;
 	if (traits & PACKET_IMMEDIATE)
 		complete(qp, packet);

@@ -118,16 +118,26 @@ void run(const char *command)
 	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c): the commands are our own */
 }
 
-void deny(int call, int error)
+static void filter(int call, uint32_t action)
 {
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+		BPF_STMT(BPF_RET | BPF_K, action),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 
 	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 			&(struct sock_fprog){ COUNT(steps), steps }));
+}
+
+void deny(int call, int error)
+{
+	filter(call, SECCOMP_RET_ERRNO | error);
+}
+
+void kill_for(int call)
+{
+	filter(call, SECCOMP_RET_KILL_PROCESS);
 }

@@ -146,6 +146,18 @@ LOOP_TEST(long_messages_arrive_whole_both_ways_whatever_the_kernel_comes_to_deny
 	join(child);
 }
 
+TEST(neither_call_is_made_when_the_single_copy_is_off)
+{
+	struct process child;
+
+	assert_ok(setenv("URCM_SINGLE_COPY", "off", 1));
+	kill_for(SYS_process_vm_readv);
+	kill_for(SYS_process_vm_writev);
+	child = with_child(use_every_opcode_too);
+	use_every_opcode(child.fd, &server);
+	join(child);
+}
+
 static void write_on_each_word(int parent, uint16_t port)
 {
 	join_parent(parent, port);

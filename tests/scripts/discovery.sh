@@ -30,8 +30,8 @@ writes_nothing_unasked() {
 # A shell that tests for the device keeps the threads and descriptors that it had.
 stat_starts_nothing() {
 	# shellcheck disable=SC2016 # the inner shell expands these
-	"${run[@]}" bash -ec 'before=$(echo /proc/$$/task/* /proc/$$/fd/*); [[ -d $0 && -e $0/state ]]
-		[[ $(echo /proc/$$/task/* /proc/$$/fd/*) == "$before" ]]' $port
+	"${run[@]}" bash -ec 'before=(/proc/$$/{task,fd}/*); [[ -d $0 && -e $0/state ]]
+		after=(/proc/$$/{task,fd}/*); [[ ${after[*]} == "${before[*]}" ]]' $port
 }
 
 says_why_not() {

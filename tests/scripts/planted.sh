@@ -23,4 +23,6 @@ check "the fast path takes a SEND that is out of sequence" \
 	is_caught lib/transport/fast_path.c 's/packet->psn != resp->expected_psn ||//' 'data arrives'
 check "a flushed request's loan is not recalled" \
 	is_caught lib/transport/work.c '/recall(qp, QP_REQUESTER)/d' 'data arrives'
+check "a direct WRITE does not wait for the requests before it" \
+	is_caught lib/transport/requester.c 's/work_queue_count(&qp->sq) != 1 ||//' 'a WRITE overtakes nothing'
 finish

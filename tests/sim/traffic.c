@@ -1,6 +1,7 @@
 /* A message's length and bytes follow from its QP and number, so a receiver can check both. */
 #include "transport/loan.h"
 #include "transport/migration.h"
+#include "transport/work.h"
 #include "world.h"
 
 enum {
@@ -146,6 +147,23 @@ static bool fetch(const struct loan *loan, const struct span *span)
 	return span_write(span, terms->bytes);
 }
 
+static bool write_directly(struct qp *qp, uint32_t rkey, uint64_t address,
+			   const struct span *payload)
+{
+	struct end *end = end_of(qp), *peer = traffic_peer(end);
+
+	if (!peer || peer->qp.attr.qp_state != IBV_QPS_RTS || sim_random(2))
+		return false;
+	narrate("qp %u: writes directly", qp->domain.qpn);
+	REQUIRE(accounts[peer->qp.domain.qpn].messages_received ==
+			end->posted[work_send_at(qp, qp->requester.cursor)->wr_id % DEPTH].message,
+		"a WRITE overtakes nothing");
+	memcpy((char *)&peer->memory + address, payload->pieces[0].iov_base,
+	       payload->pieces[0].iov_len);
+	tally.direct_writes++;
+	return true;
+}
+
 static bool is_in_transit(struct qp *qp)
 {
 	return false;
@@ -218,6 +236,8 @@ static void complete_send(struct qp *qp, const struct ibv_wc *wc)
 		REQUIRE(memcmp(bytes, &(uint64_t){ end->atomics_done++ }, sizeof(uint64_t)) == 0,
 			"an atomic executes once");
 		tally.atomics++;
+	} else if (posted->opcode == IBV_WR_RDMA_WRITE) {
+		REQUIRE(!peer || peer->memory.stamp > wc->wr_id, "what has succeeded has arrived");
 	} else {
 		REQUIRE(accounts[peer_qpn].messages_received > posted->message,
 			"what has succeeded has arrived");
@@ -267,7 +287,7 @@ void traffic_open(struct end *end)
 	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
 					   complete_send, complete_recv, raise_event,	NULL,
 					   trace,	  reserve_fast,	 commit_fast,	should_lend,
-					   lend,	  recall };
+					   lend,	  recall,	 write_directly };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 
@@ -328,6 +348,14 @@ static void set_target(struct end *end, struct posted *posted, struct ibv_send_w
 		wr->wr.rdma.remote_addr = address_of(end, end->memory.library);
 		return;
 	}
+	if (wr->opcode == IBV_WR_RDMA_WRITE) {
+		posted->length = sizeof(uint64_t);
+		posted->message = end->messages_posted;
+		memcpy(end->memory.outgoing[wr->wr_id % DEPTH], &(uint64_t){ wr->wr_id + 1 },
+		       posted->length);
+		wr->wr.rdma.remote_addr = address_of(end, &end->memory.stamp);
+		return;
+	}
 	wr->imm_data = posted->message = end->messages_posted++;
 	posted->length = length_of(qpn, posted->message);
 	fill(end->memory.outgoing[wr->wr_id % DEPTH], posted->length, qpn, posted->message);
@@ -337,7 +365,7 @@ static void set_target(struct end *end, struct posted *posted, struct ibv_send_w
 void traffic_post_send(struct end *end)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_READ,
-						      IBV_WR_RDMA_WRITE_WITH_IMM,
+						      IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
 						      IBV_WR_ATOMIC_FETCH_AND_ADD };
 	struct posted *posted = &end->posted[end->sends_posted % DEPTH];
 	struct ibv_sge sge = { address_of(end, end->memory.outgoing[end->sends_posted % DEPTH]), 0,

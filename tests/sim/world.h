@@ -26,6 +26,7 @@ enum phase {
 
 struct memory {
 	uint64_t counter;
+	uint64_t stamp;		  /* a plain WRITE puts its number, plus 1, here */
 	uint8_t library[LONGEST]; /* for the peer to read */
 	uint8_t outgoing[DEPTH][LONGEST], received[DEPTH][LONGEST], written[DEPTH][LONGEST];
 };
@@ -70,7 +71,7 @@ _Noreturn void broken(const char *invariant);
 extern struct tally {
 	uint64_t events[CM_EVENT_SIDR_REPLY + 1], states[CM_STATE_COUNT];
 	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions, fast_sends;
-	uint64_t loans;
+	uint64_t loans, direct_writes;
 } tally;
 
 /* run.c */

@@ -24,8 +24,9 @@ static pid_t start_copier(bool stops)
 
 		alarm(20);
 		remote_begin(copy, SUBJECT, (uintptr_t)&target, 1);
-		while (!stops)
-			getpid();
+		if (!stops)
+			for (;;)
+				getpid();
 		raise(SIGSTOP);
 		remote_write(copy, getpid(), "x", 1);
 		_exit(target);
