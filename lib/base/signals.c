@@ -14,7 +14,7 @@ void signals_hold(sigset_t *old)
 	pthread_sigmask(SIG_SETMASK, &held, old);
 }
 
-bool signals_would_interrupt(const sigset_t *old)
+bool signals_would_interrupt(const sigset_t *old, bool restarts)
 {
 	struct sigaction action;
 	sigset_t pending;
@@ -23,7 +23,7 @@ bool signals_would_interrupt(const sigset_t *old)
 	for (int signal = 1; signal < NSIG; signal++)
 		if (sigismember(&pending, signal) == 1 && !sigismember(old, signal) &&
 		    !sigaction(signal, NULL, &action) && action.sa_handler != SIG_DFL &&
-		    action.sa_handler != SIG_IGN && !(action.sa_flags & SA_RESTART))
+		    action.sa_handler != SIG_IGN && !(restarts && action.sa_flags & SA_RESTART))
 			return true;
 	return false;
 }

@@ -10,8 +10,11 @@
  */
 void signals_hold(sigset_t *old);
 
-/* Whether one is waiting whose handler would make a kernel call fail with EINTR. */
-bool signals_would_interrupt(const sigset_t *old);
+/*
+ * Whether one is waiting whose handler would make a kernel call fail with EINTR. @restarts is
+ * whether that call honours SA_RESTART, as read() does and poll() does not.
+ */
+bool signals_would_interrupt(const sigset_t *old, bool restarts);
 
 void signals_release(const sigset_t *old);
 

@@ -201,7 +201,7 @@ static int spin(struct event_queue *queue, struct shard *shard)
 	shard_lock(shard);
 	has_worked = polling_spin(shard, queue->traffic, &queue->changes, seen);
 	shard_unlock(shard);
-	is_interrupted = queue->changes == seen && signals_would_interrupt(&old);
+	is_interrupted = queue->changes == seen && signals_would_interrupt(&old, true);
 	signals_release(&old);
 	lock_take(queue->lock);
 	queue->takers--;

@@ -38,6 +38,7 @@ if [[ -z ${SEEDS:-} ]]; then
 	for name in $("$python" "$PYTHONPATH/scenarios.py"); do
 		check "${name//_/ }" passes_both_ways "$name"
 	done
+	check "a signal ends a wait that is still polling" "${run[@]}" --sockets tests/check-interrupted
 fi
 check "$count random sequences, from seed $first" sequences_agree
 finish

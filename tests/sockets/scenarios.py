@@ -236,26 +236,6 @@ def shutdown_wakes_a_reader_after_a_fork():
     return received()
 
 
-@expects(["EINTR"] * 2)
-def a_signal_ends_a_wait_that_has_just_begun():
-    near, far = pair()
-    signal.signal(signal.SIGUSR1, lambda *_: None)
-    poll_arguments = struct.pack("ihh", far.fileno(), select.POLLIN, 0)
-    waits = [lambda: libc.read(far.fileno(), ctypes.create_string_buffer(1), 1),
-             lambda: libc.poll(ctypes.create_string_buffer(poll_arguments), 1, -1)]
-
-    def interrupt(wait):
-        near.send(b"x")
-        far.recv(1)
-        parent = os.getpid()
-        child = spawn(lambda: [os.kill(parent, signal.SIGUSR1) for _ in iter(int, 1)])
-        result = wait(), ctypes.get_errno()
-        os.kill(child, signal.SIGKILL)
-        return "EINTR" if result == (-1, 4) else result
-
-    return [interrupt(wait) for wait in waits]
-
-
 # Ports, options and errors
 
 

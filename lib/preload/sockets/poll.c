@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/signals.h"
 #include "base/sys.h"
 #include "preload/replace.h"
 #include "preload/sockets/descriptors.h"
@@ -93,22 +94,6 @@ static bool spin(const struct wait *wait, unsigned count)
 }
 
 /* A signal that was held back during the spin is delivered before the wait, and cannot end it. */
-static bool is_interrupted(const struct wait *wait)
-{
-	struct sigaction action;
-	sigset_t pending;
-
-	sigpending(&pending);
-	for (int number = 1; number < NSIG; number++)
-		if (sigismember(&pending, number) == 1 &&
-		    !sigismember(bridges_saved_signals(), number) &&
-		    !sigaction(number, NULL, &action) && action.sa_handler != SIG_DFL &&
-		    action.sa_handler != SIG_IGN &&
-		    !(wait->restarts && action.sa_flags & SA_RESTART))
-			return true;
-	return false;
-}
-
 static int prepare_locked(const struct wait *wait)
 {
 	unsigned count = bridges_poll();
@@ -116,7 +101,7 @@ static int prepare_locked(const struct wait *wait)
 	if (!count || !wait->may_sleep || check(wait) || spin(wait, count))
 		return 0;
 	bridges_stop_polling();
-	return is_interrupted(wait) ? -EINTR : 0;
+	return signals_would_interrupt(bridges_saved_signals(), wait->restarts) ? -EINTR : 0;
 }
 
 /* Returns whether the wait is to go ahead. If not, errno is EINTR. */
