@@ -215,9 +215,11 @@ static int add_devices(FILE *out)
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	int err = devices ? 0 : -errno;
 
-	for (unsigned i = 0; devices && !err && devices[i]; i++)
-		err = add_device(out, &(struct ibv_context){ .device = devices[i] },
-				 devices[1] ? i + 1 : 0);
+	for (unsigned i = 0; devices && !err && devices[i]; i++) {
+		struct verbs_context named = { .context.device = devices[i] };
+
+		err = add_device(out, &named.context, devices[1] ? i + 1 : 0);
+	}
 	if (devices)
 		ibv_free_device_list(devices);
 	return err;
