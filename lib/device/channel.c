@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/acks.h"
+#include "base/clock.h"
 #include "device/cq_lock.h"
 #include "device/direct_wake.h"
 #include "device/internal.h"
@@ -96,15 +97,32 @@ static void peer_token_came(struct event_queue *queue, uint32_t key)
 
 /* Ending an arming. These hold the lock of the CQ's shard. */
 
-static void give_up_on_tokens(struct timer *timer)
+/* Also holds the channel's lock. Nothing wakes us when a peer reports that it cannot send. */
+static void await_tokens(struct soft_cq *cq)
+{
+	if (cq->awaited_tokens > 0 && board_take_unsent(&cq->on_board)) {
+		cq->awaited_tokens--;
+		add_event(cq);
+	}
+	if (cq->awaited_tokens > 0)
+		timer_start(&cq->shard->shard->timers, &cq->token_wait, POLLING_TICK_NS);
+}
+
+static void give_up_on_tokens(struct soft_cq *cq)
+{
+	event_queue_take_peer_tokens(queue_of(cq));
+	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
+		add_event(cq);
+}
+
+static void check_on_tokens(struct timer *timer)
 {
 	struct soft_cq *cq = container_of(timer, struct soft_cq, token_wait);
 
 	lock_take(cq->events_lock);
-	if (cq->awaited_tokens > 0)
-		event_queue_take_peer_tokens(queue_of(cq));
-	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
-		add_event(cq);
+	if (cq->awaited_tokens > 0 && clock_now_ns() >= cq->token_deadline_ns)
+		give_up_on_tokens(cq);
+	await_tokens(cq);
 	lock_release(cq->events_lock);
 }
 
@@ -119,7 +137,8 @@ NOINLINE void channel_notify(struct soft_cq *cq)
 		add_event(cq);
 	} else if (++cq->awaited_tokens > 0) {
 		queue_of(cq)->changes++;
-		timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
+		cq->token_deadline_ns = clock_now_ns() + TOKEN_WAIT_NS;
+		await_tokens(cq);
 	}
 	lock_release(cq->events_lock);
 }
@@ -155,7 +174,7 @@ void channel_join(struct soft_cq *cq)
 
 	cq->ibv.channel->refcnt++;
 	cq->events_lock = queue_of(cq)->lock;
-	cq->token_wait.fire = give_up_on_tokens;
+	cq->token_wait.fire = check_on_tokens;
 	lock_take(cq->events_lock);
 	queue_of(cq)->shard = cq->shard->shard;
 	table_insert(&channel->cqs, &cq->by_key, ++channel->last_key);

@@ -88,7 +88,19 @@ bool board_retract(struct board_entry *entry)
 	uint64_t offer = entry->offer;
 
 	entry->offer = 0;
-	return atomic_compare_exchange_strong(&entry->shown->arming, &offer, as_woken(offer));
+	if (atomic_compare_exchange_strong(&entry->shown->arming, &(uint64_t){ offer },
+					   as_woken(offer)))
+		return true;
+	entry->claimed = offer;
+	return false;
+}
+
+bool board_take_unsent(struct board_entry *entry)
+{
+	if (!entry->claimed || load_relaxed(&entry->shown->unsent) != entry->claimed)
+		return false;
+	entry->claimed = 0;
+	return true;
 }
 
 /* Most updates change nothing, and a store would take the line out of the peers' caches. */
@@ -158,9 +170,7 @@ bool board_claim(struct board_claim *claim)
 	return atomic_compare_exchange_strong(&claim->cq->arming, &expected, as_woken(expected));
 }
 
-void board_give_back(struct board_claim *claim)
+void board_report_unsent(struct board_claim *claim)
 {
-	uint64_t expected = as_woken(claim->arming);
-
-	atomic_compare_exchange_strong(&claim->cq->arming, &expected, claim->arming);
+	store_relaxed(&claim->cq->unsent, claim->arming);
 }

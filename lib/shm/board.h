@@ -7,8 +7,8 @@
  * sends a token to the CQ's channel. The woken thread then receives the packet itself.
  *
  * The board is only a short cut. A packet that is still unread after a tick rings the doorbell, and
- * the owner reads nothing from its board but whether an arming was claimed. All calls hold the
- * shard's lock.
+ * the owner reads nothing from its board but what became of an arming. All calls hold the shard's
+ * lock.
  */
 #pragma once
 
@@ -34,6 +34,8 @@ struct board_memory {
 	struct board_cq {
 		/* An enum board_state, and above it a count that tells one arming from the next. */
 		alignas(CACHE_LINE) _Atomic uint64_t arming;
+		_Atomic uint64_t
+			unsent; /* the last arming whose claimer could not send its token */
 		_Atomic uint64_t name;
 		_Atomic uint32_t secret, key;
 	} cqs[BOARD_CQ_COUNT];
@@ -43,7 +45,8 @@ struct board_memory {
 struct board_entry {
 	struct board_cq *shown; /* NULL if it has no place */
 	uint16_t index;
-	uint64_t offer; /* the arming word while peers may claim it, and otherwise 0 */
+	uint64_t offer;	  /* the arming word while peers may claim it, and otherwise 0 */
+	uint64_t claimed; /* the last offer that a peer claimed */
 };
 
 /* Starts out zero. */
@@ -86,6 +89,10 @@ static inline bool board_is_claimed(const struct board_entry *entry)
 	return entry->offer && load_relaxed(&entry->shown->arming) != entry->offer;
 }
 
+/* Returns true, once, if the peer that made the last claim has found that it cannot send a token.
+ */
+bool board_take_unsent(struct board_entry *entry);
+
 /*
  * Show that the next completion on one of a QP's queues goes to @cq, which is NULL if no completion
  * can wake anybody. For the send queue, it needs an answer to @psn or later.
@@ -125,5 +132,8 @@ enum board_advice board_advise(struct board_memory *theirs, const struct board_p
  */
 bool board_claim(struct board_claim *claim);
 
-/* The token could not be sent. */
-void board_give_back(struct board_claim *claim);
+/*
+ * The token could not be sent. A socket may hold as few as ten, so this is common where many CQs
+ * share a channel. The claim stands, because the owner may have seen it already.
+ */
+void board_report_unsent(struct board_claim *claim);

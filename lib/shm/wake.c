@@ -68,7 +68,7 @@ static bool send_token(struct link *link, struct board_claim *claim)
 	    !board_claim(claim))
 		return false;
 	if (token_send(links->token_fd, &claim->address)) {
-		board_give_back(claim);
+		board_report_unsent(claim);
 		return false;
 	}
 	/* The woken thread receives all that came before, too. */

@@ -10,7 +10,7 @@
 #include "ends.h"
 #include "process.h"
 
-enum order { SEND, SEND_SOLICITED, TAKE_ONE, SPOIL_BOARDS, LEAVE };
+enum order { SEND, SEND_SOLICITED, TAKE_ONE, SPOIL_BOARDS, BLOCK_TOKENS, LEAVE };
 enum { WARM_UP_MESSAGES = 4 };
 
 /* Made before the fork, so that the parent can watch a channel of the child's. */
@@ -63,6 +63,24 @@ static void spoil_boards(void)
 	ck_assert_int_gt(count, 0);
 }
 
+/* Tokens are sent from the only datagram socket that has no name. */
+static void block_tokens(void)
+{
+	int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++) {
+		struct sockaddr address;
+		socklen_t length = sizeof(address);
+		int type = 0;
+
+		getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) });
+		if (type == SOCK_DGRAM && !getsockname(fd, &address, &length) &&
+		    length == sizeof(address.sa_family))
+			count += !shutdown(fd, SHUT_WR);
+	}
+	ck_assert_int_gt(count, 0);
+}
+
 static void obey(int parent, uint16_t port)
 {
 	connect_to(&client, ip("127.0.0.1", port));
@@ -75,6 +93,8 @@ static void obey(int parent, uint16_t port)
 			take_and_prepare(&client);
 		} else if (order == SPOIL_BOARDS) {
 			spoil_boards();
+		} else if (order == BLOCK_TOKENS) {
+			block_tokens();
 		} else {
 			start_send(&client,
 				   IBV_SEND_SIGNALED | (order == SEND ? 0 : IBV_SEND_SOLICITED));
@@ -250,5 +270,22 @@ TEST(an_event_still_comes_when_a_peer_spoils_the_board)
 		have_done(peer, SEND);
 		take_and_prepare(&server);
 	}
+	part_from(peer);
+}
+
+/* A token that never comes is waited for longer than this. A busy host may delay some attempts. */
+TEST(an_event_is_not_held_back_when_a_peer_cannot_send_its_token)
+{
+	enum { ATTEMPTS = 10, PROMPT_MS = 100 };
+	struct process peer = connect_sleepers();
+	int prompt = 0;
+
+	have_done(peer, BLOCK_TOKENS);
+	for (int i = 0; i < ATTEMPTS; i++) {
+		have_done(peer, SEND);
+		prompt += is_readable(server.id->recv_cq_channel->fd, PROMPT_MS);
+		take_and_prepare(&server);
+	}
+	ck_assert_int_gt(prompt, ATTEMPTS / 2);
 	part_from(peer);
 }
