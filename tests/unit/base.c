@@ -99,7 +99,7 @@ LOOP_TEST(a_signal_during_a_spin_interrupts_only_if_it_would_a_sleep, COUNT(sign
 	if (signal_cases[_i].was_blocked)
 		sigaddset(&old, SIGWINCH);
 	ck_assert_int_eq(raise(SIGWINCH), 0);
-	ck_assert_int_eq(signals_would_interrupt(&old), signal_cases[_i].interrupts);
+	ck_assert_int_eq(signals_would_interrupt(&old, true), signal_cases[_i].interrupts);
 }
 
 LOOP_TEST(a_copier_takes_the_cheapest_way_and_is_exact_at_any_alignment, COPY_WAY_COUNT)
