@@ -64,7 +64,7 @@ int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr
 
 static int publish(struct driver *driver, struct soft_ah *ah, const struct ibv_ah_attr *attr)
 {
-	int err = fabric_enter(driver->fabric);
+	int err = fabric_enter_again(driver->fabric);
 
 	if (!err)
 		err = ah_resolve(ah->ibv.context, attr, &ah->path);

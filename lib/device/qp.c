@@ -152,7 +152,7 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 static int publish(struct soft_qp *qp)
 {
 	struct handles *handles = &qp->driver->handles;
-	int err = fabric_enter(qp->driver->fabric);
+	int err = fabric_enter_again(qp->driver->fabric);
 
 	if (!err)
 		err = handle_add(handles, &qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);

@@ -44,7 +44,7 @@ static void add_users(struct soft_srq *srq, int count)
 /* An XRC target can reach any queue of its domain, so all of those are in the main shard. */
 static int add_xrc_queue(struct driver *driver, struct soft_srq *srq)
 {
-	int err = fabric_enter(driver->fabric);
+	int err = fabric_enter_again(driver->fabric);
 
 	cq_admit_shard(srq->cq, srq->shard->shard);
 	return err ? err : numbers_add(&driver->srqns, srq->shard, &srq->by_number);

@@ -114,7 +114,7 @@ static struct xrc_domain *find(const struct driver *driver, const struct stat *f
 static int open_domain(struct driver *driver, int fd, int flags, struct xrc_domain **domain)
 {
 	struct stat file = { 0 };
-	int err = fabric_enter(driver->fabric);
+	int err = fabric_enter_again(driver->fabric);
 
 	if (err)
 		return err;

@@ -97,10 +97,14 @@ void fabric_init(struct fabric *fabric, struct runtime *runtime, const struct fa
 int fabric_start(struct fabric *fabric);
 
 /*
- * The same, at the start of a call that creates an object. It first resets the fabric if the
- * program has closed our descriptors, or has moved to another network namespace while idle.
+ * The same, at the start of a call that opens a device or a channel. It first resets the fabric if
+ * the program has closed our descriptors, or has moved to another network namespace while idle.
  */
 int fabric_enter(struct fabric *fabric);
+
+/* For an object within a device or a channel. It saves the checks while other objects are in use.
+ */
+int fabric_enter_again(struct fabric *fabric);
 
 /* Returns -EXDEV, with a warning, if this thread is not in the fabric's network namespace. */
 int fabric_check_namespace(const struct fabric *fabric);

@@ -275,6 +275,8 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 
 	assert(lock_is_held(queue->lock));
 	queue->waiters++;
+	if (queue->traffic == TRAFFIC_CM && queue->items.next != queue->items.prev)
+		polling_note_backlog(queue->shard, TRAFFIC_CM);
 	if (list_is_empty(&queue->items) && queue->address.name)
 		take_token(queue);
 	if (list_is_empty(&queue->items) && is_worth_spinning(queue))

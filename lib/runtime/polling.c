@@ -34,7 +34,7 @@ static void set_mode(struct shard *shard, unsigned mode)
 	struct polling *polling = &shard->polling;
 
 	polling->mode = mode;
-	shard->slack_ns = mode & TRAFFIC_COMPLETION ? TIMER_SLACK_NS : 0;
+	shard->slack_ns = mode ? TIMER_SLACK_NS : 0;
 	if (mode && !timer_is_running(&polling->tick))
 		timer_start(&shard->timers, &polling->tick, POLLING_TICK_NS);
 	update_mask(shard);
@@ -63,16 +63,31 @@ void polling_expect_sleep(struct shard *shard, enum traffic traffic)
 
 /* Polling */
 
+static void run_due_timers(struct shard *shard)
+{
+	if (clock_now_ns() >= timers_deadline(&shard->timers)) {
+		timers_expire(&shard->timers);
+		shard_set_alarm(shard);
+	}
+}
+
 static NOINLINE void keep_polling_mode(struct shard *shard)
 {
 	if (!shard->alarm)
 		return;
 	if (!(shard->polling.mode & TRAFFIC_COMPLETION))
 		set_mode(shard, shard->polling.mode | TRAFFIC_COMPLETION);
-	if (clock_now_ns() >= timers_deadline(&shard->timers)) {
-		timers_expire(&shard->timers);
-		shard_set_alarm(shard);
-	}
+	run_due_timers(shard);
+}
+
+void polling_note_backlog(struct shard *shard, enum traffic traffic)
+{
+	assert(shard_is_locked(shard));
+	if (!(shard->polling.mode & traffic))
+		return;
+	shard->polling.recent |= traffic;
+	shard->ops->receive(shard);
+	run_due_timers(shard);
 }
 
 /* Packets come before timers, so that an answer which is waiting is not taken for overdue. */

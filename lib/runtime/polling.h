@@ -33,6 +33,12 @@ void polling_stop(struct shard *shard, bool in_child);
 /* The program polls a CQ. One that is armed does not count towards polling mode. */
 void polling_poll(struct shard *shard, bool is_armed);
 
+/*
+ * The program is working through queued events, and so has no cause to poll. Polling mode goes on
+ * if it is on, and the caller receives and runs the timers in the loop's place.
+ */
+void polling_note_backlog(struct shard *shard, enum traffic traffic);
+
 /* Receive all that is waiting. If peers keep adding more, the rest is left to the loop. */
 void polling_catch_up(struct shard *shard);
 

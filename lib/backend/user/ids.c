@@ -117,7 +117,7 @@ struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
 static int create(struct backend_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	int err = channel->events ? fabric_enter(channel->manager->fabric)
+	int err = channel->events ? fabric_enter_again(channel->manager->fabric)
 				  : refuse(EBADF, "the event channel has been destroyed");
 
 	if (err)
