@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/acks.h"
-#include "base/clock.h"
 #include "device/cq_lock.h"
 #include "device/direct_wake.h"
 #include "device/internal.h"
@@ -97,32 +96,27 @@ static void peer_token_came(struct event_queue *queue, uint32_t key)
 
 /* Ending an arming. These hold the lock of the CQ's shard. */
 
-/* Also holds the channel's lock. Nothing wakes us when a peer reports that it cannot send. */
-static void await_tokens(struct soft_cq *cq)
-{
-	if (cq->awaited_tokens > 0 && board_take_unsent(&cq->on_board)) {
-		cq->awaited_tokens--;
-		add_event(cq);
-	}
-	if (cq->awaited_tokens > 0)
-		timer_start(&cq->shard->shard->timers, &cq->token_wait, POLLING_TICK_NS);
-}
-
-static void give_up_on_tokens(struct soft_cq *cq)
-{
-	event_queue_take_peer_tokens(queue_of(cq));
-	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
-		add_event(cq);
-}
-
-static void check_on_tokens(struct timer *timer)
+static void give_up_on_tokens(struct timer *timer)
 {
 	struct soft_cq *cq = container_of(timer, struct soft_cq, token_wait);
 
 	lock_take(cq->events_lock);
-	if (cq->awaited_tokens > 0 && clock_now_ns() >= cq->token_deadline_ns)
-		give_up_on_tokens(cq);
-	await_tokens(cq);
+	if (cq->awaited_tokens > 0)
+		event_queue_take_peer_tokens(queue_of(cq));
+	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
+		add_event(cq);
+	lock_release(cq->events_lock);
+}
+
+static void replace_unsent_token(struct board_entry *entry)
+{
+	struct soft_cq *cq = container_of(entry, struct soft_cq, on_board);
+
+	lock_take(cq->events_lock);
+	if (cq->awaited_tokens > 0) {
+		cq->awaited_tokens--;
+		add_event(cq);
+	}
 	lock_release(cq->events_lock);
 }
 
@@ -133,12 +127,11 @@ NOINLINE void channel_notify(struct soft_cq *cq)
 
 	cq->arming = CQ_UNARMED;
 	lock_take(cq->events_lock);
-	if (!is_claimed) {
+	if (!is_claimed || board_take_unsent(&cq->on_board)) {
 		add_event(cq);
 	} else if (++cq->awaited_tokens > 0) {
 		queue_of(cq)->changes++;
-		cq->token_deadline_ns = clock_now_ns() + TOKEN_WAIT_NS;
-		await_tokens(cq);
+		timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
 	}
 	lock_release(cq->events_lock);
 }
@@ -174,7 +167,8 @@ void channel_join(struct soft_cq *cq)
 
 	cq->ibv.channel->refcnt++;
 	cq->events_lock = queue_of(cq)->lock;
-	cq->token_wait.fire = check_on_tokens;
+	cq->token_wait.fire = give_up_on_tokens;
+	cq->on_board.token_is_unsent = replace_unsent_token;
 	lock_take(cq->events_lock);
 	queue_of(cq)->shard = cq->shard->shard;
 	table_insert(&channel->cqs, &cq->by_key, ++channel->last_key);

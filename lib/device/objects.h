@@ -66,7 +66,6 @@ struct soft_cq {
 	/* Guarded by its own shard's lock. */
 	struct board_entry on_board;
 	struct timer token_wait;
-	uint64_t token_deadline_ns;
 
 	/* Guarded by its channel's lock, which this points to. */
 	struct lock *events_lock;

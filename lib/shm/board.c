@@ -55,7 +55,7 @@ bool board_add(struct board *board, struct board_entry *entry)
 		return false;
 	while (board->entries[index])
 		index++;
-	*entry = (struct board_entry){ &board->memory->cqs[index], index };
+	*entry = (struct board_entry){ entry->token_is_unsent, &board->memory->cqs[index], index };
 	board->entries[index] = entry;
 	board->entry_count++;
 	board_show(entry, BOARD_RING);
@@ -68,7 +68,7 @@ void board_remove(struct board *board, struct board_entry *entry)
 		return;
 	board->entries[entry->index] = NULL;
 	board->entry_count--;
-	*entry = (struct board_entry){ 0 };
+	*entry = (struct board_entry){ entry->token_is_unsent };
 }
 
 void board_offer(struct board *board, struct board_entry *entry,
@@ -101,6 +101,15 @@ bool board_take_unsent(struct board_entry *entry)
 		return false;
 	entry->claimed = 0;
 	return true;
+}
+
+void board_review_unsent(struct board *board)
+{
+	if (!board->memory || !atomic_exchange(&board->memory->has_unsent, 0))
+		return;
+	for (unsigned i = 0; i < BOARD_CQ_COUNT; i++)
+		if (board->entries[i] && board_take_unsent(board->entries[i]))
+			board->entries[i]->token_is_unsent(board->entries[i]);
 }
 
 /* Most updates change nothing, and a store would take the line out of the peers' caches. */
@@ -170,7 +179,8 @@ bool board_claim(struct board_claim *claim)
 	return atomic_compare_exchange_strong(&claim->cq->arming, &expected, as_woken(expected));
 }
 
-void board_report_unsent(struct board_claim *claim)
+void board_report_unsent(struct board_memory *theirs, struct board_claim *claim)
 {
 	store_relaxed(&claim->cq->unsent, claim->arming);
+	atomic_exchange(&theirs->has_unsent, 1);
 }

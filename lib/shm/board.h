@@ -29,6 +29,7 @@ enum board_queue { BOARD_RECEIVES, BOARD_SENDS };
 
 /* Starts out zero. */
 struct board_memory {
+	alignas(CACHE_LINE) _Atomic uint32_t has_unsent; /* some CQ's @unsent has changed */
 	/* By QP number. Each word holds that number, a PSN, and the index of a CQ. */
 	_Atomic uint64_t qps[1 << QPN_INDEX_BITS][2];
 	struct board_cq {
@@ -41,8 +42,9 @@ struct board_memory {
 	} cqs[BOARD_CQ_COUNT];
 };
 
-/* A CQ's place on its shard's board. Starts out zero. */
+/* A CQ's place on its shard's board. Starts out zero, but for the function. */
 struct board_entry {
+	void (*token_is_unsent)(struct board_entry *entry);
 	struct board_cq *shown; /* NULL if it has no place */
 	uint16_t index;
 	uint64_t offer;	  /* the arming word while peers may claim it, and otherwise 0 */
@@ -93,6 +95,9 @@ static inline bool board_is_claimed(const struct board_entry *entry)
  */
 bool board_take_unsent(struct board_entry *entry);
 
+/* The doorbell has rung. Call token_is_unsent() for each entry where that is so. */
+void board_review_unsent(struct board *board);
+
 /*
  * Show that the next completion on one of a QP's queues goes to @cq, which is NULL if no completion
  * can wake anybody. For the send queue, it needs an answer to @psn or later.
@@ -134,6 +139,7 @@ bool board_claim(struct board_claim *claim);
 
 /*
  * The token could not be sent. A socket may hold as few as ten, so this is common where many CQs
- * share a channel. The claim stands, because the owner may have seen it already.
+ * share a channel. The claim stands, because the owner may have seen it already. The caller then
+ * rings the doorbell.
  */
-void board_report_unsent(struct board_claim *claim);
+void board_report_unsent(struct board_memory *theirs, struct board_claim *claim);

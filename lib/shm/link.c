@@ -343,6 +343,7 @@ static void answer_doorbell(struct link *link)
 	if (result > 0) {
 		deactivate(link);
 		activate(link);
+		board_review_unsent(&link->links->board);
 	} else if (result != -EAGAIN) {
 		link->links->ops->hung_up(link);
 	}

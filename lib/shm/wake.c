@@ -25,13 +25,17 @@ static bool is_picked_up_soon(const struct link *link)
 }
 
 /* We mask the peer's doorbell, so that it is rung once. The peer sets its mask again on waking. */
-NOINLINE void wake_loop(struct link *link)
+static void ring_doorbell(struct link *link)
 {
-	if (load_relaxed(&link->theirs->doorbell.mask) & TRAFFIC_COMPLETION &&
-	    is_picked_up_soon(link))
-		return;
 	store_relaxed(&link->theirs->doorbell.mask, TRAFFIC_ALL);
 	sys_own(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+}
+
+NOINLINE void wake_loop(struct link *link)
+{
+	if (!(load_relaxed(&link->theirs->doorbell.mask) & TRAFFIC_COMPLETION) ||
+	    !is_picked_up_soon(link))
+		ring_doorbell(link);
 }
 
 /* The peer's board */
@@ -68,7 +72,8 @@ static bool send_token(struct link *link, struct board_claim *claim)
 	    !board_claim(claim))
 		return false;
 	if (token_send(links->token_fd, &claim->address)) {
-		board_report_unsent(claim);
+		board_report_unsent(link->their_board, claim);
+		ring_doorbell(link);
 		return false;
 	}
 	/* The woken thread receives all that came before, too. */
