@@ -60,11 +60,21 @@ void timer_stop(struct timers *timers, struct timer *timer)
 	timer->place = NULL;
 }
 
-void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ns)
+static void start_at(struct timers *timers, struct timer *timer, uint64_t due_ns)
 {
 	timer_stop(timers, timer);
-	timer->due_ns = timers->now_ns() + delay_ns;
+	timer->due_ns = due_ns;
 	put(&timers->first, meld(timers->first, timer));
+}
+
+void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ns)
+{
+	start_at(timers, timer, timers->now_ns() + delay_ns);
+}
+
+void timer_start_coarse(struct timers *timers, struct timer *timer, uint64_t delay_ns)
+{
+	start_at(timers, timer, roundup(timers->now_ns() + delay_ns, NS_PER_MS));
 }
 
 void timers_expire(struct timers *timers)

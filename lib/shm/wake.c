@@ -40,6 +40,11 @@ NOINLINE void wake_loop(struct link *link)
 
 /* The peer's board */
 
+static void start_backstop(struct links *links)
+{
+	timer_start_coarse(&links->shard->timers, &links->backstop, POLLING_TICK_NS / 2);
+}
+
 /* A program that was left to receive its packets has had a tick to do so. Its loop now steps in. */
 static void check_on_programs(struct timer *timer)
 {
@@ -59,7 +64,7 @@ static void check_on_programs(struct timer *timer)
 		has_unread |= link->unrung;
 	}
 	if (has_unread)
-		timer_start(&links->shard->timers, timer, POLLING_TICK_NS);
+		start_backstop(links);
 }
 
 static bool send_token(struct link *link, struct board_claim *claim)
@@ -96,7 +101,7 @@ NOINLINE bool wake_program(struct link *link, const struct board_packet *packet)
 	link->unrung = link->out.position;
 	if (!timer_is_running(&links->backstop)) {
 		link->unrung_at_tick = link->unrung;
-		timer_start(&links->shard->timers, &links->backstop, POLLING_TICK_NS);
+		start_backstop(links);
 	}
 	return true;
 }

@@ -25,7 +25,10 @@ LOOP_TEST(each_running_timer_fires_once_at_its_time, 4)
 		uint32_t i = sim_random(ITEMS), delay_ns = 1 + sim_random(100000);
 
 		timers[i].fire = fired;
-		if (sim_random(3)) {
+		if (!sim_random(4)) {
+			timer_start_coarse(&sim_timers, &timers[i], delay_ns);
+			due_ns[i] = ((sim_now_ns + delay_ns - 1) / NS_PER_MS + 1) * NS_PER_MS;
+		} else if (sim_random(3)) {
 			timer_start(&sim_timers, &timers[i], delay_ns);
 			due_ns[i] = sim_now_ns + delay_ns;
 		} else if (sim_random(2)) {
