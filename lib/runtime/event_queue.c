@@ -38,7 +38,7 @@ static void count_token(struct event_queue *queue, const struct token *token)
 	queue->takers--;
 }
 
-static bool take_token(struct event_queue *queue)
+static bool read_token(struct event_queue *queue)
 {
 	struct token token;
 
@@ -46,6 +46,11 @@ static bool take_token(struct event_queue *queue)
 		return false;
 	count_token(queue, &token);
 	return true;
+}
+
+static bool take_token(struct event_queue *queue)
+{
+	return descriptor_is_ours(queue->fd) && read_token(queue);
 }
 
 static void update_token(struct event_queue *queue)
@@ -277,8 +282,9 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 	queue->waiters++;
 	if (queue->traffic == TRAFFIC_CM && queue->items.next != queue->items.prev)
 		polling_note_backlog(queue->shard, TRAFFIC_CM);
+	/* The program has asked for its channel's descriptor to be read, so it needs no check. */
 	if (list_is_empty(&queue->items) && queue->address.name)
-		take_token(queue);
+		read_token(queue);
 	if (list_is_empty(&queue->items) && is_worth_spinning(queue))
 		result = spin(queue, queue->shard);
 	while (list_is_empty(&queue->items) && result >= 0)

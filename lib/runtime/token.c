@@ -82,5 +82,5 @@ int token_send(int fd, const struct token_address *address)
 int token_take(int fd, struct token *token)
 {
 	*token = (struct token){ 0 };
-	return MIN(sys_own(recvfrom, fd, token, sizeof(*token), MSG_DONTWAIT, NULL, NULL), 0);
+	return MIN(sys(recvfrom, fd, token, sizeof(*token), MSG_DONTWAIT, NULL, NULL), 0);
 }

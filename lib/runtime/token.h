@@ -30,6 +30,6 @@ int token_admit_others(int fd, struct token_address *address);
 /* A socket that only sends, to any number of others. Returns it, or -errno. */
 int token_open_sender(void);
 
-/* Neither call waits. Each returns 0 or -errno. */
+/* Neither call waits. Each returns 0 or -errno. Only the first checks that @fd is still ours. */
 int token_send(int fd, const struct token_address *address);
 int token_take(int fd, struct token *token);
