@@ -13,7 +13,7 @@
 /* The longest that the loop serves one shard while its other descriptors wait. */
 #define POLL_BUDGET_NS (250 * NS_PER_US)
 
-enum { POLLS_PER_CLOCK_READING = 16, BATCHES_TO_CATCH_UP = 64 };
+enum { POLLS_PER_CLOCK_READING = 16, SPINS_PER_CLOCK_READING = 4, BATCHES_TO_CATCH_UP = 64 };
 
 /* The doorbell mask */
 
@@ -177,8 +177,10 @@ static bool spin_for_one_sided(struct shard *shard)
 	       !polling->mode) {
 		uint64_t seen = polling->one_sided_packets;
 
-		spin_once(shard);
-		shard->ops->poll_wire(shard, true);
+		for (int i = 0; i < SPINS_PER_CLOCK_READING; i++) {
+			spin_once(shard);
+			shard->ops->poll_wire(shard, true);
+		}
 		now_ns = clock_now_ns();
 		if (polling->one_sided_packets != seen)
 			latest_ns = now_ns;
