@@ -14,8 +14,12 @@ enum {
 	KIND_SKIP_TO_START = 0xff,
 
 	LARGE = 1024,
-	/* The reader had these lines last, and taking them back early saves waiting for them. */
-	FETCH_AHEAD = 8 * RING_ALIGN,
+	/* The reader's processor fetches the lines after the one it watches, so they are cleared
+	   early. */
+	CLEAR_AHEAD = 4 * RING_ALIGN,
+	/* And they are taken back earlier still, or the fence after each record would wait for
+	   them. */
+	FETCH_AHEAD = 12 * RING_ALIGN,
 	/* Small records start again here if the reader is near, to keep the rest untouched. */
 	EARLY_END = 128 << 10,
 	NEAR = 16 << 10,
@@ -51,7 +55,7 @@ static void look_at_reader(struct ring *ring)
 bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
 {
 	uint64_t end =
-		ring->position + skip_needed(ring, size) + footprint(size) + RING_ALIGN + spare;
+		ring->position + skip_needed(ring, size) + footprint(size) + CLEAR_AHEAD + spare;
 
 	if (end - ring->released > RING_SIZE)
 		look_at_reader(ring);
@@ -68,14 +72,22 @@ static void prefetch_for_writing(const volatile void *place)
 #endif
 }
 
+static void clear_until(struct ring *ring, uint64_t end)
+{
+	for (; ring->cleared < end; ring->cleared += RING_ALIGN)
+		store_relaxed(word_at(ring, ring->cleared), 0);
+}
+
 static void publish(struct ring *ring, uint32_t word, uint32_t length)
 {
 	uint64_t next = ring->position + length;
 
-	store_relaxed(word_at(ring, next), 0);
+	ring->cleared = MAX(ring->cleared, next);
+	clear_until(ring, next + RING_ALIGN);
 	/* Pairs with the load in ring_read(). */
 	atomic_store_explicit(word_at(ring, ring->position), word, memory_order_release);
 	ring->position = next;
+	clear_until(ring, next + CLEAR_AHEAD);
 	prefetch_for_writing(word_at(ring, next + FETCH_AHEAD));
 }
 
@@ -89,6 +101,10 @@ static bool ends_early(struct ring *ring, uint32_t size)
 
 uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 {
+	/* A record that was given up may have been written over the lines ahead. */
+	if (ring->is_reserved)
+		ring->cleared = ring->position + RING_ALIGN;
+	ring->is_reserved = true;
 	if (skip_needed(ring, size) || ends_early(ring, size))
 		publish(ring, (uint32_t)KIND_SKIP_TO_START << KIND_SHIFT, left_before_end(ring));
 	ring->lead = size >= LARGE ? -(HEADER_SIZE + body) % RING_ALIGN / 4 : 0;
@@ -97,6 +113,7 @@ uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size)
 {
+	ring->is_reserved = false;
 	publish(ring, kind << KIND_SHIFT | ring->lead << LEAD_SHIFT | size, footprint(size));
 }
 

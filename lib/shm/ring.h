@@ -24,7 +24,9 @@ struct ring {
 
 	/* The writer's. */
 	uint64_t released; /* as of its latest look */
+	uint64_t cleared;  /* each line from the position up to here begins with zero */
 	uint32_t lead;	   /* of the record that is reserved */
+	bool is_reserved;
 };
 
 struct ring_record {
