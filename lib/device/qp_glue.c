@@ -13,11 +13,16 @@ static struct soft_qp *owner_of(struct qp *core)
 	return container_of(core, struct soft_qp, core);
 }
 
-/* Whether urcm inject has cut the QP off or taken its port down. If so, this counts a lost packet.
- */
+/* Whether urcm inject has cut the QP off or taken its port down. */
+static bool is_cut_off(const struct soft_qp *qp)
+{
+	return qp->is_cut || qp->device->nic->is_forced_down;
+}
+
+/* The same, and if so this counts a lost packet. */
 COLD static bool loses_packet(struct soft_qp *qp, const struct path *path)
 {
-	if (!qp->is_cut && !qp->device->nic->is_forced_down)
+	if (!is_cut_off(qp))
 		return false;
 	qp->drops[DROP_INJECTED]++;
 	drop_packet(&qp->driver->fabric->drops, DROP_INJECTED, path);
@@ -39,15 +44,18 @@ HOT static void commit(struct qp *core)
 
 HOT static uint8_t *reserve_fast(struct qp *core, size_t size)
 {
+	if (owner_of(core)->is_watched && is_cut_off(owner_of(core)))
+		return NULL;
 	return carrier_reserve_fast(&owner_of(core)->sender, core->path.peer, size);
 }
 
-HOT static void commit_fast(struct qp *core, uint32_t psn, bool is_ack)
+HOT static void commit_fast(struct qp *core, uint32_t psn, uint8_t opcode)
 {
-	carrier_commit_fast(&owner_of(core)->sender,
-			    &(struct board_packet){ core->attr.dest_qp_num, psn,
-						    is_ack ? BOARD_SENDS : BOARD_RECEIVES,
-						    is_ack });
+	bool is_ack = opcode == OP_ACK, is_response = is_ack || opcode == OP_READ_ONLY;
+	struct board_packet packet = { core->attr.dest_qp_num, psn,
+				       is_response ? BOARD_SENDS : BOARD_RECEIVES, is_ack };
+
+	carrier_commit_fast(&owner_of(core)->sender, opcode == OP_READ_REQUEST ? NULL : &packet);
 }
 
 static bool should_lend(struct qp *core, uint32_t length)

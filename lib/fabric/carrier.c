@@ -102,10 +102,11 @@ void carrier_commit_fast(struct fabric_sender *sender, const struct board_packet
 {
 	struct link *link = sender->link;
 
-	if (link->their_board)
+	if (packet && link->their_board)
 		link_commit_for_program(link, RECORD_PACKET, sender->out.size, packet);
 	else
-		link_commit(link, RECORD_PACKET, sender->out.size, TRAFFIC_COMPLETION);
+		link_commit(link, RECORD_PACKET, sender->out.size,
+			    packet ? TRAFFIC_COMPLETION : TRAFFIC_ONE_SIDED);
 	sender->mark = link->out.position;
 }
 

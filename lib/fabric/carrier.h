@@ -34,6 +34,8 @@ bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path
 
 /* The same for a small packet of a connected QP. NULL unless a link has room and nobody watches. */
 uint8_t *carrier_reserve_fast(struct fabric_sender *sender, uint16_t peer, size_t size);
+
+/* @packet is NULL for a one-sided request. */
 void carrier_commit_fast(struct fabric_sender *sender, const struct board_packet *packet);
 
 /* The rest hold the main lock. */

@@ -104,7 +104,7 @@ HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring
 	return true;
 }
 
-/* Most records are SENDs and ACKs of connected QPs, which need none of that. */
+/* Most records are whole messages and answers of connected QPs, which need none of that. */
 HOT static bool receive_record(struct link *link, const struct ring_record *record)
 {
 	struct fabric_shard *shard = container_of(link->links, struct fabric_shard, peers.links);

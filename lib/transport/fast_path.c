@@ -5,7 +5,7 @@
 #include "transport/work.h"
 
 /* Longer ones gain nothing here, and are copied with more care. */
-enum { LONGEST_SEND = 1024 };
+enum { LONGEST_PAYLOAD = 1024 };
 
 static bool is_usual(const struct qp *qp)
 {
@@ -27,6 +27,21 @@ static uint8_t *find_bytes(const struct domain *domain, const struct ibv_sge *sg
 	return (uint8_t *)region_place(region, sge->addr);
 }
 
+static bool is_short(const struct qp *qp, uint32_t length)
+{
+	return length <= MIN(qp->segment_size, LONGEST_PAYLOAD);
+}
+
+/* The same for the range that a peer's WRITE or READ names. */
+static uint8_t *find_remote_bytes(const struct qp *qp, const struct packet *packet, unsigned access)
+{
+	struct ibv_sge range = { packet->address, packet->dma_length, packet->rkey };
+
+	return qp->attr.qp_access_flags & access
+		       ? find_bytes(&qp->domain, &range, range.length, access)
+		       : NULL;
+}
+
 /* Sending */
 
 /* Callers give a constant @opcode, so that the compiler leaves out the headers of all others. */
@@ -44,7 +59,8 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const voi
 	out = packet_encode(packet, out);
 	if (packet->length)
 		memcpy(out, payload, packet->length);
-	qp->ops->commit_fast(qp, packet->psn, opcode == OP_ACK);
+	qp->ops->commit_fast(qp, packet->psn, opcode);
+	qp->sent_bytes += packet->length;
 	return true;
 }
 
@@ -59,29 +75,49 @@ static bool send_ack(struct qp *qp)
 	return true;
 }
 
-static bool send_message(struct qp *qp, const struct send_wqe *wqe)
+static bool emit_request(struct qp *qp, const struct send_wqe *wqe, const void *payload)
 {
-	struct requester *req = &qp->requester;
-	const void *payload = wqe->sges;
-	struct packet packet = { .psn = req->next_psn & PSN_MASK,
+	struct packet packet = { .psn = qp->requester.next_psn & PSN_MASK,
 				 .ack_request = true,
 				 .solicited = wqe->flags & IBV_SEND_SOLICITED,
 				 .immediate = wqe->immediate,
+				 .address = wqe->remote.address,
+				 .rkey = wqe->remote.rkey,
+				 .dma_length = wqe->length,
 				 .length = wqe->length };
 
-	if ((wqe->opcode != IBV_WR_SEND && wqe->opcode != IBV_WR_SEND_WITH_IMM) ||
-	    wqe->flags & IBV_SEND_FENCE || wqe->length > MIN(qp->segment_size, LONGEST_SEND) ||
-	    req->is_in_rnr_wait || req->next_psn != req->highest_psn ||
+	switch (wqe->opcode) {
+	case IBV_WR_SEND:
+		return emit(qp, OP_SEND_ONLY, &packet, payload);
+	case IBV_WR_SEND_WITH_IMM:
+		return emit(qp, OP_SEND_ONLY_IMM, &packet, payload);
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return emit(qp, OP_WRITE_ONLY_IMM, &packet, payload);
+	case IBV_WR_RDMA_READ:
+		packet.solicited = false;
+		packet.length = 0;
+		return !qp->requester.rd_atomics && emit(qp, OP_READ_REQUEST, &packet, NULL);
+	default:
+		return false;
+	}
+}
+
+static bool send_request(struct qp *qp, const struct send_wqe *wqe)
+{
+	struct requester *req = &qp->requester;
+	bool is_read = wqe->opcode == IBV_WR_RDMA_READ;
+	const void *payload = wqe->sges;
+
+	if (wqe->flags & IBV_SEND_FENCE || !is_short(qp, wqe->length) || req->is_in_rnr_wait ||
+	    req->next_psn != req->highest_psn ||
 	    req->next_psn - req->unacked_psn >= REQUESTER_MAX_PSNS_IN_FLIGHT)
 		return false;
-	if (wqe->length && !(wqe->flags & IBV_SEND_INLINE))
+	if (wqe->length && !is_read && !(wqe->flags & IBV_SEND_INLINE))
 		payload = find_bytes(&qp->domain, wqe->sges, wqe->length, 0);
-	if (!payload ||
-	    !(wqe->opcode == IBV_WR_SEND ? emit(qp, OP_SEND_ONLY, &packet, payload)
-					 : emit(qp, OP_SEND_ONLY_IMM, &packet, payload)))
+	if (!payload || !emit_request(qp, wqe, payload))
 		return false;
-	qp->sent_bytes += wqe->length;
 	req->highest_psn = ++req->next_psn;
+	req->rd_atomics += is_read;
 	req->cursor++;
 	return true;
 }
@@ -95,49 +131,122 @@ bool fast_path_transmit(struct qp *qp)
 	    (qp->responder.has_pending_ack && !send_ack(qp)))
 		return false;
 	while (req->cursor != qp->sq.tail)
-		if (!send_message(qp, work_send_at(qp, req->cursor)))
+		if (!send_request(qp, work_send_at(qp, req->cursor)))
 			return false;
 	return timer_is_running(&req->timer) || !work_queue_count(&qp->sq);
 }
 
 /* Receiving */
 
+static bool is_next_request(const struct qp *qp, const struct packet *packet)
+{
+	const struct responder *resp = &qp->responder;
+
+	return packet->psn == resp->expected_psn && !resp->operation && !resp->holds_recv &&
+	       !resp->has_sent_nak && !responses_are_final(qp);
+}
+
+static void accept_request(struct responder *resp)
+{
+	resp->has_seen_request = true;
+	resp->expected_psn = (resp->expected_psn + 1) & PSN_MASK;
+	resp->msn++;
+}
+
+/* Where the payload of a SEND or a WRITE goes. */
+static uint8_t *find_target(const struct qp *qp, const struct packet *packet,
+			    const struct recv_wqe *wqe)
+{
+	if (packet->opcode == OP_WRITE_ONLY_IMM)
+		return packet->length == packet->dma_length
+			       ? find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_WRITE)
+			       : NULL;
+	return wqe->sge_count ? find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd },
+					   wqe->sges, packet->length, IBV_ACCESS_LOCAL_WRITE)
+			      : NULL;
+}
+
 static bool receive_message(struct qp *qp, const struct packet *packet)
 {
-	struct responder *resp = &qp->responder;
 	struct work_queue *receives = &qp->rq->queue;
 	const struct recv_wqe *wqe = work_queue_at(receives, receives->head);
-	bool has_immediate = packet->opcode == OP_SEND_ONLY_IMM;
-	uint8_t *place;
+	bool has_immediate = packet->opcode != OP_SEND_ONLY;
+	bool is_write = packet->opcode == OP_WRITE_ONLY_IMM;
 
-	if (packet->psn != resp->expected_psn || !packet->ack_request || resp->operation ||
-	    resp->holds_recv || resp->has_sent_nak || responses_are_final(qp) ||
-	    packet->length > MIN(qp->segment_size, LONGEST_SEND) ||
-	    work_queue_count(receives) <= qp->rq->limit)
+	if (!is_next_request(qp, packet) || !packet->ack_request || !is_short(qp, packet->length) ||
+	    work_queue_count(receives) <= qp->rq->limit || (is_write && !packet->length))
 		return false;
 	if (packet->length) {
-		place = wqe->sge_count
-				? find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd },
-					     wqe->sges, packet->length, IBV_ACCESS_LOCAL_WRITE)
-				: NULL;
+		uint8_t *place = find_target(qp, packet, wqe);
+
 		if (!place)
 			return false;
 		memory_write_end_last(place, packet->payload, packet->length);
 	}
 	receives->head++;
-	resp->has_seen_request = true;
-	resp->expected_psn = (packet->psn + 1) & PSN_MASK;
-	resp->msn++;
-	qp->ops->complete_recv(qp,
-			       &(struct ibv_wc){ .wr_id = wqe->wr_id,
-						 .opcode = IBV_WC_RECV,
-						 .byte_len = packet->length,
-						 .imm_data = has_immediate ? packet->immediate : 0,
-						 .qp_num = qp->domain.qpn,
-						 .src_qp = qp->attr.dest_qp_num,
-						 .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0 },
-			       packet->solicited);
+	accept_request(&qp->responder);
+	qp->ops->complete_recv(
+		qp,
+		&(struct ibv_wc){ .wr_id = wqe->wr_id,
+				  .opcode = is_write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+				  .byte_len = packet->length,
+				  .imm_data = has_immediate ? packet->immediate : 0,
+				  .qp_num = qp->domain.qpn,
+				  .src_qp = qp->attr.dest_qp_num,
+				  .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0 },
+		packet->solicited);
 	responses_queue_ack(qp, AETH_ACK, packet->psn);
+	return true;
+}
+
+/* A QP's first READ is left to the responder, which prepares for a retransmitted one. */
+static bool serve_read(struct qp *qp, const struct packet *packet)
+{
+	struct responder *resp = &qp->responder;
+	struct packet response = { .psn = packet->psn,
+				   .syndrome = AETH_ACK,
+				   .msn = resp->msn + 1,
+				   .length = packet->dma_length };
+	const uint8_t *source;
+
+	if (!is_next_request(qp, packet) || !is_short(qp, packet->dma_length) ||
+	    !qp->attr.max_dest_rd_atomic || !resp->rd_atomics || responses_have_data_waiting(qp))
+		return false;
+	source = find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_READ);
+	if (!source || !emit(qp, OP_READ_ONLY, &response, source))
+		return false;
+	accept_request(resp);
+	resp->has_pending_ack = false;
+	return true;
+}
+
+/* Whether all that was posted has been sent, once. */
+static bool is_only_waiting(const struct qp *qp)
+{
+	const struct requester *req = &qp->requester;
+
+	return req->cursor == qp->sq.tail && !req->is_in_rnr_wait && !req->has_gone_back &&
+	       !round_trip_has_backed_off(&req->trip);
+}
+
+static bool receive_read_response(struct qp *qp, const struct packet *packet)
+{
+	struct requester *req = &qp->requester;
+	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
+	uint8_t *place;
+
+	if (!req->rd_atomics || !is_only_waiting(qp) || wqe->opcode != IBV_WR_RDMA_READ ||
+	    packet->psn != (req->unacked_psn & PSN_MASK) || packet->length != wqe->length ||
+	    !wqe->length || !is_short(qp, wqe->length))
+		return false;
+	place = find_bytes(&qp->domain, wqe->sges, wqe->length, IBV_ACCESS_LOCAL_WRITE);
+	if (!place)
+		return false;
+	memory_write_end_last(place, packet->payload, packet->length);
+	req->unacked_psn++;
+	req->rd_atomics--;
+	req->has_progressed = true;
+	work_complete_send(qp, IBV_WC_SUCCESS);
 	return true;
 }
 
@@ -147,9 +256,8 @@ static bool receive_ack(struct qp *qp, const struct packet *packet)
 	struct requester *req = &qp->requester;
 	uint64_t end_psn = req->unacked_psn + ((packet->psn - req->unacked_psn) & PSN_MASK) + 1;
 
-	if (packet->syndrome != AETH_ACK || end_psn > req->next_psn || req->cursor != qp->sq.tail ||
-	    req->rd_atomics || req->is_in_rnr_wait || req->has_gone_back ||
-	    round_trip_has_backed_off(&req->trip))
+	if (packet->syndrome != AETH_ACK || end_psn > req->next_psn || req->rd_atomics ||
+	    !is_only_waiting(qp))
 		return false;
 	req->unacked_psn = end_psn;
 	req->has_progressed = true;
@@ -165,8 +273,18 @@ bool fast_path_receive(struct qp *qp, const struct packet *packet)
 {
 	if (packet->transport != TRANSPORT_RC || !is_usual(qp))
 		return false;
-	if (packet->opcode == OP_ACK)
+	switch (packet->opcode) {
+	case OP_ACK:
 		return receive_ack(qp, packet);
-	return (packet->opcode == OP_SEND_ONLY || packet->opcode == OP_SEND_ONLY_IMM) &&
-	       receive_message(qp, packet);
+	case OP_SEND_ONLY:
+	case OP_SEND_ONLY_IMM:
+	case OP_WRITE_ONLY_IMM:
+		return receive_message(qp, packet);
+	case OP_READ_REQUEST:
+		return serve_read(qp, packet);
+	case OP_READ_ONLY:
+		return receive_read_response(qp, packet);
+	default:
+		return false;
+	}
 }

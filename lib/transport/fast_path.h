@@ -1,6 +1,6 @@
 /*
- * The commonest packets, handled in a straight line: a SEND that fits one packet and one buffer,
- * and its ACK, on an RC QP with a lossless carrier and nothing going wrong.
+ * The commonest packets, handled in a straight line: a short SEND, WRITE with immediate or READ of
+ * one buffer, and its answer, on an RC QP with a lossless carrier and nothing going wrong.
  *
  * These calls have the same effects as the requester and the responder. They stop, with nothing
  * half done, at the first thing that is unusual, and leave it to those.

@@ -48,11 +48,12 @@ struct qp_ops {
 	void (*trace)(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause);
 
 	/*
-	 * As reserve() and commit(), for a whole SEND or an ACK on the QP's own path. The first may
-	 * return NULL for any reason, and the packet is then sent in the ordinary way.
+	 * As reserve() and commit(), for a packet of transport/fast_path.h on the QP's own path.
+	 * The first may return NULL for any reason, and the packet is then sent in the ordinary
+	 * way.
 	 */
 	uint8_t *(*reserve_fast)(struct qp *qp, size_t size);
-	void (*commit_fast)(struct qp *qp, uint32_t psn, bool is_ack);
+	void (*commit_fast)(struct qp *qp, uint32_t psn, uint8_t opcode);
 
 	/*
 	 * See transport/loan.h. If should_lend() returns true, lend() can follow and does not fail.

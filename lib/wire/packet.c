@@ -245,6 +245,10 @@ HOT bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t si
 		return decode(packet, OP_SEND_ONLY, in, size);
 	case OP_SEND_ONLY_IMM:
 		return decode(packet, OP_SEND_ONLY_IMM, in, size);
+	case OP_WRITE_ONLY_IMM:
+		return decode(packet, OP_WRITE_ONLY_IMM, in, size);
+	case OP_READ_ONLY:
+		return decode(packet, OP_READ_ONLY, in, size);
 	default:
 		return false;
 	}

@@ -126,7 +126,7 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
  */
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
 
-/* The same but faster, and false for all but RC's SEND Only packets and ACKs. */
+/* The same but faster, and false for all but RC's commonest packets that cause completions. */
 bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size);
 
 /* Whether @pkey is the default partition's. A limited member's key has the top bit clear. */

@@ -19,8 +19,9 @@ check "the old path is not armed again" \
 check "a late LAP undoes a newer one" \
 	is_caught lib/cm/alternate.c 's/if (number != alt->highest_number)/if (false)/' \
 	'both QPs and both CMs settle on one path'
-check "the fast path takes a SEND that is out of sequence" \
-	is_caught lib/transport/fast_path.c 's/packet->psn != resp->expected_psn ||//' 'data arrives'
+check "the fast path takes a request that is out of sequence" \
+	is_caught lib/transport/fast_path.c 's/packet->psn == resp->expected_psn &&//' \
+	'(data arrives|what has succeeded has arrived)'
 check "a flushed request's loan is not recalled" \
 	is_caught lib/transport/work.c '/recall(qp, QP_REQUESTER)/d' 'data arrives'
 check "a direct WRITE does not wait for the requests before it" \

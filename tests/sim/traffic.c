@@ -93,11 +93,12 @@ static uint8_t *reserve_fast(struct qp *qp, size_t size)
 	return sim_random(8) ? reserved.bytes : NULL;
 }
 
-static void commit_fast(struct qp *qp, uint32_t psn, bool is_ack)
+static void commit_fast(struct qp *qp, uint32_t psn, uint8_t opcode)
 {
-	narrate("qp %u: %s by the fast path, psn %#x", qp->domain.qpn, is_ack ? "ACK" : "SEND",
-		psn);
-	tally.fast_sends += !is_ack;
+	narrate("qp %u: opcode %d by the fast path, psn %#x", qp->domain.qpn, opcode, psn);
+	tally.fast_sends += opcode == OP_SEND_ONLY_IMM;
+	tally.fast_writes += opcode == OP_WRITE_ONLY_IMM;
+	tally.fast_reads += opcode == OP_READ_ONLY;
 	commit(qp);
 }
 

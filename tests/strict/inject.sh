@@ -23,7 +23,7 @@ with_victim() {
 
 	coproc victim { exec "${run[@]}" "${@:2}" "$work/victim"; }
 	pid=$!
-	sees pair 0x && qpn=$answer && sees write ^success && "$1" || status=$?
+	sees pair 0x && qpn=${answer% *} && sees write ^success && "$1" || status=$?
 	kill -KILL "$pid"
 	wait "$pid" || true
 	return $status
@@ -61,8 +61,12 @@ one_qp_fails() {
 one_connection_is_cut() {
 	local first=$qpn
 
-	sees pair 0x && qpn=$answer && inject "cut=$first" && sees write ^success &&
+	sees pair 0x && qpn=${answer% *} && inject "cut=$first" && sees write ^success &&
 		inject "cut=$qpn" && sees events '^$' && sees write 'retry counter exceeded'
+}
+
+cut_qp_sends_nothing() {
+	sees pair 0x && inject "cut=${answer#* }" && sees send 'retry counter exceeded' && sees events '^$'
 }
 
 rates_change() {
@@ -78,7 +82,8 @@ mistakes_are_named() {
 }
 
 for test in port_goes_down_and_up connection_waits_for_port device_fails device_is_removed \
-	address_changes one_qp_fails one_connection_is_cut rates_change mistakes_are_named; do
+	address_changes one_qp_fails one_connection_is_cut cut_qp_sends_nothing rates_change \
+	mistakes_are_named; do
 	check "$test" with_victim "$test"
 done
 check "through urcm run --strict" with_victim device_fails --strict

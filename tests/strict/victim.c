@@ -40,11 +40,17 @@ static void write_once(void)
 				       (end.tv_nsec - start.tv_nsec) / 1000000));
 }
 
+static void send_once(void)
+{
+	must(post_send(piece(mr, memory, 8)));
+	printf("%s", ibv_wc_status_str(next_status(send_cq)));
+}
+
 static void new_pair(void)
 {
 	add_pair(4, 4, 1);
 	must(post_receive(piece(mr, memory, 8)));
-	printf("%#x", receiver->qp_num);
+	printf("%#x %#x", receiver->qp_num, sender->qp_num);
 }
 
 static void obey(const char *command)
@@ -53,6 +59,8 @@ static void obey(const char *command)
 		new_pair();
 	else if (strcmp(command, "write\n") == 0)
 		write_once();
+	else if (strcmp(command, "send\n") == 0)
+		send_once();
 	else if (strcmp(command, "events\n") == 0)
 		print_device_events();
 	else if (strcmp(command, "connect\n") == 0)

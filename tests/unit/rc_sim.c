@@ -70,7 +70,7 @@ static uint8_t *reserve_fast(struct qp *qp, size_t size)
 	return reserve(qp, &qp->path, NULL, size, &room) ? NULL : room.bytes;
 }
 
-static void commit_fast(struct qp *qp, uint32_t psn, bool is_ack)
+static void commit_fast(struct qp *qp, uint32_t psn, uint8_t opcode)
 {
 	commit(qp);
 }
