@@ -102,8 +102,7 @@ int fabric_start(struct fabric *fabric);
  */
 int fabric_enter(struct fabric *fabric);
 
-/* For an object within a device or a channel. It saves the checks while other objects are in use.
- */
+/* For an object within a device or a channel. It skips the checks unless the process is idle. */
 int fabric_enter_again(struct fabric *fabric);
 
 /* Returns -EXDEV, with a warning, if this thread is not in the fabric's network namespace. */

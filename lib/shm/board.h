@@ -35,8 +35,8 @@ struct board_memory {
 	struct board_cq {
 		/* An enum board_state, and above it a count that tells one arming from the next. */
 		alignas(CACHE_LINE) _Atomic uint64_t arming;
-		_Atomic uint64_t
-			unsent; /* the last arming whose claimer could not send its token */
+		/* The last arming whose claimer could not send its token. */
+		_Atomic uint64_t unsent;
 		_Atomic uint64_t name;
 		_Atomic uint32_t secret, key;
 	} cqs[BOARD_CQ_COUNT];
@@ -91,8 +91,7 @@ static inline bool board_is_claimed(const struct board_entry *entry)
 	return entry->offer && load_relaxed(&entry->shown->arming) != entry->offer;
 }
 
-/* Returns true, once, if the peer that made the last claim has found that it cannot send a token.
- */
+/* Returns true, once, if the last claimer has reported that it cannot send its token. */
 bool board_take_unsent(struct board_entry *entry);
 
 /* The doorbell has rung. Call token_is_unsent() for each entry where that is so. */

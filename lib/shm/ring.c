@@ -14,11 +14,11 @@ enum {
 	KIND_SKIP_TO_START = 0xff,
 
 	LARGE = 1024,
-	/* The reader's processor fetches the lines after the one it watches, so they are cleared
-	   early. */
+	/*
+	 * A processor fetches the lines after the one that it watches, so those are cleared early.
+	 * They are taken from the reader's cache earlier still, or each fence would wait for that.
+	 */
 	CLEAR_AHEAD = 4 * RING_ALIGN,
-	/* And they are taken back earlier still, or the fence after each record would wait for
-	   them. */
 	FETCH_AHEAD = 12 * RING_ALIGN,
 	/* Small records start again here if the reader is near, to keep the rest untouched. */
 	EARLY_END = 128 << 10,
