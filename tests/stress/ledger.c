@@ -1,6 +1,7 @@
 #include "ledger.h"
 
 #include <dirent.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,12 +24,32 @@ static _Thread_local bool is_in_check;
 static atomic_long live, countdown;
 static atomic_bool has_failed, starves;
 
+/* A fork waits for this, because AddressSanitizer may leave its allocator locked in the child. */
+static pthread_mutex_t check_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void lock_check(void)
+{
+	pthread_mutex_lock(&check_lock);
+}
+
+static void unlock_check(void)
+{
+	pthread_mutex_unlock(&check_lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(lock_check, unlock_check, unlock_check);
+}
+
 /* Check is linked in too, and allocates at each assertion. */
 __attribute__((used)) void __wrap__mark_point(const char *file, int line)
 {
+	lock_check();
 	is_in_check = true;
 	__real__mark_point(file, line);
 	is_in_check = false;
+	unlock_check();
 }
 
 static bool is_refused(void)

@@ -7,6 +7,7 @@
 #include "api/ends.h"
 #include "api/process.h"
 #include "ledger.h"
+#include "threads.h"
 
 /* What a peer has done when it is struck. */
 enum step { BEGUN, HEARD, ANSWERED, IN_TRANSFER, STEPS };
@@ -209,7 +210,7 @@ static void *keep_talking(void *unused)
 	return NULL;
 }
 
-/* It makes no assertion: the thread that the fork leaves behind may hold Check's lock. */
+/* It makes no assertion: the thread that the fork leaves behind may be inside Check. */
 static bool can_resolve(void)
 {
 	struct rdma_cm_id *id = NULL;
@@ -225,7 +226,7 @@ TEST(forks_under_load_disturb_neither_parent_nor_child)
 	pthread_t talker;
 
 	connect_pair();
-	assert_ok(pthread_create(&talker, NULL, keep_talking, NULL));
+	start(&talker, 1, keep_talking);
 	for (int i = 0; i < 200; i++) {
 		pid_t pid = fork();
 
@@ -234,5 +235,5 @@ TEST(forks_under_load_disturb_neither_parent_nor_child)
 		join((struct process){ pid, -1 });
 	}
 	is_finished = true;
-	assert_ok(pthread_join(talker, NULL));
+	finish(&talker, 1);
 }
