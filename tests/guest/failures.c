@@ -39,9 +39,12 @@ LOOP_TEST(a_link_that_cannot_be_made_gives_its_own_errno, COUNT(link_errors))
 TEST(the_device_does_not_open_without_getrandom)
 {
 	int log = capture_stderr();
+	struct ibv_device **devices;
 
 	deny(SYS_getrandom, EPERM);
-	assert_null(ibv_open_device(ibv_get_device_list(NULL)[0]), EPERM);
+	devices = ibv_get_device_list(NULL);
+	assert_null(ibv_open_device(devices[0]), EPERM);
+	ibv_free_device_list(devices);
 	expect_log(log, "getrandom", strerror(EPERM));
 }
 

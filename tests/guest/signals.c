@@ -27,8 +27,19 @@ static void *outlive_first_thread(void *parent)
 	return NULL;
 }
 
+/* Only the first thread's stack points to Check's memory, which looks leaked without it. */
+static bool ends_first_thread;
+
+__attribute__((visibility("default"), used)) int __lsan_is_turned_off(void);
+
+int __lsan_is_turned_off(void)
+{
+	return ends_first_thread;
+}
+
 static void end_first_thread(int parent, uint16_t has_another)
 {
+	ends_first_thread = true;
 	connect_pair();
 	if (has_another)
 		assert_ok(pthread_create(&(pthread_t){ 0 }, NULL, outlive_first_thread,

@@ -67,7 +67,10 @@ lists_in_full() {
 }
 
 # Prints the path that each of libc's ways to list a directory reports for the P_Key's file.
-$CC -D_GNU_SOURCE -x c - -o "$work/walk" <<'C'
+# AddressSanitizer's own glob() crashes on the empty slots of GLOB_DOOFFS.
+slots=2
+[[ -z ${SANITIZER_RUNTIME:-} ]] || slots=0
+$CC -D_GNU_SOURCE -DSLOTS=$slots -x c - -o "$work/walk" <<'C'
 #include <dirent.h>
 #include <ftw.h>
 #include <glob.h>
@@ -84,7 +87,7 @@ static int visit_at(const char *path, const struct stat *status, int type, struc
 }
 int main(void)
 {
-	glob_t found = { .gl_offs = 2 };
+	glob_t found = { .gl_offs = SLOTS };
 	struct dirent **names;
 
 	/* The oldest version of realpath() refuses NULL. */
@@ -92,7 +95,7 @@ int main(void)
 	    glob("/sys/class/infiniband/*/ports/*/pkeys/*", GLOB_DOOFFS | GLOB_APPEND, NULL, &found) ||
 	    scandir("/sys/class/infiniband", &names, NULL, alphasort) != 3)
 		return 1;
-	printf("%s %s\n%s\n", found.gl_pathv[2], names[2]->d_name, found.gl_pathv[3]);
+	printf("%s %s\n%s\n", found.gl_pathv[SLOTS], names[2]->d_name, found.gl_pathv[SLOTS + 1]);
 	return ftw("/sys/class/infiniband", visit, 4) || nftw("/sys/class/infiniband/", visit_at, 4, FTW_PHYS);
 }
 C
