@@ -35,7 +35,7 @@ static inline uint64_t timers_deadline(const struct timers *timers)
 void timer_start(struct timers *timers, struct timer *timer, uint64_t delay_ns);
 void timer_stop(struct timers *timers, struct timer *timer);
 
-/* The timer fires at the next whole millisecond, so that many timers cost the loop one wake-up. */
+/* The deadline is rounded up to a whole millisecond, so that many timers share one wake-up. */
 void timer_start_coarse(struct timers *timers, struct timer *timer, uint64_t delay_ns);
 
 /* Stop and fire, earliest first, each timer that is due. */

@@ -280,6 +280,7 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 
 	assert(lock_is_held(queue->lock));
 	queue->waiters++;
+	/* Two or more CM events are a backlog. */
 	if (queue->traffic == TRAFFIC_CM && queue->items.next != queue->items.prev)
 		polling_note_backlog(queue->shard, TRAFFIC_CM);
 	/* The program has asked for its channel's descriptor to be read, so it needs no check. */

@@ -34,8 +34,8 @@ void polling_stop(struct shard *shard, bool in_child);
 void polling_poll(struct shard *shard, bool is_armed);
 
 /*
- * The program is working through queued events, and so has no cause to poll. Polling mode goes on
- * if it is on, and the caller receives and runs the timers in the loop's place.
+ * The program is fetching events that are already queued, so it does not spin. If the shard is in
+ * polling mode for @traffic, this keeps it so, and receives and runs the timers for the loop.
  */
 void polling_note_backlog(struct shard *shard, enum traffic traffic);
 

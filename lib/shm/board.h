@@ -42,7 +42,7 @@ struct board_memory {
 	} cqs[BOARD_CQ_COUNT];
 };
 
-/* A CQ's place on its shard's board. Starts out zero, but for the function. */
+/* A CQ's place on its shard's board. Its owner sets @token_is_unsent, and zeroes the rest. */
 struct board_entry {
 	void (*token_is_unsent)(struct board_entry *entry);
 	struct board_cq *shown; /* NULL if it has no place */
@@ -94,7 +94,7 @@ static inline bool board_is_claimed(const struct board_entry *entry)
 /* Returns true, once, if the last claimer has reported that it cannot send its token. */
 bool board_take_unsent(struct board_entry *entry);
 
-/* The doorbell has rung. Call token_is_unsent() for each entry where that is so. */
+/* The doorbell has rung. Call token_is_unsent() for each entry with such a report. */
 void board_review_unsent(struct board *board);
 
 /*

@@ -14,6 +14,11 @@ static bool is_usual(const struct qp *qp)
 		(qp->attr.qp_state == IBV_QPS_RTR && qp->responder.has_seen_request));
 }
 
+static bool is_short(const struct qp *qp, uint32_t length)
+{
+	return length <= MIN(qp->segment_size, LONGEST_PAYLOAD);
+}
+
 /* Where the first @length bytes of a buffer are, or NULL unless they can simply be copied. */
 static uint8_t *find_bytes(const struct domain *domain, const struct ibv_sge *sge, uint32_t length,
 			   unsigned access)
@@ -25,11 +30,6 @@ static uint8_t *find_bytes(const struct domain *domain, const struct ibv_sge *sg
 	    !region_holds(region, sge->addr, length))
 		return NULL;
 	return (uint8_t *)region_place(region, sge->addr);
-}
-
-static bool is_short(const struct qp *qp, uint32_t length)
-{
-	return length <= MIN(qp->segment_size, LONGEST_PAYLOAD);
 }
 
 /* The same for the range that a peer's WRITE or READ names. */
@@ -220,7 +220,7 @@ static bool serve_read(struct qp *qp, const struct packet *packet)
 	return true;
 }
 
-/* Whether all that was posted has been sent, once. */
+/* Whether all that was posted has been sent, and nothing is being retransmitted. */
 static bool is_only_waiting(const struct qp *qp)
 {
 	const struct requester *req = &qp->requester;

@@ -273,7 +273,7 @@ TEST(an_event_still_comes_when_a_peer_spoils_the_board)
 	part_from(peer);
 }
 
-/* A token that never comes is waited for longer than this. A busy host may delay some attempts. */
+/* Giving up on a token takes longer than PROMPT_MS. A busy host may delay some attempts. */
 TEST(an_event_is_not_held_back_when_a_peer_cannot_send_its_token)
 {
 	enum { ATTEMPTS = 10, PROMPT_MS = 100 };

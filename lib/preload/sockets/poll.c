@@ -93,7 +93,6 @@ static bool spin(const struct wait *wait, unsigned count)
 	return is_ready;
 }
 
-/* A signal that was held back during the spin is delivered before the wait, and cannot end it. */
 static int prepare_locked(const struct wait *wait)
 {
 	unsigned count = bridges_poll();
@@ -101,6 +100,7 @@ static int prepare_locked(const struct wait *wait)
 	if (!count || !wait->may_sleep || check(wait) || spin(wait, count))
 		return 0;
 	bridges_stop_polling();
+	/* A signal held during the spin would be delivered before the wait, and not end it. */
 	return signals_would_interrupt(bridges_saved_signals(), wait->restarts) ? -EINTR : 0;
 }
 
