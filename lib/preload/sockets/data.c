@@ -29,9 +29,6 @@ static bool has_buffer(const struct msghdr *message)
 
 /* Receiving */
 
-/* By descriptor, the polling period in which a read was last reported. A clash costs only time. */
-static _Atomic unsigned reported_periods[4096];
-
 /* This may wait, and the bridge may be destroyed meanwhile. */
 static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *message, int flags)
 {
@@ -39,7 +36,6 @@ static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *mess
 	ssize_t size = 0;
 	bool is_blocking;
 
-	reported_periods[fd % ARRAY_SIZE(reported_periods)] = polling_period;
 	if (poll_now(fd, POLLIN)) {
 		polling_note_read(bridge, false);
 		return BY_LIBC;
@@ -66,8 +62,7 @@ static ssize_t receive_queued(int fd, struct msghdr *message, int flags)
 	int saved_errno = errno;
 	ssize_t size;
 
-	if (flags & MSG_WAITALL || !has_buffer(message) || !message->msg_iov->iov_len ||
-	    reported_periods[fd % ARRAY_SIZE(reported_periods)] != polling_period)
+	if (flags & MSG_WAITALL || !has_buffer(message) || !message->msg_iov->iov_len)
 		return BY_LIBC;
 	size = sys(recvmsg, fd, message, flags | MSG_DONTWAIT);
 	errno = saved_errno;
@@ -105,7 +100,7 @@ static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
 		return discard(fd, message, flags);
 	if (!id || !message)
 		return BY_LIBC;
-	result = receive_queued(fd, message, flags);
+	result = polling_wants_note(id) ? BY_LIBC : receive_queued(fd, message, flags);
 	if (result != BY_LIBC || !bridges_enter_for_data())
 		return result;
 	bridge = bridge_find(id);

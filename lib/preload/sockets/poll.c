@@ -1,12 +1,15 @@
 #include "preload/sockets/poll.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "base/signals.h"
 #include "base/sys.h"
 #include "preload/replace.h"
+#include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
 
 /* Longer than a sleeping peer takes to answer, so that two busy ends can get back to polling. */
@@ -19,6 +22,9 @@
 /* A spin that overruns by this much gave its CPU to other work, so sleeping would be faster. */
 #define OVERRUN_NS NS_PER_MS
 
+/* The rsockets are polled for this long between system calls, about as long as those take. */
+#define ROUND_NS (4 * NS_PER_US)
+
 /* Each spin in vain doubles the number of reads whose waits sleep at once, up to this. */
 enum { MAX_SKIPPED_SPINS = 63 };
 
@@ -30,21 +36,44 @@ static _Thread_local struct {
 /* One thread spins at a time, so no other may until then. Guarded by the bridges' lock. */
 static uint64_t spin_end_ns;
 
-/* One of the program's waits. is_ready() looks at its descriptors without blocking. */
+/* The reads that have been noted, by a hash of the socket's id. A clash costs only another note. */
+static _Atomic uint64_t noted_reads[4096];
+
+/* One of the program's waits. */
 struct wait {
-	bool (*is_ready)(const struct wait *wait);
+	/* The call with a timeout of 0. Returns the number of events, or a negative one. */
+	int (*look)(const struct wait *wait);
 	bool may_sleep;
 	bool restarts; /* after a signal handler that has SA_RESTART */
-	struct pollfd *fds;
+	void *events;  /* poll()'s array, epoll's, or select()'s three sets */
 	nfds_t count;
-	fd_set *sets[3];
+	int set; /* of epoll */
 };
 
+/* What prepare() returns if libc is to make the call. */
+enum { BY_LIBC = 0 };
+
+static uint64_t read_stamp(uint64_t id)
+{
+	return id << 32 | polling_period;
+}
+
 /* A thread that never waits, such as one in a pool of workers, would never poll the rsocket. */
+bool polling_wants_note(uint64_t id)
+{
+	uint64_t noted = noted_reads[id % ARRAY_SIZE(noted_reads)];
+
+	thread.is_reader = true;
+	return thread.has_waited ? noted != read_stamp(id) : noted >> 32 != (uint32_t)id;
+}
+
 void polling_note_read(struct bridge *bridge, bool will_wait)
 {
+	uint64_t id = bridge->by_id.key;
+
 	thread.is_reader = true;
 	thread.has_waited |= will_wait;
+	noted_reads[id % ARRAY_SIZE(noted_reads)] = thread.has_waited ? read_stamp(id) : id << 32;
 	if (thread.has_waited)
 		bridge_start_polling(bridge);
 }
@@ -54,121 +83,154 @@ bool polling_is_reader(void)
 	return thread.is_reader;
 }
 
-static bool check(const struct wait *wait)
+static int look(const struct wait *wait)
 {
-	bool is_ready;
+	int result;
 
 	bridges_pause();
-	is_ready = wait->is_ready(wait);
+	result = wait->look(wait);
 	bridges_resume();
-	return is_ready;
+	return result;
 }
 
-/* Each round yields the CPU, in case the peer needs it. */
-static bool spin(const struct wait *wait, unsigned count)
+/* A round first yields the CPU, in case the peer needs it, and ends as soon as data moves. */
+static void poll_for_a_round(void)
+{
+	uint64_t activity, end_ns;
+
+	bridges_pause();
+	sched_yield();
+	bridges_resume();
+	activity = connections_activity;
+	end_ns = clock_now_ns() + ROUND_NS;
+	while (bridges_poll() && activity == connections_activity && clock_now_ns() < end_ns)
+		continue;
+}
+
+/* Returns what the last look() did. */
+static int spin(const struct wait *wait, unsigned count)
 {
 	uint64_t start_ns = clock_now_ns();
 	uint64_t length_ns = MIN(SPIN_NS + count * SPIN_PER_SOCKET_NS, MAX_SPIN_NS);
-	bool has_won, is_ready = false;
+	int result = 0;
+	bool has_won;
 
 	if (thread.skips_left >= count) {
 		thread.skips_left -= count;
-		return false;
+		return 0;
 	}
 	if (start_ns < spin_end_ns)
-		return false;
+		return 0;
 	spin_end_ns = start_ns + length_ns;
-	while (!is_ready && !list_is_empty(&polled_bridges) &&
+	while (!result && !list_is_empty(&polled_bridges) &&
 	       clock_now_ns() - start_ns < length_ns) {
-		bridges_pause();
-		sched_yield();
-		bridges_resume();
-		bridges_poll();
-		is_ready = check(wait);
+		poll_for_a_round();
+		result = look(wait);
 	}
 	spin_end_ns = 0;
-	has_won = is_ready && clock_now_ns() - start_ns < length_ns + OVERRUN_NS;
+	has_won = result && clock_now_ns() - start_ns < length_ns + OVERRUN_NS;
 	thread.skips_left = has_won ? 0 : thread.skips;
 	thread.skips = has_won ? thread.skips / 2 : MIN(2 * thread.skips + 1, MAX_SKIPPED_SPINS);
-	return is_ready;
+	return result;
 }
 
+/* Returns the number of events, BY_LIBC or -EINTR. Any other error is left for libc to report. */
 static int prepare_locked(const struct wait *wait)
 {
 	unsigned count = bridges_poll();
+	int result;
 
-	if (!count || !wait->may_sleep || check(wait) || spin(wait, count))
-		return 0;
+	if (!count || !wait->may_sleep)
+		return BY_LIBC;
+	result = look(wait);
+	if (!result)
+		result = spin(wait, count);
+	if (result)
+		return MAX(result, BY_LIBC);
 	bridges_stop_polling();
 	/* A signal held during the spin would be delivered before the wait, and not end it. */
-	return signals_would_interrupt(bridges_saved_signals(), wait->restarts) ? -EINTR : 0;
+	return signals_would_interrupt(bridges_saved_signals(), wait->restarts) ? -EINTR : BY_LIBC;
 }
 
-/* Returns whether the wait is to go ahead. If not, errno is EINTR. */
-static bool prepare(const struct wait *wait)
+/* Returns what the program's call is to return, or BY_LIBC. */
+static int prepare(const struct wait *wait)
 {
-	int err;
+	int result;
 
 	thread.has_waited = true;
-	if (!thread.is_reader || !bridges_enter_for_data())
-		return true;
-	err = prepare_locked(wait);
+	if (!thread.is_reader)
+		return BY_LIBC;
+	pthread_testcancel();
+	if (!bridges_enter_for_data())
+		return BY_LIBC;
+	result = prepare_locked(wait);
 	bridges_unlock();
-	return !sys_return(err);
+	return (int)sys_return(result);
 }
 
-/* An error counts as ready, so that libc's call reports it. */
-static bool has_ready_fd(const struct wait *wait)
+static int look_by_poll(const struct wait *wait)
 {
-	return poll_many_now(wait->fds, wait->count);
+	return NEXT_LIKE(poll, poll)(wait->events, wait->count, 0);
+}
+
+static int look_by_epoll(const struct wait *wait)
+{
+	return NEXT_LIKE(epoll_wait, epoll_wait)(wait->set, wait->events, (int)wait->count, 0);
 }
 
 int polling_await_readable(int fd)
 {
-	return prepare_locked(
-		&(struct wait){ has_ready_fd, true, true, &(struct pollfd){ fd, POLLIN }, 1 });
+	struct wait wait = { look_by_poll, true, true, &(struct pollfd){ fd, POLLIN }, 1 };
+
+	return prepare_locked(&wait) == -EINTR ? -EINTR : 0;
 }
 
-static bool prepare_poll(struct pollfd *fds, nfds_t count, bool may_sleep)
+static int prepare_poll(struct pollfd *fds, nfds_t count, bool may_sleep)
 {
-	return prepare(&(struct wait){ has_ready_fd, may_sleep, false, fds, count });
+	return prepare(&(struct wait){ look_by_poll, may_sleep, false, fds, count });
 }
 
-static bool prepare_epoll(int set, bool may_sleep)
+static int prepare_epoll(int set, void *events, int room, bool may_sleep)
 {
-	return prepare_poll(&(struct pollfd){ set, POLLIN }, 1, may_sleep);
+	return prepare(&(struct wait){ look_by_epoll, may_sleep, false, events, room, set });
 }
 
 /* A program's sets may be shorter than an fd_set. */
-static bool has_ready_set(const struct wait *wait)
+static int look_by_select(const struct wait *wait)
 {
-	fd_set copies[3] = { 0 };
+	fd_set *const *sets = wait->events, copies[3] = { 0 };
 
 	for (int i = 0; i < 3; i++)
-		if (wait->sets[i])
-			memcpy(&copies[i], wait->sets[i],
+		if (sets[i])
+			memcpy(&copies[i], sets[i],
 			       howmany(wait->count, NFDBITS) * sizeof(fd_mask));
 	return sys(pselect6, (int)wait->count, &copies[0], &copies[1], &copies[2],
 		   &(struct timespec){ 0 }, NULL);
 }
 
-static bool prepare_select(int limit, fd_set *in, fd_set *out, fd_set *exceptional, bool may_sleep)
+/* The events were found in copies of the sets, so libc has to find them again. */
+static int prepare_select(int limit, fd_set *in, fd_set *out, fd_set *exceptional, bool may_sleep)
 {
-	return prepare(&(struct wait){ has_ready_set, may_sleep,
-				       .count = MIN(MAX(limit, 0), FD_SETSIZE),
-				       .sets = { in, out, exceptional } });
+	int result = prepare(&(struct wait){ look_by_select, may_sleep, false,
+					     (fd_set *[]){ in, out, exceptional },
+					     MIN(MAX(limit, 0), FD_SETSIZE) });
+
+	return MIN(result, BY_LIBC);
 }
 
-/* A wait of less than a millisecond does not spin, which could make it much longer. */
+/* A wait of under a millisecond does not spin, which could make it much longer. Nor a bad one. */
 static bool is_long(const struct timespec *timeout)
 {
-	return !timeout || timeout->tv_sec || timeout->tv_nsec >= (long)NS_PER_MS;
+	return !timeout || (timeout->tv_sec >= 0 && (uint64_t)timeout->tv_nsec < NS_PER_S &&
+			    (timeout->tv_sec || timeout->tv_nsec >= (long)NS_PER_MS));
 }
 
 #define WAIT(name, parameters, arguments, preparation)                                             \
 	REPLACE(int, name, UNWRAP parameters)                                                      \
 	{                                                                                          \
-		return (preparation) ? NEXT(name)(UNWRAP arguments) : -1;                          \
+		int result = preparation;                                                          \
+                                                                                                   \
+		return result == BY_LIBC ? NEXT(name)(UNWRAP arguments) : result;                  \
 	}
 
 /* clang-format off */
@@ -180,19 +242,19 @@ static bool is_long(const struct timespec *timeout)
 WAIT(poll,         (FDS, int ms),                     (fds, count, ms),
      prepare_poll(fds, count, ms))
 WAIT(__poll_chk,   (FDS, int ms, size_t size),        (fds, count, ms, size),
-     count > size / sizeof(*fds) || prepare_poll(fds, count, ms))
+     count > size / sizeof(*fds) ? BY_LIBC : prepare_poll(fds, count, ms))
 WAIT(ppoll,        (FDS, TIME_AND_MASK),              (fds, count, time, mask),
      prepare_poll(fds, count, is_long(time)))
 WAIT(__ppoll_chk,  (FDS, TIME_AND_MASK, size_t size), (fds, count, time, mask, size),
-     count > size / sizeof(*fds) || prepare_poll(fds, count, is_long(time)))
+     count > size / sizeof(*fds) ? BY_LIBC : prepare_poll(fds, count, is_long(time)))
 WAIT(select,       (SETS, struct timeval *time),      (limit, in, out, other, time),
      prepare_select(limit, in, out, other, !time || time->tv_sec || time->tv_usec >= 1000))
 WAIT(pselect,      (SETS, TIME_AND_MASK),             (limit, in, out, other, time, mask),
      prepare_select(limit, in, out, other, is_long(time)))
 WAIT(epoll_wait,   (EVENTS, int ms),                  (set, events, room, ms),
-     prepare_epoll(set, ms))
+     prepare_epoll(set, events, room, ms))
 WAIT(epoll_pwait,  (EVENTS, int ms, const void *mask), (set, events, room, ms, mask),
-     prepare_epoll(set, ms))
+     prepare_epoll(set, events, room, ms))
 WAIT(epoll_pwait2, (EVENTS, TIME_AND_MASK),           (set, events, room, time, mask),
-     prepare_epoll(set, is_long(time)))
+     prepare_epoll(set, events, room, is_long(time)))
 /* clang-format on */

@@ -1,10 +1,13 @@
 /*
  * Waiting. A thread that reads bridged sockets polls their rsockets briefly before it sleeps, which
- * saves waking the service thread. This affects only speed: the wait itself is libc's.
+ * saves waking the service thread. This affects only speed: the events are the kernel's.
  */
 #pragma once
 
 #include "preload/sockets/bridge.h"
+
+/* The calling thread is about to read the bridged socket @id. Whether it has to note that. */
+bool polling_wants_note(uint64_t id);
 
 /* The calling thread is about to read the program's end of @bridge. The caller holds the lock. */
 void polling_note_read(struct bridge *bridge, bool will_wait);
