@@ -3,9 +3,18 @@
 #include "base/sys.h"
 #include "base/util.h"
 
+static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
+
+bool signal_is_fault(int signal)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		if (signal == faults[i])
+			return true;
+	return false;
+}
+
 void signals_hold(sigset_t *old)
 {
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS };
 	sigset_t held;
 
 	sigfillset(&held);

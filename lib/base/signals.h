@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdbool.h>
 
+bool signal_is_fault(int signal);
+
 /*
  * Block every signal in this thread, but for those that a fault raises. Blocking one of those would
  * make the kernel kill the process, unseen by the program's handler or its sanitizer.

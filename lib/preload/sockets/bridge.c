@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "base/signals.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/handlers.h"
 
 #define TICK_NS (2 * NS_PER_MS)
 #define POLLING_PERIOD_NS (16 * NS_PER_MS)
@@ -31,7 +31,6 @@ static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct {
 	bool holds_lock, is_service, keeps_listeners;
 	int saved_errno, cancel_state;
-	sigset_t signals;
 } thread;
 
 struct list all_bridges = LIST_INIT(all_bridges), polled_bridges = LIST_INIT(polled_bridges);
@@ -53,14 +52,19 @@ static uint64_t period_end_ns, retry_ns;
 _Atomic unsigned polling_period = 1;
 
 /* A signal handler may use a socket, exit, or never return, so none may run inside the lock. */
-void bridges_lock(void)
+static void take_lock(void)
 {
 	assert(!thread.holds_lock);
-	signals_hold(&thread.signals);
 	thread.saved_errno = errno;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread.cancel_state);
 	pthread_mutex_lock(&lock);
 	thread.holds_lock = true;
+}
+
+void bridges_lock(void)
+{
+	handlers_block();
+	take_lock();
 }
 
 /* After the last bridge we keep no descriptor, so that the program may close them all. */
@@ -75,6 +79,7 @@ void bridges_unlock(void)
 	}
 	pthread_mutex_unlock(&lock);
 	if (idle_set >= 0) {
+		handlers_block();
 		if (!thread.is_service)
 			rfcntl(-1, RSOCKET_AWAIT_DELIVERY, LAST_CLOSE_WAIT_MS);
 		rclose(idle_set);
@@ -82,7 +87,7 @@ void bridges_unlock(void)
 	thread.holds_lock = false;
 	pthread_setcancelstate(thread.cancel_state, NULL);
 	errno = thread.saved_errno;
-	signals_release(&thread.signals);
+	handlers_resume();
 }
 
 void bridges_pause(void)
@@ -93,11 +98,6 @@ void bridges_pause(void)
 void bridges_resume(void)
 {
 	pthread_mutex_lock(&lock);
-}
-
-const sigset_t *bridges_saved_signals(void)
-{
-	return &thread.signals;
 }
 
 bool bridges_were_used(void)
@@ -114,13 +114,17 @@ bool bridges_enter_for_data(void)
 {
 	if (thread.holds_lock || set < 0 || !*owner)
 		return false;
-	bridges_lock();
+	handlers_defer();
+	take_lock();
 	return true;
 }
 
 bool bridges_enter(void)
 {
-	return bridges_were_used() && bridges_enter_for_data();
+	if (!bridges_were_used() || !bridges_enter_for_data())
+		return false;
+	handlers_block();
+	return true;
 }
 
 struct bridge *bridge_find(uint64_t id)

@@ -8,8 +8,6 @@
  */
 #pragma once
 
-#include <signal.h>
-
 #include "base/list.h"
 #include "base/table.h"
 #include "preload/sockets/label.h"
@@ -65,15 +63,15 @@ void bridges_unlock(void);
 /* Take the lock, unless this process owns no bridges or this thread already holds it. */
 bool bridges_enter(void);
 
-/* The same without a system call, for callers that a child of vfork() may safely be. */
+/*
+ * The same without a system call, for callers that a child of vfork() may safely be. Signals are
+ * only deferred, so the caller must not fork, or sleep in a call that they could interrupt.
+ */
 bool bridges_enter_for_data(void);
 
 /* Let other threads have the lock for a while. Signals stay held. */
 void bridges_pause(void);
 void bridges_resume(void);
-
-/* The thread's signal mask from before it took the lock. */
-const sigset_t *bridges_saved_signals(void);
 
 /* Whether this process has bridges of its own, and whether it ever had. These take no lock. */
 bool bridges_are_running(void);

@@ -57,14 +57,18 @@ static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *mess
  * After poll() or epoll_wait() the data is queued, and can be read without the lock. This is the
  * call that the program asked for, so it is right even if @fd is some other socket by now.
  */
-static ssize_t receive_queued(int fd, struct msghdr *message, int flags)
+static ssize_t receive_queued(int fd, struct msghdr *message, int flags, bool is_plain)
 {
 	int saved_errno = errno;
 	ssize_t size;
 
 	if (flags & MSG_WAITALL || !has_buffer(message) || !message->msg_iov->iov_len)
 		return BY_LIBC;
-	size = sys(recvmsg, fd, message, flags | MSG_DONTWAIT);
+	if (is_plain)
+		size = sys(recvfrom, fd, message->msg_iov->iov_base, message->msg_iov->iov_len,
+			   flags | MSG_DONTWAIT, NULL, NULL);
+	else
+		size = sys(recvmsg, fd, message, flags | MSG_DONTWAIT);
 	errno = saved_errno;
 	return size == -EAGAIN || size == -ENOTSOCK ? BY_LIBC : size;
 }
@@ -86,7 +90,8 @@ static ssize_t discard(int fd, struct msghdr *message, int flags)
 	return done || part >= 0 ? done : -errno;
 }
 
-static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
+/* A plain call has one buffer and asks for nothing but data, so it needs no recvmsg(). */
+static ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain)
 {
 	uint64_t id = polling_is_reader() ? hint_get(fd) : hint_verify(fd);
 	struct bridge *bridge;
@@ -100,7 +105,7 @@ static ssize_t receive_directly(int fd, struct msghdr *message, int flags)
 		return discard(fd, message, flags);
 	if (!id || !message)
 		return BY_LIBC;
-	result = polling_wants_note(id) ? BY_LIBC : receive_queued(fd, message, flags);
+	result = polling_wants_note(id) ? BY_LIBC : receive_queued(fd, message, flags, is_plain);
 	if (result != BY_LIBC || !bridges_enter_for_data())
 		return result;
 	bridge = bridge_find(id);
@@ -257,7 +262,7 @@ static ssize_t receive_from(int fd, struct msghdr *message, int flags, void *nam
 
 	message->msg_name = length ? name : NULL;
 	message->msg_namelen = message->msg_name ? *length : 0;
-	result = receive_directly(fd, message, flags);
+	result = receive_directly(fd, message, flags, !message->msg_name);
 	if (result >= 0 && name && length)
 		*length = message->msg_namelen;
 	return result;
@@ -269,16 +274,16 @@ static ssize_t receive_from(int fd, struct msghdr *message, int flags, void *nam
 #define FILE_PART int file, void *offset, size_t size
 
 TRANSFER(read,     (BUFFER),            (buffer, size), size,
-	 receive_directly(fd, ONE(buffer, size), 0))
+	 receive_directly(fd, ONE(buffer, size), 0, true))
 TRANSFER(readv,    (PIECES),            (pieces, count), count,
-	 receive_directly(fd, MANY(pieces, count), 0))
+	 receive_directly(fd, MANY(pieces, count), 0, false))
 TRANSFER(recv,     (BUFFER, int flags), (buffer, size, flags), size,
-	 receive_directly(fd, ONE(buffer, size), flags))
+	 receive_directly(fd, ONE(buffer, size), flags, true))
 TRANSFER(recvfrom, (BUFFER, int flags, void *name, socklen_t *length),
 	 (buffer, size, flags, name, length), size,
 	 receive_from(fd, ONE(buffer, size), flags, name, length))
 TRANSFER(recvmsg,  (struct msghdr *message, int flags), (message, flags), 1,
-	 receive_directly(fd, message, flags))
+	 receive_directly(fd, message, flags, false))
 TRANSFER(write,    (BUFFER),            (buffer, size), size,
 	 send_directly(fd, ONE(buffer, size), 0))
 TRANSFER(writev,   (PIECES),            (pieces, count), count,

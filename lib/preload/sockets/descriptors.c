@@ -61,9 +61,14 @@ int hint_find(uint64_t id)
 	return -1;
 }
 
-int poll_many_now(struct pollfd *fds, nfds_t count)
+/* poll() is the faster, but newer architectures lack it. */
+static int poll_many_now(struct pollfd *fds, nfds_t count)
 {
+#ifdef SYS_poll
+	return sys(poll, fds, count, 0);
+#else
 	return sys(ppoll, fds, count, &(struct timespec){ 0 }, NULL, 0L);
+#endif
 }
 
 short poll_now(int fd, short events)

@@ -11,6 +11,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/handlers.h"
 
 /* Longer than a sleeping peer takes to answer, so that two busy ends can get back to polling. */
 #define SPIN_NS (200 * NS_PER_US)
@@ -145,11 +146,11 @@ static int prepare_locked(const struct wait *wait)
 	result = look(wait);
 	if (!result)
 		result = spin(wait, count);
-	if (result)
-		return MAX(result, BY_LIBC);
+	if (result > 0)
+		return result;
 	bridges_stop_polling();
 	/* A signal held during the spin would be delivered before the wait, and not end it. */
-	return signals_would_interrupt(bridges_saved_signals(), wait->restarts) ? -EINTR : BY_LIBC;
+	return signals_would_interrupt(handlers_block(), wait->restarts) ? -EINTR : BY_LIBC;
 }
 
 /* Returns what the program's call is to return, or BY_LIBC. */
