@@ -37,6 +37,17 @@ bool signals_would_interrupt(const sigset_t *old, bool restarts)
 	return false;
 }
 
+bool signals_are_pending(const sigset_t *mask)
+{
+	sigset_t pending;
+
+	sigpending(&pending);
+	for (int signal = 1; signal < NSIG; signal++)
+		if (sigismember(&pending, signal) == 1 && !sigismember(mask, signal))
+			return true;
+	return false;
+}
+
 void signals_release(const sigset_t *old)
 {
 	pthread_sigmask(SIG_SETMASK, old, NULL);

@@ -18,6 +18,9 @@ void signals_hold(sigset_t *old);
  */
 bool signals_would_interrupt(const sigset_t *old, bool restarts);
 
+/* Whether a blocked one is waiting that @mask would let through. */
+bool signals_are_pending(const sigset_t *mask);
+
 void signals_release(const sigset_t *old);
 
 /*

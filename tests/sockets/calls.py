@@ -17,8 +17,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 libc.fdopen.restype = ctypes.c_void_p
 
 NUMBERS = {
-    "x86_64": {"read": 0, "write": 1, "close": 3, "dup3": 292},
-    "aarch64": {"read": 63, "write": 64, "close": 57, "dup3": 24},
+    "x86_64": {"read": 0, "write": 1, "close": 3, "ioctl": 16, "dup3": 292},
+    "aarch64": {"read": 63, "write": 64, "close": 57, "ioctl": 29, "dup3": 24},
 }.get(platform.machine())
 
 
@@ -70,6 +70,12 @@ def events_of(fd, timeout_s=0, wanted=select.POLLIN | select.POLLOUT | select.PO
 
 def unread(fd):
     return struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, b"    "))[0]
+
+
+def read_raw(fd, size):
+    buffer = ctypes.create_string_buffer(size)
+    count = raw("read", fd, buffer, size)
+    return buffer.raw[:count]
 
 
 def eventually(condition):

@@ -9,7 +9,6 @@ The sequences leave out what docs/sockets.md lists as different.
 """
 
 import contextlib
-import ctypes
 import fcntl
 import os
 import pickle
@@ -23,7 +22,7 @@ import tempfile
 import zlib
 
 from calls import (CLOSERS, PATIENCE_S, checked, events_of, eventually, libc, outcome, raw,
-                   read_all, spawn, status_of, unread, write_all)
+                   read_all, read_raw, spawn, status_of, unread, write_all)
 
 STEPS = 60
 MAX_SOCKETS = 12
@@ -69,12 +68,6 @@ def send_file(fd, data):
 def send_message(fd, data):
     with borrowed(fd) as wrapper:
         return wrapper.sendmsg([data[:1], data[1:]])
-
-
-def read_raw(fd, size):
-    buffer = ctypes.create_string_buffer(size)
-    count = raw("read", fd, buffer, size)
-    return buffer.raw[:count]
 
 
 def read_vector(fd, size):
@@ -271,6 +264,22 @@ class Run:
             received += os.read(end.peer.fds[0], 1 << 20)
         return status_of(child), received == data
 
+    def converse(self):
+        """Many short messages, each read when epoll says so, and then one that is left unread."""
+        end, fd = self.pick(False)
+        if not end or not end.peer.fds:
+            return None
+        if not events_of(fd) == events_of(end.peer.fds[0]) == select.POLLOUT:
+            return None
+        heard = b""
+        with select.epoll() as poller:
+            poller.register(fd, select.EPOLLIN | self.random.choice([0, select.EPOLLET]))
+            for left in reversed(range(self.random.choice([3, 100]))):
+                os.write(end.peer.fds[0], self.text(20))
+                assert poller.poll(PATIENCE_S) == [(fd, select.EPOLLIN)]
+                heard += os.read(fd, 99) if left else b""
+        return zlib.crc32(heard)
+
     def visit(self):
         """A child connects, writes, and ends in one of several ways."""
         fd, family, address = self.listening_at()
@@ -366,8 +375,8 @@ class Run:
         os.execv(sys.executable, [sys.executable, __file__, "resume", self.path + ".state"])
 
     WEIGHTS = {listen: 4, connect: 8, connect_in_vain: 1, write: 16, read: 14, transfer: 1,
-               visit: 1, copy: 4, close: 8, shut_down: 2, change_interest: 4, use_options: 2,
-               fork_or_reap: 2, execute: 0.4}
+               converse: 3, visit: 1, copy: 4, close: 8, shut_down: 2, change_interest: 4,
+               use_options: 2, fork_or_reap: 2, execute: 0.4}
 
     def finish(self):
         signal.alarm(5 * PATIENCE_S)

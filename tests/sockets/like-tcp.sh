@@ -24,9 +24,10 @@ by_rdma() {
 	(($(tcp_connections) == before)) || ! echo "a connection was made by TCP"
 }
 
+# passes_both_ways SCRIPT ARGUMENT...
 passes_both_ways() {
-	"$python" "$PYTHONPATH/scenarios.py" "$1" || ! echo "that was on TCP" || return
-	by_rdma "$PYTHONPATH/scenarios.py" "$1"
+	"$python" "$PYTHONPATH/$1" "${@:2}" || ! echo "that was on TCP" || return
+	by_rdma "$PYTHONPATH/$1" "${@:2}"
 }
 
 sequences_agree() {
@@ -36,9 +37,10 @@ sequences_agree() {
 
 if [[ -z ${SEEDS:-} ]]; then
 	for name in $("$python" "$PYTHONPATH/scenarios.py"); do
-		check "${name//_/ }" passes_both_ways "$name"
+		check "${name//_/ }" passes_both_ways scenarios.py "$name"
 	done
-	check "a signal ends a wait that is still polling" "${run[@]}" --sockets tests/check-interrupted
+	check "epoll, on a connection that has long been busy" passes_both_ways busy.py
+	check "signals and cancellation" "${run[@]}" --sockets tests/check-bridged
 fi
 check "$count random sequences, from seed $first" sequences_agree
 finish

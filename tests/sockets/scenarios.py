@@ -303,12 +303,16 @@ def so_is_one_that_is_refused_after_a_wait():
     return ask_why(waiting)
 
 
-@expects(("EAGAIN", b"data", "ENOTCONN"))
+@expects(("EAGAIN", b"data", ["ENOTCONN"] * 2))
 def a_read_of_the_wrong_kind_takes_nothing():
     server = listener()
     near = socket.create_connection(server.getsockname())
     near.send(b"data")
-    on_listener = outcome(server.recv, 9)
+    events_of(server, PATIENCE_S, select.POLLIN)
+    on_listener = [outcome(server.recv, 9)]
+    never_waited = threading.Thread(target=lambda: on_listener.append(outcome(server.recv, 9)))
+    never_waited.start()
+    never_waited.join()
     far = server.accept()[0]
     events_of(far, PATIENCE_S, select.POLLIN)
     return outcome(far.recv, 9, socket.MSG_ERRQUEUE), far.recv(9), on_listener

@@ -202,7 +202,7 @@ void bridges_stop_polling(void)
 }
 
 /* Returns how many were polled. One that is no longer being read is polled for the last time. */
-static unsigned poll_each(void)
+static unsigned poll_each(poll_shortcut *shortcut, void *argument)
 {
 	unsigned count = 0;
 
@@ -211,7 +211,8 @@ static unsigned poll_each(void)
 
 		if (polling_period - bridge->read_period > 1)
 			list_remove(node);
-		bridge->poll(bridge);
+		if (!list_is_linked(node) || !shortcut || !shortcut(bridge, argument))
+			bridge->poll(bridge);
 		count++;
 	}
 	return count;
@@ -244,9 +245,9 @@ static void tick(void)
 
 /* Ticking early puts the timer back, so the service thread sleeps for as long as the program polls.
  */
-unsigned bridges_poll(void)
+unsigned bridges_poll(poll_shortcut *shortcut, void *argument)
 {
-	unsigned count = poll_each();
+	unsigned count = poll_each(shortcut, argument);
 
 	if (count && timer_deadline_ns < clock_now_ns() + TICK_NS * 3 / 4 && bridges_were_used())
 		tick();
@@ -265,7 +266,7 @@ void bridges_serve_ready(void)
 			bridge->serve(bridge);
 		} else if (events[i].data.u64 == TIMER_EVENT) {
 			sys_own(read, timer, &(uint64_t){ 0 }, sizeof(uint64_t));
-			poll_each();
+			poll_each(NULL, NULL);
 			tick();
 		}
 	}

@@ -49,6 +49,10 @@ struct bridge {
 	bool has_zero_linger; /* which also makes closing a reset */
 	uint64_t queued_ns;   /* when outward data last had to queue; 0 once it is all sent */
 	unsigned read_period; /* the polling period in which the program last read */
+	int read_fd;	      /* the number at which it did */
+	unsigned read_streak; /* deliveries in a row that it answered with a read that we saw */
+	bool may_have_queued; /* if false, the program's end holds no inward data */
+	bool is_announced;    /* epoll has reported data that is still in the rsocket */
 
 	/* Of a listener. */
 	int tcp; /* the program's original socket */
@@ -119,8 +123,12 @@ extern _Atomic unsigned polling_period; /* a read has to be reported only once i
 void bridge_start_polling(struct bridge *bridge);
 void bridges_stop_polling(void);
 
-/* Poll those bridges once, and return how many there were. */
-unsigned bridges_poll(void);
+/*
+ * Poll those bridges once, and return how many there were. If there is a @shortcut, it is tried
+ * first for each, and returns whether it has done the polling.
+ */
+typedef bool poll_shortcut(struct bridge *bridge, void *argument);
+unsigned bridges_poll(poll_shortcut *shortcut, void *argument);
 
 /*
  * Start a process that is no child of this one, and has its listeners, which have closed their

@@ -10,8 +10,8 @@
 #include "preload/replace.h"
 #include "preload/sockets/bridge.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/notes.h"
 #include "preload/sockets/options.h"
-#include "preload/sockets/takeover.h"
 
 /* Returns @result. */
 static int serve_after(uint64_t id, int result)
@@ -32,6 +32,7 @@ static uint64_t prepare_to_close(int fd)
 {
 	uint64_t id = hint_verify(fd);
 
+	notes_close(fd);
 	/* The option may have come from a listener, or been set in another process. */
 	if (id && option_has_zero_linger(fd)) {
 		struct bridge *bridge = bridge_enter(fd);
@@ -75,7 +76,7 @@ REPLACE(int, dup2, int fd, int copy)
 
 	if (is_protected(copy))
 		return (int)sys_return(-EBUSY);
-	return serve_after(id, takeover_note_copy(fd, NEXT(dup2)(fd, copy)));
+	return serve_after(id, notes_copy(fd, NEXT(dup2)(fd, copy)));
 }
 
 REPLACE(int, dup3, int fd, int copy, int flags)
@@ -84,7 +85,7 @@ REPLACE(int, dup3, int fd, int copy, int flags)
 
 	if (is_protected(copy))
 		return (int)sys_return(-EBUSY);
-	return serve_after(id, takeover_note_copy(fd, NEXT(dup3)(fd, copy, flags)));
+	return serve_after(id, notes_copy(fd, NEXT(dup3)(fd, copy, flags)));
 }
 
 static void close_one(int fd, void *unused)

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/options.h"
+#include "preload/sockets/reads.h"
 #include "wire/address.h"
 
 /*
@@ -116,8 +117,9 @@ void connection_abort(struct bridge *bridge, int error)
 static int carry_inward(struct bridge *bridge)
 {
 	struct direction *inward = &bridge->inward;
+	bool was_announced = bridge->is_announced;
 
-	inward->is_blocked = false;
+	inward->is_blocked = bridge->is_announced = false;
 	for (int i = 0; i < CHUNKS_PER_TURN && !inward->is_done && !inward->is_blocked; i++) {
 		int sent,
 			size = sys_result(rrecv(bridge->rsocket, buffer, sizeof(buffer), MSG_PEEK));
@@ -129,6 +131,9 @@ static int carry_inward(struct bridge *bridge)
 			sys_own(shutdown, bridge->end, SHUT_WR);
 			break;
 		}
+		if (!was_announced)
+			reads_count_delivery(bridge);
+		bridge->may_have_queued = true;
 		sent = sys_own(sendto, bridge->end, buffer, (long)size, MSG_DONTWAIT | MSG_NOSIGNAL,
 			       NULL, 0);
 		/* The program has shut down reading, or has closed. */

@@ -62,7 +62,7 @@ int hint_find(uint64_t id)
 }
 
 /* poll() is the faster, but newer architectures lack it. */
-static int poll_many_now(struct pollfd *fds, nfds_t count)
+int poll_many_now(struct pollfd *fds, nfds_t count)
 {
 #ifdef SYS_poll
 	return sys(poll, fds, count, 0);

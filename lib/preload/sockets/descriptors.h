@@ -24,6 +24,7 @@ int hint_find(uint64_t id);
 
 /* Which POLL* events of @fd hold now. This is no cancellation point. */
 short poll_now(int fd, short events);
+int poll_many_now(struct pollfd *fds, nfds_t count);
 
 /* Call @visit for each open descriptor from @first to @last that is not urcm's own. */
 void descriptors_each(unsigned first, unsigned last, void (*visit)(int fd, void *argument),

@@ -91,7 +91,8 @@ static bool put_off(int signal, const siginfo_t *info)
 {
 	uint32_t bit;
 
-	if (!(thread.defers || thread.deferred) || signal >= STANDARD_SIGNALS || is_urgent(signal))
+	if (!(thread.defers || thread.deferred) || (unsigned)signal >= STANDARD_SIGNALS ||
+	    is_urgent(signal))
 		return false;
 	bit = 1U << signal;
 	if (!(atomic_fetch_or(&thread.deferred, bit) & bit) && info) {

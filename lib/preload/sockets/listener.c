@@ -16,6 +16,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/notes.h"
 #include "preload/sockets/options.h"
 #include "preload/sockets/takeover.h"
 #include "wire/address.h"
@@ -292,7 +293,7 @@ REPLACE(int, accept4, int fd, struct sockaddr *address, socklen_t *size, int fla
 	sys(fcntl, child, F_SETFL, flags & SOCK_NONBLOCK ? (long)O_NONBLOCK : 0L);
 	if (label_read(child, &label)) {
 		sys(recvfrom, child, &(char){ 0 }, 1L, MSG_DONTWAIT, NULL, NULL);
-		hint_set(child, socket_id(child));
+		hint_set(notes_new(child), socket_id(child));
 		options_inherit(fd, child);
 		address_copy(&peer, &label.remote.any);
 	} else {

@@ -3,15 +3,15 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "base/signals.h"
 #include "base/sys.h"
 #include "preload/replace.h"
+#include "preload/sockets/announce.h"
 #include "preload/sockets/connection.h"
-#include "preload/sockets/descriptors.h"
 #include "preload/sockets/handlers.h"
+#include "preload/sockets/reads.h"
 
 /* Longer than a sleeping peer takes to answer, so that two busy ends can get back to polling. */
 #define SPIN_NS (200 * NS_PER_US)
@@ -30,58 +30,27 @@
 enum { MAX_SKIPPED_SPINS = 63 };
 
 static _Thread_local struct {
-	bool is_reader, has_waited;
 	unsigned skips, skips_left;
 } thread;
 
 /* One thread spins at a time, so no other may until then. Guarded by the bridges' lock. */
 static uint64_t spin_end_ns;
 
-/* The reads that have been noted, by a hash of the socket's id. A clash costs only another note. */
-static _Atomic uint64_t noted_reads[4096];
-
 /* One of the program's waits. */
 struct wait {
 	/* The call with a timeout of 0. Returns the number of events, or a negative one. */
 	int (*look)(const struct wait *wait);
 	bool may_sleep;
-	bool restarts; /* after a signal handler that has SA_RESTART */
-	void *events;  /* poll()'s array, epoll's, or select()'s three sets */
+	const sigset_t *mask; /* the one that the call sleeps with, or NULL */
+	bool restarts;	      /* after a signal handler that has SA_RESTART */
+	void *events;	      /* poll()'s array, or select()'s three sets */
 	nfds_t count;
-	int set; /* of epoll */
+	struct announcements *epoll;
 };
 
-/* What prepare() returns if libc is to make the call. */
-enum { BY_LIBC = 0 };
-
-static uint64_t read_stamp(uint64_t id)
+static unsigned poll_bridges(const struct wait *wait)
 {
-	return id << 32 | polling_period;
-}
-
-/* A thread that never waits, such as one in a pool of workers, would never poll the rsocket. */
-bool polling_wants_note(uint64_t id)
-{
-	uint64_t noted = noted_reads[id % ARRAY_SIZE(noted_reads)];
-
-	thread.is_reader = true;
-	return thread.has_waited ? noted != read_stamp(id) : noted >> 32 != (uint32_t)id;
-}
-
-void polling_note_read(struct bridge *bridge, bool will_wait)
-{
-	uint64_t id = bridge->by_id.key;
-
-	thread.is_reader = true;
-	thread.has_waited |= will_wait;
-	noted_reads[id % ARRAY_SIZE(noted_reads)] = thread.has_waited ? read_stamp(id) : id << 32;
-	if (thread.has_waited)
-		bridge_start_polling(bridge);
-}
-
-bool polling_is_reader(void)
-{
-	return thread.is_reader;
+	return wait->epoll ? announcements_gather(wait->epoll) : bridges_poll(NULL, NULL);
 }
 
 static int look(const struct wait *wait)
@@ -95,7 +64,7 @@ static int look(const struct wait *wait)
 }
 
 /* A round first yields the CPU, in case the peer needs it, and ends as soon as data moves. */
-static void poll_for_a_round(void)
+static void poll_for_a_round(const struct wait *wait)
 {
 	uint64_t activity, end_ns;
 
@@ -104,7 +73,7 @@ static void poll_for_a_round(void)
 	bridges_resume();
 	activity = connections_activity;
 	end_ns = clock_now_ns() + ROUND_NS;
-	while (bridges_poll() && activity == connections_activity && clock_now_ns() < end_ns)
+	while (poll_bridges(wait) && activity == connections_activity && clock_now_ns() < end_ns)
 		continue;
 }
 
@@ -125,7 +94,7 @@ static int spin(const struct wait *wait, unsigned count)
 	spin_end_ns = start_ns + length_ns;
 	while (!result && !list_is_empty(&polled_bridges) &&
 	       clock_now_ns() - start_ns < length_ns) {
-		poll_for_a_round();
+		poll_for_a_round(wait);
 		result = look(wait);
 	}
 	spin_end_ns = 0;
@@ -135,35 +104,35 @@ static int spin(const struct wait *wait, unsigned count)
 	return result;
 }
 
-/* Returns the number of events, BY_LIBC or -EINTR. Any other error is left for libc to report. */
+/* Returns the number of events, or -EINTR. With 0, libc is to wait or to report another error. */
 static int prepare_locked(const struct wait *wait)
 {
-	unsigned count = bridges_poll();
+	unsigned count = poll_bridges(wait);
 	int result;
 
-	if (!count || !wait->may_sleep)
-		return BY_LIBC;
+	if (!count || !(wait->may_sleep || (wait->epoll && wait->epoll->count)))
+		return 0;
 	result = look(wait);
-	if (!result)
+	/* Only libc's call lets such a signal in, and steady traffic would put that off. */
+	if (!result && !(wait->mask && signals_are_pending(wait->mask)))
 		result = spin(wait, count);
 	if (result > 0)
 		return result;
 	bridges_stop_polling();
 	/* A signal held during the spin would be delivered before the wait, and not end it. */
-	return signals_would_interrupt(handlers_block(), wait->restarts) ? -EINTR : BY_LIBC;
+	return signals_would_interrupt(handlers_block(), wait->restarts) ? -EINTR : 0;
 }
 
-/* Returns what the program's call is to return, or BY_LIBC. */
+/* Returns what the program's call is to return, or 0 if libc is to make it. */
 static int prepare(const struct wait *wait)
 {
 	int result;
 
-	thread.has_waited = true;
-	if (!thread.is_reader)
-		return BY_LIBC;
+	if (!reads_note_wait())
+		return 0;
 	pthread_testcancel();
 	if (!bridges_enter_for_data())
-		return BY_LIBC;
+		return 0;
 	result = prepare_locked(wait);
 	bridges_unlock();
 	return (int)sys_return(result);
@@ -176,24 +145,26 @@ static int look_by_poll(const struct wait *wait)
 
 static int look_by_epoll(const struct wait *wait)
 {
-	return NEXT_LIKE(epoll_wait, epoll_wait)(wait->set, wait->events, (int)wait->count, 0);
+	return announcements_complete(wait->epoll);
 }
 
 int polling_await_readable(int fd)
 {
-	struct wait wait = { look_by_poll, true, true, &(struct pollfd){ fd, POLLIN }, 1 };
+	struct wait wait = { look_by_poll, true, NULL, true, &(struct pollfd){ fd, POLLIN }, 1 };
 
 	return prepare_locked(&wait) == -EINTR ? -EINTR : 0;
 }
 
-static int prepare_poll(struct pollfd *fds, nfds_t count, bool may_sleep)
+static int prepare_poll(struct pollfd *fds, nfds_t count, bool may_sleep, const sigset_t *mask)
 {
-	return prepare(&(struct wait){ look_by_poll, may_sleep, false, fds, count });
+	return prepare(&(struct wait){ look_by_poll, may_sleep, mask, false, fds, count });
 }
 
-static int prepare_epoll(int set, void *events, int room, bool may_sleep)
+static int prepare_epoll(int set, void *events, int room, bool may_sleep, const sigset_t *mask)
 {
-	return prepare(&(struct wait){ look_by_epoll, may_sleep, false, events, room, set });
+	struct announcements call = { set, events, events ? room : 0 };
+
+	return prepare(&(struct wait){ look_by_epoll, may_sleep, mask, .epoll = &call });
 }
 
 /* A program's sets may be shorter than an fd_set. */
@@ -210,16 +181,17 @@ static int look_by_select(const struct wait *wait)
 }
 
 /* The events were found in copies of the sets, so libc has to find them again. */
-static int prepare_select(int limit, fd_set *in, fd_set *out, fd_set *exceptional, bool may_sleep)
+static int prepare_select(int limit, fd_set *in, fd_set *out, fd_set *exceptional, bool may_sleep,
+			  const sigset_t *mask)
 {
-	int result = prepare(&(struct wait){ look_by_select, may_sleep, false,
+	int result = prepare(&(struct wait){ look_by_select, may_sleep, mask, false,
 					     (fd_set *[]){ in, out, exceptional },
 					     MIN(MAX(limit, 0), FD_SETSIZE) });
 
-	return MIN(result, BY_LIBC);
+	return MIN(result, 0);
 }
 
-/* A wait of under a millisecond does not spin, which could make it much longer. Nor a bad one. */
+/* A wait of under a millisecond does not spin, which could make it much longer. */
 static bool is_long(const struct timespec *timeout)
 {
 	return !timeout || (timeout->tv_sec >= 0 && (uint64_t)timeout->tv_nsec < NS_PER_S &&
@@ -231,7 +203,7 @@ static bool is_long(const struct timespec *timeout)
 	{                                                                                          \
 		int result = preparation;                                                          \
                                                                                                    \
-		return result == BY_LIBC ? NEXT(name)(UNWRAP arguments) : result;                  \
+		return result ? result : NEXT(name)(UNWRAP arguments);                             \
 	}
 
 /* clang-format off */
@@ -241,21 +213,21 @@ static bool is_long(const struct timespec *timeout)
 #define TIME_AND_MASK const struct timespec *time, const sigset_t *mask
 
 WAIT(poll,         (FDS, int ms),                     (fds, count, ms),
-     prepare_poll(fds, count, ms))
+     prepare_poll(fds, count, ms, NULL))
 WAIT(__poll_chk,   (FDS, int ms, size_t size),        (fds, count, ms, size),
-     count > size / sizeof(*fds) ? BY_LIBC : prepare_poll(fds, count, ms))
+     count > size / sizeof(*fds) ? 0 : prepare_poll(fds, count, ms, NULL))
 WAIT(ppoll,        (FDS, TIME_AND_MASK),              (fds, count, time, mask),
-     prepare_poll(fds, count, is_long(time)))
+     prepare_poll(fds, count, is_long(time), mask))
 WAIT(__ppoll_chk,  (FDS, TIME_AND_MASK, size_t size), (fds, count, time, mask, size),
-     count > size / sizeof(*fds) ? BY_LIBC : prepare_poll(fds, count, is_long(time)))
+     count > size / sizeof(*fds) ? 0 : prepare_poll(fds, count, is_long(time), mask))
 WAIT(select,       (SETS, struct timeval *time),      (limit, in, out, other, time),
-     prepare_select(limit, in, out, other, !time || time->tv_sec || time->tv_usec >= 1000))
+     prepare_select(limit, in, out, other, !time || time->tv_sec || time->tv_usec >= 1000, NULL))
 WAIT(pselect,      (SETS, TIME_AND_MASK),             (limit, in, out, other, time, mask),
-     prepare_select(limit, in, out, other, is_long(time)))
+     prepare_select(limit, in, out, other, is_long(time), mask))
 WAIT(epoll_wait,   (EVENTS, int ms),                  (set, events, room, ms),
-     prepare_epoll(set, events, room, ms))
+     prepare_epoll(set, events, room, ms, NULL))
 WAIT(epoll_pwait,  (EVENTS, int ms, const void *mask), (set, events, room, ms, mask),
-     prepare_epoll(set, events, room, ms))
+     prepare_epoll(set, events, room, ms, mask))
 WAIT(epoll_pwait2, (EVENTS, TIME_AND_MASK),           (set, events, room, time, mask),
-     prepare_epoll(set, events, room, is_long(time)))
+     prepare_epoll(set, events, room, is_long(time), mask))
 /* clang-format on */

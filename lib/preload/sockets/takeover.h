@@ -11,6 +11,3 @@ bool takeover_is_possible(int fd);
  * options and epoll registrations carry over.
  */
 void takeover(int fd, int program_end, int kept);
-
-/* Note that @copy, which may be -1, is a copy of @fd. Returns @copy. */
-int takeover_note_copy(int fd, int copy);

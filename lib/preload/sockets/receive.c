@@ -1,0 +1,128 @@
+/* Reading a bridged socket. */
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "base/sys.h"
+#include "preload/replace.h"
+#include "preload/sockets/descriptors.h"
+#include "preload/sockets/poll.h"
+#include "preload/sockets/reads.h"
+#include "preload/sockets/transfer.h"
+
+static bool has_room(const struct msghdr *message)
+{
+	return has_buffer(message) && message->msg_iov->iov_len;
+}
+
+void queue_announced_data(int fd)
+{
+	uint64_t id = reads_guess_id(fd);
+	struct bridge *bridge;
+
+	if (!id || !bridges_enter_for_data())
+		return;
+	bridge = bridge_find(id);
+	if (bridge)
+		bridge->read_streak = 0;
+	if (bridge && bridge->is_announced)
+		bridge->poll(bridge);
+	bridges_unlock();
+}
+
+/* This may wait, and the bridge may be destroyed meanwhile. */
+static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *message, int flags)
+{
+	struct msghdr plain = { .msg_iov = message->msg_iov, .msg_iovlen = message->msg_iovlen };
+	ssize_t size = 0;
+	bool is_blocking;
+
+	if (!bridge->is_announced && poll_now(fd, POLLIN)) {
+		reads_note(bridge, fd);
+		return BY_LIBC;
+	}
+	if (hint_verify(fd) != bridge->by_id.key)
+		return BY_LIBC;
+	if (has_room(message) && !(flags & ~(MSG_DONTWAIT | MSG_CMSG_CLOEXEC)))
+		size = rrecvmsg(bridge->rsocket, &plain, 0);
+	is_blocking = size <= 0 && has_room(message) &&
+		      !(flags & MSG_DONTWAIT || sys(fcntl, fd, F_GETFL, 0L) & O_NONBLOCK);
+	if (is_blocking)
+		reads_note_wait();
+	reads_note(bridge, fd);
+	/* Announced data that this call leaves may be read next by one that we do not see. */
+	if (size > 0 && (size_t)size < message->msg_iov->iov_len)
+		bridge->is_announced = false;
+	if (bridge->is_announced)
+		bridge->poll(bridge);
+	if (size <= 0)
+		return is_blocking && polling_await_readable(fd) ? -EINTR : BY_LIBC;
+	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
+	return size;
+}
+
+/*
+ * After poll() or epoll_wait() the data is queued, and can be read without the lock. This is the
+ * call that the program asked for, so it is right even if @fd is some other socket by now.
+ */
+static ssize_t receive_queued(int fd, struct msghdr *message, int flags, bool is_plain)
+{
+	int saved_errno = errno;
+	ssize_t size;
+
+	if (flags & MSG_WAITALL || !has_room(message))
+		return BY_LIBC;
+	if (is_plain)
+		size = sys(recvfrom, fd, message->msg_iov->iov_base, message->msg_iov->iov_len,
+			   flags | MSG_DONTWAIT, NULL, NULL);
+	else
+		size = sys(recvmsg, fd, message, flags | MSG_DONTWAIT);
+	errno = saved_errno;
+	return size == -EAGAIN || size == -ENOTSOCK ? BY_LIBC : size;
+}
+
+/* With MSG_TRUNC, TCP discards the data and leaves the buffer alone. */
+static ssize_t discard(int fd, struct msghdr *message, int flags)
+{
+	static char sink[64 << 10];
+	size_t size = 0;
+	ssize_t done = 0, part;
+
+	queue_announced_data(fd);
+	for (size_t i = 0; i < message->msg_iovlen; i++)
+		size += message->msg_iov[i].iov_len;
+	do {
+		part = NEXT_LIKE(recv, recv)(fd, sink, MIN(size - done, sizeof(sink)), flags);
+		done += MAX(part, (ssize_t)0);
+	} while (part == sizeof(sink) && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
+	return done || part >= 0 ? done : -errno;
+}
+
+ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain)
+{
+	uint64_t id = reads_guess_id(fd);
+	struct bridge *bridge;
+	ssize_t result;
+
+	/* A Unix socket would ignore this flag, and return data. */
+	if (flags & MSG_ERRQUEUE && label_read(fd, &(struct label){ 0 }))
+		return -EAGAIN;
+	if (flags & MSG_TRUNC && message && message->msg_iov &&
+	    label_read(fd, &(struct label){ 0 }))
+		return discard(fd, message, flags);
+	if (!id || !message)
+		return BY_LIBC;
+	pthread_testcancel();
+	result = reads_need_note(id) ? BY_LIBC : receive_queued(fd, message, flags, is_plain);
+	if (result != BY_LIBC || !bridges_enter_for_data())
+		return result;
+	bridge = bridge_find(id);
+	if (!bridge)
+		hint_verify(fd);
+	else if (is_connected(bridge))
+		result = receive_locked(bridge, fd, message, flags);
+	else if (bridge->label.is_listener && hint_verify(fd))
+		result = -ENOTCONN;
+	bridges_unlock();
+	return result;
+}
