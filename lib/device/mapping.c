@@ -19,14 +19,15 @@ enum { FEW_PAGES = 8 };
 /* MADV_POPULATE_READ and MADV_POPULATE_WRITE of Linux 5.14, which older headers lack. */
 enum { POPULATE_READ = 22, POPULATE_WRITE = 23 };
 
-/* The start of PROCMAP_QUERY's argument, from Linux 6.11. The kernel accepts a short one. */
+/* PROCMAP_QUERY's argument, from Linux 6.11. Valgrind expects all of it to be initialised. */
 struct mapping_query {
 	uint64_t size, query_flags, address;
 	uint64_t start, end, rights, page_size, file_offset, inode;
+	uint64_t unused[4];
 };
 
 enum { QUERY_READABLE = 1, QUERY_WRITABLE = 2 };
-#define MAPPING_QUERY _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+#define MAPPING_QUERY _IOWR('f', 17, struct mapping_query)
 
 struct mapping {
 	uintptr_t start, end;

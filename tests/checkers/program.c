@@ -24,6 +24,7 @@ struct memory {
 	struct message in, out;
 	uint8_t target[SIZE];
 	uint64_t counter;
+	uint8_t unused[1 << 17]; /* a region of many pages is registered in another way */
 };
 
 struct connection {
