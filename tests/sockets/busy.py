@@ -12,8 +12,8 @@ import socket
 import sys
 import termios
 
-from calls import (CLOSERS, PATIENCE_S, events_of, eventually, outcome, pair, raw, read_raw, spawn,
-                   status_of, unread)
+from calls import (CLOSERS, PATIENCE_S, events_of, eventually, libc, outcome, pair, raw, read_raw,
+                   spawn, status_of, unread)
 
 IN, OUT = select.EPOLLIN, select.EPOLLOUT
 IS_BRIDGED = "librspreload" in os.environ.get("LD_PRELOAD", "")
@@ -134,6 +134,15 @@ def close_unread(busy):
     return outcome(busy.near.recv, 9)
 
 
+def shut_down_and_read(busy):
+    busy.far.shutdown(socket.SHUT_RD)
+    return busy.far.recv(9)
+
+
+def splice_to_pipe(busy):
+    return libc.splice(busy.fd, None, os.pipe()[1], None, ctypes.c_size_t(9), 0)
+
+
 def more_arrives(busy):
     busy.send(b" and more")
     busy.far.setblocking(True)
@@ -154,6 +163,8 @@ AFTER_WAITING = {
     "reading part": (lambda busy: (busy.far.recv(1), read_raw(busy.fd, 9)), (b"d", b"ata")),
     "reading in a child": (read_in_child, 4),
     "reading by system call, later": (read_raw_after_another_wait, b"data"),
+    "splicing": (splice_to_pipe, 4),
+    "shutting down": (shut_down_and_read, b"data"),
     "closing": (close_unread, "ECONNRESET"),
     "reading more": (more_arrives, b"data and more"),
 }

@@ -12,6 +12,7 @@
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/notes.h"
 #include "preload/sockets/options.h"
+#include "preload/sockets/transfer.h"
 
 /* Returns @result. */
 static int serve_after(uint64_t id, int result)
@@ -67,6 +68,7 @@ REPLACE(int, shutdown, int fd, int how)
 {
 	uint64_t id = hint_verify(fd);
 
+	queue_announced_data(fd);
 	return serve_after(id, NEXT(shutdown)(fd, how));
 }
 

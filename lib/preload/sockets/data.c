@@ -155,6 +155,13 @@ REPLACE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 		       : result;
 }
 
+REPLACE(ssize_t, splice, int from, void *from_offset, int to, void *to_offset, size_t size,
+	unsigned flags)
+{
+	queue_announced_data(from);
+	return NEXT(splice)(from, from_offset, to, to_offset, size, flags);
+}
+
 /* Some programs take a count of 0 from a readable socket for the end of the data. */
 REPLACE(int, ioctl, int fd, unsigned long request, ...)
 {

@@ -29,7 +29,7 @@ static inline bool has_buffer(const struct msghdr *message)
 /* A plain call has one buffer and asks for nothing but data, so it needs no recvmsg(). */
 ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain);
 
-/* The program is about to look for data in a way that only the Unix socket serves. */
+/* The program is about to make a call that sees only the data in the Unix socket. */
 void queue_announced_data(int fd);
 
 /* send.c */
