@@ -18,7 +18,7 @@ static bool is_simple(uint32_t events)
 	return events & EPOLLIN && !(events & (EPOLLONESHOT | EPOLLEXCLUSIVE));
 }
 
-/* Half of the room is left to the kernel, or the program's other descriptors might starve. */
+/* Half of the room is left to the kernel, for the program's other descriptors. */
 static bool may_announce(const struct bridge *bridge, const struct announcements *call)
 {
 	return call->count < MIN(call->room / 2, MAX_ANNOUNCEMENTS) && reads_are_all_seen(bridge) &&
@@ -52,14 +52,14 @@ static bool announce(struct bridge *bridge, void *announcements)
 	ends[call->count] = (struct pollfd){ bridge->end };
 	call->events[call->count++] = event;
 	bridge->is_announced = true;
-	reads_ask_for_note(bridge);
+	reads_ask_for_report(bridge);
 	connections_activity++;
 	return true;
 }
 
 /*
- * A socket that was closed unseen has left its epoll set, and our end of it has hung up. Then all
- * are withdrawn, and the next poll queues their data.
+ * A socket that was closed unseen has left its epoll set, and our end of it has hung up. If there
+ * is one, all the announcements are withdrawn, and the next poll queues their data.
  */
 unsigned announcements_gather(struct announcements *call)
 {

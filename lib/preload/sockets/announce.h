@@ -1,7 +1,7 @@
 /*
  * Announcing data: epoll_wait() reports a connection as readable while its data is still in the
  * rsocket, and the program's read then takes it from there. That saves the trip through the Unix
- * socket, which is the dearest part of a message.
+ * socket, which is the slowest part of a message.
  *
  * A read that bypasses us would find nothing yet. So this is only for connections whose reads we
  * have long been seeing, and data that is still unread at the next poll is queued after all.
@@ -17,7 +17,7 @@ struct announcements {
 	int room, count;
 };
 
-/* bridges_poll(), announcing what it can. The caller holds the lock, and has none so far. */
+/* As bridges_poll(), but announces what it can. The caller holds the lock, and @count is 0. */
 unsigned announcements_gather(struct announcements *announcements);
 
 /*

@@ -243,8 +243,7 @@ static void tick(void)
 		wake_within(RETRY_NS);
 }
 
-/* Ticking early puts the timer back, so the service thread sleeps for as long as the program polls.
- */
+/* Ticking early puts the timer back, so the service thread sleeps while the program polls. */
 unsigned bridges_poll(poll_shortcut *shortcut, void *argument)
 {
 	unsigned count = poll_each(shortcut, argument);

@@ -128,7 +128,7 @@ static int prepare(const struct wait *wait)
 {
 	int result;
 
-	if (!reads_note_wait())
+	if (!reads_report_wait())
 		return 0;
 	pthread_testcancel();
 	if (!bridges_enter_for_data())

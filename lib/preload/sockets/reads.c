@@ -43,7 +43,7 @@ uint64_t reads_guess_id(int fd)
 }
 
 /* A socket without a stamp may be a listener, which must not be read. */
-bool reads_need_note(uint64_t id)
+bool reads_need_report(uint64_t id)
 {
 	uint64_t old = *stamp_of(id), stamp = make_stamp(id, polling_period);
 
@@ -54,14 +54,14 @@ bool reads_need_note(uint64_t id)
 	return false;
 }
 
-bool reads_note_wait(void)
+bool reads_report_wait(void)
 {
 	thread.has_waited = true;
 	return thread.is_reader;
 }
 
 /* A thread that never waits, such as one in a pool of workers, would never poll the rsocket. */
-void reads_note(struct bridge *bridge, int fd)
+void reads_report(struct bridge *bridge, int fd)
 {
 	uint64_t id = bridge->by_id.key;
 
@@ -85,7 +85,7 @@ bool reads_are_all_seen(const struct bridge *bridge)
 	return bridge->read_streak == LONG_STREAK && was_read(bridge->by_id.key);
 }
 
-void reads_ask_for_note(const struct bridge *bridge)
+void reads_ask_for_report(const struct bridge *bridge)
 {
 	*stamp_of(bridge->by_id.key) = 0;
 }

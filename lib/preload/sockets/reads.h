@@ -8,22 +8,22 @@
 /* The id of the bridged socket at @fd, or 0. It may be stale, but not for a thread of urcm's. */
 uint64_t reads_guess_id(int fd);
 
-/* The calling thread is about to read the socket @id. Returns whether it has to note that. */
-bool reads_need_note(uint64_t id);
+/* The calling thread is about to read the socket @id. Returns whether it has to report that. */
+bool reads_need_report(uint64_t id);
 
 /* The calling thread is about to wait. Returns whether it has ever read a bridged socket. */
-bool reads_note_wait(void);
+bool reads_report_wait(void);
 
 /* The caller of these holds the lock. */
 
 /* The calling thread is about to read the program's end of @bridge, at @fd. */
-void reads_note(struct bridge *bridge, int fd);
+void reads_report(struct bridge *bridge, int fd);
 
-/* Data has been queued for the program, or announced to it. */
+/* Data that was not announced is being queued for the program. */
 void reads_count_delivery(struct bridge *bridge);
 
 /* Whether the program has answered each of many deliveries in a row with a read that we saw. */
 bool reads_are_all_seen(const struct bridge *bridge);
 
 /* Make the next read take the lock. */
-void reads_ask_for_note(const struct bridge *bridge);
+void reads_ask_for_report(const struct bridge *bridge);

@@ -37,7 +37,7 @@ static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *mess
 	bool is_blocking;
 
 	if (!bridge->is_announced && poll_now(fd, POLLIN)) {
-		reads_note(bridge, fd);
+		reads_report(bridge, fd);
 		return BY_LIBC;
 	}
 	if (hint_verify(fd) != bridge->by_id.key)
@@ -47,8 +47,8 @@ static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *mess
 	is_blocking = size <= 0 && has_room(message) &&
 		      !(flags & MSG_DONTWAIT || sys(fcntl, fd, F_GETFL, 0L) & O_NONBLOCK);
 	if (is_blocking)
-		reads_note_wait();
-	reads_note(bridge, fd);
+		reads_report_wait();
+	reads_report(bridge, fd);
 	/* Announced data that this call leaves may be read next by one that we do not see. */
 	if (size > 0 && (size_t)size < message->msg_iov->iov_len)
 		bridge->is_announced = false;
@@ -113,7 +113,7 @@ ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plai
 	if (!id || !message)
 		return BY_LIBC;
 	pthread_testcancel();
-	result = reads_need_note(id) ? BY_LIBC : receive_queued(fd, message, flags, is_plain);
+	result = reads_need_report(id) ? BY_LIBC : receive_queued(fd, message, flags, is_plain);
 	if (result != BY_LIBC || !bridges_enter_for_data())
 		return result;
 	bridge = bridge_find(id);
