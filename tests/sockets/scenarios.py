@@ -374,6 +374,23 @@ def lingering_for_no_time_resets_however_the_socket_is_closed():
     return {name: reset(close) for name, close in CLOSERS.items()}
 
 
+@expects({(1, "EPIPE")})
+def only_one_write_succeeds_straight_after_the_peer_has_closed():
+    def write_twice(has_shut_down):
+        near, far = pair()
+        with far:
+            if has_shut_down:
+                near.shutdown(socket.SHUT_WR)
+            else:
+                near.send(b"x")
+            events_of(far, PATIENCE_S, select.POLLIN)
+            far.recv(1)
+            near.close()
+            return outcome(far.send, b"x"), outcome(far.send, b"x")
+
+    return {write_twice(each) for each in (False, True) * 50}
+
+
 @expects([["ECONNRESET", "EPIPE"]] * 4)
 def a_write_reports_a_reset_once():
     def write_twice(write, has_shut_down):

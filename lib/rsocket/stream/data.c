@@ -23,8 +23,12 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 	struct cursor *data = &transfer->data;
 	int err;
 
-	/* Poll the CQ only when the data does not fit without doing so. */
-	if (!stream_check_writable(stream) && room_to_send(socket) < data->left)
+	/*
+	 * Poll the CQ only when the data does not fit without doing so; or for librspreload, which
+	 * has to know whether a write came after the peer's close.
+	 */
+	if (!stream_check_writable(stream) &&
+	    (socket->is_hidden || room_to_send(socket) < data->left))
 		stream_progress(socket);
 	while (!(err = stream_check_writable(stream)) && data->left) {
 		uint32_t size = MIN(room_to_send(socket), data->left);
