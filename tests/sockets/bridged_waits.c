@@ -121,24 +121,32 @@ static int write_byte(void)
 
 static int (*const calls[])(void) = { wait_in_read, wait_in_poll, wait_in_epoll, write_byte };
 
+/* Cancelling leaves AddressSanitizer's marks on the stack, so the thread must not go on to end. */
+static void pass_at_once(void *unused)
+{
+	syscall(SYS_exit_group, 0);
+}
+
 static void *call_when_cancelled(void *call)
 {
 	pass_byte();
 	write_byte();
 	wait_in_poll();
+	pthread_cleanup_push(pass_at_once, NULL);
 	pthread_cancel(pthread_self());
 	(*(int (**)(void))call)();
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	pthread_cleanup_pop(false);
 	return NULL;
 }
 
 LOOP_TEST(a_call_that_need_not_wait_is_still_a_cancellation_point, COUNT(calls))
 {
 	pthread_t thread;
-	void *result;
 
 	connect_ends();
 	pthread_create(&thread, NULL, call_when_cancelled, (void *)&calls[_i]);
-	pthread_join(thread, &result);
-	ck_assert_ptr_eq(result, PTHREAD_CANCELED);
+	pthread_join(thread, NULL);
+	ck_abort_msg("the thread was not cancelled");
 }
 END_TEST
