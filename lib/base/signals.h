@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdbool.h>
 
+/* Whether an instruction can raise @signal, as a bad address raises SIGSEGV. */
 bool signal_is_fault(int signal);
 
 /*

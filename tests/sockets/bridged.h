@@ -1,4 +1,4 @@
-/* For the tests that run under --sockets and act while librspreload polls, which holds its lock. */
+/* For the tests that run under --sockets and act from inside librspreload's polling. */
 #pragma once
 
 #include <stdbool.h>

@@ -42,9 +42,14 @@ static void raise_signal(void)
 	raise(SIGUSR1);
 }
 
+static int write_byte(void)
+{
+	return (int)write(near, "x", 1);
+}
+
 static void send_byte(void)
 {
-	ck_assert_int_eq(write(near, "x", 1), 1);
+	ck_assert_int_eq(write_byte(), 1);
 }
 
 LOOP_TEST(a_signal_ends_a_wait_that_is_still_polling, COUNT(waits))
@@ -113,11 +118,6 @@ LOOP_TEST(a_busy_socket_that_is_closed_unseen_is_not_reported, 5)
 	ck_assert_int_eq(epoll_wait(set, events, COUNT(events), 0), 0);
 }
 END_TEST
-
-static int write_byte(void)
-{
-	return (int)write(near, "x", 1);
-}
 
 static int (*const calls[])(void) = { wait_in_read, wait_in_poll, wait_in_epoll, write_byte };
 

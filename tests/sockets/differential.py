@@ -154,6 +154,13 @@ class Run:
         end = self.random.choice(ends) if ends else None
         return end, end and self.random.choice(end.fds)
 
+    def pick_idle(self):
+        """Both ends of a connection that is open and has nothing to read."""
+        end, fd = self.pick(False)
+        if end and end.peer.fds and events_of(fd) == events_of(end.peer.fds[0]) == select.POLLOUT:
+            return fd, end.peer.fds[0]
+        return None, None
+
     def text(self, size):
         return self.random.randbytes(size // 2 + 1).hex().encode()
 
@@ -247,10 +254,8 @@ class Run:
 
     def transfer(self):
         """A child writes more than the buffers hold, while this process reads."""
-        end, fd = self.pick(False)
-        if not end or not end.peer.fds:
-            return None
-        if not events_of(fd) == events_of(end.peer.fds[0]) == select.POLLOUT:
+        fd, peer = self.pick_idle()
+        if fd is None:
             return None
         data, received = self.random.randbytes(self.random.choice([70000, 3000000])), b""
 
@@ -260,22 +265,20 @@ class Run:
                 left = left[os.write(fd, left):]
 
         child = spawn(write)
-        while len(received) < len(data) and events_of(end.peer.fds[0], PATIENCE_S, select.POLLIN):
-            received += os.read(end.peer.fds[0], 1 << 20)
+        while len(received) < len(data) and events_of(peer, PATIENCE_S, select.POLLIN):
+            received += os.read(peer, 1 << 20)
         return status_of(child), received == data
 
     def converse(self):
         """Many short messages, each read when epoll says so, and then one that is left unread."""
-        end, fd = self.pick(False)
-        if not end or not end.peer.fds:
-            return None
-        if not events_of(fd) == events_of(end.peer.fds[0]) == select.POLLOUT:
+        fd, peer = self.pick_idle()
+        if fd is None:
             return None
         heard = b""
         with select.epoll() as poller:
             poller.register(fd, select.EPOLLIN | self.random.choice([0, select.EPOLLET]))
             for left in reversed(range(self.random.choice([3, 100]))):
-                os.write(end.peer.fds[0], self.text(20))
+                os.write(peer, self.text(20))
                 assert poller.poll(PATIENCE_S) == [(fd, select.EPOLLIN)]
                 heard += os.read(fd, 99) if left else b""
         return zlib.crc32(heard)

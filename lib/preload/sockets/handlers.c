@@ -14,7 +14,7 @@ enum {
 	SLOTS = 16,
 };
 
-/* A signal handler reads these. As with blocked ones, a signal that comes twice is kept once. */
+/* The wrappers use this too. A signal that comes twice is kept once, as a blocked one is. */
 static _Thread_local struct {
 	volatile bool defers;
 	_Atomic uint32_t deferred, have_info; /* a bit for each signal */
@@ -27,9 +27,8 @@ static _Thread_local struct {
 static atomic_bool must_block;
 
 /*
- * A wrapper stands for the same handler for ever, so the kernel's table stays the only record of
- * which is installed: through vfork(), a race, or libc's saving and restoring it. The odd slots
- * are for handlers with SA_SIGINFO.
+ * The handler that each wrapper calls. A slot is never reused, so we keep no table by signal that
+ * vfork(), a race or libc's own calls could make stale. Odd slots are for handlers with SA_SIGINFO.
  */
 static handler_function *_Atomic slots[SLOTS];
 
@@ -86,8 +85,8 @@ static bool is_urgent(int signal)
 	return signal == SIGABRT || signal_is_fault(signal);
 }
 
-/* Returns whether the signal has been put off. @info is NULL if the handler gets none. */
-static bool put_off(int signal, const siginfo_t *info)
+/* Returns whether the signal has been deferred. @info is NULL if the handler gets none. */
+static bool try_deferring(int signal, const siginfo_t *info)
 {
 	uint32_t bit;
 
@@ -111,7 +110,7 @@ static bool put_off(int signal, const siginfo_t *info)
 #define DEFINE_WRAPPER(slot)                                                                       \
 	static void wrapper_##slot(int signal, siginfo_t *info, void *context)                     \
 	{                                                                                          \
-		if (!put_off(signal, (slot) % 2 ? info : NULL))                                    \
+		if (!try_deferring(signal, (slot) % 2 ? info : NULL))                              \
 			slots[slot](signal, info, context);                                        \
 	}
 #define LIST_WRAPPER(slot) wrapper_##slot,

@@ -2,7 +2,7 @@
  * Keeping the program's signal handlers from running in the calling thread for a while.
  *
  * Blocking and unblocking signals costs more than sending a message does. So each handler is
- * installed behind a wrapper, which can put its signal off, and that takes no system call until a
+ * installed behind a wrapper, which can defer its signal, and that takes no system call until a
  * signal comes.
  */
 #pragma once

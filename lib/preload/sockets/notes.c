@@ -6,7 +6,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/descriptors.h"
 
-/* A version counts the epoll_ctl() calls under way in its low bits, and changes in the others. */
+/* A version's low 8 bits count the epoll_ctl() calls under way. Its other bits count changes. */
 enum { ONE_CALL = 1, ONE_CHANGE = 1 << 8 };
 
 static struct entry {
@@ -100,11 +100,14 @@ int notes_epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 bool notes_find_registration(int fd, uint64_t id, int set, struct epoll_event *event)
 {
 	struct entry *entry = entry_of(fd);
-	unsigned version = entry ? entry->version : ONE_CALL;
 	struct registration found;
 	struct latest latest;
+	unsigned version;
 
-	if (version % ONE_CHANGE || !entry_of(set))
+	if (!entry || !entry_of(set))
+		return false;
+	version = entry->version;
+	if (version % ONE_CHANGE)
 		return false;
 	latest = entry->latest;
 	if (latest.version != version || latest.id != id || latest.index >= MAX_NOTED_SETS)

@@ -113,7 +113,7 @@ static int prepare_locked(const struct wait *wait)
 	if (!count || !(wait->may_sleep || (wait->epoll && wait->epoll->count)))
 		return 0;
 	result = look(wait);
-	/* Only libc's call lets such a signal in, and steady traffic would put that off. */
+	/* A signal that only the call's mask allows needs libc's call, so do not spin. */
 	if (!result && !(wait->mask && signals_are_pending(wait->mask)))
 		result = spin(wait, count);
 	if (result > 0)
@@ -191,7 +191,7 @@ static int prepare_select(int limit, fd_set *in, fd_set *out, fd_set *exceptiona
 	return MIN(result, 0);
 }
 
-/* A wait of under a millisecond does not spin, which could make it much longer. */
+/* Spinning could make a wait of under 1 ms much longer, or hide an invalid timeout from libc. */
 static bool is_long(const struct timespec *timeout)
 {
 	return !timeout || (timeout->tv_sec >= 0 && (uint64_t)timeout->tv_nsec < NS_PER_S &&

@@ -5,7 +5,7 @@
 
 /* These take no lock. */
 
-/* The id of the bridged socket at @fd, or 0. It may be stale, but not for a thread of urcm's. */
+/* The id of the bridged socket at @fd, or 0. It may be stale, except in urcm's own threads. */
 uint64_t reads_guess_id(int fd);
 
 /* The calling thread is about to read the socket @id. Returns whether it has to report that. */

@@ -49,7 +49,7 @@ static ssize_t receive_locked(struct bridge *bridge, int fd, struct msghdr *mess
 	if (is_blocking)
 		reads_report_wait();
 	reads_report(bridge, fd);
-	/* Announced data that this call leaves may be read next by one that we do not see. */
+	/* If announced data may be left, queue it: the next read might bypass libc. */
 	if (size > 0 && (size_t)size < message->msg_iov->iov_len)
 		bridge->is_announced = false;
 	if (bridge->is_announced)
