@@ -10,7 +10,6 @@ from tools import (ADDRESS, SOURCE, Failed, Unavailable, background, in_lab, los
                    small_buffers, urcm)
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-NO_PROCESS_VM = "bench/deny process_vm"
 
 
 def own(command: str, field: int = 0) -> float:
@@ -46,16 +45,16 @@ def message_rate() -> float:
     return perftest("send_bw -N", 8, 5000000)[4]
 
 
-def bandwidth(test: str, size: int, prefix: str = "") -> float:
-    return perftest(f"{test}_bw -N", size, 4 * GIB // size, prefix=prefix)[4] * size / 1000
+def bandwidth(test: str, size: int) -> float:
+    return perftest(f"{test}_bw -N", size, 4 * GIB // size)[4] * size / 1000
 
 
-def ucx(transport: str, test: str, size: int, count: int, prefix: str = "") -> list[float]:
+def ucx(transport: str, test: str, size: int, count: int) -> list[float]:
     """Of the numbers, 3 is the mean latency and 7 the messages a second."""
     need("ucx_perftest")
     layer = "-x posix -d memory" if test == "am_lat" else ""
     command = f"env UCX_TLS={transport} ucx_perftest -t {test} -s {size} -n {count} -w 1000 {layer}"
-    return pair(f"{prefix} {command}", "Final:")
+    return pair(command, "Final:")
 
 
 def ucx_latency(transport: str, test: str = "tag_lat") -> float:
@@ -66,10 +65,8 @@ def ucx_message_rate() -> float:
     return ucx("sm", "tag_bw", 8, 5000000)[7] / 1e6
 
 
-def ucx_bandwidth(size: int, prefix: str = "") -> float:
-    """Where process_vm_readv is denied UCX has to be told, or it aborts on the first use."""
-    transport = "posix,sysv" if prefix == NO_PROCESS_VM else "sm"
-    return ucx(transport, "tag_bw", size, 4 * GIB // size, prefix)[7] * size / 1e9
+def ucx_bandwidth(size: int) -> float:
+    return ucx("sm", "tag_bw", size, 4 * GIB // size)[7] * size / 1e9
 
 
 def collectives(transport: str) -> float:

@@ -87,10 +87,6 @@ def large_messages() -> Iterator[Row]:
             yield Row(f"bw-{name}-{test}", f"`ib_{test}_bw`, {text}",
                       partial(m.bandwidth, test, size), "GB/s",
                       "UCX `tag_bw`, sm", partial(m.ucx_bandwidth, size), target)
-            yield Row(f"denied-{name}-{test}", f"`ib_{test}_bw`, {text}, `process_vm_*` denied",
-                      partial(m.bandwidth, test, size, m.NO_PROCESS_VM), "GB/s",
-                      "UCX `tag_bw`, sm, the same",
-                      partial(m.ucx_bandwidth, size, m.NO_PROCESS_VM), 1)
         yield Row(f"memcpy-{name}", f"`ib_write_bw`, {text}", partial(m.bandwidth, "write", size),
                   "GB/s", "memcpy", own(f"limits memcpy {size}"))
 

@@ -19,8 +19,6 @@
 #define IN_SANITIZER __attribute__((weak, visibility("default")))
 IN_SANITIZER void AnnotateIgnoreWritesBegin(const char *file, int line);
 IN_SANITIZER void AnnotateIgnoreWritesEnd(const char *file, int line);
-/* And AddressSanitizer's has this. */
-IN_SANITIZER void *__asan_region_is_poisoned(void *start, size_t size);
 
 bool checkers_is_valgrind(void)
 {
@@ -43,11 +41,6 @@ static bool is_valgrind_checking(void)
 bool checkers_are_present(void)
 {
 	return AnnotateIgnoreWritesBegin || is_valgrind_checking();
-}
-
-bool checkers_see_copies(void)
-{
-	return __asan_region_is_poisoned || checkers_are_present();
 }
 
 /* ThreadSanitizer ignores reads along with writes. */

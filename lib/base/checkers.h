@@ -13,9 +13,6 @@ bool checkers_is_valgrind(void);
 /* Whether any of them is watching this process. */
 bool checkers_are_present(void);
 
-/* The same, or AddressSanitizer, which needs no help but does see our copies. */
-bool checkers_see_copies(void);
-
 /* What this thread does between these two calls is not reported as a race. */
 void checkers_begin_hiding(void);
 void checkers_end_hiding(void);

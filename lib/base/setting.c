@@ -10,7 +10,6 @@
 const struct setting settings[SETTING_COUNT] = {
 	[SETTING_LOG] = { "URCM_LOG", 3, { "off", "warn", "explain", "debug" } },
 	[SETTING_LINK] = { "URCM_LINK", 1, { "auto", "udp" } },
-	[SETTING_SINGLE_COPY] = { "URCM_SINGLE_COPY", 1, { "off", "on" } },
 	[SETTING_LOOPBACK_DEVICE] = { "URCM_LOOPBACK_DEVICE", 1, { "on", "off" } },
 	[SETTING_SUMMARY] = { "URCM_SUMMARY", 1, { "off", "on" } },
 	[SETTING_REQUIRE_TRAFFIC] = { "URCM_REQUIRE_TRAFFIC", 1, { "off", "on" } },

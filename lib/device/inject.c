@@ -1,6 +1,5 @@
 /* Carrying out urcm inject. */
 #include "device/internal.h"
-#include "fabric/lending.h"
 #include "inspect/injection.h"
 
 static struct soft_qp *find_qp(struct driver *driver, uint32_t qpn)
@@ -13,7 +12,6 @@ static struct soft_qp *find_qp(struct driver *driver, uint32_t qpn)
 /* Only the general path loses packets. The caller holds every shard's lock. */
 static void watch_all_qps(struct driver *driver)
 {
-	lending_recall(driver->fabric, NULL);
 	for (unsigned i = 0; i < SHARD_COUNT; i++)
 		list_for_each(node, &driver->shards[i].qps)
 			container_of(node, struct soft_qp, in_shard)->is_watched = true;
@@ -55,7 +53,6 @@ static const char *harm_qp(struct driver *driver, const struct injection *inject
 	if (!qp)
 		return "it has no such QP";
 	shard_lock_too(qp_shard(qp));
-	qp->core.ops->recall(&qp->core, QP_REQUESTER);
 	if (qp->core.attr.qp_state == IBV_QPS_RESET)
 		complaint = "that QP is in RESET";
 	else if (injection->kind == INJECT_CUT)

@@ -5,7 +5,6 @@
 #include "base/random.h"
 #include "device/internal.h"
 #include "device/mapping.h"
-#include "fabric/lending.h"
 #include "transport/names.h"
 
 enum {
@@ -124,7 +123,6 @@ int regions_remove(struct region *region)
 	runtime_lock_others(driver->runtime);
 	err = check_no_windows(region);
 	if (!err) {
-		lending_recall(driver->fabric, region);
 		mw_unbind(region);
 		table_remove(&driver->regions, &region->by_index);
 		driver->window_count -= region->window_type != 0;
@@ -239,7 +237,6 @@ static int replace(struct driver *driver, struct region *region, struct region *
 	runtime_lock_others(driver->runtime);
 	err = check_no_windows(region);
 	if (!err) {
-		lending_recall(driver->fabric, region);
 		add_user(region, -1);
 		add_user(new, 1);
 		new->by_index = region->by_index;

@@ -252,7 +252,7 @@ static int withdraw(struct qp_handle *handle)
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
 	if (list_is_empty(&qp->handles)) {
-		work_stop(&qp->core);
+		work_stop_sending(&qp->core);
 		qp_table_remove(qp);
 		cwnd_put(qp_cwnds(qp), qp->core.cwnd);
 		cwnd_put(qp_cwnds(qp), qp->core.alternate.cwnd);

@@ -2,9 +2,7 @@
 
 #include "base/log.h"
 #include "device/direct_wake.h"
-#include "device/direct_write.h"
 #include "device/internal.h"
-#include "fabric/lending.h"
 #include "strict/tally.h"
 #include "transport/names.h"
 
@@ -56,27 +54,6 @@ HOT static void commit_fast(struct qp *core, uint32_t psn, uint8_t opcode)
 				       is_response ? BOARD_SENDS : BOARD_RECEIVES, is_ack };
 
 	carrier_commit_fast(&owner_of(core)->sender, opcode == OP_READ_REQUEST ? NULL : &packet);
-}
-
-static bool should_lend(struct qp *core, uint32_t length)
-{
-	return !owner_of(core)->is_watched &&
-	       lending_is_better(&owner_of(core)->sender, core->path.peer, length);
-}
-
-static void lend(struct qp *core, const struct packet *packet, const struct span *payload)
-{
-	enum qp_half half = packet_traits(packet) & PACKET_RESPONSE ? QP_RESPONDER : QP_REQUESTER;
-
-	lending_send(&owner_of(core)->sender, packet,
-		     &(struct lent){ .bytes = payload->pieces[0].iov_base,
-				     .length = packet->length,
-				     .owners = { qp_half(core, half), payload->region } });
-}
-
-static void recall(struct qp *core, enum qp_half half)
-{
-	links_recall(&owner_of(core)->sender.shard->peers.links, qp_half(core, half));
 }
 
 static bool is_in_transit(struct qp *core)
@@ -198,8 +175,6 @@ bool qp_glue_receive(struct soft_qp *qp, const struct packet *packet, const stru
 	qp->received_bytes += is_taken ? packet->length : 0;
 	if (qp->is_watched)
 		count_traffic(qp, is_taken ? packet : NULL);
-	else if (packet->opcode == OP_WRITE_ONLY && is_taken)
-		direct_write_allow(qp, packet);
 	return is_taken;
 }
 
@@ -250,11 +225,7 @@ void qp_glue_attach(struct soft_qp *qp, struct fabric_shard *shard)
 					   .find_srq = find_srq,
 					   .trace = trace,
 					   .reserve_fast = reserve_fast,
-					   .commit_fast = commit_fast,
-					   .should_lend = should_lend,
-					   .lend = lend,
-					   .recall = recall,
-					   .write_directly = direct_write_make };
+					   .commit_fast = commit_fast };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,

@@ -69,12 +69,9 @@ static void describe(const struct soft_qp *qp, struct status *status)
 void driver_describe(struct driver *driver, struct status *status)
 {
 	runtime_lock_others(driver->runtime);
-	for (unsigned i = 0; i < SHARD_COUNT; i++) {
-		if (driver->fabric->shards[i].shard)
-			grants_count(&driver->fabric->shards[i].peers.links);
+	for (unsigned i = 0; i < SHARD_COUNT; i++)
 		list_for_each(node, &driver->shards[i].qps)
 			describe(container_of(node, struct soft_qp, in_shard), status);
-	}
 	runtime_unlock_others(driver->runtime);
 }
 

@@ -22,7 +22,6 @@ static struct counters traffic_so_far(struct soft_device *device)
 		if (list_is_empty(&device->driver->shards[i].qps))
 			continue;
 		shard_lock_too(shard);
-		grants_count(&device->driver->fabric->shards[i].peers.links);
 		list_for_each(node, &device->driver->shards[i].qps) {
 			const struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
 

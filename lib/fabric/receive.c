@@ -1,6 +1,5 @@
 #include "fabric/receive.h"
 
-#include "fabric/lending.h"
 #include "fabric/records.h"
 #include "fabric/send.h"
 
@@ -52,19 +51,6 @@ COLD static void capture_record(struct fabric_shard *shard, unsigned kind,
 	capture_received(&shard->fabric->capture, &from, packet);
 }
 
-static bool receive_lent(struct fabric_shard *shard, struct link *link,
-			 const struct ring_record *record)
-{
-	struct link_loan loan;
-	struct packet packet;
-
-	if (!lending_decode(link, record, &packet, &loan))
-		return false;
-	polling_note_arrival(shard->shard, traffic_of(&packet));
-	shard->fabric->ops->receive_packet(shard, &packet, &(struct path){ .peer = link->home });
-	return true;
-}
-
 HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring_record *record)
 {
 	struct fabric_shard *shard = container_of(link->links, struct fabric_shard, peers.links);
@@ -73,8 +59,6 @@ HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring
 	struct path from = { 0 };
 	struct packet packet;
 
-	if (record->kind == RECORD_LENT)
-		return receive_lent(shard, link, record);
 	if (record->kind > RECORD_FORWARDED || record->size < skip ||
 	    !packet_decode(&packet, record->bytes + skip, record->size - skip))
 		return false;
@@ -92,8 +76,6 @@ HOT NOINLINE static bool receive_any_record(struct link *link, const struct ring
 	} else {
 		path_reverse(&from, link->home);
 	}
-	if (packet.length == FABRIC_LINK_SEGMENT && !fabric->capture.id && !fabric->faults.are_on)
-		loans_invite(link);
 	if (fabric->capture.id && fabric->capture.id != link->theirs->capture_id)
 		capture_record(shard, record->kind, &packet, from);
 	polling_note_arrival(shard->shard, traffic_of(&packet));

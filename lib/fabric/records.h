@@ -9,7 +9,6 @@ enum {
 	RECORD_PACKET = RECORD_FIRST_FREE_KIND, /* of a connected QP */
 	RECORD_DATAGRAM,  /* a struct path as the sender sees it, then a UD packet */
 	RECORD_FORWARDED, /* the path by which a packet came from the wire, then that packet */
-	RECORD_LENT,	  /* see fabric/lending.c */
 };
 
 static inline enum traffic traffic_of(const struct packet *packet)

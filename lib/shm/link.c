@@ -7,7 +7,6 @@
 #include "base/descriptor.h"
 #include "base/fd_passing.h"
 #include "base/log.h"
-#include "base/setting.h"
 #include "runtime/polling.h"
 
 #define REVIEW_NS (10 * NS_PER_MS)
@@ -98,11 +97,6 @@ bool links_set_mask(struct links *links, unsigned mask)
 }
 
 /* Sending */
-
-bool link_has_room(struct link *link, uint32_t size, uint32_t spare)
-{
-	return !link->backlog_count && ring_has_room(&link->out, size, spare + CONTROL_ROOM);
-}
 
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
 		      struct task *waiter)
@@ -220,8 +214,6 @@ COLD static void break_off(struct link *link)
 {
 	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
 	link->is_broken = true;
-	loans_recall(link, NULL);
-	grants_revoke(link, NULL);
 	sys_own(shutdown, link->fd, SHUT_RDWR);
 }
 
@@ -270,12 +262,9 @@ bool links_receive(struct links *links)
 		if (can_receive(link)) {
 			receive_batch(link);
 			has_more |= can_receive(link);
-			continue;
-		}
-		if (list_is_linked(&link->loans.in_lending))
-			loans_help(link);
-		if (link->is_blocked)
+		} else if (link->is_blocked) {
 			defer_flush(link);
+		}
 	}
 	return has_more;
 }
@@ -310,7 +299,6 @@ static void attach(struct link *link, unsigned our_end, unsigned their_end)
 	link->theirs = &link->shared->ends[their_end];
 	link->out.memory = &link->ours->out;
 	link->in.memory = &link->theirs->out;
-	remote_show(&link->ours->card);
 	link->links->ops->opened(link);
 	wake_show_board(link);
 }
@@ -426,8 +414,6 @@ void link_close(struct link *link)
 	shared_unmap(link->shared);
 	wake_forget_board(link);
 	deactivate(link);
-	list_remove(&link->loans.in_lending);
-	list_remove(&link->grants.in_granting);
 	list_remove(&link->twins);
 	list_remove(&link->in_all);
 	link->links->count--;
@@ -441,23 +427,11 @@ bool link_is_alive(const struct link *link)
 	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
 }
 
-void links_recall(struct links *links, const void *owner)
-{
-	list_for_each(node, &links->lending)
-		loans_recall(container_of(node, struct link, loans.in_lending), owner);
-	list_for_each(node, &links->granting)
-		grants_revoke(container_of(node, struct link, grants.in_granting), owner);
-}
-
 void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
 {
 	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
-	links->allows_single_copy = true;
-	setting_read(SETTING_SINGLE_COPY, &links->allows_single_copy);
 	list_init(&links->all);
 	list_init(&links->active);
-	list_init(&links->lending);
-	list_init(&links->granting);
 	wake_init(links);
 }
 

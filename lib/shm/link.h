@@ -12,7 +12,6 @@
 
 #include "base/copy.h"
 #include "runtime/loop.h"
-#include "shm/reach.h"
 #include "shm/shared.h"
 #include "shm/wake.h"
 
@@ -30,10 +29,9 @@ struct link_ops {
 struct links {
 	struct shard *shard;
 	const struct link_ops *ops;
-	struct list all, active, lending, granting;
+	struct list all, active;
 	unsigned count, active_count;
 	struct timer review; /* looks for active links that have become idle */
-	uint32_t allows_single_copy;
 
 	/* For shm/wake.c. */
 	struct timer backstop;
@@ -73,10 +71,6 @@ struct link {
 	uint64_t unrung; /* where the last record ends that was left to the peer's program, or 0 */
 	uint64_t unrung_at_tick;
 
-	enum reach reach;
-	struct loans loans;
-	struct grants grants;
-
 	/* For shm/peers.c. */
 	uint16_t home; /* the other end's home slot, once known */
 	struct ucred peer;
@@ -88,9 +82,6 @@ void links_init(struct links *links, struct shard *shard, const struct link_ops 
 
 /* Close them all. Senders that wait for room are forgotten. */
 void links_close(struct links *links);
-
-/* End the loans and grants of @owner, or all if that is NULL. */
-void links_recall(struct links *links, const void *owner);
 
 /* Receive a batch from each active link, and resume senders. True if there is more to receive. */
 bool links_receive(struct links *links);
@@ -105,9 +96,6 @@ int link_to_self(struct links *links);
 
 /* Senders that wait for room are resumed, and find the link gone. */
 void link_close(struct link *link);
-
-/* Whether a record of data fits now, with room for @spare bytes more. */
-bool link_has_room(struct link *link, uint32_t size, uint32_t spare);
 
 /* As ring_reserve(); or NULL, in which case @waiter runs when there is room for any record. */
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,

@@ -120,7 +120,6 @@ static void hung_up(struct link *link)
 	/* The peer's last words may be in a twin that we have yet to accept. */
 	answer_calls(peers);
 	drain_with_twins(link);
-	grants_revoke(link, NULL);
 	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
 		if (peers->routes[slot] != link)
 			continue;

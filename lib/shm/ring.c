@@ -117,11 +117,6 @@ void ring_commit(struct ring *ring, unsigned kind, uint32_t size)
 	publish(ring, kind << KIND_SHIFT | ring->lead << LEAD_SHIFT | size, footprint(size));
 }
 
-uint64_t ring_end_of(const struct ring *ring, uint32_t size)
-{
-	return ring->position + footprint(size);
-}
-
 bool ring_is_released(const struct ring *ring, uint64_t position)
 {
 	return atomic_load_explicit(&ring->memory->released, memory_order_acquire) >= position;

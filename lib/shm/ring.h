@@ -46,9 +46,6 @@ bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare);
 uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body);
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size);
 
-/* The position that committing the reserved record will lead to. */
-uint64_t ring_end_of(const struct ring *ring, uint32_t size);
-
 /* Whether the reader has released all before @position. */
 bool ring_is_released(const struct ring *ring, uint64_t position);
 

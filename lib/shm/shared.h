@@ -2,19 +2,14 @@
 #pragma once
 
 #include "shm/doorbell.h"
-#include "shm/grants.h"
-#include "shm/loans.h"
 
 /* Changes with the layout of anything in a link. Processes talk only if theirs are equal. */
-enum { LINK_FORMAT = 3 };
+enum { LINK_FORMAT = 4 };
 
 struct shared_end {
 	alignas(RING_ALIGN) struct doorbell doorbell;
 	_Atomic uint32_t epoch;	     /* see shm/peers.h */
 	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
-	struct remote_card card;
-	struct loans_shared loans;
-	struct grants_shared grants;
 	struct ring_memory out;
 };
 

@@ -114,7 +114,6 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 			return same_reason(IBV_WC_LOC_PROT_ERR);
 		span->pieces[span->count++] =
 			(struct iovec){ (void *)region_place(region, sge->addr + offset), taken };
-		span->region = region;
 		if (region->pager && (!span->pager || region->pager->takes_precedence))
 			span->pager = region->pager;
 		length -= taken;

@@ -69,7 +69,6 @@ struct span {
 	unsigned count;
 	bool is_remote; /* a peer asked for this access */
 	const struct pager *pager;
-	const struct region *region; /* of the last piece, if memory_map() made the span */
 	struct iovec pieces[MAX_SGE];
 };
 

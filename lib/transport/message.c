@@ -2,7 +2,6 @@
 
 #include <assert.h>
 
-#include "transport/loan.h"
 #include "transport/names.h"
 #include "transport/work.h"
 
@@ -15,18 +14,11 @@ static uint8_t last_opcode(enum ibv_wr_opcode opcode, bool is_only)
 	return is_only ? OP_SEND_ONLY : OP_SEND_LAST;
 }
 
-void message_describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+void message_describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		      struct packet *packet)
 {
-	uint32_t left = wqe->length - offset;
-	bool may_lend = !(wqe->flags & IBV_SEND_INLINE) &&
-			qp->requester.next_psn == qp->requester.highest_psn;
-	bool is_last;
+	bool is_last = wqe->length - offset <= qp->segment_size;
 
-	packet->length = may_lend ? loan_choose_length(qp, &qp->domain, wqe->sges, wqe->sge_count,
-						       offset, left, 0)
-				  : MIN(left, qp->segment_size);
-	is_last = packet->length == left;
 	assert(offset <= wqe->length && !work_is_rd_atomic(wqe->opcode));
 	if (is_last)
 		packet->opcode = last_opcode(wqe->opcode, offset == 0);
@@ -34,6 +26,7 @@ void message_describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset
 		packet->opcode = offset ? OP_SEND_MIDDLE : OP_SEND_FIRST;
 	if (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		packet->opcode += OP_WRITE_FIRST - OP_SEND_FIRST;
+	packet->length = is_last ? wqe->length - offset : qp->segment_size;
 	packet->immediate = wqe->immediate;
 	packet->address = wqe->remote.address;
 	packet->rkey = wqe->remote.rkey;
@@ -79,7 +72,6 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet, unsigned
 	struct region *window = NULL;
 	enum ibv_wc_status status;
 	struct span span;
-	int err;
 
 	if (packet->length > MAX_MESSAGE - resp->received)
 		return because(AETH_NAK_INVALID_REQUEST, "the SEND is longer than %d bytes",
@@ -94,10 +86,7 @@ static uint8_t execute_send(struct qp *qp, const struct packet *packet, unsigned
 		}
 	}
 	status = work_map_recv(qp, resp->received, packet->length, &span);
-	err = status ? 0 : loan_store(packet, &span);
-	if (err == -EAGAIN)
-		return same_reason(AETH_NAK_SEQUENCE);
-	if (err)
+	if (!status && !span_write(&span, packet->payload))
 		status = same_reason(IBV_WC_LOC_PROT_ERR);
 	if (status) {
 		work_fail_recv(qp, status);
@@ -118,7 +107,6 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet, unsigne
 	struct responder *resp = &qp->responder;
 	struct span span;
 	uint32_t left;
-	int err;
 
 	if (traits & PACKET_FIRST) {
 		if (!message_is_enabled(qp, IBV_ACCESS_REMOTE_WRITE))
@@ -142,9 +130,8 @@ static uint8_t execute_write(struct qp *qp, const struct packet *packet, unsigne
 		return same_reason(AETH_NAK_ACCESS);
 	if (traits & PACKET_IMMEDIATE && !work_take_recv(qp))
 		return because(AETH_KIND_RNR | qp->attr.min_rnr_timer, "no receive is posted");
-	err = loan_store(packet, &span);
-	if (err)
-		return err == -EAGAIN ? AETH_NAK_SEQUENCE : same_reason(AETH_NAK_ACCESS);
+	if (!span_write(&span, packet->payload))
+		return same_reason(AETH_NAK_ACCESS);
 	resp->received += packet->length;
 	if (traits & PACKET_IMMEDIATE)
 		complete(qp, packet);
@@ -156,8 +143,8 @@ uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned tra
 	uint8_t syndrome;
 
 	assert(message_expects(qp, traits));
-	if (traits & PACKET_LAST ? packet->length > loan_limit(qp, packet)
-				 : packet->length != loan_limit(qp, packet))
+	if (traits & PACKET_LAST ? packet->length > qp->segment_size
+				 : packet->length != qp->segment_size)
 		return because(AETH_NAK_INVALID_REQUEST,
 			       "a packet has %u bytes, and this QP's path MTU is %u",
 			       packet->length, qp->segment_size);

@@ -4,7 +4,7 @@
 #include "transport/qp.h"
 
 /* Fill in the opcode, length and extended headers of the packet at @offset of a request. */
-void message_describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+void message_describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		      struct packet *packet);
 
 /* Map the payload of the packet at @offset. For the first packet, check the whole message. */
@@ -26,8 +26,7 @@ bool message_is_granted(const struct qp *qp, const struct packet *packet, unsign
 
 /*
  * Execute a packet that message_expects() has passed, and return the AETH syndrome to answer with.
- * Unless that is AETH_ACK, no memory has changed, except before a missing page or in a loan
- * that failed.
+ * Unless that is AETH_ACK, no memory has changed, except before a missing page.
  */
 uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned traits);
 

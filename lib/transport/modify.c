@@ -200,7 +200,7 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 /* Outstanding work requests are discarded without completions. */
 static void reset(struct qp *qp)
 {
-	work_stop(qp);
+	work_stop_sending(qp);
 	free(qp->responder.rd_atomics);
 	qp->responder = (struct responder){ .recv = qp->responder.recv };
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
@@ -226,10 +226,6 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 		requester_start(qp, qp->requester.highest_psn);
 	if (mask & IBV_QP_PATH_MIG_STATE)
 		migration_set_state(qp, attr->path_mig_state);
-	if (mask & IBV_QP_ACCESS_FLAGS)
-		qp->ops->recall(qp, QP_REQUESTER);
-	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR)
-		work_stop(qp);
 	if (!(mask & IBV_QP_STATE) || attr->qp_state == old)
 		return;
 	if (attr->qp_state == IBV_QPS_ERR) {

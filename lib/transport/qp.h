@@ -19,8 +19,6 @@
 
 struct qp;
 
-enum qp_half { QP_REQUESTER, QP_RESPONDER };
-
 struct qp_ops {
 	/*
 	 * Set *room to @size bytes for a packet, which commit() may then send. Returns -EAGAIN if
@@ -54,21 +52,6 @@ struct qp_ops {
 	 */
 	uint8_t *(*reserve_fast)(struct qp *qp, size_t size);
 	void (*commit_fast)(struct qp *qp, uint32_t psn, uint8_t opcode);
-
-	/*
-	 * See transport/loan.h. If should_lend() returns true, lend() can follow and does not fail.
-	 * After recall(), the peer no longer reads what the QP's requests or responses have lent.
-	 */
-	bool (*should_lend)(struct qp *qp, uint32_t length);
-	void (*lend)(struct qp *qp, const struct packet *packet, const struct span *payload);
-	void (*recall)(struct qp *qp, enum qp_half half);
-
-	/*
-	 * Optional: carry out a WRITE without a packet, if the peer has allowed that. recall() for
-	 * the requester also ends what this QP has allowed.
-	 */
-	bool (*write_directly)(struct qp *qp, uint32_t rkey, uint64_t address,
-			       const struct span *payload);
 };
 
 struct send_wqe {
@@ -176,16 +159,10 @@ struct qp {
 	uint64_t sent_bytes, resent;
 };
 
-/* An address that stands for one half of a QP. */
-static inline const void *qp_half(const struct qp *qp, enum qp_half half)
-{
-	return half == QP_REQUESTER ? (const void *)&qp->requester : &qp->responder;
-}
-
 /* Start in RESET. @cap must be within the limits, and its SGE and inline sizes may be raised. */
 int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
 
-/* May follow a failed qp_init(). If the QP has been used, call work_stop() first. */
+/* May follow a failed qp_init(). If the QP has been used, call work_stop_sending() first. */
 void qp_free(struct qp *qp);
 
 /* Check a transition, its mask and its values. The device checks the address vector. */

@@ -7,7 +7,6 @@
 
 #include <assert.h>
 
-#include "transport/loan.h"
 #include "transport/message.h"
 #include "transport/migration.h"
 #include "transport/work.h"
@@ -126,7 +125,7 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 /* Sending */
 
 /* Build the headers for @next_psn. A retransmitted READ asks only for what is still missing. */
-static void describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
+static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		     struct packet *packet)
 {
 	*packet = (struct packet){ .dest_qpn = qp->attr.dest_qp_num,
@@ -160,7 +159,6 @@ static void describe(struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 	} else {
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
-				      packet->length > qp->segment_size ||
 				      packet->psn % ACK_INTERVAL_PACKETS == 0 ||
 				      !has_room(&qp->requester, 1) ||
 				      pacer_runs_out(&qp->pacer, packet->length);
@@ -208,8 +206,8 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	if (packet.ack_request && req->next_psn == req->highest_psn)
 		round_trip_sent(&req->trip, qp->timers, req->next_psn);
 	qp->resent += req->next_psn < req->highest_psn;
-	req->next_psn = is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn)
-				     : req->next_psn + work_packet_count(qp, packet.length);
+	req->next_psn =
+		is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
 	req->highest_psn = MAX(req->highest_psn, req->next_psn);
 	req->rd_atomics += is_rd_atomic;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
@@ -227,31 +225,11 @@ static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe)
 		       MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
 }
 
-/* Only a request that is alone in its queue can skip the packet, and give back its PSN. */
-static bool write_directly(struct qp *qp, struct send_wqe *wqe)
-{
-	struct requester *req = &qp->requester;
-	struct span payload;
-
-	if (wqe->opcode != IBV_WR_RDMA_WRITE || work_queue_count(&qp->sq) != 1 ||
-	    req->highest_psn != wqe->first_psn || wqe->length > qp->segment_size || qp->cwnd ||
-	    !qp->ops->write_directly || work_map(qp, wqe, 0, wqe->length, &payload) ||
-	    !qp->ops->write_directly(qp, wqe->remote.rkey, wqe->remote.address, &payload))
-		return false;
-	qp->sent_bytes += wqe->length;
-	req->posted_psn = wqe->first_psn;
-	req->cursor++;
-	work_complete_send(qp, IBV_WC_SUCCESS);
-	return true;
-}
-
 /* A burst is not cut short by the cwnd, because each piece would cost the kernel as much. */
 static bool take_step(struct qp *qp, bool is_first)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->requester.cursor);
 
-	if (write_directly(qp, wqe))
-		return true;
 	if (!work_is_local(wqe->opcode))
 		return (has_room(&qp->requester, 0) || (!is_first && is_within_burst(qp, wqe))) &&
 		       send_next(qp, wqe);
@@ -472,15 +450,14 @@ COLD static enum ibv_wc_status bad_response(const struct packet *packet)
 		       packet->opcode, packet->length);
 }
 
-/* Returns a status, or -EAGAIN if the response counts as lost. */
-static int store_response(struct qp *qp, const struct packet *packet)
+static enum ibv_wc_status store_response(struct qp *qp, const struct packet *packet)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 	uint32_t offset = offset_of(qp, wqe, qp->requester.unacked_psn);
 	bool is_read = packet->opcode != OP_ATOMIC_ACK;
 	uint32_t length = is_read ? packet->length : sizeof(packet->original);
+	enum ibv_wc_status status;
 	struct span span;
-	int result;
 
 	if (qp->requester.unacked_psn < data_psn(qp, wqe))
 		return is_read && length == 1 ? IBV_WC_SUCCESS : bad_response(packet);
@@ -489,28 +466,23 @@ static int store_response(struct qp *qp, const struct packet *packet)
 		return packet->opcode == OP_READ_ONLY && !length ? IBV_WC_SUCCESS
 								 : bad_response(packet);
 	if (!work_is_rd_atomic(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
-	    length != MIN(asked_for(qp, wqe, qp->requester.unacked_psn), loan_limit(qp, packet)))
+	    length != MIN(asked_for(qp, wqe, qp->requester.unacked_psn), qp->segment_size))
 		return bad_response(packet);
-	result = work_map(qp, wqe, offset, length, &span);
-	if (result)
-		return result;
-	result = loan_store(
-		is_read ? packet
-			: &(struct packet){ .payload = (const uint8_t *)&packet->original },
-		&span);
-	return result == -EFAULT ? same_reason(IBV_WC_LOC_PROT_ERR) : result;
+	status = work_map(qp, wqe, offset, length, &span);
+	if (!status &&
+	    !span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original))
+		return same_reason(IBV_WC_LOC_PROT_ERR);
+	return status;
 }
 
 static void receive_response(struct qp *qp, const struct packet *packet, uint64_t psn)
 {
-	int result = store_response(qp, packet);
+	enum ibv_wc_status status = store_response(qp, packet);
 
-	if (result == -EAGAIN)
-		notice_loss(qp);
-	else if (result)
-		work_fail_send(qp, same_reason(result));
+	if (status)
+		work_fail_send(qp, same_reason(status));
 	else
-		advance(qp, psn + work_packet_count(qp, packet->length));
+		advance(qp, psn + 1);
 }
 
 bool requester_receive(struct qp *qp, const struct packet *packet)

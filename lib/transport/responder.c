@@ -113,14 +113,13 @@ static void accept_packet(struct qp *qp, unsigned traits, uint32_t psn_count)
 static uint8_t serve_message_part(struct qp *qp, const struct packet *packet, unsigned traits)
 {
 	uint8_t syndrome = message_execute(qp, packet, traits);
-	uint32_t psn_count = work_packet_count(qp, packet->length);
 
 	if (syndrome != AETH_ACK)
 		return syndrome;
-	accept_packet(qp, traits, psn_count);
+	accept_packet(qp, traits, 1);
 	/* A pending NAK is out of date now, so replace it with an ACK. */
 	if (packet->ack_request || qp->responder.has_pending_ack)
-		responses_queue_ack(qp, AETH_ACK, packet->psn + psn_count - 1);
+		responses_queue_ack(qp, AETH_ACK, packet->psn);
 	return AETH_ACK;
 }
 

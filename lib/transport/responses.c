@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "transport/loan.h"
 #include "transport/work.h"
 
 struct response {
@@ -142,9 +141,7 @@ static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct 
 	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };
 	struct packet packet = { .psn = read->psn,
 				 .syndrome = AETH_ACK,
-				 .length =
-					 loan_choose_length(qp, &domain, &source, 1, 0,
-							    read->length, IBV_ACCESS_REMOTE_READ) };
+				 .length = MIN(read->length, qp->segment_size) };
 	bool is_last = packet.length == read->length;
 	struct span payload;
 	int err = same_reason(-EFAULT);
@@ -164,7 +161,7 @@ static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct 
 	if (err == -EAGAIN)
 		return false;
 	read->has_begun = true;
-	read->psn = (read->psn + work_packet_count(qp, packet.length)) & PSN_MASK;
+	read->psn = (read->psn + 1) & PSN_MASK;
 	read->address += packet.length;
 	read->length -= packet.length;
 	queue->head += is_last;

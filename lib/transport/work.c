@@ -29,11 +29,6 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 		return -EAGAIN;
 	packet->transport = work_transport(qp);
 	packet->mig_req = qp->attr.path_mig_state == IBV_MIG_MIGRATED;
-	if (packet->length > qp->segment_size && qp->type == IBV_QPT_RC) {
-		qp->ops->lend(qp, packet, payload);
-		qp->sent_bytes += packet->length;
-		return 0;
-	}
 	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
 	if (err)
 		return err;
@@ -176,13 +171,6 @@ void work_stop_sending(struct qp *qp)
 	cwnd_end_turn(&qp->requester.share, false);
 	cwnd_charge(&qp->requester.share, 0);
 	qp->requester.share.cwnd = NULL;
-	qp->ops->recall(qp, QP_REQUESTER);
-}
-
-void work_stop(struct qp *qp)
-{
-	work_stop_sending(qp);
-	qp->ops->recall(qp, QP_RESPONDER);
 }
 
 static void enter_error_state(struct qp *qp, enum ibv_wc_status cause)

@@ -64,7 +64,7 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 
 /*
  * Send a packet with @payload, which may be NULL. Returns the result of qp_ops.reserve, or -EFAULT
- * if a page of the payload is missing. One that loan_choose_length() has made long is lent.
+ * if a page of the payload is missing.
  */
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload);
@@ -96,14 +96,8 @@ void work_fail_recv(struct qp *qp, enum ibv_wc_status status);
 /* Complete all outstanding work requests with IBV_WC_WR_FLUSH_ERR; in SQE, only the sends. */
 void work_flush(struct qp *qp);
 
-/* Stop the QP's timers, release its share of the cwnd, and recall what its requests have lent. */
+/* Stop the QP's timers, and release its share of the cwnd. */
 void work_stop_sending(struct qp *qp);
-
-/*
- * The same, and recall what it has lent in answer to READs. That is left to the program's own
- * calls: the READs before a refused request succeed.
- */
-void work_stop(struct qp *qp);
 
 /* Enter the error state. */
 void work_fail(struct qp *qp, enum ibv_wc_status cause);

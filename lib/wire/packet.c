@@ -220,7 +220,6 @@ static bool decode(struct packet *packet, uint8_t first, const uint8_t *in, size
 	/* Keeps the compiler from reading @in again in place of the decoded members. */
 	atomic_signal_fence(memory_order_seq_cst);
 	packet->payload = in + headers;
-	packet->loan = NULL;
 	packet->length = size - headers - pad;
 	return true;
 }

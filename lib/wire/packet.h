@@ -108,7 +108,6 @@ struct packet {
 	uint64_t swap_add, compare; /* AtomicETH */
 	uint64_t original;	    /* AtomicAckETH */
 	const uint8_t *payload;	    /* set by decoding only */
-	const struct loan *loan;    /* in its place, if the payload is lent: see transport/loan.h */
 	uint32_t length;	    /* of the payload, without the pad */
 };
 

@@ -22,8 +22,4 @@ check "a late LAP undoes a newer one" \
 check "the fast path takes a request that is out of sequence" \
 	is_caught lib/transport/fast_path.c 's/packet->psn == resp->expected_psn &&//' \
 	'(data arrives|what has succeeded has arrived)'
-check "a flushed request's loan is not recalled" \
-	is_caught lib/transport/work.c '/recall(qp, QP_REQUESTER)/d' 'data arrives'
-check "a direct WRITE does not wait for the requests before it" \
-	is_caught lib/transport/requester.c 's/work_queue_count(&qp->sq) != 1 ||//' 'a WRITE overtakes nothing'
 finish

@@ -31,7 +31,7 @@ check "a bad number" ends 1 'PROBLEM setting +URCM_CM_RETRIES=16 is ignored: .*0
 check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, explain, debug' env URCM_LOG=1 "${doctor[@]}"
 check "a bad fault" ends 1 'PROBLEM setting +URCM_FAULT=loss=x is ignored' env URCM_FAULT=loss=x "${doctor[@]}"
 check "a self-test that fails" ends 1 'URCM_FAULT=reject=28.*PROBLEM self-test .*rejected' env URCM_FAULT=reject=28 "${doctor[@]}"
-$CC -D_GNU_SOURCE "$srcdir/bench/deny.c" -o "$work/deny"
+$CC -D_GNU_SOURCE "$srcdir/tests/scripts/deny.c" -o "$work/deny"
 
 # limited OPTION VALUE COMMAND...
 limited() (

@@ -53,7 +53,7 @@ static bool has_seen_everything(void)
 {
 	bool has = tally.messages && tally.reads && tally.atomics && tally.wraps &&
 		   tally.give_ups && tally.migrations && tally.suggestions && tally.fast_sends &&
-		   tally.fast_writes && tally.fast_reads && tally.loans && tally.direct_writes;
+		   tally.fast_writes && tally.fast_reads;
 
 	for (size_t event = CM_EVENT_REQUEST; event < ARRAY_SIZE(tally.events); event++)
 		has &= tally.events[event] > 0;

@@ -1,5 +1,4 @@
 /* A message's length and bytes follow from its QP and number, so a receiver can check both. */
-#include "transport/loan.h"
 #include "transport/migration.h"
 #include "transport/work.h"
 #include "world.h"
@@ -15,7 +14,6 @@ enum {
 static struct account {
 	struct end *end;
 	uint32_t messages_received, atomics_posted;
-	uint32_t recalls[2]; /* by enum qp_half */
 } accounts[MAX_QPS];
 static uint32_t next_qpn;
 
@@ -102,69 +100,6 @@ static void commit_fast(struct qp *qp, uint32_t psn, uint8_t opcode)
 	commit(qp);
 }
 
-/* A loan travels as the payload of its packet, whose length no ordinary packet has. */
-struct terms {
-	const uint8_t *bytes;
-	uint32_t length, qpn, half, recalls;
-	uint8_t unused[SEGMENT];
-};
-
-struct sim_loan {
-	struct loan loan;
-	struct terms terms;
-};
-
-static bool should_lend(struct qp *qp, uint32_t length)
-{
-	return sim_random(2);
-}
-
-static void lend(struct qp *qp, const struct packet *packet, const struct span *payload)
-{
-	enum qp_half half = packet_traits(packet) & PACKET_RESPONSE ? QP_RESPONDER : QP_REQUESTER;
-	struct terms terms = { payload->pieces[0].iov_base, packet->length, qp->domain.qpn, half,
-			       accounts[qp->domain.qpn].recalls[half] };
-	uint8_t bytes[PACKET_MAX_HEADERS + sizeof(terms)];
-	struct packet carrier = *packet;
-
-	narrate("qp %u: lends %u bytes, psn %#x", qp->domain.qpn, packet->length, packet->psn);
-	carrier.length = sizeof(terms);
-	memcpy(packet_encode(&carrier, bytes), &terms, sizeof(terms));
-	network_send(end_of(qp)->host, &qp->path, false, bytes, packet_size(&carrier));
-}
-
-static void recall(struct qp *qp, enum qp_half half)
-{
-	accounts[qp->domain.qpn].recalls[half]++;
-}
-
-static bool fetch(const struct loan *loan, const struct span *span)
-{
-	const struct terms *terms = &container_of(loan, struct sim_loan, loan)->terms;
-
-	if (terms->recalls != accounts[terms->qpn].recalls[terms->half] || !sim_random(16))
-		return false;
-	tally.loans++;
-	return span_write(span, terms->bytes);
-}
-
-static bool write_directly(struct qp *qp, uint32_t rkey, uint64_t address,
-			   const struct span *payload)
-{
-	struct end *end = end_of(qp), *peer = traffic_peer(end);
-
-	if (!peer || peer->qp.attr.qp_state != IBV_QPS_RTS || sim_random(2))
-		return false;
-	narrate("qp %u: writes directly", qp->domain.qpn);
-	REQUIRE(accounts[peer->qp.domain.qpn].messages_received ==
-			end->posted[work_send_at(qp, qp->requester.cursor)->wr_id % DEPTH].message,
-		"a WRITE overtakes nothing");
-	memcpy((char *)&peer->memory + address, payload->pieces[0].iov_base,
-	       payload->pieces[0].iov_len);
-	tally.direct_writes++;
-	return true;
-}
-
 static bool is_in_transit(struct qp *qp)
 {
 	return false;
@@ -177,16 +112,10 @@ static void wake(struct qp *qp)
 
 void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const struct path *from)
 {
-	struct sim_loan lent = { { fetch } };
 	struct packet packet;
 	struct end *end;
 
 	REQUIRE(packet_decode(&packet, bytes, size), "what is sent is well formed");
-	if (packet.length == sizeof(lent.terms)) {
-		memcpy(&lent.terms, packet.payload, packet.length);
-		packet.loan = &lent.loan;
-		packet.length = lent.terms.length;
-	}
 	end = accounts[packet.dest_qpn].end;
 	if (end && end->host == host &&
 	    (path_same_peer(&end->qp.path, from) ||
@@ -287,8 +216,7 @@ void traffic_open(struct end *end)
 {
 	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
 					   complete_send, complete_recv, raise_event,	NULL,
-					   trace,	  reserve_fast,	 commit_fast,	should_lend,
-					   lend,	  recall,	 write_directly };
+					   trace,	  reserve_fast,	 commit_fast };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 
@@ -351,7 +279,6 @@ static void set_target(struct end *end, struct posted *posted, struct ibv_send_w
 	}
 	if (wr->opcode == IBV_WR_RDMA_WRITE) {
 		posted->length = sizeof(uint64_t);
-		posted->message = end->messages_posted;
 		memcpy(end->memory.outgoing[wr->wr_id % DEPTH], &(uint64_t){ wr->wr_id + 1 },
 		       posted->length);
 		wr->wr.rdma.remote_addr = address_of(end, &end->memory.stamp);

@@ -72,7 +72,6 @@ extern struct tally {
 	uint64_t events[CM_EVENT_SIDR_REPLY + 1], states[CM_STATE_COUNT];
 	uint64_t messages, reads, atomics, wraps, give_ups, migrations, suggestions;
 	uint64_t fast_sends, fast_writes, fast_reads;
-	uint64_t loans, direct_writes;
 } tally;
 
 /* run.c */

@@ -28,7 +28,6 @@ static void model_fence(int line);
 #define ring_has_room model_ring_has_room
 #define ring_reserve model_ring_reserve
 #define ring_commit model_ring_commit
-#define ring_end_of model_ring_end_of
 #define ring_is_released model_ring_is_released
 #define ring_has_records model_ring_has_records
 #define ring_read model_ring_read

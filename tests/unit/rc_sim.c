@@ -102,21 +102,11 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 	ck_assert_int_ne(qp->attr.qp_state, old);
 }
 
-static bool should_lend(struct qp *qp, uint32_t length)
-{
-	return false;
-}
-
-static void recall(struct qp *qp, enum qp_half half)
-{
-}
-
 static void start(struct rc_node *node)
 {
 	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
 					   complete_send, complete_recv, raise_event,	NULL,
-					   trace,	  reserve_fast,	 commit_fast,	should_lend,
-					   NULL,	  recall };
+					   trace,	  reserve_fast,	 commit_fast };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC

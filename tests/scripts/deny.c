@@ -1,7 +1,7 @@
 /*
- * usage: deny process_vm|getrandom|ipv6 COMMAND...
- * Runs a command under a seccomp filter, as a container might. process_vm_readv, process_vm_writev
- * or getrandom then fail with EPERM, or an AF_INET6 socket with EAFNOSUPPORT.
+ * usage: deny getrandom|ipv6 COMMAND...
+ * Runs a command under a seccomp filter, as a container might. getrandom then fails with EPERM, or
+ * an AF_INET6 socket with EAFNOSUPPORT.
  */
 #include <errno.h>
 #include <error.h>
@@ -39,15 +39,12 @@ int main(int argc, char **argv)
 {
 	const char *what = argc > 2 ? argv[1] : "";
 
-	if (strcmp(what, "process_vm") == 0) {
-		deny(SYS_process_vm_readv, ANY_ARGUMENT, EPERM);
-		deny(SYS_process_vm_writev, ANY_ARGUMENT, EPERM);
-	} else if (strcmp(what, "getrandom") == 0) {
+	if (strcmp(what, "getrandom") == 0) {
 		deny(SYS_getrandom, ANY_ARGUMENT, EPERM);
 	} else if (strcmp(what, "ipv6") == 0) {
 		deny(SYS_socket, AF_INET6, EAFNOSUPPORT);
 	} else {
-		error(2, 0, "usage: deny process_vm|getrandom|ipv6 COMMAND...");
+		error(2, 0, "usage: deny getrandom|ipv6 COMMAND...");
 	}
 	execvp(argv[2], &argv[2]);
 	error(127, errno, "%s", argv[2]);

@@ -1,15 +1,9 @@
-/*
- * Copies that go straight from one process to another: of messages that are too long for a link's
- * ring, and of WRITEs to a program that does not poll.
- * Where a process may not trace its peer they take the ring, and the same promises hold.
- */
+/* Messages between two processes that are too long for a link's ring. */
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "ends.h"
@@ -58,8 +52,8 @@ static void swap_keys(int fd, struct end *end)
 	theirs.rkey = hear(fd);
 }
 
-/* A link's first long message each way takes the ring. This also uses up the posted receive. */
-static void warm_up(int fd, struct end *end)
+/* Connecting has posted a receive, which this uses up. */
+static void use_first_receive(int fd, struct end *end)
 {
 	swap_keys(fd, end);
 	start_whole(end, IBV_WR_RDMA_WRITE_WITH_IMM);
@@ -71,7 +65,7 @@ static void warm_up(int fd, struct end *end)
 static void join_parent(int parent, uint16_t port)
 {
 	connect_to(&client, ip("127.0.0.1", port));
-	warm_up(parent, &client);
+	use_first_receive(parent, &client);
 }
 
 static struct process with_child(void (*body)(int parent, uint16_t port))
@@ -79,7 +73,7 @@ static struct process with_child(void (*body)(int parent, uint16_t port))
 	struct process child = spawn(body, listen_at(ip("127.0.0.1", 0)));
 
 	accept_next(&server);
-	warm_up(child.fd, &server);
+	use_first_receive(child.fd, &server);
 	return child;
 }
 
@@ -135,22 +129,10 @@ static void use_every_opcode_too(int parent, uint16_t port)
 	use_every_opcode(parent, &client);
 }
 
-/* A filter that comes later holds for this thread, which does most of the copying. */
-LOOP_TEST(long_messages_arrive_whole_both_ways_whatever_the_kernel_comes_to_deny, 3)
-{
-	struct process child = with_child(use_every_opcode_too);
-
-	if (_i)
-		deny(_i == 1 ? SYS_process_vm_readv : SYS_process_vm_writev, EPERM);
-	use_every_opcode(child.fd, &server);
-	join(child);
-}
-
-TEST(neither_call_is_made_when_the_single_copy_is_off)
+TEST(long_messages_arrive_whole_under_a_filter_that_kills_for_process_vm_calls)
 {
 	struct process child;
 
-	assert_ok(setenv("URCM_SINGLE_COPY", "off", 1));
 	kill_for(SYS_process_vm_readv);
 	kill_for(SYS_process_vm_writev);
 	child = with_child(use_every_opcode_too);
@@ -189,7 +171,7 @@ TEST(the_last_byte_of_a_long_write_lands_last)
 	join(child);
 }
 
-/* The sender is not needed */
+/* Taking memory back */
 
 static void obey(int parent, uint16_t port)
 {
@@ -204,123 +186,6 @@ static void post_in_child(struct process child, enum ibv_wr_opcode opcode)
 	tell(child.fd, opcode);
 	hear(child.fd);
 }
-
-/* Tell each other whether this process can copy its peer's memory, and return whether both can. */
-static bool can_copy(int fd, pid_t peer)
-{
-	struct iovec here = { &(char){ 0 }, 1 }, there = { &theirs, 1 };
-	bool can = process_vm_readv(peer, &here, 1, &there, 1, 0) == 1;
-
-#ifdef __SANITIZE_ADDRESS__
-	can = false;
-#endif
-	tell(fd, can);
-	if (hear(fd) && can)
-		return true;
-	fputs("skipped: no single copy under a sanitizer, or without the right to trace\n", stderr);
-	return false;
-}
-
-static void write_and_stop(int parent, uint16_t port)
-{
-	join_parent(parent, port);
-	memset(client.buffer, DATA, LONG);
-	if (!can_copy(parent, getppid()))
-		return;
-	start_whole(&client, IBV_WR_RDMA_WRITE);
-	raise(SIGSTOP);
-}
-
-TEST(a_long_write_lands_although_its_sender_has_stopped)
-{
-	struct process child = with_child(write_and_stop);
-
-	if (!can_copy(child.fd, child.pid))
-		return;
-	await_last_byte(DATA);
-	ck_assert_ptr_null(memchr(server.buffer, 0, LONG));
-	kill_now(child);
-}
-
-/* The target is not needed */
-
-static void write_short(struct end *end, uint32_t length, enum ibv_wc_status status)
-{
-	start(end, IBV_WR_RDMA_WRITE, (struct ibv_sge[]){ part(end, 0, length) }, 1);
-	completion(end->id->send_cq, status);
-}
-
-enum change { NO_CHANGE, DENY_WRITES, RETIRE_KEY };
-
-static void be_written_to(int parent, uint16_t port)
-{
-	enum change change;
-
-	join_parent(parent, port);
-	if (!can_copy(parent, getppid()))
-		return;
-	change = hear(parent);
-	if (change == DENY_WRITES)
-		assert_ok(ibv_modify_qp(client.id->qp, &(struct ibv_qp_attr){ 0 },
-					IBV_QP_ACCESS_FLAGS));
-	else if (change == RETIRE_KEY)
-		assert_ok(ibv_dereg_mr(client.mr));
-	else
-		expect_filled(client.buffer, 1001, 0);
-	meet(parent);
-}
-
-/* Returns a child that has been woken for a WRITE and sleeps again, or one without a pid. */
-static struct process with_granting_child(void)
-{
-	struct process child = with_child(be_written_to);
-
-	if (!can_copy(child.fd, child.pid))
-		return (struct process){ 0 };
-	usleep(QUIET_MS * 1000);
-	write_short(&server, 1, IBV_WC_SUCCESS);
-	usleep(QUIET_MS * 1000);
-	return child;
-}
-
-TEST(a_short_write_lands_although_its_target_has_stopped)
-{
-	struct process child = with_granting_child();
-
-	if (!child.pid)
-		return;
-	stop(child);
-	fill(server.buffer, 1001, 0);
-	write_short(&server, 1001, IBV_WC_SUCCESS);
-	assert_ok(kill(child.pid, SIGCONT));
-	/* The QP's sequence numbers are still in step. */
-	start(&server, IBV_WR_RDMA_READ, (struct ibv_sge[]){ part(&server, LONG, 1001) }, 1);
-	completion(server.id->send_cq, IBV_WC_SUCCESS);
-	expect_filled(server.buffer + LONG, 1001, 0);
-	tell(child.fd, NO_CHANGE);
-	meet(child.fd);
-	join(child);
-}
-
-LOOP_TEST(a_short_write_is_refused_as_ever, 4)
-{
-	struct process child = with_granting_child();
-
-	if (!child.pid)
-		return;
-	if (_i == 0) {
-		theirs.address += BUFFER_SIZE - 7;
-	} else if (_i == 3) {
-		theirs.rkey ^= 1;
-	} else {
-		tell(child.fd, _i);
-		hear(child.fd);
-	}
-	write_short(&server, 8, _i == DENY_WRITES ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR);
-	kill_now(child);
-}
-
-/* Taking memory back */
 
 enum way { DEREGISTER, REREGISTER, FAIL_QP, RESET_QP, DESTROY_QP, WAY_COUNT };
 
@@ -417,8 +282,7 @@ static void write_until_refused(int parent, uint16_t port)
 	pause();
 }
 
-/* The writer copies half of each long WRITE, or all of each short one. It is running, stopped or
- * killed. */
+/* The writer makes long or short WRITEs, and is running, stopped or killed. */
 LOOP_TEST(nothing_lands_in_a_target_that_was_taken_back, 2 * 3 * WAY_COUNT)
 {
 	struct process child = with_child(write_until_refused);
