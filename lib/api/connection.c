@@ -37,10 +37,9 @@ static int complete_param(const struct id *id, const struct rdma_conn_param *giv
 	if (!device)
 		return refuse(EINVAL,
 			      "the id has no device yet; resolve its address and route first");
-	if (given && given->private_data_len && !given->private_data)
-		return refuse(EINVAL, "private_data is NULL, and its length is %u",
-			      given->private_data_len);
 	*param = given ? *given : defaults;
+	if (!param->private_data)
+		param->private_data_len = 0;
 	param->responder_resources = choose_depth(param->responder_resources,
 						  MIN(resources, device->max_responder_resources));
 	param->initiator_depth =
@@ -145,7 +144,8 @@ EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param
 
 static int reject(struct rdma_cm_id *id, enum rej_reason reason, const void *data, uint8_t length)
 {
-	int err = id_check(id) ?: (length ? refuse_null(data) : 0) ?: backend_reject(id_of(id)->backend, reason, data, length);
+	int err =
+		id_check(id) ?: backend_reject(id_of(id)->backend, reason, data, data ? length : 0);
 
 	if (!err)
 		id_of(id)->is_pending = false;

@@ -154,6 +154,22 @@ struct ibv_xrcd *device_xrcd(struct device *device)
 	return device->xrcd;
 }
 
+/* The kernel numbers devices as they appear. Where libibverbs gives no number, the GUID serves. */
+static uint64_t rank_of(struct ibv_device *ibv)
+{
+	int index = ibv_get_device_index(ibv);
+
+	return index >= 0 ? (uint64_t)index : be64toh(ibv_get_device_guid(ibv));
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+	uint64_t first = rank_of(*(struct ibv_device *const *)a);
+	uint64_t second = rank_of(*(struct ibv_device *const *)b);
+
+	return (first > second) - (first < second);
+}
+
 /* Returns how many opened, or -errno if none did. A broken device does not hide the others. */
 static int open_all(struct ibv_device **list, struct ibv_context **contexts)
 {
@@ -176,6 +192,9 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 	int count, result = list_devices(&list, &count);
 
 	if (!result) {
+		/* After a hot-plug, libibverbs' list is no longer in the kernel's order. */
+		if (count && is_kernel_device(list[0]))
+			qsort(list, count, sizeof(struct ibv_device *), compare_ranks);
 		contexts = calloc(count + 1, sizeof(struct ibv_context *));
 		result = contexts ? open_all(list, contexts) : -ENOMEM;
 		ibv_free_device_list(list);

@@ -19,23 +19,57 @@ static int ensure_cq(struct rdma_cm_id *id, uint32_t size, struct ibv_cq **wante
 	return 0;
 }
 
-static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
+/* An id's CQs and channels at the start of a call. */
+struct saved_cqs {
+	struct ibv_cq *send_cq, *recv_cq;
+	struct ibv_comp_channel *send_cq_channel, *recv_cq_channel;
+};
+
+static struct saved_cqs save_cqs(const struct rdma_cm_id *id)
 {
-	if (*cq)
-		ibv_destroy_cq(*cq);
-	if (*channel)
-		ibv_destroy_comp_channel(*channel);
-	*cq = NULL;
-	*channel = NULL;
+	return (struct saved_cqs){ id->send_cq, id->recv_cq, id->send_cq_channel,
+				   id->recv_cq_channel };
 }
 
-/* An XRC target's QP and SRQ share the receive CQ, so it is destroyed with the last of the two. */
+static void undo_cq(struct ibv_cq **cq, struct ibv_cq *old_cq, struct ibv_comp_channel **channel,
+		    struct ibv_comp_channel *old_channel)
+{
+	if (*cq != old_cq)
+		ibv_destroy_cq(*cq);
+	if (*channel && *channel != old_channel)
+		ibv_destroy_comp_channel(*channel);
+	*cq = old_cq;
+	*channel = old_channel;
+}
+
+/* After a call has failed, destroy what ensure_cq() has created during it. */
+static void undo_cqs(struct rdma_cm_id *id, const struct saved_cqs *old)
+{
+	undo_cq(&id->send_cq, old->send_cq, &id->send_cq_channel, old->send_cq_channel);
+	undo_cq(&id->recv_cq, old->recv_cq, &id->recv_cq_channel, old->recv_cq_channel);
+}
+
+/*
+ * The program may have stored CQs and channels of its own in the id. As in librdmacm, the send CQ
+ * is destroyed only together with a receive CQ, which may be the same. Channels follow that rule.
+ */
 static void destroy_cqs(struct rdma_cm_id *id)
 {
+	/* An XRC target's QP and SRQ share the receive CQ, so it goes with the last of the two. */
 	if (id->qp || (id->srq && id->qp_type == IBV_QPT_XRC_RECV))
 		return;
-	destroy_cq(&id->send_cq, &id->send_cq_channel);
-	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
+	if (id->recv_cq) {
+		if (id->send_cq && id->send_cq != id->recv_cq)
+			ibv_destroy_cq(id->send_cq);
+		ibv_destroy_cq(id->recv_cq);
+		id->send_cq = id->recv_cq = NULL;
+	}
+	if (id->recv_cq_channel) {
+		if (id->send_cq_channel && id->send_cq_channel != id->recv_cq_channel)
+			ibv_destroy_comp_channel(id->send_cq_channel);
+		ibv_destroy_comp_channel(id->recv_cq_channel);
+		id->send_cq_channel = id->recv_cq_channel = NULL;
+	}
 }
 
 static int modify_qp_to(struct id *id, struct ibv_qp *qp, enum ibv_qp_state state, uint8_t depth)
@@ -84,23 +118,31 @@ static int query_ece(struct id *id, struct ibv_qp *qp)
 	struct ibv_ece ece = { 0 };
 	int err = ibv_query_ece(qp, &ece);
 
-	if (!err)
-		id->local_ece = ece;
+	id->local_ece = ece;
 	return err == EOPNOTSUPP ? 0 : -err;
+}
+
+/*
+ * An acceptor knows the peer's ECE options when it creates its QP, so they are applied then. The
+ * options of a QP that the program has stored in the id itself are left to the program.
+ */
+static int start_qp_with_ece(struct id *id, struct ibv_qp *qp)
+{
+	int err = id->is_pending ? query_ece(id, qp) ?: set_ece(id, qp) : 0;
+
+	return err ?: start_qp(id, qp) ?: query_ece(id, qp);
 }
 
 /* Apply INIT again, because the peer's access rights were not known when the QP was created. */
 static int make_ready(struct id *id, struct ibv_qp *qp, uint8_t resources, uint8_t depth)
 {
-	int err = set_ece(id, qp);
+	int err = id->is_pending ? 0 : set_ece(id, qp);
 
 	if (!err)
 		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0);
 	if (!err)
 		err = modify_qp_to(id, qp, IBV_QPS_RTR, resources);
-	if (!err)
-		err = modify_qp_to(id, qp, IBV_QPS_RTS, depth);
-	return err ? err : query_ece(id, qp);
+	return err ? err : modify_qp_to(id, qp, IBV_QPS_RTS, depth);
 }
 
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth)
@@ -167,9 +209,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	qp = ibv_create_qp_ex(id->verbs, attr);
 	if (!qp)
 		return api_last_error();
-	err = start_qp(id_of(id), qp);
-	if (!err)
-		err = query_ece(id_of(id), qp);
+	err = start_qp_with_ece(id_of(id), qp);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;
@@ -182,6 +222,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
 	struct ibv_qp_init_attr_ex attr;
+	struct saved_cqs old;
 	int err = id_check_bound(id) ?: refuse_null(qp_init_attr);
 
 	if (!err && id->qp)
@@ -189,9 +230,10 @@ EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *
 	if (err)
 		return api_result_of("rdma_create_qp", err);
 	attr = *qp_init_attr;
+	old = save_cqs(id);
 	err = create_qp(id, &attr);
 	if (err)
-		destroy_cqs(id);
+		undo_cqs(id, &old);
 	else
 		*qp_init_attr = attr;
 	return api_result_of("rdma_create_qp", err);
@@ -222,8 +264,12 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 	if (!id || lifetime_check(id) || POSTPONED(rdma_destroy_qp, id))
 		return;
 	qp = exchange_qp(id_of(id), NULL);
-	if (qp)
-		ibv_destroy_qp(qp);
+	if (!qp)
+		return;
+	ibv_destroy_qp(qp);
+	/* An acceptor must not offer the ECE options of a QP that it no longer has. */
+	if (id_of(id)->is_pending)
+		id_of(id)->local_ece = (struct ibv_ece){ 0 };
 	destroy_cqs(id);
 }
 
@@ -277,12 +323,14 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
 	int err = id_check_bound(id) ?: refuse_null(attr);
+	struct saved_cqs old;
 
 	if (err)
 		return api_result(err);
+	old = save_cqs(id);
 	err = create_srq(id, attr);
 	if (err)
-		destroy_cqs(id);
+		undo_cqs(id, &old);
 	return api_result(err);
 }
 

@@ -60,9 +60,9 @@ unsigned address_scope(const struct sockaddr *from)
 	union address address;
 
 	address_copy(&address, from);
-	if (!gid_needs_scope(&gid))
+	if (address.any.sa_family != AF_INET6 || !gid_needs_scope(&gid))
 		return 0;
-	return address.any.sa_family == AF_IB ? address.ib.sib_scope_id : address.v6.sin6_scope_id;
+	return address.v6.sin6_scope_id;
 }
 
 uint16_t address_port(const struct sockaddr *from)

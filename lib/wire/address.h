@@ -40,7 +40,10 @@ int address_give(const union address *from, struct sockaddr *to, socklen_t *size
 
 union ibv_gid address_gid(const struct sockaddr *address);
 
-/* The interface of a link-local address or group, if it names one; else 0. */
+/*
+ * The interface of a link-local IPv6 address or group, if it names one; else 0. AF_IB names none:
+ * Linux ignores sib_scope_id, and libfabric puts a port number there.
+ */
 unsigned address_scope(const struct sockaddr *address);
 
 /* In host byte order. */

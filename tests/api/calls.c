@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ends.h"
+#include "process.h"
 
 TEST(calls_on_an_id_without_a_device_fail_and_change_nothing)
 {
@@ -54,13 +55,35 @@ TEST(null_pointers_are_refused)
 	assert_fails(rdma_create_qp(client.id, NULL, NULL), EINVAL);
 	assert_fails(rdma_init_qp_attr(client.id, NULL, NULL), EINVAL);
 	assert_fails(rdma_get_remote_ece(client.id, NULL), EINVAL);
-	assert_fails(rdma_reject(client.id, NULL, 5), EINVAL);
-	assert_fails(rdma_connect(client.id, &(struct rdma_conn_param){ .private_data_len = 5 }),
-		     EINVAL);
 	assert_fails(rdma_getaddrinfo("127.0.0.1", NULL, NULL, NULL), EINVAL);
 	rdma_destroy_event_channel(NULL);
 	rdma_destroy_ep(NULL);
 	rdma_freeaddrinfo(NULL);
+}
+
+/* In both port spaces, and with either answer. No message has room for that length. */
+LOOP_TEST(null_private_data_is_none_whatever_its_length, 4)
+{
+	static const uint8_t zeros[UINT8_MAX];
+	struct rdma_conn_param param = { .private_data_len = UINT8_MAX };
+	bool is_datagram = _i & 1, is_accepted = _i & 2;
+
+	open_end(&listener, is_datagram ? RDMA_PS_UDP : RDMA_PS_TCP);
+	open_end(&client, listener.id->ps);
+	route_to(&client, ip("127.0.0.1", listen_at(ip("127.0.0.1", 0))));
+	add_qp(&client);
+	assert_ok(rdma_connect(client.id, &param));
+	take_request(&server);
+	ck_assert_mem_eq(listener.data, zeros, sizeof(zeros));
+	if (is_accepted) {
+		assert_ok(rdma_accept(server.id, &param));
+		expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
+	} else {
+		assert_ok(rdma_reject(server.id, NULL, UINT8_MAX));
+		expect(&client, is_datagram ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED,
+		       is_datagram ? 2 : 28);
+	}
+	ck_assert_mem_eq(client.data, zeros, sizeof(zeros));
 }
 
 TEST(an_accept_with_neither_qp_nor_parameters_can_be_made_good)
@@ -84,6 +107,76 @@ TEST(a_failed_call_leaves_the_qp_and_the_cqs_as_they_were)
 	add_qp(&client);
 	assert_fails(rdma_disconnect(client.id), EINVAL);
 	ck_assert_int_eq(qp_state(client.id->qp), IBV_QPS_INIT);
+}
+
+static struct ibv_cq *new_cq(struct ibv_comp_channel *channel)
+{
+	struct ibv_cq *cq = ibv_create_cq(client.id->verbs, DEPTH, NULL, channel, 0);
+
+	ck_assert_ptr_nonnull(cq);
+	return cq;
+}
+
+/* Give the client's id one channel for both directions, and one CQ or two. */
+static void store_own_cqs(bool is_one_cq)
+{
+	struct rdma_cm_id *id = client.id;
+
+	id->send_cq_channel = id->recv_cq_channel = ibv_create_comp_channel(id->verbs);
+	id->recv_cq = new_cq(id->recv_cq_channel);
+	id->send_cq = is_one_cq ? id->recv_cq : new_cq(id->send_cq_channel);
+}
+
+LOOP_TEST(a_cq_or_channel_for_both_directions_is_destroyed_once, 2)
+{
+	struct rdma_cm_id *id;
+	int descriptors;
+
+	route_to(&client, ip("127.0.0.1", 9));
+	id = client.id;
+	add_small_qp(id);
+	rdma_destroy_qp(id);
+	descriptors = count_descriptors();
+	store_own_cqs(_i);
+	add_qp(&client);
+	rdma_destroy_qp(id);
+	ck_assert(!id->send_cq && !id->recv_cq && !id->send_cq_channel && !id->recv_cq_channel);
+	ck_assert_int_eq(count_descriptors(), descriptors);
+}
+
+TEST(a_send_cq_without_a_receive_cq_is_left_to_the_program)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+
+	route_to(&client, ip("127.0.0.1", 9));
+	channel = client.id->send_cq_channel = ibv_create_comp_channel(client.id->verbs);
+	cq = client.id->send_cq = new_cq(channel);
+	attr.recv_cq = new_cq(NULL);
+	assert_ok(rdma_create_qp(client.id, NULL, &attr));
+	rdma_destroy_qp(client.id);
+	ck_assert(client.id->send_cq == cq && client.id->send_cq_channel == channel);
+	assert_ok(ibv_destroy_cq(cq) || ibv_destroy_comp_channel(channel));
+}
+
+TEST(calls_that_destroy_no_qp_leave_the_programs_cqs_alone)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
+	struct ibv_srq_init_attr huge = { .attr = { UINT32_MAX, 1 } };
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+
+	route_to(&client, ip("127.0.0.1", 9));
+	store_own_cqs(true);
+	cq = client.id->recv_cq;
+	channel = client.id->recv_cq_channel;
+	attr.recv_cq = new_cq(NULL);
+	assert_fails(rdma_create_qp(client.id, NULL, &attr), EINVAL);
+	assert_fails(rdma_create_srq(client.id, NULL, &huge), EINVAL);
+	ck_assert(client.id->send_cq == cq && client.id->recv_cq == cq);
+	rdma_destroy_ep(client.id);
+	assert_ok(ibv_destroy_cq(cq) || ibv_destroy_comp_channel(channel));
 }
 
 /* The first look has failed when rdma_connect returns. A slow machine gets more rounds. */

@@ -75,6 +75,73 @@ static void id_binds_to_a_later_device(void)
 	SAY("connected on %s", client.id->verbs->device->name);
 }
 
+static void devices_stay_in_the_kernels_order(void)
+{
+	count_devices();
+	add_second_device();
+	for (int round = 0; round < 2; round++) {
+		struct ibv_context **list = rdma_get_devices(NULL);
+
+		SAY("%s %s", list[0]->device->name, list[1]->device->name);
+		rdma_free_devices(list);
+	}
+}
+
+/* Soft-RoCE has no ECE, so these two stand in for libibverbs' calls. A QP has only some options. */
+enum { VENDOR = 0x15b3, SUPPORTED_OPTIONS = 0x0f, REQUESTED_OPTIONS = 0x33 };
+
+static uint32_t qp_options = SUPPORTED_OPTIONS;
+
+int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	(void)qp;
+	*ece = (struct ibv_ece){ VENDOR, qp_options };
+	return 0;
+}
+
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	(void)qp;
+	qp_options = ece->options & SUPPORTED_OPTIONS;
+	return 0;
+}
+
+static void take_request_with_ece(void)
+{
+	route_client(RDMA_PS_TCP, start_listener(RDMA_PS_TCP));
+	MUST(!rdma_set_local_ece(client.id, &(struct ibv_ece){ VENDOR, REQUESTED_OPTIONS }));
+	MUST(!rdma_connect(client.id, &(struct rdma_conn_param){ .qp_num = 0x1234 }));
+	expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST);
+	server.id = listener.event.id;
+}
+
+static void accept_and_show_ece(void)
+{
+	struct ibv_ece ece;
+
+	MUST(!rdma_accept(server.id, NULL));
+	expect(&client, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	MUST(!rdma_get_remote_ece(client.id, &ece));
+	SAY("offered=%#x QP has=%#x", ece.options, qp_options);
+}
+
+static void acceptor_offers_the_ece_options_that_it_has_applied(void)
+{
+	take_request_with_ece();
+	add_qp(&server);
+	accept_and_show_ece();
+}
+
+static void acceptor_with_its_own_qp_offers_no_ece_options(void)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
+
+	take_request_with_ece();
+	MUST((attr.send_cq = attr.recv_cq = ibv_create_cq(server.id->verbs, 2, NULL, NULL, 0)));
+	MUST((server.id->qp = ibv_create_qp(server.id->pd, &attr)));
+	accept_and_show_ece();
+}
+
 /* The start of rdma_ucm's GET_EVENT command, and of the event that it returns. */
 enum { COMMAND_GET_EVENT = 12 };
 
@@ -139,6 +206,9 @@ int main(int argc, char **argv)
 		SCENARIO(unused_device_can_be_removed),
 		SCENARIO(wildcard_listener_serves_a_later_device),
 		SCENARIO(id_binds_to_a_later_device),
+		SCENARIO(devices_stay_in_the_kernels_order),
+		SCENARIO(acceptor_offers_the_ece_options_that_it_has_applied),
+		SCENARIO(acceptor_with_its_own_qp_offers_no_ece_options),
 		SCENARIO(event_without_uid_finds_its_id),
 		SCENARIO(event_of_no_id_is_dropped),
 	};
