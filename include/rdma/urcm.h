@@ -31,7 +31,8 @@ enum {
 	/* When rdma_connect() ends UNREACHABLE; 0, the default, leaves that to the retries. */
 	URCM_OPTION_CONNECT_DEADLINE_MS,
 
-	/* How soon a connection to a silent host ends; 30000 by default, and 0 for never. */
+	/* How soon a connection ends when its peer on another host is silent; 0, the default, is
+	   never. */
 	URCM_OPTION_KEEPALIVE_MS,
 
 	/* If 1 at both ends, they find an alternate path themselves. Set it before connect or

@@ -135,7 +135,7 @@ struct cm_conn {
 	uint8_t max_retries, service_timeout;
 	uint64_t wait_ns, give_up_ns;
 	struct cm_limits limits;
-	uint8_t probes;	  /* keepalive probes that are unanswered */
+	uint8_t probes;	  /* keepalive probes that are unanswered; counted only under a limit */
 	uint32_t repeats; /* retransmissions after a timeout */
 
 	struct list by_peer;

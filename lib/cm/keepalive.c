@@ -7,19 +7,27 @@
 #define PROBE_MARK "urcm keepalive"
 #define DENIAL_MARK "urcm no connection"
 
-/* Probing starts after half of the limit, with one probe every 1/STEPS of it. */
+/* With a limit, probing starts after half of it, with one probe every 1/STEPS of it. */
 enum { PROBES = 9, STEPS = 20 };
+
+#define UNLIMITED_INTERVAL_NS (15 * NS_PER_S)
+
+/* How long to wait before the next probe, or after the last one. */
+static uint64_t wait_ns(const struct cm_conn *conn)
+{
+	uint64_t limit_ns = conn->limits.keepalive_ms * NS_PER_MS;
+
+	if (!limit_ns)
+		return UNLIMITED_INTERVAL_NS;
+	return conn->probes ? limit_ns / STEPS : limit_ns / 2;
+}
 
 void keepalive_start(struct cm_conn *conn)
 {
-	if (conn->state != CM_ESTABLISHED)
+	if (conn->state != CM_ESTABLISHED || conn->path.peer != PEER_OTHER_HOST)
 		return;
 	conn->probes = 0;
-	if (conn->limits.keepalive_ms && conn->path.peer == PEER_OTHER_HOST)
-		timer_start(conn->cm->timers, &conn->timer,
-			    conn->limits.keepalive_ms * NS_PER_MS / 2);
-	else
-		timer_stop(conn->cm->timers, &conn->timer);
+	timer_start(conn->cm->timers, &conn->timer, wait_ns(conn));
 }
 
 bool keepalive_probe(struct cm_conn *conn)
@@ -32,11 +40,11 @@ bool keepalive_probe(struct cm_conn *conn)
 	uint8_t bytes[MAD_SIZE];
 
 	assert(conn->state == CM_ESTABLISHED && conn->probes <= PROBES);
-	if (conn->probes++ == PROBES)
+	if (conn->limits.keepalive_ms && conn->probes++ == PROBES)
 		return false;
 	mad_encode(&probe, bytes);
 	alternate_send(conn, bytes);
-	timer_start(conn->cm->timers, &conn->timer, conn->limits.keepalive_ms * NS_PER_MS / STEPS);
+	timer_start(conn->cm->timers, &conn->timer, wait_ns(conn));
 	return true;
 }
 

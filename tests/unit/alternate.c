@@ -3,11 +3,13 @@
 #include "cm_sim.h"
 #include "harness.h"
 
+/* Longer than a LAP is retransmitted for, and shorter than the wait for a keepalive probe. */
+#define A_WHILE_NS (10 * NS_PER_S)
+
 static void reach_on_wire(enum cm_state state)
 {
 	sim.is_on_wire = true;
 	cm_sim_reach(state);
-	cm_set_limits(conn, (struct cm_limits){ 0 });
 }
 
 static bool is_network(const struct path *path, uint8_t network)
@@ -57,7 +59,7 @@ TEST(a_path_is_loaded_only_by_the_apr_for_its_lap)
 	cm_sim_deliver(apr);
 	cm_sim_deliver(apr);
 	ck_assert(sim.loads == 1 && sim.is_peer_ready && is_network(&sim.alternate, 1));
-	ck_assert(!sim_fire_next(TIMER_NEVER));
+	ck_assert(!sim_fire_next(A_WHILE_NS));
 }
 
 LOOP_TEST(a_lap_that_is_refused_or_ignored_leaves_the_connection_as_it_was, 2)
@@ -66,7 +68,7 @@ LOOP_TEST(a_lap_that_is_refused_or_ignored_leaves_the_connection_as_it_was, 2)
 	cm_sim_input(CM_LOAD_PATH);
 	if (_i)
 		cm_sim_deliver(answer(APR_UNSUPPORTED));
-	while (sim_fire_next(TIMER_NEVER))
+	while (sim_fire_next(A_WHILE_NS))
 		continue;
 	ck_assert_uint_eq(sim.sent_count, _i ? 1 : 7);
 	ck_assert(sim.refusals == 1 && sim.loads == 0 && conn->state == CM_ESTABLISHED);

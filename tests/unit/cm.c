@@ -204,16 +204,16 @@ TEST(a_deadline_takes_the_place_of_the_retries_and_no_mra_moves_it)
 	ck_assert_uint_eq(sim_now_ns, 1500 * NS_PER_MS);
 }
 
-static void keep_alive(void)
+static void keep_alive_within(uint32_t limit_ms)
 {
 	cm_sim_reach(CM_ESTABLISHED);
 	conn->path.peer = sim.peer.peer = PEER_OTHER_HOST;
-	cm_set_limits(conn, (struct cm_limits){ .keepalive_ms = 30000 });
+	cm_set_limits(conn, (struct cm_limits){ .keepalive_ms = limit_ms });
 }
 
 TEST(a_silent_host_ends_a_connection_within_the_keepalive)
 {
-	keep_alive();
+	keep_alive_within(30000);
 	cm_sim_input(CM_TIMEOUT);
 	ck_assert_int_eq(sim.event, CM_EVENT_DISCONNECT_UNANSWERED);
 	ck_assert_int_eq(conn->state, CM_TIMEWAIT);
@@ -222,10 +222,22 @@ TEST(a_silent_host_ends_a_connection_within_the_keepalive)
 	ck_assert_uint_eq(sim.sent[sim.sent_count - 1].local_id, conn->local.id);
 }
 
+TEST(without_a_limit_a_silent_host_is_probed_for_ever)
+{
+	keep_alive_within(0);
+	for (int i = 0; i < 1000; i++) {
+		cm_sim_forget();
+		ck_assert(sim_fire_next(TIMER_NEVER));
+		ck_assert(sim.sent_count == 1 && sim.sent[0].local_id != conn->local.id);
+	}
+	ck_assert_int_eq(conn->state, CM_ESTABLISHED);
+	ck_assert_uint_eq(sim_now_ns, 1000 * (15 * NS_PER_S));
+}
+
 /* This is how Linux answers a DREQ that matches nothing. */
 TEST(a_host_that_answers_keeps_it)
 {
-	keep_alive();
+	keep_alive_within(30000);
 	for (int i = 0; i < 100; i++) {
 		cm_sim_forget();
 		ck_assert(sim_fire_next(TIMER_NEVER));
@@ -242,7 +254,7 @@ LOOP_TEST(our_answer_to_a_probe_says_whether_the_connection_is_there, 2)
 	struct mad probe, answer;
 	uint32_t probe_id;
 
-	keep_alive();
+	keep_alive_within(0);
 	sim_fire_next(TIMER_NEVER);
 	probe = sim.sent[0];
 	probe_id = probe.local_id;

@@ -151,15 +151,17 @@ TEST(keepalive_spares_a_live_connection_and_ends_one_across_a_cut_link)
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
 }
 
-/* The usual keepalive would end it after 30 s. */
-TEST(under_strict_an_idle_connection_outlives_a_cut_link)
+/* Two probes go unanswered, and the third finds the port closed. */
+TEST(by_default_a_stopped_peer_keeps_its_idle_connection_until_it_is_killed)
 {
+	struct process peer;
+
 	make_hosts();
-	setenv("URCM_STRICT", "no-memlock,no-leak", 1);
-	connect_to_new_server(&client, PORT);
-	run(DROP(""));
-	run_far(DROP(""));
+	peer = connect_to_new_server(&client, PORT);
+	stop(peer);
 	ck_assert(!is_readable(client.channel->fd, 32000));
+	kill_now(peer);
+	expect(&client, RDMA_CM_EVENT_DISCONNECTED, 0);
 }
 
 TEST(a_killed_peer_is_found_out_by_its_closed_port)
@@ -182,7 +184,7 @@ TEST(a_peer_that_exits_says_goodbye)
 	struct process peer;
 
 	make_hosts();
-	setenv("URCM_KEEPALIVE_MS", "0", 1);
+	postpone_keepalive_probes();
 	peer = spawn_far(accept_and_exit, PORT);
 	connect_to(&client, ip(FAR, hear(peer.fd)));
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, 0);

@@ -4,6 +4,7 @@
 #include <rdma/urcm.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 static int near_host, far_host;
@@ -64,4 +65,9 @@ struct process spawn_far(void (*body)(int parent, uint16_t port), uint16_t port)
 int set_own_option(struct rdma_cm_id *id, int name, uint32_t value)
 {
 	return rdma_set_option(id, URCM_OPTION, name, &value, sizeof(value));
+}
+
+void postpone_keepalive_probes(void)
+{
+	assert_ok(setenv("URCM_KEEPALIVE_MS", "3600000", 1));
 }

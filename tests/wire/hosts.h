@@ -26,3 +26,6 @@ void run_far(const char *command);
 struct process spawn_far(void (*body)(int parent, uint16_t port), uint16_t port);
 
 int set_own_option(struct rdma_cm_id *id, int name, uint32_t value);
+
+/* Call it before the library starts. Probes then begin after half an hour, which no test lasts. */
+void postpone_keepalive_probes(void);

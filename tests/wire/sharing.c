@@ -11,10 +11,10 @@ enum { SERVERS = 3, REJ_TIMED_OUT = 4, REJ_NO_LISTENER = 8, REJ_BY_PROGRAM = 28 
 static struct end clients[SERVERS], later[SERVERS];
 static struct process servers[SERVERS];
 
-/* With no keepalive, nothing but a message from the far host can end an idle connection. */
+/* Without probes, nothing but a message from the far host can end an idle connection. */
 static void make_hosts_without_keepalive(void)
 {
-	setenv("URCM_KEEPALIVE_MS", "0", 1);
+	postpone_keepalive_probes();
 	make_hosts();
 }
 

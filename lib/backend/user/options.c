@@ -3,7 +3,6 @@
 #include "base/random.h"
 #include "base/setting.h"
 #include "cm/timing.h"
-#include "strict/checks.h"
 #include "wire/packet.h"
 #include "wire/path_record.h"
 
@@ -90,7 +89,7 @@ static const struct {
 	[URCM_OPTION_REMOTE_CM_TIMEOUT] = { SETTING_REMOTE_CM_TIMEOUT, CM_RESPONSE_TIMEOUT },
 	[URCM_OPTION_STARTING_PSN] = { SETTING_STARTING_PSN },
 	[URCM_OPTION_CONNECT_DEADLINE_MS] = { SETTING_CONNECT_DEADLINE_MS },
-	[URCM_OPTION_KEEPALIVE_MS] = { SETTING_KEEPALIVE_MS, 30000 },
+	[URCM_OPTION_KEEPALIVE_MS] = { SETTING_KEEPALIVE_MS },
 	[URCM_OPTION_FAILOVER] = { SETTING_FAILOVER },
 };
 
@@ -100,8 +99,6 @@ static void read_settings(struct manager *manager)
 
 	for (size_t i = 0; i < ARRAY_SIZE(own_options); i++) {
 		manager->options[i] = own_options[i].usual;
-		if (i == URCM_OPTION_KEEPALIVE_MS && strict_has(STRICT_DEAD_PEER))
-			manager->options[i] = 0;
 		if (setting_read(own_options[i].setting, &manager->options[i]))
 			manager->has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}
