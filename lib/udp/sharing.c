@@ -233,6 +233,7 @@ static int review(struct sharing *sharing)
 {
 	struct port_socket *socket = &sharing->socket;
 	int unused, others = call_others(sharing, &unused), err = MIN(others, 0);
+	bool still_waits;
 
 	if (!err && !socket->watch && (!others || sharing->review_ns >= PATIENCE_NS))
 		err = unused < 0 ? -EADDRINUSE : create_socket(sharing, unused, others);
@@ -240,9 +241,11 @@ static int review(struct sharing *sharing)
 		udp_steer(socket->fd, atomic_load(&socket->mapping.memory->index));
 		udp_send_index_probes(sharing->sender, sharing->at, others + 1);
 	}
+	/* Nothing tells us when a stranger gives up the port, so keep trying for it. */
+	still_waits = !socket->watch && err != -EADDRNOTAVAIL;
 	if (socket->watch && !others)
 		timer_stop(&sharing->shard->timers, &sharing->review);
-	else if (sharing->review_ns < LAST_REVIEW_NS || (others && !socket->watch))
+	else if (sharing->review_ns < LAST_REVIEW_NS || still_waits)
 		review_later(sharing);
 	return err;
 }

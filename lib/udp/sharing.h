@@ -53,7 +53,10 @@ struct sharing {
 	uint64_t review_ns; /* the latest wait for a review */
 };
 
-/* Get a socket now, or start asking for one. Returns -EADDRINUSE if a stranger has the port. */
+/*
+ * Get a socket now, or start asking for one. Returns -EADDRINUSE if a stranger has the port, and
+ * then tries again at least once a second.
+ */
 int sharing_join(struct sharing *sharing);
 
 void sharing_close(struct sharing *sharing);

@@ -197,3 +197,26 @@ TEST(when_a_stranger_has_the_port_only_local_traffic_works)
 	add_qp(&remote);
 	assert_fails(rdma_connect(remote.id, NULL), EADDRINUSE);
 }
+
+static void connect_to_near(int parent, uint16_t port)
+{
+	connect_to(&client, ip(NEAR, port));
+}
+
+/* The stranger outlasts the quick series of tries with which urcm starts. */
+LOOP_TEST(a_listener_becomes_reachable_when_the_stranger_has_gone, 2)
+{
+	struct process peer;
+	int stranger;
+
+	make_hosts();
+	setenv("URCM_LOG", "off", 1);
+	stranger = open_port(NEAR, ROCE_PORT);
+	listen_at(ip(_i ? "0.0.0.0" : NEAR, PORT));
+	sleep(3);
+	close(stranger);
+	run("timeout 20 sh -c 'until ss -Huln src " NEAR ":4791 | grep -q .; do sleep 0.05; done'");
+	peer = spawn_far(connect_to_near, PORT);
+	accept_next(&server);
+	join(peer);
+}
