@@ -2,9 +2,11 @@
 
 #include <linux/if.h> /* IFF_LOWER_UP */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
+#include "base/log.h"
 #include "base/sys.h"
 #include "host/default_route.h"
 #include "wire/address.h"
@@ -20,6 +22,20 @@ enum ibv_mtu mtu_within(int bytes)
 	return mtu;
 }
 
+/* The errno alone, such as EAFNOSUPPORT or EPERM, would not tell the user what is missing. */
+static int blame_netlink(int err)
+{
+	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+
+	if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
+		return err;
+	if (!atomic_flag_test_and_set(&has_warned))
+		log_warn("cannot list the network interfaces, because netlink (AF_NETLINK, "
+			 "NETLINK_ROUTE) is unavailable: %s",
+			 error_text(err));
+	return err;
+}
+
 int snapshot_take(struct snapshot *snapshot)
 {
 	int err, cancel_state;
@@ -30,9 +46,10 @@ int snapshot_take(struct snapshot *snapshot)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	err = sys_result(getifaddrs(&snapshot->list));
 	pthread_setcancelstate(cancel_state, NULL);
-	if (err)
-		sys(close, snapshot->fd);
-	return err;
+	if (!err)
+		return 0;
+	sys(close, snapshot->fd);
+	return blame_netlink(err);
 }
 
 void snapshot_free(struct snapshot *snapshot)
@@ -89,8 +106,8 @@ static struct interface describe(const struct snapshot *snapshot, const struct i
 	if (sys(ioctl, snapshot->fd, SIOCGIFINDEX, &request))
 		return (struct interface){ 0 };
 	interface.index = request.ifr_ifindex;
-	interface.mtu =
-		mtu_within(sys(ioctl, snapshot->fd, SIOCGIFMTU, &request) ? 0 : request.ifr_mtu);
+	interface.mtu_bytes = sys(ioctl, snapshot->fd, SIOCGIFMTU, &request) ? 0 : request.ifr_mtu;
+	interface.mtu = mtu_within(interface.mtu_bytes);
 	if (!sys(ioctl, snapshot->fd, SIOCGIFHWADDR, &request))
 		memcpy(&interface.mac, request.ifr_hwaddr.sa_data, sizeof(interface.mac));
 	return interface;
@@ -102,6 +119,21 @@ struct interface snapshot_interface(const struct snapshot *snapshot, const char 
 		if (is_on(entry, name))
 			return describe(snapshot, entry);
 	return (struct interface){ 0 };
+}
+
+static bool has_address(const struct ifaddrs *entry, const union ibv_gid *gid)
+{
+	union ibv_gid own = address_gid(entry->ifa_addr);
+
+	return gid_equal(&own, gid) || (gid_is_loopback(&own) && gid_is_loopback(gid));
+}
+
+int snapshot_mtu_bytes(const struct snapshot *snapshot, const union ibv_gid *gid)
+{
+	for (const struct ifaddrs *entry = snapshot->list; entry; entry = entry->ifa_next)
+		if (is_ip(entry) && has_address(entry, gid))
+			return describe(snapshot, entry).mtu_bytes;
+	return 0;
 }
 
 static struct ifreq name_of_default_route(const struct snapshot *snapshot)

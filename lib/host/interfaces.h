@@ -11,7 +11,8 @@ struct interface {
 	char name[IF_NAMESIZE];
 	unsigned index; /* 0 if there is no such interface */
 	bool is_up, has_carrier, is_loopback;
-	enum ibv_mtu mtu;      /* the largest that it carries */
+	int mtu_bytes;
+	enum ibv_mtu mtu;      /* the largest path MTU that it carries */
 	struct ether_addr mac; /* zero if it has none */
 };
 
@@ -45,10 +46,14 @@ struct snapshot {
 	int fd; /* a socket, for ioctls */
 };
 
+/* Needs netlink, and warns once if that is unavailable. */
 int snapshot_take(struct snapshot *snapshot);
 void snapshot_free(struct snapshot *snapshot);
 
 struct interface snapshot_interface(const struct snapshot *snapshot, const char *name);
+
+/* The MTU of the interface that has the address @gid, or 0 if none has it. */
+int snapshot_mtu_bytes(const struct snapshot *snapshot, const union ibv_gid *gid);
 
 /*
  * Of the interfaces that have a carrier and an address: the one with the default route, else the

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/util.h"
 #include "host/interfaces.h"
 #include "wire/address.h"
 
@@ -17,6 +18,19 @@ static int socket_option(int fd, int level, int name)
 	return value;
 }
 
+/* For kernels that do not tell a route's MTU, such as gVisor's. Returns bytes, or -errno. */
+static int interface_mtu(const union ibv_gid *source)
+{
+	struct snapshot snapshot;
+	int result = snapshot_take(&snapshot);
+
+	if (result)
+		return result;
+	result = snapshot_mtu_bytes(&snapshot, source);
+	snapshot_free(&snapshot);
+	return result;
+}
+
 /* Connecting a UDP socket makes the kernel choose the route, and sends nothing. */
 static int ask_kernel(int fd, const struct path *path, struct route *route)
 {
@@ -24,7 +38,7 @@ static int ask_kernel(int fd, const struct path *path, struct route *route)
 	union address remote = address_from_ip(&path->remote, path->scope, IPPORT_DISCARD);
 	bool is_ipv4 = gid_is_ipv4(&path->remote);
 	int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
-	int err = gid_is_any(&path->local) ? 0 : sys(bind, fd, &local, sizeof(local));
+	int mtu, err = gid_is_any(&path->local) ? 0 : sys(bind, fd, &local, sizeof(local));
 
 	if (!err)
 		err = sys(connect, fd, &remote, sizeof(remote));
@@ -34,8 +48,10 @@ static int ask_kernel(int fd, const struct path *path, struct route *route)
 		return err;
 	route->source = address_gid(&local.any);
 	route->hop_limit = socket_option(fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS);
-	route->mtu_bytes = socket_option(fd, level, is_ipv4 ? IP_MTU : IPV6_MTU);
-	return 0;
+	mtu = socket_option(fd, level, is_ipv4 ? IP_MTU : IPV6_MTU)
+		      ?: interface_mtu(&route->source);
+	route->mtu_bytes = mtu;
+	return MIN(mtu, 0);
 }
 
 int route_find(const struct path *path, struct route *route)

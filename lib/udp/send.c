@@ -41,8 +41,9 @@ static unsigned run_length(const struct udp_queue *queue, unsigned first)
 {
 	unsigned count = 1;
 
-	while (!queue->cannot_batch && first + count < queue->count &&
-	       queue->packets[first + count].place)
+	if (!queue->sender->has_gso || queue->cannot_batch)
+		return 1;
+	while (first + count < queue->count && queue->packets[first + count].place)
 		count++;
 	return count;
 }
@@ -136,6 +137,13 @@ COLD static bool is_too_large(struct udp_queue *queue, const struct udp_packet *
 	return true;
 }
 
+/* Some routes, as through IPsec, and some sandboxes take no datagram that has to be split. */
+static bool may_be_refusal_of_gso(int err)
+{
+	return err == -EIO || err == -EINVAL || err == -EMSGSIZE || err == -ENOPROTOOPT ||
+	       err == -EOPNOTSUPP;
+}
+
 /* A failure may be that of an earlier packet, reported late, so each gets a second try. */
 void udp_flush(struct udp_queue *queue)
 {
@@ -147,8 +155,7 @@ void udp_flush(struct udp_queue *queue)
 		next = send_from(queue, next, &err);
 		if (!err || err == -EAGAIN || !has_failed)
 			continue;
-		/* Some routes, as through IPsec, take no datagram that has to be split. */
-		if (run_length(queue, next) > 1 && (err == -EIO || err == -EINVAL) &&
+		if (run_length(queue, next) > 1 && may_be_refusal_of_gso(err) &&
 		    !is_too_large(queue, &queue->packets[next])) {
 			queue->cannot_batch = true;
 		} else {

@@ -51,6 +51,21 @@ static int open_bound(const struct path *at, uint16_t port, bool reuses_port)
 	return err ? err : fd;
 }
 
+/*
+ * Kernels without GSO, such as gVisor's, ignore UDP_SEGMENT in a control message and send one large
+ * datagram. They may accept the socket option too, so see whether that keeps its value.
+ */
+static bool has_gso(int fd)
+{
+	enum { SOME_SIZE = 1024 };
+	int size = 0;
+
+	set_option(fd, IPPROTO_UDP, UDP_SEGMENT, SOME_SIZE);
+	sys(getsockopt, fd, IPPROTO_UDP, UDP_SEGMENT, &size, &(socklen_t){ sizeof(size) });
+	set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+	return size == SOME_SIZE;
+}
+
 /* Unconnected and unfragmented, it numbers each send's packets from 0, as our ICRC assumes. */
 int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at)
 {
@@ -71,7 +86,7 @@ int udp_open_sender(struct udp_sender *sender, struct host *host, const struct p
 	sys(getsockname, fd, &address, &(socklen_t){ sizeof(address) });
 	sys(getsockopt, fd, names->level, gid_is_ipv4(&at->local) ? IP_TTL : IPV6_UNICAST_HOPS,
 	    &hop_limit, &(socklen_t){ sizeof(hop_limit) });
-	*sender = (struct udp_sender){ fd, address_port(&address.any), hop_limit };
+	*sender = (struct udp_sender){ fd, address_port(&address.any), hop_limit, has_gso(fd) };
 	return 0;
 }
 

@@ -14,6 +14,7 @@ struct udp_sender {
 	int fd;
 	uint16_t port;
 	uint8_t hop_limit; /* what a unicast datagram gets if it asks for none */
+	bool has_gso;	   /* the kernel can split one datagram into many packets */
 	uint16_t to_port;  /* where it sends to, at any address; the owner sets this */
 };
 

@@ -1,8 +1,12 @@
 /* Interface addresses, wildcards and IPv6. These run in the namespace that in-namespace makes. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 
 #include "ends.h"
@@ -58,6 +62,27 @@ TEST(a_scope_tells_equal_link_local_addresses_apart)
 	assert_ok(rdma_bind_addr(other.id, ip("fe80::7%two", PORT)));
 	start_connecting(&client, ip("fe80::7%two", PORT));
 	expect(&client, RDMA_CM_EVENT_REJECTED, 28);
+}
+
+static struct sockaddr *link_local_gid(uint64_t scope_id)
+{
+	struct sockaddr *address = ib("fe80::2", RDMA_IB_IP_PS_TCP + PORT, UINT64_MAX);
+
+	((struct sockaddr_ib *)address)->sib_scope_id = scope_id;
+	return address;
+}
+
+/* 1 is what libfabric passes, and is lo's index. No interface has the last. */
+static const uint64_t scope_ids[] = { 0, 1, 9999 };
+
+LOOP_TEST(an_af_ib_address_is_found_whatever_its_scope_id, COUNT(scope_ids))
+{
+	listen_at(link_local_gid(scope_ids[_i]));
+	start_connecting(&client, link_local_gid(scope_ids[_i]));
+	take_request(&server);
+	assert_ok(rdma_accept(server.id, NULL));
+	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
+	exchange(&client, &server);
 }
 
 TEST(a_loopback_listener_is_not_reached_at_an_interface_address)
@@ -182,6 +207,31 @@ TEST(an_address_that_appears_later_can_be_bound)
 	run("ip addr add 10.9.0.1/32 dev lo");
 	connect_pair_on("10.9.0.1");
 	exchange(&client, &server);
+}
+
+static void deny_netlink(void)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AF_NETLINK, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAFNOSUPPORT),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			&(struct sock_fprog){ COUNT(steps), steps }));
+}
+
+TEST(without_netlink_the_error_names_it)
+{
+	int log = capture_stderr();
+
+	deny_netlink();
+	assert_null(rdma_get_devices(NULL), EAFNOSUPPORT);
+	expect_log(log, "netlink", "Address family not supported");
 }
 
 enum { SLOTS = 4094, SLOTS_EACH = 900 /* within the usual limit on descriptors */ };

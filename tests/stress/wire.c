@@ -52,6 +52,29 @@ LOOP_TEST(any_allocation_may_fail_on_the_wire, COUNT(lives))
 	fail_each_allocation_of(lives[_i]);
 }
 
+/* Whether system calls act as under gVisor, which has no GSO and does not tell a route's MTU. */
+static bool acts_as_gvisor;
+
+static bool is_unknown_to_gvisor(int level, int name)
+{
+	return level == IPPROTO_UDP || (level == IPPROTO_IP && name == IP_MTU) ||
+	       (level == IPPROTO_IPV6 && name == IPV6_MTU);
+}
+
+/* A control message for UDP is the last, and the kernel does not see one that is cut off. */
+static void ignore_udp_controls(struct mmsghdr *messages, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		struct msghdr *message = &messages[i].msg_hdr;
+
+		for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
+		     control = CMSG_NXTHDR(message, control))
+			if (control->cmsg_level == IPPROTO_UDP)
+				message->msg_controllen =
+					(char *)control - (char *)message->msg_control;
+	}
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 long __real_syscall(long number, ...);
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f);
@@ -63,6 +86,13 @@ __attribute__((used)) long __wrap_syscall(long number, long a, long b, long c, l
 {
 	if (number == SYS_clock_nanosleep && lingering_port >= 0)
 		lingering_port = close(lingering_port) - 1;
+	if (acts_as_gvisor && number == SYS_sendmmsg)
+		ignore_udp_controls((struct mmsghdr *)b, (unsigned)c);
+	if (acts_as_gvisor && (number == SYS_setsockopt || number == SYS_getsockopt) &&
+	    is_unknown_to_gvisor((int)b, (int)c)) {
+		errno = ENOPROTOOPT;
+		return number == SYS_setsockopt ? 0 : -1;
+	}
 	return __real_syscall(number, a, b, c, d, e, f);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -76,6 +106,15 @@ TEST(a_port_that_outlives_its_readers_name_for_a_moment_is_waited_for)
 	assert_ok(bind(lingering_port, ip("127.0.0.1", ROCE_PORT), sizeof(struct sockaddr_in)));
 	assert_ok(rdma_connect(client.id, NULL));
 	expect(&client, RDMA_CM_EVENT_REJECTED, 8);
+}
+
+static void read_whole_buffer(void)
+{
+	fill(server.buffer, BUFFER_SIZE, 1);
+	assert_ok(rdma_post_read(client.id, NULL, client.buffer, BUFFER_SIZE, client.mr,
+				 IBV_SEND_SIGNALED, (uintptr_t)server.buffer, server.mr->rkey));
+	completion(client.id->send_cq, IBV_WC_SUCCESS);
+	ck_assert(memcmp(client.buffer, server.buffer, BUFFER_SIZE) == 0);
 }
 
 /* The kernel will not split a datagram that has no checksum, and says so as it does for IPsec. */
@@ -94,9 +133,20 @@ TEST(where_the_kernel_will_not_split_a_datagram_packets_go_singly)
 				!setsockopt(fd, SOL_SOCKET, SO_NO_CHECK, &(int){ 1 }, sizeof(int));
 	}
 	ck_assert_int_gt(refusing, 0);
-	fill(server.buffer, BUFFER_SIZE, 1);
-	assert_ok(rdma_post_read(client.id, NULL, client.buffer, BUFFER_SIZE, client.mr,
-				 IBV_SEND_SIGNALED, (uintptr_t)server.buffer, server.mr->rkey));
-	completion(client.id->send_cq, IBV_WC_SUCCESS);
-	ck_assert(memcmp(client.buffer, server.buffer, BUFFER_SIZE) == 0);
+	read_whole_buffer();
+}
+
+LOOP_TEST(large_messages_arrive_where_the_kernel_ignores_gso, 2)
+{
+	acts_as_gvisor = true;
+	connect_pair_on(_i ? "fd77::2" : "10.77.0.2");
+	read_whole_buffer();
+}
+
+TEST(where_the_kernel_tells_no_route_mtu_the_interfaces_counts)
+{
+	acts_as_gvisor = true;
+	run("ip neigh replace 10.77.0.9 lladdr 02:00:00:00:00:01 dev eth0");
+	route_to(&client, ip("10.77.0.9", 7471));
+	ck_assert_int_eq(client.id->route.path_rec->mtu, IBV_MTU_1024);
 }
