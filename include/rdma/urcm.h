@@ -41,6 +41,9 @@ enum {
 
 	/* A struct urcm_alternate_path. Set it just before rdma_connect(), or once established. */
 	URCM_OPTION_ALTERNATE_PATH,
+
+	/* If 1, a connect to a port at which nobody listens fails at once, and is not repeated. */
+	URCM_OPTION_CONNECT_ONCE,
 };
 
 /* Each address is AF_INET or AF_INET6, and its port is ignored. */

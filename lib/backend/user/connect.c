@@ -161,7 +161,7 @@ static bool may_come_too_early(const struct backend_id *id, const struct mad *re
 {
 	return refusal->status ==
 		       (id_is_datagram(id) ? SIDR_NO_LISTENER : REJ_INVALID_SERVICE_ID) &&
-	       id->early_tries < 3 && !strict_has(STRICT_CONNECT_ONCE);
+	       id->early_tries < 3 && !id->connects_once && !strict_has(STRICT_CONNECT_ONCE);
 }
 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal)

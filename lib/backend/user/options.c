@@ -153,6 +153,17 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 	return 0;
 }
 
+static int set_connect_once(struct backend_id *id, const void *value, size_t size)
+{
+	uint32_t number;
+
+	if (size != sizeof(number))
+		return refuse(EINVAL, "optlen is %zu, and must be 4", size);
+	memcpy(&number, value, size);
+	id->connects_once = number;
+	return 0;
+}
+
 int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size)
 {
 	if (level == RDMA_OPTION_ID)
@@ -160,6 +171,8 @@ int backend_set_option(struct backend_id *id, int level, int name, const void *v
 	if (level == URCM_OPTION && name == URCM_OPTION_ALTERNATE_PATH)
 		return LOCKED_WITH_RETRIES(id->manager->runtime,
 					   failover_name_path(id, value, size));
+	if (level == URCM_OPTION && name == URCM_OPTION_CONNECT_ONCE)
+		return LOCKED(id->manager->runtime, set_connect_once(id, value, size));
 	if (level == URCM_OPTION)
 		return LOCKED(id->manager->runtime, set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)

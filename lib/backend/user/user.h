@@ -124,6 +124,7 @@ struct backend_id {
 
 	unsigned backlog, queued_requests;
 	unsigned early_tries;
+	bool connects_once;
 	struct listener_query query;
 	struct close_record *close_record; /* of a connection to another host; see udp/orphans.h */
 	struct id_failover failover;
