@@ -53,15 +53,11 @@ lib_libcore_la_SOURCES = \
 	lib/wire/bytes.h \
 	lib/wire/gid.h \
 	lib/wire/grh.c lib/wire/grh.h \
-	lib/wire/icrc.c lib/wire/icrc.h \
 	lib/wire/mad.c lib/wire/mad.h \
 	lib/wire/packet.c lib/wire/packet.h \
 	lib/wire/path.h \
 	lib/wire/path_record.h \
-	lib/wire/pcap.c lib/wire/pcap.h \
 	lib/wire/service.c lib/wire/service.h
-
-lib_libcore_la_LIBADD = $(DEFLATE_LIBS)
 
 include lib/strict/strict.am
 include lib/api/api.am
@@ -75,11 +71,13 @@ include lib/shm/shm.am
 include lib/udp/udp.am
 include lib/fabric/fabric.am
 include lib/backend/user/user.am
+# These need libdeflate, which not every library with libcore should load.
+lib_libsoft_la_SOURCES += lib/wire/icrc.c lib/wire/icrc.h lib/wire/pcap.c lib/wire/pcap.h
 
 lib_librdmacm_la_SOURCES =
 # Needing libibverbs would load the system's copy ahead of a newer one that the program brings.
 lib_librdmacm_la_LIBADD = lib/libapi.la lib/libuser.la lib/libdevice.la lib/libsoft.la \
-	lib/libcore.la $(DEPS_LIBS:-libverbs=)
+	lib/libcore.la
 lib_librdmacm_la_LDFLAGS = $(LIBRARY_FLAGS)
 EXTRA_lib_librdmacm_la_DEPENDENCIES = lib/librdmacm.map
 
@@ -93,7 +91,7 @@ LINK_BY_SONAME = -Wl,lib/.libs/librdmacm.so
 noinst_HEADERS = lib/preload/replace.h
 
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
-LDADD = lib/librdmacm.la $(DEPS_LIBS)
+LDADD = lib/librdmacm.la $(VERBS_LIBS)
 
 EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
 	lib/preload/verbs/current.map quickstart \
@@ -105,6 +103,7 @@ include lib/compat/compat.am
 include lib/backend/kernel/kernel.am
 include lib/preload/preload.am
 include lib/preload/sockets/sockets.am
+include lib/isolation/isolation.am
 include examples/examples.am
 include man/man.am
 include tools/tools.am

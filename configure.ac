@@ -25,12 +25,21 @@ AC_SEARCH_LIBS([dlsym], [dl])
 
 PKG_CHECK_MODULES([VERBS], [libibverbs])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
-PKG_CHECK_MODULES([MNL], [libmnl])
-PKG_CHECK_MODULES([DEFLATE], [libdeflate])
 PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libdeflate])
 PKG_CHECK_MODULES([TOOL], [jansson >= 2.8 glib-2.0 >= 2.58])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+
+# lib/isolation loads libevent by its SONAME, which differs between releases.
+AC_MSG_CHECKING([for the SONAME of libevent])
+given_libs=$LIBS
+LIBS="$EVENT_LIBS $LIBS"
+AC_LINK_IFELSE([AC_LANG_CALL([], [event_base_new])],
+	[libevent_soname=$($OBJDUMP -p conftest$EXEEXT | sed -n 's/^ *NEEDED *\(libevent_core\)/\1/p')])
+LIBS=$given_libs
+AC_MSG_RESULT([${libevent_soname:-none}])
+AS_IF([test -z "$libevent_soname"], [AC_MSG_ERROR([urcm needs libevent as a shared library])])
+AC_DEFINE_UNQUOTED([LIBEVENT_SONAME], ["$libevent_soname"])
 
 # libibverbs' own version is 1.ABI.RELEASE, and its ABI was 8 in rdma-core 28.
 PKG_CHECK_EXISTS([libibverbs >= 1.8.28], [],

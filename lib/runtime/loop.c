@@ -1,15 +1,15 @@
 /* Only the loop's thread touches libevent. Other threads leave it a list of changed watches. */
 #include "runtime/loop.h"
 
-#include <event2/event.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "runtime/event_base.h"
+#include "isolation/libevent.h"
 
 #define REST_NS (100 * NS_PER_MS)
 
@@ -18,7 +18,7 @@ struct loop {
 	pthread_t thread;
 	pid_t pid;
 	struct event_base *base;
-	int base_fds[EVENT_BASE_FDS];
+	int epoll_fd;
 	int doorbell; /* an eventfd, written when there are changes */
 	struct event *doorbell_event;
 
@@ -171,7 +171,7 @@ static bool apply_changes(struct loop *loop, bool *is_complete)
 	bool goes_on;
 
 	lock_take(&loop->runtime->loop_lock);
-	goes_on = !loop->is_ending && descriptor_is_ours(loop->doorbell);
+	goes_on = !loop->is_ending && descriptor_is_ours(loop->epoll_fd);
 	list_init(&changed);
 	if (goes_on)
 		list_move_all(&changed, &loop->changed);
@@ -205,15 +205,14 @@ static void *run(void *argument)
 
 static int create_events(struct loop *loop)
 {
-	int err;
-
 	loop->doorbell = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
-	if (loop->doorbell < 0)
-		return loop->doorbell;
+	loop->epoll_fd = descriptor_adopt(sys(epoll_create1, EPOLL_CLOEXEC));
+	if (loop->doorbell < 0 || loop->epoll_fd < 0)
+		return MIN(loop->doorbell, loop->epoll_fd);
 	sys(fcntl, loop->doorbell, F_SETOWN, (long)loop->pid);
-	err = event_base_open(&loop->base, loop->base_fds, loop->doorbell);
-	if (err)
-		return err;
+	loop->base = libevent_new_base(loop->epoll_fd);
+	if (!loop->base)
+		return -ENOMEM;
 	loop->doorbell_event =
 		event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, on_doorbell, NULL);
 	return loop->doorbell_event && !event_add(loop->doorbell_event, NULL) ? 0 : -ENOMEM;
@@ -225,6 +224,7 @@ static void free_loop(struct loop *loop)
 		event_free(loop->doorbell_event);
 	if (loop->base)
 		event_base_free(loop->base);
+	descriptor_close(loop->epoll_fd);
 	descriptor_close(loop->doorbell);
 	free(loop);
 }
@@ -270,8 +270,7 @@ static void close_descriptors(const struct loop *loop, bool in_child)
 		return;
 	}
 	descriptor_close(loop->doorbell);
-	for (size_t i = 0; i < EVENT_BASE_FDS; i++)
-		descriptor_close(loop->base_fds[i]);
+	descriptor_close(loop->epoll_fd);
 }
 
 /*

@@ -7,6 +7,7 @@
 
 #include "api/ends.h"
 #include "api/process.h"
+#include "guest/intercept.h"
 
 enum { MOST = 700 }; /* past the numbers that urcm chooses */
 
@@ -122,6 +123,30 @@ TEST(closing_the_descriptors_of_a_live_connection_harms_no_file)
 	rdma_destroy_event_channel(client.channel);
 	expect_files_untouched(0, 0);
 	kill_now(peer);
+}
+
+static int own_files[MOST], own_file_count;
+
+static void open_a_file(long call)
+{
+	if (own_file_count < MOST)
+		own_files[own_file_count++] = memfd_create("own", 0);
+}
+
+static void expect_files_open_and_unmarked(int parent, uint16_t unused)
+{
+	for (int i = 0; i < own_file_count; i++)
+		ck_assert_msg(fcntl(own_files[i], F_GETSIG) == 0, "descriptor %d", own_files[i]);
+}
+
+TEST(files_that_another_thread_opens_as_we_start_stay_the_programs)
+{
+	intercept_system_calls(open_a_file);
+	ck_assert_ptr_nonnull(rdma_create_event_channel());
+	intercept_system_calls(NULL);
+	ck_assert_int_gt(own_file_count, 0);
+	expect_files_open_and_unmarked(0, 0);
+	join(spawn(expect_files_open_and_unmarked, 0));
 }
 
 static struct rdma_cm_id *inherited;
