@@ -73,6 +73,7 @@ static struct event_tally *tally_of(const struct ibv_async_event *event)
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
 		return &soft_cq(event->element.cq)->async;
+	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		return &soft_srq(event->element.srq)->async;
 	case IBV_EVENT_QP_FATAL:
@@ -80,6 +81,8 @@ static struct event_tally *tally_of(const struct ibv_async_event *event)
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		return &qp_handle(event->element.qp)->async;
 	default:
