@@ -98,6 +98,31 @@ bool links_set_mask(struct links *links, unsigned mask)
 
 /* Sending */
 
+static void advance_round(struct link *link, uint32_t steps)
+{
+	atomic_store_explicit(&link->ours->round, load_relaxed(&link->ours->round) + steps,
+			      memory_order_release);
+}
+
+static void add_waiter(struct link *link, struct task *waiter)
+{
+	task_append(&link->waiters, waiter);
+	if (list_is_linked(&link->round_end.node))
+		return;
+	task_append(&link->waiters, &link->round_end);
+	advance_round(link, 1);
+}
+
+static void end_round(struct task *task)
+{
+	struct link *link = container_of(task, struct link, round_end);
+	bool has_waiters = !list_is_empty(&link->waiters);
+
+	if (has_waiters)
+		task_append(&link->waiters, task);
+	advance_round(link, has_waiters ? 2 : 1);
+}
+
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
 		      struct task *waiter)
 {
@@ -106,7 +131,7 @@ uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned 
 	    ring_has_room(&link->out, size, flags & LINK_CONTROL ? 0 : CONTROL_ROOM))
 		return ring_reserve(&link->out, size, body);
 	if (waiter)
-		task_append(&link->waiters, waiter);
+		add_waiter(link, waiter);
 	link->is_blocked = true;
 	defer_flush(link);
 	return NULL;
@@ -354,9 +379,11 @@ static int new_link(struct links *links, int fd, struct link **new)
 		descriptor_close(fd);
 		return links->count < MAX_LINKS ? -ENOMEM : -EMLINK;
 	}
-	*link = (struct link){
-		.links = links, .flush.run = flush, .stall.fire = check_for_stall, .fd = fd
-	};
+	*link = (struct link){ .links = links,
+			       .flush.run = flush,
+			       .round_end.run = end_round,
+			       .stall.fire = check_for_stall,
+			       .fd = fd };
 	list_init(&link->backlog);
 	list_init(&link->waiters);
 	list_init(&link->twins);
@@ -408,6 +435,7 @@ void link_close(struct link *link)
 	defer_waiters(link);
 	for (struct list *node; (node = list_pop(&link->backlog));)
 		free(container_of(node, struct queued_record, node));
+	task_cancel(&link->round_end);
 	task_cancel(&link->flush);
 	timer_stop(&shard_of(link)->timers, &link->stall);
 	watch_close(link->watch);

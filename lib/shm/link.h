@@ -57,6 +57,7 @@ struct link {
 	unsigned written; /* the traffic that has been committed since the last flush */
 	bool is_blocked;
 	struct list backlog, waiters;
+	struct task round_end; /* is among the waiters while there are any others */
 	size_t backlog_count;
 	struct copier copier;
 	struct timer stall;
@@ -114,6 +115,17 @@ void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t siz
  * true, the waiters run.
  */
 bool link_is_stalled(struct link *link);
+
+/*
+ * Senders that wait for room take turns, in rounds. Each end counts its rounds in a number that is
+ * odd while senders wait, and grows by 2 from one round to the next. A sender that waits during one
+ * round has had a turn by the end of the next.
+ */
+static inline uint32_t link_peer_round(const struct link *link)
+{
+	/* Pairs with the store in advance_round(), so that we see the records of earlier rounds. */
+	return link->theirs ? atomic_load_explicit(&link->theirs->round, memory_order_acquire) : 0;
+}
 
 /* Receive all that it holds. */
 void link_drain(struct link *link);

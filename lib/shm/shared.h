@@ -10,6 +10,7 @@ struct shared_end {
 	alignas(RING_ALIGN) struct doorbell doorbell;
 	_Atomic uint32_t epoch;	     /* see shm/peers.h */
 	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
+	_Atomic uint32_t round;	     /* see link_peer_round() */
 	struct ring_memory out;
 };
 
