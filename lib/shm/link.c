@@ -457,7 +457,11 @@ bool link_is_alive(const struct link *link)
 
 void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
 {
-	*links = (struct links){ .shard = shard, .ops = ops, .review.fire = review_active };
+	/* A compound literal would put the whole board on the caller's stack first. */
+	memset(links, 0, sizeof(*links));
+	links->shard = shard;
+	links->ops = ops;
+	links->review.fire = review_active;
 	list_init(&links->all);
 	list_init(&links->active);
 	wake_init(links);
