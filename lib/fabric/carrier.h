@@ -10,11 +10,19 @@ struct outgoing {
 	size_t size;
 };
 
+/* How things stood on a link when a sender first found its latest record read, and unanswered. */
+struct answer_wait {
+	uint64_t mark;	     /* the sender's, at that time */
+	uint32_t peer_round; /* see link_peer_round() */
+	uint64_t read_until; /* once the peer has had its turn: any answer lies before this */
+};
+
 /* Whoever sends packets has one, and sets the first two members. */
 struct fabric_sender {
 	struct fabric_shard *shard;
 	struct task resume; /* runs when a full link or socket has room again */
 	uint64_t mark;	    /* where its latest record on a link ends */
+	struct answer_wait answer_wait;
 
 	/* What it has reserved. */
 	struct outgoing out;
@@ -30,7 +38,9 @@ struct fabric_sender {
 int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room);
 void carrier_commit(struct fabric_sender *sender);
-bool carrier_is_in_transit(const struct fabric_sender *sender, const struct path *to);
+
+/* Whether a link still holds the sender's packets, or may hold up the answer to them. */
+bool carrier_is_in_transit(struct fabric_sender *sender, const struct path *to);
 
 /* The same for a small packet of a connected QP. NULL unless a link has room and nobody watches. */
 uint8_t *carrier_reserve_fast(struct fabric_sender *sender, uint16_t peer, size_t size);

@@ -29,7 +29,7 @@ struct qp_ops {
 		       size_t size, struct room *room);
 	void (*commit)(struct qp *qp);
 
-	/* True if the carrier still holds packets from this QP that it is certain to deliver. */
+	/* True if a lossless carrier still holds this QP's packets, or may hold up their answer. */
 	bool (*is_in_transit)(struct qp *qp);
 
 	/* Asks the owner to call qp_transmit() before the program can poll any new completion. */

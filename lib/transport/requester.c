@@ -1,7 +1,8 @@
 /*
  * Recovery is go-back-N. The measured round trip decides when to retransmit, and the QP's timeout
- * and retry count decide when to give up. Time during which the carrier still holds our packets
- * does not count, so a peer that is stopped in a debugger keeps its connections.
+ * and retry count decide when to give up. Time during which the carrier still holds our packets, or
+ * their answer, does not count. So a peer that is stopped in a debugger keeps its connections, and
+ * so does one that has many other QPs to answer first.
  */
 #include "transport/requester.h"
 

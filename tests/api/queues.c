@@ -1,7 +1,9 @@
-/* UC, the SQD state, the ibv_wr_* calls, extended CQs, and changing a queue's size. */
+/* UC, the SQD state, the ibv_wr_* calls, extended CQs, changing a queue's size, and crowds of QPs.
+ */
 #include <time.h>
 
 #include "pair.h"
+#include "process.h"
 
 TEST(uc_sends_and_writes_and_does_not_read)
 {
@@ -288,3 +290,75 @@ TEST(a_shared_queue_grows_with_its_entries_in_order)
 	}
 }
 END_TEST
+
+enum { CROWD = 512 };
+
+static struct ibv_qp *crowd[CROWD];
+
+/* Each QP gives up after one retransmission, which takes about 12 ms. */
+static void connect_crowd(int fd)
+{
+	struct ibv_qp_attr hasty = { .qp_state = IBV_QPS_SQD, .timeout = 1 };
+
+	open_node(&near);
+	assert_ok(ibv_resize_cq(near.cq, CROWD));
+	for (int i = 0; i < CROWD; i++) {
+		create_qp(&near, IBV_QPT_RC, 0);
+		crowd[i] = near.qp;
+		tell(fd, near.qp->qp_num);
+		aim(near.qp, hear(fd));
+		move_to(near.qp, IBV_QPS_SQD);
+		assert_ok(ibv_modify_qp(near.qp, &hasty,
+					IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT));
+		move_to(near.qp, IBV_QPS_RTS);
+	}
+}
+
+static void serve_crowd_but_the_first(int parent, uint16_t unused)
+{
+	connect_crowd(parent);
+	assert_ok(ibv_destroy_qp(crowd[0]));
+	tell(parent, (uintptr_t)near.memory);
+	tell(parent, near.mr->rkey);
+	hear(parent);
+}
+
+static void read_from(uint64_t index, uint64_t address, uint32_t rkey)
+{
+	struct ibv_sge sge = { (uintptr_t)near.memory, MEMORY_SIZE, near.mr->lkey };
+	struct ibv_send_wr wr = { .wr_id = index,
+				  .sg_list = &sge,
+				  .num_sge = 1,
+				  .opcode = IBV_WR_RDMA_READ,
+				  .send_flags = IBV_SEND_SIGNALED,
+				  .wr.rdma = { address, rkey } };
+
+	assert_ok(ibv_post_send(crowd[index], &wr, &(struct ibv_send_wr *){ NULL }));
+}
+
+/* The others read again and again, so the link is full until the first QP has failed. */
+TEST(in_a_crowd_of_reads_only_the_one_that_nobody_answers_times_out)
+{
+	struct process peer = spawn(serve_crowd_but_the_first, 0);
+	uint64_t address, rkey;
+	bool has_failed = false;
+	struct ibv_wc wc;
+
+	connect_crowd(peer.fd);
+	address = hear(peer.fd);
+	rkey = hear(peer.fd);
+	for (int i = CROWD - 1; i >= 0; i--)
+		read_from(i, address, rkey);
+	for (int pending = CROWD; pending;) {
+		if (ibv_poll_cq(near.cq, 1, &wc) != 1)
+			continue;
+		ck_assert_int_eq(wc.status, wc.wr_id ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+		has_failed |= wc.wr_id == 0;
+		if (has_failed)
+			pending--;
+		else
+			read_from(wc.wr_id, address, rkey);
+	}
+	tell(peer.fd, 0);
+	join(peer);
+}
