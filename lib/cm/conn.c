@@ -134,7 +134,12 @@ static void timer_fired(struct timer *timer)
 void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uint64_t guid,
 	     uint32_t first_id)
 {
-	*cm = (struct cm){ .ops = ops, .timers = timers, .guid = guid, .next_id = first_id };
+	/* A compound literal would put all the buckets on the caller's stack first. */
+	memset(cm, 0, sizeof(*cm));
+	cm->ops = ops;
+	cm->timers = timers;
+	cm->guid = guid;
+	cm->next_id = first_id;
 	for (size_t i = 0; i < CM_PEER_BUCKETS; i++)
 		list_init(&cm->by_peer[i]);
 }

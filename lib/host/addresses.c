@@ -10,14 +10,17 @@
 
 void host_name_nics(struct host *host)
 {
+	/* Too large for a small stack. A process names its NICs only once. */
+	static struct nic_list list;
 	const char *text = getenv("URCM_NIC"), *item;
-	struct nic_list list = { 0 };
 	const char *reason = text && *text ? nic_list_read(&list, text, &item) : NULL;
 
 	if (reason)
 		log_line("ignoring URCM_NIC, at '%.*s': %s", (int)strcspn(item, ","), item, reason);
-	if (reason || !list.count)
-		list = (struct nic_list){ 1, { { .device = "urcm0" } } };
+	if (reason || !list.count) {
+		list.count = 1;
+		list.entries[0] = (struct nic_names){ .device = "urcm0" };
+	}
 	host->nic_count = list.count;
 	for (unsigned i = 0; i < list.count; i++)
 		nic_init(&host->nics[i], &list.entries[i]);
@@ -39,7 +42,8 @@ static struct interface interface_for(const struct nic *nic, const struct snapsh
 
 static void update_table(struct host *host, const struct snapshot *snapshot, const char *first)
 {
-	struct host_address found[HOST_MAX_ADDRESSES];
+	/* Too large for a small stack. The main lock guards it. */
+	static struct host_address found[HOST_MAX_ADDRESSES];
 	unsigned count = snapshot_addresses(snapshot, first, found, HOST_MAX_ADDRESSES);
 
 	host->has_changed |= count != host->address_count;

@@ -36,8 +36,9 @@ static int read_route(const struct nlmsghdr *message, void *ifindex)
 
 static unsigned search(uint8_t family)
 {
+	/* Too large for a small stack. The main lock guards it. */
+	static alignas(struct nlmsghdr) char buffer[DUMP_PART_SIZE];
 	struct mnl_socket *netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	alignas(struct nlmsghdr) char buffer[DUMP_PART_SIZE];
 	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
 	struct rtmsg *route = mnl_nlmsg_put_extra_header(request, sizeof(*route));
 	unsigned ifindex = 0;

@@ -8,7 +8,7 @@
 #include "base/sys.h"
 #include "wire/address.h"
 
-enum { NO_ENTRY = -1, MESSAGE_SIZE = 4096 };
+enum { NO_ENTRY = -1, MESSAGE_SIZE = 1024 /* one route or neighbour takes about 200 bytes */ };
 
 struct hop {
 	union ibv_gid gid;

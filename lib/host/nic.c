@@ -41,7 +41,8 @@ static bool lists(const struct nic *nic, const struct host_address *address)
 
 static void update_gids(struct nic *nic, const struct host_address *addresses, unsigned count)
 {
-	struct gid_entry entries[GID_TABLE_LENGTH];
+	/* Too large for a small stack. The main lock guards it. */
+	static struct gid_entry entries[GID_TABLE_LENGTH];
 	unsigned listed = 0;
 
 	for (unsigned i = 0; i < count && listed < GID_TABLE_LENGTH; i++)
