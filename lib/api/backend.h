@@ -33,6 +33,15 @@ struct backend_route {
 	struct ibv_sa_path_rec path;
 };
 
+/*
+ * A fork() that works the other way round: the child keeps the ids, QPs and peers, and the parent
+ * forgets them. It returns the child's pid, 0 or -errno. The backend's thread has to be paused
+ * first, which fails with -ENOTSUP on real devices, whose QPs a child cannot use.
+ */
+int backend_pause(void);
+int backend_fork(void);
+int backend_resume(void);
+
 int backend_open_channel(struct backend_channel **channel, int *fd);
 
 /* Also closes the channel's remaining ids. Until the channel is freed, calls on it give -EBADF. */

@@ -4,6 +4,7 @@
 
 #include "backend/kernel/modules.h"
 #include "backend/kernel/ucma.h"
+#include "base/reason.h"
 #include "base/sys.h"
 
 enum { MAX_COMMAND = 512 };
@@ -28,6 +29,21 @@ int ucma_write(const struct backend_channel *channel, uint32_t command, const vo
 static int open_node(void)
 {
 	return sys(openat, AT_FDCWD, "/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+}
+
+int backend_pause(void)
+{
+	return refuse(ENOTSUP, "a child cannot use the QPs of a real device");
+}
+
+int backend_fork(void)
+{
+	return refuse(ENOTSUP, "a child cannot use the QPs of a real device");
+}
+
+int backend_resume(void)
+{
+	return 0;
 }
 
 int backend_open_channel(struct backend_channel **channel, int *fd)
