@@ -181,8 +181,11 @@ static void add_pci_function(FILE *out, const char *name, const struct ibv_devic
 		  from_class.directory);
 }
 
-/* A @slot of 0 is for the only device. */
-static int add_device(FILE *out, struct ibv_context *context, unsigned slot)
+/*
+ * A @slot of 0 is for the only device. If this were inlined, its many buffers would also be on the
+ * stack during ibv_get_device_list(), which needs a lot of its own.
+ */
+NOINLINE static int add_device(FILE *out, struct ibv_context *context, unsigned slot)
 {
 	struct place device = place_at(out, "sys/class/infiniband/%s", context->device->name);
 	struct ibv_device_attr attr;
