@@ -9,6 +9,7 @@
 #define RUNNING_ON_VALGRIND 0
 #define VALGRIND_DISABLE_ERROR_REPORTING
 #define VALGRIND_ENABLE_ERROR_REPORTING
+#define VALGRIND_DISCARD_TRANSLATIONS(start, size)
 #define VALGRIND_HG_CLEAN_MEMORY(start, size)
 #define ANNOTATE_HAPPENS_BEFORE(key)
 #define ANNOTATE_HAPPENS_AFTER(key)
@@ -20,9 +21,22 @@
 IN_SANITIZER void AnnotateIgnoreWritesBegin(const char *file, int line);
 IN_SANITIZER void AnnotateIgnoreWritesEnd(const char *file, int line);
 
+/* So has that of every sanitizer with an allocator of its own. */
+typedef void malloc_hook(const volatile void *block, size_t size);
+typedef void free_hook(const volatile void *block);
+IN_SANITIZER int __sanitizer_install_malloc_and_free_hooks(malloc_hook *allocated,
+							   free_hook *freed);
+IN_SANITIZER int __sanitizer_get_ownership(const volatile void *block);
+IN_SANITIZER size_t __sanitizer_get_allocated_size(const volatile void *block);
+
 bool checkers_is_valgrind(void)
 {
 	return RUNNING_ON_VALGRIND;
+}
+
+bool checkers_is_thread_sanitizer(void)
+{
+	return AnnotateIgnoreWritesBegin;
 }
 
 /* Only the tool that a request is meant for answers it, so profilers such as callgrind do not. */
@@ -40,7 +54,7 @@ static bool is_valgrind_checking(void)
 
 bool checkers_are_present(void)
 {
-	return AnnotateIgnoreWritesBegin || is_valgrind_checking();
+	return checkers_is_thread_sanitizer() || is_valgrind_checking();
 }
 
 /* ThreadSanitizer ignores reads along with writes. */
@@ -77,4 +91,33 @@ void checkers_happens_after(const void *key)
 void checkers_mark_defined(const void *start, size_t size)
 {
 	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(start, size);
+}
+
+void checkers_code_has_changed(const void *start, size_t size)
+{
+	VALGRIND_DISCARD_TRANSLATIONS(start, size);
+}
+
+/* A sanitizer gives each larger block a mapping of its own. */
+enum { LARGEST_POOLED_BLOCK = 128 << 10 };
+
+static void (*report_unmapping)(const void *start, size_t size);
+
+static void on_malloc(const volatile void *block, size_t size)
+{
+}
+
+static void on_free(const volatile void *block)
+{
+	size_t size = __sanitizer_get_ownership(block) ? __sanitizer_get_allocated_size(block) : 0;
+
+	if (size > LARGEST_POOLED_BLOCK)
+		report_unmapping((const void *)block, size);
+}
+
+void checkers_report_unmapping(void (*report)(const void *start, size_t size))
+{
+	report_unmapping = report;
+	if (__sanitizer_install_malloc_and_free_hooks && __sanitizer_get_ownership)
+		__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
 }

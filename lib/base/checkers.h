@@ -9,6 +9,10 @@
 #include <stddef.h>
 
 bool checkers_is_valgrind(void);
+bool checkers_is_thread_sanitizer(void);
+
+/* Marks a function that may run in a thread that ThreadSanitizer no longer knows. */
+#define NOT_FOR_THREAD_SANITIZER __attribute__((no_sanitize("thread")))
 
 /* Whether any of them is watching this process. */
 bool checkers_are_present(void);
@@ -26,3 +30,9 @@ void checkers_happens_after(const void *key);
 
 /* These bytes count as initialised. */
 void checkers_mark_defined(const void *start, size_t size);
+
+/* Tell Valgrind that we have overwritten these instructions. */
+void checkers_code_has_changed(const void *start, size_t size);
+
+/* Have @report called when the program frees a block that a sanitizer's allocator will unmap. */
+void checkers_report_unmapping(void (*report)(const void *start, size_t size));

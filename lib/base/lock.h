@@ -22,6 +22,7 @@ enum lock_rank {
 	LOCK_LOOP = LOCK_EVENTS + SHARD_COUNT, /* the changes that the loop has yet to apply */
 	LOCK_ACKS,			       /* see base/acks.h */
 	LOCK_STRICT,			       /* see strict/report.h */
+	LOCK_PINS,			       /* see memory/pin.h */
 };
 
 struct lock {

@@ -97,8 +97,7 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 	ibv_query_device(context, &ours.orig_attr);
 	ours.device_cap_flags_ex =
 		ours.orig_attr.device_cap_flags | DEVICE_FLUSH_GLOBAL | DEVICE_ATOMIC_WRITE;
-	if (paging_is_available())
-		describe_paging(&ours);
+	describe_paging(&ours);
 	memset(attr, 0, size);
 	memcpy(attr, &ours, MIN(size, sizeof(ours)));
 	return 0;

@@ -33,14 +33,6 @@ int regions_add(struct region *region);
 /* Returns -EBUSY for a region that windows are bound to. */
 int regions_remove(struct region *region);
 
-/* checked_memory.c */
-extern const struct pager checked_pager;
-
-/* paging.c */
-extern const struct pager on_demand_pager;
-/* False if a seccomp filter or the kernel denies the calls that the pager needs. Takes no lock. */
-bool paging_is_available(void);
-
 /* async.c. Any shard's lock is enough for raising. */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		 struct event_tally *tally);

@@ -1,10 +1,10 @@
-/* Protection domains and memory regions. Registration only checks a range and records it. */
+/* Protection domains and memory regions. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
-#include "base/checkers.h"
 #include "base/random.h"
 #include "device/internal.h"
-#include "device/mapping.h"
+#include "memory/hooks.h"
 #include "transport/names.h"
 
 enum {
@@ -132,11 +132,34 @@ int regions_remove(struct region *region)
 	return err;
 }
 
-static const struct pager *pager_for(unsigned access)
+static int create_pin(struct region *region)
 {
-	if (access & IBV_ACCESS_ON_DEMAND)
-		return &on_demand_pager;
-	return checkers_are_present() ? &checked_pager : NULL;
+	struct pin pin = { PROT_READ | (region->access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0),
+			   .is_on_demand = region->access & IBV_ACCESS_ON_DEMAND };
+
+	hooks_review();
+	if (strict_is_on() && !pin.is_on_demand)
+		return strict_create_pin(&pin, pages_of(region->base, region->length),
+					 &region->pin);
+	region->pin = malloc(sizeof(pin));
+	if (!region->pin)
+		return -ENOMEM;
+	*region->pin = pin;
+	return 0;
+}
+
+/* Takes NULL. */
+static void free_pin(struct pin *pin)
+{
+	if (pin && pin->checks)
+		strict_free_pin(pin);
+	else
+		free(pin);
+}
+
+static int add_pin(const struct region *region)
+{
+	return pin_add(region->pin, (struct range){ region->base, region->base + region->length });
 }
 
 /* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
@@ -160,18 +183,12 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 				   .base = (uintptr_t)mr->addr,
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 				   .length = mr->length,
-				   .access = access,
-				   .pager = pager_for(access) };
-	if (is_on_demand)
-		return paging_is_available()
-			       ? 0
-			       : refuse(EOPNOTSUPP, "on-demand paging needs process_vm_readv, "
-						    "which is denied here");
-	if (mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE))
+				   .access = access };
+	if (!is_on_demand && mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE))
 		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
 			      mr->length, mr->addr,
 			      access & IBV_ACCESS_LOCAL_WRITE ? "writable" : "readable");
-	return strict_is_on() ? strict_pin(region) : 0;
+	return create_pin(region);
 }
 
 static int publish_mr(struct soft_mr *mr)
@@ -181,9 +198,18 @@ static int publish_mr(struct soft_mr *mr)
 
 	if (err)
 		return err;
+	err = add_pin(&mr->region);
+	if (err)
+		goto remove_handle;
 	err = regions_add(&mr->region);
 	if (err)
-		handle_remove(handles, &mr->handle, OBJECT_MR);
+		goto remove_pin;
+	return 0;
+
+remove_pin:
+	pin_remove(mr->region.pin);
+remove_handle:
+	handle_remove(handles, &mr->handle, OBJECT_MR);
 	return err;
 }
 
@@ -202,7 +228,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	if (!err)
 		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
 	if (err) {
-		strict_unpin(&mr->region);
+		free_pin(mr->region.pin);
 		free(mr);
 		return verbs_no_object("ibv_reg_mr", err);
 	}
@@ -235,8 +261,9 @@ static int replace(struct driver *driver, struct region *region, struct region *
 	int err;
 
 	runtime_lock_others(driver->runtime);
-	err = check_no_windows(region);
+	err = check_no_windows(region) ?: add_pin(new);
 	if (!err) {
+		pin_remove(region->pin);
 		add_user(region, -1);
 		add_user(new, 1);
 		new->by_index = region->by_index;
@@ -296,7 +323,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		err = LOCKED(driver_of_mr(ibv)->runtime, replace(driver_of_mr(ibv), region, &new));
 	if (!err)
 		*ibv = changed;
-	strict_unpin(&new);
+	free_pin(new.pin);
 	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
@@ -304,9 +331,11 @@ static int withdraw_mr(struct soft_mr *mr)
 {
 	int err = regions_remove(&mr->region);
 
-	if (!err)
-		handle_remove(&driver_of_mr(&mr->ibv)->handles, &mr->handle, OBJECT_MR);
-	return err;
+	if (err)
+		return err;
+	pin_remove(mr->region.pin);
+	handle_remove(&driver_of_mr(&mr->ibv)->handles, &mr->handle, OBJECT_MR);
+	return 0;
 }
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
@@ -318,7 +347,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	err = LOCKED(driver_of_mr(mr)->runtime, withdraw_mr(soft_mr(mr)));
 	if (err)
 		return verbs_errno(err);
-	strict_unpin(&soft_mr(mr)->region);
+	free_pin(soft_mr(mr)->region.pin);
 	lifetime_end(&mr_type, mr);
 	return 0;
 }

@@ -1,57 +1,5 @@
-/* On-demand paging. The kernel copies such memory for us, and says if a page is not there. */
-#include "base/sys.h"
+/* Prefetching the pages of on-demand regions. */
 #include "device/internal.h"
-#include "device/mapping.h"
-
-static bool copy(long call, const struct iovec *pieces, size_t count, const uint8_t *bytes)
-{
-	struct iovec whole = { (void *)bytes };
-
-	for (size_t i = 0; i < count; i++)
-		whole.iov_len += pieces[i].iov_len;
-	/* The process id would not do once the main thread has exited. */
-	return syscall(call, syscall(SYS_gettid), &whole, 1L, pieces, count, 0L) ==
-		       (long)whole.iov_len ||
-	       because(false, "a page of the on-demand region at %p is not accessible",
-		       pieces->iov_base);
-}
-
-static bool read_span(const struct span *span, uint8_t *to)
-{
-	return copy(SYS_process_vm_readv, span->pieces, span->count, to);
-}
-
-/* Pieces are written in order, so the end is made one of its own. */
-static bool write_span(const struct span *span, const uint8_t *from)
-{
-	struct iovec pieces[MAX_SGE + 1], *last = &pieces[span->count - 1];
-	size_t end;
-
-	memcpy(pieces, span->pieces, span->count * sizeof(*pieces));
-	end = MIN(last->iov_len, sizeof(uint64_t));
-	last->iov_len -= end;
-	last[1] = (struct iovec){ (uint8_t *)last->iov_base + last->iov_len, end };
-	return copy(SYS_process_vm_writev, pieces, span->count + 1, from);
-}
-
-static bool is_writable(void *word)
-{
-	return !mapping_fault_in((uintptr_t)word, sizeof(uint64_t), true) ||
-	       because(false, "the page of the on-demand region at %p is not writable", word);
-}
-
-const struct pager on_demand_pager = { read_span, write_span, is_writable,
-				       .takes_precedence = true };
-
-/* The answer is not kept, because a program can install a filter at any time. */
-bool paging_is_available(void)
-{
-	uint8_t theirs = 0, ours = 0;
-	struct iovec piece = { &theirs, sizeof(theirs) };
-
-	return copy(SYS_process_vm_readv, &piece, 1, &ours) &&
-	       copy(SYS_process_vm_writev, &piece, 1, &ours);
-}
 
 static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access,
 		      uintptr_t *start)
@@ -61,7 +9,7 @@ static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned acc
 
 	if (!region || region->key != sge->lkey || region->window_type)
 		return refuse(ENOENT, "the PD has no region with lkey %#x", sge->lkey);
-	if (region->pager != &on_demand_pager)
+	if (!region->pin->is_on_demand)
 		return refuse(EINVAL, "lkey %#x lacks IBV_ACCESS_ON_DEMAND", sge->lkey);
 	if ((region->access & access) != access)
 		return refuse(EPERM, "lkey %#x lacks IBV_ACCESS_LOCAL_WRITE", sge->lkey);

@@ -35,10 +35,9 @@ int strict_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 
 /* strict_memory.c: what pinning a region's pages would mean. Any locks may be held. */
 
-/* Count the region against RLIMIT_MEMLOCK, and have each use of it checked. */
-int strict_pin(struct region *region);
-/* Does nothing to a region that is not pinned. */
-void strict_unpin(const struct region *region);
+/* Allocate a copy of @model whose every use is checked, and count @pages against RLIMIT_MEMLOCK. */
+int strict_create_pin(const struct pin *model, struct range pages, struct pin **pin);
+void strict_free_pin(struct pin *pin);
 
 /* A position in the sequence of the device's writes to registered memory. */
 uint64_t strict_write_count(void);

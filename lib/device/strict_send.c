@@ -10,7 +10,6 @@
 #include <libdeflate.h>
 #include <stdlib.h>
 
-#include "base/checkers.h"
 #include "device/internal.h"
 #include "transport/names.h"
 #include "transport/work.h"
@@ -55,16 +54,26 @@ static struct buffer_snapshot *snapshot_at(const struct soft_qp *qp, uint32_t in
 	return &qp->strict->snapshots[index & qp->core.sq.mask];
 }
 
+/* Reading as a peer would keeps race checkers and memcheck from taking this for the program's. */
+static uint32_t add_to_checksum(uint32_t crc, struct piece rest)
+{
+	uint8_t bytes[1024];
+
+	for (struct piece part = rest; rest.length; rest.length -= part.length) {
+		part.length = MIN(rest.length, sizeof(bytes));
+		if (piece_access(part, (struct access){ ACCESS_READ, true, bytes }))
+			crc = libdeflate_crc32(crc, bytes, part.length);
+		part.start += part.length;
+	}
+	return crc;
+}
+
 static uint32_t checksum(const struct span *span)
 {
 	uint32_t crc = 0;
 
-	/* A buffer may have uninitialised padding. */
-	checkers_begin_hiding();
 	for (unsigned i = 0; i < span->count; i++)
-		crc = libdeflate_crc32(crc, span->pieces[i].iov_base, span->pieces[i].iov_len);
-	checkers_mark_defined(&crc, sizeof(crc));
-	checkers_end_hiding();
+		crc = add_to_checksum(crc, span->pieces[i]);
 	return crc;
 }
 

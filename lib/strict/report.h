@@ -11,7 +11,7 @@ enum { STRICT_EXIT_STATUS = 66 };
 /* Read URCM_STRICT. Call this once, without a lock. */
 void strict_start(void);
 
-/* Guards all of the checks' process-wide state. It is the last in the order of locks. */
+/* Guards all of the checks' process-wide state. */
 extern struct lock strict_lock;
 
 /* A call that a report points to, such as the one that registered the memory. */

@@ -19,33 +19,41 @@ static bool is_short(const struct qp *qp, uint32_t length)
 	return length <= MIN(qp->segment_size, LONGEST_PAYLOAD);
 }
 
-/* Where the first @length bytes of a buffer are, or NULL unless they can simply be copied. */
-static uint8_t *find_bytes(const struct domain *domain, const struct ibv_sge *sge, uint32_t length,
-			   unsigned access)
+/* Find the first @length bytes of a buffer. False if the key or the region needs more thought. */
+static bool find_bytes(const struct domain *domain, const struct ibv_sge *sge, uint32_t length,
+		       unsigned access, struct piece *piece)
 {
 	const struct region *region = memory_at_index(domain, sge->lkey);
 
-	if (!region || region->key != sge->lkey || region->window_type || region->pager ||
+	if (!region || region->key != sge->lkey || region->window_type ||
+	    (region->pin && load_relaxed(&region->pin->needs_lock)) ||
 	    (region->access & access) != access || length > sge->length ||
 	    !region_holds(region, sge->addr, length))
-		return NULL;
-	return (uint8_t *)region_place(region, sge->addr);
+		return false;
+	*piece = region_piece(region, sge->addr, length);
+	return true;
 }
 
 /* The same for the range that a peer's WRITE or READ names. */
-static uint8_t *find_remote_bytes(const struct qp *qp, const struct packet *packet, unsigned access)
+static bool find_remote_bytes(const struct qp *qp, const struct packet *packet, unsigned access,
+			      struct piece *piece)
 {
 	struct ibv_sge range = { packet->address, packet->dma_length, packet->rkey };
 
-	return qp->attr.qp_access_flags & access
-		       ? find_bytes(&qp->domain, &range, range.length, access)
-		       : NULL;
+	return qp->attr.qp_access_flags & access &&
+	       find_bytes(&qp->domain, &range, range.length, access, piece);
+}
+
+static bool store_payload(const struct packet *packet, struct piece target)
+{
+	return piece_access(target,
+			    (struct access){ ACCESS_WRITE, .bytes = (uint8_t *)packet->payload });
 }
 
 /* Sending */
 
 /* Callers give a constant @opcode, so that the compiler leaves out the headers of all others. */
-static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const void *payload)
+static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const struct piece *payload)
 {
 	uint8_t *out;
 
@@ -57,8 +65,8 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const voi
 	if (!out)
 		return false;
 	out = packet_encode(packet, out);
-	if (packet->length)
-		memcpy(out, payload, packet->length);
+	if (packet->length && !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = out }))
+		return false;
 	qp->ops->commit_fast(qp, packet->psn, opcode);
 	qp->sent_bytes += packet->length;
 	return true;
@@ -75,7 +83,7 @@ static bool send_ack(struct qp *qp)
 	return true;
 }
 
-static bool emit_request(struct qp *qp, const struct send_wqe *wqe, const void *payload)
+static bool emit_request(struct qp *qp, const struct send_wqe *wqe, const struct piece *payload)
 {
 	struct packet packet = { .psn = qp->requester.next_psn & PSN_MASK,
 				 .ack_request = true,
@@ -106,15 +114,16 @@ static bool send_request(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct requester *req = &qp->requester;
 	bool is_read = wqe->opcode == IBV_WR_RDMA_READ;
-	const void *payload = wqe->sges;
+	struct piece payload = { NULL, (uintptr_t)wqe->sges, wqe->length };
 
 	if (wqe->flags & IBV_SEND_FENCE || !is_short(qp, wqe->length) || req->is_in_rnr_wait ||
 	    req->next_psn != req->highest_psn ||
 	    req->next_psn - req->unacked_psn >= REQUESTER_MAX_PSNS_IN_FLIGHT)
 		return false;
-	if (wqe->length && !is_read && !(wqe->flags & IBV_SEND_INLINE))
-		payload = find_bytes(&qp->domain, wqe->sges, wqe->length, 0);
-	if (!payload || !emit_request(qp, wqe, payload))
+	if (wqe->length && !is_read && !(wqe->flags & IBV_SEND_INLINE) &&
+	    !find_bytes(&qp->domain, wqe->sges, wqe->length, 0, &payload))
+		return false;
+	if (!emit_request(qp, wqe, &payload))
 		return false;
 	req->highest_psn = ++req->next_psn;
 	req->rd_atomics += is_read;
@@ -154,16 +163,15 @@ static void accept_request(struct responder *resp)
 }
 
 /* Where the payload of a SEND or a WRITE goes. */
-static uint8_t *find_target(const struct qp *qp, const struct packet *packet,
-			    const struct recv_wqe *wqe)
+static bool find_target(const struct qp *qp, const struct packet *packet,
+			const struct recv_wqe *wqe, struct piece *target)
 {
 	if (packet->opcode == OP_WRITE_ONLY_IMM)
-		return packet->length == packet->dma_length
-			       ? find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_WRITE)
-			       : NULL;
-	return wqe->sge_count ? find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd },
-					   wqe->sges, packet->length, IBV_ACCESS_LOCAL_WRITE)
-			      : NULL;
+		return packet->length == packet->dma_length &&
+		       find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_WRITE, target);
+	return wqe->sge_count &&
+	       find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd }, wqe->sges,
+			  packet->length, IBV_ACCESS_LOCAL_WRITE, target);
 }
 
 static bool receive_message(struct qp *qp, const struct packet *packet)
@@ -172,17 +180,14 @@ static bool receive_message(struct qp *qp, const struct packet *packet)
 	const struct recv_wqe *wqe = work_queue_at(receives, receives->head);
 	bool has_immediate = packet->opcode != OP_SEND_ONLY;
 	bool is_write = packet->opcode == OP_WRITE_ONLY_IMM;
+	struct piece target;
 
 	if (!is_next_request(qp, packet) || !packet->ack_request || !is_short(qp, packet->length) ||
 	    work_queue_count(receives) <= qp->rq->limit || (is_write && !packet->length))
 		return false;
-	if (packet->length) {
-		uint8_t *place = find_target(qp, packet, wqe);
-
-		if (!place)
-			return false;
-		memory_write_end_last(place, packet->payload, packet->length);
-	}
+	if (packet->length &&
+	    !(find_target(qp, packet, wqe, &target) && store_payload(packet, target)))
+		return false;
 	receives->head++;
 	accept_request(&qp->responder);
 	qp->ops->complete_recv(
@@ -207,13 +212,13 @@ static bool serve_read(struct qp *qp, const struct packet *packet)
 				   .syndrome = AETH_ACK,
 				   .msn = resp->msn + 1,
 				   .length = packet->dma_length };
-	const uint8_t *source;
+	struct piece source;
 
 	if (!is_next_request(qp, packet) || !is_short(qp, packet->dma_length) ||
 	    !qp->attr.max_dest_rd_atomic || !resp->rd_atomics || responses_have_data_waiting(qp))
 		return false;
-	source = find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_READ);
-	if (!source || !emit(qp, OP_READ_ONLY, &response, source))
+	if (!find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_READ, &source) ||
+	    !emit(qp, OP_READ_ONLY, &response, &source))
 		return false;
 	accept_request(resp);
 	resp->has_pending_ack = false;
@@ -233,16 +238,15 @@ static bool receive_read_response(struct qp *qp, const struct packet *packet)
 {
 	struct requester *req = &qp->requester;
 	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
-	uint8_t *place;
+	struct piece target;
 
 	if (!req->rd_atomics || !is_only_waiting(qp) || wqe->opcode != IBV_WR_RDMA_READ ||
 	    packet->psn != (req->unacked_psn & PSN_MASK) || packet->length != wqe->length ||
 	    !wqe->length || !is_short(qp, wqe->length))
 		return false;
-	place = find_bytes(&qp->domain, wqe->sges, wqe->length, IBV_ACCESS_LOCAL_WRITE);
-	if (!place)
+	if (!find_bytes(&qp->domain, wqe->sges, wqe->length, IBV_ACCESS_LOCAL_WRITE, &target) ||
+	    !store_payload(packet, target))
 		return false;
-	memory_write_end_last(place, packet->payload, packet->length);
 	req->unacked_psn++;
 	req->rd_atomics--;
 	req->has_progressed = true;

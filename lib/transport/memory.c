@@ -2,9 +2,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <stdatomic.h>
 
-#include "base/copy.h"
 #include "transport/names.h"
 
 struct region *memory_at_index(const struct domain *domain, uint32_t key)
@@ -63,6 +61,17 @@ COLD static struct region *deny(const struct domain *domain, uint32_t key, uint6
 		address < region->iova ? address : address + length);
 }
 
+static bool passes_checks(const struct region *region, uint64_t address, uint64_t length,
+			  unsigned access)
+{
+	const struct pin *pin = region->pin;
+	uintptr_t start = region_place(region, address);
+
+	return !pin || !pin->checks ||
+	       pin->checks->admits(pin, region->key, (struct range){ start, start + length },
+				   access);
+}
+
 struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t address,
 			   uint64_t length, unsigned access)
 {
@@ -72,10 +81,7 @@ struct region *memory_find(const struct domain *domain, uint32_t key, uint64_t a
 	    (region->window_type && !is_open_to(region, domain, access)) ||
 	    !region_holds(region, address, length))
 		return deny(domain, key, address, length, access);
-	if (region->pager && region->pager->admits &&
-	    !region->pager->admits(region, region_place(region, address), length, access))
-		return NULL;
-	return region;
+	return passes_checks(region, address, length, access) ? region : NULL;
 }
 
 COLD static enum ibv_wc_status fall_short(const struct ibv_sge *sges, unsigned sge_count,
@@ -99,7 +105,6 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 	assert(sge_count <= MAX_SGE);
 	span->count = 0;
 	span->is_remote = access & ACCESS_REMOTE;
-	span->pager = NULL;
 	for (const struct ibv_sge *sge = sges; length && sge < sges + sge_count; sge++) {
 		const struct region *region;
 		uint32_t taken;
@@ -112,57 +117,28 @@ enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge 
 		region = memory_find(domain, sge->lkey, sge->addr + offset, taken, access);
 		if (!region)
 			return same_reason(IBV_WC_LOC_PROT_ERR);
-		span->pieces[span->count++] =
-			(struct iovec){ (void *)region_place(region, sge->addr + offset), taken };
-		if (region->pager && (!span->pager || region->pager->takes_precedence))
-			span->pager = region->pager;
+		span->pieces[span->count++] = region_piece(region, sge->addr + offset, taken);
 		length -= taken;
 		offset = 0;
 	}
 	return length ? fall_short(sges, sge_count, end) : IBV_WC_SUCCESS;
 }
 
-bool span_read(const struct span *span, struct room room)
+static bool span_access(const struct span *span, struct access access)
 {
-	if (span->pager)
-		return span->pager->read(span, room.bytes);
-	for (unsigned i = 0; i < span->count; i++)
-		room.bytes = copier_copy(room.copier, room.bytes, span->pieces[i].iov_base,
-					 span->pieces[i].iov_len);
+	access.is_remote = span->is_remote;
+	for (unsigned i = 0; i < span->count; access.bytes += span->pieces[i++].length)
+		if (!piece_access(span->pieces[i], access))
+			return false;
 	return true;
 }
 
-/* The end is the largest aligned word that ends the range, so that one store writes all of it. */
-void memory_write_end_last(uint8_t *to, const uint8_t *from, size_t length)
+bool span_read(const struct span *span, struct room room)
 {
-	size_t word = 8, rest;
-
-	if (!length)
-		return;
-	while (word > length || (uintptr_t)(to + length) % word)
-		word /= 2;
-	rest = length - word;
-	if (rest)
-		copy_from_afar(to, from, rest);
-	/* Pairs with the program's acquire after it has seen the last word change. */
-	atomic_thread_fence(memory_order_release);
-	if (word == 8)
-		memcpy(to + rest, from + rest, 8);
-	else if (word == 4)
-		memcpy(to + rest, from + rest, 4);
-	else if (word == 2)
-		memcpy(to + rest, from + rest, 2);
-	else
-		to[rest] = from[rest];
+	return span_access(span, (struct access){ ACCESS_READ, .bytes = room.bytes, room.copier });
 }
 
 bool span_write(const struct span *span, const uint8_t *from)
 {
-	if (span->pager)
-		return span->pager->write(span, from);
-	for (unsigned i = 0; i < span->count; i++) {
-		memory_write_end_last(span->pieces[i].iov_base, from, span->pieces[i].iov_len);
-		from += span->pieces[i].iov_len;
-	}
-	return true;
+	return span_access(span, (struct access){ ACCESS_WRITE, .bytes = (uint8_t *)from });
 }

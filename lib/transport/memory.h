@@ -5,33 +5,12 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <sys/uio.h>
 
-#include "base/copy.h"
 #include "base/reason.h"
 #include "base/table.h"
 #include "compat/newer_verbs.h"
+#include "memory/pin.h"
 #include "transport/caps.h"
-
-struct region;
-struct span;
-
-/*
- * Accesses memory that cannot simply be copied. If a page is missing, each call records that
- * as the reason and returns false.
- */
-struct pager {
-	bool (*read)(const struct span *span, uint8_t *to);
-	bool (*write)(const struct span *span, const uint8_t *from);
-	bool (*is_writable)(void *word);
-
-	/* Optional: a last check of a range that the key allows. Records its reason for false. */
-	bool (*admits)(const struct region *region, uintptr_t start, size_t length,
-		       unsigned access);
-
-	/* This pager also serves the other regions of a span, whatever pagers those have. */
-	bool takes_precedence;
-};
 
 /* What a key names: a memory region, or a memory window. */
 struct region {
@@ -42,8 +21,7 @@ struct region {
 	uint64_t iova; /* the address by which work requests name @base */
 	uint64_t length;
 	unsigned access;
-	const struct pager *pager; /* NULL if the memory has to stay mapped */
-	struct pin *pin;	   /* the device's, under --strict */
+	struct pin *pin; /* a bound window has its parent's */
 
 	enum ibv_mw_type window_type; /* 0 in a memory region */
 	struct region *parent;	      /* of a window that is bound */
@@ -68,8 +46,7 @@ struct domain {
 struct span {
 	unsigned count;
 	bool is_remote; /* a peer asked for this access */
-	const struct pager *pager;
-	struct iovec pieces[MAX_SGE];
+	struct piece pieces[MAX_SGE];
 };
 
 enum {
@@ -94,17 +71,17 @@ static inline uintptr_t region_place(const struct region *region, uint64_t addre
 	return region->base + (address - region->iova);
 }
 
+static inline struct piece region_piece(const struct region *region, uint64_t address,
+					uint32_t length)
+{
+	return (struct piece){ region->pin, region_place(region, address), length };
+}
+
 /* Check @length bytes of a scatter-gather list from @offset, without accessing them. */
 enum ibv_wc_status memory_map(const struct domain *domain, const struct ibv_sge *sges,
 			      unsigned sge_count, uint64_t offset, uint32_t length, unsigned access,
 			      struct span *span);
 
-/*
- * Copy out of or into a span. These fail only on a missing page, and may then have copied a part.
- * The end of a write becomes visible last, because programs wait for data by polling it.
- */
+/* Copy out of or into a span. Each can fail as piece_access() does. */
 bool span_read(const struct span *span, struct room room);
 bool span_write(const struct span *span, const uint8_t *from);
-
-/* The same for one piece of a region that has no pager. */
-void memory_write_end_last(uint8_t *to, const uint8_t *from, size_t length);

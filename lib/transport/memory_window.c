@@ -52,7 +52,7 @@ bool mw_bind(const struct domain *domain, const struct mw_binding *binding)
 	window->iova = binding->access & IBV_ACCESS_ZERO_BASED ? 0 : binding->address;
 	window->length = binding->length;
 	window->access = binding->access & ACCESS_REMOTE;
-	window->pager = parent->pager;
+	window->pin = parent->pin;
 	window->qpn = domain->qpn;
 	return true;
 }

@@ -28,36 +28,41 @@ static uint8_t check_read(const struct qp *qp, const struct packet *packet)
 
 /* Find the aligned 8 bytes that an atomic request names, which must allow @access. */
 static uint8_t find_word(const struct qp *qp, const struct packet *packet, unsigned access,
-			 uint64_t **word)
+			 struct piece *word)
 {
 	const struct region *region =
-		memory_find(&qp->domain, packet->rkey, packet->address, sizeof(**word), access);
+		memory_find(&qp->domain, packet->rkey, packet->address, sizeof(uint64_t), access);
 
-	*word = region ? (uint64_t *)region_place(region, packet->address) : NULL;
+	*word = region ? region_piece(region, packet->address, sizeof(uint64_t))
+		       : (struct piece){ 0 };
 	if (!has_resources(qp) || !message_is_enabled(qp, access))
 		return same_reason(AETH_NAK_INVALID_REQUEST);
-	if ((packet->address | (uintptr_t)*word) % sizeof(**word))
+	if ((packet->address | word->start) % sizeof(uint64_t))
 		return because(AETH_NAK_INVALID_REQUEST,
 			       "the atomic's target at %#" PRIx64 " is not aligned to 8 bytes",
 			       packet->address);
-	if (!*word || (region->pager && !region->pager->is_writable(*word)))
-		return same_reason(AETH_NAK_ACCESS);
-	return AETH_ACK;
+	return region ? AETH_ACK : same_reason(AETH_NAK_ACCESS);
+}
+
+static uint8_t access_word(struct piece word, struct access access)
+{
+	access.is_remote = true;
+	return piece_access(word, access) ? AETH_ACK : same_reason(AETH_NAK_ACCESS);
 }
 
 static uint8_t execute_atomic_write(struct qp *qp, const struct packet *packet)
 {
-	uint64_t *word, value;
+	struct piece word;
 	uint8_t syndrome;
 
-	if (packet->length != sizeof(value) || packet->dma_length != sizeof(value))
+	if (packet->length != sizeof(uint64_t) || packet->dma_length != sizeof(uint64_t))
 		return because(AETH_NAK_INVALID_REQUEST, "the ATOMIC_WRITE does not have 8 bytes");
 	syndrome = find_word(qp, packet, IBV_ACCESS_REMOTE_WRITE, &word);
 	if (syndrome != AETH_ACK)
 		return syndrome;
-	memcpy(&value, packet->payload, sizeof(value));
-	__atomic_store_n(word, value, __ATOMIC_SEQ_CST);
-	return AETH_ACK;
+	/* A write stores an aligned word at its end in one step. */
+	return access_word(word,
+			   (struct access){ ACCESS_WRITE, .bytes = (uint8_t *)packet->payload });
 }
 
 /* No region has ACCESS_FLUSH_PERSISTENT, so a flush that is granted asks only for visibility. */
@@ -87,18 +92,17 @@ static uint8_t execute_flush(const struct qp *qp, const struct packet *packet)
 
 static uint8_t execute_atomic(struct qp *qp, const struct packet *packet, uint64_t *original)
 {
-	uint64_t *word;
+	struct piece word;
 	uint8_t syndrome = find_word(qp, packet, IBV_ACCESS_REMOTE_ATOMIC, &word);
 
 	if (syndrome != AETH_ACK)
 		return syndrome;
-	*original = packet->compare;
-	if (packet->opcode == OP_FETCH_ADD)
-		*original = __atomic_fetch_add(word, packet->swap_add, __ATOMIC_SEQ_CST);
-	else
-		__atomic_compare_exchange_n(word, original, packet->swap_add, false,
-					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-	return AETH_ACK;
+	return access_word(word, (struct access){ .kind = packet->opcode == OP_FETCH_ADD
+								  ? ACCESS_FETCH_ADD
+								  : ACCESS_COMPARE_SWAP,
+						  .bytes = (uint8_t *)original,
+						  .swap_add = packet->swap_add,
+						  .compare = packet->compare });
 }
 
 static void accept_packet(struct qp *qp, unsigned traits, uint32_t psn_count)

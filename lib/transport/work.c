@@ -11,8 +11,8 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 	if (wqe->flags & IBV_SEND_INLINE) {
 		assert(offset + length <= qp->sq.entry_size - sizeof(*wqe));
 		span->count = 1;
-		span->pager = NULL;
-		span->pieces[0] = (struct iovec){ (uint8_t *)wqe->sges + offset, length };
+		span->is_remote = false;
+		span->pieces[0] = (struct piece){ NULL, (uintptr_t)wqe->sges + offset, length };
 		return IBV_WC_SUCCESS;
 	}
 	return memory_map(&qp->domain, wqe->sges, wqe->sge_count, offset, length,

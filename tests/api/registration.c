@@ -118,23 +118,19 @@ LOOP_TEST(registering_does_not_read_through_unrelated_mappings, KERNEL_COUNT)
 }
 END_TEST
 
-static uint64_t paging_capabilities(void)
+TEST(paging_on_demand_works_under_a_filter_that_kills_for_process_vm_calls)
 {
 	struct ibv_device_attr_ex attr;
 
+	kill_for(SYS_process_vm_readv);
+	kill_for(SYS_process_vm_writev);
+	make_pair(IBV_QPT_RC);
 	assert_ok(ibv_query_device_ex(far.context, NULL, &attr));
-	return attr.odp_caps.general_caps | attr.odp_caps.per_transport_caps.rc_odp_caps |
-	       attr.xrc_odp_caps;
-}
-
-LOOP_TEST(paging_on_demand_is_not_offered_where_its_system_calls_are_denied, 2)
-{
-	open_node(&far);
-	ck_assert_uint_ne(paging_capabilities(), 0);
-	deny(_i ? SYS_process_vm_writev : SYS_process_vm_readv, EPERM);
-	ck_assert_uint_eq(paging_capabilities(), 0);
-	ck_assert_int_eq(try_to_register(far.memory, 1, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
-	ck_assert_int_eq(try_to_register(far.memory, 1, 0), 0);
+	ck_assert(attr.odp_caps.general_caps & IBV_ODP_SUPPORT);
+	far.mr = ibv_reg_mr(far.pd, far.memory, PAGE, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
+	perform(&near, request(IBV_WR_RDMA_WRITE, 100), IBV_WC_SUCCESS);
+	ck_assert_mem_eq(far.memory, near.memory, 100);
+	perform(&near, request(IBV_WR_RDMA_READ, 100), IBV_WC_SUCCESS);
 }
 END_TEST
 

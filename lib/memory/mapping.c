@@ -2,10 +2,10 @@
  * A range is checked page by page, or mapping by mapping, whichever is less work. The cost is
  * therefore bounded by the size of the range, however many other mappings the process has.
  */
-#include "device/mapping.h"
+#include "memory/mapping.h"
 
+#include <fcntl.h>
 #include <linux/futex.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -26,24 +26,16 @@ struct mapping_query {
 	uint64_t unused[4];
 };
 
-enum { QUERY_READABLE = 1, QUERY_WRITABLE = 2 };
+enum { QUERY_READABLE = 1, QUERY_WRITABLE = 2, QUERY_SHARED = 8 };
 #define MAPPING_QUERY _IOWR('f', 17, struct mapping_query)
 
-struct mapping {
-	uintptr_t start, end;
-	bool is_readable, is_writable, has_file;
-};
-
-/* An open /proc/thread-self/maps. */
+/* An open /proc/thread-self/maps. /proc/self/maps is empty once the main thread has exited. */
 struct mapping_list {
-	FILE *file;
+	int fd;
 	size_t lines_left; /* before it would be cheaper to try the pages */
+	char buffer[512];
+	int used, filled; /* bytes of the buffer */
 };
-
-static uintptr_t page_of(uintptr_t address)
-{
-	return address - address % getpagesize();
-}
 
 /* Have the kernel read a word, or atomically add 0 to it. The futex calls report a fault. */
 static bool is_accessible(uintptr_t word, bool for_writing)
@@ -58,7 +50,7 @@ static bool is_accessible(uintptr_t word, bool for_writing)
 
 int mapping_fault_in(uintptr_t start, size_t length, bool for_writing)
 {
-	uintptr_t first_page = page_of(start);
+	uintptr_t first_page = page_down(start);
 	size_t size = start - first_page + length;
 
 	if (!length ||
@@ -71,34 +63,60 @@ int mapping_fault_in(uintptr_t start, size_t length, bool for_writing)
 	return 0;
 }
 
-static int query_mapping(FILE *file, uintptr_t address, struct mapping *mapping)
+static bool open_list(struct mapping_list *list, size_t most_lines)
+{
+	list->fd = sys(openat, AT_FDCWD, "/proc/thread-self/maps", O_RDONLY | O_CLOEXEC);
+	list->lines_left = most_lines;
+	list->used = list->filled = 0;
+	return list->fd >= 0;
+}
+
+static int query_mapping(int fd, uintptr_t address, struct mapping *mapping)
 {
 	struct mapping_query query = { .size = sizeof(query), .address = address };
-	int err = sys(ioctl, fileno(file), MAPPING_QUERY, &query);
+	int err = sys(ioctl, fd, MAPPING_QUERY, &query);
 
 	*mapping = (struct mapping){ .start = query.start,
 				     .end = query.end,
+				     .inode = query.inode,
+				     .file_offset = query.file_offset,
 				     .is_readable = query.rights & QUERY_READABLE,
 				     .is_writable = query.rights & QUERY_WRITABLE,
-				     .has_file = query.inode };
+				     .is_shared = query.rights & QUERY_SHARED };
 	return err;
 }
 
-/* A line is "START-END RIGHTS OFFSET MAJOR:MINOR INODE PATH", with numbers in hexadecimal. */
-static bool read_mapping(FILE *file, struct mapping *mapping)
+/* As much of the next line as fits. stdio would call malloc(). */
+static bool read_line(struct mapping_list *list, char *line, size_t size)
 {
-	char line[256], *rest;
+	for (size_t length = 0; !length || list->buffer[list->used - 1] != '\n'; length++) {
+		if (list->used == list->filled) {
+			list->used = 0;
+			list->filled = sys(read, list->fd, list->buffer, sizeof(list->buffer));
+			if (list->filled <= 0)
+				return false;
+		}
+		if (length < size - 1)
+			line[length] = list->buffer[list->used];
+		list->used++;
+	}
+	return true;
+}
 
-	if (!fgets(line, sizeof(line), file))
+/* A line is "START-END RIGHTS OFFSET MAJOR:MINOR INODE PATH". Only the inode is in decimal. */
+static bool read_mapping(struct mapping_list *list, struct mapping *mapping)
+{
+	char line[128] = "", *rest;
+
+	if (!read_line(list, line, sizeof(line)))
 		return false;
 	mapping->start = strtoull(line, &rest, 16);
 	mapping->end = strtoull(rest + 1, &rest, 16);
 	mapping->is_readable = rest[1] == 'r';
 	mapping->is_writable = rest[2] == 'w';
-	rest = strchr(rest, ':');
-	mapping->has_file = !rest || strncmp(rest, ":00 0 ", strlen(":00 0 ")) != 0;
-	while (!strchr(line, '\n') && fgets(line, sizeof(line), file))
-		continue;
+	mapping->is_shared = rest[4] == 's';
+	mapping->file_offset = strtoull(rest + 5, &rest, 16);
+	mapping->inode = strtoull(strchrnul(rest + 1, ' '), NULL, 10);
 	return true;
 }
 
@@ -108,16 +126,28 @@ static bool read_mapping(FILE *file, struct mapping *mapping)
  */
 static int find_mapping(struct mapping_list *list, uintptr_t address, struct mapping *mapping)
 {
-	int err = query_mapping(list->file, address, mapping);
+	int err = query_mapping(list->fd, address, mapping);
 
 	if (!err || err == -ENOENT)
 		return err ? -EFAULT : 0;
-	while (list->lines_left && read_mapping(list->file, mapping)) {
+	while (list->lines_left && read_mapping(list, mapping)) {
 		list->lines_left--;
 		if (mapping->end > address)
 			return mapping->start <= address ? 0 : -EFAULT;
 	}
 	return -EAGAIN;
+}
+
+int mapping_find(uintptr_t address, struct mapping *mapping)
+{
+	struct mapping_list list;
+	int err;
+
+	if (!open_list(&list, SIZE_MAX))
+		return -EAGAIN;
+	err = find_mapping(&list, address, mapping);
+	sys(close, list.fd);
+	return err;
 }
 
 static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t end,
@@ -134,7 +164,7 @@ static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t 
 		if (!(for_writing ? mapping.is_writable : mapping.is_readable))
 			return -EFAULT;
 		/* If any page is past the end of the file, the last one is. */
-		if (mapping.has_file &&
+		if ((mapping.inode || mapping.is_shared) &&
 		    mapping_fault_in((mapping.end < end ? mapping.end : end) - 1, 1, false))
 			return -EFAULT;
 	}
@@ -145,7 +175,7 @@ static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t 
 static int check_without_list(uintptr_t start, uintptr_t end, bool for_writing)
 {
 	/* MS_ASYNC does nothing but fail on a hole. */
-	if (sys(msync, page_of(start), end - page_of(start), MS_ASYNC) ||
+	if (sys(msync, page_down(start), end - page_down(start), MS_ASYNC) ||
 	    mapping_fault_in(start, 1, for_writing))
 		return -EFAULT;
 	return mapping_fault_in(end - 1, 1, for_writing);
@@ -154,16 +184,15 @@ static int check_without_list(uintptr_t start, uintptr_t end, bool for_writing)
 int mapping_check(void *address, size_t length, bool for_writing)
 {
 	uintptr_t start = (uintptr_t)address;
-	struct mapping_list list = { .lines_left = length / getpagesize() };
+	size_t page_count = length / getpagesize();
+	struct mapping_list list;
 	int err;
 
-	if (list.lines_left <= FEW_PAGES)
+	if (page_count <= FEW_PAGES)
 		return mapping_fault_in(start, length, for_writing);
-	/* /proc/self/maps is empty once the main thread has exited. "c" prevents cancellation. */
-	list.file = fopen("/proc/thread-self/maps", "rce");
-	if (!list.file)
+	if (!open_list(&list, page_count))
 		return check_without_list(start, start + length, for_writing);
 	err = check_mappings(&list, start, start + length, for_writing);
-	fclose(list.file);
+	sys(close, list.fd);
 	return err;
 }

@@ -1,0 +1,212 @@
+/* Accessing the pages of a pin that may not simply be at their address, under pins_lock. */
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "base/checkers.h"
+#include "base/reason.h"
+#include "base/sys.h"
+#include "memory/extent.h"
+#include "memory/machine.h"
+
+/* The end is the largest aligned word that ends the range, so that one store writes all of it. */
+void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
+{
+	size_t word = 8, rest;
+
+	if (!length)
+		return;
+	while (word > length || (uintptr_t)(to + length) % word)
+		word /= 2;
+	rest = length - word;
+	if (rest)
+		copy_from_afar(to, from, rest);
+	/* Pairs with the program's acquire after it has seen the last word change. */
+	atomic_thread_fence(memory_order_release);
+	if (word == 8)
+		memcpy(to + rest, from + rest, 8);
+	else if (word == 4)
+		memcpy(to + rest, from + rest, 4);
+	else if (word == 2)
+		memcpy(to + rest, from + rest, 2);
+	else
+		to[rest] = from[rest];
+}
+
+static bool is_atomic(struct access access)
+{
+	return access.kind != ACCESS_READ && access.kind != ACCESS_WRITE;
+}
+
+static int rights_for(bool is_writing)
+{
+	return is_writing ? PROT_WRITE : PROT_READ;
+}
+
+/*
+ * A transfer that has a completion stays visible to race checkers, so a program that touches its
+ * buffer too early is still reported. A peer's WRITE, READ or atomic has no completion here, and
+ * the program orders it by means that no checker can see.
+ */
+static void apply_for_checkers(struct access access, uintptr_t address, size_t length)
+{
+	if (access.is_remote)
+		checkers_begin_hiding();
+	access.copier = NULL;
+	access_apply(access, address, length);
+	if (access.is_remote) {
+		checkers_end_hiding();
+		checkers_forget_accesses((void *)address, length);
+	}
+	/* An adapter sends uninitialised padding without complaint, and what arrives is data. */
+	checkers_mark_defined(access.kind == ACCESS_WRITE ? (void *)address : access.bytes, length);
+}
+
+/* Protected pages */
+
+static bool copy_part(int memory, struct access access, uintptr_t address, size_t from, size_t to)
+{
+	uint64_t position = address + from;
+	struct iovec part = { access.bytes + from, to - from };
+
+	/* These two calls take the position as two longs, on any processor. */
+	return syscall(access.kind == ACCESS_READ ? SYS_preadv : SYS_pwritev, memory, &part, 1L,
+		       (long)position, (long)(position >> 32)) == (long)part.iov_len;
+}
+
+/* The kernel ignores the protection of private pages here, as it does for a debugger. */
+static bool copy_through_proc(struct access access, uintptr_t address, size_t length)
+{
+	int memory = sys(openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
+	size_t last_word = length - MIN(length, sizeof(uint64_t));
+	bool is_done;
+
+	if (memory < 0)
+		return false;
+	is_done = copy_part(memory, access, address, 0, last_word) &&
+		  copy_part(memory, access, address, last_word, length);
+	sys(close, memory);
+	return is_done;
+}
+
+static bool lift_protection_for(struct access access, uintptr_t address, size_t length, int rights)
+{
+	struct range pages = pages_of(address, length);
+	int needed = PROT_READ | rights_for(access.kind != ACCESS_READ);
+
+	if (kernel(mprotect, pages.start, pages.end - pages.start, rights | needed))
+		return false;
+	apply_for_checkers(access, address, length);
+	kernel(mprotect, pages.start, pages.end - pages.start, rights);
+	return true;
+}
+
+/* Extents */
+
+static struct range overlap(const struct extent *extent, struct range bytes)
+{
+	return (struct range){ MAX(bytes.start, extent->registered_at),
+			       MIN(bytes.end, extent->registered_at + extent_length(extent)) };
+}
+
+static const char *damage_to(const struct extent *extent, bool for_writing)
+{
+	if (extent->release || extent->rights & rights_for(for_writing))
+		return extent->release;
+	return extent->rights & PROT_READ ? "write-protected" : "made inaccessible";
+}
+
+const char *pin_find_damage(const struct pin *pin, struct range bytes, bool for_writing)
+{
+	const char *damage = NULL;
+
+	lock_take(&pins_lock);
+	list_for_each(node, &pin->extents) {
+		const struct extent *extent = container_of(node, struct extent, in_pin);
+		struct range part = overlap(extent, bytes);
+
+		if (!damage && part.start < part.end)
+			damage = damage_to(extent, for_writing);
+	}
+	lock_release(&pins_lock);
+	return damage;
+}
+
+static bool access_extent(const struct extent *extent, struct range part, struct access access)
+{
+	uintptr_t address = extent->now.start + (part.start - extent->registered_at);
+	size_t length = part.end - part.start;
+
+	if (extent->state == EXTENT_UNKNOWN || (is_atomic(access) && length != sizeof(uint64_t)))
+		return false;
+	if (extent->state == EXTENT_LOST)
+		return access.kind == ACCESS_WRITE;
+	if (extent->rights & rights_for(access.kind != ACCESS_READ)) {
+		apply_for_checkers(access, address, length);
+		return true;
+	}
+	return (!is_atomic(access) && copy_through_proc(access, address, length)) ||
+	       lift_protection_for(access, address, length, extent->rights);
+}
+
+/* Sets *@release if the program has released any of the bytes. */
+static bool access_extents(const struct pin *pin, struct range bytes, struct access access,
+			   const char **release)
+{
+	list_for_each(node, &pin->extents) {
+		const struct extent *extent = container_of(node, struct extent, in_pin);
+		struct range part = overlap(extent, bytes);
+
+		if (part.start >= part.end)
+			continue;
+		if (extent->release)
+			*release = extent->release;
+		if (!access_extent(extent, part, access))
+			return false;
+		access.bytes += part.end - part.start;
+	}
+	return true;
+}
+
+/* The program's calls that could take the pages away meanwhile wait for pins_lock. */
+static bool access_on_demand(struct piece piece, struct access access)
+{
+	if (mapping_fault_in(piece.start, piece.length, access.kind != ACCESS_READ))
+		return false;
+	apply_for_checkers(access, piece.start, piece.length);
+	return true;
+}
+
+static void warn_once(struct piece piece, const char *release)
+{
+	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&has_warned))
+		log_warn("the registered memory at %p is still in use after it was %s; as on an "
+			 "adapter, its region does not reach what has that address now",
+			 (void *)piece.start, release);
+}
+
+bool piece_access_with_lock(struct piece piece, struct access access)
+{
+	struct range bytes = { piece.start, piece.start + piece.length };
+	const struct pin *pin = piece.pin;
+	const char *release = NULL;
+	bool is_done;
+
+	lock_take(&pins_lock);
+	is_done = pin->is_on_demand ? access_on_demand(piece, access)
+				    : access_extents(pin, bytes, access, &release);
+	if (pin->checks && access.kind != ACCESS_READ)
+		pin->checks->has_written(bytes);
+	lock_release(&pins_lock);
+	if (release)
+		warn_once(piece, release);
+	if (is_done)
+		return true;
+	if (pin->is_on_demand)
+		return because(false, "a page of the on-demand region at %p is not %s",
+			       (void *)piece.start,
+			       access.kind == ACCESS_READ ? "accessible" : "writable");
+	return because(false, "the memory at %p was %s while it was registered",
+		       (void *)piece.start, release ? release : "made inaccessible");
+}

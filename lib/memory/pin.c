@@ -1,0 +1,77 @@
+#include "memory/pin.h"
+
+#include "base/checkers.h"
+#include "memory/extent.h"
+#include "memory/machine.h"
+
+struct lock pins_lock = LOCK_INIT(LOCK_PINS);
+struct pin_hazard pin_hazards[SHARD_COUNT + 1];
+
+static atomic_uint pin_count;
+static unsigned on_demand_count;
+
+/*
+ * fork() cannot wait for pins_lock as it does for our other locks. It goes on to take malloc's, and
+ * a thread within free() takes the two in the other order.
+ */
+static void reset_lock_in_child(void)
+{
+	if (lock_is_held(&pins_lock))
+		return;
+	pins_lock = (struct lock)LOCK_INIT(LOCK_PINS);
+	extents_abandon_if_torn();
+}
+
+/* The earlier this is, the fewer of other libraries' handlers run before ours. */
+__attribute__((constructor)) static void prepare_for_fork(void)
+{
+	pthread_atfork(NULL, NULL, reset_lock_in_child);
+}
+
+int pin_add(struct pin *pin, struct range bytes)
+{
+	int err = 0;
+
+	list_init(&pin->extents);
+	pin->is_observed = pin->checks || checkers_are_present();
+	pin->needs_lock = pin->is_observed || pin->is_on_demand;
+	lock_take(&pins_lock);
+	if (pin->is_on_demand)
+		on_demand_count++;
+	else if (bytes.start < bytes.end)
+		err = extents_add(pin, bytes);
+	pin_count += !err;
+	lock_release(&pins_lock);
+	return err;
+}
+
+void pin_remove(struct pin *pin)
+{
+	lock_take(&pins_lock);
+	extents_remove(pin);
+	on_demand_count -= pin->is_on_demand;
+	pin_count--;
+	lock_release(&pins_lock);
+}
+
+bool pins_can_be_frozen(void)
+{
+	return pin_count && !lock_is_held(&pins_lock) && !load_relaxed(&own_pin_hazard()->pin);
+}
+
+bool pins_are_on_demand(void)
+{
+	assert(lock_is_held(&pins_lock));
+	return on_demand_count;
+}
+
+void pin_require_lock(struct pin *pin)
+{
+	assert(lock_is_held(&pins_lock));
+	if (pin->needs_lock)
+		return;
+	pin->needs_lock = true;
+	for (size_t i = 0; i < ARRAY_SIZE(pin_hazards); i++)
+		while (pin_hazards[i].pin == pin)
+			kernel(sched_yield, 0);
+}
