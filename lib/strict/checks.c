@@ -11,7 +11,6 @@ const char *strict_check_name(enum strict_check check)
 		[STRICT_MEMLOCK] = "memlock",
 		[STRICT_LIMITS] = "limits",
 		[STRICT_CONNECT_ONCE] = "connect-once",
-		[STRICT_DEAD_PEER] = "dead-peer",
 		[STRICT_SETUID] = "setuid",
 		[STRICT_BUFFER_REUSE] = "buffer-reuse",
 		[STRICT_STALE_MEMORY] = "stale-memory",

@@ -9,7 +9,6 @@ enum strict_check {
 	STRICT_MEMLOCK,
 	STRICT_LIMITS,
 	STRICT_CONNECT_ONCE,
-	STRICT_DEAD_PEER,
 	STRICT_SETUID,
 	/* Bugs, which are reported and fail the run. */
 	STRICT_BUFFER_REUSE,
