@@ -5,6 +5,7 @@
 #include <link.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "strict/symbols.h"
 
 void backtrace_prepare(void)
@@ -90,18 +91,41 @@ static bool is_runtime_frame(const void *frame)
 	       strstr(module.path, "/libpthread.so") || strstr(module.path, "/libasan.so");
 }
 
+struct frames {
+	void *const *first, *const *end;
+};
+
+static void print_frames(const struct frames *frames, struct symbols *symbols)
+{
+	void *const *frame = frames->first;
+	int number = 0;
+
+	while (frame < frames->end && print_frame(symbols, &number, *frame))
+		frame++;
+}
+
+static void *print_with_symbols(void *frames)
+{
+	struct symbols *symbols = symbols_open();
+
+	print_frames(frames, symbols);
+	symbols_close(symbols);
+	return NULL;
+}
+
+/* libdw needs far more stack than the calling thread may have, so it gets a thread of its own. */
 void backtrace_print(const struct backtrace *trace, const char *heading)
 {
-	int frame = 0, number = 0;
-	struct symbols *symbols;
+	struct frames frames = { trace->frames, trace->frames + trace->count };
+	pthread_t printer;
 
-	while (frame < trace->count && is_runtime_frame(trace->frames[frame]))
-		frame++;
-	if (frame == trace->count)
+	while (frames.first < frames.end && is_runtime_frame(*frames.first))
+		frames.first++;
+	if (frames.first == frames.end)
 		return;
 	log_line("  %s:", heading);
-	symbols = symbols_open();
-	while (frame < trace->count && print_frame(symbols, &number, trace->frames[frame]))
-		frame++;
-	symbols_close(symbols);
+	if (thread_start_joinable(&printer, print_with_symbols, &frames))
+		print_frames(&frames, NULL);
+	else
+		pthread_join(printer, NULL);
 }
