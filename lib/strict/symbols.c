@@ -9,6 +9,8 @@
 #include <elfutils/libdwfl.h>
 #include <unistd.h>
 
+#include "isolation/rebind.h"
+
 /* clang-format off */
 #define LIBDW_CALLS(X) \
 	X(dwarf_attr) X(dwarf_diename) X(dwarf_filesrc) X(dwarf_formudata) X(dwarf_getscopes) \
@@ -27,7 +29,7 @@ static struct {
 
 void symbols_load(void)
 {
-	void *library = dlopen("libdw.so.1", RTLD_NOW | RTLD_LOCAL);
+	void *library = rebind_open("libdw.so.1");
 
 	libdw.is_loaded = library != NULL;
 	if (library) {

@@ -75,6 +75,13 @@ if [[ -e $(file_of libevent_core.a) ]]; then
 	check "attaching to a libevent without names is refused" ends 1 'not supported' "${run[@]}" "$work/static"
 fi
 
+if [[ -e $(file_of libdw.so) ]]; then
+	impostors libdw.so libelf.so.1 libz.so.1 | shared_library libdwarfs.so
+	build buggy "$srcdir/tests/strict/corpus/deregisters-twice.c" "$srcdir/tests/strict/rig.c" "$work/libdwarfs.so"
+	check "a report of --strict in a program that has the names of libdw and its dependencies" \
+		ends 66 'deregisters-twice.c:[0-9]+' "${run[@]}" --strict "$work/buggy"
+fi
+
 # Some distributions pack their libraries' relocations. This one has a table that needs several.
 mkdir "$work/packed"
 shared_library packed/libdeflate.so.0 -Wl,-z,pack-relative-relocs 2>/dev/null <<'C'
