@@ -24,19 +24,22 @@ void descriptor_mark(int fd)
 	sys(fcntl, fd, F_SETSIG, (long)MARK);
 }
 
-int descriptor_adopt(int fd)
+int descriptor_move_up(int fd)
 {
-	int floor, moved;
+	int floor = descriptor_floor();
+	int moved = fd >= 0 && fd < floor ? sys(fcntl, fd, F_DUPFD_CLOEXEC, (long)floor) : -1;
 
-	if (fd < 0)
-		return fd;
-	descriptor_mark(fd);
-	floor = descriptor_floor();
-	moved = fd < floor ? sys(fcntl, fd, F_DUPFD_CLOEXEC, (long)floor) : -1;
 	if (moved < 0)
 		return fd;
 	sys(close, fd);
 	return moved;
+}
+
+int descriptor_adopt(int fd)
+{
+	if (fd >= 0)
+		descriptor_mark(fd);
+	return descriptor_move_up(fd);
 }
 
 bool descriptor_is_ours(int fd)

@@ -5,6 +5,9 @@
  * close descriptors that they did not open, so ours are marked, and a number is used only while its
  * file has the mark. A holder that finds one of its descriptors gone must forget all of them before
  * it adopts another, because the mark does not tell two of ours apart.
+ *
+ * The mark takes up a setting that a program may use, so it is never put on a file that the program
+ * has been given, such as a channel's.
  */
 #pragma once
 
@@ -20,7 +23,8 @@ int descriptor_floor(void);
 /* Move and mark @fd, which is close-on-exec, and return its new number. Passes -errno through. */
 int descriptor_adopt(int fd);
 
-/* Only mark it: for a descriptor that we keep and the program uses, such as a channel's. */
+/* Each does one half of that. */
+int descriptor_move_up(int fd);
 void descriptor_mark(int fd);
 
 bool descriptor_is_ours(int fd);

@@ -7,7 +7,7 @@
 #include "device/internal.h"
 
 /* A peer that has claimed an arming sends its token at once, unless it is stopped or killed. */
-#define TOKEN_WAIT_NS (250 * NS_PER_MS)
+#define TOKEN_WAIT_NS (10 * NS_PER_MS)
 
 static const struct object_type channel_type = { "completion channel", free };
 
@@ -77,86 +77,102 @@ static struct event_queue *queue_of(const struct soft_cq *cq)
 	return soft_channel(cq->ibv.channel)->events;
 }
 
-static void add_event(struct soft_cq *cq)
+static struct soft_cq *cq_of(struct board_entry *entry)
 {
-	if (cq->queued_events++ == 0)
-		event_queue_post(queue_of(cq), &cq->in_channel);
+	return container_of(entry, struct soft_cq, on_board);
 }
 
-static void peer_token_came(struct event_queue *queue, uint32_t key)
+/* A batch of packets may raise many events, and wakes the channel's watchers once, at its end. */
+static void add_event(struct board_entry *entry)
 {
-	struct table_node *node = table_find(&((struct soft_channel *)queue->owner)->cqs, key);
-	struct soft_cq *cq = node ? container_of(node, struct soft_cq, by_key) : NULL;
+	struct soft_cq *cq = cq_of(entry);
+	struct event_queue *queue = queue_of(cq);
 
-	if (!cq)
-		return;
-	cq->awaited_tokens--;
-	add_event(cq);
+	cq->queued_events++;
+	event_queue_add(queue, &cq->in_channel);
+	if (queue->owes_wakeup && shard_is_locked(cq->shard->shard))
+		shard_defer(cq->shard->shard, &cq->flush_channel);
+	else if (!queue->takers)
+		event_queue_flush(queue);
 }
+
+static void peer_token_came(struct event_queue *queue, const struct token *token)
+{
+	struct soft_channel *channel = queue->owner;
+	struct table_node *node = table_find(&channel->cqs, token->key);
+
+	if (node)
+		board_take_token(&container_of(node, struct soft_cq, by_key)->on_board, token);
+}
+
+static void take_tokens(struct board_entry *entry)
+{
+	event_queue_take_peer_tokens(queue_of(cq_of(entry)));
+}
+
+/* These two hold the lock of the CQ's shard as well. */
+static void review_doubts(struct soft_cq *cq)
+{
+	unsigned *doubtful = &soft_channel(cq->ibv.channel)->doubtful_shards;
+	unsigned bit = 1U << cq->shard->shard->index;
+
+	if (*doubtful & bit && !wake_has_claimer(&cq->shard->peers.links))
+		*doubtful &= ~bit;
+}
+
+static void shut_out_peers(struct board_entry *entry)
+{
+	struct soft_cq *cq = cq_of(entry);
+
+	event_queue_shut_out_peers(queue_of(cq));
+	soft_channel(cq->ibv.channel)->doubtful_shards |= 1U << cq->shard->shard->index;
+	review_doubts(cq);
+}
+
+static const struct board_channel_ops board_ops = { add_event, take_tokens, shut_out_peers };
 
 /* Ending an arming. These hold the lock of the CQ's shard. */
 
-static void give_up_on_tokens(struct timer *timer)
+static void flush_channel(struct task *task)
 {
-	struct soft_cq *cq = container_of(timer, struct soft_cq, token_wait);
+	struct soft_cq *cq = container_of(task, struct soft_cq, flush_channel);
 
 	lock_take(cq->events_lock);
-	if (cq->awaited_tokens > 0)
-		event_queue_take_peer_tokens(queue_of(cq));
-	for (; cq->awaited_tokens > 0; cq->awaited_tokens--)
-		add_event(cq);
+	event_queue_flush(queue_of(cq));
 	lock_release(cq->events_lock);
 }
 
-static void replace_unsent_token(struct board_entry *entry)
+static void give_up_token(struct timer *timer)
 {
-	struct soft_cq *cq = container_of(entry, struct soft_cq, on_board);
-
-	lock_take(cq->events_lock);
-	if (cq->awaited_tokens > 0) {
-		cq->awaited_tokens--;
-		add_event(cq);
-	}
-	lock_release(cq->events_lock);
+	board_give_up_token(&container_of(timer, struct soft_cq, token_wait)->on_board);
 }
 
-/* If a peer has claimed the arming, its token is the event. */
 NOINLINE void channel_notify(struct soft_cq *cq)
 {
-	bool is_claimed = cq->on_board.offer && !board_retract(&cq->on_board);
-
 	cq->arming = CQ_UNARMED;
-	lock_take(cq->events_lock);
-	if (!is_claimed || board_take_unsent(&cq->on_board)) {
-		add_event(cq);
-	} else if (++cq->awaited_tokens > 0) {
-		queue_of(cq)->changes++;
-		timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
-	}
-	lock_release(cq->events_lock);
+	if (!board_end_arming(&cq->on_board))
+		return;
+	/* A thread that spins for the event has to stop, and read the token. */
+	queue_of(cq)->changes++;
+	timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
 }
 
-/* Receive the packet for which a peer has claimed the arming. */
+/* Receive the packet for which a peer has claimed the arming. Its QP may be gone by now. */
 static void settle_claim(struct soft_cq *cq)
 {
-	if (board_is_claimed(&cq->on_board))
-		polling_catch_up(cq->shard->shard);
+	if (!board_is_claimed(&cq->on_board))
+		return;
+	polling_catch_up(cq->shard->shard);
 	if (board_is_claimed(&cq->on_board))
 		channel_notify(cq);
 }
 
 void channel_end_offer(struct soft_cq *cq)
 {
-	struct board_entry *entry = &cq->on_board;
-	uint64_t offer = entry->offer;
-
-	if (offer && !board_retract(entry)) {
-		entry->offer = offer;
+	if (!board_retract(&cq->on_board))
 		settle_claim(cq);
-	}
-	entry->offer = 0;
-	if (entry->shown)
-		board_show(entry, BOARD_RING);
+	if (cq->on_board.shown)
+		board_show(&cq->on_board, BOARD_RING);
 }
 
 /* A CQ's life on its channel */
@@ -167,8 +183,9 @@ void channel_join(struct soft_cq *cq)
 
 	cq->ibv.channel->refcnt++;
 	cq->events_lock = queue_of(cq)->lock;
-	cq->token_wait.fire = give_up_on_tokens;
-	cq->on_board.token_is_unsent = replace_unsent_token;
+	cq->token_wait.fire = give_up_token;
+	cq->flush_channel.run = flush_channel;
+	cq->on_board = (struct board_entry){ &board_ops, cq->events_lock };
 	lock_take(cq->events_lock);
 	queue_of(cq)->shard = cq->shard->shard;
 	table_insert(&channel->cqs, &cq->by_key, ++channel->last_key);
@@ -188,13 +205,14 @@ void channel_leave(struct soft_cq *cq)
 	struct shard *shard = cq->shard->shard;
 
 	shard_lock_too(shard);
-	channel_end_offer(cq);
+	if (!board_retract(&cq->on_board))
+		channel_notify(cq);
+	board_give_up_token(&cq->on_board);
 	direct_wake_remove(cq);
 	timer_stop(&shard->timers, &cq->token_wait);
 	shard_unlock_too(shard);
 	lock_take(cq->events_lock);
 	table_remove(&soft_channel(cq->ibv.channel)->cqs, &cq->by_key);
-	event_queue_take_peer_tokens(queue_of(cq));
 	event_queue_withdraw(queue_of(cq), &cq->in_channel);
 	cq->is_leaving = true;
 	publish_unacked(cq);
@@ -226,7 +244,8 @@ static struct token_address address_for_peers(struct soft_cq *cq)
 	struct token_address address;
 
 	lock_take(cq->events_lock);
-	if (!channel->events->address.name && channel->has_had_event)
+	review_doubts(cq);
+	if (!channel->events->address.name && channel->has_had_event && !channel->doubtful_shards)
 		channel->has_had_event =
 			event_queue_admit_peers(channel->events, peer_token_came) == -EAGAIN;
 	address = channel->events->address;
@@ -238,11 +257,14 @@ static struct token_address address_for_peers(struct soft_cq *cq)
 static void arm(struct soft_cq *cq, enum cq_arming arming)
 {
 	struct shard *shard = cq->shard->shard;
-	struct token_address address = address_for_peers(cq);
+	struct token_address address;
 
-	/* What is waiting came before this call, and so must not cause an event. */
-	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq))
+	/* Receive queued packets before arming, so that they raise no event for this arming. */
+	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq)) {
 		polling_catch_up(shard);
+		settle_claim(cq);
+	}
+	address = address_for_peers(cq);
 	cq->arming = MAX(cq->arming, arming);
 	direct_wake_arm(cq, &address);
 	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq) &&
@@ -269,11 +291,12 @@ int soft_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 /* Returns true if the event is a peer's token, whose completion has yet to be received. */
 static bool take_event(struct soft_cq *cq)
 {
-	bool is_early = cq->awaited_tokens < 0;
+	bool is_early = board_is_event_early(&cq->on_board);
 
-	event_queue_withdraw(queue_of(cq), &cq->in_channel);
 	if (--cq->queued_events)
-		event_queue_post(queue_of(cq), &cq->in_channel);
+		event_queue_move_to_back(queue_of(cq), &cq->in_channel);
+	else
+		event_queue_withdraw(queue_of(cq), &cq->in_channel);
 	cq->fetched_events++;
 	soft_channel(cq->ibv.channel)->has_had_event = true;
 	return is_early;
@@ -284,11 +307,6 @@ static void receive_for_event(struct soft_cq *cq)
 {
 	shard_lock(cq->shard->shard);
 	settle_claim(cq);
-	lock_take(cq->events_lock);
-	/* A token that came after we had given up on it has no completion to wait for. */
-	if (!board_is_claimed(&cq->on_board))
-		cq->awaited_tokens = MAX(cq->awaited_tokens, 0);
-	lock_release(cq->events_lock);
 	shard_unlock(cq->shard->shard);
 }
 

@@ -59,12 +59,20 @@ NOINLINE void cq_visit_shared(struct soft_cq *cq, void (*visit)(struct shard *sh
 	lock_all(cq);
 }
 
+/*
+ * Ending an offer may receive packets, and a DREQ among them takes its QP's lock. So that waits
+ * until the other locks are released. By then the CQ is shared, and gets no new offer.
+ */
 void cq_admit_shard(struct ibv_cq *ibv, const struct shard *shard)
 {
-	if (!ibv || shards_of(soft_cq(ibv)) >> shard->index & 1)
+	struct soft_cq *cq = ibv ? soft_cq(ibv) : NULL;
+
+	if (!cq || shards_of(cq) >> shard->index & 1)
 		return;
 	runtime_lock_others(shard->runtime);
-	channel_end_offer(soft_cq(ibv));
-	soft_cq(ibv)->other_shards |= 1U << shard->index;
+	cq->other_shards |= 1U << shard->index;
 	runtime_unlock_others(shard->runtime);
+	shard_lock_too(cq->shard->shard);
+	channel_end_offer(cq);
+	shard_unlock_too(cq->shard->shard);
 }

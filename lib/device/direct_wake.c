@@ -35,7 +35,7 @@ void direct_wake_arm(struct soft_cq *cq, const struct token_address *address)
 
 	if (address->name && links->count)
 		wake_open_board(links);
-	if (cq->on_board.offer || !find_place(cq))
+	if (cq->on_board.is_offered || !find_place(cq))
 		return;
 	if (address->name && cq->arming == CQ_ARMED)
 		board_offer(&links->board, &cq->on_board, address);
@@ -119,6 +119,13 @@ NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 		notice_absence(qp->first.ibv.recv_cq, qp->sender.shard);
 }
 
+static void renew_offer(struct ibv_cq *ibv, struct fabric_shard *shard)
+{
+	if (ibv && soft_cq(ibv)->shard == shard)
+		board_renew_offer(&links_of(shard)->board, &soft_cq(ibv)->on_board);
+}
+
+/* A peer that was stopped just after it had read the board must not act on what it saw. */
 void direct_wake_hide_qp(struct soft_qp *qp)
 {
 	struct board *board = &links_of(qp->sender.shard)->board;
@@ -127,4 +134,6 @@ void direct_wake_hide_qp(struct soft_qp *qp)
 		return;
 	board_hide_qp(board, qp->core.domain.qpn, BOARD_RECEIVES);
 	board_hide_qp(board, qp->core.domain.qpn, BOARD_SENDS);
+	renew_offer(qp->first.ibv.recv_cq, qp->sender.shard);
+	renew_offer(qp->first.ibv.send_cq, qp->sender.shard);
 }

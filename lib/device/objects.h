@@ -36,6 +36,7 @@ struct soft_channel {
 	struct table cqs; /* by the key of their tokens */
 	uint32_t last_key;
 	bool has_had_event;
+	unsigned doubtful_shards; /* a bit for each whose peers may send a token that we gave up */
 };
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
@@ -66,6 +67,7 @@ struct soft_cq {
 	/* Guarded by its own shard's lock. */
 	struct board_entry on_board;
 	struct timer token_wait;
+	struct task flush_channel;
 
 	/* Guarded by its channel's lock, which this points to. */
 	struct lock *events_lock;
@@ -73,7 +75,6 @@ struct soft_cq {
 	unsigned queued_events;
 	uint32_t fetched_events;
 	struct table_node by_key;
-	int awaited_tokens; /* negative while a peer's token is ahead of its completion */
 	bool is_leaving;
 	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
 

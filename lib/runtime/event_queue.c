@@ -18,9 +18,14 @@ static uint64_t inode_of(int fd)
 	return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
+/* The program may have closed the descriptor, and opened a file of its own under that number. */
+static bool is_intact(const struct event_queue *queue)
+{
+	return queue->inode && inode_of(queue->fd) == queue->inode;
+}
+
 static void use_socket(struct event_queue *queue, int fd)
 {
-	descriptor_mark(fd);
 	*queue->public_fd = queue->fd = MAX(fd, -1);
 	queue->inode = inode_of(fd);
 	queue->tokens = 0;
@@ -32,7 +37,7 @@ static void count_token(struct event_queue *queue, const struct token *token)
 {
 	queue->takers++;
 	if (token->key)
-		queue->peer_token_came(queue, token->key);
+		queue->peer_token_came(queue, token);
 	else if (queue->tokens)
 		queue->tokens--;
 	queue->takers--;
@@ -48,17 +53,19 @@ static bool read_token(struct event_queue *queue)
 	return true;
 }
 
-static bool take_token(struct event_queue *queue)
+static void send_token(struct event_queue *queue)
 {
-	return descriptor_is_ours(queue->fd) && read_token(queue);
+	queue->tokens += !token_send(queue->fd, &queue->address);
+	queue->owes_wakeup = false;
 }
 
 static void update_token(struct event_queue *queue)
 {
-	while (list_is_empty(&queue->items) && queue->tokens && take_token(queue))
-		continue;
-	if (!list_is_empty(&queue->items) && !queue->tokens && !queue->takers)
-		queue->tokens += !token_send(queue->fd, &queue->address);
+	if (list_is_empty(&queue->items) && queue->tokens && is_intact(queue))
+		while (list_is_empty(&queue->items) && queue->tokens && read_token(queue))
+			continue;
+	if (!list_is_empty(&queue->items) && !queue->tokens && !queue->takers && is_intact(queue))
+		send_token(queue);
 }
 
 /* Opening and closing */
@@ -84,7 +91,7 @@ int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
 
 void event_queue_move_aside(struct event_queue *queue)
 {
-	*queue->public_fd = queue->fd = descriptor_adopt(queue->fd);
+	*queue->public_fd = queue->fd = descriptor_move_up(queue->fd);
 }
 
 static void free_if_unused(struct event_queue *queue)
@@ -96,7 +103,7 @@ static void free_if_unused(struct event_queue *queue)
 void event_queue_close(struct event_queue *queue)
 {
 	assert(lock_is_held(queue->lock) && list_is_empty(&queue->items));
-	if (inode_of(queue->fd) == queue->inode)
+	if (is_intact(queue))
 		sys(close, queue->fd);
 	list_remove(&queue->in_runtime);
 	queue->is_closed = true;
@@ -107,7 +114,8 @@ void event_queue_close(struct event_queue *queue)
 /* The old socket is closed first, so that this works with no descriptor to spare. */
 static int replace_socket(int old_fd)
 {
-	int flags = sys(fcntl, old_fd, F_GETFL, 0L), fd;
+	long flags = sys(fcntl, old_fd, F_GETFL, 0L), signal = sys(fcntl, old_fd, F_GETSIG, 0L);
+	int fd;
 
 	sys(close, old_fd);
 	fd = token_open_socket();
@@ -116,7 +124,8 @@ static int replace_socket(int old_fd)
 		sys(close, fd);
 		fd = old_fd;
 	}
-	sys(fcntl, fd, F_SETFL, (long)flags);
+	sys(fcntl, fd, F_SETFL, flags);
+	sys(fcntl, fd, F_SETSIG, signal);
 	return fd;
 }
 
@@ -124,8 +133,8 @@ static void renew(struct event_queue *queue, bool in_child)
 {
 	if (in_child)
 		queue->waiters = queue->takers = 0;
-	if (inode_of(queue->fd) != queue->inode)
-		use_socket(queue, descriptor_adopt(token_open_socket()));
+	if (!is_intact(queue))
+		use_socket(queue, descriptor_move_up(token_open_socket()));
 	else if (in_child)
 		use_socket(queue, replace_socket(queue->fd));
 	update_token(queue);
@@ -147,11 +156,39 @@ void event_queues_renew(struct runtime *runtime, bool in_child)
 
 /* Items */
 
-void event_queue_post(struct event_queue *queue, struct list *item)
+void event_queue_add(struct event_queue *queue, struct list *item)
 {
 	assert(lock_is_held(queue->lock));
-	list_append(&queue->items, item);
+	if (!list_is_linked(item))
+		list_append(&queue->items, item);
 	queue->changes++;
+	queue->owes_wakeup |= queue->tokens && !queue->takers;
+	update_token(queue);
+}
+
+/* A second token wakes whoever watches the socket. The first is taken out only after that. */
+void event_queue_flush(struct event_queue *queue)
+{
+	assert(lock_is_held(queue->lock));
+	if (queue->owes_wakeup && !list_is_empty(&queue->items) && is_intact(queue)) {
+		send_token(queue);
+		while (queue->tokens > 1 && read_token(queue))
+			continue;
+	}
+	queue->owes_wakeup = false;
+}
+
+void event_queue_post(struct event_queue *queue, struct list *item)
+{
+	event_queue_add(queue, item);
+	event_queue_flush(queue);
+}
+
+void event_queue_move_to_back(struct event_queue *queue, struct list *item)
+{
+	assert(lock_is_held(queue->lock));
+	list_remove(item);
+	list_append(&queue->items, item);
 	update_token(queue);
 }
 
@@ -167,23 +204,38 @@ void event_queue_withdraw(struct event_queue *queue, struct list *item)
 /* Peers' tokens */
 
 int event_queue_admit_peers(struct event_queue *queue,
-			    void (*token_came)(struct event_queue *queue, uint32_t key))
+			    void (*token_came)(struct event_queue *queue,
+					       const struct token *token))
 {
 	assert(lock_is_held(queue->lock));
 	if (queue->tokens)
 		return -EAGAIN;
 	queue->peer_token_came = token_came;
-	return token_admit_others(queue->fd, &queue->address);
+	return is_intact(queue) ? token_admit_others(queue->fd, &queue->address) : -EBADF;
+}
+
+static void take_all_tokens(struct event_queue *queue)
+{
+	enum { MOST_TOKENS = 4096 };
+
+	for (int i = 0; i < MOST_TOKENS && read_token(queue); i++)
+		continue;
+	update_token(queue);
 }
 
 void event_queue_take_peer_tokens(struct event_queue *queue)
 {
-	enum { MOST_TOKENS = 4096 };
-
 	assert(lock_is_held(queue->lock));
-	for (int i = 0; i < MOST_TOKENS && queue->address.name && take_token(queue); i++)
-		continue;
-	update_token(queue);
+	if (queue->address.name && is_intact(queue))
+		take_all_tokens(queue);
+}
+
+void event_queue_shut_out_peers(struct event_queue *queue)
+{
+	assert(lock_is_held(queue->lock));
+	if (queue->address.name && is_intact(queue) &&
+	    !token_shut_out_others(queue->fd, &queue->address))
+		take_all_tokens(queue);
 }
 
 /* Waiting */
@@ -246,7 +298,7 @@ static void sleeper_cancelled(void *argument)
 static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 {
 	struct sleeper sleeper = { queue, { .key = NO_TOKEN } };
-	int result, fd = queue->fd;
+	int result, fd = is_intact(queue) ? queue->fd : -1;
 
 	lock_release(queue->lock);
 	if (shard) {
@@ -255,9 +307,7 @@ static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 		shard_unlock(shard);
 	}
 	pthread_cleanup_push(sleeper_cancelled, &sleeper);
-	result = descriptor_is_ours(fd)
-			 ? sys_result(recv(fd, &sleeper.token, sizeof(sleeper.token), 0))
-			 : -EBADF;
+	result = sys_result(recv(fd, &sleeper.token, sizeof(sleeper.token), 0));
 	wake_up(&sleeper);
 	while (queue->is_closed && result != -EINTR) {
 		lock_release(queue->lock);

@@ -1,7 +1,8 @@
 /*
  * A queue of events, with a descriptor that is readable exactly while the queue is not empty.
  * Waiting behaves like a read from a kernel file: it honours O_NONBLOCK and SA_RESTART, fails with
- * EINTR, and is a cancellation point.
+ * EINTR, and is a cancellation point. As there, a new event wakes those who watch the descriptor
+ * even if it was readable already, which EPOLLET and O_ASYNC rely on.
  */
 #pragma once
 
@@ -19,11 +20,12 @@ struct event_queue {
 	bool is_closed;
 
 	int fd;
-	int *public_fd;	 /* where the program finds the number */
-	uint64_t inode;	 /* tells whether the number is still this queue's */
-	unsigned tokens; /* ours that are in the socket, or that a waiter has just taken */
+	int *public_fd;	  /* where the program finds the number */
+	uint64_t inode;	  /* tells whether the number is still this queue's */
+	unsigned tokens;  /* ours that are in the socket, or that a waiter has just taken */
+	bool owes_wakeup; /* an item has been added since the last of those was sent */
 	struct token_address address;
-	void (*peer_token_came)(struct event_queue *queue, uint32_t key);
+	void (*peer_token_came)(struct event_queue *queue, const struct token *token);
 	void *owner;
 
 	/* A waiter first spins on @shard, if the owner has set one, for this kind of traffic. */
@@ -54,18 +56,32 @@ void event_queues_renew(struct runtime *runtime, bool in_child);
 /* The rest are called under the queue's lock. */
 void event_queue_post(struct event_queue *queue, struct list *item);
 
+/*
+ * The same in two steps, so that a batch of items wakes watchers once. An item that is queued
+ * already keeps its place. The first step is enough to make the descriptor readable.
+ */
+void event_queue_add(struct event_queue *queue, struct list *item);
+void event_queue_flush(struct event_queue *queue);
+
+/* For a queued item that stands for more events than the one just taken. This is no new event. */
+void event_queue_move_to_back(struct event_queue *queue, struct list *item);
+
 /* Does nothing to an item that is not queued. */
 void event_queue_withdraw(struct event_queue *queue, struct list *item);
 
 /*
- * Let other processes make the descriptor readable, with tokens sent to @queue->address. Each has a
- * key, for which @token_came posts an item. Returns -EAGAIN while the descriptor is readable.
+ * Let other processes make the descriptor readable, with tokens sent to @queue->address. For each,
+ * @token_came may add an item. Returns -EAGAIN while the descriptor is readable.
  */
 int event_queue_admit_peers(struct event_queue *queue,
-			    void (*token_came)(struct event_queue *queue, uint32_t key));
+			    void (*token_came)(struct event_queue *queue,
+					       const struct token *token));
 
 /* Turn those that are waiting into items. */
 void event_queue_take_peer_tokens(struct event_queue *queue);
+
+/* The same, but first make sure that no more can come, until peers are admitted again. */
+void event_queue_shut_out_peers(struct event_queue *queue);
 
 /*
  * Set *item to the oldest, which the caller then withdraws. The lock is released while this waits.

@@ -5,8 +5,9 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "base/descriptor.h"
 #include "base/random.h"
+#include "base/sys.h"
+#include "base/util.h"
 
 /* The kernel's choice of name is a zero byte and five hexadecimal digits. */
 enum { NAME_SIZE = 6, ADDRESS_SIZE = offsetof(struct sockaddr_un, sun_path) + NAME_SIZE };
@@ -52,30 +53,56 @@ static int require_secret(int fd, uint32_t secret)
 	return sys(setsockopt, fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
 }
 
+/* The secret never changes, or a token that was sent with the old one would vanish unreported. */
+static int choose_secret(int fd, struct token_address *address)
+{
+	uint32_t secret = random_u32() ?: 1;
+	int err = require_secret(fd, secret);
+
+	if (!err)
+		address->token.secret = secret;
+	return err;
+}
+
 int token_admit_others(int fd, struct token_address *address)
 {
 	struct sockaddr_un own = { 0 };
-	uint32_t secret = random_u32();
-	int err = sys_own(getsockname, fd, &own, &(socklen_t){ sizeof(own) });
+	int err = sys(getsockname, fd, &own, &(socklen_t){ sizeof(own) });
 
+	if (!err && !address->token.secret)
+		err = choose_secret(fd, address);
 	if (!err)
-		err = require_secret(fd, secret);
-	if (err)
-		return err;
-	address->token.secret = secret;
-	err = sys(connect, fd, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr));
+		err = sys(connect, fd, &(struct sockaddr){ AF_UNSPEC }, sizeof(struct sockaddr));
 	if (!err)
 		memcpy(&address->name, own.sun_path, NAME_SIZE);
 	return err;
 }
 
+static struct sockaddr_un socket_address(const struct token_address *address)
+{
+	struct sockaddr_un result = { .sun_family = AF_UNIX };
+
+	memcpy(result.sun_path + 1, (const char *)&address->name + 1, NAME_SIZE - 1);
+	return result;
+}
+
+/* A sender checks whom the socket is connected to under the same kernel lock as it queues. */
+int token_shut_out_others(int fd, struct token_address *address)
+{
+	struct sockaddr_un own = socket_address(address);
+	int err = sys(connect, fd, &own, (long)ADDRESS_SIZE);
+
+	if (!err)
+		address->name = 0;
+	return err;
+}
+
 int token_send(int fd, const struct token_address *address)
 {
-	struct sockaddr_un to = { .sun_family = AF_UNIX };
+	struct sockaddr_un to = socket_address(address);
 
-	memcpy(to.sun_path + 1, (const char *)&address->name + 1, NAME_SIZE - 1);
-	return MIN(sys_own(sendto, fd, &address->token, sizeof(address->token), MSG_DONTWAIT,
-			   address->name ? &to : NULL, address->name ? (long)ADDRESS_SIZE : 0L),
+	return MIN(sys(sendto, fd, &address->token, sizeof(address->token), MSG_DONTWAIT,
+		       address->name ? &to : NULL, address->name ? (long)ADDRESS_SIZE : 0L),
 		   0);
 }
 

@@ -11,6 +11,7 @@ struct shared_end {
 	_Atomic uint32_t epoch;	     /* see shm/peers.h */
 	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
 	_Atomic uint32_t round;	     /* see link_peer_round() */
+	alignas(RING_ALIGN) _Atomic uint32_t is_claiming; /* see wake_has_claimer() */
 	struct ring_memory out;
 };
 

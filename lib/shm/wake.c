@@ -67,23 +67,38 @@ static void check_on_programs(struct timer *timer)
 		start_backstop(links);
 }
 
-static bool send_token(struct link *link, struct board_claim *claim)
+static bool claim_and_send(struct link *link, const struct board_claim *claim)
+{
+	bool is_sent;
+
+	if (!board_claim(claim))
+		return false;
+	is_sent = !token_send(link->links->token_fd, &claim->address);
+	board_report(link->their_board, claim, is_sent);
+	if (!is_sent)
+		ring_doorbell(link);
+	return is_sent;
+}
+
+static bool send_token(struct link *link, const struct board_claim *claim)
 {
 	struct links *links = link->links;
+	bool is_sent;
 
 	if (links->token_fd < 0)
 		links->token_fd = descriptor_adopt(token_open_sender());
-	if (ring_is_released(&link->out, link->out.position) || links->token_fd < 0 ||
-	    !board_claim(claim))
+	if (!descriptor_is_ours(links->token_fd) ||
+	    ring_is_released(&link->out, link->out.position))
 		return false;
-	if (token_send(links->token_fd, &claim->address)) {
-		board_report_unsent(link->their_board, claim);
-		ring_doorbell(link);
-		return false;
-	}
+	/* The claim is a barrier, so an owner that has seen it sees this too. */
+	store_relaxed(&link->ours->is_claiming, 1);
+	is_sent = claim_and_send(link, claim);
+	/* Pairs with the load in wake_has_claimer(). */
+	atomic_store_explicit(&link->ours->is_claiming, 0, memory_order_release);
 	/* The woken thread receives all that came before, too. */
-	link->written &= ~TRAFFIC_ONE_SIDED;
-	return true;
+	if (is_sent)
+		link->written &= ~TRAFFIC_ONE_SIDED;
+	return is_sent;
 }
 
 NOINLINE bool wake_program(struct link *link, const struct board_packet *packet)
@@ -144,6 +159,18 @@ int wake_open_board(struct links *links)
 	list_for_each(node, &links->all)
 		wake_show_board(container_of(node, struct link, in_all));
 	return err;
+}
+
+bool wake_has_claimer(struct links *links)
+{
+	list_for_each(node, &links->all) {
+		const struct link *link = container_of(node, struct link, in_all);
+
+		if (link->theirs && link->is_own_user &&
+		    atomic_load_explicit(&link->theirs->is_claiming, memory_order_acquire))
+			return true;
+	}
+	return false;
 }
 
 void wake_init(struct links *links)

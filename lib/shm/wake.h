@@ -21,6 +21,9 @@ bool wake_program(struct link *link, const struct board_packet *packet);
 /* Open the shard's board, if it is not open, and show it to the peers. */
 int wake_open_board(struct links *links);
 
+/* Whether a living peer may have claimed an arming on our board, and have yet to send its token. */
+bool wake_has_claimer(struct links *links);
+
 /* For a new link. Does nothing if the shard has no board. */
 void wake_show_board(struct link *link);
 

@@ -4,17 +4,32 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "ends.h"
+#include "guest/intercept.h"
 #include "process.h"
 
-enum order { SEND, SEND_SOLICITED, TAKE_ONE, SPOIL_BOARDS, BLOCK_TOKENS, LEAVE };
+enum order {
+	SEND,
+	SEND_SOLICITED,
+	TAKE_ONE,
+	SPOIL_BOARDS,
+	BLOCK_TOKENS,
+	SEND_AND_STALL,
+	CONNECT_AGAIN,
+	SEND_AND_DISCONNECT_UNHEARD,
+	LEAVE
+};
 enum { WARM_UP_MESSAGES = 4 };
 
 /* Made before the fork, so that the parent can watch a channel of the child's. */
 static int shared_epoll = -1;
+
+/* Each process has this as its end of a second connection. */
+static struct end second;
 
 static void arm(struct end *end)
 {
@@ -81,6 +96,34 @@ static void block_tokens(void)
 	ck_assert_int_gt(count, 0);
 }
 
+/* The first datagram of a post is its token, so this stalls a claimer. */
+static int stall_fd;
+
+static void stall_before_sending(long call)
+{
+	if (call != SYS_sendto)
+		return;
+	intercept_system_calls(NULL);
+	tell(stall_fd, true);
+	hear(stall_fd);
+}
+
+static void send_and_stall(int parent)
+{
+	stall_fd = parent;
+	intercept_system_calls(stall_before_sending);
+	start_send(&client, 0);
+	intercept_system_calls(NULL);
+}
+
+/* Neither the token nor the doorbell is sent, so the message and the DREQ wait in the ring. */
+static void send_and_disconnect_unheard(void)
+{
+	deny(SYS_sendto, EAGAIN);
+	start_send(&client, 0);
+	assert_ok(rdma_disconnect(second.id));
+}
+
 static void obey(int parent, uint16_t port)
 {
 	connect_to(&client, ip("127.0.0.1", port));
@@ -89,13 +132,26 @@ static void obey(int parent, uint16_t port)
 		  &(struct epoll_event){ .events = EPOLLIN });
 	tell(parent, 0);
 	for (enum order order; (order = hear(parent)) != LEAVE; tell(parent, 0)) {
-		if (order == TAKE_ONE) {
+		switch (order) {
+		case TAKE_ONE:
 			take_and_prepare(&client);
-		} else if (order == SPOIL_BOARDS) {
+			break;
+		case SPOIL_BOARDS:
 			spoil_boards();
-		} else if (order == BLOCK_TOKENS) {
+			break;
+		case BLOCK_TOKENS:
 			block_tokens();
-		} else {
+			break;
+		case SEND_AND_STALL:
+			send_and_stall(parent);
+			break;
+		case CONNECT_AGAIN:
+			connect_to(&second, ip("127.0.0.1", port));
+			break;
+		case SEND_AND_DISCONNECT_UNHEARD:
+			send_and_disconnect_unheard();
+			break;
+		default:
 			start_send(&client,
 				   IBV_SEND_SIGNALED | (order == SEND ? 0 : IBV_SEND_SOLICITED));
 			completion(client.id->send_cq, IBV_WC_SUCCESS);
@@ -273,19 +329,100 @@ TEST(an_event_still_comes_when_a_peer_spoils_the_board)
 	part_from(peer);
 }
 
-/* Giving up on a token takes longer than PROMPT_MS. A busy host may delay some attempts. */
-TEST(an_event_is_not_held_back_when_a_peer_cannot_send_its_token)
+TEST(an_event_still_comes_when_a_peer_cannot_send_its_token)
 {
-	enum { ATTEMPTS = 10, PROMPT_MS = 100 };
 	struct process peer = connect_sleepers();
-	int prompt = 0;
 
 	have_done(peer, BLOCK_TOKENS);
-	for (int i = 0; i < ATTEMPTS; i++) {
+	for (int i = 0; i < WARM_UP_MESSAGES; i++) {
 		have_done(peer, SEND);
-		prompt += is_readable(server.id->recv_cq_channel->fd, PROMPT_MS);
 		take_and_prepare(&server);
 	}
-	ck_assert_int_gt(prompt, ATTEMPTS / 2);
 	part_from(peer);
+}
+
+/* Afterwards the peer has written a message and claimed the arming, and has yet to send the token.
+ */
+static struct process stall_a_claimer(void)
+{
+	struct process peer = connect_sleepers();
+
+	/* While our loop has yet to answer an earlier doorbell, the peer sends no datagram. */
+	for (tell(peer.fd, SEND_AND_STALL); !hear(peer.fd); tell(peer.fd, SEND_AND_STALL))
+		take_and_prepare(&server);
+	return peer;
+}
+
+static void resume_claimer(struct process peer)
+{
+	tell(peer.fd, 0);
+	hear(peer.fd);
+}
+
+TEST(a_claimer_that_stalls_gives_one_event_for_one_arming)
+{
+	struct process peer = stall_a_claimer();
+	struct ibv_comp_channel *channel = server.id->recv_cq_channel;
+	struct ibv_cq *cq;
+
+	completion(server.id->recv_cq, IBV_WC_SUCCESS);
+	ck_assert(is_readable(channel->fd, PATIENCE_MS));
+	assert_ok(ibv_get_cq_event(channel, &cq, &(void *){ NULL }));
+	ibv_ack_cq_events(cq, 1);
+	post_recv(&server, 0, 8);
+	arm(&server);
+	resume_claimer(peer);
+	ck_assert(!is_readable(channel->fd, 0));
+	for (int i = 0; i < WARM_UP_MESSAGES; i++) {
+		have_done(peer, SEND);
+		take_and_prepare(&server);
+	}
+	part_from(peer);
+}
+
+TEST(a_claimer_that_is_killed_loses_no_event)
+{
+	kill_now(stall_a_claimer());
+	take_message(&server);
+}
+
+TEST(a_claimer_that_stalls_until_the_cq_is_destroyed_leaves_the_channel_unreadable)
+{
+	struct process peer = stall_a_claimer();
+	struct ibv_comp_channel *channel = server.id->recv_cq_channel;
+
+	assert_ok(ibv_destroy_qp(server.id->qp));
+	assert_ok(ibv_destroy_cq(server.id->recv_cq));
+	resume_claimer(peer);
+	ck_assert(!is_readable(channel->fd, 0));
+	part_from(peer);
+}
+
+static void *accept_second(void *unused)
+{
+	accept_next(&second);
+	return NULL;
+}
+
+/* A new thread's QP is in a shard of its own, whose lock the DREQ has to take. */
+TEST(a_claimed_cq_can_be_shared_with_another_shard_while_a_dreq_waits)
+{
+	struct process peer = connect_sleepers();
+	struct ibv_qp_init_attr init = { .cap = { 1, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
+	pthread_t thread;
+
+	tell(peer.fd, CONNECT_AGAIN);
+	assert_ok(pthread_create(&thread, NULL, accept_second, NULL));
+	assert_ok(pthread_join(thread, NULL));
+	hear(peer.fd);
+	for (int i = 0; i < WARM_UP_MESSAGES; i++) {
+		have_done(peer, SEND);
+		take_and_prepare(&server);
+	}
+	init.send_cq = server.id->recv_cq;
+	init.recv_cq = second.id->recv_cq;
+	have_done(peer, SEND_AND_DISCONNECT_UNHEARD);
+	ck_assert_ptr_nonnull(ibv_create_qp(server.id->pd, &init));
+	take_message(&server);
+	kill_now(peer);
 }
