@@ -89,12 +89,13 @@ static const struct fabric_ops fabric_ops = {
 /* Forking */
 
 /*
- * Until the child has closed its copies of our sockets, it holds our ports, and hides our death
- * from our peers. So the parent keeps the main lock until this pipe closes, or the child seems
- * stopped.
+ * One process keeps everything and the other forgets it: the child, except in backend_fork(). Until
+ * that one has closed its copies of our sockets, it holds our ports, and hides our death from our
+ * peers. So the keeper holds the main lock until this pipe closes, or the other seems stopped.
  */
-static int child_done[2];
-static bool awaits_child;
+static int forgotten[2];
+static bool has_pipe;
+static _Thread_local bool is_fork_reversed;
 
 /* A handler that forks within one of our calls, as crash reporters do, must go on to exec or exit.
  */
@@ -106,39 +107,83 @@ static void before_fork(void)
 	if (is_fork_reentrant)
 		return;
 	runtime_freeze(&process.runtime);
-	awaits_child = process.runtime.loop && sys(pipe2, child_done, O_CLOEXEC) == 0;
+	has_pipe = process.runtime.loop && sys(pipe2, forgotten, O_CLOEXEC) == 0;
 }
 
-static void after_fork_in_parent(void)
+static void keep(bool in_child)
 {
 	struct timespec limit = { .tv_sec = 5 };
 	int saved_errno = errno;
 
 	if (is_fork_reentrant)
 		return;
-	runtime_thaw(&process.runtime, false);
-	if (awaits_child) {
-		sys(close, child_done[1]);
-		while (sys(ppoll, &(struct pollfd){ .fd = child_done[0] }, 1L, &limit, NULL, 0L) ==
+	runtime_thaw(&process.runtime, in_child);
+	if (has_pipe) {
+		sys(close, forgotten[1]);
+		while (sys(ppoll, &(struct pollfd){ .fd = forgotten[0] }, 1L, &limit, NULL, 0L) ==
 		       -EINTR)
 			continue;
-		sys(close, child_done[0]);
+		sys(close, forgotten[0]);
 	}
 	runtime_unlock(&process.runtime);
 	errno = saved_errno;
 }
 
-static void after_fork_in_child(void)
+static void forget(bool in_child)
 {
 	if (is_fork_reentrant)
 		return;
-	runtime_thaw(&process.runtime, true);
+	runtime_thaw(&process.runtime, in_child);
 	reset(true);
-	if (awaits_child) {
-		sys(close, child_done[0]);
-		sys(close, child_done[1]);
+	if (has_pipe) {
+		sys(close, forgotten[0]);
+		sys(close, forgotten[1]);
 	}
 	runtime_unlock(&process.runtime);
+}
+
+static void after_fork_in_parent(void)
+{
+	if (!is_fork_reversed)
+		keep(false);
+}
+
+static void after_fork_in_child(void)
+{
+	if (!is_fork_reversed)
+		forget(true);
+}
+
+int backend_pause(void)
+{
+	struct runtime *runtime = &process_get()->runtime;
+
+	if (process.manager.devices->are_real)
+		return -ENOTSUP;
+	if (LOCKED(runtime, loop_is_broken(runtime)))
+		return -EBADF;
+	loop_join(runtime);
+	return 0;
+}
+
+/* A fork handler cannot tell whether the fork has succeeded, so the second half is done here. */
+int backend_fork(void)
+{
+	int pid;
+
+	is_fork_reversed = true;
+	pid = sys_result(fork());
+	is_fork_reversed = false;
+	if (pid > 0)
+		forget(false);
+	else
+		keep(pid == 0);
+	return pid;
+}
+
+int backend_resume(void)
+{
+	return LOCKED(&process.runtime, loop_resume(&process.runtime));
 }
 
 /* Beginning and ending */

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 
 #include "rsocket/datagram/datagram.h"
+#include "rsocket/handover.h"
 #include "rsocket/poll/epoll.h"
 #include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
@@ -139,27 +140,48 @@ static int control(struct rsocket *socket, int command, va_list arguments)
 		return 0;
 	case RSOCKET_SET_CALLBACK:
 		return poll_set_call_back(socket, va_arg(arguments, rsocket_callback *));
-	case RSOCKET_SET_QUEUED:
-		return stream_set_queued(socket, va_arg(arguments, int));
 	default:
 		return -ENOTSUP;
 	}
 }
 
+static int await_delivery(int timeout_ms)
+{
+	int result = streams_await_delivery(timeout_ms * NS_PER_MS);
+
+	service_stop_if_idle();
+	return result;
+}
+
+static int control_process(int command, va_list arguments)
+{
+	switch (command) {
+	case RSOCKET_AWAIT_DELIVERY:
+		return await_delivery(va_arg(arguments, int));
+	case RSOCKET_IS_IN_USE:
+		return service_exists();
+	case RSOCKET_PAUSE:
+		return handover_pause();
+	case RSOCKET_FORK:
+		return handover_fork();
+	case RSOCKET_RESUME:
+		return handover_resume();
+	default:
+		return -EBADF;
+	}
+}
+
 EXPORT int rfcntl(int fd, int cmd, ...)
 {
-	struct rsocket *socket;
+	struct rsocket *socket = socket_enter(fd);
 	va_list arguments;
-	int result = 0;
+	ssize_t result;
 
 	va_start(arguments, cmd);
-	if (cmd == RSOCKET_AWAIT_DELIVERY) {
-		streams_await_delivery(va_arg(arguments, int) * NS_PER_MS);
-		service_stop_if_idle();
-	} else {
-		socket = socket_enter(fd);
-		result = socket ? (int)socket_leave(socket, control(socket, cmd, arguments)) : -1;
-	}
+	if (socket)
+		result = socket_leave(socket, control(socket, cmd, arguments));
+	else
+		result = sys_return(fd == -1 ? control_process(cmd, arguments) : -EBADF);
 	va_end(arguments);
-	return result;
+	return (int)result;
 }

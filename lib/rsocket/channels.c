@@ -11,7 +11,7 @@ enum { MAX_PLACEHOLDERS = 512, HIGH_NUMBERS_NEEDED = 8 };
 /* Descriptors that briefly occupy the free low numbers, so that the kernel hands out a high one. */
 struct placeholders {
 	int count;
-	int fds[MAX_PLACEHOLDERS];
+	short fds[MAX_PLACEHOLDERS]; /* they are below descriptor_floor() */
 };
 
 static bool has_high_numbers(int fd, int floor)
@@ -32,7 +32,7 @@ static void occupy_low_numbers(struct placeholders *held)
 	if (!has_high_numbers(fd, floor))
 		floor = 0;
 	while (fd >= 0 && fd < floor && held->count < MAX_PLACEHOLDERS) {
-		held->fds[held->count++] = fd;
+		held->fds[held->count++] = (short)fd;
 		fd = sys(fcntl, fd, F_DUPFD_CLOEXEC, 0L);
 	}
 	descriptor_close(fd);

@@ -56,6 +56,7 @@ static const struct integer_option integers[] = {
 	OPTION(IPPROTO_TCP,  TCP_KEEPINTVL,  keepalive_interval_s, POSITIVE, 1, INT_MAX),
 	OPTION(IPPROTO_TCP,  TCP_KEEPCNT,    keepalive_count,      POSITIVE, 1, INT_MAX),
 	OPTION(SOL_RDMA,     RSOCKET_SEND_RESERVE, send_reserve,   COUNT, 0, MAX_BUFFER),
+	OPTION(SOL_RDMA,     RSOCKET_ANSWER_MS, answer_ms,         COUNT, 0, INT_MAX),
 	OPTION(SOL_RDMA,     RDMA_SQSIZE,    send_queue,           QP_SHAPE, MIN_QUEUE, MAX_QUEUE),
 	OPTION(SOL_RDMA,     RDMA_RQSIZE,    receive_queue,        QP_SHAPE, MIN_QUEUE, MAX_QUEUE),
 	OPTION(SOL_RDMA,     RDMA_INLINE,    inline_size,          QP_SHAPE, 0, UINT16_MAX),

@@ -18,13 +18,13 @@ struct options {
 	bool has_route;
 	struct ibv_path_data route;
 
-	int send_reserve;
-	int keeps_alive, keepalive_idle_s;
+	int send_reserve, answer_ms;
+	int keeps_alive, keepalive_idle_s, keepalive_interval_s, keepalive_count;
 	struct linger linger;
 	struct timeval send_timeout, receive_timeout;
 
-	/* These have no effect: we never delay data, have no urgent data, and the QP retries. */
-	int has_no_delay, has_oob_inline, keepalive_count, keepalive_interval_s;
+	/* These have no effect: we never delay data, and have no urgent data. */
+	int has_no_delay, has_oob_inline;
 };
 
 extern const struct options default_options;

@@ -13,11 +13,19 @@
  */
 enum { RSOCKET_HIDDEN = 1 << 30 };
 
-/*
- * An option of level SOL_RDMA: how many bytes of the peer's receive ring sends leave unused.
- * Setting it back to 0 lets that much be sent, even if the peer has stopped reading.
- */
-enum { RSOCKET_SEND_RESERVE = 1 << 16 };
+/* Options of level SOL_RDMA. */
+enum {
+	/*
+	 * How many bytes of the peer's receive ring sends leave unused. Setting it back to 0 lets
+	 * that much be sent, even if the peer has stopped reading.
+	 */
+	RSOCKET_SEND_RESERVE = 1 << 16,
+	/*
+	 * How many milliseconds a connect waits for each answer from the network, or 0 for the
+	 * CM's limit. It then fails with ETIMEDOUT, and the listener's program sees no connection.
+	 */
+	RSOCKET_ANSWER_MS,
+};
 
 /* For rshutdown(): as SHUT_RDWR, but after the data the peer reads ECONNRESET. */
 enum { RSOCKET_SHUT_RESET = 1 << 16 };
@@ -31,15 +39,22 @@ enum {
 	RSOCKET_SET_CALLBACK = 1 << 16,
 	/*
 	 * On -1, with an int of milliseconds. Wait that long at most until all that the process's
-	 * streams have sent, open or closed, has reached the peers' devices.
+	 * streams have sent, open or closed, has reached the peers' devices. Returns 1 if some is
+	 * still on its way, and otherwise 0. Fails with EDEADLK if no wait could deliver it.
 	 */
 	RSOCKET_AWAIT_DELIVERY,
-	/*
-	 * On a connection, with a bool: whether the caller may hold data that it has yet to send.
-	 * If the process dies while that is so, the peer reads ECONNRESET and not the end of the
-	 * data.
+	/* On -1. Returns whether any rsocket, open or closed, needs our descriptors. Takes no lock.
 	 */
-	RSOCKET_SET_QUEUED,
+	RSOCKET_IS_IN_USE,
+	/*
+	 * On -1. RSOCKET_FORK is a fork() whose child gets the rsockets, while its parent is left
+	 * as a child would be. No other thread may be using one. It has to come between the other
+	 * two, which stop and start urcm's threads. RSOCKET_PAUSE fails on a real device, or if
+	 * the process has an rsocket that is not hidden.
+	 */
+	RSOCKET_PAUSE,
+	RSOCKET_FORK,
+	RSOCKET_RESUME,
 };
 
 typedef void rsocket_callback(void);

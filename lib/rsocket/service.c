@@ -1,12 +1,14 @@
 #include "rsocket/service.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
 #include "base/thread.h"
 #include "rsocket/channels.h"
+#include "rsocket/handover.h"
 
 enum { EVENTS_PER_TURN = 64 };
 
@@ -19,11 +21,12 @@ struct service {
 	struct channels channels;
 	bool is_watched[MAX_DEVICES];
 	unsigned socket_count;
+	bool is_paused;
 };
 
 /* Guards @current and its members. It is taken after any socket's lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct service *current;
+static struct service *_Atomic current;
 
 /* If a request finds its listener closed, destroying its id rejects it. */
 static bool take_cm_event(struct rdma_event_channel *channel)
@@ -108,17 +111,17 @@ static void destroy(struct service *service)
 /* If the thread has itself ended the last socket, it cleans up after itself. */
 static bool is_time_to_stop(struct service *service)
 {
-	bool is_idle;
+	bool stops;
 
 	pthread_mutex_lock(&lock);
-	is_idle = !service->socket_count;
-	if (is_idle && service == current) {
+	stops = !service->socket_count || service->is_paused;
+	if (stops && service == current && !service->is_paused) {
 		pthread_detach(pthread_self());
 		current = NULL;
 		destroy(service);
 	}
 	pthread_mutex_unlock(&lock);
-	return is_idle;
+	return stops;
 }
 
 static void *run(void *argument)
@@ -145,15 +148,23 @@ static int watch(const struct service *service, int operation, int fd, enum sour
 	return sys_own(epoll_ctl, service->epoll_fd, operation, fd, &event);
 }
 
-/* The completion channels still have the parent's CQs on them, so they cannot be destroyed. */
+/* The completion channels still have the other process's CQs on them, so they cannot be destroyed.
+ */
+void service_forget(void)
+{
+	struct service *service = atomic_exchange(&current, NULL);
+
+	if (!service)
+		return;
+	service->channels.completions[0] = NULL;
+	destroy(service);
+}
+
 static void forget_in_child(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	if (!current)
-		return;
-	current->channels.completions[0] = NULL;
-	destroy(current);
-	current = NULL;
+	if (!handover_is_forking())
+		service_forget();
 }
 
 static void watch_forks(void)
@@ -228,7 +239,8 @@ void service_stop_if_idle(void)
 	struct service *idle = NULL;
 
 	pthread_mutex_lock(&lock);
-	if (current && !current->socket_count && !pthread_equal(current->thread, pthread_self())) {
+	if (current && !current->socket_count && !current->is_paused &&
+	    !pthread_equal(current->thread, pthread_self())) {
 		idle = current;
 		current = NULL;
 	}
@@ -237,6 +249,56 @@ void service_stop_if_idle(void)
 		pthread_join(idle->thread, NULL);
 		destroy(idle);
 	}
+}
+
+int service_pause(void)
+{
+	struct service *service;
+	int err = 0;
+
+	pthread_mutex_lock(&lock);
+	service = current;
+	if (!service || service->is_paused)
+		err = service ? -EBUSY : -ENOENT;
+	else if (sys_own(write, service->stop_fd, &(uint64_t){ 1 }, sizeof(uint64_t)) < 0)
+		err = -EBADF;
+	else
+		service->is_paused = true;
+	pthread_mutex_unlock(&lock);
+	if (err)
+		return err;
+	pthread_join(service->thread, NULL);
+	sys_own(read, service->stop_fd, &(uint64_t){ 0 }, sizeof(uint64_t));
+	return 0;
+}
+
+int service_resume(void)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&lock);
+	if (current && current->is_paused) {
+		err = thread_start_joinable(&current->thread, run, current);
+		current->is_paused = err != 0;
+	}
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+bool service_exists(void)
+{
+	return current != NULL;
+}
+
+bool service_is_intact(void)
+{
+	bool is_intact;
+
+	pthread_mutex_lock(&lock);
+	is_intact = !current || (descriptor_is_ours(current->epoll_fd) &&
+				 descriptor_is_ours(current->channels.cm->fd));
+	pthread_mutex_unlock(&lock);
+	return is_intact;
 }
 
 int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct rdma_cm_id **id)

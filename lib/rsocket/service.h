@@ -17,6 +17,19 @@ void service_detach(struct rsocket *socket);
 /* Stop the service if no socket is attached. The caller holds no socket's lock. */
 void service_stop_if_idle(void);
 
+/* End the thread, but keep all else; and start it again. The caller holds no socket's lock. */
+int service_pause(void);
+int service_resume(void);
+
+/* Drop the service, which belongs to the other side of a fork. Its thread is not running here. */
+void service_forget(void);
+
+/* This takes no lock. It is false by the time that the service's descriptors are closed. */
+bool service_exists(void);
+
+/* False if the program has closed the service's descriptors, so that no event is handled. */
+bool service_is_intact(void);
+
 /* Create an id whose events go to socket->ops->take_event(). Attaches the socket. */
 int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct rdma_cm_id **id);
 

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <time.h>
 
+#include "rsocket/handover.h"
 #include "rsocket/service.h"
 
 /* The handles of hidden sockets follow the descriptors in the table. */
@@ -224,16 +225,23 @@ EXPORT int rclose(int fd)
 	return 0;
 }
 
-/* Each socket moves to the end of the list when visited, so the list may change meanwhile. */
-void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument)
+static bool lock_within_a_second(pthread_mutex_t *lock)
 {
-	struct list end = { 0 };
 	struct timespec limit;
 
 	clock_gettime(CLOCK_REALTIME, &limit);
 	limit.tv_sec++;
-	if (pthread_mutex_timedlock(&table_lock, &limit))
-		return;
+	return !pthread_mutex_timedlock(lock, &limit);
+}
+
+/* Each socket moves to the end of the list when visited, so the list may change meanwhile. */
+bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument)
+{
+	struct list end = { 0 };
+	bool has_visited_all = true;
+
+	if (!lock_within_a_second(&table_lock))
+		return false;
 	list_append(&all, &end);
 	for (struct list *node; (node = list_pop(&all)) != &end;) {
 		struct rsocket *socket = container_of(node, struct rsocket, in_all);
@@ -241,15 +249,18 @@ void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 		list_append(&all, node);
 		socket_hold(socket);
 		pthread_mutex_unlock(&table_lock);
-		if (!pthread_mutex_timedlock(&socket->lock, &limit)) {
+		if (lock_within_a_second(&socket->lock)) {
 			if (!socket->has_ended)
 				visit(socket, argument);
 			pthread_mutex_unlock(&socket->lock);
+		} else {
+			has_visited_all = false;
 		}
 		socket_release(socket);
 		pthread_mutex_lock(&table_lock);
 	}
 	pthread_mutex_unlock(&table_lock);
+	return has_visited_all;
 }
 
 static void lock_table(void)
@@ -262,9 +273,10 @@ static void unlock_table(void)
 	pthread_mutex_unlock(&table_lock);
 }
 
-/* The child of a fork can use only the stream sockets that are not bound or connected. */
-static void disown_in_child(void)
+/* Only the stream sockets that are not bound or connected stay usable. */
+void sockets_disown(void)
 {
+	lock_table();
 	list_for_each(node, &all) {
 		struct rsocket *socket = container_of(node, struct rsocket, in_all);
 
@@ -277,6 +289,13 @@ static void disown_in_child(void)
 		}
 	}
 	unlock_table();
+}
+
+static void disown_in_child(void)
+{
+	unlock_table();
+	if (!handover_is_forking())
+		sockets_disown();
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -1,7 +1,7 @@
 /*
- * The state and the lifetime that all kinds of rsocket share. This layer uses only public rdma_*
- * and ibv_* calls. Its functions return -errno on failure. Unless a comment says otherwise, the
- * caller holds the socket's lock.
+ * The state and the lifetime that all kinds of rsocket share. Apart from handover.c, this layer
+ * uses only public rdma_* and ibv_* calls. Its functions return -errno on failure. Unless a comment
+ * says otherwise, the caller holds the socket's lock.
  */
 #pragma once
 
@@ -115,8 +115,14 @@ struct rsocket *socket_enter(int fd);
 /* Unlock and release the socket. Returns @result, or sets errno and returns -1 if it is -errno. */
 ssize_t socket_leave(struct rsocket *socket, ssize_t result);
 
-/* Call @visit for each open or lingering socket, skipping any that stays locked for a second. */
-void sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument);
+/*
+ * Call @visit for each open or lingering socket. Returns false if it has skipped one that stayed
+ * locked for a second, as one does when a signal handler has interrupted a call on it.
+ */
+bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument);
+
+/* The sockets that are in use belong to the other side of a fork. Here they can only be closed. */
+void sockets_disown(void);
 
 /* The caller of these functions holds the socket's lock. */
 

@@ -311,3 +311,16 @@ void loop_join(struct runtime *runtime)
 	if (is_running)
 		pthread_join(loop->thread, NULL);
 }
+
+int loop_resume(struct runtime *runtime)
+{
+	struct loop *loop = runtime->loop;
+
+	assert(runtime_is_locked(runtime));
+	if (!loop || !loop->is_ending)
+		return 0;
+	loop->is_ending = false;
+	loop->pid = getpid();
+	sys(fcntl, loop->doorbell, F_SETOWN, (long)loop->pid);
+	return thread_start_joinable(&loop->thread, run, loop);
+}

@@ -18,6 +18,9 @@ void loop_retire(struct runtime *runtime, bool in_child);
 /* End the thread and wait for it, as leak checkers want at exit. The caller holds no lock. */
 void loop_join(struct runtime *runtime);
 
+/* Start the thread again after loop_join(), here or in a forked child. Hold the main lock. */
+int loop_resume(struct runtime *runtime);
+
 /* A descriptor that the loop watches for a shard. Calls and callbacks hold that shard's lock. */
 struct watch;
 

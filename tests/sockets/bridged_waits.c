@@ -19,22 +19,35 @@ static int wait_in_select(void)
 	return select(far + 1, &in, NULL, NULL, &(struct timeval){ .tv_usec = TIMEOUT_MS * 1000L });
 }
 
-static int wait_in_epoll(void)
+static int set_with_far(void)
 {
-	struct epoll_event event = { EPOLLIN };
 	static int set;
 
 	if (!set) {
 		set = epoll_create1(0);
-		epoll_ctl(set, EPOLL_CTL_ADD, far, &event);
+		epoll_ctl(set, EPOLL_CTL_ADD, far, &(struct epoll_event){ EPOLLIN });
 	}
-	return epoll_wait(set, &event, 1, TIMEOUT_MS);
+	return set;
+}
+
+static int wait_in_epoll(void)
+{
+	return epoll_wait(set_with_far(), &(struct epoll_event){ 0 }, 1, TIMEOUT_MS);
 }
 
 static int (*const waits[])(void) = { wait_in_read, wait_in_poll, wait_in_select, wait_in_epoll };
 
 static void ignore(int signal)
 {
+}
+
+static sigset_t only_usr1(void)
+{
+	sigset_t set;
+
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR1);
+	return set;
 }
 
 static void raise_signal(void)
@@ -68,11 +81,9 @@ END_TEST
 /* If the wait polled, the action would answer it, and the signal would stay pending. */
 TEST(a_signal_that_only_the_wait_allows_is_not_held_up_by_polling)
 {
-	sigset_t none, blocked;
+	sigset_t none, blocked = only_usr1();
 
 	sigemptyset(&none);
-	sigemptyset(&blocked);
-	sigaddset(&blocked, SIGUSR1);
 	sigprocmask(SIG_BLOCK, &blocked, NULL);
 	signal(SIGUSR1, ignore);
 	connect_ends();
@@ -83,6 +94,37 @@ TEST(a_signal_that_only_the_wait_allows_is_not_held_up_by_polling)
 		ck_assert_int_eq(ppoll(&(struct pollfd){ far, POLLIN }, 1, NULL, &none), -1);
 		when_polling(NULL);
 	}
+}
+END_TEST
+
+static const struct timespec timeout = { .tv_nsec = TIMEOUT_MS * 1000000L };
+
+static int wait_in_ppoll(void)
+{
+	return ppoll(&(struct pollfd){ far, POLLIN }, 1, &timeout, (sigset_t[]){ only_usr1() });
+}
+
+static int wait_in_pselect(void)
+{
+	fd_set in = { 0 };
+
+	FD_SET(far, &in);
+	return pselect(far + 1, &in, NULL, NULL, &timeout, (sigset_t[]){ only_usr1() });
+}
+
+static int wait_in_epoll_pwait(void)
+{
+	return epoll_pwait(set_with_far(), &(struct epoll_event){ 0 }, 1, TIMEOUT_MS,
+			   (sigset_t[]){ only_usr1() });
+}
+
+static int (*const masked_waits[])(void) = { wait_in_ppoll, wait_in_pselect, wait_in_epoll_pwait };
+
+LOOP_TEST(a_signal_that_the_waits_mask_blocks_does_not_end_it, COUNT(masked_waits))
+{
+	signal(SIGUSR1, ignore);
+	connect_ends();
+	ck_assert_int_eq(wait_and_meanwhile(masked_waits[_i], raise_signal), 0);
 }
 END_TEST
 

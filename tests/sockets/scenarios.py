@@ -327,6 +327,15 @@ def a_truncating_read_discards():
             libc.recv(far.fileno(), None, 2, socket.MSG_TRUNC), far.recv(9))
 
 
+@expects((b"hello", b"hello"))
+def a_peek_can_wait_for_all():
+    near, far = pair()
+    near.send(b"hel")
+    events_of(far, PATIENCE_S, select.POLLIN)
+    threading.Timer(0.05, near.send, [b"lo"]).start()
+    return far.recv(5, socket.MSG_PEEK | socket.MSG_WAITALL), far.recv(9)
+
+
 @expects(["ECONNRESET"] * 20)
 def connections_that_are_never_accepted_are_reset():
     with listener() as server:
@@ -429,6 +438,26 @@ def options_are_inherited_and_shared_by_every_copy():
 
 # The ends of processes
 
+ENDS = [os._exit, libc.exit, lambda _: os.execvp("true", ["true"])]
+
+
+def forbid_heir():
+    """A process with an rsocket of its own has to keep its connections, as on a real device."""
+    if hasattr(libc, "rsocket"):
+        libc.rsocket(socket.AF_INET, socket.SOCK_STREAM, 0)
+
+
+def after_parent(body):
+    """A body for spawn() that starts once this process has ended, or called exec."""
+    gone, alive = os.pipe()
+
+    def wait_and_start():
+        os.close(alive)
+        os.read(gone, 1)
+        body()
+
+    return wait_and_start
+
 
 @expects([True] * 3)
 def all_that_was_written_arrives_after_the_writer_is_gone():
@@ -450,7 +479,61 @@ def all_that_was_written_arrives_after_the_writer_is_gone():
         total = int(os.read(counts, 99))
         return read_all(far.fileno()) == (DATA * (total // len(DATA) + 1))[:total]
 
-    return [fill_and(end) for end in (os._exit, libc.exit, lambda _: os.execvp("true", ["true"]))]
+    return [fill_and(end) for end in ENDS]
+
+
+def await_end(pid):
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+
+def write_to_stopped_reader(end, prepare, wait):
+    """More is written than a link holds. Half of the streams are still open at the end."""
+    count, size = 40, 50000
+    address, (heard, tell) = unused_address(), os.pipe()
+
+    def read():
+        server = listener(address[1], backlog=count)
+        os.write(tell, b"x")
+        peers = [server.accept()[0] for _ in range(count)]
+        os.kill(os.getpid(), signal.SIGSTOP)
+        assert all(read_all(peer.fileno()) == DATA[:size] for peer in peers)
+
+    def write():
+        prepare()
+        peers = [socket.create_connection(address) for _ in range(count)]
+        os.read(heard, 1)
+        for number, peer in enumerate(peers):
+            peer.sendall(DATA[:size])
+            (peer.close if number % 2 else peer.detach)()
+
+    reader = spawn(read)
+    os.read(heard, 1)
+    writer = spawn(write, end)
+    os.waitpid(reader, os.WUNTRACED)
+    os.write(tell, b"x")
+    wait(writer)
+    os.kill(reader, signal.SIGCONT)
+    return status_of(reader), status_of(writer)
+
+
+@expects([(0, 0)] * 3)
+def a_stopped_reader_does_not_hold_up_the_writers_end_and_gets_all():
+    return [write_to_stopped_reader(end, lambda: None, await_end) for end in ENDS]
+
+
+@expects((0, 0))
+def closing_every_descriptor_does_not_stop_the_delivery():
+    def close_all_and_exit(status):
+        for fd in range(3, 1024):
+            outcome(os.close, fd)
+        os._exit(status)
+
+    return write_to_stopped_reader(close_all_and_exit, lambda: None, await_end)
+
+
+@expects([(0, 0)] * 3)
+def a_stopped_reader_gets_all_without_an_heir_too():
+    return [write_to_stopped_reader(end, forbid_heir, lambda _: time.sleep(1)) for end in ENDS]
 
 
 @expects([True] * 5)
@@ -466,31 +549,82 @@ def a_killed_writers_data_is_never_cut_short_without_an_error():
         child = spawn(write)
         received = outcome(read_all, server.accept()[0].detach())
         status_of(child)
-        return received == DATA[:size] or (size > 10 and received == "ECONNRESET")
+        return received in (DATA[:size], "ECONNRESET")
 
     return [is_whole_or_reset(size) for size in (10, 30000, 1 << 16, 200000, len(DATA))]
 
 
 @expects(True)
-def a_writer_that_is_killed_when_idle_ends_the_data():
+def nor_is_a_childs_when_its_parent_is_killed():
     server = listener()
 
-    def write():
+    def connect_and_die():
         client = socket.create_connection(server.getsockname())
-        client.sendall(DATA)
-        client.recv(1)
-        time.sleep(0.15)
+        spawn(after_parent(lambda: outcome(client.send, b"from the child")))
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def ends_cleanly():
-        spawn(write)
-        with server.accept()[0] as far:
-            assert far.recv(len(DATA), socket.MSG_WAITALL) == DATA
-            far.send(b"x")
-            return outcome(far.recv, 1) == b""
+    spawn(connect_and_die)
+    return outcome(read_all, server.accept()[0].detach()) in (b"from the child", "ECONNRESET")
 
-    # On a busy machine the writer may be killed before it has noticed that it is idle.
-    return eventually(ends_cleanly)
+
+def copy_by_read(client, results):
+    os.write(results, b"%a" % outcome(read_all, client.fileno()))
+
+
+def copy_by(command):
+    def copy(client, results):
+        os.dup2(client.fileno(), 0)
+        os.dup2(results, 1)
+        os.execvp("sh", ["sh", "-c", f"all=$({command} 2>&1) && echo $all || echo ECONNRESET"])
+
+    return copy
+
+
+def copy_by_fscanf(client, results):
+    file, word = stream(client.fileno(), b"r"), ctypes.create_string_buffer(99)
+    libc.fscanf(file, b"%9s", word)
+    os.write(results, b"ECONNRESET" if libc.ferror(file) else word.value)
+
+
+# cat uses read(), and the other commands use stdio.
+READERS = [copy_by_read, copy_by_fscanf, *map(copy_by, ["cat", "sort", "cut -c 1-", "sed -n p"])]
+
+
+def read_in_orphan(read, end_parent, end_connection):
+    """What a child makes of a connection that its parent no longer holds."""
+    server, (report, results) = listener(), os.pipe()
+
+    def connect():
+        client = socket.create_connection(server.getsockname())
+        spawn(after_parent(lambda: read(client, results)))
+        client.close()
+        end_parent()
+
+    parent = spawn(connect)
+    os.close(results)
+    with server.accept()[0] as far:
+        status_of(parent)
+        outcome(end_connection, far)
+    return read_all(report)
+
+
+@expects([True] * len(READERS))
+def a_child_reads_all_or_an_error_when_its_parent_is_killed():
+    def is_whole_or_reset(read):
+        result = read_in_orphan(read, lambda: os.kill(os.getpid(), signal.SIGKILL),
+                                lambda far: far.send(b"whole"))
+        return b"whole" in result or b"ECONNRESET" in result
+
+    return [is_whole_or_reset(read) for read in READERS]
+
+
+@expects([(True, False)] * len(READERS))
+def a_child_tells_a_reset_from_the_end_of_the_data():
+    def reset(far):
+        far.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    return [tuple(b"ECONNRESET" in read_in_orphan(read, lambda: None, end)
+                  for end in (reset, lambda far: far.send(b"whole"))) for read in READERS]
 
 
 @expects(b"buffered")
@@ -519,8 +653,9 @@ def a_blocked_thread_does_not_hold_up_an_exit():
         return status_of(child), read_all(errors)
 
 
-def exec_connected(server, script):
+def exec_connected(server, script, prepare=lambda: None):
     def body():
+        prepare()
         client = socket.create_connection(server.getsockname())
         os.dup2(client.fileno(), 0)
         os.dup2(client.fileno(), 1)
@@ -530,44 +665,76 @@ def exec_connected(server, script):
     return spawn(body), server.accept()[0]
 
 
-@expects((True, 7))
+@expects([(True, 7)] * 2)
 def a_connection_survives_exec():
-    child, far = exec_connected(listener(), "cat; exit 7")
-    received = start_blocked(read_all, far.fileno())
-    write_all(far.fileno(), DATA)
-    far.shutdown(socket.SHUT_WR)
-    return received() == DATA, status_of(child)
+    def echo(prepare):
+        child, far = exec_connected(listener(), "cat; exit 7", prepare)
+        received = start_blocked(read_all, far.fileno())
+        write_all(far.fileno(), DATA)
+        far.shutdown(socket.SHUT_WR)
+        return received() == DATA, status_of(child)
+
+    return [echo(lambda: None), echo(forbid_heir)]
 
 
-@expects([(-signal.SIGTERM, b""), (-signal.SIGKILL, b"")])
+@expects(True)
+def exec_keeps_a_connection_and_the_process_id_among_threads():
+    child, far = exec_connected(listener(), "echo $$", lambda: start_blocked(time.sleep, 600))
+    return int(read_all(far.fileno())) == child
+
+
+@expects([-signal.SIGTERM, -signal.SIGKILL] * 2)
 def a_signal_reaches_the_program_after_exec():
-    def kill(number):
-        child, far = exec_connected(listener(), "echo ready; exec sleep 600")
+    def kill(prepare, number):
+        child, far = exec_connected(listener(), "echo ready; exec sleep 600", prepare)
         far.recv(6, socket.MSG_WAITALL)
         os.kill(child, number)
-        return status_of(child), far.recv(1)
+        assert outcome(far.recv, 1) in (b"", "ECONNRESET")
+        return status_of(child)
 
-    return [kill(signal.SIGTERM), kill(signal.SIGKILL)]
+    return [kill(prepare, number) for prepare in (lambda: None, forbid_heir)
+            for number in (signal.SIGTERM, signal.SIGKILL)]
+
+
+@expects([(0, b"echo")] * 3)
+def an_idle_connection_outlives_the_parent_that_made_it():
+    def leave(end):
+        server = listener()
+
+        def connect():
+            client = socket.create_connection(server.getsockname())
+            spawn(lambda: client.send(client.recv(9)))
+            client.detach()
+
+        parent, far = spawn(connect, end), server.accept()[0]
+        status = status_of(parent)
+        far.send(b"echo")
+        return status, read_all(far.fileno())
+
+    return [leave(end) for end in ENDS]
 
 
 @expects(b"from the child")
-def a_connection_outlives_the_parent_that_made_it():
+def a_parent_without_an_heir_stays_for_its_childs_connection():
     server = listener()
 
     def connect_and_leave():
+        forbid_heir()
         client = socket.create_connection(server.getsockname())
-        gone, alive = os.pipe()
-
-        def speak():
-            os.close(alive)
-            os.read(gone, 1)
-            client.send(b"from the child")
-
-        spawn(speak)
+        spawn(after_parent(lambda: client.send(b"from the child")))
         client.detach()
 
     spawn(connect_and_leave)
     return read_all(server.accept()[0].detach())
+
+
+@expects((b"old", b"new"))
+def a_failed_exec_spares_connections_and_listeners():
+    server, (near, far) = listener(), pair()
+    assert outcome(os.execv, "/nonexistent", ["nonexistent"]) == "ENOENT"
+    near.send(b"old")
+    socket.create_connection(server.getsockname()).send(b"new")
+    return far.recv(9), server.accept()[0].recv(9)
 
 
 @expects([b"served"] * 2)

@@ -88,18 +88,51 @@ static int post_as_iwarp(struct ibv_qp *qp, struct ibv_send_wr *first, struct ib
 	return post_on_device(qp, first, bad);
 }
 
-/* The software device stands in for an iWARP one: it says that it is, and has no immediate data. */
-LOOP_TEST(streams_work_on_iwarp, 2)
+/* Returns the software device, whose sends now go through @post. */
+static struct ibv_device *intercept_sends(__typeof__(post_on_device) post)
 {
-	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct ibv_context **devices = rdma_get_devices(NULL), *context;
 
 	ck_assert_ptr_nonnull(devices);
-	devices[0]->device->transport_type = IBV_TRANSPORT_IWARP;
-	post_on_device = devices[0]->ops.post_send;
-	devices[0]->ops.post_send = post_as_iwarp;
+	context = devices[0];
+	post_on_device = context->ops.post_send;
+	context->ops.post_send = post;
+	rdma_free_devices(devices);
+	return context->device;
+}
+
+/* The software device stands in for an iWARP one: it says that it is, and has no immediate data. */
+static void pretend_to_be_iwarp(void)
+{
+	intercept_sends(post_as_iwarp)->transport_type = IBV_TRANSPORT_IWARP;
+}
+
+LOOP_TEST(streams_work_on_iwarp, 2)
+{
+	pretend_to_be_iwarp();
 	exchange_patterns(_i);
 	ck_assert_uint_gt(sends_posted, 0);
-	rdma_free_devices(devices);
+}
+END_TEST
+
+static int post_if_patient(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct ibv_qp_attr attr;
+
+	assert_ok(ibv_query_qp(qp, &attr, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT,
+			       &(struct ibv_qp_init_attr){ 0 }));
+	ck_assert_double_gt(4.096e-6 * (1U << attr.timeout) * (attr.retry_cnt + 1), 15 * 60);
+	sends_posted++;
+	return post_on_device(qp, wr, bad);
+}
+
+/* A peer on another host is silent while it is stopped. */
+TEST(both_ends_bear_silence_for_as_long_as_tcp_does)
+{
+	intercept_sends(post_if_patient);
+	make_pair();
+	ck_assert_uint_ge(sends_posted, 1);
+	ck_assert_int_eq(rwrite(far, "x", 1), 1);
 }
 END_TEST
 
@@ -293,7 +326,7 @@ LOOP_TEST(closing_does_not_wait_for_a_stopped_peer_which_still_gets_all, 2)
 }
 END_TEST
 
-TEST(a_peer_that_is_killed_ends_the_stream)
+TEST(a_peer_that_is_killed_resets_the_stream)
 {
 	struct process peer = spawn(connect_and_idle, start_listening("127.0.0.1", 1));
 
@@ -301,8 +334,8 @@ TEST(a_peer_that_is_killed_ends_the_stream)
 	stop(peer);
 	fill_up(far);
 	kill_now(peer);
-	ck_assert_int_eq(rread(far, pattern, 1), 0);
-	assert_fails(rwrite(far, pattern, 1), EPIPE);
+	assert_fails(rread(far, pattern, 1), ECONNRESET);
+	assert_fails(rwrite(far, pattern, 1), ECONNRESET);
 	assert_ok(rclose(far));
 }
 END_TEST
@@ -327,6 +360,45 @@ TEST(what_is_sent_just_before_an_exit_arrives)
 }
 END_TEST
 
+static void send_when_told_and_exit(int parent, uint16_t port)
+{
+	near = rsocket(AF_INET, SOCK_STREAM, 0);
+	set_option(near, SOL_SOCKET, SO_SNDBUF, TOTAL);
+	connect_and_idle(parent, port);
+	ck_assert_int_eq(rsend(near, pattern, TOTAL, 0), TOTAL);
+	tell(parent, 0);
+	exit(0);
+}
+
+static void accept_and_read(int parent, uint16_t unused)
+{
+	listening = rsocket(AF_INET, SOCK_STREAM, 0);
+	set_option(listening, SOL_SOCKET, SO_RCVBUF, TOTAL);
+	tell(parent, start_listening("127.0.0.1", 1));
+	far = raccept(listening, NULL, NULL);
+	tell(parent, 0);
+	receive_pattern(&far);
+}
+
+TEST(an_exit_waits_for_a_stopped_peer_that_lacks_data)
+{
+	struct process reader, writer;
+
+	fill(pattern, TOTAL, 0);
+	reader = spawn(accept_and_read, 0);
+	writer = spawn(send_when_told_and_exit, hear(reader.fd));
+	hear(reader.fd);
+	stop(reader);
+	tell(writer.fd, 0);
+	hear(writer.fd);
+	/* Longer than rclose() waits. */
+	usleep(2500000);
+	kill(reader.pid, SIGCONT);
+	join(reader);
+	join(writer);
+}
+END_TEST
+
 static void close_inherited(int parent, uint16_t port)
 {
 	assert_fails(rwrite(near, "x", 1), EBADF);
@@ -346,7 +418,7 @@ END_TEST
 
 /* A peer that speaks the protocol by hand */
 
-static void connect_by_hand(void)
+static void start_by_hand(void)
 {
 	uint8_t hello[40] = { 1, 0, 0, 16, [23] = 2 };
 
@@ -354,13 +426,46 @@ static void connect_by_hand(void)
 	add_qp(&client);
 	*(uint64_t *)&hello[8] = htobe64((uintptr_t)client.buffer);
 	*(uint32_t *)&hello[16] = htobe32(client.mr->rkey);
-	post_recv(&client, 0, 1);
+	memcpy(&hello[24], &hello[8], 16);
+	post_recv(&client, 64, sizeof(uint32_t));
 	assert_ok(rdma_connect(
 		client.id, &(struct rdma_conn_param){ hello, sizeof(hello), .retry_count = 1 }));
 	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
 	far = raccept(listening, NULL, NULL);
+}
+
+static void connect_by_hand(void)
+{
+	start_by_hand();
 	completion(client.id->recv_cq, IBV_WC_SUCCESS);
 }
+
+TEST(a_librdmacm_peer_that_leaves_without_a_word_ends_the_data)
+{
+	connect_by_hand();
+	assert_ok(rdma_disconnect(client.id));
+	ck_assert_int_eq(rread(far, pattern, 1), 0);
+}
+END_TEST
+
+TEST(on_iwarp_an_acceptor_sends_nothing_before_the_connector_has)
+{
+	struct ibv_sge empty_data = { .length = sizeof(uint32_t) };
+	struct ibv_send_wr wr = { .sg_list = &empty_data, .num_sge = 1, .opcode = IBV_WR_SEND };
+
+	pretend_to_be_iwarp();
+	start_by_hand();
+	assert_fails(rsend(far, "x", 1, MSG_DONTWAIT), EAGAIN);
+	assert_ok(rshutdown(far, SHUT_WR));
+	ck_assert_uint_eq(sends_posted, 0);
+
+	post_recv(&client, 128, sizeof(uint32_t));
+	empty_data.addr = (uintptr_t)memset(client.buffer + 256, 0, sizeof(uint32_t));
+	empty_data.lkey = client.mr->lkey;
+	assert_ok(ibv_post_send(client.id->qp, &wr, &(struct ibv_send_wr *){ NULL }));
+	completion(client.id->recv_cq, IBV_WC_SUCCESS);
+}
+END_TEST
 
 TEST(a_peer_that_claims_more_than_was_offered_is_cut_off)
 {
@@ -383,6 +488,21 @@ TEST(a_keepalive_finds_that_the_peers_qp_has_stopped_answering)
 	assert_ok(ibv_modify_qp(client.id->qp, &(struct ibv_qp_attr){ .qp_access_flags = 0 },
 				IBV_QP_ACCESS_FLAGS));
 	assert_fails(rread(far, pattern, 1), ECONNRESET);
+}
+END_TEST
+
+TEST(a_keepalive_gives_up_on_a_peer_that_stays_silent)
+{
+	struct process peer = spawn(connect_and_idle, start_listening("127.0.0.1", 1));
+
+	far = raccept(listening, NULL, NULL);
+	stop(peer);
+	set_option(far, IPPROTO_TCP, TCP_KEEPIDLE, 1);
+	set_option(far, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+	set_option(far, IPPROTO_TCP, TCP_KEEPCNT, 1);
+	set_option(far, SOL_SOCKET, SO_KEEPALIVE, 1);
+	assert_fails(rread(far, pattern, 1), ETIMEDOUT);
+	kill_now(peer);
 }
 END_TEST
 

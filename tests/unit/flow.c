@@ -6,13 +6,14 @@
 
 TEST(a_hello_has_its_layout)
 {
-	struct hello hello = { .credits = 384,
+	struct hello hello = { .marks_end = true,
+			       .credits = 384,
 			       .map_slots = 1000,
 			       .slots = { 0x1112131415161718, 0x21222324, 2 },
 			       .buffer = { 0x31, 0x41, 0x10000 } };
 	uint8_t expected[HELLO_SIZE], bytes[HELLO_SIZE];
 
-	unhex("01020180 00000083 1112131415161718 21222324 00000002 0000000000000031 00000041 "
+	unhex("01820180 00000083 1112131415161718 21222324 00000002 0000000000000031 00000041 "
 	      "00010000",
 	      expected);
 	expected[1] |= __BYTE_ORDER == __BIG_ENDIAN;
@@ -21,7 +22,8 @@ TEST(a_hello_has_its_layout)
 
 	bytes[1] ^= 1;
 	ck_assert(!hello_decode(&hello, bytes, sizeof(bytes) - 1));
-	ck_assert(hello_decode(&hello, bytes, sizeof(bytes)) && hello.swaps_bytes);
+	ck_assert(hello_decode(&hello, bytes, sizeof(bytes)) && hello.swaps_bytes &&
+		  hello.marks_end);
 	ck_assert_uint_eq(hello.map_slots, 768);
 	ck_assert_uint_eq(target_for(hello.slots, true).key, 0x24232221);
 	bytes[23] = 0;
@@ -46,19 +48,6 @@ TEST(offers_are_used_in_turn_and_only_with_a_credit)
 		flow_sent(&flow, 10 * turn);
 	}
 	ck_assert(flow_has_credit(&flow) && !flow_room(&flow, slots));
-}
-END_TEST
-
-TEST(the_peers_queue_is_known_until_it_is_empty)
-{
-	struct flow flow;
-
-	flow_init(&flow, 100, 16);
-	ck_assert(flow_receive(&flow, message_make(MESSAGE_CONTROL, CONTROL_DATA_QUEUED)));
-	ck_assert(flow_receive(&flow, message_make(MESSAGE_DATA, 10)));
-	ck_assert(flow.peer_has_queued_data && !flow.has_all_data);
-	ck_assert(flow_receive(&flow, message_make(MESSAGE_CONTROL, CONTROL_QUEUE_EMPTY)));
-	ck_assert(!flow.peer_has_queued_data && !flow.has_ended);
 }
 END_TEST
 

@@ -29,13 +29,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static _Thread_local struct {
-	bool holds_lock, is_service, keeps_listeners;
+	bool holds_lock, is_service, is_forking_heir;
 	int saved_errno, cancel_state;
 } thread;
 
 struct list all_bridges = LIST_INIT(all_bridges), polled_bridges = LIST_INIT(polled_bridges);
 static struct list retries = LIST_INIT(retries);
 static struct table by_id;
+static _Atomic int unlocked_uses; /* it grows only under the lock */
 
 /*
  * The process that owns the bridges, in a page that reads as zeros in a child of any kind of fork.
@@ -76,6 +77,7 @@ void bridges_unlock(void)
 		repoll_ctl(idle_set, EPOLL_CTL_DEL, timer, NULL);
 		descriptor_close(timer);
 		timer_deadline_ns = 0;
+		unlocked_uses++;
 	}
 	pthread_mutex_unlock(&lock);
 	if (idle_set >= 0) {
@@ -83,6 +85,7 @@ void bridges_unlock(void)
 		if (!thread.is_service)
 			rfcntl(-1, RSOCKET_AWAIT_DELIVERY, LAST_CLOSE_WAIT_MS);
 		rclose(idle_set);
+		unlocked_uses--;
 	}
 	thread.holds_lock = false;
 	pthread_setcancelstate(thread.cancel_state, NULL);
@@ -98,6 +101,40 @@ void bridges_pause(void)
 void bridges_resume(void)
 {
 	pthread_mutex_lock(&lock);
+}
+
+bool bridges_are_locked_by_caller(void)
+{
+	return thread.holds_lock;
+}
+
+void bridges_begin_unlocked_use(void)
+{
+	bridges_lock();
+	unlocked_uses++;
+	bridges_unlock();
+}
+
+void bridges_end_unlocked_use(void)
+{
+	unlocked_uses--;
+}
+
+bool bridges_have_unlocked_use(void)
+{
+	return unlocked_uses > 0;
+}
+
+int bridges_await_delivery(int timeout_ms)
+{
+	int result;
+
+	if (thread.holds_lock)
+		return -EDEADLK;
+	bridges_begin_unlocked_use();
+	result = sys_result(rfcntl(-1, RSOCKET_AWAIT_DELIVERY, timeout_ms));
+	bridges_end_unlocked_use();
+	return result;
 }
 
 bool bridges_were_used(void)
@@ -296,7 +333,7 @@ static int become_owner(void)
 }
 
 /* On failure there is no bridge, so bridges_unlock() undoes what was done. */
-static int start(void)
+int bridges_start(void)
 {
 	int err;
 
@@ -347,7 +384,7 @@ int bridge_create(const struct bridge *model,
 		  int (*hand_over)(struct bridge *bridge, int program_end, void *argument),
 		  void *argument, struct bridge **bridge)
 {
-	int err = start();
+	int err = bridges_start();
 
 	if (err)
 		return err;
@@ -378,12 +415,9 @@ static void close_descriptors(struct bridge *bridge)
 	list_remove(&bridge->in_all);
 }
 
-/* The RDMA port is freed before the TCP port, so whoever gets the second can have the first. */
-void bridge_destroy(struct bridge *bridge)
+/* Free a bridge, and leave alone its rsocket and watches, which may be another process's. */
+static void discard(struct bridge *bridge)
 {
-	bridge_close_rsocket(bridge);
-	bridge_watch(bridge, &bridge->end_watch, bridge->end, false, 0);
-	bridge_watch(bridge, &bridge->tcp_watch, bridge->tcp, false, 0);
 	list_remove(&bridge->in_polled);
 	list_remove(&bridge->in_retries);
 	table_remove(&by_id, &bridge->by_id);
@@ -391,6 +425,15 @@ void bridge_destroy(struct bridge *bridge)
 	close_descriptors(bridge);
 	pthread_mutex_unlock(&fork_lock);
 	free(bridge);
+}
+
+/* The RDMA port is freed before the TCP port, so whoever gets the second can have the first. */
+void bridge_destroy(struct bridge *bridge)
+{
+	bridge_close_rsocket(bridge);
+	bridge_watch(bridge, &bridge->end_watch, bridge->end, false, 0);
+	bridge_watch(bridge, &bridge->tcp_watch, bridge->tcp, false, 0);
+	discard(bridge);
 }
 
 /* Forking */
@@ -405,60 +448,87 @@ static void after_fork(void)
 	pthread_mutex_unlock(&fork_lock);
 }
 
-/* Another thread may have been changing the tables, so the child abandons them unread. */
-static void forget_in_child(void)
+/* What all bridges share belongs to the other side of a fork. */
+static void forget_shared_state(void)
 {
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (!thread.keeps_listeners || !bridge->label.is_listener) {
-			close_descriptors(bridge);
-			free(bridge);
-		}
-	}
 	if (set >= 0)
 		descriptor_close(timer);
-	pthread_mutex_init(&lock, NULL);
 	list_init(&polled_bridges);
 	list_init(&retries);
-	by_id = (struct table){ 0 };
 	timer_deadline_ns = 0;
 	set = -1;
 	if (owner)
 		*owner = 0;
+}
+
+/* Another thread may have been changing the tables, so the child abandons them unread. */
+static void forget_in_child(void)
+{
+	if (!thread.is_forking_heir) {
+		list_for_each(node, &all_bridges) {
+			struct bridge *bridge = container_of(node, struct bridge, in_all);
+
+			close_descriptors(bridge);
+			free(bridge);
+		}
+		forget_shared_state();
+		pthread_mutex_init(&lock, NULL);
+		by_id = (struct table){ 0 };
+	}
+	unlocked_uses = 0;
 	hints_clear();
 	after_fork();
 }
 
-int bridges_fork_with_listeners(void)
+static void keep_only_listeners(void)
 {
-	int err, pid;
-
-	thread.keeps_listeners = true;
-	pid = sys_result(fork());
-	if (!pid && fork())
-		sys(exit_group, EXIT_SUCCESS);
-	thread.keeps_listeners = false;
-	if (pid > 0)
-		waitpid(pid, NULL, 0);
-	if (pid)
-		return MIN(pid, 1);
-	bridges_resume();
-	err = start();
-	if (err) {
-		log_warn("cannot keep a listener for other processes: %s", strerror(-err));
-		sys(exit_group, EXIT_FAILURE);
-	}
 	list_for_each(node, &all_bridges) {
 		struct bridge *bridge = container_of(node, struct bridge, in_all);
-		uint64_t id = bridge->by_id.key;
 
-		bridge->by_id = (struct table_node){ 0 };
-		bridge->in_retries = (struct list){ 0 };
-		bridge->end_watch.is_on = bridge->tcp_watch.is_on = false;
-		table_insert(&by_id, &bridge->by_id, id);
+		if (!bridge->label.is_listener)
+			discard(bridge);
 	}
-	return 0;
+	forget_shared_state();
+}
+
+static void keep_only_connections(void)
+{
+	list_for_each(node, &all_bridges) {
+		struct bridge *bridge = container_of(node, struct bridge, in_all);
+
+		if (bridge->label.is_listener)
+			discard(bridge);
+	}
+	*owner = getpid();
+}
+
+static int fork_once(enum inheritance inheritance)
+{
+	int pid;
+
+	thread.is_forking_heir = true;
+	pid = sys_result(inheritance == HEIR_GETS_CONNECTIONS ? rfcntl(-1, RSOCKET_FORK) : fork());
+	thread.is_forking_heir = false;
+	return pid;
+}
+
+int bridges_fork(enum inheritance inheritance)
+{
+	int pid = fork_once(inheritance), heir = pid ? 0 : fork_once(inheritance);
+
+	if (heir < 0)
+		log_warn("cannot keep sockets open in the background: %s", strerror(-heir));
+	if (heir)
+		sys(exit_group, EXIT_SUCCESS);
+	if (pid < 0)
+		return pid;
+	if (pid)
+		waitpid(pid, NULL, 0);
+	if ((inheritance == HEIR_GETS_LISTENERS) == (pid == 0))
+		keep_only_listeners();
+	else
+		keep_only_connections();
+	return MIN(pid, 1);
 }
 
 __attribute__((constructor)) static void watch_forks(void)

@@ -38,7 +38,6 @@ struct bridge {
 	int end;     /* ours */
 	int rsocket; /* -1 in a listener that does not have the RDMA port */
 	struct watch end_watch, rsocket_watch, tcp_watch;
-	enum { HELD_ELSEWHERE, CLOSED_BY_EXEC, KEPT_HERE } fate; /* worked out before an exec */
 
 	/* Of a connection. */
 	struct direction inward, outward;
@@ -47,7 +46,6 @@ struct bridge {
 	bool is_peer_gone;
 	bool resets_on_close; /* the peer is to read ECONNRESET, and not the end of the data */
 	bool has_zero_linger; /* which also makes closing a reset */
-	uint64_t queued_ns;   /* when outward data last had to queue; 0 once it is all sent */
 	unsigned read_period; /* the polling period in which the program last read */
 	int read_fd;	      /* the number at which it did */
 	unsigned read_streak; /* deliveries in a row that it answered with a read that we saw */
@@ -58,6 +56,7 @@ struct bridge {
 	int tcp; /* the program's original socket */
 	int backlog;
 	int accepted; /* an rsocket that waits for descriptors, or -1 */
+	enum { HELD_ELSEWHERE, CLOSED_BY_EXEC, KEPT_HERE } fate; /* worked out before an exec */
 };
 
 /* The lock. It holds off signals and cancellation, and keeps errno. */
@@ -73,6 +72,8 @@ bool bridges_enter(void);
  */
 bool bridges_enter_for_data(void);
 
+bool bridges_are_locked_by_caller(void);
+
 /* Let other threads have the lock for a while. Signals stay held. */
 void bridges_pause(void);
 void bridges_resume(void);
@@ -82,6 +83,9 @@ bool bridges_are_running(void);
 bool bridges_were_used(void);
 
 extern struct list all_bridges;
+
+/* Open what all bridges share, unless that is open. Returns 0 or -errno. */
+int bridges_start(void);
 
 /*
  * Create a bridge that is a copy of @model, and label its ends. hand_over() gives the program its
@@ -131,7 +135,20 @@ typedef bool poll_shortcut(struct bridge *bridge, void *argument);
 unsigned bridges_poll(poll_shortcut *shortcut, void *argument);
 
 /*
- * Start a process that is no child of this one, and has its listeners, which have closed their
- * rsockets. Returns 0 there and 1 here, with the lock held in both; or -errno.
+ * A thread calls these, without the lock, around any use of rsockets that the lock does not cover.
+ * The connections cannot move to another process meanwhile. The third needs the lock.
  */
-int bridges_fork_with_listeners(void);
+void bridges_begin_unlocked_use(void);
+void bridges_end_unlocked_use(void);
+bool bridges_have_unlocked_use(void);
+
+/* RSOCKET_AWAIT_DELIVERY, without the lock. */
+int bridges_await_delivery(int timeout_ms);
+
+/*
+ * Split the bridges with a new process that is no child of this one. One process gets the
+ * listeners, which have given up their RDMA ports, and the other the connections. Returns 0 there
+ * and 1 here, with the lock held in both; or -errno.
+ */
+enum inheritance { HEIR_GETS_LISTENERS, HEIR_GETS_CONNECTIONS };
+int bridges_fork(enum inheritance inheritance);

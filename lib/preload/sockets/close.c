@@ -10,6 +10,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/bridge.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/errors.h"
 #include "preload/sockets/notes.h"
 #include "preload/sockets/options.h"
 #include "preload/sockets/transfer.h"
@@ -46,10 +47,12 @@ static uint64_t prepare_to_close(int fd)
 	return id;
 }
 
+/* The last socket to be closed may still be delivering data. */
 static bool is_protected(int fd)
 {
 	int saved_errno = errno;
-	bool is_ours = bridges_are_running() && descriptor_is_ours(fd);
+	bool is_ours =
+		rfcntl(-1, RSOCKET_IS_IN_USE) > 0 && bridges_were_used() && descriptor_is_ours(fd);
 
 	errno = saved_errno;
 	return is_ours;
@@ -69,6 +72,9 @@ REPLACE(int, shutdown, int fd, int how)
 	uint64_t id = hint_verify(fd);
 
 	queue_announced_data(fd);
+	/* The end of the data that a read finds after this is of the program's own making. */
+	if ((how == SHUT_RD || how == SHUT_RDWR) && label_read(fd, &(struct label){ 0 }))
+		errors_dismiss(fd);
 	return serve_after(id, NEXT(shutdown)(fd, how));
 }
 

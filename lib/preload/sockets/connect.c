@@ -2,21 +2,32 @@
 #include <fcntl.h>
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/errors.h"
 #include "preload/sockets/options.h"
+#include "preload/sockets/servers.h"
 #include "preload/sockets/takeover.h"
 #include "wire/address.h"
 
-enum { LOCAL_HANDSHAKE_MS = 50 };
+/*
+ * How long a connect waits for an answer by RDMA. Another host without RDMA may never send one, so
+ * an unknown server gets little time. One that is likely to have RDMA gets enough for a second REQ.
+ */
+enum { LOCAL_ANSWER_MS = 50, SHORT_ANSWER_MS = 8, LONG_ANSWER_MS = 200 };
+
+/* How long a nonblocking connect waits to see whether TCP is refused as well. */
+enum { TCP_REFUSAL_MS = 2 };
 
 struct attempt {
 	int fd, rsocket;
 	union address local, remote;
 	bool is_pending;
+	int result; /* what connect() is to return, if the socket is bridged */
 };
 
 /* The label is written before the handshake ends, so ask the kernel's routes for the addresses. */
@@ -65,15 +76,18 @@ static int create_bridge(struct attempt *attempt)
 	memcpy(&model.label.remote, &attempt->remote, sizeof(model.label.remote));
 	bridges_lock();
 	err = bridge_create(&model, hand_over, attempt, &bridge);
-	if (!err)
+	if (!err) {
+		attempt->rsocket = -1;
 		bridge->serve(bridge);
+	}
 	bridges_unlock();
 	return err;
 }
 
-static void close_rsocket(void *attempt)
+static void end_attempt(void *attempt)
 {
 	rclose(((struct attempt *)attempt)->rsocket);
+	bridges_end_unlocked_use();
 }
 
 static bool is_local(const struct attempt *attempt)
@@ -94,22 +108,29 @@ static bool is_unused(const union address *address)
 	return is_free;
 }
 
-/*
- * Returns what connect() is to return. Within one host the answer comes at once, so even a
- * nonblocking call waits for it, as TCP's does. After a refusal it can then still try TCP.
- */
-static int shake_hands(struct attempt *attempt)
+static int start_handshake(const struct attempt *attempt, int flags)
 {
-	struct pollfd answer = { attempt->rsocket, POLLOUT };
-	int err;
-
-	rfcntl(attempt->rsocket, F_SETFL, sys(fcntl, attempt->fd, F_GETFL, 0L));
+	rfcntl(attempt->rsocket, F_SETFL, flags);
 	if (rbind(attempt->rsocket, &attempt->local.any, sizeof(attempt->local)))
 		return -errno;
-	err = sys_result(rconnect(attempt->rsocket, &attempt->remote.any, sizeof(attempt->remote)));
+	return sys_result(
+		rconnect(attempt->rsocket, &attempt->remote.any, sizeof(attempt->remote)));
+}
+
+/*
+ * These return what connect() is to return. Even a nonblocking call waits for the answer, so that
+ * after a refusal it can still try TCP.
+ */
+
+/* Within one host a refusal comes at once, so silence means that a listener is busy. */
+static int shake_hands_locally(struct attempt *attempt, int flags)
+{
+	struct pollfd answer = { attempt->rsocket, POLLOUT };
+	int err = start_handshake(attempt, flags);
+
 	/* On a busy machine even a refusal can be late. */
-	if (err == -EINPROGRESS && is_local(attempt) &&
-	    rpoll(&answer, 1, LOCAL_HANDSHAKE_MS) <= 0 && is_unused(&attempt->remote))
+	if (err == -EINPROGRESS && rpoll(&answer, 1, LOCAL_ANSWER_MS) <= 0 &&
+	    is_unused(&attempt->remote))
 		return -ECONNREFUSED;
 	if (answer.revents && rgetpeername(attempt->rsocket, NULL, NULL) && errno == ENOTCONN)
 		return -ECONNREFUSED;
@@ -117,25 +138,83 @@ static int shake_hands(struct attempt *attempt)
 	return err;
 }
 
-/* Returns whether the socket is now bridged, with what connect() is to return in *result. */
-static bool connect_by_rdma(int fd, const struct sockaddr *to, socklen_t size, int *result)
+static int shake_hands_remotely(const struct attempt *attempt, int flags, int answer_ms)
 {
-	struct attempt attempt = { .fd = fd };
 	int err;
 
-	if (!takeover_is_possible(fd) || choose_addresses(&attempt, to, size))
-		return false;
-	attempt.rsocket = rsocket_like(fd);
-	if (attempt.rsocket < 0)
-		return false;
-	pthread_cleanup_push(close_rsocket, &attempt);
-	err = *result = shake_hands(&attempt);
+	rsetsockopt(attempt->rsocket, SOL_RDMA, RSOCKET_ANSWER_MS, &answer_ms, sizeof(int));
+	err = start_handshake(attempt, 0);
+	while (err == -EINTR || err == -EINPROGRESS || err == -EALREADY)
+		err = sys_result(
+			rconnect(attempt->rsocket, &attempt->remote.any, sizeof(attempt->remote)));
+	return !err && flags & O_NONBLOCK ? -EINPROGRESS : err;
+}
+
+/* Returns 0 if the socket is now bridged, or -errno. */
+static int connect_by_rdma(struct attempt *attempt, int answer_ms)
+{
+	int err, flags = sys(fcntl, attempt->fd, F_GETFL, 0L);
+
+	bridges_begin_unlocked_use();
+	err = attempt->rsocket = rsocket_like(attempt->fd);
+	pthread_cleanup_push(end_attempt, attempt);
+	if (err >= 0)
+		err = attempt->result = is_local(attempt)
+						? shake_hands_locally(attempt, flags)
+						: shake_hands_remotely(attempt, flags, answer_ms);
 	if (!err || err == -EINPROGRESS || err == -EINTR)
-		err = create_bridge(&attempt);
-	pthread_cleanup_pop(err);
+		err = create_bridge(attempt);
+	pthread_cleanup_pop(true);
 	if (err)
-		log_debug("trying TCP for %s: %s", address_text(to).text, strerror(-err));
-	return !err;
+		log_debug("no RDMA connection to %s: %s", address_text(&attempt->remote.any).text,
+			  strerror(-err));
+	else
+		servers_remember(&attempt->remote, SERVER_RDMA);
+	return err;
+}
+
+static int connect_by_tcp(int fd, const struct sockaddr *to, socklen_t size)
+{
+	return sys_result(NEXT_LIKE(connect, connect)(fd, to, size));
+}
+
+/* @result is that of a connect by TCP. One that is in progress gets a moment to fail. */
+static bool has_failed(int fd, int result)
+{
+	struct timespec limit = clock_timespec(TCP_REFUSAL_MS * NS_PER_MS);
+	struct pollfd answer = { fd, POLLOUT };
+
+	if (result != -EINPROGRESS)
+		return result == -ECONNREFUSED;
+	sys(ppoll, &answer, 1L, &limit, NULL, 0L);
+	return answer.revents & POLLERR;
+}
+
+/*
+ * The two ways are tried in turn. If they raced, a server that has both would see two connections.
+ * Returns what connect() is to return.
+ */
+static int connect_either_way(struct attempt *attempt, const struct sockaddr *to, socklen_t size)
+{
+	enum server_kind kind = servers_recall(&attempt->remote);
+	int err, result;
+
+	if (kind == SERVER_TCP)
+		return connect_by_tcp(attempt->fd, to, size);
+	err = connect_by_rdma(attempt, kind == SERVER_RDMA ? LONG_ANSWER_MS : SHORT_ANSWER_MS);
+	if (!err)
+		return attempt->result;
+	result = connect_by_tcp(attempt->fd, to, size);
+	if (!has_failed(attempt->fd, result)) {
+		servers_remember(&attempt->remote, SERVER_TCP);
+		return result;
+	}
+	/* The server may have nothing but rsockets, and be slow. */
+	if (err == -ETIMEDOUT && kind == SERVER_UNKNOWN &&
+	    !connect_by_rdma(attempt, LONG_ANSWER_MS))
+		return attempt->result;
+	servers_remember(&attempt->remote, SERVER_ABSENT);
+	return result;
 }
 
 /* A nonblocking program may call connect() again to learn how the first call has ended. */
@@ -151,24 +230,25 @@ static int connect_again(int fd, const struct label *label)
 		bridge->serve(bridge);
 		bridges_unlock();
 	}
-	if (!label_read_peer(fd, &ours) || !ours.has_failed_to_connect)
+	if (!errors_read_failure(fd, &ours) || !ours.has_failed_to_connect)
 		return err;
-	option_get(fd, SOL_SOCKET, SO_ERROR);
+	errors_take(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
 	return -ours.error;
 }
 
-/* If the handshake fails by RDMA, the other side may still be listening by TCP. */
 REPLACE(int, connect, int fd, const struct sockaddr *to, socklen_t size)
 {
+	struct attempt attempt = { .fd = fd };
 	int result, saved_errno = errno;
 	struct label label;
 
 	if (label_read(fd, &label))
-		return (int)sys_return(connect_again(fd, &label));
-	if (!connect_by_rdma(fd, to, size, &result)) {
-		errno = saved_errno;
-		return NEXT(connect)(fd, to, size);
-	}
+		result = connect_again(fd, &label);
+	else if (!takeover_is_possible(fd) || choose_addresses(&attempt, to, size))
+		result = connect_by_tcp(fd, to, size);
+	else
+		result = connect_either_way(&attempt, to, size);
+	errno = saved_errno;
 	return (int)sys_return(result);
 }
 
@@ -202,7 +282,7 @@ REPLACE(int, getpeername, int fd, struct sockaddr *address, socklen_t *size)
 		is_connecting = bridge->filler;
 		bridges_unlock();
 	}
-	if (is_connecting || label_read_peer(fd, &ours))
+	if (is_connecting || errors_read_failure(fd, &ours))
 		return (int)sys_return(-ENOTCONN);
 	return give_address(&label.remote, address, size);
 }

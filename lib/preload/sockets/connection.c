@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "preload/sockets/descriptors.h"
@@ -32,12 +31,6 @@ enum {
 enum { QUEUE_DEPTH = 64 };
 
 enum { CHUNKS_PER_TURN = 8 };
-
-/* More than this at once may have to wait in the device's send queue. */
-enum { LARGE_SEND = 32 << 10 };
-
-/* A writer that was blocked has queued the rest of its data within this time. */
-#define QUEUE_SETTLES_NS (20 * NS_PER_MS)
 
 static char buffer[128 << 10];
 
@@ -100,7 +93,8 @@ static bool leave_unread_data(const struct bridge *bridge)
 	return receive_from_program(bridge, 1, MSG_PEEK) > 0;
 }
 
-void connection_abort(struct bridge *bridge, int error)
+/* End the connection so that both sides get an error, and destroy the bridge. */
+static void abort_connection(struct bridge *bridge, int error)
 {
 	struct label label = { .has_failed_to_connect = bridge->filler, .error = (short)error };
 
@@ -111,6 +105,15 @@ void connection_abort(struct bridge *bridge, int error)
 			 address_text(&bridge->label.remote.any).text, strerror(error));
 	rshutdown(bridge->rsocket, RSOCKET_SHUT_RESET);
 	bridge_destroy(bridge);
+}
+
+/* The label tells the true end of the data from the one that the owner's death would show. */
+static void mark_end_of_data(const struct bridge *bridge)
+{
+	if (!descriptor_is_ours(bridge->end))
+		return;
+	label_write(bridge->end, &(struct label){ .error = 0 });
+	sys(shutdown, bridge->end, SHUT_WR);
 }
 
 /* Returns 0, or the -errno that broke the connection. */
@@ -128,7 +131,7 @@ static int carry_inward(struct bridge *bridge)
 			return size == -EAGAIN ? 0 : size;
 		if (!size) {
 			inward->is_done = true;
-			sys_own(shutdown, bridge->end, SHUT_WR);
+			mark_end_of_data(bridge);
 			break;
 		}
 		if (!was_announced)
@@ -149,49 +152,6 @@ static int carry_inward(struct bridge *bridge)
 			break;
 	}
 	return 0;
-}
-
-/*
- * Data that the program has written dies with this process until it is sent. So the peer is told
- * while there may be any, and then does not mistake our death for the end of the data.
- */
-static void note_queued_data(struct bridge *bridge)
-{
-	if (!bridge->queued_ns) {
-		rfcntl(bridge->rsocket, RSOCKET_SET_QUEUED, true);
-		bridge_retry_later(bridge);
-	}
-	bridge->queued_ns = clock_now_ns();
-}
-
-/* Tell the peer if nothing has had to queue for @quiet_ns. */
-static void check_queued_data(struct bridge *bridge, uint64_t quiet_ns)
-{
-	if (!bridge->queued_ns || bridge->outward.is_blocked)
-		return;
-	if (clock_now_ns() - bridge->queued_ns < quiet_ns) {
-		bridge_retry_later(bridge);
-		return;
-	}
-	bridge->queued_ns = 0;
-	rfcntl(bridge->rsocket, RSOCKET_SET_QUEUED, false);
-}
-
-ssize_t connection_send(struct bridge *bridge, struct iovec *pieces, size_t count)
-{
-	size_t size = 0;
-	ssize_t sent;
-
-	for (size_t i = 0; i < count; i++)
-		size += pieces[i].iov_len;
-	if (size > LARGE_SEND)
-		note_queued_data(bridge);
-	sent = rsendmsg(bridge->rsocket, &(struct msghdr){ .msg_iov = pieces, .msg_iovlen = count },
-			0);
-	sent = sent < 0 ? -errno : sent;
-	if (sent == -EAGAIN || (sent >= 0 && (size_t)sent < size))
-		note_queued_data(bridge);
-	return sent;
 }
 
 /* As with TCP, one write to a peer that has closed succeeds, and those after it fail. */
@@ -215,7 +175,7 @@ static void carry_outward(struct bridge *bridge)
 		outward->is_done = !size || size == -ECONNRESET;
 		if (size <= 0)
 			return;
-		sent = (int)connection_send(bridge, &(struct iovec){ buffer, size }, 1);
+		sent = sys_result(rsend(bridge->rsocket, buffer, size, 0));
 		connections_activity += sent > 0;
 		if (sent > 0)
 			receive_from_program(bridge, sent, 0);
@@ -307,14 +267,13 @@ static void serve(struct bridge *bridge)
 	if (!err)
 		err = carry_inward(bridge);
 	if (err) {
-		connection_abort(bridge, bridge->is_closed ? ECONNRESET : -err);
+		abort_connection(bridge, bridge->is_closed ? ECONNRESET : -err);
 		return;
 	}
 	if (bridge->inward.is_done)
 		check_peer(bridge);
 	if (events & POLLIN)
 		carry_outward(bridge);
-	check_queued_data(bridge, QUEUE_SETTLES_NS);
 	if (was_sending && bridge->outward.is_done)
 		check_program_end(bridge);
 	if (bridge->outward.is_done && bridge->is_closed) {
@@ -351,15 +310,22 @@ struct bridge connection_model(int rsocket)
 	return model;
 }
 
-void connection_flush(struct bridge *bridge)
+static void flush(struct bridge *bridge)
 {
 	uint64_t id = bridge->by_id.key;
 
 	set_reserve(bridge->rsocket, 0);
 	serve(bridge);
-	if (!bridge_find(id))
-		return;
-	check_queued_data(bridge, 0);
-	if (!bridge->is_closed)
+	if (bridge_find(id) && !bridge->is_closed)
 		set_reserve(bridge->rsocket, SEND_RESERVE);
+}
+
+void connections_flush(void)
+{
+	list_for_each(node, &all_bridges) {
+		struct bridge *bridge = container_of(node, struct bridge, in_all);
+
+		if (!bridge->label.is_listener)
+			flush(bridge);
+	}
 }

@@ -18,11 +18,5 @@ void connection_prepare(struct bridge *bridge, int program_end);
 /* Fill the send buffer of the program's end, so that it is not writable. Returns the byte count. */
 size_t fill_send_buffer(int program_end);
 
-/* Give data to the rsocket. The caller queues what is left. Returns the byte count, or -errno. */
-ssize_t connection_send(struct bridge *bridge, struct iovec *pieces, size_t count);
-
-/* Send what the program has written, even to a peer that is not reading. May destroy the bridge. */
-void connection_flush(struct bridge *bridge);
-
-/* End the connection so that both sides get an error, and destroy the bridge. */
-void connection_abort(struct bridge *bridge, int error);
+/* Send what the program has written on each connection, even to a peer that is not reading. */
+void connections_flush(void);

@@ -5,47 +5,28 @@
 #include "base/sys.h"
 #include "preload/replace.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/errors.h"
 #include "preload/sockets/options.h"
 #include "preload/sockets/transfer.h"
 
 /* Errors */
 
-/* Returns the errno of a broken connection that the Unix socket cannot report, or 0. */
-static int take_hidden_error(int fd, const struct label *ours)
-{
-	uint64_t id = hint_verify(fd);
-
-	if (!id || !ours->looks_like_end)
-		return 0;
-	/* TCP reports an error once, and without a hint we do not get here again. */
-	for (int copy = fd; copy >= 0; copy = hint_find(id))
-		hint_set(copy, 0);
-	return ours->error;
-}
-
 /* Put the reason why a connection broke in place of what the Unix socket has reported. */
 static ssize_t with_true_error(int fd, ssize_t result, size_t size)
 {
-	struct label ours;
-
-	if (result > 0 || !size || !hint_get(fd))
+	if (result > 0 || !size || (result < 0 && errno != ECONNRESET))
 		return result;
-	if (result < 0)
-		return sys_return(-label_true_error(fd, errno));
-	return label_read_peer(fd, &ours) ? sys_return(-take_hidden_error(fd, &ours)) : 0;
+	return sys_return(-errors_after_read(fd, result ? ECONNRESET : 0));
 }
 
 /* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
 static ssize_t report_error_first(int fd)
 {
-	struct label ours;
 	int error;
 
-	if (!hint_get(fd) || !label_read_peer(fd, &ours))
+	if (!hint_get(fd) || !errors_read_failure(fd, &(struct label){ 0 }))
 		return BY_LIBC;
-	error = label_true_error(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
-	if (!error)
-		error = take_hidden_error(fd, &ours);
+	error = errors_take(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
 	return error ? -error : BY_LIBC;
 }
 
@@ -155,11 +136,24 @@ REPLACE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 		       : result;
 }
 
+/* At the end of the data, each message has a length of 0. */
+REPLACE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags, void *timeout)
+{
+	int result;
+
+	queue_announced_data(fd);
+	result = NEXT(recvmmsg)(fd, messages, count, flags, timeout);
+	if (result > 0 && !messages->msg_len && with_true_error(fd, 0, 1))
+		return -1;
+	return (int)with_true_error(fd, result, count);
+}
+
 REPLACE(ssize_t, splice, int from, void *from_offset, int to, void *to_offset, size_t size,
 	unsigned flags)
 {
 	queue_announced_data(from);
-	return NEXT(splice)(from, from_offset, to, to_offset, size, flags);
+	return with_true_error(from, NEXT(splice)(from, from_offset, to, to_offset, size, flags),
+			       size);
 }
 
 /* Some programs take a count of 0 from a readable socket for the end of the data. */

@@ -3,20 +3,25 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/descriptor.h"
 
-enum { MAX_DESCRIPTORS = 1 << 20, SCAN_BATCH = 256 };
+enum { MAX_DESCRIPTORS = 1 << 20, SCAN_BATCH = 128 };
 
 static _Atomic uint64_t hints[MAX_DESCRIPTORS];
 static _Atomic int hint_limit; /* no higher number has had a hint */
 
+/* gVisor has no SO_COOKIE. The inode's number serves too, but Linux is slower to give it. */
 uint64_t socket_id(int fd)
 {
 	int saved_errno = errno;
 	uint64_t id = 0;
+	struct stat64 status;
+	int err = sys(getsockopt, fd, SOL_SOCKET, SO_COOKIE, &id, &(socklen_t){ sizeof(id) });
 
-	sys(getsockopt, fd, SOL_SOCKET, SO_COOKIE, &id, &(socklen_t){ sizeof(id) });
+	if (!id && err != -ENOTSOCK && !fstat64(fd, &status) && S_ISSOCK(status.st_mode))
+		id = status.st_ino;
 	errno = saved_errno;
 	return id;
 }

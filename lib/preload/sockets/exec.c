@@ -1,8 +1,7 @@
 /*
- * exec() in a process that owns bridges. It would end their QPs, so listeners that are to survive
- * move to a new process. A connection cannot move. If one is to survive, the new program runs in a
- * child, and this process stays as its stand-in: it runs the bridges, passes on signals, and ends
- * as the child does.
+ * exec() in a process that owns bridges. It would end their QPs, so they go to heirs. Where no heir
+ * can take the connections, the new program runs in a child, and this process stays as its
+ * stand-in: it runs the bridges, passes on signals, and ends as the child does.
  */
 #include <alloca.h>
 #include <fcntl.h>
@@ -22,9 +21,7 @@
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/exit.h"
-#include "preload/sockets/listener.h"
-
-enum { DELIVERY_MS = 2000 };
+#include "preload/sockets/heir.h"
 
 static void note_descriptor(int fd, void *unused)
 {
@@ -36,15 +33,26 @@ static void note_descriptor(int fd, void *unused)
 		bridge->fate = CLOSED_BY_EXEC;
 }
 
-static bool has_survivor(bool is_listener)
+static bool has_surviving_listener(void)
 {
+	list_for_each(node, &all_bridges)
+		container_of(node, struct bridge, in_all)->fate = HELD_ELSEWHERE;
+	descriptors_each(0, UINT_MAX, note_descriptor, NULL);
 	list_for_each(node, &all_bridges) {
 		const struct bridge *bridge = container_of(node, struct bridge, in_all);
 
-		if (bridge->label.is_listener == is_listener && bridge->fate != CLOSED_BY_EXEC &&
-		    (bridge->outward.is_blocked || !(poll_now(bridge->end, 0) & POLLHUP)))
+		if (bridge->label.is_listener && bridge->fate != CLOSED_BY_EXEC &&
+		    !(poll_now(bridge->end, 0) & POLLHUP))
 			return true;
 	}
+	return false;
+}
+
+static bool has_connection(void)
+{
+	list_for_each(node, &all_bridges)
+		if (!container_of(node, struct bridge, in_all)->label.is_listener)
+			return true;
 	return false;
 }
 
@@ -71,25 +79,22 @@ static bool has_other_threads(void)
 	return count > 1;
 }
 
-/* Returns whether a stand-in is needed. The caller holds the lock. */
+/*
+ * Returns whether there are connections. One that is close-on-exec counts too: its data can be
+ * ended only once the exec has succeeded, and only if no other process holds it.
+ */
 static bool prepare_bridges(void)
 {
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
+	bool has_connections;
 
-		bridge->fate = HELD_ELSEWHERE;
-		if (!bridge->label.is_listener)
-			connection_flush(bridge);
-	}
-	descriptors_each(0, UINT_MAX, note_descriptor, NULL);
-	if (has_survivor(true))
-		listeners_move_to_new_process();
-	if (!has_survivor(false))
+	if (!bridges_enter())
 		return false;
-	if (!has_other_threads())
-		return true;
-	log_warn("connections cannot outlive exec() in a process that has several threads");
-	return false;
+	if (has_surviving_listener())
+		heir_take_listeners();
+	connections_flush();
+	has_connections = has_connection();
+	bridges_unlock();
+	return has_connections;
 }
 
 /* Returns the child's wait status. The terminal sends its signals to the child too. */
@@ -170,16 +175,15 @@ enum { NO_PIPE = INT_MAX };
 /* Returns -errno if the exec is not to go ahead; else the argument for exec_failed(). */
 static int exec_prepare(void)
 {
-	bool needs_stand_in = false;
-
-	if (bridges_enter()) {
-		needs_stand_in = prepare_bridges();
-		bridges_unlock();
+	if (prepare_bridges()) {
+		if (!heir_take_connections())
+			return NO_PIPE;
+		if (!has_other_threads())
+			return fork_for_exec();
+		log_warn("connections are reset by exec() in a process that has several threads");
 	}
-	if (needs_stand_in)
-		return fork_for_exec();
 	if (bridges_were_used())
-		rfcntl(-1, RSOCKET_AWAIT_DELIVERY, DELIVERY_MS);
+		exit_deliver_before_exec();
 	return NO_PIPE;
 }
 

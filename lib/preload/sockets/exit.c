@@ -5,19 +5,19 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/log.h"
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
-#include "preload/sockets/listener.h"
-#include "wire/address.h"
+#include "preload/sockets/heir.h"
 
-enum { DELIVERY_MS = 2000, IDLE_LIMIT_S = 5, CHECK_US = 1000, CHECKS_BEFORE_RELEASE = 50 };
+/* A delivery that takes longer than this is left to an heir. */
+#define PATIENCE_NS (500 * NS_PER_MS)
+
+enum { FIRST_PAUSE_US = 100, CHECK_MS = 100 };
 
 /*
  * Other threads may still be running, so a descriptor is not closed, which would free its number.
@@ -75,16 +75,6 @@ static bool is_open_listener(const struct bridge *bridge)
 	return bridge->label.is_listener && is_open(bridge);
 }
 
-/* The end of the process is enough for any other bridge: its peer reads the end of the data. */
-static bool has_work(const struct bridge *bridge)
-{
-	int unsent = 0;
-
-	sys_own(ioctl, bridge->end, FIONREAD, &unsent);
-	return is_open(bridge) || bridge->queued_ns ||
-	       (!bridge->label.is_listener && (unsent || poll_now(bridge->end, 0) & POLLERR));
-}
-
 static bool any_bridge(bool (*test)(const struct bridge *bridge))
 {
 	list_for_each(node, &all_bridges)
@@ -107,62 +97,69 @@ static void restart_blocked_calls(void)
 	bridges_resume();
 }
 
-static void abort_all(void)
+static bool has_bridges(void)
 {
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
+	if (!bridges_enter())
+		return false;
+	bridges_unlock();
+	return true;
+}
 
-		if (bridge->label.is_listener)
-			continue;
-		log_warn(
-			"resetting the connection with %s: its process is exiting, and it has been "
-			"idle for %d s",
-			address_text(&bridge->label.remote.any).text, IDLE_LIMIT_S);
-		connection_abort(bridge, ECONNRESET);
+/*
+ * Returns whether there is still work at the deadline: data on its way to a peer, or with
+ * @awaits_bridges any bridge.
+ */
+static bool work_until(uint64_t deadline_ns, bool awaits_bridges)
+{
+	for (unsigned pause_us = FIRST_PAUSE_US;; pause_us = MIN(2 * pause_us, CHECK_MS * 1000)) {
+		bool is_carrying = awaits_bridges && has_bridges();
+		int is_delivering = bridges_await_delivery(CHECK_MS);
+
+		if (is_delivering < 0 || !(is_delivering || is_carrying))
+			return false;
+		if (clock_now_ns() >= deadline_ns)
+			return true;
+		if (is_carrying)
+			usleep(pause_us);
 	}
 }
 
-/* Files are released too: another process may wait for a pipe's end before it closes a socket. */
-static void carry_while_active(void)
+void exit_deliver_before_exec(void)
 {
-	uint64_t activity = connections_activity, active_ns = clock_now_ns();
+	if (work_until(clock_now_ns() + PATIENCE_NS, false) && heir_take_connections())
+		work_until(UINT64_MAX, false);
+}
 
-	for (unsigned checks = 1; bridges_enter(); checks++) {
-		bool is_done = !any_bridge(has_work);
-
-		if (activity != connections_activity)
-			active_ns = clock_now_ns();
-		activity = connections_activity;
-		if (!is_done && clock_now_ns() - active_ns > IDLE_LIMIT_S * NS_PER_S) {
-			abort_all();
-			is_done = true;
-		}
-		bridges_unlock();
-		if (is_done)
-			break;
-		if (checks == CHECKS_BEFORE_RELEASE)
-			exit_release_files();
-		usleep(CHECK_US);
-	}
+/* Returns whether another process still holds a connection. */
+static bool close_sockets(void)
+{
+	descriptors_each(0, UINT_MAX, release_if_bridged, NULL);
+	if (any_bridge(is_open))
+		restart_blocked_calls();
+	if (any_bridge(is_open_listener))
+		heir_take_listeners();
+	connections_flush();
+	return any_bridge(is_open);
 }
 
 void exit_finish_bridges(void)
 {
-	bool is_done = true;
+	bool is_held = false;
 
+	if (!bridges_were_used())
+		return;
 	if (bridges_enter()) {
-		descriptors_each(0, UINT_MAX, release_if_bridged, NULL);
-		if (any_bridge(is_open))
-			restart_blocked_calls();
-		if (any_bridge(is_open_listener))
-			listeners_move_to_new_process();
-		is_done = !any_bridge(has_work);
+		is_held = close_sockets();
 		bridges_unlock();
 	}
-	if (!is_done)
-		carry_while_active();
-	if (bridges_were_used())
-		rfcntl(-1, RSOCKET_AWAIT_DELIVERY, DELIVERY_MS);
+	if (!is_held && !work_until(clock_now_ns() + PATIENCE_NS, true))
+		return;
+	/* The end of a PID namespace's first process would kill its heir. */
+	if (getpid() != 1 && !heir_take_connections())
+		return;
+	/* Another process may wait for the end of a pipe before it closes a socket, or reads. */
+	exit_release_files();
+	work_until(UINT64_MAX, true);
 }
 
 /* exit() flushes its streams only after the destructors. glibc's fcloseall() is that same step. */

@@ -83,10 +83,3 @@ bool label_read_peer(int fd, struct label *label)
 {
 	return read_by(SYS_getpeername, fd, label);
 }
-
-int label_true_error(int fd, int error)
-{
-	struct label label;
-
-	return error == ECONNRESET && label_read_peer(fd, &label) ? label.error : error;
-}

@@ -17,8 +17,8 @@ struct label {
 	union ip_address local, remote;
 	bool is_listener;
 
-	/* Our end gets a label only when the connection breaks, with these in it. */
-	short error;
+	/* Our end gets a label when no more data will come, with these in it. */
+	short error; /* 0 if all of the data has come */
 	bool has_failed_to_connect;
 	bool looks_like_end; /* the kernel will report the end of the data, and no error */
 };
@@ -29,6 +29,3 @@ int label_write(int fd, const struct label *label);
 /* Read the label of @fd, or of the end at its other side. False if there is none. Keep errno. */
 bool label_read(int fd, struct label *label);
 bool label_read_peer(int fd, struct label *label);
-
-/* A Unix socket reports every failure as ECONNRESET. Returns the errno that @error stands for. */
-int label_true_error(int fd, int error);

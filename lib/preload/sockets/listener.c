@@ -7,8 +7,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
-#include <stdlib.h>
 
 #include "base/descriptor.h"
 #include "base/fd_passing.h"
@@ -20,8 +18,6 @@
 #include "preload/sockets/options.h"
 #include "preload/sockets/takeover.h"
 #include "wire/address.h"
-
-enum { IDLE_CHECK_US = 100000 };
 
 /* Returns a nonblocking rsocket that listens at the address of @tcp; or -errno. */
 static int listen_by_rdma(int tcp, const struct label *label, int backlog)
@@ -232,7 +228,9 @@ REPLACE(int, listen, int fd, int backlog)
 		result = NEXT(listen)(fd, backlog);
 	if (result || !is_candidate)
 		return result;
+	bridges_begin_unlocked_use();
 	result = add_rdma(fd, backlog);
+	bridges_end_unlocked_use();
 	if (result)
 		sys(shutdown, fd, SHUT_RD);
 	return (int)sys_return(result);
@@ -311,15 +309,10 @@ REPLACE(int, accept, int fd, struct sockaddr *address, socklen_t *size)
 	return replaced_accept4(fd, address, size, 0);
 }
 
-/* Outliving the process */
-
-static void close_one(int fd, void *unused)
-{
-	sys(close, fd);
-}
+/* Moving to another process */
 
 /* Connections that are already made cannot move, so they are all queued for the program first. */
-static void give_up_rdma_port(struct bridge *listener)
+static void suspend(struct bridge *listener)
 {
 	option_set(listener->end, SOL_SOCKET, SO_SNDBUF, INT_MAX / 2);
 	while (poll_now(listener->end, POLLOUT) & POLLOUT && !pass_rdma_connection(listener))
@@ -328,42 +321,21 @@ static void give_up_rdma_port(struct bridge *listener)
 	rclose(listener->accepted);
 	listener->accepted = -1;
 	bridge_close_rsocket(listener);
+	bridge_watch(listener, &listener->end_watch, listener->end, false, 0);
+	bridge_watch(listener, &listener->tcp_watch, listener->tcp, false, 0);
+	list_remove(&listener->in_retries);
 }
 
-static _Noreturn void run_new_process(int ready)
+void listeners_suspend(void)
 {
-	sigset_t none;
-
-	descriptors_each(0, UINT_MAX, close_one, NULL);
-	setsid();
-	for (int number = 1; number < NSIG; number++)
-		signal(number, SIG_DFL);
-	each_listener(serve);
-	descriptor_close(ready);
-	bridges_unlock();
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	for (; bridges_enter(); usleep(IDLE_CHECK_US))
-		bridges_unlock();
-	_exit(EXIT_SUCCESS);
+	each_listener(suspend);
 }
 
-/* The new process closes its end of a pipe once it is listening, and this one waits for that. */
-void listeners_move_to_new_process(void)
+void listeners_resume(void)
 {
-	int ready[2], role = sys(pipe2, ready, O_CLOEXEC);
+	int err = list_is_empty(&all_bridges) ? 0 : bridges_start();
 
-	if (!role) {
-		descriptor_mark(ready[1]);
-		each_listener(give_up_rdma_port);
-		role = bridges_fork_with_listeners();
-		if (!role)
-			run_new_process(ready[1]);
-		sys(close, ready[1]);
-		sys(read, ready[0], &(char){ 0 }, 1L);
-		sys(close, ready[0]);
-	}
-	if (role < 0)
-		log_warn("cannot keep a listener for other processes: %s", strerror(-role));
-	each_listener(role < 0 ? serve : destroy);
+	if (err)
+		log_warn("cannot go on listening: %s", strerror(-err));
+	each_listener(err ? destroy : serve);
 }

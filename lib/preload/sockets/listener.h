@@ -2,7 +2,8 @@
 #pragma once
 
 /*
- * Move this process's listeners to a new process, which ends when they and their connections have
- * been closed. It is for listeners that outlive this process. The caller holds the bridges' lock.
+ * Give up the listeners' RDMA ports and stop serving them, as bridges_fork() needs; and undo that,
+ * in whichever process has them afterwards. The caller holds the bridges' lock.
  */
-void listeners_move_to_new_process(void);
+void listeners_suspend(void);
+void listeners_resume(void);

@@ -14,6 +14,7 @@
 #include "preload/replace.h"
 #include "preload/sockets/bridge.h"
 #include "preload/sockets/descriptors.h"
+#include "preload/sockets/errors.h"
 
 enum { MAX_STORED = 24, MAX_VALUE = 20 };
 
@@ -53,8 +54,9 @@ static const struct key carried_keys[] = {
 };
 
 static const struct key rsocket_keys[] = {
-	{ SOL_SOCKET, SO_KEEPALIVE }, { IPPROTO_TCP, TCP_KEEPIDLE }, { SOL_SOCKET, SO_SNDTIMEO },
-	{ SOL_SOCKET, SO_REUSEADDR }, { IPPROTO_IPV6, IPV6_V6ONLY },
+	{ SOL_SOCKET, SO_KEEPALIVE }, { IPPROTO_TCP, TCP_KEEPIDLE }, { IPPROTO_TCP, TCP_KEEPINTVL },
+	{ IPPROTO_TCP, TCP_KEEPCNT }, { SOL_SOCKET, SO_SNDTIMEO }, { SOL_SOCKET, SO_REUSEADDR },
+	{ IPPROTO_IPV6, IPV6_V6ONLY },
 };
 /* clang-format on */
 
@@ -274,7 +276,9 @@ static int get(int fd, const struct label *label, struct key key, void *bytes, s
 	size_t i;
 
 	if (key.level == SOL_SOCKET && key.name == SO_ERROR)
-		return give(&(int){ label_true_error(fd, option_get(fd, SOL_SOCKET, SO_ERROR)) },
+		return give(&(int){ label->is_listener ? 0
+						       : errors_take(fd, option_get(fd, SOL_SOCKET,
+										    SO_ERROR)) },
 			    sizeof(int), bytes, size);
 	if (key.level == SOL_SOCKET && key.name == SO_ACCEPTCONN)
 		return give(&(int){ label->is_listener }, sizeof(int), bytes, size);

@@ -104,6 +104,16 @@ static int spin(const struct wait *wait, unsigned count)
 	return result;
 }
 
+/* A signal that was held during the spin would be delivered before libc's wait, and not end it. */
+static bool is_interrupted(const struct wait *wait)
+{
+	sigset_t blocked = *handlers_block();
+
+	if (wait->mask)
+		sigorset(&blocked, &blocked, wait->mask);
+	return signals_would_interrupt(&blocked, wait->restarts);
+}
+
 /* Returns the number of events, or -EINTR. With 0, libc is to wait or to report another error. */
 static int prepare_locked(const struct wait *wait)
 {
@@ -119,8 +129,7 @@ static int prepare_locked(const struct wait *wait)
 	if (result > 0)
 		return result;
 	bridges_stop_polling();
-	/* A signal held during the spin would be delivered before the wait, and not end it. */
-	return signals_would_interrupt(handlers_block(), wait->restarts) ? -EINTR : 0;
+	return is_interrupted(wait) ? -EINTR : 0;
 }
 
 /* Returns what the program's call is to return, or 0 if libc is to make it. */

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "base/sys.h"
 #include "preload/replace.h"
 #include "preload/sockets/descriptors.h"
@@ -9,9 +10,20 @@
 #include "preload/sockets/reads.h"
 #include "preload/sockets/transfer.h"
 
+enum { PEEK_INTERVAL_MS = 1 };
+
 static bool has_room(const struct msghdr *message)
 {
 	return has_buffer(message) && message->msg_iov->iov_len;
+}
+
+static size_t size_of(const struct msghdr *message)
+{
+	size_t size = 0;
+
+	for (size_t i = 0; i < message->msg_iovlen; i++)
+		size += message->msg_iov[i].iov_len;
+	return size;
 }
 
 void queue_announced_data(int fd)
@@ -84,18 +96,36 @@ static ssize_t receive_queued(int fd, struct msghdr *message, int flags, bool is
 static ssize_t discard(int fd, struct msghdr *message, int flags)
 {
 	static char sink[64 << 10];
-	size_t size = 0;
+	size_t size = size_of(message);
 	ssize_t done = 0, part;
 
 	queue_announced_data(fd);
-	for (size_t i = 0; i < message->msg_iovlen; i++)
-		size += message->msg_iov[i].iov_len;
 	do {
 		part = NEXT_LIKE(recv, recv)(fd, sink, MIN(size - done, sizeof(sink)), flags);
 		done += MAX(part, (ssize_t)0);
 	} while (part == sizeof(sink) && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
 	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
 	return done || part >= 0 ? done : -errno;
+}
+
+/* A Unix socket ignores MSG_WAITALL when it peeks, and has no way to wait for more data. */
+static ssize_t peek_at_all(int fd, struct msghdr *message, int flags)
+{
+	struct timeval limit = { 0 };
+	uint64_t start_ns = clock_now_ns(), limit_ns;
+	bool waits = !(flags & MSG_DONTWAIT || sys(fcntl, fd, F_GETFL, 0L) & O_NONBLOCK);
+
+	getsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, &(socklen_t){ sizeof(limit) });
+	limit_ns = limit.tv_sec * NS_PER_S + limit.tv_usec * NS_PER_US;
+	queue_announced_data(fd);
+	for (;;) {
+		ssize_t size = NEXT_LIKE(recvmsg, recvmsg)(fd, message, flags);
+
+		if (size <= 0 || !waits || (size_t)size == size_of(message))
+			return size < 0 ? -errno : size;
+		waits = !poll(&(struct pollfd){ fd, POLLRDHUP }, 1, PEEK_INTERVAL_MS) &&
+			(!limit_ns || clock_now_ns() - start_ns < limit_ns);
+	}
 }
 
 ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain)
@@ -110,6 +140,9 @@ ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plai
 	if (flags & MSG_TRUNC && message && message->msg_iov &&
 	    label_read(fd, &(struct label){ 0 }))
 		return discard(fd, message, flags);
+	if (flags & MSG_PEEK && flags & MSG_WAITALL && message &&
+	    label_read(fd, &(struct label){ 0 }))
+		return peek_at_all(fd, message, flags);
 	if (!id || !message)
 		return BY_LIBC;
 	pthread_testcancel();

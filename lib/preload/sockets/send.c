@@ -2,7 +2,6 @@
 #include <pthread.h>
 
 #include "preload/replace.h"
-#include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/transfer.h"
 
@@ -44,8 +43,8 @@ static size_t send_locked(struct bridge *bridge, int fd, const struct msghdr *me
 		if (!is_queue_empty(bridge_find(id)))
 			return 0;
 	}
-	size = connection_send(bridge, message->msg_iov, message->msg_iovlen);
-	if (size < 0 && size != -EAGAIN)
+	size = rwritev(bridge->rsocket, message->msg_iov, (int)message->msg_iovlen);
+	if (size < 0 && errno != EAGAIN)
 		bridge->serve(bridge);
 	return size > 0 ? send_rest(fd, id, message, size, MSG_DONTWAIT) : 0;
 }

@@ -1,8 +1,10 @@
 /*
  * Shutting down and closing a connection. Sent data has to reach the peer's device before the QP is
- * destroyed. A stopped peer must not block the program, so each wait for delivery has a limit.
+ * destroyed. rclose() leaves that to the service thread after a while, but exit() has to wait.
  */
 #include "base/clock.h"
+#include "base/postpone.h"
+#include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
@@ -23,19 +25,20 @@ static int deliver(struct rsocket *socket, void *unused)
 	return has_delivered(socket->stream) ? 0 : -EAGAIN;
 }
 
-static void stop_both_ways(struct rsocket *socket, void *unused)
+static void stop_both_ways(struct rsocket *socket)
 {
-	if (socket->ops != &connection_ops)
-		return;
 	socket->stream->stops_reading = socket->stream->stops_writing = true;
 	stream_progress(socket);
 }
 
-static void linger(struct rsocket *socket, void *deadline_ns)
+/* Returns -EAGAIN if something is still undelivered at the deadline. */
+static int linger(struct rsocket *socket, uint64_t deadline_ns)
 {
-	while (socket->ops == &connection_ops &&
-	       wait_until(socket, deliver, NULL, *(uint64_t *)deadline_ns) == -EINTR)
+	int err;
+
+	while ((err = wait_until(socket, deliver, NULL, deadline_ns)) == -EINTR)
 		continue;
+	return err;
 }
 
 int stream_shutdown(struct rsocket *socket, int how)
@@ -74,29 +77,57 @@ void stream_close(struct rsocket *socket)
 		stream_destroy(socket);
 		return;
 	}
-	stop_both_ways(socket, NULL);
+	stop_both_ways(socket);
 	if (option->l_onoff || !socket->options.is_nonblocking)
-		linger(socket, &deadline_ns);
+		linger(socket, deadline_ns);
 	socket->stream->is_orphan = true;
 	socket_hold(socket);
 	stream_reap_orphan(socket);
 }
 
-static void linger_and_reap(struct rsocket *socket, void *deadline_ns)
+struct delivery {
+	uint64_t deadline_ns;
+	bool is_unfinished;
+};
+
+/*
+ * A program that is exiting waits only briefly for a stopped peer that lacks nothing but the end of
+ * the data. librspreload can wait in the background, so for its sockets the end counts too.
+ */
+static void linger_and_reap(struct rsocket *socket, void *argument)
 {
-	linger(socket, deadline_ns);
-	if (socket->ops == &connection_ops && !socket->has_ended)
+	struct delivery *delivery = argument;
+	bool matters;
+
+	if (socket->ops != &connection_ops)
+		return;
+	matters = socket->is_hidden || send_ring_has_data(&socket->stream->send_ring);
+	delivery->is_unfinished |= linger(socket, delivery->deadline_ns) == -EAGAIN && matters;
+	if (!socket->has_ended)
 		stream_reap_orphan(socket);
 }
 
-void streams_await_delivery(uint64_t timeout_ns)
+int streams_await_delivery(uint64_t timeout_ns)
 {
-	sockets_each(linger_and_reap, &(uint64_t){ clock_now_ns() + timeout_ns });
+	struct delivery delivery = { clock_now_ns() + timeout_ns };
+
+	if (!sockets_each(linger_and_reap, &delivery) || call_is_reentrant() ||
+	    !service_is_intact())
+		return -EDEADLK;
+	return delivery.is_unfinished;
+}
+
+/* Only librspreload knows whether one of its sockets has been given all of the data. */
+static void end_at_exit(struct rsocket *socket, void *unused)
+{
+	if (socket->ops == &connection_ops && !socket->is_hidden)
+		stop_both_ways(socket);
 }
 
 /* Like TCP, deliver data that was written just before exit. The CM sends its DREQs after this. */
 __attribute__((destructor)) static void deliver_at_exit(void)
 {
-	sockets_each(stop_both_ways, NULL);
-	streams_await_delivery(LINGER_NS);
+	sockets_each(end_at_exit, NULL);
+	while (streams_await_delivery(LINGER_NS) > 0)
+		continue;
 }

@@ -11,7 +11,7 @@ static uint32_t room_to_send(struct rsocket *socket)
 		MIN((uint32_t)socket->options.send_reserve, stream->theirs.buffer.length / 4 * 3);
 	uint32_t room = flow_room(&stream->flow, slots);
 
-	if (!list_is_empty(&stream->unpublished))
+	if (!list_is_empty(&stream->unpublished) || stream->awaits_first_message)
 		return 0;
 	return MIN(flow_room_outside_reserve(&stream->flow, slots, room, reserve),
 		   send_ring_room(&stream->send_ring));
@@ -41,15 +41,6 @@ int stream_send(struct rsocket *socket, struct transfer *transfer)
 		flow_sent(&stream->flow, size);
 	}
 	return err;
-}
-
-int stream_set_queued(struct rsocket *socket, bool has_queued_data)
-{
-	if (socket->ops != &connection_ops)
-		return -ENOTCONN;
-	socket->stream->has_queued_data = has_queued_data;
-	stream_flush_control(socket);
-	return 0;
 }
 
 static bool is_at_end(const struct stream *stream)

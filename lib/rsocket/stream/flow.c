@@ -37,8 +37,6 @@ bool flow_receive(struct flow *flow, uint32_t message)
 		flow->credit_limit = value;
 		return true;
 	case MESSAGE_CONTROL:
-		if (value == CONTROL_DATA_QUEUED || value == CONTROL_QUEUE_EMPTY)
-			flow->peer_has_queued_data = value == CONTROL_DATA_QUEUED;
 		flow->is_reset |= value == CONTROL_RESET;
 		flow->has_ended |= value == CONTROL_DISCONNECT || value == CONTROL_RESET;
 		flow->has_all_data |= value == CONTROL_DISCONNECT || value == CONTROL_NO_MORE_DATA;

@@ -12,7 +12,6 @@ struct flow {
 	uint64_t read, received, offered;
 	uint16_t limit, told_limit; /* the peer's credit limit: current, and last sent */
 	bool has_all_data, has_ended, is_reset;
-	bool peer_has_queued_data; /* which is lost if the peer dies */
 
 	/* Sending. */
 	struct target target; /* what is left of the peer's buffer that we are filling */

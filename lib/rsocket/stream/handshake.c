@@ -1,4 +1,5 @@
 /* A stream's handshake on both sides, and the CM events that follow it. */
+#include <rdma/urcm.h>
 #include <stdlib.h>
 
 #include "rsocket/stream/stream.h"
@@ -16,7 +17,7 @@ int connection_init(struct rsocket *socket)
 
 	if (!stream)
 		return -ENOMEM;
-	stream->keepalive_fd = -1;
+	stream->timer_fd = -1;
 	list_init(&stream->mappings);
 	list_init(&stream->unpublished);
 	socket->stream = stream;
@@ -35,6 +36,14 @@ static void fail(struct rsocket *socket, int err)
 	socket->error = socket->stream->failure = -err;
 }
 
+/* The service thread is the one that would answer a REP, so the two cannot cross. */
+void connection_abandon(struct rsocket *socket)
+{
+	stream_release(socket);
+	fail(socket, -ETIMEDOUT);
+	socket_notify(socket);
+}
+
 int connection_start(struct rsocket *socket, const union address *to)
 {
 	union address plain = address_unmapped(to);
@@ -42,9 +51,13 @@ int connection_start(struct rsocket *socket, const union address *to)
 
 	if (err)
 		return err;
-	err = keepalive_update(socket);
-	if (!err && rdma_resolve_addr(socket->id, NULL, &plain.any, RESOLVE_TIMEOUT_MS))
-		err = last_error();
+	/* librspreload has TCP to try next, so a refusal must not be delayed. */
+	if (socket->is_hidden)
+		rdma_set_option(socket->id, URCM_OPTION, URCM_OPTION_CONNECT_ONCE, &(uint32_t){ 1 },
+				sizeof(uint32_t));
+	err = rdma_resolve_addr(socket->id, NULL, &plain.any, RESOLVE_TIMEOUT_MS)
+		      ? last_error()
+		      : stream_limit_handshake(socket);
 	if (err)
 		fail(socket, err);
 	return 0;
@@ -81,6 +94,7 @@ static int send_hello(struct rsocket *socket, size_t offset,
 
 int connection_accept(struct rsocket *socket)
 {
+	socket->stream->awaits_first_message = stream_is_iwarp(socket);
 	return send_hello(socket, 0, rdma_accept);
 }
 
@@ -88,6 +102,7 @@ int connection_accept(struct rsocket *socket)
 static int establish(struct rsocket *socket, const struct rdma_conn_param *reply)
 {
 	struct stream *stream = socket->stream;
+	int err;
 
 	if (!stream->listener &&
 	    !hello_decode(&stream->theirs, reply->private_data, reply->private_data_len)) {
@@ -98,6 +113,9 @@ static int establish(struct rsocket *socket, const struct rdma_conn_param *reply
 		      IBV_QP_MIN_RNR_TIMER);
 	flow_take_hello(&stream->flow, &stream->theirs);
 	stream->state = STREAM_CONNECTED;
+	err = keepalive_update(socket);
+	if (err)
+		stream_break(socket, -err);
 	stream_progress(socket);
 	return 0;
 }
@@ -108,7 +126,8 @@ static int advance_handshake(struct rsocket *socket, const struct rdma_cm_event 
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 		return find_route(socket);
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		return send_hello(socket, connection_hello_offset(socket), rdma_connect);
+		return send_hello(socket, connection_hello_offset(socket), rdma_connect)
+			       ?: stream_limit_handshake(socket);
 	case RDMA_CM_EVENT_ESTABLISHED:
 	case RDMA_CM_EVENT_DISCONNECTED: /* the RTU was lost, and the peer has closed */
 		return establish(socket, &event->param.conn);
@@ -185,5 +204,5 @@ const struct socket_ops connection_ops = { .connect = connect_again,
 					   .arm = stream_arm,
 					   .readiness = stream_readiness,
 					   .take_event = take_event,
-					   .on_readable = keepalive_send,
+					   .on_readable = stream_take_timeout,
 					   .close = stream_close };

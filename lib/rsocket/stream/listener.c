@@ -17,12 +17,10 @@ struct listener {
 	unsigned waiting_count, admitted_count, backlog;
 };
 
-/* For librspreload, a connection that was never accepted is reset, as TCP's is. */
+/* The peer of a connection that was never accepted reads ECONNRESET, as with TCP. */
 static void discard(struct rsocket *child)
 {
 	pthread_mutex_lock(&child->lock);
-	if (child->is_hidden)
-		stream_shutdown(child, RSOCKET_SHUT_RESET);
 	child->is_closed = true;
 	stream_destroy(child);
 	socket_leave(child, 0);

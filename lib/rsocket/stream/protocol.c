@@ -8,6 +8,7 @@ enum {
 	HELLO_VERSION = 1,
 	FLAG_BIG_ENDIAN = 1,
 	FLAG_HAS_MAP = 2,
+	FLAG_MARKS_END = 0x80, /* our own, which librdmacm ignores */
 	OUR_BYTE_ORDER = __BYTE_ORDER == __BIG_ENDIAN ? FLAG_BIG_ENDIAN : 0,
 	/* Above this, a count of map slots is stated in units of 256. */
 	LITERAL_SLOTS = 128,
@@ -46,7 +47,7 @@ static struct target get_target(const uint8_t *in)
 void hello_encode(const struct hello *hello, uint8_t out[HELLO_SIZE])
 {
 	out[0] = HELLO_VERSION;
-	out[1] = OUR_BYTE_ORDER | FLAG_HAS_MAP;
+	out[1] = OUR_BYTE_ORDER | FLAG_HAS_MAP | (hello->marks_end ? FLAG_MARKS_END : 0);
 	put_be(&out[2], 2, hello->credits);
 	put_be(&out[4], 4, slots_code(hello->map_slots));
 	put_target(&out[8], &hello->slots);
@@ -58,6 +59,7 @@ bool hello_decode(struct hello *hello, const uint8_t *in, size_t size)
 	if (size < HELLO_SIZE || in[0] != HELLO_VERSION)
 		return false;
 	*hello = (struct hello){ .swaps_bytes = (in[1] & FLAG_BIG_ENDIAN) != OUR_BYTE_ORDER,
+				 .marks_end = in[1] & FLAG_MARKS_END,
 				 .credits = get_be(&in[2], 2),
 				 .map_slots = in[1] & FLAG_HAS_MAP ? slots_of(in[7]) : 0,
 				 .slots = get_target(&in[8]),

@@ -20,6 +20,7 @@ enum { HELLO_SIZE = 40, TARGET_SLOTS = 2 };
 /* The private data of a request or a reply. */
 struct hello {
 	bool swaps_bytes; /* the sender has the other byte order */
+	bool marks_end;	  /* the sender never ends a whole stream without a control message */
 	uint16_t credits;
 	uint32_t map_slots;
 	struct target slots; /* length is their count; the map follows them */
@@ -47,10 +48,7 @@ enum message_kind {
 enum {
 	CONTROL_DISCONNECT = 0,
 	CONTROL_NO_MORE_DATA = 2,
-	/* The rest are our own, and librdmacm ignores them. */
-	CONTROL_RESET = 0x100,
-	CONTROL_DATA_QUEUED, /* the sender may hold data that it has yet to send */
-	CONTROL_QUEUE_EMPTY,
+	CONTROL_RESET = 0x100, /* our own, which librdmacm ignores */
 };
 enum { MESSAGE_VALUE_BITS = 29, MESSAGE_VALUE_MASK = (1 << MESSAGE_VALUE_BITS) - 1 };
 

@@ -97,9 +97,11 @@ int send_ring_write(struct send_ring *ring, struct cursor *data, uint32_t size,
 	assert(size <= send_ring_room(ring));
 	cursor_read(&after, place, size);
 	err = post(ring, place, size, size <= ring->inline_size ? 0 : size, to, message);
-	if (!err)
-		*data = after;
-	return err;
+	if (err)
+		return err;
+	*data = after;
+	ring->data_end = ring->posted;
+	return 0;
 }
 
 int send_ring_write_control(struct send_ring *ring, const void *payload, uint32_t size,
@@ -119,5 +121,5 @@ void send_ring_complete(struct send_ring *ring, uint64_t wr_id)
 	ring->freed += wr_id;
 	/* Restart at the beginning, so that light traffic touches only a few pages. */
 	if (send_ring_is_empty(ring))
-		ring->written = ring->freed = ring->posted = ring->completed = 0;
+		ring->written = ring->freed = ring->posted = ring->completed = ring->data_end = 0;
 }

@@ -13,6 +13,7 @@ struct send_ring {
 	bool lacks_immediate;	 /* iWARP: each message is a SEND that follows its WRITE */
 	uint64_t written, freed; /* bytes of the ring */
 	uint64_t posted, completed;
+	uint64_t data_end; /* what @posted was after the latest write of data */
 };
 
 /* As a message, this asks for a plain WRITE. No real message is all ones. */
@@ -25,6 +26,11 @@ void send_ring_close(struct send_ring *ring);
 static inline bool send_ring_is_empty(const struct send_ring *ring)
 {
 	return ring->posted == ring->completed;
+}
+
+static inline bool send_ring_has_data(const struct send_ring *ring)
+{
+	return ring->completed < ring->data_end;
 }
 
 static inline bool send_ring_is_full(const struct send_ring *ring)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "host/nic.h"
 #include "rsocket/buffer.h"
 #include "rsocket/service.h"
 
@@ -11,6 +12,8 @@ enum {
 	/* Control messages use a receive but no credit. */
 	SPARE_RECEIVES = 16,
 	COMPLETIONS_PER_POLL = 32,
+	/* With seven retries that is 18 minutes, about as long as TCP bears silence. */
+	ACK_TIMEOUT_137_S = 25,
 };
 
 #define RECEIVE_WR_ID UINT64_MAX
@@ -58,6 +61,17 @@ static int post_receives(struct rsocket *socket, uint32_t count)
 	return -err;
 }
 
+/*
+ * The software device of a stopped process sends no ACKs, so it needs far more patience than an
+ * adapter. It resends after the measured round trip, so a long timeout delays no recovery.
+ */
+static void bear_stopped_peers(struct rdma_cm_id *id, const struct ibv_device_attr *device)
+{
+	if (device->vendor_id == NIC_VENDOR_ID)
+		rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+				&(uint8_t){ ACK_TIMEOUT_137_S }, sizeof(uint8_t));
+}
+
 static int create_qp(struct rsocket *socket)
 {
 	struct options *options = &socket->options;
@@ -68,6 +82,7 @@ static int create_qp(struct rsocket *socket)
 
 	if (ibv_query_device(socket->id->verbs, &device))
 		return last_error();
+	bear_stopped_peers(socket->id, &device);
 	options->send_queue = MIN(options->send_queue, device.max_qp_wr / requests_per_message);
 	options->receive_queue = MIN(options->receive_queue, device.max_qp_wr - SPARE_RECEIVES);
 	init.cap = (struct ibv_qp_cap){ options->send_queue * requests_per_message,
@@ -103,7 +118,8 @@ static int create_receive_area(struct rsocket *socket, struct hello *ours)
 	stream->receive_area = stream->receive_area_mr->addr;
 	stream->ring = (uint8_t *)stream->receive_area + ring_offset;
 	flow_init(&stream->flow, ring_size, socket->options.receive_queue);
-	*ours = (struct hello){ .credits = socket->options.receive_queue,
+	*ours = (struct hello){ .marks_end = true,
+				.credits = socket->options.receive_queue,
 				.map_slots = socket->options.map_slots,
 				.slots = { (uintptr_t)stream->receive_area,
 					   stream->receive_area_mr->rkey, TARGET_SLOTS },
@@ -132,18 +148,30 @@ int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE])
 	return send_ring_open(&socket->stream->send_ring);
 }
 
-void stream_destroy(struct rsocket *socket)
+void stream_release(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
 
+	if (!socket->id)
+		return;
 	rdma_destroy_qp(socket->id);
 	if (stream->cq)
 		ibv_destroy_cq(stream->cq);
+	stream->cq = NULL;
 	iomap_clear(stream);
 	send_ring_close(&stream->send_ring);
 	buffer_destroy(stream->receive_area_mr);
 	buffer_destroy(stream->messages_mr);
-	descriptor_close(stream->keepalive_fd);
+	rdma_destroy_id(socket->id);
+	socket->id = NULL;
+}
+
+void stream_destroy(struct rsocket *socket)
+{
+	struct stream *stream = socket->stream;
+
+	stream_release(socket);
+	descriptor_close(stream->timer_fd);
 	if (stream->listener)
 		socket_release(stream->listener);
 	free(stream);
@@ -156,7 +184,8 @@ void stream_break(struct rsocket *socket, int failure)
 
 	if (stream->state != STREAM_CONNECTED)
 		return;
-	if (!failure && stream->flow.peer_has_queued_data && !stream->flow.has_all_data)
+	/* A librdmacm peer that exits says nothing, so its going has to count as the end. */
+	if (!failure && stream->theirs.marks_end && !stream->flow.has_all_data)
 		failure = ECONNRESET;
 	stream->state = STREAM_OVER;
 	socket->error = stream->failure = failure;
@@ -207,15 +236,6 @@ static int send_shutdown(struct stream *stream)
 		message_make(MESSAGE_CONTROL, stream->resets ? CONTROL_RESET : control));
 }
 
-static int send_queue_state(struct stream *stream)
-{
-	uint32_t control = stream->has_queued_data ? CONTROL_DATA_QUEUED : CONTROL_QUEUE_EMPTY;
-
-	stream->told_queued_data = stream->has_queued_data;
-	return send_ring_write_control(&stream->send_ring, NULL, 0, &(struct target){ 0 },
-				       message_make(MESSAGE_CONTROL, control));
-}
-
 typedef int control_sender(struct stream *stream);
 
 static control_sender *next_control(const struct stream *stream)
@@ -224,8 +244,6 @@ static control_sender *next_control(const struct stream *stream)
 		return NULL;
 	if (stream->stops_writing && (stream->stops_reading || !stream->has_sent_end_of_data))
 		return send_shutdown;
-	if (stream->has_queued_data != stream->told_queued_data)
-		return send_queue_state;
 	if (flow_needs_credit_update(&stream->flow))
 		return send_credits;
 	return !list_is_empty(&stream->unpublished) && flow_has_credit(&stream->flow)
@@ -233,13 +251,13 @@ static control_sender *next_control(const struct stream *stream)
 		       : NULL;
 }
 
-/* Returns false if the send queue is too full for all pending control messages. */
+/* Returns false if some pending control messages have to wait for a completion. */
 static bool send_pending_control(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
 
 	for (control_sender *next; (next = next_control(stream));) {
-		if (send_ring_is_full(&stream->send_ring))
+		if (send_ring_is_full(&stream->send_ring) || stream->awaits_first_message)
 			return false;
 		if (next(stream))
 			stream_break(socket, ECONNRESET);
@@ -254,6 +272,7 @@ static bool take_message(struct rsocket *socket, const struct ibv_wc *wc)
 {
 	struct stream *stream = socket->stream;
 
+	stream->awaits_first_message = false;
 	if (stream->messages_mr)
 		return wc->byte_len == sizeof(uint32_t) &&
 		       flow_receive(&stream->flow,
@@ -269,6 +288,7 @@ static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 		send_ring_complete(&stream->send_ring, wc->wr_id);
 	if (stream->state != STREAM_CONNECTED)
 		return;
+	stream->has_heard_peer = true;
 	if (wc->status)
 		stream_break(socket, wc->status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
 	else if (wc->wr_id == RECEIVE_WR_ID && !take_message(socket, wc))

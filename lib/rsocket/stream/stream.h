@@ -34,12 +34,16 @@ struct stream {
 	/* Only on iWARP, which has no immediate data: a buffer for each receive's message. */
 	struct ibv_mr *messages_mr;
 	uint64_t receives_posted, receives_completed;
+	bool awaits_first_message; /* an acceptor sends nothing before the connector has (RFC 5044)
+				    */
 
 	bool stops_reading, stops_writing, resets;
-	bool has_queued_data, told_queued_data; /* current, and last sent */
 	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* closed, but kept until its data is delivered */
-	int keepalive_fd;
+
+	int timer_fd;
+	int probe_count;     /* keepalive intervals that have begun without a word from the peer */
+	bool has_heard_peer; /* since the timer last expired */
 
 	struct list mappings, unpublished;
 
@@ -65,6 +69,8 @@ extern const struct socket_ops connection_ops;
 /* Turn the socket into a connection that has no QP or buffers yet. */
 int connection_init(struct rsocket *socket);
 int connection_start(struct rsocket *socket, const union address *to);
+/* Give up a connect that has had no answer. Only the service thread may call this. */
+void connection_abandon(struct rsocket *socket);
 /* The offset of the hello in the private data of a connection request. */
 size_t connection_hello_offset(const struct rsocket *socket);
 /* Accept the request that socket->id came with. The caller has set stream->theirs. */
@@ -74,9 +80,11 @@ int connection_accept(struct rsocket *socket);
 bool stream_is_iwarp(const struct rsocket *socket);
 /* Create the QP and the buffers, and write the hello that describes them. */
 int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE]);
-/* Destroy the QP and the buffers, and end the socket. */
+/* Destroy the QP, the buffers and the id. */
+void stream_release(struct rsocket *socket);
+/* The same, and end the socket. */
 void stream_destroy(struct rsocket *socket);
-/* End an established connection. @failure is an errno, or 0 if the peer closed or exited. */
+/* End an established connection. @failure is an errno, or 0 if the peer has closed or gone. */
 void stream_break(struct rsocket *socket, int failure);
 /* Send pending control messages. If the send queue is full, the service thread sends them later. */
 void stream_flush_control(struct rsocket *socket);
@@ -89,21 +97,21 @@ int stream_check_writable(const struct stream *stream);
 int stream_send(struct rsocket *socket, struct transfer *transfer);
 int stream_receive(struct rsocket *socket, struct transfer *transfer);
 short stream_readiness(struct rsocket *socket);
-/* RSOCKET_SET_QUEUED. */
-int stream_set_queued(struct rsocket *socket, bool has_queued_data);
 
 /* close.c */
 int stream_shutdown(struct rsocket *socket, int how);
 void stream_close(struct rsocket *socket);
-/* RSOCKET_AWAIT_DELIVERY. The caller holds no lock. */
-void streams_await_delivery(uint64_t timeout_ns);
+/* RSOCKET_AWAIT_DELIVERY, with -errno. The caller holds no lock. */
+int streams_await_delivery(uint64_t timeout_ns);
 /* Destroy an orphan whose data is all delivered. Otherwise arm it, to be checked again. */
 void stream_reap_orphan(struct rsocket *socket);
 
-/* keepalive.c */
+/* timer.c */
+/* Start the time that RSOCKET_ANSWER_MS allows, if that is set. */
+int stream_limit_handshake(struct rsocket *socket);
 /* Start, stop or restart the keepalive timer, according to the socket's options. */
 int keepalive_update(struct rsocket *socket);
-void keepalive_send(struct rsocket *socket);
+void stream_take_timeout(struct rsocket *socket);
 
 /* iomap.c */
 /* Send the oldest unpublished mapping. The caller has checked for a credit and queue space. */
