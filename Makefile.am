@@ -93,7 +93,7 @@ noinst_HEADERS = lib/preload/replace.h
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(VERBS_LIBS)
 
-EXTRA_DIST = LICENSE README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
+EXTRA_DIST = LICENSE NEWS README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
 	lib/preload/verbs/current.map quickstart \
 	debian/changelog debian/control debian/copyright debian/docs debian/rules debian/source/format
 
