@@ -67,15 +67,18 @@ static void exit_handled(int signal)
 	_exit(HANDLED);
 }
 
+/* A region does not keep the pages of a file that is truncated. */
 static void lose_registered_memory(int parent, uint16_t port)
 {
-	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int file = memfd_create("region", 0);
+	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 
-	signal(SIGSEGV, exit_handled);
+	assert_ok(ftruncate(file, 4096));
+	signal(SIGBUS, exit_handled);
 	connect_to(&client, ip("127.0.0.1", port));
 	tell(parent, (uintptr_t)page);
 	tell(parent, ibv_reg_mr(client.id->pd, page, 4096, ALL_ACCESS)->rkey);
-	assert_ok(mprotect(page, 4096, PROT_NONE));
+	assert_ok(ftruncate(file, 0));
 	tell(parent, 0);
 	hear(parent);
 }
@@ -90,6 +93,7 @@ TEST(the_programs_handler_sees_a_fault_in_our_thread)
 	key = hear(child.fd);
 	hear(child.fd);
 	assert_ok(rdma_post_write(server.id, NULL, server.buffer, 8, server.mr, 0, address, key));
+	ck_assert(is_readable(child.fd, PATIENCE_MS));
 	ck_assert_int_eq(status_of(child), W_EXITCODE(HANDLED, 0));
 }
 
