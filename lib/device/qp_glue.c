@@ -58,7 +58,8 @@ HOT static void commit_fast(struct qp *core, uint32_t psn, uint8_t opcode)
 
 static bool is_in_transit(struct qp *core)
 {
-	return carrier_is_in_transit(&owner_of(core)->sender, &core->path);
+	return carrier_is_in_transit(&owner_of(core)->sender, &core->path,
+				     core->requester.unacked_psn);
 }
 
 static void wake(struct qp *core)

@@ -115,13 +115,13 @@ void carrier_commit_fast(struct fabric_sender *sender, const struct board_packet
  * other QPs, and then in the ring. Both waits have a bound, so that other QPs' traffic cannot keep
  * a QP that gets no answer from failing.
  */
-static bool may_hold_answer(struct fabric_sender *sender, const struct link *link)
+static bool may_hold_answer(struct fabric_sender *sender, const struct link *link, uint64_t psn)
 {
 	struct answer_wait *wait = &sender->answer_wait;
 	uint32_t round = link_peer_round(link);
 
-	if (wait->mark != sender->mark)
-		*wait = (struct answer_wait){ sender->mark, round };
+	if (wait->mark != sender->mark || wait->psn != psn)
+		*wait = (struct answer_wait){ sender->mark, psn, round };
 	if (wait->peer_round % 2 && round % 2 && round - wait->peer_round <= 2)
 		return true;
 	if (!wait->read_until)
@@ -129,14 +129,14 @@ static bool may_hold_answer(struct fabric_sender *sender, const struct link *lin
 	return link->in.position < wait->read_until && ring_has_records(&link->in);
 }
 
-bool carrier_is_in_transit(struct fabric_sender *sender, const struct path *to)
+bool carrier_is_in_transit(struct fabric_sender *sender, const struct path *to, uint64_t psn)
 {
 	const struct link *link = peers_find(&sender->shard->peers, to->peer);
 
 	/* The mark may be left from the link to an earlier holder of the slot. */
 	return link && (list_is_linked(&sender->resume.node) ||
 			!ring_is_released(&link->out, MIN(sender->mark, link->out.position)) ||
-			may_hold_answer(sender, link));
+			may_hold_answer(sender, link, psn));
 }
 
 void carrier_drain_wire(struct fabric *fabric)

@@ -12,7 +12,7 @@ struct outgoing {
 
 /* How things stood on a link when a sender first found its latest record read, and unanswered. */
 struct answer_wait {
-	uint64_t mark;	     /* the sender's, at that time */
+	uint64_t mark, psn;  /* the sender's, at that time */
 	uint32_t peer_round; /* see link_peer_round() */
 	uint64_t read_until; /* once the peer has had its turn: any answer lies before this */
 };
@@ -39,8 +39,8 @@ int carrier_reserve(struct fabric_sender *sender, const struct path *to,
 		    const struct packet *packet, size_t size, struct room *room);
 void carrier_commit(struct fabric_sender *sender);
 
-/* Whether a link still holds the sender's packets, or may hold up the answer to them. */
-bool carrier_is_in_transit(struct fabric_sender *sender, const struct path *to);
+/* Whether a link still holds the sender's packets, or may hold up the answer to @psn. */
+bool carrier_is_in_transit(struct fabric_sender *sender, const struct path *to, uint64_t psn);
 
 /* The same for a small packet of a connected QP. NULL unless a link has room and nobody watches. */
 uint8_t *carrier_reserve_fast(struct fabric_sender *sender, uint16_t peer, size_t size);
