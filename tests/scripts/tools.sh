@@ -160,6 +160,6 @@ if [[ -e /usr/share/bash-completion/bash_completion ]]; then
 	check "a program after --strict" offers 'urcm run --strict ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a program" offers 'urcm run --device soft --fault loss=1% ibv_rc_p' '(ibv_rc_pingpong ?)+'
 else
-	echo "skipped the completion: bash-completion is not installed"
+	echo "skipped: the completion, since bash-completion is not installed"
 fi
 finish

@@ -105,7 +105,7 @@ TEST(a_link_beyond_the_limit_is_hung_up_and_the_others_carry_on)
 
 	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
 	if (limit.rlim_max < MAX_LINKS + 100) {
-		puts("skipped the limit on links: that on descriptors is lower");
+		puts("skipped: the limit on links, since that on descriptors is lower");
 		return;
 	}
 	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_LINKS + 100, limit.rlim_max }));

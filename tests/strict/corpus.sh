@@ -27,7 +27,7 @@ is_missed() {
 for source in "$srcdir"/tests/strict/corpus/*.c; do
 	name=$(basename "$source" .c) kind=$(field check)
 	if [[ $kind == setuid && $URCM_TEST_NAMESPACE != root ]]; then
-		echo "skipped $name: changing user needs root"
+		echo "skipped: $name, since changing user needs root"
 		continue
 	fi
 	read -ra options <<<"$(field options)"
