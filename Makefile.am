@@ -28,12 +28,12 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
-	lib/base/backoff.h \
 	lib/base/checkers.c lib/base/checkers.h \
 	lib/base/clock.h \
 	lib/base/copy.c lib/base/copy.h \
 	lib/base/descriptor.c lib/base/descriptor.h \
 	lib/base/fd_passing.c lib/base/fd_passing.h \
+	lib/base/fork.c lib/base/fork.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \
@@ -44,6 +44,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \
 	lib/base/signals.c lib/base/signals.h \
+	lib/base/spin.h \
 	lib/base/sys.h \
 	lib/base/table.c lib/base/table.h \
 	lib/base/thread.c lib/base/thread.h \

@@ -1,4 +1,5 @@
 #include "base/acks.h"
+#include "base/fork.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -44,15 +45,10 @@ void acks_wait(const char *call, const char *(*unacked)(const void *object), con
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
-/* The condition variable remembers waiters that the child does not have. */
-static void restart_in_child(void)
+ON_FORK(FORK_ACKS)
 {
-	pthread_cond_init(&changed, NULL);
-	lock_forget_waiters(&lock);
-	lock_release(&lock);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(acks_lock, acks_unlock, restart_in_child);
+	/* The condition variable remembers waiters that the child does not have. */
+	if (phase == FORK_IN_CHILD)
+		pthread_cond_init(&changed, NULL);
+	lock_hold_over_fork(&lock, phase);
 }

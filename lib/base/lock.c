@@ -4,13 +4,13 @@
 #include "base/log.h"
 
 /* After this long, the holder is more likely waiting for our core than running on another. */
-#define SPIN_NS (2 * NS_PER_US)
+#define HANDOVER_NS (2 * NS_PER_US)
 
 _Thread_local struct lock_state lock_state;
 
 NOINLINE void lock_wait(struct lock *lock, unsigned held)
 {
-	uint64_t end_ns = clock_now_ns() + SPIN_NS;
+	uint64_t end_ns = clock_now_ns() + HANDOVER_NS;
 	bool is_busy;
 
 	if (held & lock->rank_bit)
@@ -26,8 +26,23 @@ NOINLINE void lock_wait(struct lock *lock, unsigned held)
 
 NOINLINE void lock_let_waiters_pass(const struct lock *lock)
 {
-	uint64_t end_ns = clock_now_ns() + SPIN_NS;
+	uint64_t end_ns = clock_now_ns() + HANDOVER_NS;
 
 	while (load_relaxed(&lock->waiters) && clock_now_ns() < end_ns)
 		continue;
+}
+
+void lock_hold_over_fork(struct lock *lock, enum fork_phase phase)
+{
+	static _Thread_local unsigned taken;
+
+	if (phase == FORK_IN_CHILD)
+		lock_forget_waiters(lock);
+	if (phase == FORK_PREPARE && lock_state.held < lock->rank_bit) {
+		lock_take(lock);
+		taken |= lock->rank_bit;
+	} else if (phase != FORK_PREPARE && taken & lock->rank_bit) {
+		taken &= ~lock->rank_bit;
+		lock_release(lock);
+	}
 }

@@ -9,6 +9,7 @@
 #include <assert.h>
 #include <pthread.h>
 
+#include "base/fork.h"
 #include "base/util.h"
 
 enum { SHARD_COUNT = 8 };
@@ -80,6 +81,12 @@ static inline void lock_release(struct lock *lock)
 	if (lock_state.postponed && !held)
 		postponed_run();
 }
+
+/*
+ * For each phase of a fork: hold the lock, so that the child copies no half-made change. A signal
+ * handler that forks may have interrupted this lock's holder, and then it is left alone.
+ */
+void lock_hold_over_fork(struct lock *lock, enum fork_phase phase);
 
 /* In the child of a fork, where the threads that were waiting do not exist. */
 static inline void lock_forget_waiters(struct lock *lock)

@@ -1,6 +1,5 @@
 #include "base/random.h"
-
-#include <pthread.h>
+#include "base/fork.h"
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -36,12 +35,8 @@ uint32_t random_u32(void)
 	return (uint32_t)random_u64();
 }
 
-static void discard_in_child(void)
+ON_FORK(FORK_RANDOM)
 {
-	left = 0;
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, discard_in_child);
+	if (phase == FORK_IN_CHILD)
+		left = 0;
 }

@@ -1,4 +1,5 @@
 #include "base/thread.h"
+#include "base/fork.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -115,6 +116,7 @@ enum { HAS_WORKERS = 1, FIRST_THREAD_ENDED = 2, NEEDS_REAPER = HAS_WORKERS | FIR
 
 static atomic_uint history;
 static pthread_key_t first_thread_key;
+static bool has_key;
 
 static void record(unsigned event)
 {
@@ -134,16 +136,21 @@ static void first_thread_ended(void *unused)
 static void become_first_thread(void)
 {
 	history = 0;
-	pthread_setspecific(first_thread_key, &first_thread_key);
+	if (has_key)
+		pthread_setspecific(first_thread_key, &first_thread_key);
 }
 
 /* If another thread loads this library, its end starts the reaper, which is only early. */
 __attribute__((constructor)) static void watch_first_thread(void)
 {
-	if (pthread_key_create(&first_thread_key, first_thread_ended))
-		return;
+	has_key = !pthread_key_create(&first_thread_key, first_thread_ended);
 	become_first_thread();
-	pthread_atfork(NULL, NULL, become_first_thread);
+}
+
+ON_FORK(FORK_THREADS)
+{
+	if (phase == FORK_IN_CHILD)
+		become_first_thread();
 }
 
 int thread_start_joinable(pthread_t *thread, void *(*run)(void *argument), void *argument)

@@ -1,6 +1,7 @@
 #include "memory/pin.h"
 
 #include "base/checkers.h"
+#include "base/fork.h"
 #include "memory/extent.h"
 #include "memory/machine.h"
 
@@ -14,18 +15,12 @@ static unsigned on_demand_count;
  * fork() cannot wait for pins_lock as it does for our other locks. It goes on to take malloc's, and
  * a thread within free() takes the two in the other order.
  */
-static void reset_lock_in_child(void)
+ON_FORK(FORK_PINS)
 {
-	if (lock_is_held(&pins_lock))
+	if (phase != FORK_IN_CHILD || lock_is_held(&pins_lock))
 		return;
 	pins_lock = (struct lock)LOCK_INIT(LOCK_PINS);
 	extents_abandon_if_torn();
-}
-
-/* The earlier this is, the fewer of other libraries' handlers run before ours. */
-__attribute__((constructor)) static void prepare_for_fork(void)
-{
-	pthread_atfork(NULL, NULL, reset_lock_in_child);
 }
 
 int pin_add(struct pin *pin, struct range bytes)

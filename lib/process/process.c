@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "base/checkers.h"
+#include "base/fork.h"
 #include "base/sys.h"
 #include "runtime/event_queue.h"
 
 static struct process process;
+static atomic_bool is_ready;
 
 /* Resetting */
 
@@ -103,7 +105,7 @@ static _Thread_local bool is_fork_reentrant;
 
 static void before_fork(void)
 {
-	is_fork_reentrant = call_is_reentrant();
+	is_fork_reentrant = !is_ready || call_is_reentrant();
 	if (is_fork_reentrant)
 		return;
 	runtime_freeze(&process.runtime);
@@ -142,16 +144,12 @@ static void forget(bool in_child)
 	runtime_unlock(&process.runtime);
 }
 
-static void after_fork_in_parent(void)
+ON_FORK(FORK_SHARDS)
 {
-	if (!is_fork_reversed)
-		keep(false);
-}
-
-static void after_fork_in_child(void)
-{
-	if (!is_fork_reversed)
-		forget(true);
+	if (phase == FORK_PREPARE)
+		before_fork();
+	else if (!is_fork_reversed)
+		(phase == FORK_IN_CHILD ? forget : keep)(phase == FORK_IN_CHILD);
 }
 
 int backend_pause(void)
@@ -188,14 +186,11 @@ int backend_resume(void)
 
 /* Beginning and ending */
 
-static atomic_bool is_ready;
-
 static void prepare(void)
 {
 	runtime_init(&process.runtime);
 	fabric_init(&process.fabric, &process.runtime, &fabric_ops);
 	manager_init(&process.manager, &process.fabric, devices_init(&process));
-	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 	atomic_exchange(&is_ready, true);
 	checkers_happens_before(&is_ready);
 }

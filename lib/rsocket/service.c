@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/thread.h"
 #include "rsocket/channels.h"
 #include "rsocket/handover.h"
@@ -160,16 +161,13 @@ void service_forget(void)
 	destroy(service);
 }
 
-static void forget_in_child(void)
+ON_FORK(FORK_RSOCKET_SERVICE)
 {
+	if (phase != FORK_IN_CHILD)
+		return;
 	pthread_mutex_init(&lock, NULL);
 	if (!handover_is_forking())
 		service_forget();
-}
-
-static void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
 static int open_descriptors(struct service *service)
@@ -189,7 +187,6 @@ static int open_descriptors(struct service *service)
 /* The fork handler is registered after the device's, and so runs after it in a child. */
 static int start(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct service *service = calloc(1, sizeof(*service));
 	int err;
 
@@ -202,7 +199,6 @@ static int start(void)
 		destroy(service);
 		return err;
 	}
-	pthread_once(&once, watch_forks);
 	current = service;
 	return 0;
 }

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <time.h>
 
+#include "base/fork.h"
 #include "rsocket/handover.h"
 #include "rsocket/service.h"
 
@@ -263,20 +264,10 @@ bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 	return has_visited_all;
 }
 
-static void lock_table(void)
-{
-	pthread_mutex_lock(&table_lock);
-}
-
-static void unlock_table(void)
-{
-	pthread_mutex_unlock(&table_lock);
-}
-
 /* Only the stream sockets that are not bound or connected stay usable. */
 void sockets_disown(void)
 {
-	lock_table();
+	pthread_mutex_lock(&table_lock);
 	list_for_each(node, &all) {
 		struct rsocket *socket = container_of(node, struct rsocket, in_all);
 
@@ -288,17 +279,15 @@ void sockets_disown(void)
 			list_append(&inherited, node);
 		}
 	}
-	unlock_table();
+	pthread_mutex_unlock(&table_lock);
 }
 
-static void disown_in_child(void)
+ON_FORK(FORK_RSOCKETS)
 {
-	unlock_table();
-	if (!handover_is_forking())
+	if (phase == FORK_PREPARE)
+		pthread_mutex_lock(&table_lock);
+	else
+		pthread_mutex_unlock(&table_lock);
+	if (phase == FORK_IN_CHILD && !handover_is_forking())
 		sockets_disown();
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-	pthread_atfork(lock_table, unlock_table, disown_in_child);
 }

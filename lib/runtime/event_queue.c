@@ -248,21 +248,24 @@ static bool has_news(const struct event_queue *queue)
 /* Do the loop's work for a moment, which saves waking first the loop and then this thread. */
 static int spin(struct event_queue *queue, struct shard *shard)
 {
+	uint64_t end_ns = spin_begin(&queue->spin, 1);
 	unsigned seen = queue->changes;
 	bool has_worked, is_interrupted;
 	sigset_t old;
 
+	if (!end_ns || sys(fcntl, queue->fd, F_GETFL, 0L) & O_NONBLOCK)
+		return 0;
 	queue->takers++;
 	lock_release(queue->lock);
 	signals_hold(&old);
 	shard_lock(shard);
-	has_worked = polling_spin(shard, queue->traffic, &queue->changes, seen);
+	has_worked = polling_spin(shard, queue->traffic, &queue->changes, seen, end_ns);
 	shard_unlock(shard);
 	is_interrupted = queue->changes == seen && signals_would_interrupt(&old, true);
 	signals_release(&old);
 	lock_take(queue->lock);
 	queue->takers--;
-	backoff_record(&queue->spin, has_worked);
+	spin_end(&queue->spin, end_ns, has_worked);
 	return is_interrupted && !has_news(queue) ? -EINTR : 0;
 }
 
@@ -318,12 +321,6 @@ static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 	return result;
 }
 
-static bool is_worth_spinning(struct event_queue *queue)
-{
-	return queue->shard && backoff_should_try(&queue->spin) &&
-	       !(sys(fcntl, queue->fd, F_GETFL, 0L) & O_NONBLOCK);
-}
-
 int event_queue_wait(struct event_queue *queue, struct list **item)
 {
 	int result = 0;
@@ -336,7 +333,7 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 	/* The program has asked for its channel's descriptor to be read, so it needs no check. */
 	if (list_is_empty(&queue->items) && queue->address.name)
 		read_token(queue);
-	if (list_is_empty(&queue->items) && is_worth_spinning(queue))
+	if (list_is_empty(&queue->items) && queue->shard)
 		result = spin(queue, queue->shard);
 	while (list_is_empty(&queue->items) && result >= 0)
 		result = sleep_for_token(queue, queue->shard);

@@ -31,7 +31,7 @@ struct event_queue {
 	/* A waiter first spins on @shard, if the owner has set one, for this kind of traffic. */
 	struct shard *shard;
 	enum traffic traffic;
-	struct backoff spin;
+	struct spin spin;
 };
 
 /* The caller holds the main lock. Sets *@public_fd, now and if the descriptor is ever replaced. */

@@ -8,8 +8,6 @@
 
 /* A poller runs the timers, so that the loop need not take its core. The loop waits this long. */
 #define TIMER_SLACK_NS (500 * NS_PER_US)
-/* Long enough for a sleeping peer to wake, or two processes that both spin would never meet. */
-#define SPIN_NS (100 * NS_PER_US)
 /* The longest that the loop serves one shard while its other descriptors wait. */
 #define POLL_BUDGET_NS (250 * NS_PER_US)
 
@@ -136,9 +134,8 @@ static void spin_once(struct shard *shard)
 }
 
 bool polling_spin(struct shard *shard, enum traffic traffic, const atomic_uint *changes,
-		  unsigned seen)
+		  unsigned seen, uint64_t end_ns)
 {
-	uint64_t end_ns = clock_now_ns() + SPIN_NS;
 	bool has_changed;
 
 	if (!shard->alarm)
@@ -186,7 +183,7 @@ static bool spin_for_one_sided(struct shard *shard)
 			latest_ns = now_ns;
 	}
 	add_spinners(shard, -1);
-	backoff_record(&polling->loop_spin, latest_ns != start_ns);
+	spin_end(&polling->loop_spin, now_ns, latest_ns != start_ns);
 	return now_ns - start_ns >= POLL_BUDGET_NS;
 }
 
@@ -197,7 +194,7 @@ void polling_serve(struct shard *shard)
 	bool has_more = receive_in_loop(shard);
 
 	if (polling->one_sided_packets != polling->one_sided_seen && !polling->mask &&
-	    backoff_should_try(&polling->loop_spin))
+	    spin_begin(&polling->loop_spin, 1))
 		has_more = spin_for_one_sided(shard);
 	polling->one_sided_seen = polling->one_sided_packets;
 	if (has_more)

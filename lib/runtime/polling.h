@@ -50,7 +50,7 @@ void polling_expect_sleep(struct shard *shard, enum traffic traffic);
  * released between tries. A wait for a CM event that succeeds starts polling mode for those.
  */
 bool polling_spin(struct shard *shard, enum traffic traffic, const atomic_uint *changes,
-		  unsigned seen);
+		  unsigned seen, uint64_t end_ns);
 
 /* The loop has been woken for this shard. This may release the lock. */
 void polling_serve(struct shard *shard);

@@ -8,9 +8,9 @@
  */
 #pragma once
 
-#include "base/backoff.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "base/spin.h"
 #include "base/timer.h"
 
 /* Work that is put off until the lock is about to be released, so that it is done in one batch. */
@@ -27,7 +27,7 @@ struct polling {
 	unsigned polls, spinners;
 	bool is_loop_receiving;
 	uint64_t one_sided_packets, one_sided_seen;
-	struct backoff loop_spin;
+	struct spin loop_spin;
 	struct timer tick;
 };
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/fork.h"
 #include "base/log.h"
 #include "strict/tally.h"
 
@@ -61,34 +62,13 @@ static void fail_on_exit(int status, void *unused)
 		exit(STRICT_EXIT_STATUS);
 }
 
-/* A signal handler that forks may have interrupted a holder of the lock. */
-static _Thread_local bool is_locked_for_fork;
-
-static void before_fork(void)
+ON_FORK(FORK_STRICT)
 {
-	is_locked_for_fork = strict_is_on() && !lock_is_held(&strict_lock);
-	if (is_locked_for_fork)
-		lock_take(&strict_lock);
-}
-
-static void after_fork(void)
-{
-	if (is_locked_for_fork)
-		lock_release(&strict_lock);
-}
-
-static void after_fork_in_child(void)
-{
-	findings.has_bug = false;
-	findings.printed_count = 0;
-	lock_forget_waiters(&strict_lock);
-	after_fork();
-}
-
-/* Handlers run in reverse order before a fork, so the priority makes ours the last lock taken. */
-__attribute__((constructor(101))) static void watch_forks(void)
-{
-	pthread_atfork(before_fork, after_fork, after_fork_in_child);
+	if (phase == FORK_IN_CHILD) {
+		findings.has_bug = false;
+		findings.printed_count = 0;
+	}
+	lock_hold_over_fork(&strict_lock, phase);
 }
 
 void strict_start(void)

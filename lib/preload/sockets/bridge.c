@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/handlers.h"
@@ -438,16 +439,6 @@ void bridge_destroy(struct bridge *bridge)
 
 /* Forking */
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&fork_lock);
-}
-
-static void after_fork(void)
-{
-	pthread_mutex_unlock(&fork_lock);
-}
-
 /* What all bridges share belongs to the other side of a fork. */
 static void forget_shared_state(void)
 {
@@ -477,7 +468,6 @@ static void forget_in_child(void)
 	}
 	unlocked_uses = 0;
 	hints_clear();
-	after_fork();
 }
 
 static void keep_only_listeners(void)
@@ -531,7 +521,12 @@ int bridges_fork(enum inheritance inheritance)
 	return MIN(pid, 1);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+ON_FORK(FORK_BRIDGES)
 {
-	pthread_atfork(before_fork, after_fork, forget_in_child);
+	if (phase == FORK_IN_CHILD)
+		forget_in_child();
+	if (phase == FORK_PREPARE)
+		pthread_mutex_lock(&fork_lock);
+	else
+		pthread_mutex_unlock(&fork_lock);
 }

@@ -1,0 +1,33 @@
+/* The one set of fork handlers, which runs each module's in a fixed order. */
+#pragma once
+
+/*
+ * Before a fork the steps run from the first to the last, which is also the order of their locks.
+ * After it they run from the last to the first, so each may use the modules that come later.
+ */
+enum fork_step {
+	FORK_BRIDGES, /* in librspreload, which is loaded after librdmacm and so prepares before it
+		       */
+	FORK_RSOCKET_SERVICE,
+	FORK_RSOCKETS,
+	FORK_SHARDS,
+	FORK_ACKS,
+	FORK_STRICT,
+	FORK_PINS,
+	FORK_THREADS,
+	FORK_RANDOM,
+	FORK_STEP_COUNT
+};
+
+enum fork_phase { FORK_PREPARE, FORK_IN_PARENT, FORK_IN_CHILD };
+
+extern void (*fork_handlers[FORK_STEP_COUNT])(enum fork_phase phase);
+
+/* Begins the definition of a step's handler, whose parameter is named phase. */
+#define ON_FORK(step)                                                                              \
+	static void on_fork(enum fork_phase phase);                                                \
+	__attribute__((constructor)) static void add_fork_handler(void)                            \
+	{                                                                                          \
+		fork_handlers[step] = on_fork;                                                     \
+	}                                                                                          \
+	static void on_fork(enum fork_phase phase)
