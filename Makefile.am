@@ -19,8 +19,7 @@ replacementdir = $(pkglibdir)/pkgconfig
 replacement_DATA = librdmacm.pc
 
 noinst_LTLIBRARIES = lib/libcore.la lib/libapi.la lib/libsoft.la lib/libuser.la lib/libdevice.la
-pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la \
-	lib/liburcm-current.la
+pkglib_LTLIBRARIES = lib/librdmacm.la lib/librspreload.la lib/liburcm-paths.la
 verbslibdir = $(pkglibdir)/verbs
 verbslib_LTLIBRARIES = lib/verbs/libibverbs.la
 reallibdir = $(pkglibdir)/real
@@ -94,8 +93,25 @@ noinst_HEADERS = lib/preload/replace.h
 # The examples and the tests run straight from the build tree, without libtool's wrapper scripts.
 LDADD = lib/librdmacm.la $(VERBS_LIBS)
 
+# A program that is linked with the software device's library gets ibv_* references without a
+# version, and on a real device those bind to libibverbs' oldest ABI. So a program for both kinds is
+# linked with the library that has no ibv_* calls, and finds the other by its SONAME when it runs.
+# The linker then ignores LDADD's library, which has the same SONAME but orders the build.
+LINK_FOR_ANY_DEVICE = -no-install -Wl,--push-state,--no-as-needed,lib/real/.libs/librdmacm.so,--pop-state
+EXTRA_lib_librdmacm_la_DEPENDENCIES += lib/real/librdmacm.la
+
+# urcm.pc does the same. Build systems add a library's directory to the run path, so the directory
+# for linking holds no librdmacm.so.1.
+install-exec-hook:
+	rm -f '$(DESTDIR)$(pkglibdir)/librdmacm.so'
+	$(MKDIR_P) '$(DESTDIR)$(pkglibdir)/link'
+	ln -sf ../real/librdmacm.so.1 '$(DESTDIR)$(pkglibdir)/link/librdmacm.so'
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(pkglibdir)/link/librdmacm.so'
+
 EXTRA_DIST = LICENSE NEWS README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
-	lib/preload/verbs/current.map quickstart \
+	quickstart \
 	debian/changelog debian/control debian/copyright debian/docs debian/rules debian/source/format
 
 EXTRA_PROGRAMS =

@@ -282,9 +282,7 @@ int run_main(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &arguments);
 	preload(library_find_chosen());
-	if (library_choose().is_real) {
-		preload(library_find("", "liburcm-current.so"));
-	} else {
+	if (!library_choose().is_real) {
 		preload(library_find("", "liburcm-paths.so"));
 		set_shim_variables();
 	}

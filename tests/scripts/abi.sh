@@ -52,10 +52,6 @@ shim_has_their_versions() {
 	diff <(verbs_of "$verbs" @@IBVERBS_1) <(verbs_of lib/verbs/.libs/libibverbs.so .)
 }
 
-forwards_each_old_verb() {
-	diff <(verbs_of "$verbs" '[^@]@IBVERBS_1.0' | sed 's/@.*//') <(verbs_of lib/.libs/liburcm-current.so . | sed 's/@.*//')
-}
-
 alone() {
 	echo "#include <$1>" | $CC -I "$srcdir/include" -std=c99 -D_DEFAULT_SOURCE -Wall -Wextra -Werror -fsyntax-only -x c -
 }
@@ -66,7 +62,6 @@ check "our own CM for real devices exports those alone" same_versions lib/real-u
 check "the library for real devices exports those alone" same_versions lib/real/.libs/librdmacm.so.1 '^$'
 check "every verb that takes an object is ours, without a version" all_verbs
 check "the shim has each under libibverbs' version" shim_has_their_versions
-check "each verb that has an older version is forwarded to its current one" forwards_each_old_verb
 for header in "$srcdir"/include/*/*.h; do
 	check "$header stands alone" alone "${header#"$srcdir/include/"}"
 done

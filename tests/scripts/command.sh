@@ -32,6 +32,29 @@ installs() {
 		ends 0 "$work/root/.*/urcm/librdmacm" "${run[@]/#"$urcm"/$command}" sh -c 'echo "$LD_PRELOAD"'
 }
 
+# builds_by_pkg_config FIRST_CALL: against what installs() has left. Prints the device's name.
+builds_by_pkg_config() {
+	local libdir flags
+
+	libdir=$(dirname "$(find "$work/root" -path '*/urcm/librdmacm.so.1')")
+	read -ra flags < <(pkg-config --define-variable="libdir=$libdir" --libs ./urcm.pc)
+	$CC -x c - -x none -o "$work/program" -I "$srcdir/include" -Wl,--as-needed "${flags[@]}" <<-C
+		#include <rdma/rdma_cma.h>
+		#include <stdio.h>
+		int main(void) { $1; return puts(ibv_get_device_name(ibv_get_device_list(NULL)[0])) < 0; }
+	C
+}
+
+has_the_device_linked_in() {
+	builds_by_pkg_config "$1" && ends 0 '^urcm0$' env LD_PRELOAD="${SANITIZER_RUNTIME:-}" ASAN_OPTIONS=detect_leaks=0 "$work/program"
+}
+
+# The oldest version of this call is another function, which takes other structures.
+gets_current_verbs() {
+	builds_by_pkg_config 'if (stdout) return 0' && ends 0 "program .* to [^ ]*/libibverbs.so.1 [^\`]*.ibv_get_device_name' .IBVERBS_1.1" \
+		"${run[@]}" --device real env LD_BIND_NOW=1 LD_DEBUG=bindings "$work/program"
+}
+
 check "the exit status is the program's" ends 42 '^$' "${run[@]}" sh -c 'exit 42'
 check "so is a fatal signal" ends 143 '' "${run[@]}" sh -c 'kill $$'
 check "so is the process id" keeps_pid
@@ -53,6 +76,9 @@ check "a command's help" ends 0 '^Usage: urcm run' "$urcm" run -h
 check "options before the command" ends 0 librspreload "${run[@]:0:${#run[@]}-3}" --device soft --sockets run printenv LD_PRELOAD
 check "the version" ends 0 '^urcm [0-9]' "$urcm" --version
 check "make install" installs
+check "pkg-config's flags link the software device in" has_the_device_linked_in 'rdma_get_devices(NULL)'
+check "also for a program that calls only verbs" has_the_device_linked_in ''
+check "on real devices such a program gets libibverbs' current calls" gets_current_verbs
 if [[ $CC == *gcc* ]]; then
 	check "a program built with AddressSanitizer" runs_with_address_sanitizer
 fi
