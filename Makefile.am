@@ -36,6 +36,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \
+	lib/base/mutex.c lib/base/mutex.h \
 	lib/base/postpone.c lib/base/postpone.h \
 	lib/base/random.c lib/base/random.h \
 	lib/base/reason.c lib/base/reason.h \

@@ -6,6 +6,7 @@
 
 #include "api/backend.h"
 #include "base/list.h"
+#include "base/mutex.h"
 #include "base/postpone.h"
 #include "base/reason.h"
 #include "strict/lifetime.h"
@@ -48,7 +49,7 @@ struct id {
 	bool has_failed; /* CONNECT_ERROR was reported: hide REJECTED and DISCONNECTED */
 
 	/* Guards rdma.qp: fetching an event modifies the QP, which another thread may destroy. */
-	pthread_mutex_t qp_lock;
+	struct mutex qp_lock;
 	struct list groups; /* the multicast groups, also under qp_lock */
 
 	uint8_t responder_resources, initiator_depth; /* from the peer's request */
@@ -100,6 +101,18 @@ static inline int id_check_bound(const struct rdma_cm_id *id)
 		return refuse(EINVAL,
 			      "the id has no device yet; bind it or resolve an address first");
 	return err;
+}
+
+/* As POSTPONED(), but also if the interrupted call holds a qp_lock, which @call would wait for. */
+#define ID_POSTPONED(call, id)                                                                     \
+	(mutexes_held[MUTEX_ID_QP] ? postpone((postponed_call *)(void (*)(void))(call), id)        \
+				   : POSTPONED(call, id))
+
+static inline void id_unlock_qp(struct id *id)
+{
+	mutex_unlock(&id->qp_lock);
+	if (lock_state.postponed && !call_is_reentrant())
+		postponed_run();
 }
 
 /* Returns -errno after a call that has failed, and never 0. */

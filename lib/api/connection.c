@@ -182,7 +182,7 @@ EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 		err = refuse(EINVAL, "the id has never been connected");
 	if (err)
 		return api_result(err);
-	if (POSTPONED(rdma_disconnect, id))
+	if (ID_POSTPONED(rdma_disconnect, id))
 		return 0;
 	/* For iWARP, SQD is the orderly close and ERR the abortive one. */
 	qp_stop(id_of(id), id->verbs->device->transport_type == IBV_TRANSPORT_IWARP ? IBV_QPS_SQD

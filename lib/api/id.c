@@ -23,7 +23,7 @@ static int id_new(struct rdma_event_channel *channel, void *context, enum rdma_p
 				     .ps = space,
 				     .qp_type = qp_type },
 			   .is_synchronous = !channel,
-			   .qp_lock = PTHREAD_MUTEX_INITIALIZER };
+			   .qp_lock = MUTEX_INIT(MUTEX_ID_QP) };
 	list_init(&id->held_events);
 	list_init(&id->groups);
 	if (!id->rdma.channel) {
@@ -145,7 +145,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 
 	if (err)
 		return api_result(err);
-	if (POSTPONED(rdma_destroy_id, rdma))
+	if (ID_POSTPONED(rdma_destroy_id, rdma))
 		return 0;
 	id = id_of(rdma);
 	backend_close_id(id->backend, &fetched);

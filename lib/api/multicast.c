@@ -27,7 +27,7 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 	if (!group)
 		return -ENOMEM;
 	*group = (struct group){ .context = context, .is_send_only = is_send_only };
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	err = address_copy(&group->address, address)
 		      ? backend_join(id->backend, address, is_send_only, group, &group->backend)
 		      : check_address(address);
@@ -35,7 +35,7 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 		free(group);
 	else
 		list_append(&id->groups, &group->in_id);
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 	return err;
 }
 
@@ -90,7 +90,7 @@ void multicast_handle_event(struct id *id, struct group *group, struct rdma_cm_e
 	const struct ibv_ah_attr *to = &event->param.ud.ah_attr;
 
 	event->param.ud.private_data = group->context;
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN && id->rdma.qp && !group->is_send_only &&
 	    list_is_linked(&group->in_id)) {
 		group->gid = to->grh.dgid;
@@ -100,7 +100,7 @@ void multicast_handle_event(struct id *id, struct group *group, struct rdma_cm_e
 		if (event->status)
 			event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
 	}
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 }
 
 void multicast_acked(struct group *group)
@@ -120,7 +120,7 @@ static struct group *unlink_group(struct id *id, const struct sockaddr *address)
 {
 	struct group *found = NULL;
 
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	list_for_each(node, &id->groups) {
 		struct group *group = container_of(node, struct group, in_id);
 
@@ -132,7 +132,7 @@ static struct group *unlink_group(struct id *id, const struct sockaddr *address)
 		detach(id, found);
 		list_remove(&found->in_id);
 	}
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 	return found;
 }
 

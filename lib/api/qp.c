@@ -149,30 +149,30 @@ int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_
 {
 	int err;
 
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	err = id->rdma.qp ? make_ready(id, id->rdma.qp, responder_resources, initiator_depth) : 0;
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 	return err;
 }
 
 void qp_stop(struct id *id, enum ibv_qp_state state)
 {
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	if (id->rdma.qp)
 		ibv_modify_qp(id->rdma.qp, &(struct ibv_qp_attr){ .qp_state = state },
 			      IBV_QP_STATE);
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 }
 
 static struct ibv_qp *exchange_qp(struct id *id, struct ibv_qp *qp)
 {
 	struct ibv_qp *old;
 
-	pthread_mutex_lock(&id->qp_lock);
+	mutex_lock(&id->qp_lock);
 	multicast_detach_qp(id);
 	old = id->rdma.qp;
 	id->rdma.qp = qp;
-	pthread_mutex_unlock(&id->qp_lock);
+	id_unlock_qp(id);
 	return old;
 }
 
@@ -261,7 +261,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp *qp;
 
-	if (!id || lifetime_check(id) || POSTPONED(rdma_destroy_qp, id))
+	if (!id || lifetime_check(id) || ID_POSTPONED(rdma_destroy_qp, id))
 		return;
 	qp = exchange_qp(id_of(id), NULL);
 	if (!qp)
@@ -353,7 +353,7 @@ EXPORT int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_
 
 EXPORT void rdma_destroy_srq(struct rdma_cm_id *id)
 {
-	if (!id || lifetime_check(id) || !id->srq || POSTPONED(rdma_destroy_srq, id) ||
+	if (!id || lifetime_check(id) || !id->srq || ID_POSTPONED(rdma_destroy_srq, id) ||
 	    ibv_destroy_srq(id->srq))
 		return;
 	id->srq = NULL;

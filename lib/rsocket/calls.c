@@ -38,7 +38,7 @@ EXPORT int rsocket(int domain, int type, int protocol)
 
 	if (!socket)
 		return (int)sys_return(fd ? fd : -ENOMEM);
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	socket->options.is_nonblocking = type & SOCK_NONBLOCK;
 	socket->is_hidden = kind == SOCK_STREAM && type & RSOCKET_HIDDEN;
 	fd = kind == SOCK_DGRAM ? socket_publish(socket, datagrams_open(socket))

@@ -25,8 +25,8 @@ struct service {
 	bool is_paused;
 };
 
-/* Guards @current and its members. It is taken after any socket's lock. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guards @current and its members. */
+static struct mutex lock = MUTEX_INIT(MUTEX_RSOCKET_SERVICE);
 static struct service *_Atomic current;
 
 /* If a request finds its listener closed, destroying its id rejects it. */
@@ -46,7 +46,7 @@ static bool take_cm_event(struct rdma_event_channel *channel)
 	socket_hold(socket);
 	rdma_ack_cm_event(fetched);
 
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	if (!socket->has_ended)
 		socket->ops->take_event(socket, &event);
 	else if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -66,7 +66,7 @@ static bool take_cq_event(struct ibv_comp_channel *channel)
 	socket_hold(socket);
 	ibv_ack_cq_events(cq, 1);
 
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	socket->is_armed = false;
 	if (!socket->has_ended)
 		socket->ops->progress(socket);
@@ -114,14 +114,14 @@ static bool is_time_to_stop(struct service *service)
 {
 	bool stops;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	stops = !service->socket_count || service->is_paused;
 	if (stops && service == current && !service->is_paused) {
 		pthread_detach(pthread_self());
 		current = NULL;
 		destroy(service);
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	return stops;
 }
 
@@ -165,7 +165,7 @@ ON_FORK(FORK_RSOCKET_SERVICE)
 {
 	if (phase != FORK_IN_CHILD)
 		return;
-	pthread_mutex_init(&lock, NULL);
+	mutex_reset(&lock);
 	if (!handover_is_forking())
 		service_forget();
 }
@@ -209,13 +209,13 @@ int service_attach(struct rsocket *socket)
 
 	if (socket->service)
 		return 0;
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	err = current ? 0 : start();
 	if (!err) {
 		socket->service = current;
 		current->socket_count++;
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	return err;
 }
 
@@ -223,10 +223,10 @@ void service_detach(struct rsocket *socket)
 {
 	if (!socket->service)
 		return;
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	assert(socket->service == current && current->socket_count > 0);
 	socket->service->socket_count--;
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 }
 
 /* If the program has closed our descriptors, the thread cannot be woken and is left asleep. */
@@ -234,13 +234,13 @@ void service_stop_if_idle(void)
 {
 	struct service *idle = NULL;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	if (current && !current->socket_count && !current->is_paused &&
 	    !pthread_equal(current->thread, pthread_self())) {
 		idle = current;
 		current = NULL;
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	if (idle && sys_own(write, idle->stop_fd, &(uint64_t){ 1 }, sizeof(uint64_t)) > 0) {
 		pthread_join(idle->thread, NULL);
 		destroy(idle);
@@ -252,7 +252,7 @@ int service_pause(void)
 	struct service *service;
 	int err = 0;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	service = current;
 	if (!service || service->is_paused)
 		err = service ? -EBUSY : -ENOENT;
@@ -260,7 +260,7 @@ int service_pause(void)
 		err = -EBADF;
 	else
 		service->is_paused = true;
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	if (err)
 		return err;
 	pthread_join(service->thread, NULL);
@@ -272,12 +272,12 @@ int service_resume(void)
 {
 	int err = 0;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	if (current && current->is_paused) {
 		err = thread_start_joinable(&current->thread, run, current);
 		current->is_paused = err != 0;
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	return err;
 }
 
@@ -290,10 +290,10 @@ bool service_is_intact(void)
 {
 	bool is_intact;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	is_intact = !current || (descriptor_is_ours(current->epoll_fd) &&
 				 descriptor_is_ours(current->channels.cm->fd));
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	return is_intact;
 }
 
@@ -312,14 +312,14 @@ struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *ver
 	struct ibv_comp_channel **channels = service->channels.completions;
 	int index, err;
 
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	index = channels_find(&service->channels, verbs);
 	err = MIN(index, 0);
 	if (!err && !service->is_watched[index]) {
 		err = watch(service, EPOLL_CTL_ADD, channels[index]->fd, SOURCE_DEVICE, index);
 		service->is_watched[index] = !err;
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	if (sys_return(err))
 		return NULL;
 	/* With vector 0 the software device would choose a shard by the thread that got here first.

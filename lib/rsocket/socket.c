@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <time.h>
 
 #include "base/fork.h"
 #include "rsocket/handover.h"
@@ -12,8 +11,8 @@
 /* The handles of hidden sockets follow the descriptors in the table. */
 enum { MAX_DESCRIPTORS = 1 << 20, TABLE_SIZE = 2 * MAX_DESCRIPTORS };
 
-/* Guards the next three. It is taken after any socket's lock. */
-static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guards the next three. */
+static struct mutex table_lock = MUTEX_INIT(MUTEX_RSOCKET_TABLE);
 static struct rsocket *_Atomic table[TABLE_SIZE];
 static int first_free_handle = MAX_DESCRIPTORS; /* no lower handle is free */
 static struct list all = LIST_INIT(all);
@@ -27,7 +26,7 @@ struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
 
 	if (!socket)
 		return NULL;
-	*socket = (struct rsocket){ .lock = PTHREAD_MUTEX_INITIALIZER,
+	*socket = (struct rsocket){ .lock = MUTEX_INIT(type ? MUTEX_RSOCKET : MUTEX_REPOLL_SET),
 				    .references = 1,
 				    .ops = ops,
 				    .fd = -1,
@@ -36,9 +35,9 @@ struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
 				    .options = default_options,
 				    .local.any.sa_family = family };
 	list_init(&socket->watchers);
-	pthread_mutex_lock(&table_lock);
+	mutex_lock(&table_lock);
 	list_append(&all, &socket->in_all);
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 	return socket;
 }
 
@@ -74,7 +73,7 @@ int socket_publish_anew(struct rsocket *socket)
 
 	if (!socket->is_hidden)
 		return socket_publish(socket, sys(eventfd2, 0, EFD_CLOEXEC));
-	pthread_mutex_lock(&table_lock);
+	mutex_lock(&table_lock);
 	while (first_free_handle < TABLE_SIZE && table[first_free_handle])
 		first_free_handle++;
 	handle = first_free_handle < TABLE_SIZE ? first_free_handle : -EMFILE;
@@ -82,7 +81,7 @@ int socket_publish_anew(struct rsocket *socket)
 		socket->fd = handle;
 		table[handle] = socket;
 	}
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 	return handle;
 }
 
@@ -98,7 +97,7 @@ static struct rsocket *look_up(int fd, bool withdraws)
 
 	if (!socket_exists(fd))
 		return NULL;
-	pthread_mutex_lock(&table_lock);
+	mutex_lock(&table_lock);
 	socket = table[fd];
 	if (withdraws && fd >= MAX_DESCRIPTORS)
 		first_free_handle = MIN(first_free_handle, fd);
@@ -106,7 +105,7 @@ static struct rsocket *look_up(int fd, bool withdraws)
 		table[fd] = NULL;
 	else if (socket)
 		socket_hold(socket);
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 	return socket;
 }
 
@@ -120,10 +119,10 @@ struct rsocket *socket_enter(int fd)
 	struct rsocket *socket = socket_find(fd);
 
 	if (socket && !socket->is_inherited) {
-		pthread_mutex_lock(&socket->lock);
+		mutex_lock(&socket->lock);
 		if (!socket->is_closed)
 			return socket;
-		pthread_mutex_unlock(&socket->lock);
+		mutex_unlock(&socket->lock);
 	}
 	if (socket)
 		socket_release(socket);
@@ -133,7 +132,7 @@ struct rsocket *socket_enter(int fd)
 
 ssize_t socket_leave(struct rsocket *socket, ssize_t result)
 {
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	socket_release(socket);
 	return sys_return(result);
 }
@@ -155,9 +154,9 @@ void socket_end(struct rsocket *socket)
 	socket->id = NULL;
 	socket->has_ended = true;
 	service_detach(socket);
-	pthread_mutex_lock(&table_lock);
+	mutex_lock(&table_lock);
 	list_remove(&socket->in_all);
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 }
 
 void socket_arm(struct rsocket *socket)
@@ -226,22 +225,13 @@ EXPORT int rclose(int fd)
 	return 0;
 }
 
-static bool lock_within_a_second(pthread_mutex_t *lock)
-{
-	struct timespec limit;
-
-	clock_gettime(CLOCK_REALTIME, &limit);
-	limit.tv_sec++;
-	return !pthread_mutex_timedlock(lock, &limit);
-}
-
 /* Each socket moves to the end of the list when visited, so the list may change meanwhile. */
 bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *argument)
 {
 	struct list end = { 0 };
 	bool has_visited_all = true;
 
-	if (!lock_within_a_second(&table_lock))
+	if (!mutex_lock_or_give_up(&table_lock))
 		return false;
 	list_append(&all, &end);
 	for (struct list *node; (node = list_pop(&all)) != &end;) {
@@ -249,29 +239,29 @@ bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 
 		list_append(&all, node);
 		socket_hold(socket);
-		pthread_mutex_unlock(&table_lock);
-		if (lock_within_a_second(&socket->lock)) {
+		mutex_unlock(&table_lock);
+		if (mutex_lock_or_give_up(&socket->lock)) {
 			if (!socket->has_ended)
 				visit(socket, argument);
-			pthread_mutex_unlock(&socket->lock);
+			mutex_unlock(&socket->lock);
 		} else {
 			has_visited_all = false;
 		}
 		socket_release(socket);
-		pthread_mutex_lock(&table_lock);
+		mutex_lock(&table_lock);
 	}
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 	return has_visited_all;
 }
 
 /* Only the stream sockets that are not bound or connected stay usable. */
 void sockets_disown(void)
 {
-	pthread_mutex_lock(&table_lock);
+	mutex_lock(&table_lock);
 	list_for_each(node, &all) {
 		struct rsocket *socket = container_of(node, struct rsocket, in_all);
 
-		pthread_mutex_init(&socket->lock, NULL);
+		mutex_reset(&socket->lock);
 		list_init(&socket->watchers);
 		socket->is_inherited = socket->type != SOCK_STREAM || socket->service;
 		if (socket->is_inherited) {
@@ -279,15 +269,15 @@ void sockets_disown(void)
 			list_append(&inherited, node);
 		}
 	}
-	pthread_mutex_unlock(&table_lock);
+	mutex_unlock(&table_lock);
 }
 
 ON_FORK(FORK_RSOCKETS)
 {
 	if (phase == FORK_PREPARE)
-		pthread_mutex_lock(&table_lock);
+		mutex_lock(&table_lock);
 	else
-		pthread_mutex_unlock(&table_lock);
+		mutex_unlock(&table_lock);
 	if (phase == FORK_IN_CHILD && !handover_is_forking())
 		sockets_disown();
 }

@@ -5,9 +5,8 @@
  */
 #pragma once
 
-#include <pthread.h>
-
 #include "base/list.h"
+#include "base/mutex.h"
 #include "base/sys.h"
 #include "rsocket/cursor.h"
 #include "rsocket/options.h"
@@ -60,7 +59,7 @@ struct watcher {
 };
 
 struct rsocket {
-	pthread_mutex_t lock;
+	struct mutex lock;
 	_Atomic unsigned references; /* a reference keeps only this struct alive */
 	struct list in_all;
 	const struct socket_ops *ops;

@@ -33,7 +33,7 @@ static void cancelled(void *argument)
 {
 	struct sleeper *sleeper = argument;
 
-	pthread_mutex_lock(&sleeper->socket->lock);
+	mutex_lock(&sleeper->socket->lock);
 	list_remove(&sleeper->watcher.in_socket);
 	socket_leave(sleeper->socket, 0);
 }
@@ -46,13 +46,13 @@ static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
 
 	sem_init(&sleeper.doorbell, 0, 0);
 	list_append(&socket->watchers, &sleeper.watcher.in_socket);
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	pthread_cleanup_push(cancelled, &sleeper);
 	err = sys_result(deadline_ns == TIMER_NEVER
 				 ? sem_wait(&sleeper.doorbell)
 				 : sem_clockwait(&sleeper.doorbell, CLOCK_MONOTONIC, &limit));
 	pthread_cleanup_pop(false);
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	list_remove(&sleeper.watcher.in_socket);
 	sem_destroy(&sleeper.doorbell);
 	return err == -ETIMEDOUT ? 0 : err;
@@ -70,8 +70,8 @@ int wait_until(struct rsocket *socket, int (*attempt)(struct rsocket *socket, vo
 		if (!spin_end_ns)
 			spin_end_ns = now_ns + SPIN_NS;
 		if (now_ns < spin_end_ns) {
-			pthread_mutex_unlock(&socket->lock);
-			pthread_mutex_lock(&socket->lock);
+			mutex_unlock(&socket->lock);
+			mutex_lock(&socket->lock);
 		} else if (!socket->is_armed) {
 			socket_arm(socket);
 		} else if ((result = sleep_on(socket, deadline_ns))) {

@@ -90,7 +90,7 @@ static int get_event_nonblocking(struct backend_channel *channel, struct ucma_ev
 	long flags;
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	pthread_mutex_lock(&channel->flags_lock);
+	mutex_lock(&channel->flags_lock);
 	flags = sys(fcntl, channel->fd, F_GETFL, 0L);
 	if (flags & O_NONBLOCK) {
 		err = get_event(channel, response);
@@ -101,7 +101,7 @@ static int get_event_nonblocking(struct backend_channel *channel, struct ucma_ev
 		sys(fcntl, channel->fd, F_SETFL, flags);
 		channel->flag_changes++;
 	}
-	pthread_mutex_unlock(&channel->flags_lock);
+	mutex_unlock(&channel->flags_lock);
 	pthread_setcancelstate(cancel_state, NULL);
 	return err;
 }

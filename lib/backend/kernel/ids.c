@@ -62,8 +62,8 @@ int backend_open_channel(struct backend_channel **channel, int *fd)
 	}
 	**channel = (struct backend_channel){ .fd = *fd,
 					      .references = 1,
-					      .flags_lock = PTHREAD_MUTEX_INITIALIZER,
-					      .accepted_lock = PTHREAD_MUTEX_INITIALIZER };
+					      .flags_lock = MUTEX_INIT(MUTEX_KERNEL_CHANNEL),
+					      .accepted_lock = MUTEX_INIT(MUTEX_KERNEL_CHANNEL) };
 	list_init(&(*channel)->accepted);
 	return 0;
 }
@@ -129,11 +129,11 @@ void backend_adopt(struct backend_id *child, void *owner)
 
 void ucma_remember_accepted(struct backend_id *id)
 {
-	pthread_mutex_lock(&id->channel->accepted_lock);
+	mutex_lock(&id->channel->accepted_lock);
 	id->accepted_handle = id->handle;
 	list_remove(&id->in_accepted);
 	list_append(&id->channel->accepted, &id->in_accepted);
-	pthread_mutex_unlock(&id->channel->accepted_lock);
+	mutex_unlock(&id->channel->accepted_lock);
 }
 
 /* Returns whether the id was in @channel's list. */
@@ -141,10 +141,10 @@ static bool forget_accepted(struct backend_id *id, struct backend_channel *chann
 {
 	bool was_listed;
 
-	pthread_mutex_lock(&channel->accepted_lock);
+	mutex_lock(&channel->accepted_lock);
 	was_listed = list_is_linked(&id->in_accepted);
 	list_remove(&id->in_accepted);
-	pthread_mutex_unlock(&channel->accepted_lock);
+	mutex_unlock(&channel->accepted_lock);
 	return was_listed;
 }
 
@@ -153,14 +153,14 @@ struct backend_id *ucma_find_accepted(struct backend_channel *channel, uint32_t 
 {
 	struct backend_id *found = NULL;
 
-	pthread_mutex_lock(&channel->accepted_lock);
+	mutex_lock(&channel->accepted_lock);
 	list_for_each(node, &channel->accepted) {
 		struct backend_id *id = container_of(node, struct backend_id, in_accepted);
 
 		if (id->accepted_handle == handle)
 			found = id;
 	}
-	pthread_mutex_unlock(&channel->accepted_lock);
+	mutex_unlock(&channel->accepted_lock);
 	return found;
 }
 

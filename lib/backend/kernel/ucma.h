@@ -1,22 +1,22 @@
 /* The kernel backend: ids live in Linux's rdma_ucm module, and are driven by writes to its node. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "api/backend.h"
 #include "backend/kernel/abi.h"
 #include "base/list.h"
+#include "base/mutex.h"
 
 /* Ids hold references to their channel. Once it is closed they see fd -1, never a reused number. */
 struct backend_channel {
 	_Atomic int fd;
 	atomic_uint references;
 
-	pthread_mutex_t flags_lock;
+	struct mutex flags_lock;
 	atomic_uint flag_changes; /* odd while we have O_NONBLOCK set on a blocking channel */
 
-	pthread_mutex_t accepted_lock;
+	struct mutex accepted_lock;
 	struct list accepted; /* the ids that backend_accept() was called on, oldest first */
 };
 

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
@@ -11,6 +10,7 @@
 #include "base/descriptor.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/handlers.h"
 
@@ -20,14 +20,14 @@
 
 enum { EVENTS_PER_TURN = 64, LAST_CLOSE_WAIT_MS = 100, TIMER_EVENT = 0 };
 
-/* Guards all of this library's state, and is taken before any lock of the RDMA library. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Guards all of this library's state. */
+static struct mutex lock = MUTEX_INIT(MUTEX_BRIDGES);
 
 /*
- * Also held while a bridge's descriptors are opened or closed, and by fork(), so that a child can
- * close them all. fork() cannot take @lock, because it may hold the RDMA library's locks by then.
+ * Held while a bridge's descriptors are opened or closed, and by fork(), so that a child can close
+ * them all. fork() cannot take @lock, because the thread that forks an heir holds that already.
  */
-static pthread_mutex_t fork_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct mutex fork_lock = MUTEX_INIT(MUTEX_BRIDGE_FDS);
 
 static _Thread_local struct {
 	bool holds_lock, is_service, is_forking_heir;
@@ -59,7 +59,7 @@ static void take_lock(void)
 	assert(!thread.holds_lock);
 	thread.saved_errno = errno;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &thread.cancel_state);
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 	thread.holds_lock = true;
 }
 
@@ -80,7 +80,7 @@ void bridges_unlock(void)
 		timer_deadline_ns = 0;
 		unlocked_uses++;
 	}
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 	if (idle_set >= 0) {
 		handlers_block();
 		if (!thread.is_service)
@@ -96,12 +96,12 @@ void bridges_unlock(void)
 
 void bridges_pause(void)
 {
-	pthread_mutex_unlock(&lock);
+	mutex_unlock(&lock);
 }
 
 void bridges_resume(void)
 {
-	pthread_mutex_lock(&lock);
+	mutex_lock(&lock);
 }
 
 bool bridges_are_locked_by_caller(void)
@@ -393,9 +393,9 @@ int bridge_create(const struct bridge *model,
 	if (!*bridge)
 		return -ENOMEM;
 	**bridge = *model;
-	pthread_mutex_lock(&fork_lock);
+	mutex_lock(&fork_lock);
 	err = open_ends(*bridge, hand_over, argument);
-	pthread_mutex_unlock(&fork_lock);
+	mutex_unlock(&fork_lock);
 	if (err)
 		free(*bridge);
 	return err;
@@ -422,9 +422,9 @@ static void discard(struct bridge *bridge)
 	list_remove(&bridge->in_polled);
 	list_remove(&bridge->in_retries);
 	table_remove(&by_id, &bridge->by_id);
-	pthread_mutex_lock(&fork_lock);
+	mutex_lock(&fork_lock);
 	close_descriptors(bridge);
-	pthread_mutex_unlock(&fork_lock);
+	mutex_unlock(&fork_lock);
 	free(bridge);
 }
 
@@ -463,7 +463,7 @@ static void forget_in_child(void)
 			free(bridge);
 		}
 		forget_shared_state();
-		pthread_mutex_init(&lock, NULL);
+		mutex_reset(&lock);
 		by_id = (struct table){ 0 };
 	}
 	unlocked_uses = 0;
@@ -526,7 +526,7 @@ ON_FORK(FORK_BRIDGES)
 	if (phase == FORK_IN_CHILD)
 		forget_in_child();
 	if (phase == FORK_PREPARE)
-		pthread_mutex_lock(&fork_lock);
+		mutex_lock(&fork_lock);
 	else
-		pthread_mutex_unlock(&fork_lock);
+		mutex_unlock(&fork_lock);
 }

@@ -15,7 +15,6 @@
 #include "rsocket/service.h"
 #include "rsocket/wait.h"
 
-/* Locks are taken in this order: the set's own, a member's socket's, @ready_lock. */
 struct poll_set {
 	struct table members; /* by socket, or by descriptor for an ordinary one */
 	struct list sockets;
@@ -23,7 +22,7 @@ struct poll_set {
 	int doorbell;
 	rsocket_callback *callback;
 
-	pthread_mutex_t ready_lock;
+	struct mutex ready_lock;
 	struct list ready_list;
 	bool is_rung;
 };
@@ -54,11 +53,11 @@ static void mark_ready(struct watcher *watcher)
 	struct member *member = container_of(watcher, struct member, watcher);
 	struct poll_set *set = member->set;
 
-	pthread_mutex_lock(&set->ready_lock);
+	mutex_lock(&set->ready_lock);
 	if (!list_is_linked(&member->in_ready_list))
 		list_append(&set->ready_list, &member->in_ready_list);
 	update_doorbell(set);
-	pthread_mutex_unlock(&set->ready_lock);
+	mutex_unlock(&set->ready_lock);
 }
 
 static void remove_member(struct member *member)
@@ -66,14 +65,14 @@ static void remove_member(struct member *member)
 	struct poll_set *set = member->set;
 
 	if (member->socket) {
-		pthread_mutex_lock(&member->socket->lock);
+		mutex_lock(&member->socket->lock);
 		list_remove(&member->watcher.in_socket);
 		socket_leave(member->socket, 0);
 	}
-	pthread_mutex_lock(&set->ready_lock);
+	mutex_lock(&set->ready_lock);
 	list_remove(&member->in_ready_list);
 	update_doorbell(set);
-	pthread_mutex_unlock(&set->ready_lock);
+	mutex_unlock(&set->ready_lock);
 	list_remove(&member->in_sockets);
 	table_remove(&set->members, &member->by_key);
 	free(member);
@@ -86,9 +85,9 @@ static bool has_members(const struct rsocket *owner)
 		struct member *member = container_of(node, struct member, in_sockets);
 		bool is_closed;
 
-		pthread_mutex_lock(&member->socket->lock);
+		mutex_lock(&member->socket->lock);
 		is_closed = member->socket->is_closed;
-		pthread_mutex_unlock(&member->socket->lock);
+		mutex_unlock(&member->socket->lock);
 		if (is_closed)
 			remove_member(member);
 	}
@@ -114,9 +113,9 @@ static void run_callback(struct rsocket *owner)
 
 	if (!callback)
 		return;
-	pthread_mutex_unlock(&owner->lock);
+	mutex_unlock(&owner->lock);
 	callback();
-	pthread_mutex_lock(&owner->lock);
+	mutex_lock(&owner->lock);
 	if (!owner->is_closed)
 		service_watch_readable(owner, owner->set->epoll_fd);
 }
@@ -156,7 +155,7 @@ static int open_set(struct rsocket *owner, int flags)
 		return -ENOMEM;
 	*set = (struct poll_set){ .doorbell = descriptor_adopt(
 					  sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)),
-				  .ready_lock = PTHREAD_MUTEX_INITIALIZER };
+				  .ready_lock = MUTEX_INIT(MUTEX_REPOLL_READY) };
 	list_init(&set->sockets);
 	list_init(&set->ready_list);
 	set->epoll_fd = set->doorbell < 0 ? set->doorbell : sys(epoll_create1, flags & O_CLOEXEC);
@@ -181,7 +180,7 @@ EXPORT int repoll_create(int flags)
 
 	if (!owner)
 		return (int)sys_return(is_valid ? -ENOMEM : -EINVAL);
-	pthread_mutex_lock(&owner->lock);
+	mutex_lock(&owner->lock);
 	owner->is_hidden = flags & RSOCKET_HIDDEN;
 	fd = open_set(owner, flags);
 	if (fd < 0)
@@ -211,9 +210,9 @@ static struct member *add_member(struct poll_set *set, uint64_t key, struct rsoc
 	if (socket) {
 		socket_hold(socket);
 		list_append(&set->sockets, &member->in_sockets);
-		pthread_mutex_lock(&socket->lock);
+		mutex_lock(&socket->lock);
 		list_append(&socket->watchers, &member->watcher.in_socket);
-		pthread_mutex_unlock(&socket->lock);
+		mutex_unlock(&socket->lock);
 	}
 	return member;
 }
@@ -234,10 +233,10 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 	member->event = *event;
 	member->is_disabled = false;
 	/* Arm an idle socket now, which saves waking a waiter only to have it do that. */
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	if (event->events & EPOLLET || socket_poll(socket, (short)event->events, true))
 		mark_ready(&member->watcher);
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	return 0;
 }
 
@@ -288,9 +287,9 @@ static struct member *next_ready(struct poll_set *set, struct list *round)
 {
 	struct list *node;
 
-	pthread_mutex_lock(&set->ready_lock);
+	mutex_lock(&set->ready_lock);
 	node = list_pop(round);
-	pthread_mutex_unlock(&set->ready_lock);
+	mutex_unlock(&set->ready_lock);
 	return node ? container_of(node, struct member, in_ready_list) : NULL;
 }
 
@@ -301,11 +300,11 @@ static uint32_t examine(struct member *member)
 	bool is_edge = member->event.events & EPOLLET;
 	short ready;
 
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	if (is_edge && !socket->is_closed && !socket->is_armed)
 		socket_arm(socket);
 	ready = socket_poll(socket, (short)member->event.events, true);
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	if (ready == POLLNVAL) {
 		remove_member(member);
 		return 0;
@@ -325,9 +324,9 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 	struct member *member;
 	int count = 0;
 
-	pthread_mutex_lock(&set->ready_lock);
+	mutex_lock(&set->ready_lock);
 	list_move_all(&round, &set->ready_list);
-	pthread_mutex_unlock(&set->ready_lock);
+	mutex_unlock(&set->ready_lock);
 	while (count < room && (member = next_ready(set, &round))) {
 		epoll_data_t data = member->event.data;
 		uint32_t ready = examine(member);
@@ -335,11 +334,11 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 		if (ready)
 			events[count++] = (struct epoll_event){ ready, data };
 	}
-	pthread_mutex_lock(&set->ready_lock);
+	mutex_lock(&set->ready_lock);
 	list_move_all(&round, &set->ready_list);
 	list_move_all(&set->ready_list, &round);
 	update_doorbell(set);
-	pthread_mutex_unlock(&set->ready_lock);
+	mutex_unlock(&set->ready_lock);
 	return count;
 }
 

@@ -51,12 +51,12 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 
 	if (socket->is_inherited)
 		return POLLNVAL;
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	list_remove(&polled->watcher.in_socket);
 	ready = socket_poll(socket, events, prepares_to_sleep);
 	if (prepares_to_sleep)
 		list_append(&socket->watchers, &polled->watcher.in_socket);
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	return ready;
 }
 
@@ -116,9 +116,9 @@ static void clean_up(void *argument)
 		if (!polled->socket)
 			continue;
 		if (poller->doorbell >= 0) {
-			pthread_mutex_lock(&polled->socket->lock);
+			mutex_lock(&polled->socket->lock);
 			list_remove(&polled->watcher.in_socket);
-			pthread_mutex_unlock(&polled->socket->lock);
+			mutex_unlock(&polled->socket->lock);
 		}
 		socket_release(polled->socket);
 	}

@@ -153,10 +153,10 @@ static void tell_listener(struct rsocket *socket)
 	bool is_connected = socket->stream->state != STREAM_FAILED;
 
 	socket->stream->listener = NULL;
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 	listener_finish_handshake(listener, socket, is_connected);
 	socket_release(listener);
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 }
 
 static void take_event(struct rsocket *socket, const struct rdma_cm_event *event)

@@ -20,7 +20,7 @@ struct listener {
 /* The peer of a connection that was never accepted reads ECONNRESET, as with TCP. */
 static void discard(struct rsocket *child)
 {
-	pthread_mutex_lock(&child->lock);
+	mutex_lock_nested(&child->lock);
 	child->is_closed = true;
 	stream_destroy(child);
 	socket_leave(child, 0);
@@ -41,9 +41,9 @@ static void admit(struct listener *listener)
 		int err;
 
 		listener->waiting_count--;
-		pthread_mutex_lock(&child->lock);
+		mutex_lock_nested(&child->lock);
 		err = connection_accept(child);
-		pthread_mutex_unlock(&child->lock);
+		mutex_unlock(&child->lock);
 		if (err) {
 			discard(child);
 		} else {
@@ -67,7 +67,7 @@ static struct rsocket *new_child(struct rsocket *socket, const struct rdma_cm_ev
 	child = socket_new(&unconnected_ops, socket->family, SOCK_STREAM);
 	if (!child)
 		return NULL;
-	pthread_mutex_lock(&child->lock);
+	mutex_lock_nested(&child->lock);
 	if (service_attach(child) || connection_init(child)) {
 		socket_end(child);
 		socket_leave(child, 0);
@@ -82,7 +82,7 @@ static struct rsocket *new_child(struct rsocket *socket, const struct rdma_cm_ev
 	child->stream->theirs = hello;
 	child->stream->listener = socket;
 	socket_hold(socket);
-	pthread_mutex_unlock(&child->lock);
+	mutex_unlock(&child->lock);
 	return child;
 }
 
@@ -108,7 +108,7 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 /* If the listener has been closed, it has already discarded the child. */
 void listener_finish_handshake(struct rsocket *socket, struct rsocket *child, bool is_connected)
 {
-	pthread_mutex_lock(&socket->lock);
+	mutex_lock(&socket->lock);
 	if (!socket->has_ended) {
 		assert(socket->listener->admitted_count > 0);
 		list_remove(&child->in_listener);
@@ -121,7 +121,7 @@ void listener_finish_handshake(struct rsocket *socket, struct rsocket *child, bo
 			admit(socket->listener);
 		}
 	}
-	pthread_mutex_unlock(&socket->lock);
+	mutex_unlock(&socket->lock);
 }
 
 static short readiness(struct rsocket *socket)
@@ -196,7 +196,7 @@ static int take_ready(struct rsocket *socket, void *peer)
 	if (list_is_empty(&listener->ready))
 		return socket->error ? -socket->error : -EAGAIN;
 	child = container_of(listener->ready.next, struct rsocket, in_listener);
-	pthread_mutex_lock(&child->lock);
+	mutex_lock_nested(&child->lock);
 	*(union address *)peer = child->remote;
 	child->options.is_listening = false;
 	fd = socket_publish_anew(child);
@@ -205,7 +205,7 @@ static int take_ready(struct rsocket *socket, void *peer)
 		listener->admitted_count--;
 		keepalive_update(child);
 	}
-	pthread_mutex_unlock(&child->lock);
+	mutex_unlock(&child->lock);
 	admit(listener);
 	return fd;
 }
