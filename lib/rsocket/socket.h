@@ -7,6 +7,7 @@
 
 #include "base/list.h"
 #include "base/mutex.h"
+#include "base/spin.h"
 #include "base/sys.h"
 #include "rsocket/cursor.h"
 #include "rsocket/options.h"
@@ -67,6 +68,7 @@ struct rsocket {
 	int family, type;
 	struct options options;
 	struct list watchers;
+	struct spin spin;
 	struct service *service; /* NULL until it is attached */
 
 	bool is_hidden;	   /* @fd is a handle, and not a descriptor */

@@ -7,8 +7,8 @@
 struct sleeper {
 	struct watcher watcher;
 	struct rsocket *socket;
-	sem_t doorbell;
-	bool is_rung;
+	sem_t wake_up;
+	bool is_woken;
 };
 
 uint64_t wait_deadline(const struct rsocket *socket, int flags, const struct timeval *timeout)
@@ -20,13 +20,13 @@ uint64_t wait_deadline(const struct rsocket *socket, int flags, const struct tim
 	return clock_now_ns() + timeout->tv_sec * NS_PER_S + timeout->tv_usec * NS_PER_US;
 }
 
-static void ring(struct watcher *watcher)
+static void wake(struct watcher *watcher)
 {
 	struct sleeper *sleeper = container_of(watcher, struct sleeper, watcher);
 
-	if (!sleeper->is_rung)
-		sem_post(&sleeper->doorbell);
-	sleeper->is_rung = true;
+	if (!sleeper->is_woken)
+		sem_post(&sleeper->wake_up);
+	sleeper->is_woken = true;
 }
 
 static void cancelled(void *argument)
@@ -40,21 +40,21 @@ static void cancelled(void *argument)
 
 static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
 {
-	struct sleeper sleeper = { .watcher.wake = ring, .socket = socket };
+	struct sleeper sleeper = { .watcher.wake = wake, .socket = socket };
 	struct timespec limit = clock_timespec(deadline_ns);
 	int err;
 
-	sem_init(&sleeper.doorbell, 0, 0);
+	sem_init(&sleeper.wake_up, 0, 0);
 	list_append(&socket->watchers, &sleeper.watcher.in_socket);
 	mutex_unlock(&socket->lock);
 	pthread_cleanup_push(cancelled, &sleeper);
 	err = sys_result(deadline_ns == TIMER_NEVER
-				 ? sem_wait(&sleeper.doorbell)
-				 : sem_clockwait(&sleeper.doorbell, CLOCK_MONOTONIC, &limit));
+				 ? sem_wait(&sleeper.wake_up)
+				 : sem_clockwait(&sleeper.wake_up, CLOCK_MONOTONIC, &limit));
 	pthread_cleanup_pop(false);
 	mutex_lock(&socket->lock);
 	list_remove(&sleeper.watcher.in_socket);
-	sem_destroy(&sleeper.doorbell);
+	sem_destroy(&sleeper.wake_up);
 	return err == -ETIMEDOUT ? 0 : err;
 }
 
@@ -62,13 +62,13 @@ int wait_until(struct rsocket *socket, int (*attempt)(struct rsocket *socket, vo
 	       void *argument, uint64_t deadline_ns)
 {
 	bool was_closed = socket->is_closed;
-	uint64_t spin_end_ns = 0, now_ns;
-	int result;
+	int result = attempt(socket, argument);
+	uint64_t spin_end_ns, now_ns;
 
-	while ((result = attempt(socket, argument)) == -EAGAIN && deadline_ns &&
-	       (now_ns = clock_now_ns()) < deadline_ns) {
-		if (!spin_end_ns)
-			spin_end_ns = now_ns + SPIN_NS;
+	if (result != -EAGAIN || !deadline_ns)
+		return result;
+	spin_end_ns = spin_begin(&socket->spin, 1);
+	while (result == -EAGAIN && (now_ns = clock_now_ns()) < deadline_ns) {
 		if (now_ns < spin_end_ns) {
 			mutex_unlock(&socket->lock);
 			mutex_lock(&socket->lock);
@@ -79,7 +79,10 @@ int wait_until(struct rsocket *socket, int (*attempt)(struct rsocket *socket, vo
 		}
 		if (socket->has_ended || socket->is_closed != was_closed)
 			return -EBADF;
+		result = attempt(socket, argument);
 	}
+	if (spin_end_ns)
+		spin_end(&socket->spin, spin_end_ns, result != -EAGAIN && now_ns < spin_end_ns);
 	return result;
 }
 

@@ -4,9 +4,6 @@
 #include "base/timer.h"
 #include "rsocket/socket.h"
 
-/* Longer than a wake-up takes, so that two busy ends can get from sleeping back to polling. */
-#define SPIN_NS (60 * NS_PER_US)
-
 /* The deadline of a call that starts now: 0 if it must not block, TIMER_NEVER if it has none. */
 uint64_t wait_deadline(const struct rsocket *socket, int flags, const struct timeval *timeout);
 

@@ -4,8 +4,8 @@
 #include <sched.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/signals.h"
+#include "base/spin.h"
 #include "base/sys.h"
 #include "preload/replace.h"
 #include "preload/sockets/announce.h"
@@ -13,28 +13,8 @@
 #include "preload/sockets/handlers.h"
 #include "preload/sockets/reads.h"
 
-/* Longer than a sleeping peer takes to answer, so that two busy ends can get back to polling. */
-#define SPIN_NS (200 * NS_PER_US)
-
-/* Sleeping costs about this much more for each rsocket, which has to be armed and then wake us. */
-#define SPIN_PER_SOCKET_NS (40 * NS_PER_US)
-#define MAX_SPIN_NS (2 * NS_PER_MS)
-
-/* A spin that overruns by this much gave its CPU to other work, so sleeping would be faster. */
-#define OVERRUN_NS NS_PER_MS
-
 /* The rsockets are polled for this long between system calls, about as long as those take. */
 #define ROUND_NS (4 * NS_PER_US)
-
-/* Each spin in vain doubles the number of reads whose waits sleep at once, up to this. */
-enum { MAX_SKIPPED_SPINS = 63 };
-
-static _Thread_local struct {
-	unsigned skips, skips_left;
-} thread;
-
-/* One thread spins at a time, so no other may until then. Guarded by the bridges' lock. */
-static uint64_t spin_end_ns;
 
 /* One of the program's waits. */
 struct wait {
@@ -80,27 +60,21 @@ static void poll_for_a_round(const struct wait *wait)
 /* Returns what the last look() did. */
 static int spin(const struct wait *wait, unsigned count)
 {
-	uint64_t start_ns = clock_now_ns();
-	uint64_t length_ns = MIN(SPIN_NS + count * SPIN_PER_SOCKET_NS, MAX_SPIN_NS);
+	static _Thread_local struct spin history;
+	/* One thread spins at a time, so no other may start before this. Guarded by the lock. */
+	static uint64_t taken_until_ns;
+	uint64_t end_ns = spin_begin(&history, count);
 	int result = 0;
-	bool has_won;
 
-	if (thread.skips_left >= count) {
-		thread.skips_left -= count;
+	if (!end_ns || clock_now_ns() < taken_until_ns)
 		return 0;
-	}
-	if (start_ns < spin_end_ns)
-		return 0;
-	spin_end_ns = start_ns + length_ns;
-	while (!result && !list_is_empty(&polled_bridges) &&
-	       clock_now_ns() - start_ns < length_ns) {
+	taken_until_ns = end_ns;
+	while (!result && !list_is_empty(&polled_bridges) && clock_now_ns() < end_ns) {
 		poll_for_a_round(wait);
 		result = look(wait);
 	}
-	spin_end_ns = 0;
-	has_won = result && clock_now_ns() - start_ns < length_ns + OVERRUN_NS;
-	thread.skips_left = has_won ? 0 : thread.skips;
-	thread.skips = has_won ? thread.skips / 2 : MIN(2 * thread.skips + 1, MAX_SKIPPED_SPINS);
+	taken_until_ns = 0;
+	spin_end(&history, end_ns, result);
 	return result;
 }
 

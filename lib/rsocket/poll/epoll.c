@@ -1,6 +1,6 @@
 /*
- * repoll. A set is a kernel epoll set that holds the ordinary descriptors and a doorbell. Its
- * rsockets go on a ready list whenever they may have become ready, and the doorbell is readable
+ * repoll. A set is a kernel epoll set that holds the ordinary descriptors and an eventfd. Its
+ * rsockets go on a ready list whenever they may have become ready, and the eventfd is readable
  * while that list is not empty.
  */
 #include "rsocket/poll/epoll.h"
@@ -19,12 +19,12 @@ struct poll_set {
 	struct table members; /* by socket, or by descriptor for an ordinary one */
 	struct list sockets;
 	int epoll_fd; /* the owner's descriptor, unless the owner is hidden */
-	int doorbell;
+	int ready_fd;
 	rsocket_callback *callback;
 
 	struct mutex ready_lock;
 	struct list ready_list;
-	bool is_rung;
+	bool is_readable;
 };
 
 struct member {
@@ -38,13 +38,13 @@ struct member {
 };
 
 /* The caller holds @ready_lock. */
-static void update_doorbell(struct poll_set *set)
+static void update_ready_fd(struct poll_set *set)
 {
-	if (set->is_rung == !list_is_empty(&set->ready_list))
+	if (set->is_readable == !list_is_empty(&set->ready_list))
 		return;
-	set->is_rung = !set->is_rung;
-	if (descriptor_is_ours(set->doorbell))
-		syscall(set->is_rung ? SYS_write : SYS_read, set->doorbell, &(uint64_t){ 1 },
+	set->is_readable = !set->is_readable;
+	if (descriptor_is_ours(set->ready_fd))
+		syscall(set->is_readable ? SYS_write : SYS_read, set->ready_fd, &(uint64_t){ 1 },
 			sizeof(uint64_t));
 }
 
@@ -56,7 +56,7 @@ static void mark_ready(struct watcher *watcher)
 	mutex_lock(&set->ready_lock);
 	if (!list_is_linked(&member->in_ready_list))
 		list_append(&set->ready_list, &member->in_ready_list);
-	update_doorbell(set);
+	update_ready_fd(set);
 	mutex_unlock(&set->ready_lock);
 }
 
@@ -71,7 +71,7 @@ static void remove_member(struct member *member)
 	}
 	mutex_lock(&set->ready_lock);
 	list_remove(&member->in_ready_list);
-	update_doorbell(set);
+	update_ready_fd(set);
 	mutex_unlock(&set->ready_lock);
 	list_remove(&member->in_sockets);
 	table_remove(&set->members, &member->by_key);
@@ -99,7 +99,7 @@ static void close_set(struct rsocket *owner)
 	struct poll_set *set = owner->set;
 
 	if (set) {
-		descriptor_close(set->doorbell);
+		descriptor_close(set->ready_fd);
 		if (owner->is_hidden)
 			descriptor_close(set->epoll_fd);
 	}
@@ -145,7 +145,7 @@ static int control(const struct rsocket *owner, int op, int fd, struct epoll_eve
 	return sys(epoll_ctl, kernel_set(owner), op, fd, event);
 }
 
-/* The doorbell's event data is the set's address, which cannot equal any of the program's. */
+/* The eventfd's event data is the set's address, which cannot equal any of the program's. */
 static int open_set(struct rsocket *owner, int flags)
 {
 	struct poll_set *set = owner->set = malloc(sizeof(*set));
@@ -153,17 +153,17 @@ static int open_set(struct rsocket *owner, int flags)
 
 	if (!set)
 		return -ENOMEM;
-	*set = (struct poll_set){ .doorbell = descriptor_adopt(
+	*set = (struct poll_set){ .ready_fd = descriptor_adopt(
 					  sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK)),
 				  .ready_lock = MUTEX_INIT(MUTEX_REPOLL_READY) };
 	list_init(&set->sockets);
 	list_init(&set->ready_list);
-	set->epoll_fd = set->doorbell < 0 ? set->doorbell : sys(epoll_create1, flags & O_CLOEXEC);
+	set->epoll_fd = set->ready_fd < 0 ? set->ready_fd : sys(epoll_create1, flags & O_CLOEXEC);
 	if (owner->is_hidden)
 		set->epoll_fd = descriptor_adopt(set->epoll_fd);
 	if (set->epoll_fd < 0)
 		return set->epoll_fd;
-	err = control(owner, EPOLL_CTL_ADD, set->doorbell,
+	err = control(owner, EPOLL_CTL_ADD, set->ready_fd,
 		      &(struct epoll_event){ EPOLLIN, { .ptr = set } });
 	if (owner->is_hidden)
 		return err ? err : socket_publish_anew(owner);
@@ -337,12 +337,12 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 	mutex_lock(&set->ready_lock);
 	list_move_all(&round, &set->ready_list);
 	list_move_all(&set->ready_list, &round);
-	update_doorbell(set);
+	update_ready_fd(set);
 	mutex_unlock(&set->ready_lock);
 	return count;
 }
 
-/* If the doorbell is among the @count events, replace it with the rsockets that are ready. */
+/* If the eventfd is among the @count events, replace it with the rsockets that are ready. */
 static int expand(int epfd, struct epoll_event *events, int count, int room)
 {
 	struct rsocket *owner = socket_enter(epfd);

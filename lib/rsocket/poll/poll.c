@@ -19,17 +19,17 @@ struct poller {
 	nfds_t count;
 	bool has_ordinary;
 	struct polled *polled;
-	struct pollfd *ordinary; /* with -1 for each rsocket, then the doorbell */
-	int doorbell;		 /* -1 until it is time to sleep */
-	_Atomic bool wants_doorbell;
+	struct pollfd *ordinary; /* with -1 for each rsocket, then @wake_fd */
+	int wake_fd;		 /* an eventfd; -1 until it is time to sleep */
+	_Atomic bool wants_waking;
 };
 
-static void ring(struct watcher *watcher)
+static void wake(struct watcher *watcher)
 {
 	struct poller *poller = container_of(watcher, struct polled, watcher)->poller;
 
-	if (atomic_exchange(&poller->wants_doorbell, false))
-		sys_own(write, poller->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
+	if (atomic_exchange(&poller->wants_waking, false))
+		sys_own(write, poller->wake_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
 /* A repoll set is polled as an ordinary descriptor. */
@@ -60,12 +60,12 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 	return ready;
 }
 
-/* Poll every descriptor once. If none is ready, sleep for up to @sleep_ns on the doorbell. */
+/* Poll every descriptor once. If none is ready, sleep for up to @sleep_ns. */
 static int look(struct poller *poller, uint64_t sleep_ns)
 {
 	int result, ready = 0;
 
-	poller->wants_doorbell = sleep_ns != 0;
+	poller->wants_waking = sleep_ns != 0;
 	for (nfds_t i = 0; i < poller->count; i++) {
 		struct pollfd *wanted = &poller->wanted[i];
 
@@ -77,12 +77,12 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	}
 	if (!poller->has_ordinary && (ready || !sleep_ns))
 		return ready;
-	poller->ordinary[poller->count] = (struct pollfd){ poller->doorbell, POLLIN };
+	poller->ordinary[poller->count] = (struct pollfd){ poller->wake_fd, POLLIN };
 	result = wait_in_poll(poller->ordinary, poller->count + 1, ready ? 0 : (int64_t)sleep_ns);
 	if (result < 0)
 		return ready ? ready : result;
 	if (poller->ordinary[poller->count].revents)
-		sys_own(read, poller->doorbell, &(uint64_t){ 0 }, sizeof(uint64_t));
+		sys_own(read, poller->wake_fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 	for (nfds_t i = 0; i < poller->count; i++) {
 		poller->wanted[i].revents |= poller->ordinary[i].revents;
 		ready += poller->ordinary[i].revents != 0;
@@ -90,20 +90,36 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	return ready;
 }
 
+/* A signal handler does not end a spin, so the spin stays as short as one socket's. */
+static int spin(struct poller *poller, uint64_t deadline_ns)
+{
+	static _Thread_local struct spin history;
+	uint64_t end_ns = spin_begin(&history, 1);
+	int ready = 0;
+
+	while (!ready && clock_now_ns() < MIN(end_ns, deadline_ns))
+		ready = look(poller, 0);
+	if (end_ns)
+		spin_end(&history, end_ns, ready);
+	return ready;
+}
+
 static int await(struct poller *poller, int64_t timeout_ns)
 {
 	int ready = look(poller, 0);
-	uint64_t start_ns = ready || !timeout_ns ? 0 : clock_now_ns(),
-		 limit_ns = timeout_ns < 0 ? INT64_MAX : timeout_ns;
+	uint64_t deadline_ns, now_ns;
 
-	for (uint64_t waited_ns;
-	     !ready && timeout_ns && (waited_ns = clock_now_ns() - start_ns) < limit_ns;) {
-		if (waited_ns >= SPIN_NS && poller->doorbell < 0 &&
-		    (poller->doorbell =
-			     descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0)
-			return -ENOMEM;
-		ready = look(poller, waited_ns < SPIN_NS ? 0 : limit_ns - waited_ns);
-	}
+	if (ready || !timeout_ns)
+		return ready;
+	deadline_ns = timeout_ns < 0 ? INT64_MAX : clock_now_ns() + timeout_ns;
+	ready = spin(poller, deadline_ns);
+	if (ready)
+		return ready;
+	poller->wake_fd = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (poller->wake_fd < 0)
+		return -ENOMEM;
+	while (!ready && (now_ns = clock_now_ns()) < deadline_ns)
+		ready = look(poller, deadline_ns - now_ns);
 	return ready;
 }
 
@@ -115,14 +131,14 @@ static void clean_up(void *argument)
 	     polled++) {
 		if (!polled->socket)
 			continue;
-		if (poller->doorbell >= 0) {
+		if (poller->wake_fd >= 0) {
 			mutex_lock(&polled->socket->lock);
 			list_remove(&polled->watcher.in_socket);
 			mutex_unlock(&polled->socket->lock);
 		}
 		socket_release(polled->socket);
 	}
-	descriptor_close(poller->doorbell);
+	descriptor_close(poller->wake_fd);
 	free(poller->polled);
 }
 
@@ -137,7 +153,7 @@ static bool has_socket(const struct pollfd *fds, nfds_t count)
 /* A negative timeout is none. */
 static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 {
-	struct poller poller = { .wanted = fds, .count = count, .doorbell = -1 };
+	struct poller poller = { .wanted = fds, .count = count, .wake_fd = -1 };
 	int ready;
 
 	if (count > INT32_MAX || !fds || !has_socket(fds, count))
@@ -148,7 +164,7 @@ static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 	poller.ordinary = (struct pollfd *)(poller.polled + count);
 	for (nfds_t i = 0; i < count; i++) {
 		poller.polled[i] =
-			(struct polled){ { .wake = ring }, find_pollable(fds[i].fd), &poller };
+			(struct polled){ { .wake = wake }, find_pollable(fds[i].fd), &poller };
 		poller.ordinary[i] =
 			(struct pollfd){ poller.polled[i].socket ? -1 : fds[i].fd, fds[i].events };
 		poller.has_ordinary |= poller.ordinary[i].fd >= 0;
