@@ -64,12 +64,12 @@ include lib/strict/strict.am
 include lib/api/api.am
 include lib/rsocket/rsocket.am
 include lib/transport/protocol.am
-include lib/device/device.am
+include lib/verbs/verbs.am
 include lib/runtime/runtime.am
 include lib/host/host.am
-include lib/inspect/inspect.am
-include lib/shm/shm.am
-include lib/udp/udp.am
+include lib/carrier/carrier.am
+include lib/carrier/shm/shm.am
+include lib/carrier/udp/udp.am
 include lib/fabric/fabric.am
 include lib/backend/user/user.am
 # These need libdeflate, which not every library with libcore should load.

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/setting.h"
+#include "carrier/tap/fault_plan.h"
 #include "holders.h"
-#include "inspect/fault_plan.h"
 #include "library.h"
 #include "self_test.h"
 #include "wire/icrc.h"

@@ -11,8 +11,8 @@
 #include "base/fd_passing.h"
 #include "command.h"
 #include "holders.h"
-#include "inspect/injection.h"
-#include "inspect/status.h"
+#include "process/injection.h"
+#include "process/status.h"
 
 enum { REPLY_TIMEOUT_MS = 5000 };
 

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "base/setting.h"
+#include "base/tally.h"
+#include "carrier/tap/capture.h"
+#include "carrier/tap/fault_plan.h"
 #include "host/nic_list.h"
-#include "inspect/capture.h"
-#include "inspect/fault_plan.h"
 #include "library.h"
 #include "strict/checks.h"
-#include "strict/tally.h"
 #include "supervise.h"
 #include "transport/limits.h"
 

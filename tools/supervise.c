@@ -14,9 +14,9 @@
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/tally.h"
 #include "command.h"
 #include "strict/report.h"
-#include "strict/tally.h"
 
 struct tally_file {
 	char *directory, *path;

@@ -4,7 +4,7 @@
 #include <glib.h>
 
 #include "holders.h"
-#include "inspect/status.h"
+#include "process/status.h"
 
 /* An id with its QP, or either one alone. A missing record is all zero. */
 struct endpoint {

@@ -27,7 +27,7 @@ static void *copy_in_pieces(void *to, const void *from, size_t size)
 }
 
 /* A processor fetches only so far ahead in each run of lines, so several runs keep more coming. */
-void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size)
+void copy_from_other_core(uint8_t *to, const uint8_t *from, size_t size)
 {
 	enum { RUNS = 4, SHORTEST_RUN = 4096 };
 	size_t run = size / RUNS < SHORTEST_RUN ? 0 : size / RUNS / CACHE_LINE * CACHE_LINE;

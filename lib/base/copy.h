@@ -6,7 +6,7 @@
 #include "base/util.h"
 
 /* For what another core has just written. The bytes land in no particular order. */
-void copy_from_afar(uint8_t *to, const uint8_t *from, size_t size);
+void copy_from_other_core(uint8_t *to, const uint8_t *from, size_t size);
 
 enum copy_way { COPY_IN_PIECES, COPY_WHOLE, COPY_PAST_CACHE, COPY_WAY_COUNT };
 

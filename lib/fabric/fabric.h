@@ -5,13 +5,13 @@
  */
 #pragma once
 
-#include "inspect/capture.h"
-#include "inspect/faults.h"
-#include "inspect/status.h"
+#include "carrier/tap/capture.h"
+#include "carrier/tap/faults.h"
+#include "carrier/udp/groups.h"
+#include "carrier/udp/port.h"
+#include "carrier/udp/send.h"
+#include "process/status.h"
 #include "runtime/runtime.h"
-#include "udp/groups.h"
-#include "udp/port.h"
-#include "udp/send.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 

@@ -1,7 +1,7 @@
 /* How packets travel in the records of a link. */
 #pragma once
 
-#include "shm/peers.h"
+#include "carrier/shm/peers.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 

@@ -19,7 +19,7 @@ void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 		word /= 2;
 	rest = length - word;
 	if (rest)
-		copy_from_afar(to, from, rest);
+		copy_from_other_core(to, from, rest);
 	/* Pairs with the program's acquire after it has seen the last word change. */
 	atomic_thread_fence(memory_order_release);
 	if (word == 8)

@@ -53,7 +53,7 @@ static void peer_gone(const struct path *path)
 static void addresses_read(bool have_changed)
 {
 	if (have_changed) {
-		devices_announce_changes();
+		devices_raise_changes();
 		hotplug_check_soon(&process.manager);
 	}
 	listen_expose_all(&process.manager);

@@ -22,7 +22,7 @@ struct process *process_get(void);
 const struct device_ops *devices_init(struct process *owner);
 void devices_reset(bool in_child);
 void devices_leave(void); /* the process is ending */
-void devices_announce_changes(void);
+void devices_raise_changes(void);
 void devices_describe(struct status *status);
 bool devices_are_idle(void);
 void devices_receive_packet(struct fabric_shard *shard, const struct packet *packet,

@@ -145,7 +145,7 @@ void devices_reset(bool in_child)
 	known_count = 0;
 }
 
-void devices_announce_changes(void)
+void devices_raise_changes(void)
 {
 	process->fabric.host.nics[0].changes = 0;
 	known_count = 0;

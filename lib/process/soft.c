@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/reason.h"
-#include "device/driver.h"
 #include "process/process.h"
+#include "verbs/driver.h"
 
 static struct process *process;
 static struct driver driver;
@@ -94,10 +94,10 @@ void devices_leave(void)
 	publish_traffic();
 }
 
-void devices_announce_changes(void)
+void devices_raise_changes(void)
 {
 	for (unsigned i = 0; i < process->fabric.host.nic_count; i++)
-		device_announce_changes(&devices[i]);
+		device_raise_changes(&devices[i]);
 }
 
 void devices_describe(struct status *status)

@@ -19,8 +19,8 @@ struct loop {
 	pid_t pid;
 	struct event_base *base;
 	int epoll_fd;
-	int doorbell; /* an eventfd, written when there are changes */
-	struct event *doorbell_event;
+	int wakeup_fd; /* an eventfd, written when there are changes */
+	struct event *wakeup_event;
 
 	/* Guarded by runtime->loop_lock. */
 	struct list changed;
@@ -42,11 +42,11 @@ struct watch {
 
 /* Watches */
 
-/* Another part of urcm may have adopted the doorbell's number since, so it has an owner too. */
+/* Another part of urcm may have adopted the eventfd's number since, so it has an owner too. */
 static bool is_intact(const struct loop *loop)
 {
-	return descriptor_is_ours(loop->doorbell) &&
-	       sys(fcntl, loop->doorbell, F_GETOWN, 0L) == loop->pid;
+	return descriptor_is_ours(loop->wakeup_fd) &&
+	       sys(fcntl, loop->wakeup_fd, F_GETOWN, 0L) == loop->pid;
 }
 
 static bool is_usable(const struct loop *loop)
@@ -54,10 +54,10 @@ static bool is_usable(const struct loop *loop)
 	return loop->pid == getpid() && is_intact(loop);
 }
 
-static void ring_doorbell(const struct loop *loop)
+static void wake(const struct loop *loop)
 {
 	if (is_usable(loop))
-		sys(write, loop->doorbell, &(uint64_t){ 1 }, sizeof(uint64_t));
+		sys(write, loop->wakeup_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
 static void request_change(struct watch *watch, bool is_wanted, void (*ready)(void *owner))
@@ -69,7 +69,7 @@ static void request_change(struct watch *watch, bool is_wanted, void (*ready)(vo
 	watch->is_wanted = is_wanted;
 	watch->ready = ready;
 	if (list_is_empty(&loop->changed))
-		ring_doorbell(loop);
+		wake(loop);
 	if (!list_is_linked(&watch->in_changed))
 		list_append(&loop->changed, &watch->in_changed);
 	lock_release(&loop->runtime->loop_lock);
@@ -125,7 +125,7 @@ void watch_close(struct watch *watch)
 		forget_event(watch);
 	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
 	if (is_intact(watch->loop) && descriptor_is_ours(watch->fd))
-		sys(dup3, watch->loop->doorbell, watch->fd, O_CLOEXEC);
+		sys(dup3, watch->loop->wakeup_fd, watch->fd, O_CLOEXEC);
 	request_change(watch, false, NULL);
 }
 
@@ -143,7 +143,7 @@ static void on_readable(evutil_socket_t fd, short what, void *argument)
 	shard_unlock(watch->shard);
 }
 
-static void on_doorbell(evutil_socket_t fd, short what, void *argument)
+static void on_wakeup(evutil_socket_t fd, short what, void *argument)
 {
 	sys_own(read, fd, &(uint64_t){ 0 }, sizeof(uint64_t));
 }
@@ -205,27 +205,27 @@ static void *run(void *argument)
 
 static int create_events(struct loop *loop)
 {
-	loop->doorbell = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
+	loop->wakeup_fd = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK));
 	loop->epoll_fd = descriptor_adopt(sys(epoll_create1, EPOLL_CLOEXEC));
-	if (loop->doorbell < 0 || loop->epoll_fd < 0)
-		return MIN(loop->doorbell, loop->epoll_fd);
-	sys(fcntl, loop->doorbell, F_SETOWN, (long)loop->pid);
+	if (loop->wakeup_fd < 0 || loop->epoll_fd < 0)
+		return MIN(loop->wakeup_fd, loop->epoll_fd);
+	sys(fcntl, loop->wakeup_fd, F_SETOWN, (long)loop->pid);
 	loop->base = libevent_new_base(loop->epoll_fd);
 	if (!loop->base)
 		return -ENOMEM;
-	loop->doorbell_event =
-		event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, on_doorbell, NULL);
-	return loop->doorbell_event && !event_add(loop->doorbell_event, NULL) ? 0 : -ENOMEM;
+	loop->wakeup_event =
+		event_new(loop->base, loop->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup, NULL);
+	return loop->wakeup_event && !event_add(loop->wakeup_event, NULL) ? 0 : -ENOMEM;
 }
 
 static void free_loop(struct loop *loop)
 {
-	if (loop->doorbell_event)
-		event_free(loop->doorbell_event);
+	if (loop->wakeup_event)
+		event_free(loop->wakeup_event);
 	if (loop->base)
 		event_base_free(loop->base);
 	descriptor_close(loop->epoll_fd);
-	descriptor_close(loop->doorbell);
+	descriptor_close(loop->wakeup_fd);
 	free(loop);
 }
 
@@ -266,10 +266,10 @@ static void close_descriptors(const struct loop *loop, bool in_child)
 		descriptor_close(container_of(node, struct watch, in_changed)->fd);
 	if (!in_child) {
 		/* The thread may be waiting on the rest, so they stay open. */
-		ring_doorbell(loop);
+		wake(loop);
 		return;
 	}
-	descriptor_close(loop->doorbell);
+	descriptor_close(loop->wakeup_fd);
 	descriptor_close(loop->epoll_fd);
 }
 
@@ -305,7 +305,7 @@ void loop_join(struct runtime *runtime)
 	is_running = loop && is_usable(loop) && !pthread_equal(loop->thread, pthread_self());
 	if (is_running) {
 		loop->is_ending = true;
-		ring_doorbell(loop);
+		wake(loop);
 	}
 	lock_release(&runtime->loop_lock);
 	if (is_running)
@@ -321,6 +321,6 @@ int loop_resume(struct runtime *runtime)
 		return 0;
 	loop->is_ending = false;
 	loop->pid = getpid();
-	sys(fcntl, loop->doorbell, F_SETOWN, (long)loop->pid);
+	sys(fcntl, loop->wakeup_fd, F_SETOWN, (long)loop->pid);
 	return thread_start_joinable(&loop->thread, run, loop);
 }

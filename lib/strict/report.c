@@ -7,7 +7,7 @@
 
 #include "base/fork.h"
 #include "base/log.h"
-#include "strict/tally.h"
+#include "base/tally.h"
 
 enum { MAX_PRINTED = 100 };
 

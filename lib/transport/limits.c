@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/caps.h"
 #include "base/util.h"
-#include "transport/caps.h"
 
 /* Soft-RoCE's are those of Linux 6.1, where they are not above ours. */
 static const struct {

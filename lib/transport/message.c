@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "transport/names.h"
+#include "base/names.h"
 #include "transport/work.h"
 
 static uint8_t last_opcode(enum ibv_wr_opcode opcode, bool is_only)

@@ -1,8 +1,8 @@
 /* A QP's states and attributes: what ibv_modify_qp may change, and when. */
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "transport/migration.h"
-#include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/work.h"
 

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "transport/names.h"
+#include "base/names.h"
 #include "transport/requester.h"
 #include "transport/work.h"
 

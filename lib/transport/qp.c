@@ -4,10 +4,10 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "transport/datagram.h"
 #include "transport/fast_path.h"
 #include "transport/migration.h"
-#include "transport/names.h"
 #include "transport/requester.h"
 #include "transport/responder.h"
 #include "transport/responses.h"

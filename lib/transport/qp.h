@@ -9,8 +9,8 @@
 
 #include "base/timer.h"
 #include "compat/newer_verbs.h"
+#include "memory/window.h"
 #include "transport/cwnd.h"
-#include "transport/memory_window.h"
 #include "transport/pacer.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"

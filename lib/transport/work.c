@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
-#include "transport/names.h"
+#include "base/names.h"
 
 enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t offset,
 			    uint32_t length, struct span *span)

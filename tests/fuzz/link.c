@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/fd_passing.h"
+#include "carrier/shm/shared.h"
 #include "input.h"
-#include "shm/shared.h"
 #include "wire/mad.h"
 #include "wire/packet.h"
 

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "api/pair.h"
-#include "device/internal.h"
+#include "verbs/calls.h"
 
 /* Whom each event is about, as ibv_get_async_event(3) has it. The device has no WQs. */
 static const enum subject {
@@ -32,19 +32,19 @@ static struct ibv_srq *srq;
 static void raise_event(enum ibv_event_type type)
 {
 	struct ibv_async_event event = { .event_type = type };
-	struct event_tally *tally = &soft_device(near.context->device)->other_events;
+	struct event_acks *acks = &soft_device(near.context->device)->other_events;
 
 	if (subjects[type] == CQ) {
 		event.element.cq = near.cq;
-		tally = &soft_cq(near.cq)->async;
+		acks = &soft_cq(near.cq)->async;
 	} else if (subjects[type] == QP) {
 		event.element.qp = near.qp;
-		tally = &qp_handle(near.qp)->async;
+		acks = &qp_handle(near.qp)->async;
 	} else if (subjects[type] == SRQ) {
 		event.element.srq = srq;
-		tally = &soft_srq(srq)->async;
+		acks = &soft_srq(srq)->async;
 	}
-	async_raise(near.context, event, tally);
+	async_raise(near.context, event, acks);
 }
 
 static void *destroy_all(void *unused)

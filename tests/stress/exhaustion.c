@@ -5,9 +5,9 @@
 
 #include "api/ends.h"
 #include "api/process.h"
+#include "carrier/shm/slot.h"
 #include "ledger.h"
 #include "runtime/name.h"
-#include "shm/slot.h"
 
 TEST(a_disconnect_is_reported_even_when_there_is_no_memory)
 {

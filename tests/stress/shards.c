@@ -4,8 +4,8 @@
 
 #include "api/ends.h"
 #include "api/process.h"
+#include "carrier/shm/link.h"
 #include "ledger.h"
-#include "shm/link.h"
 #include "threads.h"
 
 enum {

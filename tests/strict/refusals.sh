@@ -19,10 +19,8 @@ has_none() {
 }
 
 cd "$srcdir"
-for file in lib/{api,backend/user,device,transport}/*.[ch]; do
+for file in lib/{api,backend/user,verbs,transport}/*.[ch] lib/memory/{region,window}.c lib/strict/{pins,sends}.c; do
 	case $file in
-	# Its callers give the reason, since they know what the range is for.
-	lib/device/mapping.c) ;;
 	# Their errors are the answers to internal questions, or the statuses of events.
 	lib/backend/user/binding.c | lib/backend/user/listener_cache.c | lib/backend/user/port_names.c | lib/backend/user/reports.c) ;;
 	*) sources+=("$file") ;;

@@ -140,7 +140,7 @@ TEST(a_copier_tries_every_way)
 		ck_assert_uint_gt(copier.costs[way], 0);
 }
 
-TEST(a_copy_from_afar_is_exact_at_sizes_around_its_threshold)
+TEST(a_copy_from_other_core_is_exact_at_sizes_around_its_threshold)
 {
 	enum { THRESHOLD = 16 << 10, SPREAD = 600 };
 	static uint8_t from[THRESHOLD + 2 * SPREAD], to[sizeof(from)];
@@ -149,7 +149,7 @@ TEST(a_copy_from_afar_is_exact_at_sizes_around_its_threshold)
 		from[i] = 1 + i % 251;
 	for (size_t size = THRESHOLD - SPREAD; size < THRESHOLD + SPREAD; size++) {
 		memset(to, 0, sizeof(to));
-		copy_from_afar(&to[1], &from[3], size);
+		copy_from_other_core(&to[1], &from[3], size);
 		ck_assert(memcmp(&to[1], &from[3], size) == 0 && !to[0] && !to[1 + size]);
 	}
 }

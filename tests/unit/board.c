@@ -6,9 +6,9 @@
  * - An arming has one event if a completion has ended it, and otherwise none.
  * - A sleeping owner is woken for a message whose sender has returned from its call.
  */
-#include "device/internal.h"
 #include "harness.h"
 #include "unit/board_model.h"
+#include "verbs/calls.h"
 
 /* Check's own assertions write to a pipe even when they hold. */
 #define require(condition) ((condition) ? (void)0 : ck_abort_msg("%s", #condition))

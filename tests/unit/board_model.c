@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/descriptor.h"
-#include "device/direct_wake.h"
-#include "device/internal.h"
+#include "verbs/calls.h"
+#include "verbs/direct_wake.h"
 
 enum { QPN = 0x1001 };
 

@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "device/objects.h"
-#include "shm/link.h"
+#include "carrier/shm/link.h"
 #include "unit/interleave.h"
+#include "verbs/objects.h"
 
 enum { PEER_COUNT = 2 };
 

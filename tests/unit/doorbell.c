@@ -1,13 +1,13 @@
 /*
- * The doorbell's rule in every interleaving, on the real shm/doorbell.h and shm/ring.c. A wake-up
- * is lost if one end goes to sleep and the other does not ring.
+ * The doorbell's rule in every interleaving, on the real carrier/shm/doorbell.h and
+ * carrier/shm/ring.c. A wake-up is lost if one end goes to sleep and the other does not ring.
  */
 #include <string.h>
 
 #include "harness.h"
 #include "unit/interleave.h"
 
-#include "shm/doorbell.h"
+#include "carrier/shm/doorbell.h"
 
 static struct {
 	struct doorbell doorbell; /* of the end that may sleep */

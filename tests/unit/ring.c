@@ -1,4 +1,4 @@
-#include "shm/ring.h"
+#include "carrier/shm/ring.h"
 
 #include <errno.h>
 #include <string.h>

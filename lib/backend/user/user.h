@@ -126,7 +126,8 @@ struct backend_id {
 	unsigned early_tries;
 	bool connects_once;
 	struct listener_query query;
-	struct close_record *close_record; /* of a connection to another host; see udp/orphans.h */
+	struct close_record
+		*close_record; /* of a connection to another host; see carrier/udp/orphans.h */
 	struct id_failover failover;
 	struct cm_conn conn; /* open while conn.cm is set */
 };

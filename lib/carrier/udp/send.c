@@ -1,0 +1,218 @@
+#include "carrier/udp/send.h"
+
+#include <netinet/udp.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "host/route.h"
+
+static size_t queued_bytes(const struct udp_queue *queue)
+{
+	const struct udp_packet *end = &queue->packets[queue->count];
+
+	return queue->count ? end[-1].bytes + end[-1].size - queue->bytes : 0;
+}
+
+/* Making datagrams */
+
+static bool has_same_path(const struct udp_packet *a, const struct udp_packet *b)
+{
+	return gid_equal(&a->to.remote, &b->to.remote) && a->to.scope == b->to.scope &&
+	       a->to.traffic_class == b->to.traffic_class && a->to.hop_limit == b->to.hop_limit;
+}
+
+/* Write the next entry. All of a datagram's packets have one size, but the last may be smaller. */
+static struct udp_packet *put_next(struct udp_queue *queue, const struct path *to, uint32_t size)
+{
+	struct udp_packet *packet = &queue->packets[queue->count];
+	unsigned place = queue->count ? packet[-1].place + 1 : 0;
+	const struct udp_packet *head = packet - place;
+
+	*packet = (struct udp_packet){ *to, queue->bytes + queued_bytes(queue), size };
+	if (place < UDP_MAX_SEGMENTS && place && packet[-1].size == head->size &&
+	    size <= head->size && place * head->size + size <= UDP_MAX_DATAGRAM &&
+	    has_same_path(head, packet))
+		packet->place = place;
+	return packet;
+}
+
+/* How many packets share a datagram with packet @first, itself included. */
+static unsigned run_length(const struct udp_queue *queue, unsigned first)
+{
+	unsigned count = 1;
+
+	if (!queue->sender->has_gso || queue->cannot_batch)
+		return 1;
+	while (first + count < queue->count && queue->packets[first + count].place)
+		count++;
+	return count;
+}
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *control =
+		(struct cmsghdr *)((char *)message->msg_control + message->msg_controllen);
+
+	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
+				     .cmsg_level = level,
+				     .cmsg_type = type };
+	memcpy(CMSG_DATA(control), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void add_ip_fields(struct msghdr *message, const struct udp_sender *sender,
+			  const struct path *to)
+{
+	bool is_ipv4 = gid_is_ipv4(&to->local);
+	int level = is_ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+
+	if (to->traffic_class)
+		add_control(message, level, is_ipv4 ? IP_TOS : IPV6_TCLASS,
+			    &(int){ to->traffic_class }, sizeof(int));
+	if (to->hop_limit && (to->hop_limit != sender->hop_limit || gid_is_multicast(&to->remote)))
+		add_control(message, level, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT,
+			    &(int){ to->hop_limit }, sizeof(int));
+}
+
+static struct msghdr make_datagram(const struct udp_queue *queue, struct udp_outgoing *datagram,
+				   unsigned first)
+{
+	const struct udp_packet *head = &queue->packets[first];
+	const struct path *to = &head->to;
+	struct udp_ends ends = { to->local, to->remote, queue->sender->port };
+	struct msghdr message = { &datagram->address, sizeof(datagram->address), &datagram->piece,
+				  1, datagram->control };
+
+	*datagram = (struct udp_outgoing){ address_from_ip(&to->remote, to->scope,
+							   queue->sender->to_port),
+					   { head->bytes },
+					   .first = first,
+					   .count = run_length(queue, first) };
+	for (; ends.identification < datagram->count; ends.identification++) {
+		const struct udp_packet *packet = &head[ends.identification];
+
+		icrc_append(&ends, packet->bytes, packet->size - ICRC_SIZE);
+		datagram->piece.iov_len += packet->size;
+	}
+	add_ip_fields(&message, queue->sender, to);
+	if (datagram->count > 1)
+		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){ head->size },
+			    sizeof(uint16_t));
+	return message;
+}
+
+/* Send from packet @first on. Returns the first that is not sent, and sets *err if that is why. */
+static unsigned send_from(struct udp_queue *queue, unsigned first, int *err)
+{
+	int count = 0, sent;
+
+	for (unsigned next = first; next < queue->count; next += queue->datagrams[count++].count)
+		queue->messages[count].msg_hdr =
+			make_datagram(queue, &queue->datagrams[count], next);
+	sent = sys_own(sendmmsg, queue->sender->fd, queue->messages, count, 0);
+	*err = MIN(sent, 0);
+	return sent == count ? queue->count : queue->datagrams[MAX(sent, 0)].first;
+}
+
+static void move_to_backlog(struct udp_queue *queue, unsigned first)
+{
+	for (unsigned next = first; next < queue->count; next += queue->datagrams->count) {
+		struct msghdr message = make_datagram(queue, queue->datagrams, next);
+
+		if (!backlog_add(&queue->backlogs, queue->sender, &message))
+			log_debug("lost a packet in sending: the socket and its backlog are full");
+	}
+}
+
+/* Whether @packet is too large for its route. This warns, unless it has just done so. */
+COLD static bool is_too_large(struct udp_queue *queue, const struct udp_packet *packet)
+{
+	struct udp_packet *known = &queue->too_large;
+
+	if (known->size && packet->size >= known->size && has_same_path(known, packet))
+		return true;
+	if (!route_warn_if_too_large(&packet->to, packet->size))
+		return false;
+	*known = *packet;
+	return true;
+}
+
+/* Some routes, as through IPsec, and some sandboxes take no datagram that has to be split. */
+static bool may_be_refusal_of_gso(int err)
+{
+	return err == -EIO || err == -EINVAL || err == -EMSGSIZE || err == -ENOPROTOOPT ||
+	       err == -EOPNOTSUPP;
+}
+
+/* A failure may be that of an earlier packet, reported late, so each gets a second try. */
+void udp_flush(struct udp_queue *queue)
+{
+	int err = backlog_blocks(&queue->backlogs, queue->sender) ? -EAGAIN : 0;
+	bool has_failed = false;
+	unsigned next = 0;
+
+	for (; next < queue->count && err != -EAGAIN; has_failed = err && !has_failed) {
+		next = send_from(queue, next, &err);
+		if (!err || err == -EAGAIN || !has_failed)
+			continue;
+		if (run_length(queue, next) > 1 && may_be_refusal_of_gso(err) &&
+		    !is_too_large(queue, &queue->packets[next])) {
+			queue->cannot_batch = true;
+		} else {
+			if (err == -EMSGSIZE)
+				is_too_large(queue, &queue->packets[next]);
+			log_debug("lost a packet in sending: %s", error_text(err));
+			next += run_length(queue, next);
+		}
+	}
+	move_to_backlog(queue, next);
+	queue->count = 0;
+}
+
+static void flush(struct task *task)
+{
+	udp_flush(container_of(task, struct udp_queue, flush));
+}
+
+/* Queueing */
+
+uint8_t *udp_reserve(struct udp_queue *queue, const struct udp_sender *sender,
+		     const struct path *to, size_t size, struct task *waiter)
+{
+	const struct udp_packet *packet = put_next(queue, to, size + ICRC_SIZE);
+
+	assert(shard_is_locked(queue->shard));
+	if (sender != queue->sender ||
+	    (!packet->place &&
+	     (queue->count >= UDP_SEND_PACKETS || queued_bytes(queue) >= UDP_SEND_BYTES))) {
+		udp_flush(queue);
+		queue->sender = sender;
+		packet = put_next(queue, to, size + ICRC_SIZE);
+	}
+	if (list_is_empty(&queue->backlogs.all) || !waiter ||
+	    !backlog_blocks(&queue->backlogs, sender))
+		return packet->bytes;
+	backlog_wait(&queue->backlogs, sender, waiter);
+	return NULL;
+}
+
+void udp_commit(struct udp_queue *queue)
+{
+	queue->count++;
+	shard_defer(queue->shard, &queue->flush);
+}
+
+void udp_queue_init(struct udp_queue *queue, struct shard *shard)
+{
+	queue->shard = shard;
+	queue->flush.run = flush;
+	queue->backlogs = (struct backlogs){ .shard = shard, .flush = &queue->flush };
+	list_init(&queue->backlogs.all);
+}
+
+void udp_queue_clear(struct udp_queue *queue)
+{
+	queue->count = 0;
+	queue->sender = NULL;
+	backlogs_clear(&queue->backlogs);
+}

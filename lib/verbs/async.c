@@ -1,0 +1,113 @@
+/* Asynchronous events. */
+#include "base/acks.h"
+#include "base/log.h"
+#include "base/names.h"
+#include "verbs/calls.h"
+
+static struct reserve *reserve_of(const struct ibv_context *context)
+{
+	return &driver_of(context)->async_reserve;
+}
+
+COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
+		      struct event_acks *acks)
+{
+	struct event_queue *queue = soft_context(context)->async_events;
+	struct async_event *queued;
+
+	lock_take(queue->lock);
+	queued = reserve_alloc(reserve_of(context));
+	if (queued) {
+		*queued = (struct async_event){ .ibv = event, .acks = acks };
+		event_queue_post(queue, &queued->node);
+	} else {
+		log_warn("out of memory; lost the event \"%s\"", event_name(event.event_type));
+	}
+	lock_release(queue->lock);
+}
+
+void async_discard(struct ibv_context *context, const struct event_acks *acks)
+{
+	struct event_queue *queue = soft_context(context)->async_events;
+
+	lock_take(queue->lock);
+	list_for_each(node, &queue->items) {
+		struct async_event *event = container_of(node, struct async_event, node);
+
+		if (!acks || event->acks == acks) {
+			event_queue_withdraw(queue, node);
+			reserve_free(reserve_of(context), event);
+		}
+	}
+	lock_release(queue->lock);
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct event_queue *queue;
+	struct lock *lock;
+	struct list *node;
+	int err = call_is_reentrant() ? -EDEADLK : refuse_null(context) ?: refuse_null(event);
+
+	if (err)
+		return verbs_minus_one(err);
+	queue = soft_context(context)->async_events;
+	lock = queue->lock;
+	lock_take(lock);
+	err = event_queue_wait(queue, &node);
+	if (!err) {
+		struct async_event *queued = container_of(node, struct async_event, node);
+
+		*event = queued->ibv;
+		queued->acks->latest = event->event_type;
+		queued->acks->unacked++;
+		event_queue_withdraw(queue, node);
+		reserve_free(reserve_of(context), queued);
+	}
+	lock_release(lock);
+	return verbs_minus_one(err);
+}
+
+static struct event_acks *acks_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return &soft_cq(event->element.cq)->async;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &soft_srq(event->element.srq)->async;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return &qp_handle(event->element.qp)->async;
+	default:
+		return NULL;
+	}
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct event_acks *acks = event ? acks_of(event) : NULL;
+
+	acks_lock();
+	if (acks && acks->unacked)
+		acks->unacked--;
+	acks_unlock();
+}
+
+static const char *unacked_event(const void *object)
+{
+	const struct event_acks *acks = object;
+
+	return acks->unacked ? event_name(acks->latest) : NULL;
+}
+
+void async_await_acks(const char *call, const struct event_acks *acks)
+{
+	acks_wait(call, unacked_event, acks);
+}

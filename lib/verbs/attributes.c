@@ -1,0 +1,104 @@
+/* What the device says of itself. It claims only what works. */
+#include "verbs/calls.h"
+
+/* perftest treats parts that it knows specially, whoever the vendor is. This is none of those. */
+enum { PART_ID = 0x636d };
+
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
+{
+	struct driver *driver;
+	__be64 guid;
+
+	if (!dev)
+		return 0;
+	driver = soft_device(dev)->driver;
+	runtime_lock(driver->runtime);
+	host_fill(&driver->fabric->host);
+	guid = soft_device(dev)->nic->guid;
+	runtime_unlock(driver->runtime);
+	return guid;
+}
+
+EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	__be64 guid;
+
+	if (!context || !attr)
+		return verbs_errno(refuse_null(context) ?: refuse_null(attr));
+	guid = ibv_get_device_guid(context->device);
+	*attr = (struct ibv_device_attr){
+		.fw_ver = PACKAGE_VERSION,
+		.node_guid = guid,
+		.sys_image_guid = guid,
+		.max_mr_size = SIZE_MAX,
+		.page_size_cap = ~UINT64_C(0xfff),
+		.vendor_id = NIC_VENDOR_ID,
+		.vendor_part_id = PART_ID,
+		.device_cap_flags = IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_CURR_QP_STATE_MOD |
+				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+				    IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
+				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
+		.max_qp = MAX_OBJECTS,
+		.max_qp_wr = MAX_QUEUE_DEPTH,
+		.max_sge = MAX_SGE,
+		.max_sge_rd = MAX_SGE,
+		.max_cq = MAX_OBJECTS,
+		.max_cqe = MAX_CQE,
+		.max_mr = MAX_OBJECTS,
+		.max_pd = MAX_OBJECTS,
+		.max_qp_rd_atom = MAX_FETCHES,
+		.max_res_rd_atom = MAX_FETCHES * MAX_OBJECTS,
+		.max_qp_init_rd_atom = MAX_FETCHES,
+		/* Ours are CPU atomics, but UCX 1.13 uses none on a device that says GLOB. */
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mw = MAX_OBJECTS,
+		.max_mcast_grp = MAX_GROUPS,
+		.max_mcast_qp_attach = MAX_OBJECTS,
+		.max_total_mcast_qp_attach = MAX_OBJECTS,
+		.max_ah = MAX_OBJECTS,
+		.max_srq = MAX_OBJECTS,
+		.max_srq_wr = MAX_QUEUE_DEPTH,
+		.max_srq_sge = MAX_SGE,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = OUR_ACK_DELAY,
+		.phys_port_cnt = 1,
+	};
+	strict_describe(driver_of(context), attr);
+	return 0;
+}
+
+static void describe_paging(struct ibv_device_attr_ex *attr)
+{
+	enum {
+		UD = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
+		UC = UD | IBV_ODP_SUPPORT_WRITE,
+		RC = UC | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC | ODP_SUPPORT_FLUSH |
+		     ODP_SUPPORT_ATOMIC_WRITE,
+	};
+
+	attr->odp_caps =
+		(struct ibv_odp_caps){ IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, { RC, UC, UD } };
+	attr->xrc_odp_caps = RC & ~IBV_ODP_SUPPORT_RECV;
+}
+
+int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex ours = {
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
+#ifndef LACKS_PHYS_PORT_CNT_EX
+		.phys_port_cnt_ex = 1,
+#endif
+	};
+
+	if (!attr)
+		return verbs_errno(refuse_null(attr));
+	ibv_query_device(context, &ours.orig_attr);
+	ours.device_cap_flags_ex =
+		ours.orig_attr.device_cap_flags | DEVICE_FLUSH_GLOBAL | DEVICE_ATOMIC_WRITE;
+	describe_paging(&ours);
+	memset(attr, 0, size);
+	memcpy(attr, &ours, MIN(size, sizeof(ours)));
+	return 0;
+}

@@ -1,0 +1,159 @@
+/* What the device's parts offer one another. Unless noted, the caller holds the main lock. */
+#pragma once
+
+#include "strict/device.h"
+#include "verbs/objects.h"
+
+/* Returns -EINVAL unless the member @part of @init is an object of @wanted, which is a context. */
+#define check_part(wanted, init, part)                                                             \
+	((init)->part && (init)->part->context == (wanted)                                         \
+		 ? 0                                                                               \
+		 : refuse(EINVAL, #part " %s",                                                     \
+			  (init)->part ? "belongs to another context"                              \
+				       : "is NULL, or not in comp_mask"))
+
+#define refuse_bits(name, bits)                                                                    \
+	refuse(EOPNOTSUPP, name " has bits that the device does not support: %#jx",                \
+	       (uintmax_t)(bits))
+
+/* port.c */
+struct nic *port_nic(const struct ibv_context *context);
+/* Each returns 0, or an error whose reason it has recorded. The first needs no lock. */
+int port_check_number(unsigned port_num);
+int port_check_present(const struct nic *nic);
+int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry);
+/* Let other hosts reach @qp, if it is a UD QP that needs that. Only -ERESTART is an error. */
+int port_expose_for_datagrams(const struct soft_qp *qp);
+enum ibv_mtu port_active_mtu(const struct ibv_context *context);
+
+/* memory.c */
+void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count);
+/* Give it a key. It then counts as a user of its PD. */
+int regions_add(struct region *region);
+/* Returns -EBUSY for a region that windows are bound to. */
+int regions_remove(struct region *region);
+
+/* async.c. Any shard's lock is enough for raising. */
+void async_raise(struct ibv_context *context, struct ibv_async_event event,
+		 struct event_acks *acks);
+/* Discard the queued events about one object, or all if @acks is NULL. */
+void async_discard(struct ibv_context *context, const struct event_acks *acks);
+/* Block, without the lock, until the program has acknowledged those it was given. */
+void async_await_acks(const char *call, const struct event_acks *acks);
+
+/* cq.c. These two hold the QP's shard's lock. False if the CQ is full, and the completion lost. */
+bool cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
+
+/* Remove the entries of one QP. Takes NULL. */
+void cq_purge(struct ibv_cq *cq, uint32_t qpn);
+/* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
+struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+			  size_t entry_size);
+int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size);
+
+static inline int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+{
+	if (cq->is_watched)
+		return strict_poll(cq, count, entries, entry_size);
+	return cq_take(cq, count, entries, entry_size);
+}
+
+/* cq_extended.c */
+void cq_stamp(struct cq_entry *entry);
+
+/* channel.c */
+void channel_join(struct soft_cq *cq);
+void channel_leave(struct soft_cq *cq);
+/* Stop peers from waking the CQ's channel. The caller holds the lock of the CQ's shard. */
+void channel_end_offer(struct soft_cq *cq);
+/* The caller holds what cq_lock_entries() needs and takes. */
+void channel_notify(struct soft_cq *cq);
+/* Block, without the lock, until the program has acknowledged the CQ's events. */
+void channel_await_acks(const char *call, const struct soft_cq *cq);
+
+/* srq.c: the XRC queue with that number in the QP's XRC domain, or NULL. */
+struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn);
+
+/* qp_stage_send() and qp_post_staged(), by way of --strict. These hold the QP's shard's lock. */
+static inline int sq_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+			   const struct path *to)
+{
+	if (qp->strict)
+		return strict_stage_send(qp, staged, wr, to);
+	return qp_stage_send(&qp->core, staged, wr, to);
+}
+
+static inline void sq_post(struct soft_qp *qp, uint32_t count)
+{
+	if (qp->strict)
+		strict_post_staged(qp, count);
+	else
+		qp_post_staged(&qp->core, count);
+}
+
+/* post.c: sq_stage(), for a request as the program wrote it. */
+int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr);
+/* On this host, the QP number says which process a path leads to. */
+struct path path_to_qp(const struct path *path, uint32_t qpn);
+
+/* builder.c, without the lock. The QP has its queues, and @operations are IBV_QP_EX_WITH_*. */
+int builder_create(struct soft_qp *qp, uint64_t operations);
+void builder_free(struct builder *builder);
+
+/* multicast.c */
+void multicast_detach_all(struct soft_qp *qp);
+
+/* qp.c */
+/* @handle->handle has been through handle_add(). */
+void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
+
+/* ah.c: the path that an address vector names, with PEER_UNKNOWN if it is by a link. */
+int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
+	       struct path *path);
+
+/* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */
+int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns);
+
+/* qp_table.c. The first two hold the QP's shard's lock as well. */
+int qp_table_add(struct soft_qp *qp);
+void qp_table_remove(struct soft_qp *qp);
+struct soft_qp *qp_table_find(struct driver *driver, const struct fabric_shard *shard,
+			      uint32_t qpn);
+/* Stop the QPs of a context that is closing, or all for NULL. This holds every shard's lock. */
+void qp_table_stop(struct driver *driver, const struct ibv_context *context);
+
+/* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
+struct users_text {
+	char text[128];
+};
+struct users_text users_of(struct driver *driver, const void *object, unsigned count);
+
+/* traffic.c: keep the traffic of a QP that is leaving its table. Holds its shard's lock too. */
+void device_retire_qp(const struct soft_qp *qp);
+
+/* xrc.c */
+void xrc_release_names(struct driver *driver);
+
+/* The calls that verbs.h makes through the context. They take the lock themselves. */
+int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
+		    size_t size);
+int soft_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int soft_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+int soft_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int soft_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int soft_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr);
+int soft_close_xrcd(struct ibv_xrcd *xrcd);
+struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
+int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn);
+struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
+int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+			 struct ibv_device_attr_ex *attr, size_t size);
+struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
+int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
+int soft_dealloc_mw(struct ibv_mw *mw);
+int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		   struct ibv_sge *sges, uint32_t count);

@@ -1,0 +1,260 @@
+/* Completion queues. */
+#include <inttypes.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "verbs/calls.h"
+#include "verbs/cq_lock.h"
+
+/* A poller that shares its core with its peer has to let that peer run. */
+enum { EMPTY_POLLS_PER_YIELD = 256 };
+
+static void free_cq(void *cq)
+{
+	work_queue_free(&soft_cq(cq)->entries);
+	free(cq);
+}
+
+static unsigned count_unacked(const void *object)
+{
+	const struct soft_cq *cq = object;
+
+	return MAX((int32_t)(cq->fetched_events - cq->ibv.comp_events_completed), 0) +
+	       cq->async.unacked;
+}
+
+static const struct object_type cq_type = { "CQ", free_cq, count_unacked };
+
+static int check_size(const struct ibv_context *context, int64_t cqe)
+{
+	uint32_t limit = limits_of(context)[LIMIT_CQE];
+
+	if (cqe < 1 || cqe > limit)
+		return refuse(EINVAL, "cqe is %d, and must be from 1 to %u", (int)cqe, limit);
+	return 0;
+}
+
+/* Hardware that rounds up adds an entry first. */
+static uint32_t depth_for(const struct ibv_context *context, uint32_t cqe)
+{
+	return strict_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), limits_of(context)[LIMIT_CQE]);
+}
+
+static int publish(struct driver *driver, struct soft_cq *cq, unsigned comp_vector)
+{
+	int err = handle_add(&driver->handles, &cq->handle, OBJECT_CQ, &cq->ibv.handle);
+
+	if (err)
+		return err;
+	cq->shard = fabric_choose_shard(driver->fabric, comp_vector);
+	if (cq->ibv.channel)
+		channel_join(cq);
+	return 0;
+}
+
+struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+			  size_t entry_size)
+{
+	struct ibv_comp_channel *channel = attr->channel;
+	struct soft_cq *cq;
+	int err = context_check(context) ?: lifetime_check(channel) ?: check_size(context, attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
+
+	if (!err && channel && channel->context != context)
+		err = refuse(EINVAL, "the channel belongs to another context");
+	if (err)
+		return verbs_no_object("ibv_create_cq", err);
+	cq = calloc(1, sizeof(*cq));
+	if (!cq || work_queue_init(&cq->entries, depth_for(context, attr->cqe), entry_size)) {
+		free(cq);
+		return verbs_no_object("ibv_create_cq", -ENOMEM);
+	}
+	cq->ibv = (struct ibv_cq){ .context = context,
+				   .channel = channel,
+				   .cq_context = attr->cq_context,
+				   .cqe = (int)cq->entries.depth,
+				   .mutex = PTHREAD_MUTEX_INITIALIZER };
+	cq->is_watched = strict_is_on();
+	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
+	err = LOCKED(driver_of(context)->runtime,
+		     publish(driver_of(context), cq, attr->comp_vector));
+	if (err) {
+		free_cq(cq);
+		return verbs_no_object("ibv_create_cq", err);
+	}
+	lifetime_begin(&cq_type, cq);
+	return cq;
+}
+
+EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+				    struct ibv_comp_channel *channel, int comp_vector)
+{
+	struct ibv_cq_init_attr_ex attr = { cqe, cq_context, channel, comp_vector };
+	struct soft_cq *cq = cq_create(context, &attr, sizeof(struct ibv_wc));
+
+	return cq ? &cq->ibv : NULL;
+}
+
+static int withdraw(struct driver *driver, struct soft_cq *cq)
+{
+	if (cq->users)
+		return refuse(EBUSY, "the CQ is still used by %s",
+			      users_of(driver, &cq->ibv, cq->users).text);
+	handle_remove(&driver->handles, &cq->handle, OBJECT_CQ);
+	async_discard(cq->ibv.context, &cq->async);
+	if (cq->ibv.channel)
+		channel_leave(cq);
+	return 0;
+}
+
+EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
+{
+	int err = cq_check(ibv);
+	struct soft_cq *cq;
+
+	if (err || POSTPONED(ibv_destroy_cq, ibv))
+		return verbs_errno(err);
+	cq = soft_cq(ibv);
+	err = LOCKED(driver_of(ibv->context)->runtime, withdraw(driver_of(ibv->context), cq));
+	if (err)
+		return verbs_errno(err);
+	channel_await_acks(__func__, cq);
+	async_await_acks(__func__, &cq->async);
+	lifetime_end(&cq_type, cq);
+	return 0;
+}
+
+EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
+{
+	struct work_queue *entries;
+	int err = cq_check(ibv) ?: check_size(ibv->context, cqe);
+
+	if (err)
+		return verbs_errno(err);
+	entries = &soft_cq(ibv)->entries;
+	cq_lock(soft_cq(ibv));
+	err = work_queue_count(entries) > (uint32_t)cqe
+		      ? refuse(EINVAL, "the CQ holds %u completions, more than the new size of %d",
+			       work_queue_count(entries), cqe)
+		      : work_queue_resize(entries, depth_for(ibv->context, cqe));
+	ibv->cqe = (int)entries->depth;
+	cq_unlock(soft_cq(ibv));
+	return verbs_errno(err);
+}
+
+static void report_overflow(const struct soft_cq *cq, const struct ibv_wc *lost)
+{
+	struct backtrace here;
+
+	backtrace_take(&here);
+	lock_take(&strict_lock);
+	strict_report(STRICT_CQ_OVERFLOW,
+		      WITNESSES({ "created at", lifetime_origin(cq) }, { "noticed during", &here }),
+		      "a CQ of %d entries is full, and loses the completion with wr_id %#" PRIx64
+		      " of QP %#x",
+		      cq->ibv.cqe, (uint64_t)lost->wr_id, lost->qp_num);
+	lock_release(&strict_lock);
+}
+
+COLD static void overflow(struct soft_cq *cq, const struct ibv_wc *lost)
+{
+	if (cq->has_overflowed)
+		return;
+	cq->has_overflowed = true;
+	if (strict_has(STRICT_CQ_OVERFLOW))
+		report_overflow(cq, lost);
+	else
+		log_warn("a CQ of %d entries has overflowed, and completions are lost",
+			 cq->ibv.cqe);
+	async_raise(
+		cq->ibv.context,
+		(struct ibv_async_event){ .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR },
+		&cq->async);
+}
+
+static bool add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
+{
+	struct ibv_wc *entry;
+
+	if (work_queue_count(&cq->entries) == cq->entries.depth) {
+		if (!cq->ignores_overflow) {
+			overflow(cq, wc);
+			return false;
+		}
+		cq->entries.head++;
+	}
+	entry = work_queue_at(&cq->entries, cq->entries.tail++);
+	*entry = *wc;
+	if (cq->entries.entry_size > sizeof(*wc))
+		cq_stamp(container_of(entry, struct cq_entry, wc));
+	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
+		channel_notify(cq);
+	return true;
+}
+
+bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
+{
+	bool is_added;
+
+	cq_lock_entries(soft_cq(ibv));
+	is_added = add_entry(soft_cq(ibv), wc, solicited);
+	cq_unlock_entries(soft_cq(ibv));
+	return is_added;
+}
+
+void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
+{
+	struct work_queue *entries;
+	uint32_t kept;
+
+	if (!ibv)
+		return;
+	entries = &soft_cq(ibv)->entries;
+	cq_lock_entries(soft_cq(ibv));
+	kept = entries->head;
+	for (uint32_t index = entries->head; index != entries->tail; index++) {
+		const struct ibv_wc *wc = work_queue_at(entries, index);
+
+		if (wc->qp_num != qpn)
+			memmove(work_queue_at(entries, kept++), wc, entries->entry_size);
+	}
+	entries->tail = kept;
+	cq_unlock_entries(soft_cq(ibv));
+}
+
+static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t entry_size)
+{
+	int taken = 0;
+
+	for (; taken < count && work_queue_count(&cq->entries); taken++)
+		entries = mempcpy(entries, work_queue_at(&cq->entries, cq->entries.head++),
+				  entry_size);
+	/* Starting over keeps a large CQ from becoming resident. */
+	if (!work_queue_count(&cq->entries))
+		cq->entries.head = cq->entries.tail = 0;
+	return taken;
+}
+
+int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+{
+	bool yields;
+	int taken;
+
+	if (call_is_reentrant())
+		return -verbs_result("ibv_poll_cq", -EDEADLK);
+	cq_lock(cq);
+	if ((int)work_queue_count(&cq->entries) < count)
+		cq_visit_shards(cq, polling_poll, cq->arming);
+	taken = take_entries(cq, count, entries, entry_size);
+	cq->empty_polls = taken ? 0 : cq->empty_polls + 1;
+	yields = !taken && cq->empty_polls % EMPTY_POLLS_PER_YIELD == 0;
+	cq_unlock(cq);
+	if (yields)
+		sched_yield();
+	return taken;
+}
+
+HOT int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
+{
+	return cq_poll(soft_cq(ibv), count, wc, sizeof(*wc));
+}

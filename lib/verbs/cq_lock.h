@@ -1,0 +1,68 @@
+/*
+ * Which locks guard a CQ. Usually its QPs are all in its own shard, and that shard's lock is
+ * enough. A CQ is shared if QPs of other shards complete on it too. The program's calls then take
+ * the locks of all those shards, and a shard that adds a completion takes the CQ's own lock after
+ * its own.
+ */
+#pragma once
+
+#include "verbs/objects.h"
+
+static inline bool cq_is_shared(const struct soft_cq *cq)
+{
+	return load_relaxed(&cq->other_shards);
+}
+
+/* For cq_lock() and cq_unlock(). */
+void cq_lock_shared(struct soft_cq *cq);
+void cq_unlock_shared(struct soft_cq *cq);
+void cq_visit_shared(struct soft_cq *cq, void (*visit)(struct shard *shard, bool flag), bool flag);
+
+/* Let QPs of @shard complete on the CQ, which may be NULL. The caller holds only the main lock. */
+void cq_admit_shard(struct ibv_cq *cq, const struct shard *shard);
+
+/* For the program's calls. The caller holds no lock. */
+static inline void cq_lock(struct soft_cq *cq)
+{
+	lock_take_after_waiters(&cq->shard->shard->lock);
+	if (cq_is_shared(cq))
+		cq_lock_shared(cq);
+}
+
+static inline void cq_unlock(struct soft_cq *cq)
+{
+	if (cq_is_shared(cq))
+		cq_unlock_shared(cq);
+	else
+		shard_unlock(cq->shard->shard);
+}
+
+/*
+ * Between those two: call @visit for each of the CQ's shards, with only that shard's lock held.
+ * It may release that lock for a moment.
+ */
+static inline void cq_visit_shards(struct soft_cq *cq,
+				   void (*visit)(struct shard *shard, bool flag), bool flag)
+{
+	if (cq_is_shared(cq)) {
+		cq_visit_shared(cq, visit, flag);
+		return;
+	}
+	visit(cq->shard->shard, flag);
+	if (cq_is_shared(cq))
+		cq_lock_shared(cq);
+}
+
+/* For a shard that changes the CQ on behalf of one of its QPs. */
+static inline void cq_lock_entries(struct soft_cq *cq)
+{
+	assert(lock_state.held & (cq->other_shards | 1U << cq->shard->shard->index) << LOCK_SHARD);
+	if (cq_is_shared(cq))
+		lock_take(&cq->lock);
+}
+
+static inline void cq_unlock_entries(struct soft_cq *cq)
+{
+	if (cq_is_shared(cq))
+		lock_release(&cq->lock);
+}

@@ -1,0 +1,106 @@
+/* Alternate paths: loading one into a QP, for the program or for the CM. */
+#include "transport/cwnd_table.h"
+#include "transport/migration.h"
+#include "verbs/calls.h"
+
+int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns)
+{
+	struct alternate *alt = &qp->core.alternate;
+	struct cwnd *cwnd = NULL;
+
+	if (path->peer == PEER_OTHER_HOST && qp->core.type != IBV_QPT_UC &&
+	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
+		return -ENOMEM;
+	cwnd_put(qp_cwnds(qp), alt->cwnd);
+	alt->cwnd = cwnd;
+	alt->path = *path;
+	alt->patience_ns = patience_ns;
+	return 0;
+}
+
+/* The CM's calls */
+
+/* A QP that the CM arms again after each migration loses nothing by migrating early. */
+#define PATIENCE_NS (200 * NS_PER_MS)
+
+/* Returns the connected QP with that number, with its shard locked, or NULL. */
+static struct soft_qp *lock_connected(struct driver *driver, uint32_t qpn)
+{
+	struct fabric_shard *shard = driver->fabric->slot_owners[slot_of_qpn(qpn)];
+	struct soft_qp *qp = shard ? qp_table_find(driver, shard, qpn) : NULL;
+
+	if (!qp || qp->core.type == IBV_QPT_UD)
+		return NULL;
+	shard_lock_too(shard->shard);
+	if (qp->core.attr.qp_state >= IBV_QPS_RTR && qp->core.attr.qp_state != IBV_QPS_ERR)
+		return qp;
+	shard_unlock_too(shard->shard);
+	return NULL;
+}
+
+/* This may read the host's addresses, so it is called before the QP's shard is locked. */
+static struct ibv_ah_attr address_vector(struct host *host, const struct path *path)
+{
+	struct nic *nic = host_nic_of(host, &path->local, path->scope);
+	int index = nic ? host_gid_index(host, nic, &path->local, path->scope) : -1;
+
+	return (struct ibv_ah_attr){ .grh = { .dgid = path->remote,
+					      .flow_label = path->flow_label,
+					      .sgid_index = index < 0 ? GID_INDEX_NONE : index,
+					      .hop_limit = path->hop_limit,
+					      .traffic_class = path->traffic_class },
+				     .is_global = 1,
+				     .port_num = DEVICE_PORT };
+}
+
+static bool load(struct soft_qp *qp, struct path path, const struct ibv_ah_attr *av)
+{
+	struct ibv_qp_attr *attr = &qp->core.attr;
+
+	/* On this host the CM's peer is a process, and the QP's is one shard of that. */
+	path.peer = qp->core.path.peer;
+	if (failover_set_path(qp, &path, PATIENCE_NS))
+		return false;
+	attr->alt_ah_attr = *av;
+	attr->alt_port_num = DEVICE_PORT;
+	attr->alt_timeout = attr->timeout;
+	return true;
+}
+
+bool driver_load_paths(struct driver *driver, uint32_t qpn, uint32_t remote_qpn,
+		       const struct path *primary, const struct path *alternate, bool is_peer_ready)
+{
+	struct ibv_ah_attr primary_av = address_vector(&driver->fabric->host, primary);
+	struct ibv_ah_attr alternate_av = address_vector(&driver->fabric->host, alternate);
+	struct soft_qp *qp = lock_connected(driver, qpn);
+	bool is_on_wire = primary->peer == PEER_OTHER_HOST, is_good;
+
+	if (!qp)
+		return false;
+	is_good = qp->core.attr.dest_qp_num == remote_qpn &&
+		  (qp->core.path.peer == PEER_OTHER_HOST) == is_on_wire;
+	if (is_good && !path_same_ends(&qp->core.path, primary)) {
+		is_good = load(qp, *primary, &primary_av);
+		if (is_good)
+			migration_migrate(&qp->core);
+	}
+	is_good = is_good && load(qp, *alternate, &alternate_av);
+	/* On a link, an armed QP would take each packet of a peer that is not armed yet as a
+	 * request. */
+	if (is_good)
+		migration_set_state(&qp->core,
+				    is_peer_ready && is_on_wire ? IBV_MIG_ARMED : IBV_MIG_REARM);
+	shard_unlock_too(qp_shard(qp));
+	return is_good;
+}
+
+bool driver_read_primary_path(struct driver *driver, uint32_t qpn, struct path *path)
+{
+	struct soft_qp *qp = lock_connected(driver, qpn);
+
+	if (!qp)
+		return false;
+	*path = qp->core.path;
+	shard_unlock_too(qp_shard(qp));
+	return true;
+}

@@ -1,0 +1,353 @@
+/* Protection domains and memory regions. */
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/names.h"
+#include "base/random.h"
+#include "memory/hooks.h"
+#include "verbs/calls.h"
+
+enum {
+	WRITING = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | WRITING |
+		       IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+		       IBV_ACCESS_HUGETLB | ACCESS_FLUSH_GLOBAL | IBV_ACCESS_OPTIONAL_RANGE,
+};
+
+struct soft_mr {
+	struct ibv_mr ibv;
+	struct region region;
+	struct handle handle;
+};
+
+#define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
+
+static const struct object_type pd_type = { "PD", free }, mr_type = { "MR", free };
+
+void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count)
+{
+	soft_pd(pd)->users[kind] += count;
+}
+
+static struct ibv_pd *pd_of(const struct region *region)
+{
+	return (struct ibv_pd *)region->pd;
+}
+
+static void add_user(const struct region *region, int count)
+{
+	pd_add_users(pd_of(region), region->window_type ? OBJECT_MW : OBJECT_MR, count);
+}
+
+static int check_no_windows(const struct region *region)
+{
+	if (region->window_count)
+		return refuse(EBUSY, "%u memory window(s) are still bound to the region",
+			      region->window_count);
+	return 0;
+}
+
+EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	int err = context_check(context);
+	struct soft_pd *pd = err ? verbs_null(err) : calloc(1, sizeof(*pd));
+
+	if (!pd)
+		return NULL;
+	pd->ibv.context = context;
+	pd->driver = driver_of(context);
+	err = LOCKED(pd->driver->runtime,
+		     handle_add(&pd->driver->handles, &pd->handle, OBJECT_PD, &pd->ibv.handle));
+	if (err) {
+		free(pd);
+		return verbs_null(err);
+	}
+	lifetime_begin(&pd_type, pd);
+	return &pd->ibv;
+}
+
+static int withdraw_pd(struct soft_pd *pd)
+{
+	const unsigned *users = pd->users;
+
+	for (enum object_kind kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+		if (users[kind])
+			return refuse(EBUSY,
+				      "the PD is still used by %u QP(s), %u MR(s), %u SRQ(s), %u "
+				      "AH(s) and %u MW(s)",
+				      users[OBJECT_QP], users[OBJECT_MR], users[OBJECT_SRQ],
+				      users[OBJECT_AH], users[OBJECT_MW]);
+	handle_remove(&pd->driver->handles, &pd->handle, OBJECT_PD);
+	return 0;
+}
+
+EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	int err = pd_check(pd);
+
+	if (err || POSTPONED(ibv_dealloc_pd, pd))
+		return verbs_errno(err);
+	err = LOCKED(soft_pd(pd)->driver->runtime, withdraw_pd(soft_pd(pd)));
+	if (err)
+		return verbs_errno(err);
+	lifetime_end(&pd_type, pd);
+	return 0;
+}
+
+/* A key is all that guards a region from a peer, so one must not give away the next. */
+int regions_add(struct region *region)
+{
+	struct driver *driver = soft_pd(pd_of(region))->driver;
+
+	do {
+		int err = random_prepare();
+
+		if (err)
+			return err;
+		region->key = random_u32();
+	} while (!key_index(region->key) || table_find(&driver->regions, key_index(region->key)));
+	runtime_lock_others(driver->runtime);
+	table_insert(&driver->regions, &region->by_index, key_index(region->key));
+	driver->window_count += region->window_type != 0;
+	runtime_unlock_others(driver->runtime);
+	add_user(region, 1);
+	return 0;
+}
+
+/* Having passed through every shard's lock, we know that no transfer is still using the memory. */
+int regions_remove(struct region *region)
+{
+	struct driver *driver = soft_pd(pd_of(region))->driver;
+	int err;
+
+	runtime_lock_others(driver->runtime);
+	err = check_no_windows(region);
+	if (!err) {
+		mw_unbind(region);
+		table_remove(&driver->regions, &region->by_index);
+		driver->window_count -= region->window_type != 0;
+		add_user(region, -1);
+	}
+	runtime_unlock_others(driver->runtime);
+	return err;
+}
+
+static int create_pin(struct region *region)
+{
+	struct pin pin = { PROT_READ | (region->access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0),
+			   .is_on_demand = region->access & IBV_ACCESS_ON_DEMAND };
+
+	hooks_review();
+	if (strict_is_on() && !pin.is_on_demand)
+		return strict_create_pin(&pin, pages_of(region->base, region->length),
+					 &region->pin);
+	region->pin = malloc(sizeof(pin));
+	if (!region->pin)
+		return -ENOMEM;
+	*region->pin = pin;
+	return 0;
+}
+
+/* Takes NULL. */
+static void free_pin(struct pin *pin)
+{
+	if (pin && pin->checks)
+		strict_free_pin(pin);
+	else
+		free(pin);
+}
+
+static int add_pin(const struct region *region)
+{
+	return pin_add(region->pin, (struct range){ region->base, region->base + region->length });
+}
+
+/* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
+static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iova, unsigned access)
+{
+	bool is_on_demand = access & IBV_ACCESS_ON_DEMAND;
+	int err = pd_check(mr->pd);
+
+	if (err)
+		return err;
+	if (access & ~KNOWN_ACCESS)
+		return refuse(EINVAL, "access has bits that the device does not support: %#x",
+			      access & ~KNOWN_ACCESS);
+	if (access & WRITING && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EINVAL, "access has %s without IBV_ACCESS_LOCAL_WRITE",
+			      access_name(access & WRITING));
+	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
+		return refuse(EINVAL, "%zu bytes from this address or iova wrap around",
+			      mr->length);
+	*region = (struct region){ .pd = mr->pd,
+				   .base = (uintptr_t)mr->addr,
+				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+				   .length = mr->length,
+				   .access = access };
+	if (!is_on_demand && mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
+			      mr->length, mr->addr,
+			      access & IBV_ACCESS_LOCAL_WRITE ? "writable" : "readable");
+	return create_pin(region);
+}
+
+static int publish_mr(struct soft_mr *mr)
+{
+	struct handles *handles = &soft_pd(mr->ibv.pd)->driver->handles;
+	int err = handle_add(handles, &mr->handle, OBJECT_MR, &mr->ibv.handle);
+
+	if (err)
+		return err;
+	err = add_pin(&mr->region);
+	if (err)
+		goto remove_handle;
+	err = regions_add(&mr->region);
+	if (err)
+		goto remove_pin;
+	return 0;
+
+remove_pin:
+	pin_remove(mr->region.pin);
+remove_handle:
+	handle_remove(handles, &mr->handle, OBJECT_MR);
+	return err;
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				       unsigned access)
+{
+	struct soft_mr *mr =
+		pd ? calloc(1, sizeof(*mr)) : verbs_no_object("ibv_reg_mr", pd_check(pd));
+	int err;
+
+	if (!mr)
+		return NULL;
+	mr->ibv =
+		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
+	err = describe(&mr->region, &mr->ibv, iova, access);
+	if (!err)
+		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
+	if (err) {
+		free_pin(mr->region.pin);
+		free(mr);
+		return verbs_no_object("ibv_reg_mr", err);
+	}
+	mr->ibv.lkey = mr->ibv.rkey = mr->region.key;
+	lifetime_begin(&mr_type, mr);
+	return &mr->ibv;
+}
+
+/* The brackets keep verbs.h's macros of the same names away. */
+EXPORT struct ibv_mr *(ibv_reg_mr_iova)(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+					int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+EXPORT struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+static int mr_check(struct ibv_mr *mr)
+{
+	return object_check(mr, soft_mr, "MR");
+}
+
+/* The key stays. On success, *@new is left with what the region was. */
+static int replace(struct driver *driver, struct region *region, struct region *new)
+{
+	struct region old;
+	int err;
+
+	runtime_lock_others(driver->runtime);
+	err = check_no_windows(region) ?: add_pin(new);
+	if (!err) {
+		pin_remove(region->pin);
+		add_user(region, -1);
+		add_user(new, 1);
+		new->by_index = region->by_index;
+		new->key = region->key;
+		old = *region;
+		*region = *new;
+		*new = old;
+	}
+	runtime_unlock_others(driver->runtime);
+	return err;
+}
+
+static struct driver *driver_of_mr(const struct ibv_mr *mr)
+{
+	return soft_pd(pd_of(&soft_mr(mr)->region))->driver;
+}
+
+static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
+			 bool has_range, int access)
+{
+	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+		return refuse(EINVAL, "flags has unknown bits: %#x",
+			      flags & ~IBV_REREG_MR_FLAGS_SUPPORTED);
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION && !has_range)
+		return refuse(EINVAL,
+			      "IBV_REREG_MR_CHANGE_TRANSLATION needs an address and a length");
+	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		return refuse(EINVAL, "access is %#x, and flags lacks IBV_REREG_MR_CHANGE_ACCESS",
+			      access);
+	if (flags & IBV_REREG_MR_CHANGE_PD && pd && pd->context != mr->context)
+		return refuse(EINVAL, "the new PD belongs to another context");
+	return 0;
+}
+
+/* Whatever fails, the region is as it was. */
+EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
+			int access)
+{
+	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	struct region *region, new = { 0 };
+	struct ibv_mr changed;
+	int err = mr_check(ibv) ?: check_changes(ibv, flags, pd, addr && length, access);
+
+	if (err)
+		return verbs_minus_one(err);
+	region = &soft_mr(ibv)->region;
+	changed = *ibv;
+	if (flags & IBV_REREG_MR_CHANGE_PD)
+		changed.pd = pd;
+	if (moves) {
+		changed.addr = addr;
+		changed.length = length;
+	}
+	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
+		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
+	if (!err)
+		err = LOCKED(driver_of_mr(ibv)->runtime, replace(driver_of_mr(ibv), region, &new));
+	if (!err)
+		*ibv = changed;
+	free_pin(new.pin);
+	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
+}
+
+static int withdraw_mr(struct soft_mr *mr)
+{
+	int err = regions_remove(&mr->region);
+
+	if (err)
+		return err;
+	pin_remove(mr->region.pin);
+	handle_remove(&driver_of_mr(&mr->ibv)->handles, &mr->handle, OBJECT_MR);
+	return 0;
+}
+
+EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	int err = mr_check(mr);
+
+	if (err || POSTPONED(ibv_dereg_mr, mr))
+		return verbs_errno(err);
+	err = LOCKED(driver_of_mr(mr)->runtime, withdraw_mr(soft_mr(mr)));
+	if (err)
+		return verbs_errno(err);
+	free_pin(soft_mr(mr)->region.pin);
+	lifetime_end(&mr_type, mr);
+	return 0;
+}

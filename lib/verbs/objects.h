@@ -1,0 +1,235 @@
+/*
+ * The software device's side of each verbs object. The main lock guards their lifetime, and their
+ * shard's lock guards what the data path uses.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "fabric/send.h"
+#include "runtime/event_queue.h"
+#include "strict/lifetime.h"
+#include "transport/qp.h"
+#include "verbs/driver.h"
+
+enum { DEVICE_PORT = 1 };
+
+struct soft_context {
+	struct list in_all;
+	struct event_queue *async_events;
+	struct verbs_context verbs; /* ends with the struct ibv_context that programs see */
+};
+
+struct soft_pd {
+	struct ibv_pd ibv;
+	struct handle handle;
+	struct driver *driver;
+	unsigned users[OBJECT_KIND_COUNT];
+};
+
+struct soft_channel {
+	struct ibv_comp_channel ibv;
+	struct driver *driver;
+	struct event_queue *events;
+
+	/* Guarded by the queue's lock. */
+	struct table cqs; /* by the key of their tokens */
+	uint32_t last_key;
+	bool has_had_event;
+	unsigned doubtful_shards; /* a bit for each whose peers may send a token that we gave up */
+};
+
+enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
+
+/* Only an extended CQ whose program asked for them has the times. */
+struct cq_entry {
+	struct ibv_wc wc;
+	uint64_t device_ns, wall_ns;
+};
+
+struct soft_cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct fabric_shard *shard;
+	bool is_watched;	 /* by --strict, so every poll goes through strict_poll() */
+	struct cq_entry current; /* the one that an extended poll has reached */
+
+	/* Guarded as verbs/cq_lock.h says. */
+	atomic_uint other_shards; /* a bit for each, other than its own, whose QPs complete here */
+	struct work_queue entries;
+	enum cq_arming arming;
+	unsigned empty_polls;
+	bool has_overflowed, ignores_overflow;
+	struct lock lock;
+
+	/* Guarded by its own shard's lock. */
+	struct board_entry on_board;
+	struct timer token_wait;
+	struct task flush_channel;
+
+	/* Guarded by its channel's lock, which this points to. */
+	struct lock *events_lock;
+	struct list in_channel;
+	unsigned queued_events;
+	uint32_t fetched_events;
+	struct table_node by_key;
+	bool is_leaving;
+	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
+
+	unsigned users;
+	struct event_acks async;
+	struct handle handle;
+};
+
+struct xrc_domain;
+
+struct soft_xrcd {
+	struct ibv_xrcd ibv;
+	struct xrc_domain *domain; /* the same for all that were opened by one file */
+	unsigned users;
+};
+
+struct soft_srq {
+	struct ibv_srq ibv;
+	struct fabric_shard *shard; /* which its QPs take too */
+	struct recv_queue rq;
+	unsigned users;
+	struct event_acks async;
+	struct handle handle;
+
+	/* XRC */
+	struct soft_xrcd *xrcd;
+	struct ibv_cq *cq;
+	struct table_node by_number;
+};
+
+struct soft_ah {
+	struct ibv_ah ibv;
+	struct path path;
+	struct handle handle;
+};
+
+/* What the program holds. ibv_open_qp() adds more to an XRC target, which lives as long as any. */
+struct qp_handle {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+		struct qp_ex newer_ex;
+	};
+	struct soft_qp *qp;
+	struct list in_qp;
+	struct soft_xrcd *xrcd;
+	struct event_acks async;
+	struct handle handle;
+};
+
+struct soft_qp {
+	struct qp_handle first;
+	struct driver *driver;
+	struct soft_device *device;
+	struct table_node by_number;
+	struct list in_shard, handles;
+	_Atomic unsigned references; /* handles whose destruction has not returned */
+	struct qp core;
+	struct task transmit;
+	struct fabric_sender sender;
+	uint32_t next_signalled; /* no entry of the send queue before this one is signalled */
+
+	/* --strict, --summary or a fault is on, so all of the QP's work takes the general path. */
+	bool is_watched;
+	bool is_cut; /* by urcm inject */
+	struct strict_sends *strict;
+	uint64_t tallied_bytes; /* of those sent */
+
+	const struct xrc_domain *xrc_domain; /* of an XRC target */
+	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
+	unsigned group_count;		     /* that it is attached to */
+	bool blocks_own_multicast;
+	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
+	uint64_t received_bytes;
+	uint32_t drops[DROP_REASON_COUNT];
+};
+
+#define soft_device(device) container_of(device, struct soft_device, ibv)
+#define soft_context(context_) container_of(context_, struct soft_context, verbs.context)
+#define soft_pd(pd) container_of(pd, struct soft_pd, ibv)
+#define soft_channel(channel) container_of(channel, struct soft_channel, ibv)
+#define soft_cq(cq) container_of(cq, struct soft_cq, ibv)
+#define soft_srq(srq) container_of(srq, struct soft_srq, ibv)
+#define soft_ah(ah) container_of(ah, struct soft_ah, ibv)
+#define soft_xrcd(xrcd) container_of(xrcd, struct soft_xrcd, ibv)
+#define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
+#define soft_qp(qp_) (qp_handle(qp_)->qp)
+
+static inline struct driver *driver_of(const struct ibv_context *context)
+{
+	return soft_device(context->device)->driver;
+}
+
+static inline struct shard *qp_shard(const struct soft_qp *qp)
+{
+	return qp->sender.shard->shard;
+}
+
+static inline struct table *qp_cwnds(const struct soft_qp *qp)
+{
+	return &qp->driver->shards[qp_shard(qp)->index].cwnds;
+}
+
+static inline int context_check(const struct ibv_context *context)
+{
+	return context ? lifetime_check(context) : refuse(EINVAL, "the context is NULL");
+}
+
+static inline const uint32_t *limits_of(const struct ibv_context *context)
+{
+	return driver_of(context)->limits.of;
+}
+
+/* Returns -EINVAL for NULL or a destroyed object, and -ENOENT if the object's handle is wrong. */
+#define object_check(object, ours, kind)                                                           \
+	((object) ? lifetime_check(object) ?: lifetime_check((object)->context) ?: handle_check(&ours(object)->handle, (object)->handle)                          \
+		  : refuse(EINVAL, "the " kind " is NULL"))
+
+static inline int pd_check(struct ibv_pd *pd)
+{
+	return object_check(pd, soft_pd, "PD");
+}
+
+static inline int cq_check(struct ibv_cq *cq)
+{
+	return object_check(cq, soft_cq, "CQ");
+}
+
+static inline int srq_check(struct ibv_srq *srq)
+{
+	return object_check(srq, soft_srq, "SRQ");
+}
+
+static inline int qp_check(struct ibv_qp *qp)
+{
+	return object_check(qp, qp_handle, "QP");
+}
+
+/* Takes 0 or -errno. For an error, explains why @call fails, and sets errno. Returns errno or 0. */
+static inline int verbs_result(const char *call, int err)
+{
+	if (err) {
+		explain_call(call, err);
+		errno = -err;
+	}
+	return -err;
+}
+
+static inline void *verbs_no_object(const char *call, int err)
+{
+	verbs_result(call, err);
+	return NULL;
+}
+
+/* Verbs report failure in three ways. These are for the function that bears the call's name. */
+#define verbs_errno(err) verbs_result(__func__, err)
+#define verbs_minus_one(err) (verbs_result(__func__, err) ? -1 : 0)
+#define verbs_null(err) verbs_no_object(__func__, err)

@@ -1,0 +1,157 @@
+/* Changing and reading a QP's attributes, and with them its path. */
+#include "transport/cwnd_table.h"
+#include "verbs/calls.h"
+#include "verbs/direct_wake.h"
+#include "verbs/qp_traffic.h"
+
+/* @now has the attributes that the mask leaves out. */
+static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
+{
+	struct qp *core = &qp->core;
+	struct cwnd *cwnd = NULL;
+
+	if (path->peer == PEER_OTHER_HOST && core->type != IBV_QPT_UC &&
+	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
+		return -ENOMEM;
+	core->cwnd = cwnd;
+	core->path = path_to_qp(path, now->dest_qp_num);
+	core->segment_size =
+		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : FABRIC_LINK_SEGMENT;
+	return 0;
+}
+
+/* Migrating keeps the packet size and the peer, so both paths must have the same carrier. */
+static int set_alternate(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask,
+			 const struct path paths[2])
+{
+	const struct qp *core = &qp->core;
+	uint32_t qpn = (mask & IBV_QP_DEST_QPN ? attr : &core->attr)->dest_qp_num;
+	struct path primary = mask & IBV_QP_AV ? path_to_qp(&paths[0], qpn) : core->path;
+	struct path alternate =
+		mask & IBV_QP_ALT_PATH ? path_to_qp(&paths[1], qpn) : core->alternate.path;
+
+	if ((mask & IBV_QP_ALT_PATH || core->attr.alt_port_num) && primary.peer != alternate.peer)
+		return refuse(
+			EINVAL,
+			"one of the QP's two paths leads to this host, and the other to another");
+	return mask & IBV_QP_ALT_PATH ? failover_set_path(qp, &alternate, 0) : 0;
+}
+
+/* @paths are the primary and the alternate, where the mask has them. */
+static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
+		 const struct path paths[2])
+{
+	struct soft_qp *qp = soft_qp(ibv);
+	struct qp *core = &qp->core;
+	struct cwnd *old_cwnd = core->cwnd;
+	int err = set_alternate(qp, attr, mask, paths);
+
+	if (!err && mask & IBV_QP_AV)
+		err = set_av(qp, &paths[0], mask & IBV_QP_DEST_QPN ? attr : &core->attr);
+	if (err)
+		return err;
+	if (core->type == IBV_QPT_UD)
+		core->segment_size = 128U << port_active_mtu(ibv->context);
+	qp_modify(core, attr, mask);
+	direct_wake_hide_qp(qp);
+	if (mask & IBV_QP_AV)
+		cwnd_put(qp_cwnds(qp), old_cwnd);
+	/* As on hardware, a QP that starts again does not find its old completions. */
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		qp->is_cut = false;
+		strict_forget_sends(qp);
+		cq_purge(ibv->send_cq, ibv->qp_num);
+		cq_purge(ibv->recv_cq, ibv->qp_num);
+	}
+	ibv->state = core->attr.qp_state;
+	return 0;
+}
+
+static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path *path)
+{
+	return gid_is_multicast(&av->grh.dgid)
+		       ? refuse(EINVAL,
+				"dgid is a multicast address, which a connected QP cannot have")
+		       : ah_resolve(qp->context, av, path);
+}
+
+static int check_limits(const struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	uint32_t limit = qp->driver->limits.of[LIMIT_RD_ATOMIC];
+	int err = mask & IBV_QP_MAX_QP_RD_ATOMIC
+			  ? refuse_above("max_rd_atomic", attr->max_rd_atomic, limit)
+			  : 0;
+
+	if (!err && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
+		err = refuse_above("max_dest_rd_atomic", attr->max_dest_rd_atomic, limit);
+	return err;
+}
+
+/* Resolving the address vector can take every shard's lock, so it comes before we take one. */
+static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+{
+	struct soft_qp *qp = soft_qp(ibv);
+	struct path paths[2] = { 0 };
+	int err, av_err = 0;
+
+	if (!qp->by_number.is_linked)
+		return refuse(EINVAL, "the QP was created before a fork, or its context is closed");
+	if (mask & IBV_QP_AV)
+		av_err = resolve(ibv, &attr->ah_attr, &paths[0]);
+	if (mask & IBV_QP_ALT_PATH && !av_err)
+		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR && !av_err)
+		av_err = port_expose_for_datagrams(qp);
+	shard_lock_too(qp_shard(qp));
+	strict_send_now(qp);
+	qp_take_answers(qp);
+	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(qp, attr, mask);
+	if (!err)
+		err = av_err ? av_err : apply(ibv, attr, mask, paths);
+	shard_unlock_too(qp_shard(qp));
+	return err;
+}
+
+static void enter_error_state(struct ibv_qp *qp)
+{
+	ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	int err = refuse_null(attr) ?: qp_check(qp);
+
+	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
+		    POSTPONED(enter_error_state, qp)))
+		return verbs_errno(err);
+	return verbs_errno(
+		LOCKED_WITH_RETRIES(soft_qp(qp)->driver->runtime, modify(qp, attr, mask)));
+}
+
+/* The mask is the least that is wanted, and we give all. */
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
+			struct ibv_qp_init_attr *init)
+{
+	int err = refuse_null(attr) ?: refuse_null(init) ?: qp_check(qp);
+
+	if (err || call_is_reentrant())
+		return verbs_errno(err ? err : -EDEADLK);
+	shard_lock(qp_shard(soft_qp(qp)));
+	*attr = soft_qp(qp)->core.attr;
+	qp->state = attr->cur_qp_state = attr->qp_state;
+	shard_unlock(qp_shard(soft_qp(qp)));
+	*init = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
+					   .send_cq = qp->send_cq,
+					   .recv_cq = qp->recv_cq,
+					   .srq = qp->srq,
+					   .cap = attr->cap,
+					   .qp_type = qp->qp_type,
+					   .sq_sig_all = soft_qp(qp)->core.signals_all };
+	return 0;
+}
+
+/* Only the end of each packet is sure to land last, which is less than this asks. */
+EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	return 0;
+}

@@ -1,0 +1,40 @@
+/* Naming what still uses an object that the program wants to destroy. */
+#include <stdio.h>
+
+#include "verbs/calls.h"
+
+/* Counts the uses, since a QP may have one CQ for both of its queues. */
+static unsigned uses(const struct qp_handle *handle, const void *object)
+{
+	const struct ibv_qp *qp = &handle->ibv;
+
+	return (qp->send_cq == object) + (qp->recv_cq == object) + (qp->srq == object) +
+	       (handle->xrcd == object);
+}
+
+struct users_text users_of(struct driver *driver, const void *object, unsigned count)
+{
+	struct users_text users;
+	unsigned qps = 0, first_qpn = 0;
+
+	for (unsigned i = 0; i < SHARD_COUNT; i++) {
+		list_for_each(node, &driver->shards[i].qps) {
+			struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
+
+			list_for_each(in_qp, &qp->handles) {
+				unsigned found =
+					uses(container_of(in_qp, struct qp_handle, in_qp), object);
+
+				if (found && !qps++)
+					first_qpn = qp->core.domain.qpn;
+				count -= found;
+			}
+		}
+	}
+	if (!qps)
+		snprintf(users.text, sizeof(users.text), "%u XRC SRQ(s)", count);
+	else
+		snprintf(users.text, sizeof(users.text), "%u QP(s), such as QP %#x%s", qps,
+			 first_qpn, count ? ", and by XRC SRQs" : "");
+	return users;
+}

@@ -1,0 +1,222 @@
+/*
+ * XRC domains, and further handles on their QPs. A domain is not shared between processes: each
+ * that creates one by a file has its own. The first holds a name, so that others can be told why.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "verbs/calls.h"
+
+struct xrc_domain {
+	struct list in_all;
+	unsigned references;
+	int fd; /* keeps the file's inode from being reused; -1 if there is no file */
+	struct stat file;
+	struct name name;
+};
+
+void xrc_release_names(struct driver *driver)
+{
+	list_for_each(node, &driver->xrc_domains)
+		name_release(&container_of(node, struct xrc_domain, in_all)->name);
+}
+
+static void hang_up(struct name *name, int fd)
+{
+	sys(close, fd);
+}
+
+static int refuse_sharing(const char *what)
+{
+	log_warn("%s belongs to another process, and processes cannot share an XRC domain", what);
+	return refuse(EOPNOTSUPP, "%s belongs to another process", what);
+}
+
+static int refuse_existing(void)
+{
+	return refuse(EINVAL, "the file already has an XRC domain, and oflags has O_EXCL");
+}
+
+static int claim(struct driver *driver, struct xrc_domain *domain, int flags)
+{
+	char name[NAME_MAX_LENGTH];
+	int err;
+
+	snprintf(name, sizeof(name), "xrcd/%ju/%ju", (uintmax_t)domain->file.st_dev,
+		 (uintmax_t)domain->file.st_ino);
+	err = name_hold(&domain->name, runtime_main(driver->runtime), name, hang_up);
+	if (err != -EADDRINUSE)
+		return err || flags & O_CREAT
+			       ? err
+			       : refuse(EAGAIN,
+					"the file has no XRC domain, and oflags lacks O_CREAT");
+	if (!(flags & O_CREAT))
+		return refuse_sharing("the XRC domain of that file");
+	return flags & O_EXCL ? refuse_existing() : 0;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static void free_domain(struct xrc_domain *domain)
+{
+	struct stat file;
+
+	list_remove(&domain->in_all);
+	name_release(&domain->name);
+	/* Our mark would be on the program's own file too, so the inode tells if it is still ours.
+	 */
+	if (!fstat(domain->fd, &file) && is_same_file(&file, &domain->file))
+		sys(close, domain->fd);
+	free(domain);
+}
+
+static int create(struct driver *driver, int fd, const struct stat *file, int flags,
+		  struct xrc_domain **new)
+{
+	struct xrc_domain *domain = malloc(sizeof(*domain));
+	int err = 0;
+
+	if (!domain)
+		return -ENOMEM;
+	*domain = (struct xrc_domain){ .fd = -1, .file = *file };
+	if (fd != -1) {
+		domain->fd = sys(fcntl, fd, F_DUPFD_CLOEXEC, (long)descriptor_floor());
+		err = domain->fd < 0 ? domain->fd : claim(driver, domain, flags);
+	}
+	if (err) {
+		free_domain(domain);
+		return err;
+	}
+	list_append(&driver->xrc_domains, &domain->in_all);
+	*new = domain;
+	return 0;
+}
+
+static struct xrc_domain *find(const struct driver *driver, const struct stat *file)
+{
+	list_for_each(node, &driver->xrc_domains) {
+		struct xrc_domain *domain = container_of(node, struct xrc_domain, in_all);
+
+		if (domain->fd >= 0 && is_same_file(&domain->file, file))
+			return domain;
+	}
+	return NULL;
+}
+
+/* The errors for a domain that is missing, or is there and should not be, are those of Linux. */
+static int open_domain(struct driver *driver, int fd, int flags, struct xrc_domain **domain)
+{
+	struct stat file = { 0 };
+	int err = fabric_enter_again(driver->fabric);
+
+	if (err)
+		return err;
+	if (fd != -1 && fstat(fd, &file))
+		return refuse(EBADF, "fd %d is not open", fd);
+	*domain = fd == -1 ? NULL : find(driver, &file);
+	if (!*domain)
+		err = create(driver, fd, &file, flags, domain);
+	else if (flags & O_EXCL)
+		err = refuse_existing();
+	if (!err)
+		(*domain)->references++;
+	return err;
+}
+
+struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
+{
+	struct soft_xrcd *xrcd;
+	int err;
+
+	if (!attr || attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
+		return verbs_null(refuse_null(attr)
+					  ?: refuse(EINVAL,
+						    "comp_mask must be IBV_XRCD_INIT_ATTR_FD and "
+						    "IBV_XRCD_INIT_ATTR_OFLAGS"));
+	xrcd = calloc(1, sizeof(*xrcd));
+	err = xrcd ? LOCKED(driver_of(context)->runtime,
+			    open_domain(driver_of(context), attr->fd, attr->oflags, &xrcd->domain))
+		   : -ENOMEM;
+	if (err) {
+		free(xrcd);
+		return verbs_null(err);
+	}
+	xrcd->ibv.context = context;
+	return &xrcd->ibv;
+}
+
+static int close_xrcd(struct soft_xrcd *xrcd)
+{
+	if (xrcd->users)
+		return refuse(EBUSY, "the XRC domain is still used by %s",
+			      users_of(driver_of(xrcd->ibv.context), xrcd, xrcd->users).text);
+	if (--xrcd->domain->references == 0)
+		free_domain(xrcd->domain);
+	free(xrcd);
+	return 0;
+}
+
+int soft_close_xrcd(struct ibv_xrcd *xrcd)
+{
+	if (POSTPONED(soft_close_xrcd, xrcd))
+		return 0;
+	return verbs_errno(LOCKED(driver_of(xrcd->context)->runtime, close_xrcd(soft_xrcd(xrcd))));
+}
+
+static int open_qp(struct qp_handle *handle, uint32_t qpn)
+{
+	struct driver *driver = driver_of(handle->ibv.context);
+	struct soft_qp *qp = qp_table_find(driver, fabric_main(driver->fabric), qpn);
+	int err;
+
+	if (!qp && number_is_foreign(driver->fabric, qpn))
+		return refuse_sharing("that QP number");
+	if (!qp || qp->xrc_domain != handle->xrcd->domain)
+		return refuse(EINVAL, "the XRC domain has no QP %#x", qpn);
+	err = handle_add(&driver->handles, &handle->handle, OBJECT_QP, &handle->ibv.handle);
+	if (!err)
+		qp_add_handle(qp, handle);
+	return err;
+}
+
+static int check_open(const struct ibv_context *context, const struct ibv_qp_open_attr *attr)
+{
+	enum { NEEDED = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE };
+
+	if ((attr->comp_mask & ~IBV_QP_OPEN_ATTR_CONTEXT) != NEEDED)
+		return refuse(EINVAL, "comp_mask is %#x, and must cover qp_num, xrcd and qp_type",
+			      attr->comp_mask);
+	if (attr->qp_type != IBV_QPT_XRC_RECV)
+		return refuse(EINVAL, "qp_type is %u, and only an XRC_RECV QP can be opened",
+			      attr->qp_type);
+	return check_part(context, attr, xrcd);
+}
+
+struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	int err = refuse_null(attr) ?: check_open(context, attr);
+	struct qp_handle *handle;
+
+	if (err)
+		return verbs_null(err);
+	handle = calloc(1, sizeof(*handle));
+	if (!handle)
+		return NULL;
+	handle->ibv.context = context;
+	handle->ibv.qp_context =
+		attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
+	handle->xrcd = soft_xrcd(attr->xrcd);
+	err = LOCKED(driver_of(context)->runtime, open_qp(handle, attr->qp_num));
+	if (err) {
+		free(handle);
+		return verbs_null(err);
+	}
+	return &handle->ibv;
+}
