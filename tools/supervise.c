@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/random.h"
+#include "base/signals.h"
 #include "base/tally.h"
 #include "command.h"
 #include "strict/report.h"
@@ -89,19 +89,6 @@ static int judge(const uint64_t *counts, struct verdicts verdicts)
 	return status;
 }
 
-static void die_of(int number)
-{
-	sigset_t one;
-
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
-	signal(number, SIG_DFL);
-	sigemptyset(&one);
-	sigaddset(&one, number);
-	sigprocmask(SIG_UNBLOCK, &one, NULL);
-	raise(number);
-	exit(128 + number);
-}
-
 static void finish(const struct tally_file *file, int status, struct verdicts verdicts)
 {
 	uint64_t counts[TALLY_COUNT];
@@ -115,7 +102,7 @@ static void finish(const struct tally_file *file, int status, struct verdicts ve
 		tally_add(counter, counts[counter] = file->tally->counts[counter]);
 	verdict = judge(counts, verdicts);
 	if (WIFSIGNALED(status))
-		die_of(WTERMSIG(status));
+		signals_die_of(WTERMSIG(status));
 	exit(WEXITSTATUS(status) ? WEXITSTATUS(status) : verdict);
 }
 

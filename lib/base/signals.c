@@ -1,5 +1,7 @@
 #include "base/signals.h"
 
+#include <sys/resource.h>
+
 #include "base/sys.h"
 #include "base/util.h"
 
@@ -75,4 +77,17 @@ int signals_release_after_write(const sigset_t *old, int result)
 	}
 	signals_release(old);
 	return result;
+}
+
+void signals_die_of(int number)
+{
+	sigset_t one;
+
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+	signal(number, SIG_DFL);
+	sigemptyset(&one);
+	sigaddset(&one, number);
+	pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+	raise(number);
+	_exit(128 + number);
 }

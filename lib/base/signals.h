@@ -1,4 +1,4 @@
-/* Signals, for a call that spins before it blocks and has to end as the blocking alone would. */
+/* Keeping signals away from our code, without changing what the program sees of them. */
 #pragma once
 
 #include <signal.h>
@@ -14,12 +14,12 @@ bool signal_is_fault(int signal);
 void signals_hold(sigset_t *old);
 
 /*
- * Whether one is waiting whose handler would make a kernel call fail with EINTR. @restarts is
+ * Whether a signal is pending whose handler would make a kernel call fail with EINTR. @restarts is
  * whether that call honours SA_RESTART, as read() does and poll() does not.
  */
 bool signals_would_interrupt(const sigset_t *old, bool restarts);
 
-/* Whether a blocked one is waiting that @mask would let through. */
+/* Whether a blocked signal is pending that @mask would let through. */
 bool signals_are_pending(const sigset_t *mask);
 
 void signals_release(const sigset_t *old);
@@ -30,3 +30,6 @@ void signals_release(const sigset_t *old);
  */
 void signals_hold_for_write(sigset_t *old);
 int signals_release_after_write(const sigset_t *old, int result);
+
+/* End this process by a signal, as its child has ended, but without a second core dump. */
+_Noreturn void signals_die_of(int number);

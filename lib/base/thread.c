@@ -1,5 +1,4 @@
 #include "base/thread.h"
-#include "base/fork.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -10,11 +9,12 @@
 #include <sys/stat.h>
 
 #include "base/checkers.h"
+#include "base/fork.h"
 #include "base/signals.h"
 #include "base/sys.h"
 #include "base/util.h"
 
-/* Several of our libraries may have threads in one process. These names tell them all. */
+/* Several of our libraries may have threads in one process. These names identify them all. */
 #define WORKER_NAME "urcm:worker"
 #define REAPER_NAME "urcm:reaper"
 
@@ -65,6 +65,7 @@ static int start_named(pthread_t *thread, struct start *start)
 
 struct census {
 	unsigned passive; /* threads that are ours, the kernel's, or dead */
+	unsigned active;
 	long first_reaper;
 };
 
@@ -77,8 +78,11 @@ static void count_thread(const char *stat_path, struct census *census)
 	sys(read, fd, text, sizeof(text) - 1);
 	sys(close, fd);
 	is_reaper = strstr(text, "(" REAPER_NAME ")");
-	census->passive += is_reaper || strstr(text, "(" WORKER_NAME ")") ||
-			   strstr(text, "(iou-") || strstr(text, ") Z ");
+	if (is_reaper || strstr(text, "(" WORKER_NAME ")") || strstr(text, "(iou-") ||
+	    strstr(text, ") Z "))
+		census->passive++;
+	else if (*text)
+		census->active++;
 	if (is_reaper && !census->first_reaper)
 		census->first_reaper = strtol(text, NULL, 10);
 }
@@ -93,6 +97,11 @@ static struct census take_census(void)
 		count_thread(paths.gl_pathv[i], &census);
 	globfree(&paths);
 	return census;
+}
+
+unsigned threads_of_program(void)
+{
+	return take_census().active;
 }
 
 /* A listing can miss a thread that is being created. The directory's link count cannot. */
@@ -140,8 +149,8 @@ static void become_first_thread(void)
 		pthread_setspecific(first_thread_key, &first_thread_key);
 }
 
-/* If another thread loads this library, its end starts the reaper, which is only early. */
-__attribute__((constructor)) static void watch_first_thread(void)
+/* If another thread loads this library, its end starts the reaper early, which is harmless. */
+__attribute__((constructor)) static void follow_first_thread(void)
 {
 	has_key = !pthread_key_create(&first_thread_key, first_thread_ended);
 	become_first_thread();

@@ -12,3 +12,6 @@ int thread_start(void *(*run)(void *argument), void *argument);
 
 /* The same for a thread that the caller may join. */
 int thread_start_joinable(pthread_t *thread, void *(*run)(void *argument), void *argument);
+
+/* How many live threads the program has, according to /proc. */
+unsigned threads_of_program(void);

@@ -34,8 +34,8 @@ static _Thread_local struct {
 	int saved_errno, cancel_state;
 } thread;
 
-struct list all_bridges = LIST_INIT(all_bridges), polled_bridges = LIST_INIT(polled_bridges);
-static struct list retries = LIST_INIT(retries);
+struct list polled_bridges = LIST_INIT(polled_bridges);
+static struct list all_bridges = LIST_INIT(all_bridges), retries = LIST_INIT(retries);
 static struct table by_id;
 static _Atomic int unlocked_uses; /* it grows only under the lock */
 
@@ -173,6 +173,11 @@ struct bridge *bridge_find(uint64_t id)
 	return node ? container_of(node, struct bridge, by_id) : NULL;
 }
 
+bool bridge_is_open(const struct bridge *bridge)
+{
+	return !(poll_now(bridge->end, 0) & POLLHUP);
+}
+
 struct bridge *bridge_enter(int fd)
 {
 	uint64_t id = hint_verify(fd);
@@ -186,19 +191,35 @@ struct bridge *bridge_enter(int fd)
 	return bridge;
 }
 
+void bridges_each(bool (*test)(const struct bridge *bridge), void (*visit)(struct bridge *bridge))
+{
+	list_for_each(node, &all_bridges)
+		if (test(container_of(node, struct bridge, in_all)))
+			visit(container_of(node, struct bridge, in_all));
+}
+
+bool bridges_any(bool (*test)(const struct bridge *bridge))
+{
+	list_for_each(node, &all_bridges)
+		if (test(container_of(node, struct bridge, in_all)))
+			return true;
+	return false;
+}
+
 /* Events */
 
-void bridge_watch(struct bridge *bridge, struct watch *watch, int fd, bool is_on, uint32_t events)
+void bridge_await(struct bridge *bridge, enum bridge_fd which, uint32_t events)
 {
-	int op = !is_on ? EPOLL_CTL_DEL : watch->is_on ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+	const int fds[] = { bridge->end, bridge->rsocket, bridge->tcp };
+	int op = !events ? EPOLL_CTL_DEL : bridge->awaited[which] ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
 	struct epoll_event event = { events, { .u64 = bridge->by_id.key } };
 
-	if (is_on == watch->is_on && (!is_on || events == watch->events))
+	if (events == bridge->awaited[which])
 		return;
-	if (repoll_ctl(set, op, fd, &event) && is_on)
+	if (repoll_ctl(set, op, fds[which], &event) && events)
 		bridge_retry_later(bridge);
 	else
-		*watch = (struct watch){ is_on, events };
+		bridge->awaited[which] = events;
 }
 
 static void wake_within(uint64_t delay_ns)
@@ -225,7 +246,7 @@ void bridge_start_polling(struct bridge *bridge)
 	if (list_is_linked(&bridge->in_polled) || bridge->filler)
 		return;
 	list_append(&polled_bridges, &bridge->in_polled);
-	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, false, 0);
+	bridge_await(bridge, BRIDGE_RSOCKET, 0);
 	wake_within(TICK_NS);
 }
 
@@ -281,7 +302,7 @@ static void tick(void)
 		wake_within(RETRY_NS);
 }
 
-/* Ticking early puts the timer back, so the service thread sleeps while the program polls. */
+/* An early tick postpones the timer, so the service thread sleeps while the program polls. */
 unsigned bridges_poll(poll_shortcut *shortcut, void *argument)
 {
 	unsigned count = poll_each(shortcut, argument);
@@ -401,9 +422,11 @@ int bridge_create(const struct bridge *model,
 	return err;
 }
 
-void bridge_close_rsocket(struct bridge *bridge)
+void bridge_suspend(struct bridge *bridge)
 {
-	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, false, 0);
+	for (enum bridge_fd which = 0; which < BRIDGE_FD_COUNT; which++)
+		bridge_await(bridge, which, 0);
+	list_remove(&bridge->in_retries);
 	rclose(bridge->rsocket);
 	bridge->rsocket = -1;
 }
@@ -416,7 +439,7 @@ static void close_descriptors(struct bridge *bridge)
 	list_remove(&bridge->in_all);
 }
 
-/* Free a bridge, and leave alone its rsocket and watches, which may be another process's. */
+/* Free a bridge. Its rsocket and the repoll set are left alone: they may be another process's. */
 static void discard(struct bridge *bridge)
 {
 	list_remove(&bridge->in_polled);
@@ -431,15 +454,13 @@ static void discard(struct bridge *bridge)
 /* The RDMA port is freed before the TCP port, so whoever gets the second can have the first. */
 void bridge_destroy(struct bridge *bridge)
 {
-	bridge_close_rsocket(bridge);
-	bridge_watch(bridge, &bridge->end_watch, bridge->end, false, 0);
-	bridge_watch(bridge, &bridge->tcp_watch, bridge->tcp, false, 0);
+	bridge_suspend(bridge);
 	discard(bridge);
 }
 
 /* Forking */
 
-/* What all bridges share belongs to the other side of a fork. */
+/* The repoll set and the timer belong to the process on the other side of a fork. */
 static void forget_shared_state(void)
 {
 	if (set >= 0)
@@ -470,28 +491,6 @@ static void forget_in_child(void)
 	hints_clear();
 }
 
-static void keep_only_listeners(void)
-{
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (!bridge->label.is_listener)
-			discard(bridge);
-	}
-	forget_shared_state();
-}
-
-static void keep_only_connections(void)
-{
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (bridge->label.is_listener)
-			discard(bridge);
-	}
-	*owner = getpid();
-}
-
 static int fork_once(enum inheritance inheritance)
 {
 	int pid;
@@ -502,6 +501,7 @@ static int fork_once(enum inheritance inheritance)
 	return pid;
 }
 
+/* The first child forks the heir and exits, so that the heir is no child of ours. */
 int bridges_fork(enum inheritance inheritance)
 {
 	int pid = fork_once(inheritance), heir = pid ? 0 : fork_once(inheritance);
@@ -514,10 +514,13 @@ int bridges_fork(enum inheritance inheritance)
 		return pid;
 	if (pid)
 		waitpid(pid, NULL, 0);
-	if ((inheritance == HEIR_GETS_LISTENERS) == (pid == 0))
-		keep_only_listeners();
-	else
-		keep_only_connections();
+	if ((inheritance == HEIR_GETS_LISTENERS) == (pid == 0)) {
+		bridges_each(is_connection, discard);
+		forget_shared_state();
+	} else {
+		bridges_each(is_listener, discard);
+		*owner = getpid();
+	}
 	return MIN(pid, 1);
 }
 

@@ -13,11 +13,7 @@
 #include "preload/sockets/label.h"
 #include "rsocket/private.h"
 
-/* What a bridge waits for on one descriptor. */
-struct watch {
-	bool is_on;
-	uint32_t events;
-};
+enum bridge_fd { BRIDGE_END, BRIDGE_RSOCKET, BRIDGE_TCP, BRIDGE_FD_COUNT };
 
 /* One direction of a connection. */
 struct direction {
@@ -29,15 +25,14 @@ struct bridge {
 	struct table_node by_id; /* the socket_id() of the program's end */
 	struct list in_all, in_polled, in_retries;
 
-	/* Do all that can be done now, which may destroy the bridge. poll() is for its rsocket
-	 * alone. */
+	/* Do all the work that is ready, or only the rsocket's. Either may destroy the bridge. */
 	void (*serve)(struct bridge *bridge);
 	void (*poll)(struct bridge *bridge);
 
 	struct label label;
-	int end;     /* ours */
-	int rsocket; /* -1 in a listener that does not have the RDMA port */
-	struct watch end_watch, rsocket_watch, tcp_watch;
+	int end;			   /* our end of the Unix socket pair */
+	int rsocket;			   /* -1 in a listener that does not have the RDMA port */
+	uint32_t awaited[BRIDGE_FD_COUNT]; /* see bridge_await() */
 
 	/* Of a connection. */
 	struct direction inward, outward;
@@ -45,9 +40,9 @@ struct bridge {
 	bool is_closed; /* the program has closed or shut down its end */
 	bool is_peer_gone;
 	bool resets_on_close; /* the peer is to read ECONNRESET, and not the end of the data */
-	bool has_zero_linger; /* which also makes closing a reset */
+	bool has_zero_linger; /* SO_LINGER is 0 s, so closing is a reset */
 	unsigned read_period; /* the polling period in which the program last read */
-	int read_fd;	      /* the number at which it did */
+	int read_fd;	      /* the descriptor that it read */
 	unsigned read_streak; /* deliveries in a row that it answered with a read that we saw */
 	bool may_have_queued; /* if false, the program's end holds no inward data */
 	bool is_announced;    /* epoll has reported data that is still in the rsocket */
@@ -59,7 +54,17 @@ struct bridge {
 	enum { HELD_ELSEWHERE, CLOSED_BY_EXEC, KEPT_HERE } fate; /* worked out before an exec */
 };
 
-/* The lock. It holds off signals and cancellation, and keeps errno. */
+static inline bool is_listener(const struct bridge *bridge)
+{
+	return bridge->label.is_listener;
+}
+
+static inline bool is_connection(const struct bridge *bridge)
+{
+	return !bridge->label.is_listener;
+}
+
+/* While a thread holds the lock it takes no signal or cancellation. Unlocking restores errno. */
 void bridges_lock(void);
 void bridges_unlock(void);
 
@@ -67,8 +72,8 @@ void bridges_unlock(void);
 bool bridges_enter(void);
 
 /*
- * The same without a system call, for callers that a child of vfork() may safely be. Signals are
- * only deferred, so the caller must not fork, or sleep in a call that they could interrupt.
+ * The same without a system call. It does not tell a child of vfork() from the owner, so it is only
+ * for moving data. Signals are deferred and not blocked, so the caller must not fork or sleep.
  */
 bool bridges_enter_for_data(void);
 
@@ -82,9 +87,11 @@ void bridges_resume(void);
 bool bridges_are_running(void);
 bool bridges_were_used(void);
 
-extern struct list all_bridges;
+/* visit() may destroy the bridge that it is given, and no other. */
+void bridges_each(bool (*test)(const struct bridge *bridge), void (*visit)(struct bridge *bridge));
+bool bridges_any(bool (*test)(const struct bridge *bridge));
 
-/* Open what all bridges share, unless that is open. Returns 0 or -errno. */
+/* Open the repoll set and the timer, unless they are open. Returns 0 or -errno. */
 int bridges_start(void);
 
 /*
@@ -95,21 +102,26 @@ int bridge_create(const struct bridge *model,
 		  int (*hand_over)(struct bridge *bridge, int program_end, void *argument),
 		  void *argument, struct bridge **bridge);
 
-/* Close the bridge's rsocket and descriptors, and free it. */
+/* Close the bridge's rsocket, and stop serving the bridge. */
+void bridge_suspend(struct bridge *bridge);
+
+/* The same, and close its descriptors and free it. */
 void bridge_destroy(struct bridge *bridge);
+
+/* Whether some process still holds the program's end. */
+bool bridge_is_open(const struct bridge *bridge);
 
 /* NULL if there is none. */
 struct bridge *bridge_find(uint64_t id);
 
 /*
- * Without the lock: returns the bridge whose program's end is at @fd, and holds the lock; or NULL.
- * It follows the hint, so it does not find a descriptor that has none.
+ * Take the lock, and return the bridge whose program's end is at @fd. Returns NULL, without the
+ * lock, if this process does not own that bridge or @fd has no hint.
  */
 struct bridge *bridge_enter(int fd);
 
-/* Have the service call serve() when @fd has @events, or stop that. */
-void bridge_watch(struct bridge *bridge, struct watch *watch, int fd, bool is_on, uint32_t events);
-void bridge_close_rsocket(struct bridge *bridge);
+/* Have the service call serve() on @events, or never if they are 0. Any events imply EPOLLHUP. */
+void bridge_await(struct bridge *bridge, enum bridge_fd which, uint32_t events);
 
 /* Have the service call serve() again shortly, after a shortage that no event will end. */
 void bridge_retry_later(struct bridge *bridge);
@@ -136,7 +148,7 @@ unsigned bridges_poll(poll_shortcut *shortcut, void *argument);
 
 /*
  * A thread calls these, without the lock, around any use of rsockets that the lock does not cover.
- * The connections cannot move to another process meanwhile. The third needs the lock.
+ * The connections cannot move to another process meanwhile. Only the third call needs the lock.
  */
 void bridges_begin_unlocked_use(void);
 void bridges_end_unlocked_use(void);

@@ -1,6 +1,6 @@
 /*
- * The calls that close or shut down a descriptor. A bridge notices that by itself, however it is
- * done. These make it notice before the call returns, and keep the program from closing our
+ * The calls that close or shut down a descriptor. A bridge would notice a close anyway. These
+ * make it notice before the call returns, and keep the program from closing our
  * descriptors while its sockets depend on them.
  */
 #include <limits.h>
@@ -15,7 +15,7 @@
 #include "preload/sockets/options.h"
 #include "preload/sockets/transfer.h"
 
-/* Returns @result. */
+/* Let the bridge @id, if any, see what the call has done. Returns @result, which is the call's. */
 static int serve_after(uint64_t id, int result)
 {
 	struct bridge *bridge;
@@ -47,7 +47,7 @@ static uint64_t prepare_to_close(int fd)
 	return id;
 }
 
-/* The last socket to be closed may still be delivering data. */
+/* Our descriptors stay protected after the last close, while its data is being delivered. */
 static bool is_protected(int fd)
 {
 	int saved_errno = errno;
@@ -72,8 +72,8 @@ REPLACE(int, shutdown, int fd, int how)
 	uint64_t id = hint_verify(fd);
 
 	queue_announced_data(fd);
-	/* The end of the data that a read finds after this is of the program's own making. */
-	if ((how == SHUT_RD || how == SHUT_RDWR) && label_read(fd, &(struct label){ 0 }))
+	/* A later read finds the end of the data because of this call, and not of an error. */
+	if ((how == SHUT_RD || how == SHUT_RDWR) && is_bridged(fd))
 		errors_dismiss(fd);
 	return serve_after(id, NEXT(shutdown)(fd, how));
 }

@@ -10,7 +10,6 @@
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/errors.h"
 #include "preload/sockets/options.h"
-#include "preload/sockets/servers.h"
 #include "preload/sockets/takeover.h"
 #include "wire/address.h"
 
@@ -22,6 +21,45 @@ enum { LOCAL_ANSWER_MS = 50, SHORT_ANSWER_MS = 8, LONG_ANSWER_MS = 200 };
 
 /* How long a nonblocking connect waits to see whether TCP is refused as well. */
 enum { TCP_REFUSAL_MS = 2 };
+
+/* What recent connects have shown, so that those to a server without RDMA need not all try that. */
+enum server_kind {
+	SERVER_UNKNOWN,
+	SERVER_RDMA,
+	SERVER_TCP,    /* it did not answer by RDMA, and did not refuse by TCP */
+	SERVER_ABSENT, /* it could be reached in neither way */
+};
+
+/* Servers may share an entry, and threads race. A connect then is slower, or uses TCP. */
+static struct server {
+	_Atomic uint64_t key, seen_ns;
+	_Atomic enum server_kind kind;
+} servers[251]; /* a prime */
+
+static uint64_t key_of(const union address *server)
+{
+	return gid_hash((union ibv_gid[]){ address_gid(&server->any) }) * 65537 +
+	       address_port(&server->any);
+}
+
+static void remember_server(const union address *address, enum server_kind kind)
+{
+	struct server *server = &servers[key_of(address) % ARRAY_SIZE(servers)];
+
+	server->seen_ns = clock_now_ns();
+	server->kind = kind;
+	server->key = key_of(address);
+}
+
+/* All but SERVER_RDMA are forgotten after a second, since a server may start or have been slow. */
+static enum server_kind recall_server(const union address *address)
+{
+	const struct server *server = &servers[key_of(address) % ARRAY_SIZE(servers)];
+	enum server_kind kind = server->key == key_of(address) ? server->kind : SERVER_UNKNOWN;
+
+	return kind == SERVER_RDMA || clock_now_ns() < server->seen_ns + NS_PER_S ? kind
+										  : SERVER_UNKNOWN;
+}
 
 struct attempt {
 	int fd, rsocket;
@@ -98,7 +136,7 @@ static bool is_local(const struct attempt *attempt)
 	return gid_is_loopback(&to) || gid_equal(&from, &to);
 }
 
-/* Nobody listens at a local address that we can bind. */
+/* If we can bind a local address, nobody listens there. */
 static bool is_unused(const union address *address)
 {
 	int probe = rsocket(address->any.sa_family, SOCK_STREAM | RSOCKET_HIDDEN, 0);
@@ -132,7 +170,7 @@ static int shake_hands_locally(struct attempt *attempt, int flags)
 	if (err == -EINPROGRESS && rpoll(&answer, 1, LOCAL_ANSWER_MS) <= 0 &&
 	    is_unused(&attempt->remote))
 		return -ECONNREFUSED;
-	if (answer.revents && rgetpeername(attempt->rsocket, NULL, NULL) && errno == ENOTCONN)
+	if (answer.revents && rsocket_lacks_peer(attempt->rsocket))
 		return -ECONNREFUSED;
 	attempt->is_pending = (err == -EINPROGRESS || err == -EINTR) && !answer.revents;
 	return err;
@@ -169,7 +207,7 @@ static int connect_by_rdma(struct attempt *attempt, int answer_ms)
 		log_debug("no RDMA connection to %s: %s", address_text(&attempt->remote.any).text,
 			  strerror(-err));
 	else
-		servers_remember(&attempt->remote, SERVER_RDMA);
+		remember_server(&attempt->remote, SERVER_RDMA);
 	return err;
 }
 
@@ -196,7 +234,7 @@ static bool has_failed(int fd, int result)
  */
 static int connect_either_way(struct attempt *attempt, const struct sockaddr *to, socklen_t size)
 {
-	enum server_kind kind = servers_recall(&attempt->remote);
+	enum server_kind kind = recall_server(&attempt->remote);
 	int err, result;
 
 	if (kind == SERVER_TCP)
@@ -206,14 +244,14 @@ static int connect_either_way(struct attempt *attempt, const struct sockaddr *to
 		return attempt->result;
 	result = connect_by_tcp(attempt->fd, to, size);
 	if (!has_failed(attempt->fd, result)) {
-		servers_remember(&attempt->remote, SERVER_TCP);
+		remember_server(&attempt->remote, SERVER_TCP);
 		return result;
 	}
 	/* The server may have nothing but rsockets, and be slow. */
 	if (err == -ETIMEDOUT && kind == SERVER_UNKNOWN &&
 	    !connect_by_rdma(attempt, LONG_ANSWER_MS))
 		return attempt->result;
-	servers_remember(&attempt->remote, SERVER_ABSENT);
+	remember_server(&attempt->remote, SERVER_ABSENT);
 	return result;
 }
 
@@ -232,7 +270,7 @@ static int connect_again(int fd, const struct label *label)
 	}
 	if (!errors_read_failure(fd, &ours) || !ours.has_failed_to_connect)
 		return err;
-	errors_take(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
+	errors_take(fd);
 	return -ours.error;
 }
 

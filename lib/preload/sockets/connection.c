@@ -93,6 +93,12 @@ static bool leave_unread_data(const struct bridge *bridge)
 	return receive_from_program(bridge, 1, MSG_PEEK) > 0;
 }
 
+static void finish(struct bridge *bridge, bool resets)
+{
+	rshutdown(bridge->rsocket, resets ? RSOCKET_SHUT_RESET : SHUT_RDWR);
+	bridge_destroy(bridge);
+}
+
 /* End the connection so that both sides get an error, and destroy the bridge. */
 static void abort_connection(struct bridge *bridge, int error)
 {
@@ -103,11 +109,10 @@ static void abort_connection(struct bridge *bridge, int error)
 	if (label.looks_like_end && error != ECONNRESET)
 		log_warn("the connection with %s broke: %s",
 			 address_text(&bridge->label.remote.any).text, strerror(error));
-	rshutdown(bridge->rsocket, RSOCKET_SHUT_RESET);
-	bridge_destroy(bridge);
+	finish(bridge, true);
 }
 
-/* The label tells the true end of the data from the one that the owner's death would show. */
+/* The owner's death also looks like the end of the data. The label marks the true end. */
 static void mark_end_of_data(const struct bridge *bridge)
 {
 	if (!descriptor_is_ours(bridge->end))
@@ -186,19 +191,26 @@ static void carry_outward(struct bridge *bridge)
 	}
 }
 
-/* An rsocket that waits for nothing is still watched, which keeps it returning credits. */
-static void update_watches(struct bridge *bridge)
+/* EPOLLHUP alone keeps an rsocket armed, so that it goes on returning credits. */
+static void update_awaited(struct bridge *bridge)
 {
 	const struct direction *inward = &bridge->inward, *outward = &bridge->outward;
-	bool wants_data = !inward->is_done && !inward->is_blocked;
-	bool wants_room = outward->is_blocked;
+	uint32_t at_end = EPOLLHUP, at_rsocket = EPOLLHUP;
 
-	bridge_watch(bridge, &bridge->end_watch, bridge->end, !(bridge->is_closed && wants_room),
-		     (outward->is_done || wants_room ? 0 : EPOLLIN) |
-			     (inward->is_blocked ? EPOLLOUT : 0));
-	bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket,
-		     !list_is_linked(&bridge->in_polled) && (!bridge->is_peer_gone || wants_room),
-		     (wants_data ? EPOLLIN : 0) | (wants_room ? EPOLLOUT : 0));
+	if (inward->is_blocked)
+		at_end |= EPOLLOUT;
+	else if (!inward->is_done)
+		at_rsocket |= EPOLLIN;
+	if (outward->is_blocked)
+		at_rsocket |= EPOLLOUT;
+	else if (!outward->is_done)
+		at_end |= EPOLLIN;
+	if (bridge->is_closed && outward->is_blocked)
+		at_end = 0;
+	if (list_is_linked(&bridge->in_polled) || (bridge->is_peer_gone && !outward->is_blocked))
+		at_rsocket = 0;
+	bridge_await(bridge, BRIDGE_END, at_end);
+	bridge_await(bridge, BRIDGE_RSOCKET, at_rsocket);
 }
 
 /* Our end has an error if the program closed with unread data, which resets a TCP connection. */
@@ -214,24 +226,27 @@ static short check_program_end(struct bridge *bridge)
 	return events;
 }
 
+bool rsocket_lacks_peer(int rsocket)
+{
+	return rgetpeername(rsocket, NULL, NULL) && errno == ENOTCONN;
+}
+
 /* Returns -EAGAIN while the handshake goes on, then 0 or the -errno of its failure. */
 static int finish_connecting(struct bridge *bridge)
 {
-	struct pollfd handshake = { bridge->rsocket, POLLOUT };
 	int size = 1;
 
-	if (rgetpeername(bridge->rsocket, NULL, NULL) && errno == ENOTCONN) {
-		if (rpoll(&handshake, 1, 0) <= 0)
-			return -EAGAIN;
-		if (rgetpeername(bridge->rsocket, NULL, NULL) && errno == ENOTCONN)
-			return sys_result(rrecv(bridge->rsocket, buffer, 1, 0));
-	}
+	if (rsocket_lacks_peer(bridge->rsocket) &&
+	    rpoll(&(struct pollfd){ bridge->rsocket, POLLOUT }, 1, 0) <= 0)
+		return -EAGAIN;
+	if (rsocket_lacks_peer(bridge->rsocket))
+		return sys_result(rrecv(bridge->rsocket, buffer, 1, 0));
 	for (; bridge->filler && size > 0; bridge->filler -= MAX(size, 0))
 		size = receive_from_program(bridge, bridge->filler, 0);
 	return 0;
 }
 
-/* After the end of its data the peer may close, which shows only at a write, or reset. */
+/* After the end of its data the peer may still close or reset. Only a reset makes writes fail. */
 static void check_peer(struct bridge *bridge)
 {
 	struct pollfd peer = { bridge->rsocket };
@@ -253,15 +268,14 @@ static void serve(struct bridge *bridge)
 		log_warn("the program closed a descriptor of ours, so the connection with %s is "
 			 "reset",
 			 address_text(&bridge->label.remote.any).text);
-		rshutdown(bridge->rsocket, RSOCKET_SHUT_RESET);
-		bridge_destroy(bridge);
+		finish(bridge, true);
 		return;
 	}
 	events = check_program_end(bridge);
 	err = bridge->filler ? finish_connecting(bridge) : 0;
 	if (err == -EAGAIN && !bridge->is_closed) {
-		bridge_watch(bridge, &bridge->end_watch, bridge->end, true, 0);
-		bridge_watch(bridge, &bridge->rsocket_watch, bridge->rsocket, true, EPOLLOUT);
+		bridge_await(bridge, BRIDGE_END, EPOLLHUP);
+		bridge_await(bridge, BRIDGE_RSOCKET, EPOLLOUT);
 		return;
 	}
 	if (!err)
@@ -277,10 +291,7 @@ static void serve(struct bridge *bridge)
 	if (was_sending && bridge->outward.is_done)
 		check_program_end(bridge);
 	if (bridge->outward.is_done && bridge->is_closed) {
-		bridge->resets_on_close |= bridge->has_zero_linger;
-		rshutdown(bridge->rsocket,
-			  bridge->resets_on_close ? RSOCKET_SHUT_RESET : SHUT_RDWR);
-		bridge_destroy(bridge);
+		finish(bridge, bridge->resets_on_close || bridge->has_zero_linger);
 		return;
 	}
 	if (was_sending && bridge->outward.is_done)
@@ -289,7 +300,7 @@ static void serve(struct bridge *bridge)
 	if (bridge->inward.is_blocked)
 		rgetsockopt(bridge->rsocket, SOL_SOCKET, SO_ERROR, &err,
 			    &(socklen_t){ sizeof(err) });
-	update_watches(bridge);
+	update_awaited(bridge);
 }
 
 static void poll_rsocket(struct bridge *bridge)
@@ -297,7 +308,7 @@ static void poll_rsocket(struct bridge *bridge)
 	if (bridge->outward.is_blocked || (!bridge->inward.is_blocked && carry_inward(bridge)))
 		serve(bridge);
 	else
-		update_watches(bridge);
+		update_awaited(bridge);
 }
 
 struct bridge connection_model(int rsocket)
@@ -312,7 +323,7 @@ struct bridge connection_model(int rsocket)
 
 static void flush(struct bridge *bridge)
 {
-	uint64_t id = bridge->by_id.key;
+	uint64_t id = bridge->by_id.key; /* serve() may destroy the bridge */
 
 	set_reserve(bridge->rsocket, 0);
 	serve(bridge);
@@ -322,10 +333,5 @@ static void flush(struct bridge *bridge)
 
 void connections_flush(void)
 {
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (!bridge->label.is_listener)
-			flush(bridge);
-	}
+	bridges_each(is_connection, flush);
 }

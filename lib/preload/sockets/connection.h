@@ -9,6 +9,9 @@ extern uint64_t connections_activity;
 /* Returns a hidden rsocket with the family and options of the TCP socket @fd. Needs no lock. */
 int rsocket_like(int fd);
 
+/* Whether @rsocket is still connecting, or has failed to. Needs no lock. */
+bool rsocket_lacks_peer(int rsocket);
+
 /* The model for bridge_create() of a bridge to @rsocket, which this makes nonblocking. */
 struct bridge connection_model(int rsocket);
 

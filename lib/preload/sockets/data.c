@@ -6,7 +6,6 @@
 #include "preload/replace.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/errors.h"
-#include "preload/sockets/options.h"
 #include "preload/sockets/transfer.h"
 
 /* Errors */
@@ -22,12 +21,9 @@ static ssize_t with_true_error(int fd, ssize_t result, size_t size)
 /* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
 static ssize_t report_error_first(int fd)
 {
-	int error;
-
 	if (!hint_get(fd) || !errors_read_failure(fd, &(struct label){ 0 }))
 		return BY_LIBC;
-	error = errors_take(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
-	return error ? -error : BY_LIBC;
+	return -errors_take(fd) ?: BY_LIBC;
 }
 
 static ssize_t try_sending(int fd, const struct msghdr *message, int flags)
@@ -40,7 +36,7 @@ static ssize_t try_sending(int fd, const struct msghdr *message, int flags)
 /* TCP ignores an address, and a Unix socket refuses one. */
 static bool has_refused_address(int fd, ssize_t result)
 {
-	return result < 0 && errno == EISCONN && label_read(fd, &(struct label){ 0 });
+	return result < 0 && errno == EISCONN && is_bridged(fd);
 }
 
 /* The calls */
@@ -49,7 +45,7 @@ static bool has_refused_address(int fd, ssize_t result)
 	(&(struct msghdr){ .msg_iov = &(struct iovec){ buffer, size }, .msg_iovlen = 1 })
 #define MANY(pieces, count) (&(struct msghdr){ .msg_iov = (pieces), .msg_iovlen = (count) })
 
-/* @attempt is tried before libc's call. @amount is 0 if the call is for no data. */
+/* @attempt is tried before libc's call. @amount is 0 if a result of 0 is not the end of file. */
 #define TRANSFER(name, parameters, arguments, amount, attempt)                                     \
 	REPLACE(ssize_t, name, int fd, UNWRAP parameters)                                          \
 	{                                                                                          \
@@ -60,7 +56,7 @@ static bool has_refused_address(int fd, ssize_t result)
 		return with_true_error(fd, result, amount);                                        \
 	}
 
-/* What _FORTIFY_SOURCE makes of a call. If the buffer is too small, libc is to say so. */
+/* The _FORTIFY_SOURCE variant of a call. If the buffer is too small, libc reports that. */
 #define CHECKED(name, parameters, arguments)                                                       \
 	REPLACE(ssize_t, __##name##_chk, int fd, void *buffer, size_t size,                        \
 		size_t room UNWRAP parameters)                                                     \

@@ -10,16 +10,16 @@ uint64_t socket_id(int fd);
 
 /*
  * A hint is the id of the bridged socket that was last seen at a number, or 0. It spares other
- * descriptors a system call. It may be missing or stale, so data is never sent on its word alone.
+ * descriptors a system call. It may be missing or stale, so it is verified before data is sent.
  */
 uint64_t hint_get(int fd);
 void hint_set(int fd, uint64_t id);
 void hints_clear(void);
 
-/* Returns the hint of @fd if it is true. Otherwise clears it and returns 0. */
+/* Returns the hint of @fd if it is correct. Otherwise clears it and returns 0. */
 uint64_t hint_verify(int fd);
 
-/* Returns a descriptor whose hint is @id, and true; or -1. */
+/* Returns a descriptor whose verified hint is @id, or -1. */
 int hint_find(uint64_t id);
 
 /* Which POLL* events of @fd hold now. This is no cancellation point. */

@@ -34,7 +34,8 @@ static int find_hidden_error(int fd)
 	return ours.looks_like_end ? ours.error : 0;
 }
 
-int errors_take(int fd, int error)
+/* The kernel has reported @error, or 0. Returns the errno that the program is to get, or 0. */
+static int correct(int fd, int error)
 {
 	int saved_errno = errno;
 	struct label ours;
@@ -51,6 +52,11 @@ int errors_take(int fd, int error)
 	return error;
 }
 
+int errors_take(int fd)
+{
+	return correct(fd, option_get(fd, SOL_SOCKET, SO_ERROR));
+}
+
 /* Only sockets are asked for their names, since a sandbox may allow a program no socket call. */
 int errors_after_read(int fd, int error)
 {
@@ -62,5 +68,5 @@ int errors_after_read(int fd, int error)
 	errno = saved_errno;
 	if (!is_socket || !label_read(fd, &label) || label.is_listener)
 		return error;
-	return errors_take(fd, error);
+	return correct(fd, error);
 }

@@ -1,7 +1,7 @@
 /*
  * Why a connection broke. A Unix socket knows no error but ECONNRESET, and usually reports a broken
- * bridge as the end of the data. The label of our end has the truth, in any process that holds the
- * program's end. None of this takes a lock, and all of it keeps errno.
+ * bridge as the end of the data. The label of our end has the true error, and any process that
+ * holds the program's end can read it. These calls take no lock, and keep errno.
  */
 #pragma once
 
@@ -10,14 +10,12 @@
 /* Whether the bridge of @fd has recorded a failure. If so, *ours is the label of our end. */
 bool errors_read_failure(int fd, struct label *ours);
 
-/*
- * The kernel has reported @error for the bridged socket @fd, or 0 for none. Returns the errno that
- * the program is to get, or 0. As with TCP, a connection's failure is reported only once.
- */
-int errors_take(int fd, int error);
+/* SO_ERROR of the bridged socket @fd. As with TCP, a failure is reported only once. */
+int errors_take(int fd);
 
-/* The same after a read of any descriptor, which has failed with @error or found the end. */
+/* A read of any descriptor has failed with @error, or 0 at the end. Returns the true errno, or 0.
+ */
 int errors_after_read(int fd, int error);
 
-/* From now on the end of the data at the bridged socket @fd hides no error. */
+/* From now on, the end of the data at the bridged socket @fd is reported as just that. */
 void errors_dismiss(int fd);

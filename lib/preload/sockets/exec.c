@@ -5,18 +5,16 @@
  */
 #include <alloca.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/signals.h"
+#include "base/thread.h"
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
@@ -33,50 +31,14 @@ static void note_descriptor(int fd, void *unused)
 		bridge->fate = CLOSED_BY_EXEC;
 }
 
-static bool has_surviving_listener(void)
+static void forget_fate(struct bridge *listener)
 {
-	list_for_each(node, &all_bridges)
-		container_of(node, struct bridge, in_all)->fate = HELD_ELSEWHERE;
-	descriptors_each(0, UINT_MAX, note_descriptor, NULL);
-	list_for_each(node, &all_bridges) {
-		const struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (bridge->label.is_listener && bridge->fate != CLOSED_BY_EXEC &&
-		    !(poll_now(bridge->end, 0) & POLLHUP))
-			return true;
-	}
-	return false;
+	listener->fate = HELD_ELSEWHERE;
 }
 
-static bool has_connection(void)
+static bool survives_exec(const struct bridge *bridge)
 {
-	list_for_each(node, &all_bridges)
-		if (!container_of(node, struct bridge, in_all)->label.is_listener)
-			return true;
-	return false;
-}
-
-static bool is_program_thread(const char *name_path)
-{
-	int fd = sys(openat, AT_FDCWD, name_path, O_RDONLY | O_CLOEXEC);
-	char name[16] = "";
-
-	sys(read, fd, name, sizeof(name) - 1);
-	sys(close, fd);
-	return fd >= 0 && strncmp(name, "urcm:", strlen("urcm:")) != 0;
-}
-
-/* exec() has to end the program's other threads, and a stand-in cannot. */
-static bool has_other_threads(void)
-{
-	glob_t paths = { 0 };
-	unsigned count = 0;
-
-	glob("/proc/self/task/*/comm", 0, NULL, &paths);
-	for (size_t i = 0; i < paths.gl_pathc; i++)
-		count += is_program_thread(paths.gl_pathv[i]);
-	globfree(&paths);
-	return count > 1;
+	return is_listener(bridge) && bridge->fate != CLOSED_BY_EXEC && bridge_is_open(bridge);
 }
 
 /*
@@ -89,10 +51,12 @@ static bool prepare_bridges(void)
 
 	if (!bridges_enter())
 		return false;
-	if (has_surviving_listener())
+	bridges_each(is_listener, forget_fate);
+	descriptors_each(0, UINT_MAX, note_descriptor, NULL);
+	if (bridges_any(survives_exec))
 		heir_take_listeners();
 	connections_flush();
-	has_connections = has_connection();
+	has_connections = bridges_any(is_connection);
 	bridges_unlock();
 	return has_connections;
 }
@@ -121,22 +85,15 @@ static int relay_signals(pid_t child)
 
 static _Noreturn void stand_in_for(pid_t child)
 {
-	sigset_t others;
 	int status;
 
 	exit_release_files();
-	if (label_read(STDERR_FILENO, &(struct label){ 0 }))
+	if (is_bridged(STDERR_FILENO))
 		descriptor_replace(STDERR_FILENO, sys(eventfd2, 0, 0));
 	status = relay_signals(child);
 	exit_finish_bridges();
-	if (WIFSIGNALED(status)) {
-		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
-		signal(WTERMSIG(status), SIG_DFL);
-		sigfillset(&others);
-		sigdelset(&others, WTERMSIG(status));
-		sigprocmask(SIG_SETMASK, &others, NULL);
-		raise(WTERMSIG(status));
-	}
+	if (WIFSIGNALED(status))
+		signals_die_of(WTERMSIG(status));
 	_exit(WEXITSTATUS(status));
 }
 
@@ -178,7 +135,8 @@ static int exec_prepare(void)
 	if (prepare_bridges()) {
 		if (!heir_take_connections())
 			return NO_PIPE;
-		if (!has_other_threads())
+		/* exec() has to end the program's other threads, and a stand-in cannot. */
+		if (threads_of_program() <= 1)
 			return fork_for_exec();
 		log_warn("connections are reset by exec() in a process that has several threads");
 	}

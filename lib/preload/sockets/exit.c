@@ -41,19 +41,15 @@ static void release_if_bridged(int fd, void *unused)
 		release(fd);
 }
 
-/* A real device's library may have such a socket, which is not marked as ours. */
-static bool is_private_socket(int fd)
-{
-	return socket_id(fd) && sys(fcntl, fd, F_GETFD, 0L) & FD_CLOEXEC &&
-	       !label_read(fd, &(struct label){ 0 });
-}
-
-/* The files of a real device's verbs are not marked as ours. They are devices, or have no type. */
+/*
+ * The files of a real device's library are not marked as ours, so all that may be such are kept:
+ * devices, files that have no type, and close-on-exec sockets.
+ */
 static void release_if_file(int fd, void *unused)
 {
 	struct stat status;
 
-	if (is_private_socket(fd))
+	if (socket_id(fd) && sys(fcntl, fd, F_GETFD, 0L) & FD_CLOEXEC && !is_bridged(fd))
 		return;
 	if (fd != STDERR_FILENO && !fstat(fd, &status) && status.st_mode & S_IFMT &&
 	    !S_ISCHR(status.st_mode))
@@ -65,22 +61,9 @@ void exit_release_files(void)
 	descriptors_each(0, UINT_MAX, release_if_file, NULL);
 }
 
-static bool is_open(const struct bridge *bridge)
-{
-	return !(poll_now(bridge->end, 0) & POLLHUP);
-}
-
 static bool is_open_listener(const struct bridge *bridge)
 {
-	return bridge->label.is_listener && is_open(bridge);
-}
-
-static bool any_bridge(bool (*test)(const struct bridge *bridge))
-{
-	list_for_each(node, &all_bridges)
-		if (test(container_of(node, struct bridge, in_all)))
-			return true;
-	return false;
+	return is_listener(bridge) && bridge_is_open(bridge);
 }
 
 /*
@@ -97,14 +80,6 @@ static void restart_blocked_calls(void)
 	bridges_resume();
 }
 
-static bool has_bridges(void)
-{
-	if (!bridges_enter())
-		return false;
-	bridges_unlock();
-	return true;
-}
-
 /*
  * Returns whether there is still work at the deadline: data on its way to a peer, or with
  * @awaits_bridges any bridge.
@@ -112,7 +87,7 @@ static bool has_bridges(void)
 static bool work_until(uint64_t deadline_ns, bool awaits_bridges)
 {
 	for (unsigned pause_us = FIRST_PAUSE_US;; pause_us = MIN(2 * pause_us, CHECK_MS * 1000)) {
-		bool is_carrying = awaits_bridges && has_bridges();
+		bool is_carrying = awaits_bridges && bridges_are_running();
 		int is_delivering = bridges_await_delivery(CHECK_MS);
 
 		if (is_delivering < 0 || !(is_delivering || is_carrying))
@@ -134,12 +109,12 @@ void exit_deliver_before_exec(void)
 static bool close_sockets(void)
 {
 	descriptors_each(0, UINT_MAX, release_if_bridged, NULL);
-	if (any_bridge(is_open))
+	if (bridges_any(bridge_is_open))
 		restart_blocked_calls();
-	if (any_bridge(is_open_listener))
+	if (bridges_any(is_open_listener))
 		heir_take_listeners();
 	connections_flush();
-	return any_bridge(is_open);
+	return bridges_any(bridge_is_open);
 }
 
 void exit_finish_bridges(void)
@@ -191,7 +166,7 @@ REPLACE(int, daemon, int keeps_directory, int keeps_streams)
 	return pid < 0 ? -1 : NEXT(daemon)(keeps_directory, keeps_streams);
 }
 
-__attribute__((constructor)) static void watch_quick_exit(void)
+__attribute__((constructor)) static void register_quick_exit(void)
 {
 	at_quick_exit(exit_finish_bridges);
 }

@@ -73,20 +73,17 @@ void heir_take_listeners(void)
 /* Takes the lock, and returns as bridges_fork() does. */
 static int fork_with_connections(void)
 {
-	int role = -EBUSY;
-
 	bridges_lock();
-	for (int i = 0; i < BUSY_TRIES && bridges_have_unlocked_use(); i++) {
+	for (int i = 0; bridges_have_unlocked_use(); i++) {
+		if (i == BUSY_TRIES)
+			return -EBUSY;
 		bridges_pause();
 		usleep(BUSY_WAIT_US);
 		bridges_resume();
 	}
-	if (!bridges_have_unlocked_use()) {
-		bridges_stop_polling();
-		listeners_suspend();
-		role = bridges_fork(HEIR_GETS_CONNECTIONS);
-	}
-	return role;
+	bridges_stop_polling();
+	listeners_suspend();
+	return bridges_fork(HEIR_GETS_CONNECTIONS);
 }
 
 static int hand_over(void)

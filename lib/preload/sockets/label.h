@@ -17,7 +17,7 @@ struct label {
 	union ip_address local, remote;
 	bool is_listener;
 
-	/* Our end gets a label when no more data will come, with these in it. */
+	/* Only in the label of our end, which is written when no more data will come. */
 	short error; /* 0 if all of the data has come */
 	bool has_failed_to_connect;
 	bool looks_like_end; /* the kernel will report the end of the data, and no error */
@@ -26,6 +26,11 @@ struct label {
 /* Returns 0 or -errno. A socket can be labelled only once. */
 int label_write(int fd, const struct label *label);
 
-/* Read the label of @fd, or of the end at its other side. False if there is none. Keep errno. */
+/* Read the label of @fd, or of its peer. These return false if there is none, and keep errno. */
 bool label_read(int fd, struct label *label);
 bool label_read_peer(int fd, struct label *label);
+
+static inline bool is_bridged(int fd)
+{
+	return label_read(fd, &(struct label){ 0 });
+}

@@ -38,7 +38,7 @@ static int listen_by_rdma(int tcp, const struct label *label, int backlog)
 		       : err;
 }
 
-/* accept() reads the byte. A connection that is never accepted has it unread, and so is reset. */
+/* Queue a byte for accept() to read. If the program never accepts, unread data causes a reset. */
 static int pass_to_program(struct bridge *bridge, int program_end, void *listener)
 {
 	connection_prepare(bridge, program_end);
@@ -85,24 +85,13 @@ static void destroy(struct bridge *listener)
 	bridge_destroy(listener);
 }
 
-static void each_listener(void (*visit)(struct bridge *listener))
-{
-	list_for_each(node, &all_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_all);
-
-		if (bridge->label.is_listener)
-			visit(bridge);
-	}
-}
-
 /* With SO_REUSEPORT another listener may have the RDMA port, until it closes. */
 static void try_for_rdma_port(struct bridge *listener)
 {
 	if (listener->rsocket >= 0 || !descriptor_is_ours(listener->tcp))
 		return;
 	listener->rsocket = listen_by_rdma(listener->tcp, &listener->label, listener->backlog);
-	bridge_watch(listener, &listener->rsocket_watch, listener->rsocket, listener->rsocket >= 0,
-		     EPOLLIN);
+	bridge_await(listener, BRIDGE_RSOCKET, listener->rsocket >= 0 ? EPOLLIN : 0);
 }
 
 /*
@@ -114,11 +103,12 @@ static void serve(struct bridge *listener)
 	short events =
 		descriptor_is_ours(listener->end) ? poll_now(listener->end, POLLOUT) : POLLHUP;
 	int rdma_err = 0, tcp_err = 0;
-	bool is_short, has_room;
+	uint32_t arrivals;
+	bool is_short; /* of descriptors or memory */
 
 	if (events & POLLHUP) {
 		destroy(listener);
-		each_listener(try_for_rdma_port);
+		bridges_each(is_listener, try_for_rdma_port);
 		return;
 	}
 	try_for_rdma_port(listener);
@@ -128,13 +118,12 @@ static void serve(struct bridge *listener)
 		tcp_err = pass_tcp_connection(listener);
 	}
 	is_short = (rdma_err && rdma_err != -EAGAIN) || (tcp_err && tcp_err != -EAGAIN);
-	has_room = events & POLLOUT;
+	arrivals = events & POLLOUT && !is_short ? EPOLLIN : 0;
 	if (is_short || listener->rsocket < 0)
 		bridge_retry_later(listener);
-	bridge_watch(listener, &listener->end_watch, listener->end, true, has_room ? 0 : EPOLLOUT);
-	bridge_watch(listener, &listener->tcp_watch, listener->tcp, has_room && !is_short, EPOLLIN);
-	bridge_watch(listener, &listener->rsocket_watch, listener->rsocket,
-		     has_room && !is_short && listener->rsocket >= 0, EPOLLIN);
+	bridge_await(listener, BRIDGE_END, events & POLLOUT ? EPOLLHUP : EPOLLOUT);
+	bridge_await(listener, BRIDGE_TCP, arrivals);
+	bridge_await(listener, BRIDGE_RSOCKET, listener->rsocket >= 0 ? arrivals : 0);
 }
 
 /* As with TCP, the program's end is never writable, and shutting down reading ends the listener. */
@@ -154,7 +143,7 @@ static int hand_over(struct bridge *listener, int program_end, void *argument)
 	return 0;
 }
 
-/* @fd has just begun to listen by TCP. Without a device at its address, it does only that. */
+/* @fd has just begun to listen by TCP. If its address has no device, it stays a plain socket. */
 static int add_rdma(int fd, int backlog)
 {
 	struct bridge *listener, model = {
@@ -196,7 +185,10 @@ static int change_backlog(int fd, const struct label *label, int backlog)
 	return 0;
 }
 
-/* A listener that has just been closed in another process may still hold its port here. */
+/*
+ * A listener that another process has just closed may still hold its port here. So after
+ * EADDRINUSE, serve the bridges and return true, for the caller to try again.
+ */
 static bool has_freed_ports(int result)
 {
 	if (!result || errno != EADDRINUSE || !bridges_were_used())
@@ -320,22 +312,19 @@ static void suspend(struct bridge *listener)
 	option_set(listener->end, SOL_SOCKET, SO_SNDBUF, 0);
 	rclose(listener->accepted);
 	listener->accepted = -1;
-	bridge_close_rsocket(listener);
-	bridge_watch(listener, &listener->end_watch, listener->end, false, 0);
-	bridge_watch(listener, &listener->tcp_watch, listener->tcp, false, 0);
-	list_remove(&listener->in_retries);
+	bridge_suspend(listener);
 }
 
 void listeners_suspend(void)
 {
-	each_listener(suspend);
+	bridges_each(is_listener, suspend);
 }
 
 void listeners_resume(void)
 {
-	int err = list_is_empty(&all_bridges) ? 0 : bridges_start();
+	int err = bridges_any(is_listener) ? bridges_start() : 0;
 
 	if (err)
 		log_warn("cannot go on listening: %s", strerror(-err));
-	each_listener(err ? destroy : serve);
+	bridges_each(is_listener, err ? destroy : serve);
 }

@@ -276,10 +276,8 @@ static int get(int fd, const struct label *label, struct key key, void *bytes, s
 	size_t i;
 
 	if (key.level == SOL_SOCKET && key.name == SO_ERROR)
-		return give(&(int){ label->is_listener ? 0
-						       : errors_take(fd, option_get(fd, SOL_SOCKET,
-										    SO_ERROR)) },
-			    sizeof(int), bytes, size);
+		return give(&(int){ label->is_listener ? 0 : errors_take(fd) }, sizeof(int), bytes,
+			    size);
 	if (key.level == SOL_SOCKET && key.name == SO_ACCEPTCONN)
 		return give(&(int){ label->is_listener }, sizeof(int), bytes, size);
 	store_read(fd, &store);

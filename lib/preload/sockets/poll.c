@@ -57,7 +57,7 @@ static void poll_for_a_round(const struct wait *wait)
 		continue;
 }
 
-/* Returns what the last look() did. */
+/* Returns the result of the last look(). */
 static int spin(const struct wait *wait, unsigned count)
 {
 	static _Thread_local struct spin history;

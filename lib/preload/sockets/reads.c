@@ -9,8 +9,8 @@ static _Thread_local struct {
 } thread;
 
 /*
- * By a hash of a socket's id: that id, the period in which it was last made polled, and WAS_READ if
- * it has been read since its latest delivery. A clash costs only time.
+ * A socket's stamp holds its id, the polling period of its latest reported read, and WAS_READ if it
+ * has been read since its latest delivery. Sockets may share a stamp, which costs only time.
  */
 static _Atomic uint64_t stamps[4096];
 

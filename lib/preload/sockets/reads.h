@@ -3,12 +3,12 @@
 
 #include "preload/sockets/bridge.h"
 
-/* These take no lock. */
+/* These three take no lock. */
 
 /* The id of the bridged socket at @fd, or 0. It may be stale, except in urcm's own threads. */
 uint64_t reads_guess_id(int fd);
 
-/* The calling thread is about to read the socket @id. Returns whether it has to report that. */
+/* The calling thread is about to read the socket @id. True if it has to call reads_report(). */
 bool reads_need_report(uint64_t id);
 
 /* The calling thread is about to wait. Returns whether it has ever read a bridged socket. */

@@ -6,32 +6,16 @@
 #pragma once
 
 #include <limits.h>
-
-#include "preload/sockets/bridge.h"
+#include <stdbool.h>
+#include <sys/socket.h>
 
 /* What an attempt returns, in place of a count of bytes or -errno, if libc is to make the call. */
 enum { BY_LIBC = INT_MIN };
-
-static inline bool is_connected(const struct bridge *bridge)
-{
-	return bridge && !bridge->label.is_listener && !bridge->filler;
-}
-
-/* A bad buffer is left to the kernel, as far as we can tell that it is one. */
-static inline bool has_buffer(const struct msghdr *message)
-{
-	return message->msg_iovlen && message->msg_iovlen <= IOV_MAX && message->msg_iov &&
-	       message->msg_iov->iov_base;
-}
-
-/* receive.c */
 
 /* A plain call has one buffer and asks for nothing but data, so it needs no recvmsg(). */
 ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain);
 
 /* The program is about to make a call that sees only the data in the Unix socket. */
 void queue_announced_data(int fd);
-
-/* send.c */
 
 ssize_t send_directly(int fd, const struct msghdr *message, int flags);

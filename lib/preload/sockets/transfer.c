@@ -1,4 +1,5 @@
-/* Reading a bridged socket. */
+#include "preload/sockets/transfer.h"
+
 #include <fcntl.h>
 #include <pthread.h>
 
@@ -8,9 +9,22 @@
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/poll.h"
 #include "preload/sockets/reads.h"
-#include "preload/sockets/transfer.h"
 
 enum { PEEK_INTERVAL_MS = 1 };
+
+static bool is_connected(const struct bridge *bridge)
+{
+	return bridge && is_connection(bridge) && !bridge->filler;
+}
+
+/* A buffer that is plainly invalid is left to the kernel, which gives the right error. */
+static bool has_buffer(const struct msghdr *message)
+{
+	return message->msg_iovlen && message->msg_iovlen <= IOV_MAX && message->msg_iov &&
+	       message->msg_iov->iov_base;
+}
+
+/* Receiving */
 
 static bool has_room(const struct msghdr *message)
 {
@@ -135,13 +149,11 @@ ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plai
 	ssize_t result;
 
 	/* A Unix socket would ignore this flag, and return data. */
-	if (flags & MSG_ERRQUEUE && label_read(fd, &(struct label){ 0 }))
+	if (flags & MSG_ERRQUEUE && is_bridged(fd))
 		return -EAGAIN;
-	if (flags & MSG_TRUNC && message && message->msg_iov &&
-	    label_read(fd, &(struct label){ 0 }))
+	if (flags & MSG_TRUNC && message && message->msg_iov && is_bridged(fd))
 		return discard(fd, message, flags);
-	if (flags & MSG_PEEK && flags & MSG_WAITALL && message &&
-	    label_read(fd, &(struct label){ 0 }))
+	if (flags & MSG_PEEK && flags & MSG_WAITALL && message && is_bridged(fd))
 		return peek_at_all(fd, message, flags);
 	if (!id || !message)
 		return BY_LIBC;
@@ -158,4 +170,69 @@ ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plai
 		result = -ENOTCONN;
 	bridges_unlock();
 	return result;
+}
+
+/* Sending */
+
+/*
+ * Write what follows the first @done bytes to the Unix socket @id, for as long as no other thread
+ * closes @fd. Returns the new total.
+ */
+static size_t send_rest(int fd, uint64_t id, const struct msghdr *message, size_t done, int flags)
+{
+	size_t start = 0;
+
+	for (size_t i = 0; i < message->msg_iovlen && start <= done; i++) {
+		const struct iovec *piece = &message->msg_iov[i];
+		size_t offset = done - start;
+
+		if (offset < piece->iov_len && socket_id(fd) == id)
+			done += MAX(NEXT_LIKE(send, send)(fd, (char *)piece->iov_base + offset,
+							  piece->iov_len - offset,
+							  flags | MSG_NOSIGNAL),
+				    (ssize_t)0);
+		start += piece->iov_len;
+	}
+	return done;
+}
+
+static bool is_queue_empty(const struct bridge *bridge)
+{
+	return is_connected(bridge) && !poll_now(bridge->end, POLLIN);
+}
+
+/* What the rsocket cannot take is queued under the same lock, so no thread's data gets between. */
+static size_t send_locked(struct bridge *bridge, int fd, const struct msghdr *message)
+{
+	uint64_t id = bridge->by_id.key;
+	ssize_t size;
+
+	if (!is_queue_empty(bridge)) {
+		bridge->serve(bridge);
+		if (!is_queue_empty(bridge_find(id)))
+			return 0;
+	}
+	size = rwritev(bridge->rsocket, message->msg_iov, (int)message->msg_iovlen);
+	if (size < 0 && errno != EAGAIN)
+		bridge->serve(bridge);
+	return size > 0 ? send_rest(fd, id, message, size, MSG_DONTWAIT) : 0;
+}
+
+ssize_t send_directly(int fd, const struct msghdr *message, int flags)
+{
+	uint64_t id = hint_get(fd);
+	struct bridge *bridge;
+	size_t done = 0;
+
+	if (flags & MSG_OOB && is_bridged(fd))
+		return -EOPNOTSUPP;
+	if (id)
+		pthread_testcancel();
+	bridge = bridge_enter(fd);
+	if (bridge) {
+		if (message && has_buffer(message) && !message->msg_controllen)
+			done = send_locked(bridge, fd, message);
+		bridges_unlock();
+	}
+	return done ? (ssize_t)send_rest(fd, id, message, done, flags) : BY_LIBC;
 }
