@@ -41,7 +41,6 @@ lib_libcore_la_SOURCES = \
 	lib/base/random.c lib/base/random.h \
 	lib/base/reason.c lib/base/reason.h \
 	lib/base/reserve.c lib/base/reserve.h \
-	lib/base/select.c lib/base/select.h \
 	lib/base/setting.c lib/base/setting.h \
 	lib/base/signals.c lib/base/signals.h \
 	lib/base/spin.h \

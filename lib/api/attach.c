@@ -84,16 +84,17 @@ EXPORT void urcm_detach(struct urcm_attachment *attachment)
 	free(attachment);
 }
 
-/* Leaves the descriptor non-blocking, as libevent's debug mode wants it to be for event_new(). */
-static struct urcm_attachment *attach(struct event_base *base, event_callback_fn on_readable,
+/* Leaves @fd non-blocking, as libevent's debug mode wants it to be for event_new(). */
+static struct urcm_attachment *attach(struct event_base *base, int fd,
+				      event_callback_fn on_readable,
 				      const struct urcm_attachment *initial)
 {
 	struct urcm_attachment *attachment = malloc(sizeof(*attachment));
-	int fd = initial->fd;
 
 	if (!attachment)
 		return NULL;
 	*attachment = *initial;
+	attachment->fd = fd;
 	attachment->was_blocking = !(sys(fcntl, fd, F_GETFL, 0L) & O_NONBLOCK);
 	set_blocking(fd, false);
 	attachment->readable = initial->libevent.event_new(base, fd, EV_READ | EV_PERSIST,
@@ -117,8 +118,7 @@ EXPORT struct urcm_attachment *urcm_attach_event_channel(struct event_base *base
 
 	if (api_result(err ?: find_libevent(base, &initial.libevent)))
 		return NULL;
-	initial.fd = channel->fd;
-	attachment = attach(base, on_cm_readable, &initial);
+	attachment = attach(base, channel->fd, on_cm_readable, &initial);
 	if (attachment)
 		restore_blocking(attachment);
 	return attachment;
@@ -139,6 +139,5 @@ EXPORT struct urcm_attachment *urcm_attach_comp_channel(struct event_base *base,
 
 	if (api_result(err ?: find_libevent(base, &initial.libevent)))
 		return NULL;
-	initial.fd = channel->fd;
-	return attach(base, on_cq_readable, &initial);
+	return attach(base, channel->fd, on_cq_readable, &initial);
 }

@@ -15,7 +15,7 @@ static int refuse_without_qp(void)
 	return refuse(EINVAL, "the id has no QP, so it needs a conn_param with a qp_num");
 }
 
-/* For the calls that are for a program that manages its own QP. */
+/* Some calls are only for a program that manages its own QP. */
 static int check_no_qp(const struct rdma_cm_id *id)
 {
 	int err = id_check(id);
@@ -197,18 +197,16 @@ EXPORT int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 
 	if (!err && (!ece->vendor_id || ece->comp_mask))
 		err = refuse(EINVAL, "ece needs a vendor_id, and a comp_mask of 0");
-	if (err)
-		return api_result(err);
-	id_of(id)->local_ece = *ece;
-	return 0;
+	if (!err)
+		id_of(id)->local_ece = *ece;
+	return api_result(err);
 }
 
 EXPORT int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
 	int err = check_no_qp(id) ?: refuse_null(ece);
 
-	if (err)
-		return api_result(err);
-	*ece = id_of(id)->remote_ece;
-	return 0;
+	if (!err)
+		*ece = id_of(id)->remote_ece;
+	return api_result(err);
 }

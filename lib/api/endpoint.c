@@ -63,8 +63,10 @@ EXPORT int rdma_create_ep(struct rdma_cm_id **rdma, struct rdma_addrinfo *res, s
 			  struct ibv_qp_init_attr *qp_init_attr)
 {
 	struct id *id;
-	int err = refuse_null(rdma) ?: refuse_null(res) ?: id_create(NULL, NULL, res->ai_port_space, res->ai_qp_type, &id);
+	int err = refuse_null(rdma) ?: refuse_null(res);
 
+	if (!err)
+		err = id_create(NULL, NULL, res->ai_port_space, res->ai_qp_type, &id);
 	if (err)
 		return api_result(err);
 	if (res->ai_flags & RAI_PASSIVE)

@@ -164,8 +164,7 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_pr
 	unsigned fetched;
 	int err;
 
-	/* Set these first: a request may arrive on the new channel at once, and its child copies
-	 * them. */
+	/* Set these first: a request may come on the new channel at once, and copy them. */
 	id->rdma.channel = channel;
 	id->is_synchronous = is_private;
 	err = backend_migrate(id->backend, backend_of(channel), &fetched);

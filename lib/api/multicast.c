@@ -124,13 +124,12 @@ static struct group *unlink_group(struct id *id, const struct sockaddr *address)
 	list_for_each(node, &id->groups) {
 		struct group *group = container_of(node, struct group, in_id);
 
-		if (!found &&
-		    (!address || memcmp(&group->address, address, address_size(address)) == 0))
+		if (!address || memcmp(&group->address, address, address_size(address)) == 0) {
 			found = group;
-	}
-	if (found) {
-		detach(id, found);
-		list_remove(&found->in_id);
+			detach(id, group);
+			list_remove(node);
+			break;
+		}
 	}
 	id_unlock_qp(id);
 	return found;

@@ -134,23 +134,16 @@ static int start_qp_with_ece(struct id *id, struct ibv_qp *qp)
 }
 
 /* Apply INIT again, because the peer's access rights were not known when the QP was created. */
-static int make_ready(struct id *id, struct ibv_qp *qp, uint8_t resources, uint8_t depth)
-{
-	int err = id->is_pending ? 0 : set_ece(id, qp);
-
-	if (!err)
-		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0);
-	if (!err)
-		err = modify_qp_to(id, qp, IBV_QPS_RTR, resources);
-	return err ? err : modify_qp_to(id, qp, IBV_QPS_RTS, depth);
-}
-
 int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_depth)
 {
+	struct ibv_qp *qp;
 	int err;
 
 	mutex_lock(&id->qp_lock);
-	err = id->rdma.qp ? make_ready(id, id->rdma.qp, responder_resources, initiator_depth) : 0;
+	qp = id->rdma.qp;
+	err = qp && !id->is_pending ? set_ece(id, qp) : 0;
+	if (qp && !err)
+		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0) ?: modify_qp_to(id, qp, IBV_QPS_RTR, responder_resources) ?: modify_qp_to(id, qp, IBV_QPS_RTS, initiator_depth);
 	id_unlock_qp(id);
 	return err;
 }
@@ -184,21 +177,26 @@ static int ensure_xrcd(struct rdma_cm_id *id, uint32_t *mask, uint32_t bit, stru
 	return *xrcd ? 0 : api_last_error();
 }
 
+static int ensure_pd(struct rdma_cm_id *id, uint32_t *mask, uint32_t bit, struct ibv_pd **pd)
+{
+	if (!(*mask & bit) || !*pd)
+		*pd = id->pd;
+	*mask |= bit;
+	return (*pd)->context == id->verbs ? 0
+					   : refuse(EINVAL, "the PD's context is not id->verbs");
+}
+
 /* Completes @attr with the id's PD, CQs, SRQ and XRC domain. */
 static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *qp;
-	int err;
+	int err = ensure_pd(id, &attr->comp_mask, IBV_QP_INIT_ATTR_PD, &attr->pd);
 
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
-		attr->pd = id->pd;
-	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
-	if (attr->pd->context != id->verbs)
-		return refuse(EINVAL, "the PD's context is not id->verbs");
 	if (!attr->srq)
 		attr->srq = id->srq;
-	err = ensure_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
-			&id->send_cq_channel);
+	if (!err)
+		err = ensure_cq(id, attr->cap.max_send_wr, &attr->send_cq, &id->send_cq,
+				&id->send_cq_channel);
 	if (!err)
 		err = ensure_cq(id, attr->cap.max_recv_wr, &attr->recv_cq, &id->recv_cq,
 				&id->recv_cq_channel);
@@ -302,14 +300,10 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
 	bool is_xrc = attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type == IBV_SRQT_XRC;
 	struct ibv_srq *srq;
-	int err;
+	int err = ensure_pd(id, &attr->comp_mask, IBV_SRQ_INIT_ATTR_PD, &attr->pd);
 
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
-		attr->pd = id->pd;
-	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
-	if (attr->pd->context != id->verbs)
-		return refuse(EINVAL, "the PD's context is not id->verbs");
-	err = is_xrc ? ensure_xrcd_and_cq(id, attr) : 0;
+	if (!err && is_xrc)
+		err = ensure_xrcd_and_cq(id, attr);
 	if (err)
 		return err;
 	srq = ibv_create_srq_ex(id->verbs, attr);

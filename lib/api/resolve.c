@@ -31,8 +31,7 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 	err = id_check(id) ?: check_address(dst_addr) ?: (src_addr ? check_address(src_addr) : 0);
 	if (err)
 		return api_result(err);
-	/* Store the destination now, so that the program can see which address an ADDR_ERROR is
-	 * for. */
+	/* Store the destination now, so that the program can see it after an ADDR_ERROR. */
 	old_peer = id->route.addr.dst_storage;
 	memmove(&id->route.addr.dst_storage, dst_addr, address_size(dst_addr));
 	err = backend_resolve_addr(id_of(id)->backend, src_addr, dst_addr, timeout_ms);

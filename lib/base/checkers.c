@@ -21,7 +21,7 @@
 IN_SANITIZER void AnnotateIgnoreWritesBegin(const char *file, int line);
 IN_SANITIZER void AnnotateIgnoreWritesEnd(const char *file, int line);
 
-/* So has that of every sanitizer with an allocator of its own. */
+/* These are in the runtime of every sanitizer that has an allocator of its own. */
 typedef void malloc_hook(const volatile void *block, size_t size);
 typedef void free_hook(const volatile void *block);
 IN_SANITIZER int __sanitizer_install_malloc_and_free_hooks(malloc_hook *allocated,

@@ -14,14 +14,14 @@ bool checkers_is_thread_sanitizer(void);
 /* Marks a function that may run in a thread that ThreadSanitizer no longer knows. */
 #define NOT_FOR_THREAD_SANITIZER __attribute__((no_sanitize("thread")))
 
-/* Whether any of them is watching this process. */
+/* Whether a race or memory checker is running this process. */
 bool checkers_are_present(void);
 
 /* What this thread does between these two calls is not reported as a race. */
 void checkers_begin_hiding(void);
 void checkers_end_hiding(void);
 
-/* Nor is the program's next access to this memory a race with what was hidden. */
+/* The program's next access to this memory is not to be a race with the hidden ones. */
 void checkers_forget_accesses(const void *start, size_t size);
 
 /* Valgrind's tools do not see that pthread_once() orders its function before all later calls. */

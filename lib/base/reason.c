@@ -40,8 +40,7 @@ void reason_print(const char *format, ...)
 
 void explain_call(const char *call, int err)
 {
-	/* The device's functions that verbs.h reaches through a pointer have prefixes of our own.
-	 */
+	/* The calls that verbs.h makes through a pointer have prefixes of our own. */
 	bool is_renamed = strncmp(call, "soft_", 5) == 0 || strncmp(call, "verbs_", 6) == 0;
 	const char *prefix = is_renamed ? "ibv" : "", *rest = is_renamed ? strchr(call, '_') : call;
 

@@ -1,4 +1,5 @@
-/* Memory for what must not be lost when malloc() fails. The owner supplies the locking. */
+/* Spare entries, for data that must be kept even if malloc() fails. The owner supplies the locking.
+ */
 #pragma once
 
 #include <stdbool.h>

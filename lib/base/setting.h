@@ -36,7 +36,7 @@ struct setting_text {
 /* What a value has to be, for a message. */
 struct setting_text setting_expects(enum setting_id id);
 
-/* These leave *value alone and return false if there is no good one. */
+/* These return false, and leave *value alone, if there is no valid value. */
 bool setting_parse(enum setting_id id, const char *text, uint32_t *value);
-/* A bad one is also named on standard error. */
+/* Reads the environment, and reports an invalid value on standard error. */
 bool setting_read(enum setting_id id, uint32_t *value);

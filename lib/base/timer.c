@@ -33,7 +33,7 @@ static struct timer *take_first(struct timer **siblings)
 	return first;
 }
 
-/* Pairs from the left, then the pairs from the right: this is what keeps the heap shallow. */
+/* Meld in pairs from the left, then meld the pairs from the right, which keeps the heap shallow. */
 static struct timer *meld_siblings(struct timer *siblings)
 {
 	struct timer *pairs = NULL, *heap = NULL;

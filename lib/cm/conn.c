@@ -144,8 +144,7 @@ void cm_init(struct cm *cm, const struct cm_ops *ops, struct timers *timers, uin
 		list_init(&cm->by_peer[i]);
 }
 
-/* Lists, because one peer may have so many connections that a table could not remove one quickly.
- */
+/* These are lists because a table is slow to remove one of a peer's many connections. */
 static struct list *peer_bucket(struct cm *cm, const struct path *path)
 {
 	uint64_t key = path->peer == PEER_OTHER_HOST ? gid_hash(&path->remote) : path->peer;

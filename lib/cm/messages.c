@@ -207,15 +207,3 @@ void cm_send_sidr_rep(struct cm_conn *conn, struct mad *mad)
 	mad->service_id = conn->service_id;
 	transmit(conn, MAD_SIDR_REP, mad);
 }
-
-void cm_answer(struct cm *cm, const struct mad *request, struct mad *answer, const struct path *to)
-{
-	uint8_t bytes[MAD_SIZE];
-
-	answer->transaction = request->transaction;
-	answer->local_id = request->remote_id;
-	answer->remote_id = request->local_id;
-	answer->service_id = request->service_id;
-	mad_encode(answer, bytes);
-	cm->ops->send(cm, to, bytes);
-}

@@ -21,9 +21,6 @@ cm_action cm_record_req, cm_record_mra, cm_record_rep, cm_record_dreq, cm_record
 /* Change the primary path. */
 void cm_set_path(struct cm_conn *conn, const struct path *path);
 
-/* Answer a message that belongs to no connection. Fills in the ids and the transaction. */
-void cm_answer(struct cm *cm, const struct mad *request, struct mad *answer, const struct path *to);
-
 /* The key under which a peer's communication id or QP number is recorded. */
 static inline uint64_t cm_remote_key(uint64_t guid, uint32_t number)
 {

@@ -8,14 +8,19 @@ struct arrival {
 	struct cm *cm;
 	struct mad mad;
 	const struct path *from;
-	bool is_dropped;
 };
 
-/* Each lookup matches only the sender's connections, so one peer cannot end another's. */
-static struct cm_conn *by_local_id(const struct arrival *in)
+static struct cm_conn *by_local_id_from_anyone(const struct arrival *in)
 {
 	struct table_node *node = table_find(&in->cm->by_local_id, in->mad.remote_id);
-	struct cm_conn *conn = node ? container_of(node, struct cm_conn, by_local_id) : NULL;
+
+	return node ? container_of(node, struct cm_conn, by_local_id) : NULL;
+}
+
+/* The other lookups match only the sender's connections, so one peer cannot end another's. */
+static struct cm_conn *by_local_id(const struct arrival *in)
+{
+	struct cm_conn *conn = by_local_id_from_anyone(in);
 
 	return conn && alternate_is_peer(conn, in->from) ? conn : NULL;
 }
@@ -60,12 +65,27 @@ static struct cm_conn *by_remote_qpn(const struct arrival *in)
 	return NULL;
 }
 
-static void deliver(struct arrival *in, struct cm_conn *conn, enum cm_input input)
+/* This and each receive_*() return false if the message is dropped. */
+static bool deliver(struct arrival *in, struct cm_conn *conn, enum cm_input input)
 {
-	in->is_dropped = !conn || cm_call(conn, input, &in->mad);
+	return conn && !cm_call(conn, input, &in->mad);
 }
 
-static void reject(const struct arrival *in, enum rej_reason reason)
+/* Answer a message that belongs to no connection. Always true. */
+static bool answer(const struct arrival *in, struct mad *reply)
+{
+	uint8_t bytes[MAD_SIZE];
+
+	reply->transaction = in->mad.transaction;
+	reply->local_id = in->mad.remote_id;
+	reply->remote_id = in->mad.local_id;
+	reply->service_id = in->mad.service_id;
+	mad_encode(reply, bytes);
+	in->cm->ops->send(in->cm, in->from, bytes);
+	return true;
+}
+
+static bool reject(const struct arrival *in, enum rej_reason reason)
 {
 	struct mad rej = { .attribute = MAD_REJ,
 			   .subject = in->mad.attribute == MAD_REQ ? MAD_ABOUT_REQ : MAD_ABOUT_REP,
@@ -75,7 +95,7 @@ static void reject(const struct arrival *in, enum rej_reason reason)
 		rej.ari_length = sizeof(in->from->local);
 		memcpy(rej.ari, &in->from->local, rej.ari_length);
 	}
-	cm_answer(in->cm, &in->mad, &rej, in->from);
+	return answer(in, &rej);
 }
 
 /* If the peer offers a QP that an older connection uses, reject it and end that connection. */
@@ -90,7 +110,7 @@ static bool reject_if_stale(const struct arrival *in)
 	return true;
 }
 
-static void receive_req(struct arrival *in)
+static bool receive_req(struct arrival *in)
 {
 	static const enum rej_reason reasons[] = {
 		[CM_NO_LISTENER] = REJ_INVALID_SERVICE_ID,
@@ -100,27 +120,22 @@ static void receive_req(struct arrival *in)
 		[CM_REFUSED] = REJ_CONSUMER,
 	};
 	struct cm_conn *conn = by_remote_id(in, in->mad.guid);
-	enum cm_admission verdict = CM_ADMITTED;
+	enum cm_admission verdict;
 
-	if (!conn) {
-		if (in->mad.transport == MAD_RD ||
-		    (in->mad.transport == MAD_EXTENDED &&
-		     in->mad.extended_transport != MAD_EXTENDED_XRC)) {
-			reject(in, REJ_INVALID_TRANSPORT);
-			return;
-		}
-		if (reject_if_stale(in))
-			return;
-		verdict = in->cm->ops->admit(in->cm, &in->mad, in->from, &conn);
-	}
+	if (conn)
+		return deliver(in, conn, CM_RX_REQ);
+	if (in->mad.transport == MAD_RD ||
+	    (in->mad.transport == MAD_EXTENDED && in->mad.extended_transport != MAD_EXTENDED_XRC))
+		return reject(in, REJ_INVALID_TRANSPORT);
+	if (reject_if_stale(in))
+		return true;
+	verdict = in->cm->ops->admit(in->cm, &in->mad, in->from, &conn);
 	if (verdict == CM_ADMITTED || verdict == CM_BUSY)
-		deliver(in, conn, CM_RX_REQ);
-	else
-		reject(in,
-		       verdict < CM_REJECTED_FOR ? reasons[verdict] : verdict - CM_REJECTED_FOR);
+		return deliver(in, conn, CM_RX_REQ);
+	return reject(in, verdict < CM_REJECTED_FOR ? reasons[verdict] : verdict - CM_REJECTED_FOR);
 }
 
-static void receive_sidr_req(struct arrival *in)
+static bool receive_sidr_req(struct arrival *in)
 {
 	struct cm_conn *conn = by_remote_id(in, 0);
 	enum cm_admission verdict =
@@ -129,36 +144,30 @@ static void receive_sidr_req(struct arrival *in)
 			       .status = verdict == CM_NO_LISTENER ? SIDR_NO_LISTENER
 								   : SIDR_REJECTED };
 
-	if (verdict == CM_ADMITTED)
-		deliver(in, conn, CM_RX_SIDR_REQ);
-	else
-		cm_answer(in->cm, &in->mad, &refusal, in->from);
+	return verdict == CM_ADMITTED ? deliver(in, conn, CM_RX_SIDR_REQ) : answer(in, &refusal);
 }
 
-static void receive_rep(struct arrival *in)
+static bool receive_rep(struct arrival *in)
 {
 	struct cm_conn *conn = by_local_id(in);
 
 	if (conn && conn->transport == MAD_EXTENDED)
 		in->mad.qpn = in->mad.xrc_qpn;
 	if (!conn || (conn->state != CM_REQ_SENT && conn->state != CM_MRA_REQ_RCVD))
-		deliver(in, by_both_ids(in), CM_RX_REP);
-	else if (by_remote_id(in, in->mad.guid))
-		in->is_dropped = true;
-	else if (!reject_if_stale(in))
-		deliver(in, conn, CM_RX_REP);
+		return deliver(in, by_both_ids(in), CM_RX_REP);
+	if (by_remote_id(in, in->mad.guid))
+		return false;
+	return reject_if_stale(in) || deliver(in, conn, CM_RX_REP);
 }
 
-static void receive_mra(struct arrival *in)
+static bool receive_mra(struct arrival *in)
 {
 	if (in->mad.subject == MAD_ABOUT_REQ)
-		deliver(in, by_request(in), CM_RX_MRA_REQ);
-	else
-		deliver(in, in->mad.subject == MAD_ABOUT_REP ? by_both_ids(in) : NULL,
-			CM_RX_MRA_REP);
+		return deliver(in, by_request(in), CM_RX_MRA_REQ);
+	return in->mad.subject == MAD_ABOUT_REP && deliver(in, by_both_ids(in), CM_RX_MRA_REP);
 }
 
-static void receive_rej(struct arrival *in)
+static bool receive_rej(struct arrival *in)
 {
 	struct cm_conn *conn;
 
@@ -166,50 +175,46 @@ static void receive_rej(struct arrival *in)
 		conn = by_remote_id(in, get_be(in->mad.ari, sizeof(in->mad.guid)));
 	else
 		conn = in->mad.subject == MAD_ABOUT_REQ ? by_request(in) : by_both_ids(in);
-	deliver(in, conn, in->mad.status == REJ_STALE_CONNECTION ? CM_RX_REJ_STALE : CM_RX_REJ);
+	return deliver(in, conn,
+		       in->mad.status == REJ_STALE_CONNECTION ? CM_RX_REJ_STALE : CM_RX_REJ);
 }
 
-/* A probe may come by an alternate path that only the peer has loaded, so its source is not
- * checked. */
+/* A probe may come by an alternate path that only the peer has loaded, so any source will do. */
 static bool has_probed_connection(const struct arrival *in)
 {
-	struct table_node *node = table_find(&in->cm->by_local_id, in->mad.remote_id);
-	const struct cm_conn *conn = node ? container_of(node, struct cm_conn, by_local_id) : NULL;
+	const struct cm_conn *conn = by_local_id_from_anyone(in);
 
 	return conn && conn->remote.id == keepalive_id(in->mad.local_id) &&
 	       conn->state != CM_IDLE && conn->state != CM_TIMEWAIT;
 }
 
-static void receive_dreq(struct arrival *in)
+static bool receive_dreq(struct arrival *in)
 {
 	struct cm_conn *conn = by_both_ids(in);
 	struct mad drep = { .attribute = MAD_DREP };
 
-	if (conn) {
-		deliver(in, conn->local.qpn == in->mad.qpn ? conn : NULL, CM_RX_DREQ);
-		return;
-	}
+	if (conn)
+		return conn->local.qpn == in->mad.qpn && deliver(in, conn, CM_RX_DREQ);
 	if (keepalive_is_probe(&in->mad) && !has_probed_connection(in))
 		keepalive_deny(&drep);
-	cm_answer(in->cm, &in->mad, &drep, in->from);
+	return answer(in, &drep);
 }
 
-static void receive_drep(struct arrival *in)
+static bool receive_drep(struct arrival *in)
 {
 	struct cm_conn *conn = by_both_ids(in);
 
-	if (conn) {
-		deliver(in, conn, CM_RX_DREP);
-		return;
-	}
+	if (conn)
+		return deliver(in, conn, CM_RX_DREP);
 	in->mad.remote_id = keepalive_id(in->mad.remote_id);
 	conn = by_both_ids(in);
 	if (!conn || conn->state != CM_ESTABLISHED)
-		in->is_dropped = true;
-	else if (keepalive_is_denial(&in->mad))
+		return false;
+	if (keepalive_is_denial(&in->mad))
 		cm_peer_died(conn);
 	else
 		keepalive_start(conn);
+	return true;
 }
 
 bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from)
@@ -220,38 +225,27 @@ bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 		return false;
 	switch (in.mad.attribute) {
 	case MAD_REQ:
-		receive_req(&in);
-		break;
+		return receive_req(&in);
 	case MAD_MRA:
-		receive_mra(&in);
-		break;
+		return receive_mra(&in);
 	case MAD_REJ:
-		receive_rej(&in);
-		break;
+		return receive_rej(&in);
 	case MAD_REP:
-		receive_rep(&in);
-		break;
+		return receive_rep(&in);
 	case MAD_RTU:
-		deliver(&in, by_both_ids(&in), CM_RX_RTU);
-		break;
+		return deliver(&in, by_both_ids(&in), CM_RX_RTU);
 	case MAD_DREQ:
-		receive_dreq(&in);
-		break;
+		return receive_dreq(&in);
 	case MAD_DREP:
-		receive_drep(&in);
-		break;
+		return receive_drep(&in);
 	case MAD_SIDR_REQ:
-		receive_sidr_req(&in);
-		break;
+		return receive_sidr_req(&in);
 	case MAD_SIDR_REP:
-		deliver(&in, by_local_id(&in), CM_RX_SIDR_REP);
-		break;
+		return deliver(&in, by_local_id(&in), CM_RX_SIDR_REP);
 	case MAD_LAP:
-		deliver(&in, by_both_ids(&in), CM_RX_LAP);
-		break;
+		return deliver(&in, by_both_ids(&in), CM_RX_LAP);
 	case MAD_APR:
-		deliver(&in, by_both_ids(&in), CM_RX_APR);
-		break;
+		return deliver(&in, by_both_ids(&in), CM_RX_APR);
 	}
-	return !in.is_dropped;
+	return false;
 }

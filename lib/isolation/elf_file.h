@@ -1,5 +1,4 @@
-/* Reading the file of a program or library that the dynamic linker has accepted, and so is sound.
- */
+/* Reading an ELF file. The dynamic linker has accepted it already, so it is not checked. */
 #pragma once
 
 #include <link.h>

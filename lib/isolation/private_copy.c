@@ -15,8 +15,7 @@ static _Noreturn void give_up(const struct private_copy *copy, const char *actio
 	_exit(EXIT_CANNOT_LINK);
 }
 
-/* The dynamic linker finds the file. Its own copy is unloaded at once, unless the program has it.
- */
+/* dlopen() finds the file. Its copy is unloaded at once, unless the program uses it. */
 static void open_file(const struct private_copy *copy, struct elf_file *file)
 {
 	void *handle = dlopen(copy->soname, RTLD_LAZY | RTLD_LOCAL);

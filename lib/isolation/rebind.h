@@ -2,9 +2,9 @@
 #pragma once
 
 /*
- * As dlopen() with RTLD_LOCAL, which keeps the library's names from the program. In addition, where
- * the program has a function with the name of one of the library's, or of one that it needs, the
- * library does not get the program's. Libraries that were loaded already are left as they are.
+ * As dlopen() with RTLD_LOCAL, which keeps the library's names from the program. In addition, the
+ * library and its dependencies call each other's functions, even if the program has others with
+ * those names. Libraries that were loaded already are left as they are.
  * Returns a handle, or NULL.
  */
 void *rebind_open(const char *soname);

@@ -1,11 +1,6 @@
 /* The calls that make a socket, and give it its addresses. */
-#include <fcntl.h>
-#include <stdarg.h>
 
 #include "rsocket/datagram/datagram.h"
-#include "rsocket/handover.h"
-#include "rsocket/poll/epoll.h"
-#include "rsocket/service.h"
 #include "rsocket/stream/stream.h"
 #include "rsocket/wait.h"
 
@@ -38,16 +33,11 @@ EXPORT int rsocket(int domain, int type, int protocol)
 
 	if (!socket)
 		return (int)sys_return(fd ? fd : -ENOMEM);
-	mutex_lock(&socket->lock);
 	socket->options.is_nonblocking = type & SOCK_NONBLOCK;
 	socket->is_hidden = kind == SOCK_STREAM && type & RSOCKET_HIDDEN;
 	fd = kind == SOCK_DGRAM ? socket_publish(socket, datagrams_open(socket))
 				: socket_publish_anew(socket);
-	if (fd < 0)
-		socket->ops->close(socket);
-	else
-		socket_hold(socket);
-	return (int)socket_leave(socket, fd);
+	return socket_finish_opening(socket, fd);
 }
 
 EXPORT int rbind(int fd, const struct sockaddr *addr, socklen_t addrlen)
@@ -124,64 +114,8 @@ EXPORT int rgetpeername(int fd, struct sockaddr *addr, socklen_t *addrlen)
 
 	if (!socket)
 		return -1;
-	has_peer = socket->ops == &connection_ops ? stream_has_connected(socket->stream)
+	has_peer = socket->ops == &connection_ops ? socket_has_connected(socket)
 						  : socket->remote.any.sa_family;
 	return (int)socket_leave(socket, has_peer ? address_give(&socket->remote, addr, addrlen)
 						  : -ENOTCONN);
-}
-
-static int control(struct rsocket *socket, int command, va_list arguments)
-{
-	switch (command) {
-	case F_GETFL:
-		return socket->options.is_nonblocking ? O_NONBLOCK : 0;
-	case F_SETFL:
-		socket->options.is_nonblocking = va_arg(arguments, int) & O_NONBLOCK;
-		return 0;
-	case RSOCKET_SET_CALLBACK:
-		return poll_set_call_back(socket, va_arg(arguments, rsocket_callback *));
-	default:
-		return -ENOTSUP;
-	}
-}
-
-static int await_delivery(int timeout_ms)
-{
-	int result = streams_await_delivery(timeout_ms * NS_PER_MS);
-
-	service_stop_if_idle();
-	return result;
-}
-
-static int control_process(int command, va_list arguments)
-{
-	switch (command) {
-	case RSOCKET_AWAIT_DELIVERY:
-		return await_delivery(va_arg(arguments, int));
-	case RSOCKET_IS_IN_USE:
-		return service_exists();
-	case RSOCKET_PAUSE:
-		return handover_pause();
-	case RSOCKET_FORK:
-		return handover_fork();
-	case RSOCKET_RESUME:
-		return handover_resume();
-	default:
-		return -EBADF;
-	}
-}
-
-EXPORT int rfcntl(int fd, int cmd, ...)
-{
-	struct rsocket *socket = socket_enter(fd);
-	va_list arguments;
-	ssize_t result;
-
-	va_start(arguments, cmd);
-	if (socket)
-		result = socket_leave(socket, control(socket, cmd, arguments));
-	else
-		result = sys_return(fd == -1 ? control_process(cmd, arguments) : -EBADF);
-	va_end(arguments);
-	return (int)result;
 }

@@ -121,13 +121,11 @@ static int set_linger(struct linger *linger, const void *value, socklen_t length
 
 static int set_route(struct rsocket *socket, const void *value, socklen_t length)
 {
-	int err = socket->ops == &connection_ops
-			  ? -EINVAL
-			  : take(&socket->options.route, sizeof(socket->options.route), value,
-				 length);
-
-	socket->options.has_route |= !err;
-	return err;
+	if (socket->ops == &connection_ops ||
+	    take(&socket->options.route, sizeof(socket->options.route), value, length))
+		return -EINVAL;
+	socket->options.has_route = true;
+	return 0;
 }
 
 static int set(struct rsocket *socket, int level, int name, const void *value, socklen_t length)
@@ -174,9 +172,7 @@ static int give(const void *from, size_t size, void *value, socklen_t *length)
 
 static const struct ibv_sa_path_rec *path_of(const struct rsocket *socket)
 {
-	return socket->ops == &connection_ops && stream_has_connected(socket->stream)
-		       ? socket->id->route.path_rec
-		       : NULL;
+	return socket_has_connected(socket) ? socket->id->route.path_rec : NULL;
 }
 
 /* Return the route in use, else the route that the program set, else zero bytes. */
@@ -210,7 +206,7 @@ static int read_only_integer(struct rsocket *socket, int level, int name)
 	case SO_DOMAIN:
 		return socket->family;
 	case SO_ACCEPTCONN:
-		return socket->options.is_listening;
+		return socket->ops == &listener_ops;
 	default:
 		return -ENOTSUP;
 	}

@@ -8,7 +8,6 @@
 
 struct options {
 	bool is_nonblocking;
-	int is_listening;
 
 	/* These take effect when the socket is bound, or when its QP is created. */
 	int reuses_address;

@@ -43,8 +43,7 @@ enum {
 	 * still on its way, and otherwise 0. Fails with EDEADLK if no wait could deliver it.
 	 */
 	RSOCKET_AWAIT_DELIVERY,
-	/* On -1. Returns whether any rsocket, open or closed, needs our descriptors. Takes no lock.
-	 */
+	/* On -1. Whether any rsocket, open or closed, needs our descriptors. Takes no lock. */
 	RSOCKET_IS_IN_USE,
 	/*
 	 * On -1. RSOCKET_FORK is a fork() whose child gets the rsockets, while its parent is left

@@ -9,7 +9,6 @@
 #include "base/fork.h"
 #include "base/thread.h"
 #include "rsocket/channels.h"
-#include "rsocket/handover.h"
 
 enum { EVENTS_PER_TURN = 64 };
 
@@ -149,8 +148,7 @@ static int watch(const struct service *service, int operation, int fd, enum sour
 	return sys_own(epoll_ctl, service->epoll_fd, operation, fd, &event);
 }
 
-/* The completion channels still have the other process's CQs on them, so they cannot be destroyed.
- */
+/* The completion channels cannot be destroyed, since they hold the other process's CQs. */
 void service_forget(void)
 {
 	struct service *service = atomic_exchange(&current, NULL);
@@ -166,7 +164,7 @@ ON_FORK(FORK_RSOCKET_SERVICE)
 	if (phase != FORK_IN_CHILD)
 		return;
 	mutex_reset(&lock);
-	if (!handover_is_forking())
+	if (!sockets_go_to_child)
 		service_forget();
 }
 
@@ -184,7 +182,6 @@ static int open_descriptors(struct service *service)
 	return err ? err : watch(service, EPOLL_CTL_ADD, service->stop_fd, SOURCE_STOP, 0);
 }
 
-/* The fork handler is registered after the device's, and so runs after it in a child. */
 static int start(void)
 {
 	struct service *service = calloc(1, sizeof(*service));
@@ -322,8 +319,7 @@ struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *ver
 	mutex_unlock(&lock);
 	if (sys_return(err))
 		return NULL;
-	/* With vector 0 the software device would choose a shard by the thread that got here first.
-	 */
+	/* Vector 0 would make the software device's shard depend on the calling thread. */
 	return ibv_create_cq(verbs, (int)size, socket, channels[index],
 			     verbs->num_comp_vectors > 1);
 }

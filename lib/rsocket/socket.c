@@ -5,7 +5,6 @@
 #include <sys/eventfd.h>
 
 #include "base/fork.h"
-#include "rsocket/handover.h"
 #include "rsocket/service.h"
 
 /* The handles of hidden sockets follow the descriptors in the table. */
@@ -19,6 +18,8 @@ static struct list all = LIST_INIT(all);
 
 /* Destroying an inherited socket's RDMA objects would harm the parent, so a child keeps them. */
 static struct list inherited = LIST_INIT(inherited);
+
+_Thread_local bool sockets_go_to_child;
 
 struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
 {
@@ -34,7 +35,8 @@ struct rsocket *socket_new(const struct socket_ops *ops, int family, int type)
 				    .type = type,
 				    .options = default_options,
 				    .local.any.sa_family = family };
-	list_init(&socket->watchers);
+	list_init(&socket->waiters);
+	mutex_lock_nested(&socket->lock);
 	mutex_lock(&table_lock);
 	list_append(&all, &socket->in_all);
 	mutex_unlock(&table_lock);
@@ -50,7 +52,7 @@ void socket_release(struct rsocket *socket)
 {
 	if (--socket->references)
 		return;
-	assert(socket->has_ended && list_is_empty(&socket->watchers));
+	assert(socket->has_ended && list_is_empty(&socket->waiters));
 	free(socket);
 }
 
@@ -137,12 +139,21 @@ ssize_t socket_leave(struct rsocket *socket, ssize_t result)
 	return sys_return(result);
 }
 
+int socket_finish_opening(struct rsocket *socket, int fd)
+{
+	if (fd < 0)
+		socket->ops->close(socket);
+	else
+		socket_hold(socket);
+	return (int)socket_leave(socket, fd);
+}
+
 void socket_notify(struct rsocket *socket)
 {
-	list_for_each(node, &socket->watchers) {
-		struct watcher *watcher = container_of(node, struct watcher, in_socket);
+	list_for_each(node, &socket->waiters) {
+		struct waiter *waiter = container_of(node, struct waiter, in_socket);
 
-		watcher->wake(watcher);
+		waiter->wake(waiter);
 	}
 }
 
@@ -204,12 +215,12 @@ EXPORT int rclose(int fd)
 	int cancel_state;
 	bool was_attached;
 
-	if (socket && socket->ops->is_busy && socket->ops->is_busy(socket)) {
+	if (!socket)
+		return (int)sys_return(close_inherited(fd));
+	if (socket->ops->is_busy && socket->ops->is_busy(socket)) {
 		socket_leave(socket, -EBUSY);
 		return EBUSY;
 	}
-	if (!socket)
-		return (int)sys_return(close_inherited(fd));
 	socket_release(look_up(fd, true));
 	socket->is_closed = true;
 	socket_notify(socket);
@@ -262,7 +273,7 @@ void sockets_disown(void)
 		struct rsocket *socket = container_of(node, struct rsocket, in_all);
 
 		mutex_reset(&socket->lock);
-		list_init(&socket->watchers);
+		list_init(&socket->waiters);
 		socket->is_inherited = socket->type != SOCK_STREAM || socket->service;
 		if (socket->is_inherited) {
 			list_remove(node);
@@ -278,6 +289,6 @@ ON_FORK(FORK_RSOCKETS)
 		mutex_lock(&table_lock);
 	else
 		mutex_unlock(&table_lock);
-	if (phase == FORK_IN_CHILD && !handover_is_forking())
+	if (phase == FORK_IN_CHILD && !sockets_go_to_child)
 		sockets_disown();
 }

@@ -1,5 +1,5 @@
 /*
- * The state and the lifetime that all kinds of rsocket share. Apart from handover.c, this layer
+ * The state and the lifetime that all kinds of rsocket share. Apart from fcntl.c, this layer
  * uses only public rdma_* and ibv_* calls. Its functions return -errno on failure. Unless a comment
  * says otherwise, the caller holds the socket's lock.
  */
@@ -51,12 +51,13 @@ struct socket_ops {
 	/* The program has closed the socket. This may wait, and leads to socket_end(). */
 	void (*close)(struct rsocket *socket);
 	bool (*is_busy)(const struct rsocket *socket); /* if true, rclose() fails; may be NULL */
+	int (*set_callback)(struct rsocket *socket, rsocket_callback *callback);
 };
 
 /* wake() is called, under the socket's lock, whenever the socket's readiness may have changed. */
-struct watcher {
+struct waiter {
 	struct list in_socket;
-	void (*wake)(struct watcher *watcher);
+	void (*wake)(struct waiter *waiter);
 };
 
 struct rsocket {
@@ -67,7 +68,7 @@ struct rsocket {
 	int fd; /* -1 in a connection that is not accepted yet */
 	int family, type;
 	struct options options;
-	struct list watchers;
+	struct list waiters;
 	struct spin spin;
 	struct service *service; /* NULL until it is attached */
 
@@ -92,7 +93,7 @@ struct rsocket {
 
 /* The caller of these functions does not hold the socket's lock. */
 
-/* Returns a socket with one reference and no descriptor, or NULL if memory is short. */
+/* Returns a locked socket with one reference and no descriptor, or NULL if memory is short. */
 struct rsocket *socket_new(const struct socket_ops *ops, int family, int type);
 void socket_hold(struct rsocket *socket);
 void socket_release(struct rsocket *socket);
@@ -125,7 +126,13 @@ bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 /* The sockets that are in use belong to the other side of a fork. Here they can only be closed. */
 void sockets_disown(void);
 
+/* Set while this thread runs RSOCKET_FORK, whose child keeps the sockets and the service. */
+extern _Thread_local bool sockets_go_to_child;
+
 /* The caller of these functions holds the socket's lock. */
+
+/* End the call that made the socket. @fd is its number, or the -errno for which it is closed. */
+int socket_finish_opening(struct rsocket *socket, int fd);
 
 void socket_notify(struct rsocket *socket);
 void socket_arm(struct rsocket *socket);

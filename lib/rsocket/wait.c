@@ -5,7 +5,7 @@
 #include "base/clock.h"
 
 struct sleeper {
-	struct watcher watcher;
+	struct waiter waiter;
 	struct rsocket *socket;
 	sem_t wake_up;
 	bool is_woken;
@@ -20,9 +20,9 @@ uint64_t wait_deadline(const struct rsocket *socket, int flags, const struct tim
 	return clock_now_ns() + timeout->tv_sec * NS_PER_S + timeout->tv_usec * NS_PER_US;
 }
 
-static void wake(struct watcher *watcher)
+static void wake(struct waiter *waiter)
 {
-	struct sleeper *sleeper = container_of(watcher, struct sleeper, watcher);
+	struct sleeper *sleeper = container_of(waiter, struct sleeper, waiter);
 
 	if (!sleeper->is_woken)
 		sem_post(&sleeper->wake_up);
@@ -34,18 +34,18 @@ static void cancelled(void *argument)
 	struct sleeper *sleeper = argument;
 
 	mutex_lock(&sleeper->socket->lock);
-	list_remove(&sleeper->watcher.in_socket);
+	list_remove(&sleeper->waiter.in_socket);
 	socket_leave(sleeper->socket, 0);
 }
 
 static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
 {
-	struct sleeper sleeper = { .watcher.wake = wake, .socket = socket };
+	struct sleeper sleeper = { .waiter.wake = wake, .socket = socket };
 	struct timespec limit = clock_timespec(deadline_ns);
 	int err;
 
 	sem_init(&sleeper.wake_up, 0, 0);
-	list_append(&socket->watchers, &sleeper.watcher.in_socket);
+	list_append(&socket->waiters, &sleeper.waiter.in_socket);
 	mutex_unlock(&socket->lock);
 	pthread_cleanup_push(cancelled, &sleeper);
 	err = sys_result(deadline_ns == TIMER_NEVER
@@ -53,7 +53,7 @@ static int sleep_on(struct rsocket *socket, uint64_t deadline_ns)
 				 : sem_clockwait(&sleeper.wake_up, CLOCK_MONOTONIC, &limit));
 	pthread_cleanup_pop(false);
 	mutex_lock(&socket->lock);
-	list_remove(&sleeper.watcher.in_socket);
+	list_remove(&sleeper.waiter.in_socket);
 	sem_destroy(&sleeper.wake_up);
 	return err == -ETIMEDOUT ? 0 : err;
 }

@@ -7,7 +7,7 @@
 enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, BTH_START = 5, IPV4_DF = 0x40 };
 enum { IPV4_ID_OFFSET = 4 };
 
-/* @out is filled with ones, and the fields that a router may change stay so. */
+/* @out is filled with ones, which the fields that a router may change keep. */
 static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8_t *out)
 {
 	size_t udp_size = UDP_HEADER_SIZE + size + ICRC_SIZE;

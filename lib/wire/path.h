@@ -3,7 +3,7 @@
 
 #include "wire/gid.h"
 
-/* The processes of this host share its addresses, so the owner numbers them, between these two. */
+/* The processes of this host share its addresses, so each has a number between these two. */
 enum { PEER_OTHER_HOST = 0, PEER_UNKNOWN = 0xfff };
 
 /* As seen from this process, whichever way the packet travels. Links carry it, so it has no pad. */

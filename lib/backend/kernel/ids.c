@@ -38,7 +38,7 @@ int backend_pause(void)
 
 int backend_fork(void)
 {
-	return refuse(ENOTSUP, "a child cannot use the QPs of a real device");
+	return backend_pause();
 }
 
 int backend_resume(void)

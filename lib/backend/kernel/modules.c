@@ -22,8 +22,7 @@ void kernel_request_chardev(const char *type)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	socket = mnl_socket_open2(NETLINK_RDMA, SOCK_CLOEXEC);
 	if (socket) {
-		/* The kernel handles the request within this call, so the reply need not be read.
-		 */
+		/* The kernel acts within this call, so the reply need not be read. */
 		mnl_socket_sendto(socket, request, request->nlmsg_len);
 		mnl_socket_close(socket);
 	}

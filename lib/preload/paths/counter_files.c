@@ -36,8 +36,7 @@ static void ask_every_process(void)
 	while (sockets && fgets(line, sizeof(line), sockets)) {
 		const char *name = strstr(line, " @" NAME_PREFIX "status/");
 
-		/* This flag marks a listener. The connections to it are listed under its name too.
-		 */
+		/* The flag marks a listener, whose connections are listed by the same name. */
 		if (name && strstr(line, " 00010000 "))
 			ask_for_status(name + 2, strcspn(name + 2, "\n"));
 	}

@@ -123,7 +123,7 @@ static void add_counters(const struct place *port, struct ibv_device *device)
 	char directory[SCRATCH_PATH_SIZE];
 
 	if (!counters_create(ibv_get_device_guid(device), directory))
-		add_entry(port, LISTING_LINK, "counters", directory);
+		add_entry(port, LISTING_SYMLINK, "counters", directory);
 }
 
 static int add_port(const struct place *device, struct ibv_context *context, uint8_t port_num)
@@ -159,7 +159,7 @@ static void add_node(FILE *out, const struct ibv_device *device)
 
 	add_file(&verbs, "ibdev", "%s", device->name);
 	add_file(&verbs, "dev", "1:3");
-	add_entry(&(struct place){ out, "dev/infiniband" }, LISTING_LINK, device->dev_name,
+	add_entry(&(struct place){ out, "dev/infiniband" }, LISTING_SYMLINK, device->dev_name,
 		  "/dev/null");
 }
 
@@ -176,8 +176,8 @@ static void add_pci_function(FILE *out, const char *name, const struct ibv_devic
 
 	add_file(&function, "vendor", "0x%04x", attr->vendor_id & 0xffff);
 	add_file(&function, "device", "0x%04x", attr->vendor_part_id);
-	add_entry(&device, LISTING_LINK, "device", "../..");
-	add_entry(&(struct place){ out, "sys/class/infiniband" }, LISTING_LINK, name,
+	add_entry(&device, LISTING_SYMLINK, "device", "../..");
+	add_entry(&(struct place){ out, "sys/class/infiniband" }, LISTING_SYMLINK, name,
 		  from_class.directory);
 }
 

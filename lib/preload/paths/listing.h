@@ -5,9 +5,9 @@
 
 /*
  * Each entry is a kind, a path without its leading slash, a NUL, a text and a NUL. The text is a
- * file's contents or a link's target.
+ * file's contents or a symlink's target.
  */
-enum listing_kind { LISTING_FILE = 'f', LISTING_DIRECTORY = 'd', LISTING_LINK = 'l' };
+enum listing_kind { LISTING_FILE = 'f', LISTING_DIRECTORY = 'd', LISTING_SYMLINK = 'l' };
 
 struct listing {
 	char *entries;

@@ -66,8 +66,8 @@ static int create(int top, enum listing_kind kind, const char *path, const char 
 
 	if (kind == LISTING_FILE)
 		return write_file(top, path, text);
-	err = kind == LISTING_LINK ? sys(symlinkat, text, top, path)
-				   : sys(mkdirat, top, path, S_IRWXU);
+	err = kind == LISTING_SYMLINK ? sys(symlinkat, text, top, path)
+				      : sys(mkdirat, top, path, S_IRWXU);
 	return err == -EEXIST ? 0 : err;
 }
 

@@ -8,9 +8,7 @@
 
 enum { MAX_UDP = 1 << 16, MAX_DISCARDS_PER_CALL = 64 };
 
-/*
- * UD does not notice a peer that restarts with a new QP, so confirm the number by UDP this often.
- */
+/* UD cannot tell that a peer has restarted, so its QP number is confirmed by UDP this often. */
 #define CONFIRM_NS NS_PER_S
 
 /*

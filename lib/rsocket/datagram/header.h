@@ -1,5 +1,4 @@
-/* The header in front of each datagram, by UDP and by UD. No state and no I/O. See docs/sockets.md.
- */
+/* The headers of datagrams by UDP and by UD. No state and no I/O. See docs/sockets.md. */
 #pragma once
 
 #include "base/util.h"

@@ -3,8 +3,6 @@
  * rsockets go on a ready list whenever they may have become ready, and the eventfd is readable
  * while that list is not empty.
  */
-#include "rsocket/poll/epoll.h"
-
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -32,7 +30,7 @@ struct member {
 	struct list in_sockets, in_ready_list;
 	struct poll_set *set;
 	struct rsocket *socket; /* held; NULL for an ordinary descriptor */
-	struct watcher watcher;
+	struct waiter waiter;
 	struct epoll_event event;
 	bool is_disabled; /* by EPOLLONESHOT */
 };
@@ -48,9 +46,9 @@ static void update_ready_fd(struct poll_set *set)
 			sizeof(uint64_t));
 }
 
-static void mark_ready(struct watcher *watcher)
+static void mark_ready(struct waiter *waiter)
 {
-	struct member *member = container_of(watcher, struct member, watcher);
+	struct member *member = container_of(waiter, struct member, waiter);
 	struct poll_set *set = member->set;
 
 	mutex_lock(&set->ready_lock);
@@ -66,7 +64,7 @@ static void remove_member(struct member *member)
 
 	if (member->socket) {
 		mutex_lock(&member->socket->lock);
-		list_remove(&member->watcher.in_socket);
+		list_remove(&member->waiter.in_socket);
 		socket_leave(member->socket, 0);
 	}
 	mutex_lock(&set->ready_lock);
@@ -120,17 +118,16 @@ static void run_callback(struct rsocket *owner)
 		service_watch_readable(owner, owner->set->epoll_fd);
 }
 
-static const struct socket_ops set_ops = { .on_readable = run_callback,
-					   .close = close_set,
-					   .is_busy = has_members };
-
-int poll_set_call_back(struct rsocket *owner, rsocket_callback *callback)
+static int set_callback(struct rsocket *owner, rsocket_callback *callback)
 {
-	if (owner->ops != &set_ops)
-		return -EINVAL;
 	owner->set->callback = callback;
 	return service_watch_readable(owner, owner->set->epoll_fd);
 }
+
+static const struct socket_ops set_ops = { .on_readable = run_callback,
+					   .close = close_set,
+					   .is_busy = has_members,
+					   .set_callback = set_callback };
 
 /* Returns the kernel's set, or -EBADF if that was ours and the program has closed it. */
 static int kernel_set(const struct rsocket *owner)
@@ -176,18 +173,22 @@ EXPORT int repoll_create(int flags)
 {
 	bool is_valid = !(flags & ~(O_CLOEXEC | O_NONBLOCK | RSOCKET_HIDDEN));
 	struct rsocket *owner = is_valid ? socket_new(&set_ops, AF_UNSPEC, 0) : NULL;
-	int fd;
 
 	if (!owner)
 		return (int)sys_return(is_valid ? -ENOMEM : -EINVAL);
-	mutex_lock(&owner->lock);
 	owner->is_hidden = flags & RSOCKET_HIDDEN;
-	fd = open_set(owner, flags);
-	if (fd < 0)
-		close_set(owner);
-	else
-		socket_hold(owner);
-	return (int)socket_leave(owner, fd);
+	return socket_finish_opening(owner, open_set(owner, flags));
+}
+
+/* As socket_enter(), but fails with EINVAL unless @epfd is a set. */
+static struct rsocket *enter_set(int epfd)
+{
+	struct rsocket *owner = socket_enter(epfd);
+
+	if (!owner || owner->ops == &set_ops)
+		return owner;
+	socket_leave(owner, -EINVAL);
+	return NULL;
 }
 
 /* Changing */
@@ -205,13 +206,13 @@ static struct member *add_member(struct poll_set *set, uint64_t key, struct rsoc
 
 	if (!member)
 		return NULL;
-	*member = (struct member){ .set = set, .socket = socket, .watcher.wake = mark_ready };
+	*member = (struct member){ .set = set, .socket = socket, .waiter.wake = mark_ready };
 	table_insert(&set->members, &member->by_key, key);
 	if (socket) {
 		socket_hold(socket);
 		list_append(&set->sockets, &member->in_sockets);
 		mutex_lock(&socket->lock);
-		list_append(&socket->watchers, &member->watcher.in_socket);
+		list_append(&socket->waiters, &member->waiter.in_socket);
 		mutex_unlock(&socket->lock);
 	}
 	return member;
@@ -235,7 +236,7 @@ static int change_socket(struct poll_set *set, int op, struct rsocket *socket,
 	/* Arm an idle socket now, which saves waking a waiter only to have it do that. */
 	mutex_lock(&socket->lock);
 	if (event->events & EPOLLET || socket_poll(socket, (short)event->events, true))
-		mark_ready(&member->watcher);
+		mark_ready(&member->waiter);
 	mutex_unlock(&socket->lock);
 	return 0;
 }
@@ -261,8 +262,7 @@ static int change(const struct rsocket *owner, int op, int fd, struct epoll_even
 	struct rsocket *socket;
 	int err;
 
-	if (owner->ops != &set_ops || op < EPOLL_CTL_ADD || op > EPOLL_CTL_MOD ||
-	    (op != EPOLL_CTL_DEL && !event))
+	if (op < EPOLL_CTL_ADD || op > EPOLL_CTL_MOD || (op != EPOLL_CTL_DEL && !event))
 		return -EINVAL;
 	socket = socket_find(fd);
 	if (!socket || !socket->type)
@@ -276,7 +276,7 @@ static int change(const struct rsocket *owner, int op, int fd, struct epoll_even
 
 EXPORT int repoll_ctl(int epfd, int op, int fd, struct epoll_event *event)
 {
-	struct rsocket *owner = socket_enter(epfd);
+	struct rsocket *owner = enter_set(epfd);
 
 	return !owner || socket_leave(owner, change(owner, op, fd, event)) ? errno : 0;
 }
@@ -313,7 +313,7 @@ static uint32_t examine(struct member *member)
 		return 0;
 	member->is_disabled = member->event.events & EPOLLONESHOT;
 	if (!is_edge && !member->is_disabled)
-		mark_ready(&member->watcher);
+		mark_ready(&member->waiter);
 	return ready;
 }
 
@@ -345,12 +345,10 @@ static int collect(struct poll_set *set, struct epoll_event *events, int room)
 /* If the eventfd is among the @count events, replace it with the rsockets that are ready. */
 static int expand(int epfd, struct epoll_event *events, int count, int room)
 {
-	struct rsocket *owner = socket_enter(epfd);
+	struct rsocket *owner = enter_set(epfd);
 
 	if (!owner)
 		return -1;
-	if (owner->ops != &set_ops)
-		return (int)socket_leave(owner, -EINVAL);
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr != owner->set)
 			continue;
@@ -361,19 +359,11 @@ static int expand(int epfd, struct epoll_event *events, int count, int room)
 	return (int)socket_leave(owner, count);
 }
 
-static int find_kernel_set(int epfd)
-{
-	struct rsocket *owner = socket_enter(epfd);
-
-	if (!owner)
-		return -1;
-	return (int)socket_leave(owner, owner->ops == &set_ops ? kernel_set(owner) : -EINVAL);
-}
-
 EXPORT int repoll_wait(int epfd, struct epoll_event *events, int maxevents, int timeout)
 {
 	uint64_t deadline_ns = timeout > 0 ? clock_now_ns() + timeout * NS_PER_MS : 0;
-	int fd = find_kernel_set(epfd), count = MIN(fd, 0);
+	struct rsocket *owner = enter_set(epfd);
+	int fd = owner ? (int)socket_leave(owner, kernel_set(owner)) : -1, count = MIN(fd, 0);
 
 	while (count == 0) {
 		count = (int)sys_return(wait_in_epoll(fd, events, maxevents, timeout));

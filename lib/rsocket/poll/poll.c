@@ -1,15 +1,13 @@
-/* rpoll() and rselect(): waiting for rsockets and ordinary descriptors together. */
-#include <stdatomic.h>
+/* rpoll(): waiting for rsockets and ordinary descriptors together. */
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/select.h"
 #include "rsocket/wait.h"
 
 struct polled {
-	struct watcher watcher;
+	struct waiter waiter;
 	struct rsocket *socket; /* NULL for an ordinary descriptor */
 	struct poller *poller;
 };
@@ -24,9 +22,9 @@ struct poller {
 	_Atomic bool wants_waking;
 };
 
-static void wake(struct watcher *watcher)
+static void wake(struct waiter *waiter)
 {
-	struct poller *poller = container_of(watcher, struct polled, watcher)->poller;
+	struct poller *poller = container_of(waiter, struct polled, waiter)->poller;
 
 	if (atomic_exchange(&poller->wants_waking, false))
 		sys_own(write, poller->wake_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
@@ -52,10 +50,10 @@ static short poll_socket(struct polled *polled, short events, bool prepares_to_s
 	if (socket->is_inherited)
 		return POLLNVAL;
 	mutex_lock(&socket->lock);
-	list_remove(&polled->watcher.in_socket);
+	list_remove(&polled->waiter.in_socket);
 	ready = socket_poll(socket, events, prepares_to_sleep);
 	if (prepares_to_sleep)
-		list_append(&socket->watchers, &polled->watcher.in_socket);
+		list_append(&socket->waiters, &polled->waiter.in_socket);
 	mutex_unlock(&socket->lock);
 	return ready;
 }
@@ -133,7 +131,7 @@ static void clean_up(void *argument)
 			continue;
 		if (poller->wake_fd >= 0) {
 			mutex_lock(&polled->socket->lock);
-			list_remove(&polled->watcher.in_socket);
+			list_remove(&polled->waiter.in_socket);
 			mutex_unlock(&polled->socket->lock);
 		}
 		socket_release(polled->socket);
@@ -150,19 +148,19 @@ static bool has_socket(const struct pollfd *fds, nfds_t count)
 	return false;
 }
 
-/* A negative timeout is none. */
-static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
+EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
-	struct poller poller = { .wanted = fds, .count = count, .wake_fd = -1 };
+	int64_t timeout_ns = timeout * (int64_t)NS_PER_MS;
+	struct poller poller = { .wanted = fds, .count = nfds, .wake_fd = -1 };
 	int ready;
 
-	if (count > INT32_MAX || !fds || !has_socket(fds, count))
-		return wait_in_poll(fds, count, timeout_ns);
-	poller.polled = malloc(count * sizeof(*poller.polled) + (count + 1) * sizeof(*fds));
+	if (nfds > INT32_MAX || !fds || !has_socket(fds, nfds))
+		return (int)sys_return(wait_in_poll(fds, nfds, timeout_ns));
+	poller.polled = malloc(nfds * sizeof(*poller.polled) + (nfds + 1) * sizeof(*fds));
 	if (!poller.polled)
-		return -ENOMEM;
-	poller.ordinary = (struct pollfd *)(poller.polled + count);
-	for (nfds_t i = 0; i < count; i++) {
+		return -1;
+	poller.ordinary = (struct pollfd *)(poller.polled + nfds);
+	for (nfds_t i = 0; i < nfds; i++) {
 		poller.polled[i] =
 			(struct polled){ { .wake = wake }, find_pollable(fds[i].fd), &poller };
 		poller.ordinary[i] =
@@ -172,16 +170,5 @@ static int poll_all(struct pollfd *fds, nfds_t count, int64_t timeout_ns)
 	pthread_cleanup_push(clean_up, &poller);
 	ready = await(&poller, timeout_ns);
 	pthread_cleanup_pop(true);
-	return ready;
-}
-
-EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
-{
-	return (int)sys_return(poll_all(fds, nfds, timeout * (int64_t)NS_PER_MS));
-}
-
-EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds,
-		   struct timeval *timeout)
-{
-	return select_by_poll(nfds, (fd_set *[]){ readfds, writefds, exceptfds }, timeout, rpoll);
+	return (int)sys_return(ready);
 }

@@ -91,8 +91,9 @@ struct delivery {
 };
 
 /*
- * A program that is exiting waits only briefly for a stopped peer that lacks nothing but the end of
- * the data. librspreload can wait in the background, so for its sockets the end counts too.
+ * If a stopped peer has all of the data, and lacks only the message that ends it, an exiting
+ * program waits only briefly. librspreload can wait in the background, so it waits for that message
+ * too.
  */
 static void linger_and_reap(struct rsocket *socket, void *argument)
 {

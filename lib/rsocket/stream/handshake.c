@@ -36,7 +36,7 @@ static void fail(struct rsocket *socket, int err)
 	socket->error = socket->stream->failure = -err;
 }
 
-/* The service thread is the one that would answer a REP, so the two cannot cross. */
+/* This runs in the service thread, which also answers a REP, so it cannot race with that. */
 void connection_abandon(struct rsocket *socket)
 {
 	stream_release(socket);

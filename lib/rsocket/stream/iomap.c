@@ -87,11 +87,6 @@ static int map(struct rsocket *socket, void *buffer, size_t length, bool is_remo
 	return 0;
 }
 
-static bool has_connected(const struct rsocket *socket)
-{
-	return socket->ops == &connection_ops && stream_has_connected(socket->stream);
-}
-
 EXPORT off_t riomap(int fd, void *buf, size_t len, int prot, int flags, off_t offset)
 {
 	struct rsocket *socket = socket_enter(fd);
@@ -101,7 +96,7 @@ EXPORT off_t riomap(int fd, void *buf, size_t len, int prot, int flags, off_t of
 		return -1;
 	if (offset == -1)
 		offset = (off_t)(uintptr_t)buf;
-	if (has_connected(socket) && !(prot & ~PROT_WRITE) && len <= UINT32_MAX)
+	if (socket_has_connected(socket) && !(prot & ~PROT_WRITE) && len <= UINT32_MAX)
 		err = map(socket, buf, len, prot, offset);
 	return socket_leave(socket, err) ? -1 : offset;
 }
@@ -112,7 +107,7 @@ EXPORT int riounmap(int fd, void *buf, size_t len)
 
 	if (!socket)
 		return -1;
-	if (has_connected(socket))
+	if (socket_has_connected(socket))
 		list_for_each(node, &socket->stream->mappings) {
 			struct mapping *mapping = container_of(node, struct mapping, in_stream);
 

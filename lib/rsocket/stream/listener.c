@@ -67,7 +67,6 @@ static struct rsocket *new_child(struct rsocket *socket, const struct rdma_cm_ev
 	child = socket_new(&unconnected_ops, socket->family, SOCK_STREAM);
 	if (!child)
 		return NULL;
-	mutex_lock_nested(&child->lock);
 	if (service_attach(child) || connection_init(child)) {
 		socket_end(child);
 		socket_leave(child, 0);
@@ -142,9 +141,9 @@ static void close_listener(struct rsocket *socket)
 	socket_end(socket);
 }
 
-static const struct socket_ops listener_ops = { .readiness = readiness,
-						.take_event = take_event,
-						.close = close_listener };
+const struct socket_ops listener_ops = { .readiness = readiness,
+					 .take_event = take_event,
+					 .close = close_listener };
 
 static int start_listening(struct rsocket *socket)
 {
@@ -179,7 +178,6 @@ EXPORT int rlisten(int fd, int backlog)
 	else if (socket->ops != &listener_ops)
 		err = socket->type == SOCK_STREAM ? -EINVAL : -EOPNOTSUPP;
 	if (!err) {
-		socket->options.is_listening = true;
 		socket->listener->backlog = MIN((unsigned)backlog, SOMAXCONN);
 		admit(socket->listener);
 	}
@@ -198,7 +196,6 @@ static int take_ready(struct rsocket *socket, void *peer)
 	child = container_of(listener->ready.next, struct rsocket, in_listener);
 	mutex_lock_nested(&child->lock);
 	*(union address *)peer = child->remote;
-	child->options.is_listening = false;
 	fd = socket_publish_anew(child);
 	if (fd >= 0) {
 		list_remove(&child->in_listener);

@@ -20,7 +20,7 @@ enum { HELLO_SIZE = 40, TARGET_SLOTS = 2 };
 /* The private data of a request or a reply. */
 struct hello {
 	bool swaps_bytes; /* the sender has the other byte order */
-	bool marks_end;	  /* the sender never ends a whole stream without a control message */
+	bool marks_end;	  /* the sender always ends its data with a control message */
 	uint16_t credits;
 	uint32_t map_slots;
 	struct target slots; /* length is their count; the map follows them */

@@ -21,11 +21,6 @@ int send_ring_open(struct send_ring *ring)
 	return ring->mr ? 0 : last_error();
 }
 
-void send_ring_close(struct send_ring *ring)
-{
-	buffer_destroy(ring->mr);
-}
-
 uint32_t send_ring_room(const struct send_ring *ring)
 {
 	uint32_t unused = ring->ring_size - (ring->written - ring->freed);

@@ -19,9 +19,8 @@ struct send_ring {
 /* As a message, this asks for a plain WRITE. No real message is all ones. */
 #define NO_MESSAGE UINT32_MAX
 
-/* The caller has set the QP and the sizes. */
+/* The caller has set the QP and the sizes, and later destroys the buffer @mr. */
 int send_ring_open(struct send_ring *ring);
-void send_ring_close(struct send_ring *ring);
 
 static inline bool send_ring_is_empty(const struct send_ring *ring)
 {

@@ -12,7 +12,7 @@ enum {
 	/* Control messages use a receive but no credit. */
 	SPARE_RECEIVES = 16,
 	COMPLETIONS_PER_POLL = 32,
-	/* With seven retries that is 18 minutes, about as long as TCP bears silence. */
+	/* With seven retries that is 18 minutes, about as long as TCP retransmits. */
 	ACK_TIMEOUT_137_S = 25,
 };
 
@@ -34,12 +34,18 @@ static uint32_t *message_buffer(const struct rsocket *socket, uint64_t index)
 	return (uint32_t *)socket->stream->messages_mr->addr + index % receive_depth(socket);
 }
 
+static struct ibv_sge next_message_buffer(const struct rsocket *socket)
+{
+	return (struct ibv_sge){ (uintptr_t)message_buffer(socket,
+							   socket->stream->receives_posted++),
+				 sizeof(uint32_t), socket->stream->messages_mr->lkey };
+}
+
 static int post_receives(struct rsocket *socket, uint32_t count)
 {
 	struct ibv_recv_wr batch[COMPLETIONS_PER_POLL], *refused;
 	struct ibv_sge buffers[COMPLETIONS_PER_POLL];
-	struct stream *stream = socket->stream;
-	const struct ibv_mr *mr = stream->messages_mr;
+	bool has_buffers = socket->stream->messages_mr;
 	int err = 0;
 
 	while (count && !err) {
@@ -48,12 +54,9 @@ static int post_receives(struct rsocket *socket, uint32_t count)
 		for (uint32_t i = 0; i < size; i++) {
 			batch[i] = (struct ibv_recv_wr){ RECEIVE_WR_ID,
 							 i + 1 < size ? &batch[i + 1] : NULL,
-							 &buffers[i], mr != NULL };
-			if (mr)
-				buffers[i] = (struct ibv_sge){ (uintptr_t)message_buffer(
-								       socket,
-								       stream->receives_posted++),
-							       sizeof(uint32_t), mr->lkey };
+							 &buffers[i], has_buffers };
+			if (has_buffers)
+				buffers[i] = next_message_buffer(socket);
 		}
 		err = ibv_post_recv(socket->id->qp, batch, &refused);
 		count -= size;
@@ -65,7 +68,7 @@ static int post_receives(struct rsocket *socket, uint32_t count)
  * The software device of a stopped process sends no ACKs, so it needs far more patience than an
  * adapter. It resends after the measured round trip, so a long timeout delays no recovery.
  */
-static void bear_stopped_peers(struct rdma_cm_id *id, const struct ibv_device_attr *device)
+static void tolerate_stopped_peers(struct rdma_cm_id *id, const struct ibv_device_attr *device)
 {
 	if (device->vendor_id == NIC_VENDOR_ID)
 		rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
@@ -82,7 +85,7 @@ static int create_qp(struct rsocket *socket)
 
 	if (ibv_query_device(socket->id->verbs, &device))
 		return last_error();
-	bear_stopped_peers(socket->id, &device);
+	tolerate_stopped_peers(socket->id, &device);
 	options->send_queue = MIN(options->send_queue, device.max_qp_wr / requests_per_message);
 	options->receive_queue = MIN(options->receive_queue, device.max_qp_wr - SPARE_RECEIVES);
 	init.cap = (struct ibv_qp_cap){ options->send_queue * requests_per_message,
@@ -159,7 +162,7 @@ void stream_release(struct rsocket *socket)
 		ibv_destroy_cq(stream->cq);
 	stream->cq = NULL;
 	iomap_clear(stream);
-	send_ring_close(&stream->send_ring);
+	buffer_destroy(stream->send_ring.mr);
 	buffer_destroy(stream->receive_area_mr);
 	buffer_destroy(stream->messages_mr);
 	rdma_destroy_id(socket->id);
@@ -184,7 +187,7 @@ void stream_break(struct rsocket *socket, int failure)
 
 	if (stream->state != STREAM_CONNECTED)
 		return;
-	/* A librdmacm peer that exits says nothing, so its going has to count as the end. */
+	/* A librdmacm peer sends no message at exit, so only others' silence is a reset. */
 	if (!failure && stream->theirs.marks_end && !stream->flow.has_all_data)
 		failure = ECONNRESET;
 	stream->state = STREAM_OVER;

@@ -34,15 +34,14 @@ struct stream {
 	/* Only on iWARP, which has no immediate data: a buffer for each receive's message. */
 	struct ibv_mr *messages_mr;
 	uint64_t receives_posted, receives_completed;
-	bool awaits_first_message; /* an acceptor sends nothing before the connector has (RFC 5044)
-				    */
+	bool awaits_first_message; /* the connector sends first, as RFC 5044 requires */
 
 	bool stops_reading, stops_writing, resets;
 	bool has_sent_end_of_data, has_sent_disconnect;
 	bool is_orphan; /* closed, but kept until its data is delivered */
 
 	int timer_fd;
-	int probe_count;     /* keepalive intervals that have begun without a word from the peer */
+	int probe_count;     /* keepalive intervals that have begun since the peer was last heard */
 	bool has_heard_peer; /* since the timer last expired */
 
 	struct list mappings, unpublished;
@@ -51,13 +50,15 @@ struct stream {
 	struct rsocket *listener;
 };
 
-static inline bool stream_has_connected(const struct stream *stream)
+extern const struct socket_ops unconnected_ops, listener_ops, connection_ops;
+
+static inline bool socket_has_connected(const struct rsocket *socket)
 {
-	return stream->state == STREAM_CONNECTED || stream->state == STREAM_OVER;
+	return socket->ops == &connection_ops &&
+	       (socket->stream->state == STREAM_CONNECTED || socket->stream->state == STREAM_OVER);
 }
 
 /* unconnected.c */
-extern const struct socket_ops unconnected_ops;
 /* Copy the id's addresses to socket->local and socket->remote. */
 void socket_read_addresses(struct rsocket *socket);
 
@@ -65,7 +66,6 @@ void socket_read_addresses(struct rsocket *socket);
 void listener_finish_handshake(struct rsocket *listener, struct rsocket *child, bool is_connected);
 
 /* handshake.c */
-extern const struct socket_ops connection_ops;
 /* Turn the socket into a connection that has no QP or buffers yet. */
 int connection_init(struct rsocket *socket);
 int connection_start(struct rsocket *socket, const union address *to);

@@ -1,13 +1,13 @@
-#include "base/select.h"
-
+/* rselect(), by way of rpoll(). */
 #include <limits.h>
 #include <pthread.h>
+#include <rdma/rsocket.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/sys.h"
 
-enum { WORD_BITS = CHAR_BIT * sizeof(unsigned long) };
+enum { SELECT_SETS = 3, WORD_BITS = CHAR_BIT * sizeof(unsigned long) };
 
 /* For each set: what is asked for, and what makes a descriptor ready. */
 static const short asked[SELECT_SETS] = { POLLIN, POLLOUT, POLLPRI };
@@ -25,22 +25,15 @@ static unsigned long bit_of(int fd)
 	return 1UL << fd % WORD_BITS;
 }
 
-short select_events(fd_set *sets[SELECT_SETS], int fd)
-{
-	int events = 0;
-
-	for (int i = 0; i < SELECT_SETS; i++)
-		if (sets[i] && *word_of(sets[i], fd) & bit_of(fd))
-			events |= asked[i];
-	return (short)events;
-}
-
 static nfds_t gather(int limit, fd_set *sets[SELECT_SETS], struct pollfd *fds)
 {
 	nfds_t count = 0;
 
 	for (int fd = 0; fd < limit; fd++) {
-		fds[count] = (struct pollfd){ fd, select_events(sets, fd) };
+		fds[count] = (struct pollfd){ fd };
+		for (int i = 0; i < SELECT_SETS; i++)
+			if (sets[i] && *word_of(sets[i], fd) & bit_of(fd))
+				fds[count].events = (short)(fds[count].events | asked[i]);
 		count += fds[count].events != 0;
 	}
 	return count;
@@ -51,7 +44,7 @@ static bool is_ready(const struct pollfd *fd, int set)
 	return fd->events & asked[set] && fd->revents & answers[set];
 }
 
-/* A hang-up that none of its sets cares about would end each poll at once, so it is put aside. */
+/* A hang-up that no set asks about would end each poll at once, so that entry is disabled. */
 static int count_ready(struct pollfd *fds, nfds_t count)
 {
 	int ready = 0;
@@ -79,7 +72,7 @@ static void scatter(const struct pollfd *fds, nfds_t count, fd_set *sets[SELECT_
 	}
 }
 
-static int await(struct pollfd *fds, nfds_t count, struct timeval *timeout, poll_call *call)
+static int await(struct pollfd *fds, nfds_t count, struct timeval *timeout)
 {
 	uint64_t left_ns =
 		timeout ? MIN(timeout->tv_sec, INT_MAX) * NS_PER_S + timeout->tv_usec * NS_PER_US
@@ -90,7 +83,7 @@ static int await(struct pollfd *fds, nfds_t count, struct timeval *timeout, poll
 	do {
 		uint64_t now_ns;
 
-		ready = call(fds, count, timeout ? clock_ms_until(deadline_ns) : -1);
+		ready = rpoll(fds, count, timeout ? clock_ms_until(deadline_ns) : -1);
 		ready = ready < 0 ? -errno : count_ready(fds, count);
 		now_ns = clock_now_ns();
 		left_ns = deadline_ns - MIN(now_ns, deadline_ns);
@@ -100,20 +93,22 @@ static int await(struct pollfd *fds, nfds_t count, struct timeval *timeout, poll
 	return ready;
 }
 
-int select_by_poll(int limit, fd_set *sets[SELECT_SETS], struct timeval *timeout, poll_call *call)
+EXPORT int rselect(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds,
+		   struct timeval *timeout)
 {
+	fd_set *sets[] = { readfds, writefds, exceptfds };
 	struct pollfd *fds;
 	nfds_t count;
 	int ready;
 
-	if (limit < 0 || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
+	if (nfds < 0 || (timeout && (timeout->tv_sec < 0 || timeout->tv_usec < 0)))
 		return (int)sys_return(-EINVAL);
-	fds = calloc(limit + 1UL, sizeof(*fds));
+	fds = calloc(nfds + 1UL, sizeof(*fds));
 	if (!fds)
 		return -1;
 	pthread_cleanup_push(free, fds);
-	count = gather(limit, sets, fds);
-	ready = await(fds, count, timeout, call);
+	count = gather(nfds, sets, fds);
+	ready = await(fds, count, timeout);
 	if (ready >= 0)
 		scatter(fds, count, sets);
 	pthread_cleanup_pop(true);
