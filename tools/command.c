@@ -1,7 +1,6 @@
 #include "command.h"
 
 #include <error.h>
-#include <stdlib.h>
 
 static error_t parse_short_help(int key, char *text, struct argp_state *state)
 {
@@ -26,16 +25,4 @@ void parse_arguments(const struct argp *argp, int argc, char **argv, void *input
 			 argv, ARGP_IN_ORDER, NULL, input);
 	if (err)
 		error(EXIT_FAILED, err, "cannot read the arguments");
-}
-
-double parse_number(struct argp_state *state, const char *option, const char *text, double min,
-		    double max)
-{
-	char *rest;
-	double number = strtod(text, &rest);
-
-	if (rest == text || *rest || !(number >= min && number <= max))
-		argp_error(state, "%s is a number from %.10g to %.10g, not '%s'", option, min, max,
-			   text);
-	return number;
 }

@@ -17,6 +17,3 @@ int doctor_main(int argc, char **argv);
 
 /* argp_parse(), with the options that every command has. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
-/* Parse an option's @text as a number from @min to @max, or exit with a usage error. */
-double parse_number(struct argp_state *state, const char *option, const char *text, double min,
-		    double max);

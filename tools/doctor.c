@@ -89,7 +89,7 @@ static void check_port_holder(const struct udp_socket *socket)
 
 	holders_connect(name, copy_holder, &holder);
 	is_urcm = *holder.label && holder.user == socket->user;
-	/* The name tells who opened the socket, and that process may have left it to others. */
+	/* The name identifies the process that opened the socket, which may have ended since. */
 	if (!is_urcm || strcmp(holder.name, "?") == 0)
 		holder = holder_of_pid(find_process(socket), socket->user);
 
@@ -108,8 +108,7 @@ static void check_port_holder(const struct udp_socket *socket)
 		       holder.user || is_real ? "" : "; see 'rdma link', and try --device real");
 }
 
-/* Returns how many sockets in @path hold the port. Multicast sockets share it, so they do not
- * count. */
+/* Returns how many sockets in @path hold the port, apart from multicast ones, which share it. */
 static unsigned check_port_holders(const char *path)
 {
 	FILE *file = fopen(path, "r");

@@ -21,7 +21,7 @@ struct request {
 	const char *fault;
 	bool takes_descendants;
 	unsigned done_count;
-	char *complaint; /* of the last process that has refused */
+	char *complaint; /* why the last process that refused did so */
 };
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
@@ -74,8 +74,7 @@ static char *send_fault(int fd, const char *fault)
 	if (send(fd, line, sizeof(line), MSG_NOSIGNAL) != sizeof(line) ||
 	    poll(&readable, 1, REPLY_TIMEOUT_MS) != 1 ||
 	    recv(fd, line, sizeof(line), 0) != sizeof(line))
-		return g_strdup(
-			"it does not answer, or runs a release of urcm that takes no faults");
+		return g_strdup("it does not answer");
 	line[sizeof(line) - 1] = '\0';
 	return *line ? g_strescape(line, NULL) : NULL;
 }

@@ -1,10 +1,24 @@
 /* urcm ping: parses the arguments. The probe module does the rest. */
+#include <stdlib.h>
+
 #include "library.h"
 
 struct arguments {
 	bool is_server;
 	struct ping_options ping;
 };
+
+static double parse_number(struct argp_state *state, const char *option, const char *text,
+			   double min, double max)
+{
+	char *rest;
+	double number = strtod(text, &rest);
+
+	if (rest == text || *rest || !(number >= min && number <= max))
+		argp_error(state, "%s is a number from %.10g to %.10g, not '%s'", option, min, max,
+			   text);
+	return number;
+}
 
 static unsigned parse_integer(struct argp_state *state, const char *option, const char *text,
 			      unsigned least, unsigned most)

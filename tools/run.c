@@ -30,49 +30,52 @@ enum {
 struct arguments {
 	bool wants_sockets, wants_explanations;
 	struct verdicts verdicts;
-	const char *strict;
-	char *limits;
-	char *nics;
-	const char *capture;
-	char *faults;
+	const char *strict, *capture;
+	char *limits, *nics, *faults; /* lists, which each use of their option extends */
 	char **program;
 };
 
-static void add_nics(struct arguments *arguments, const char *text, struct argp_state *state)
+static void extend(char **list, const char *items)
 {
-	g_autofree char *earlier = arguments->nics;
-	struct nic_list list = { 0 };
-	const char *item, *reason;
+	g_autofree char *earlier = *list;
 
-	arguments->nics = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
-	reason = nic_list_read(&list, arguments->nics, &item);
+	*list = earlier ? g_strconcat(earlier, ",", items, NULL) : g_strdup(items);
+}
+
+/* Exit with a usage error about the list's item that starts at @item. */
+static void refuse_item(struct argp_state *state, const char *option, const char *item,
+			const char *reason)
+{
+	argp_error(state, "%s, at '%.*s': %s", option, (int)strcspn(item, ","), item, reason);
+}
+
+static void check_nics(const char *text, struct argp_state *state)
+{
+	struct nic_list list = { 0 };
+	const char *item, *reason = nic_list_read(&list, text, &item);
+
 	if (reason)
-		argp_error(state, "--nic, at '%.*s': %s", (int)strcspn(item, ","), item, reason);
+		refuse_item(state, "--nic", item, reason);
 	for (unsigned i = 0; i < list.count; i++)
 		if (!if_nametoindex(list.entries[i].interface))
 			argp_error(state, "--nic: there is no interface %s; ip link lists them",
 				   list.entries[i].interface);
 }
 
-static void add_faults(struct arguments *arguments, const char *text, struct argp_state *state)
+static void check_faults(const char *text, struct argp_state *state)
 {
 	const char *item, *reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &item);
-	g_autofree char *earlier = arguments->faults;
 
 	if (reason)
-		argp_error(state, "--fault, at '%.*s': %s", (int)strcspn(item, ","), item, reason);
-	arguments->faults = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
+		refuse_item(state, "--fault", item, reason);
 }
 
-static void add_limits(struct arguments *arguments, const char *text, struct argp_state *state)
+static void check_limits(const char *text, struct argp_state *state)
 {
 	struct limits_error error = limits_read(&(struct limits){ 0 }, text);
-	g_autofree char *earlier = arguments->limits;
 
 	if (error.item)
-		argp_error(state, "--limit, at '%.*s': %s", (int)strcspn(error.item, ","),
-			   error.item, error.complaint);
-	arguments->limits = earlier ? g_strconcat(earlier, ",", text, NULL) : g_strdup(text);
+		refuse_item(state, "--limit", error.item, error.complaint);
 }
 
 /* Returns whether @text turns any check on. @source names the option or the variable. */
@@ -84,16 +87,15 @@ static bool check_strict(const char *source, const char *text, struct argp_state
 
 	if (!bad)
 		return checks;
-	names = g_string_new(NULL);
+	names = g_string_new("expected one of");
 	for (enum strict_check check = 0; check < STRICT_CHECK_COUNT; check++)
-		g_string_append_printf(names, "%sno-%s", check ? ", " : "",
+		g_string_append_printf(names, "%s no-%s", check ? "," : "",
 				       strict_check_name(check));
-	argp_error(state, "%s, at '%.*s': expected one of %s", source, (int)strcspn(bad, ","), bad,
-		   names->str);
+	refuse_item(state, source, bad, names->str);
 	return false;
 }
 
-/* The variable is for this run alone, since it covers the runs that the program starts. */
+/* This run covers any that the program starts, so those must not inherit the variable. */
 static bool take_switch(enum setting_id setting)
 {
 	uint32_t is_on = false;
@@ -134,60 +136,53 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	struct arguments *arguments = state->input;
 
-	switch (key) {
-	case OPTION_SOCKETS:
+	if (key == OPTION_SOCKETS) {
 		arguments->wants_sockets = true;
-		return 0;
-	case OPTION_NIC:
-		add_nics(arguments, text, state);
-		return 0;
-	case OPTION_CAPTURE:
+	} else if (key == OPTION_NIC) {
+		extend(&arguments->nics, text);
+		check_nics(arguments->nics, state);
+	} else if (key == OPTION_CAPTURE) {
 		arguments->capture = text;
-		return 0;
-	case OPTION_FAULT:
-		add_faults(arguments, text, state);
-		return 0;
-	case OPTION_EXPLAIN:
+	} else if (key == OPTION_FAULT) {
+		extend(&arguments->faults, text);
+		check_faults(text, state);
+	} else if (key == OPTION_EXPLAIN) {
 		arguments->wants_explanations = true;
-		return 0;
-	case OPTION_STRICT:
+	} else if (key == OPTION_STRICT) {
 		arguments->strict = text ? text : "on";
 		check_strict("--strict", arguments->strict, state);
-		return 0;
-	case OPTION_LIMIT:
-		add_limits(arguments, text, state);
-		return 0;
-	case OPTION_SUMMARY:
+	} else if (key == OPTION_LIMIT) {
+		extend(&arguments->limits, text);
+		check_limits(text, state);
+	} else if (key == OPTION_SUMMARY) {
 		arguments->verdicts.prints_summary = true;
-		return 0;
-	case OPTION_REQUIRE_TRAFFIC:
+	} else if (key == OPTION_REQUIRE_TRAFFIC) {
 		arguments->verdicts.requires_traffic = true;
-		return 0;
-	case ARGP_KEY_ARG:
+	} else if (key == ARGP_KEY_ARG) {
 		arguments->program = &state->argv[state->next - 1];
 		state->next = state->argc;
-		return 0;
-	case ARGP_KEY_END:
+	} else if (key == ARGP_KEY_END) {
 		finish_arguments(arguments, state);
-		return 0;
-	default:
+	} else {
 		return ARGP_ERR_UNKNOWN;
 	}
+	return 0;
 }
 
-static const char *getenv_or_empty(const char *name)
+/* Does nothing if @value is NULL. */
+static void set_variable(const char *name, const char *value)
 {
-	const char *value = getenv(name);
-
-	return value ? value : "";
-}
-
-static void setenv_joined(const char *name, const char *first, const char *second)
-{
-	g_autofree char *value = g_strconcat(first, *first && *second ? ":" : "", second, NULL);
-
-	if (setenv(name, value, 1))
+	if (value && setenv(name, value, 1))
 		error(EXIT_FAILED, errno, "cannot set %s", name);
+}
+
+/* Set a variable to two lists, joined by a colon. Either may be NULL or empty. */
+static void set_joined(const char *name, const char *first, const char *second)
+{
+	g_autofree char *value = g_strconcat(
+		first ?: "", first && *first && second && *second ? ":" : "", second, NULL);
+
+	set_variable(name, value);
 }
 
 /* Append to LD_PRELOAD, because a sanitizer's runtime that is already there has to stay first. */
@@ -196,19 +191,18 @@ static void preload(char *library)
 	if (strpbrk(library, " :"))
 		error(EXIT_FAILED, 0,
 		      "cannot preload '%s'; move it to a path with no space or colon", library);
-	setenv_joined("LD_PRELOAD", getenv_or_empty("LD_PRELOAD"), library);
+	set_joined("LD_PRELOAD", getenv("LD_PRELOAD"), library);
 	free(library);
 }
 
-/* Let dlopen() find our libibverbs.so. Linked programs ask for libibverbs.so.1, and are unaffected.
- */
+/* Let dlopen() find our libibverbs.so. Linked programs ask for libibverbs.so.1 instead. */
 static void set_shim_variables(void)
 {
 	char *shim = library_find("verbs", "libibverbs.so");
 
 	if (!getenv("NCCL_IBVERBS_LIB"))
-		setenv_joined("NCCL_IBVERBS_LIB", shim, "");
-	setenv_joined("LD_LIBRARY_PATH", dirname(shim), getenv_or_empty("LD_LIBRARY_PATH"));
+		set_variable("NCCL_IBVERBS_LIB", shim);
+	set_joined("LD_LIBRARY_PATH", dirname(shim), getenv("LD_LIBRARY_PATH"));
 	free(shim);
 }
 
@@ -222,22 +216,7 @@ static void begin_capture(const char *path)
 		error(EXIT_FAILED, 0, "cannot capture to %s: %s", path, capture_error_text(fd));
 	if (!full_path || fcntl(fd, F_DUPFD, 10) < 0)
 		error(EXIT_FAILED, errno, "cannot capture to %s", path);
-	setenv_joined("URCM_CAPTURE", full_path, "");
-}
-
-/* May return in a child process. */
-static void start_checks(struct arguments *arguments)
-{
-	if (arguments->wants_explanations && strcmp(getenv_or_empty("URCM_LOG"), "debug") != 0)
-		setenv_joined("URCM_LOG", "explain", "");
-	if (arguments->limits)
-		setenv_joined("URCM_LIMIT", arguments->limits, "");
-	free(arguments->limits);
-	if (arguments->strict)
-		setenv_joined("URCM_STRICT", arguments->strict, "");
-	if (arguments->strict || arguments->verdicts.prints_summary ||
-	    arguments->verdicts.requires_traffic)
-		supervise(arguments->verdicts);
+	set_variable("URCM_CAPTURE", full_path);
 }
 
 int run_main(int argc, char **argv)
@@ -277,7 +256,7 @@ int run_main(int argc, char **argv)
 		"With URCM_LOG=debug in the environment, each state change is printed.",
 		children
 	};
-	struct arguments arguments = { 0 };
+	static struct arguments arguments;
 	int failure;
 
 	parse_arguments(&argp, argc, argv, &arguments);
@@ -288,17 +267,19 @@ int run_main(int argc, char **argv)
 	}
 	if (arguments.wants_sockets)
 		preload(library_find("", "librspreload.so"));
-	if (arguments.nics)
-		setenv_joined("URCM_NIC", arguments.nics, "");
-	free(arguments.nics);
 	if (arguments.capture)
 		begin_capture(arguments.capture);
-	if (arguments.faults)
-		setenv_joined("URCM_FAULT", arguments.faults, "");
-	free(arguments.faults);
-	start_checks(&arguments);
+	if (arguments.wants_explanations && g_strcmp0(getenv("URCM_LOG"), "debug") != 0)
+		set_variable("URCM_LOG", "explain");
+	set_variable("URCM_NIC", arguments.nics);
+	set_variable("URCM_FAULT", arguments.faults);
+	set_variable("URCM_LIMIT", arguments.limits);
+	set_variable("URCM_STRICT", arguments.strict);
+	if (arguments.strict || arguments.verdicts.prints_summary ||
+	    arguments.verdicts.requires_traffic)
+		supervise(arguments.verdicts);
 	/* By default AddressSanitizer refuses to start behind a preloaded library. */
-	setenv_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv_or_empty("ASAN_OPTIONS"));
+	set_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS"));
 	execvp(arguments.program[0], arguments.program);
 	failure = errno;
 	error(0, failure, "cannot run '%s'", arguments.program[0]);

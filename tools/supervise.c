@@ -23,7 +23,7 @@ struct tally_file {
 	struct tally *tally;
 };
 
-/* Processes that have changed their user must still get in, so only its secret name guards it. */
+/* A process that has changed its user must still open the file, so only a secret name guards it. */
 static struct tally_file create_tally(void)
 {
 	static const struct tally empty = { TALLY_MAGIC };
@@ -96,7 +96,7 @@ static void finish(const struct tally_file *file, int status, struct verdicts ve
 
 	unlink(file->path);
 	rmdir(file->directory);
-	/* If we ourselves are under urcm run, that counts this tree too. */
+	/* Add the counts to those of an enclosing urcm run. */
 	tally_start();
 	for (enum tally_counter counter = 0; counter < TALLY_COUNT; counter++)
 		tally_add(counter, counts[counter] = file->tally->counts[counter]);
@@ -126,7 +126,7 @@ void supervise(struct verdicts verdicts)
 	if (child)
 		finish(&file, await_child(child, &signals), verdicts);
 
-	/* SIGKILL cannot be passed on, so the kernel does that. */
+	/* The parent cannot pass on SIGKILL, so the kernel is asked to. */
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
 	    setenv(TALLY_VARIABLE, file.path, 1))
 		error(EXIT_FAILED, errno, "cannot start the program");

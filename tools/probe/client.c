@@ -1,186 +1,205 @@
-/* The ping client. */
+/* The ping client. Its steps return false once they have recorded a failure. */
+#include <error.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "echo.h"
+#include "wire/mad.h"
 
 struct client {
-	struct event_base *base;
 	const struct ping_options *options;
-	bool is_quiet;
+	union address server;
+	bool is_doctor; /* the doctor's self-test prints no progress, and no advice to run it */
+	struct rdma_event_channel *channel;
 	struct echo_end end;
-	struct event *deadline, *pause;
-	const char *awaited;
-	uint64_t start_ns;
-	struct echo_result result;
+
+	char failure[URCM_SENTENCE_SIZE];
+	bool has_no_listener;
+	double connect_us, least_us, total_us, most_us;
+	uint32_t count;
 };
 
-__attribute__((format(printf, 2, 3))) static void fail(struct client *client, const char *text, ...)
+__attribute__((format(printf, 2, 3))) static bool fail(struct client *client, const char *text, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, text);
-	vsnprintf(client->result.failure, sizeof(client->result.failure), text, arguments);
+	vsnprintf(client->failure, sizeof(client->failure), text, arguments);
 	va_end(arguments);
-	event_base_loopbreak(client->base);
+	return false;
 }
 
-/* The quiet client is the doctor itself. */
-static const char *doctor_hint(const struct client *client)
+static double us_since(uint64_t start_ns)
 {
-	return client->is_quiet ? "" : " Try 'urcm doctor'.";
+	return (double)(clock_now_ns() - start_ns) / NS_PER_US;
 }
 
-static void start_timer(struct event *timer, double seconds)
+/* Fetch the next CM event, and fail unless it is of the @expected type. -1 expects none. */
+static bool take_event(struct client *client, int expected)
 {
-	evtimer_add(timer, (struct timeval[]){ clock_timeval((uint64_t)(seconds * NS_PER_S)) });
+	struct rdma_cm_event *event;
+	bool is_expected;
+
+	if (rdma_get_cm_event(client->channel, &event))
+		return fail(client, "Cannot get an event: %s.", strerror(errno));
+	is_expected = (int)event->event == expected;
+	if (!is_expected)
+		urcm_describe_event(event, client->failure, sizeof(client->failure));
+	client->has_no_listener = event->status == REJ_INVALID_SERVICE_ID;
+	rdma_ack_cm_event(event);
+	return is_expected;
 }
 
-static void begin_waiting(struct client *client, const char *awaited)
+/* Wait for a CM event, or for @other_fd. Returns the descriptor that is readable, or -1. */
+static int await(const struct client *client, int other_fd, double seconds)
 {
-	client->awaited = awaited;
-	client->start_ns = clock_now_ns();
-	start_timer(client->deadline, client->options->timeout_s);
+	struct pollfd fds[] = { { client->channel->fd, POLLIN }, { other_fd, POLLIN } };
+	struct timespec limit = clock_timespec((uint64_t)(seconds * NS_PER_S));
+
+	if (ppoll(fds, ARRAY_SIZE(fds), &limit, NULL) <= 0)
+		return -1;
+	return fds[1].revents ? other_fd : client->channel->fd;
 }
 
-static double end_waiting(struct client *client)
+static bool time_out(struct client *client, const char *awaited)
 {
-	double us = (double)(clock_now_ns() - client->start_ns) / NS_PER_US;
-
-	evtimer_del(client->deadline);
-	return us;
+	return fail(client,
+		    "No %s came within %g s. The server may be stopped, or UDP port 4791 blocked.",
+		    awaited, client->options->timeout_s);
 }
 
-static void on_timeout(evutil_socket_t fd, short what, void *argument)
+static bool connect_to_server(struct client *client)
 {
-	struct client *client = argument;
-
-	fail(client, "No %s came within %g s. The server may be stopped, or UDP port 4791 blocked.",
-	     client->awaited, client->options->timeout_s);
-}
-
-static uint8_t *send_buffer(const struct client *client)
-{
-	return &client->end.bytes[client->end.size];
-}
-
-static void send_ping(evutil_socket_t fd, short what, void *argument)
-{
-	struct client *client = argument;
-
-	for (uint32_t i = 0; i < client->end.size; i++)
-		send_buffer(client)[i] = i % 251 + client->result.count + 1;
-	begin_waiting(client, "echo");
-	if (!echo_send(&client->end, send_buffer(client)))
-		fail(client, "Cannot send: %s.", strerror(errno));
-}
-
-static void schedule_next_ping(struct client *client, double pause_s)
-{
-	if (client->result.count < client->options->count)
-		start_timer(client->pause, pause_s);
-	else
-		event_base_loopbreak(client->base);
-}
-
-static void count_echo(struct client *client, double us)
-{
-	struct echo_result *result = &client->result;
-
-	result->least_us = result->count++ ? MIN(result->least_us, us) : us;
-	result->most_us = MAX(result->most_us, us);
-	result->total_us += us;
-	if (!client->is_quiet)
-		printf("%u bytes: round trip %u in %.1f us\n", client->end.size, result->count, us);
-	schedule_next_ping(client, client->options->interval_s);
-}
-
-static void on_receive(struct ibv_cq *cq, void *argument)
-{
-	struct client *client = argument;
-	struct echo_end *end = &client->end;
-	struct ibv_wc wc;
-	double us;
-
-	/* If the handshake has failed, ignore the flushed receive: the CM event says why. */
-	if (ibv_poll_cq(cq, 1, &wc) <= 0 || client->result.connect_us == 0)
-		return;
-	us = end_waiting(client);
-	if (wc.status)
-		fail(client, "The connection has failed: %s.", ibv_wc_status_str(wc.status));
-	else if (wc.byte_len != end->size ||
-		 memcmp(end->bytes, send_buffer(client), end->size) != 0)
-		fail(client, "The echo differs from what was sent.");
-	else if (!echo_post_recv(end))
-		fail(client, "Cannot receive: %s.", strerror(errno));
-	else
-		count_echo(client, us);
-}
-
-static int timeout_ms(const struct client *client)
-{
-	return (int)(client->options->timeout_s * 1000);
-}
-
-static bool request(struct client *client)
-{
+	const char *hint = client->is_doctor ? "" : " Try 'urcm doctor'.";
 	struct echo_hello hello = { ECHO_MARK, htobe32(client->end.size) };
 	struct rdma_conn_param param = { &hello, sizeof(hello), .retry_count = 7 };
+	int timeout_ms = (int)(client->options->timeout_s * 1000);
+	struct echo_end *end = &client->end;
+	uint64_t start_ns;
 
-	if (!echo_create_qp(&client->end, client->base, on_receive, client))
+	client->channel = rdma_create_event_channel();
+	if (!client->channel || rdma_create_id(client->channel, &end->id, NULL, RDMA_PS_TCP) ||
+	    rdma_resolve_addr(end->id, NULL, &client->server.any, timeout_ms))
+		return fail(client, "Cannot reach %s: %s.%s",
+			    address_text(&client->server.any).text, strerror(errno), hint);
+	if (!take_event(client, RDMA_CM_EVENT_ADDR_RESOLVED))
 		return false;
-	begin_waiting(client, "answer to the request");
-	return !rdma_connect(client->end.id, &param);
+	if (rdma_resolve_route(end->id, timeout_ms))
+		return fail(client, "Cannot resolve the route: %s.", strerror(errno));
+	if (!take_event(client, RDMA_CM_EVENT_ROUTE_RESOLVED))
+		return false;
+	start_ns = echo_create_qp(end) ? clock_now_ns() : 0;
+	if (!start_ns || rdma_connect(end->id, &param))
+		return fail(client, "Cannot connect: %s.%s", strerror(errno), hint);
+	if (await(client, -1, client->options->timeout_s) < 0)
+		return time_out(client, "answer to the request");
+	if (!take_event(client, RDMA_CM_EVENT_ESTABLISHED))
+		return false;
+	client->connect_us = us_since(start_ns);
+	if (!client->is_doctor)
+		printf("connected to %s on %s in %.1f us\n",
+		       address_text(rdma_get_peer_addr(end->id)).text, end->id->verbs->device->name,
+		       client->connect_us);
+	return true;
 }
 
-static void on_cm_event(struct rdma_cm_event *event, void *argument)
+/* An event need not come with a completion, so this may have to wait more than once. */
+static bool await_echo(struct client *client, struct ibv_wc *wc)
 {
-	struct client *client = argument;
-	char text[URCM_SENTENCE_SIZE];
+	struct ibv_comp_channel *channel = client->end.id->recv_cq_channel;
+	struct ibv_cq *cq;
 
-	if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
-		if (rdma_resolve_route(event->id, timeout_ms(client)))
-			fail(client, "Cannot resolve the route: %s.", strerror(errno));
-	} else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED) {
-		if (!request(client))
-			fail(client, "Cannot connect: %s.%s", strerror(errno), doctor_hint(client));
-	} else if (event->event == RDMA_CM_EVENT_ESTABLISHED) {
-		client->result.connect_us = end_waiting(client);
-		if (!client->is_quiet)
-			printf("connected to %s on %s in %.1f us\n",
-			       address_text(rdma_get_peer_addr(event->id)).text,
-			       event->id->verbs->device->name, client->result.connect_us);
-		schedule_next_ping(client, 0);
-	} else {
-		client->result.status = event->status;
-		fail(client, "%s", urcm_describe_event(event, text, sizeof(text)));
+	do {
+		int fd = await(client, channel->fd, client->options->timeout_s);
+
+		if (fd != channel->fd)
+			return fd < 0 ? time_out(client, "echo") : take_event(client, -1);
+		if (ibv_get_cq_event(channel, &cq, &(void *){ NULL }))
+			return fail(client, "Cannot receive: %s.", strerror(errno));
+		ibv_ack_cq_events(cq, 1);
+		ibv_req_notify_cq(cq, 0);
+	} while (ibv_poll_cq(cq, 1, wc) <= 0);
+	return !wc->status ||
+	       fail(client, "The connection has failed: %s.", ibv_wc_status_str(wc->status));
+}
+
+static bool make_round_trip(struct client *client)
+{
+	struct echo_end *end = &client->end;
+	uint8_t *message = &end->bytes[end->size];
+	struct ibv_wc wc = { 0 };
+	uint64_t start_ns;
+	double us;
+
+	for (uint32_t i = 0; i < end->size; i++)
+		message[i] = i % 251 + client->count + 1;
+	start_ns = clock_now_ns();
+	if (!echo_send(end, message))
+		return fail(client, "Cannot send: %s.", strerror(errno));
+	if (!await_echo(client, &wc))
+		return false;
+	us = us_since(start_ns);
+	if (wc.byte_len != end->size || memcmp(end->bytes, message, end->size) != 0)
+		return fail(client, "The echo differs from what was sent.");
+	if (!echo_post_recv(end))
+		return fail(client, "Cannot receive: %s.", strerror(errno));
+	client->least_us = client->count++ ? MIN(client->least_us, us) : us;
+	client->most_us = MAX(client->most_us, us);
+	client->total_us += us;
+	if (!client->is_doctor)
+		printf("%u bytes: round trip %u in %.1f us\n", end->size, client->count, us);
+	return true;
+}
+
+static bool run(struct client *client)
+{
+	const struct ping_options *options = client->options;
+	bool is_ok;
+
+	client->server = echo_resolve_or_exit(options->host, options->port);
+	client->end.size = options->size;
+	is_ok = connect_to_server(client);
+	while (is_ok && client->count < options->count) {
+		if (client->count && await(client, -1, options->interval_s) >= 0)
+			is_ok = take_event(client, -1);
+		else
+			is_ok = make_round_trip(client);
 	}
+	echo_destroy(&client->end);
+	rdma_destroy_event_channel(client->channel);
+	return is_ok;
 }
 
-struct echo_result echo_ping(struct event_base *base, union address *address,
-			     const struct ping_options *options, bool is_quiet)
+int ping(const struct ping_options *options)
 {
-	struct client client = { base, options, is_quiet, { .size = options->size } };
-	struct rdma_event_channel *channel = rdma_create_event_channel();
-	struct urcm_attachment *events =
-		channel ? urcm_attach_event_channel(base, channel, on_cm_event, &client) : NULL;
+	struct client client = { options };
+	bool is_ok = run(&client);
 
-	if (events && (client.deadline = evtimer_new(base, on_timeout, &client)) &&
-	    (client.pause = evtimer_new(base, send_ping, &client)) &&
-	    !rdma_create_id(channel, &client.end.id, NULL, RDMA_PS_TCP) &&
-	    !rdma_resolve_addr(client.end.id, NULL, &address->any, timeout_ms(&client)))
-		event_base_dispatch(base);
+	if (client.count)
+		printf("%u round trip%s: least %.1f us, mean %.1f us, most %.1f us\n", client.count,
+		       client.count == 1 ? "" : "s", client.least_us,
+		       client.total_us / client.count, client.most_us);
+	if (!is_ok)
+		error(0, 0, "%s%s", client.failure,
+		      client.has_no_listener ? " Start 'urcm ping --server' there." : "");
+	return is_ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+bool test_connection(const char *host, uint16_t port, report_fn *report)
+{
+	const struct ping_options options = { host, port, .count = 10, .size = 8192,
+					      .timeout_s = 10 };
+	struct client client = { &options, .is_doctor = true };
+	bool is_ok = run(&client);
+
+	if (is_ok)
+		report(true, "self-test",
+		       "connected to a second process at %s in %.0f us, and had %u messages echoed",
+		       address_text(&client.server.any).text, client.connect_us, client.count);
 	else
-		fail(&client, "Cannot reach %s: %s.%s", address_text(&address->any).text,
-		     strerror(errno), doctor_hint(&client));
-
-	if (client.pause)
-		event_free(client.pause);
-	if (client.deadline)
-		event_free(client.deadline);
-	echo_destroy(&client.end);
-	urcm_detach(events);
-	rdma_destroy_event_channel(channel);
-	return client.result;
+		report(false, "self-test", "%s", client.failure);
+	return is_ok;
 }

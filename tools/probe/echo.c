@@ -1,9 +1,10 @@
-/* The code that the ping client and server share. */
 #include "echo.h"
 
-#include <netdb.h>
+#include <error.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "base/util.h"
 
 /* An echo can arrive before the message's ACK does, so several sends may be outstanding. */
 enum { SEND_DEPTH = 256 };
@@ -13,15 +14,12 @@ bool echo_post_recv(struct echo_end *end)
 	return !rdma_post_recv(end->id, NULL, end->bytes, end->size, end->mr);
 }
 
-bool echo_create_qp(struct echo_end *end, struct event_base *base, urcm_cq_callback *on_receive,
-		    void *context)
+bool echo_create_qp(struct echo_end *end)
 {
 	struct ibv_qp_init_attr attr = { .cap = { SEND_DEPTH, 1, 1, 1 }, .qp_type = IBV_QPT_RC };
 
 	return !rdma_create_qp(end->id, NULL, &attr) && (end->bytes = calloc(2, end->size)) &&
 	       (end->mr = rdma_reg_msgs(end->id, end->bytes, 2UL * end->size)) &&
-	       (end->receives = urcm_attach_comp_channel(base, end->id->recv_cq_channel, on_receive,
-							 context)) &&
 	       !rdma_seterrno(ibv_req_notify_cq(end->id->recv_cq, 0)) && echo_post_recv(end);
 }
 
@@ -35,7 +33,6 @@ bool echo_send(struct echo_end *end, uint8_t *bytes)
 
 void echo_destroy(struct echo_end *end)
 {
-	urcm_detach(end->receives);
 	if (end->id)
 		rdma_destroy_ep(end->id);
 	if (end->mr)
@@ -58,3 +55,15 @@ const char *echo_resolve(const char *host, uint16_t port, union address *address
 	freeaddrinfo(found);
 	return NULL;
 }
+
+union address echo_resolve_or_exit(const char *host, uint16_t port)
+{
+	union address address;
+	const char *failure = echo_resolve(host, port, &address);
+
+	if (failure)
+		error(EXIT_FAILURE, 0, "%s: %s", host, failure);
+	return address;
+}
+
+EXPORT const struct probe probe = { serve, ping, examine, test_connection };

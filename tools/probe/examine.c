@@ -1,11 +1,11 @@
-#include "examine.h"
-
+/* The doctor's checks that make RDMA calls. */
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "echo.h"
 
 enum { TIMEOUT_MS = 2000 };
 

@@ -1,31 +1,42 @@
-/* The ping server. */
+/* The ping server, on libevent. */
+#include <error.h>
+#include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "echo.h"
 
 enum { MAX_CLIENTS = 256 };
 
+struct client {
+	struct echo_end end;
+	struct urcm_attachment *receives;
+};
+
 static struct {
 	struct event_base *base;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *listener;
 	unsigned clients;
 } server;
 
 /* The client waits for each echo, so the receive buffer can be sent back without a copy. */
-static void send_echo(struct ibv_cq *cq, void *end)
+static void send_echo(struct ibv_cq *cq, void *argument)
 {
+	struct echo_end *end = argument;
 	struct ibv_wc wc;
 
 	while (ibv_poll_cq(cq, 1, &wc) > 0)
-		if (wc.status || !echo_post_recv(end) ||
-		    !echo_send(end, ((struct echo_end *)end)->bytes))
-			rdma_disconnect(((struct echo_end *)end)->id);
+		if (wc.status || !echo_post_recv(end) || !echo_send(end, end->bytes))
+			rdma_disconnect(end->id);
 }
 
-static void drop_client(struct echo_end *end)
+static void drop_client(struct client *client)
 {
-	echo_destroy(end);
-	free(end);
+	urcm_detach(client->receives);
+	echo_destroy(&client->end);
+	free(client);
 	server.clients--;
 }
 
@@ -44,19 +55,22 @@ static uint32_t requested_size(const struct rdma_conn_param *request)
 static void accept_client(const struct rdma_cm_event *request)
 {
 	uint32_t size = requested_size(&request->param.conn);
-	struct echo_end *end = size && size <= PING_MAX_SIZE && server.clients < MAX_CLIENTS
-				       ? malloc(sizeof(*end))
-				       : NULL;
+	bool is_welcome = size && size <= PING_MAX_SIZE && server.clients < MAX_CLIENTS;
+	struct client *client = is_welcome ? malloc(sizeof(*client)) : NULL;
+	struct rdma_cm_id *id = request->id;
 
-	if (!end) {
-		rdma_destroy_id(request->id);
+	if (!client) {
+		rdma_destroy_id(id);
 		return;
 	}
-	*end = (struct echo_end){ .id = request->id, .size = size };
-	end->id->context = end;
+	*client = (struct client){ { .id = id, .size = size } };
+	id->context = client;
 	server.clients++;
-	if (!echo_create_qp(end, server.base, send_echo, end) || rdma_accept(end->id, NULL))
-		drop_client(end);
+	if (echo_create_qp(&client->end))
+		client->receives = urcm_attach_comp_channel(server.base, id->recv_cq_channel,
+							    send_echo, &client->end);
+	if (!client->receives || rdma_accept(id, NULL))
+		drop_client(client);
 }
 
 static void on_cm_event(struct rdma_cm_event *event, void *unused)
@@ -70,18 +84,42 @@ static void on_cm_event(struct rdma_cm_event *event, void *unused)
 		drop_client(event->id->context);
 }
 
-struct rdma_cm_id *echo_listen(struct event_base *base, union address *address)
+/* The IPv6 wildcard serves IPv4 clients too, but the kernel may have no IPv6 at all. */
+static const char *wildcard_host(void)
 {
-	static struct rdma_event_channel *channel;
-	static struct rdma_cm_id *listener;
+	int fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
-	server.base = base;
-	channel = rdma_create_event_channel();
-	if (!channel || rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) ||
-	    rdma_set_option(listener, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY,
-			    &(int){ address->any.sa_family == AF_INET }, sizeof(int)) ||
-	    rdma_bind_addr(listener, &address->any) || rdma_listen(listener, 0) ||
-	    !urcm_attach_event_channel(base, channel, on_cm_event, NULL))
-		return NULL;
-	return listener;
+	if (fd < 0)
+		return "0.0.0.0";
+	close(fd);
+	return "::";
+}
+
+static bool start_listening(union address *address)
+{
+	server.channel = rdma_create_event_channel();
+	return server.channel &&
+	       !rdma_create_id(server.channel, &server.listener, NULL, RDMA_PS_TCP) &&
+	       !rdma_set_option(server.listener, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY,
+				&(int){ address->any.sa_family == AF_INET }, sizeof(int)) &&
+	       !rdma_bind_addr(server.listener, &address->any) &&
+	       !rdma_listen(server.listener, 0) &&
+	       urcm_attach_event_channel(server.base, server.channel, on_cm_event, NULL);
+}
+
+int serve(const struct ping_options *options)
+{
+	union address address =
+		echo_resolve_or_exit(options->host ?: wildcard_host(), options->port);
+
+	server.base = event_base_new();
+	if (!server.base)
+		error(EXIT_FAILURE, errno, "cannot start an event loop");
+	if (!start_listening(&address))
+		error(EXIT_FAILURE, 0,
+		      "cannot listen on %s: %s; try another --port, or 'urcm ls' and 'urcm doctor'",
+		      address_text(&address.any).text, strerror(errno));
+	printf("listening on %s\n", address_text(rdma_get_local_addr(server.listener)).text);
+	event_base_dispatch(server.base);
+	return EXIT_FAILURE;
 }
