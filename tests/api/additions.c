@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "ends.h"
+#include "process.h"
 
 static struct event_base *base;
 static struct urcm_attachment *attachment;
@@ -41,9 +42,9 @@ LOOP_TEST(a_wait_ends_on_time_whether_or_not_the_descriptor_blocks, 2)
 	assert_fails(urcm_get_cm_event_timeout(NULL, &event, 0), EINVAL);
 }
 
-static void *cause_event_later(void *unused)
+static void *cause_event_for_sleeper(void *unused)
 {
-	usleep(QUIET_MS * 1000);
+	await_sleep();
 	cause_event(&client);
 	return NULL;
 }
@@ -54,7 +55,7 @@ LOOP_TEST(a_wait_ends_with_the_event, 2)
 	pthread_t thread;
 
 	open_end(&client, RDMA_PS_TCP);
-	assert_ok(pthread_create(&thread, NULL, cause_event_later, NULL));
+	assert_ok(pthread_create(&thread, NULL, cause_event_for_sleeper, NULL));
 	assert_ok(urcm_get_cm_event_timeout(client.channel, &event, _i ? PATIENCE_MS : -1));
 	ck_assert_int_eq(event->event, RDMA_CM_EVENT_ADDR_RESOLVED);
 	assert_ok(rdma_ack_cm_event(event));
@@ -230,7 +231,7 @@ static void *destroy_client(void *unused)
 static void have_it_destroyed(struct rdma_cm_event *event, void *end)
 {
 	assert_ok(pthread_create(&destroyer, NULL, destroy_client, NULL));
-	usleep(QUIET_MS * 1000);
+	settle();
 	ck_assert(!is_destroyed);
 	calls++;
 }

@@ -126,7 +126,7 @@ TEST(inline_data_is_taken_when_posted_and_waits_out_an_unready_receiver)
 				IBV_QP_MIN_RNR_TIMER));
 	assert_ok(rdma_post_send(client.id, NULL, text, sizeof(text), NULL, IBV_SEND_INLINE));
 	memset(text, 0, sizeof(text));
-	usleep(10000);
+	await_sleep();
 	post_recv(&server, 0, 64);
 	expect_text(&server, "as posted");
 }

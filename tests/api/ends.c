@@ -1,7 +1,6 @@
 #include "ends.h"
 
 #include <netdb.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -39,25 +38,16 @@ struct sockaddr *ib(const char *gid, uint64_t sid, uint64_t mask)
 	return &address->any;
 }
 
-bool is_readable(int fd, int timeout_ms)
-{
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) == 1;
-}
-
 void expect(struct end *end, enum rdma_cm_event_type type, int status)
 {
-	struct rdma_cm_event *event;
+	struct rdma_cm_event *event = &end->event;
 
 	ck_assert_msg(is_readable(end->channel->fd, PATIENCE_MS), "no %s", rdma_event_str(type));
-	assert_ok(rdma_get_cm_event(end->channel, &event));
+	assert_step(setup_take_event(end->channel, event,
+				     type == RDMA_CM_EVENT_USER ? NULL : end->data));
 	ck_assert_msg(event->event == type && event->status == status,
 		      "%s (%d) in place of %s (%d)", rdma_event_str(event->event), event->status,
 		      rdma_event_str(type), status);
-	end->event = *event;
-	if (type != RDMA_CM_EVENT_USER && event->param.conn.private_data_len)
-		memcpy(end->data, event->param.conn.private_data,
-		       event->param.conn.private_data_len);
-	assert_ok(rdma_ack_cm_event(event));
 }
 
 void expect_nothing(struct end *end)
@@ -98,8 +88,7 @@ uint16_t listen_at(struct sockaddr *address)
 {
 	if (!listener.id)
 		open_end(&listener, RDMA_PS_TCP);
-	assert_ok(rdma_bind_addr(listener.id, address));
-	assert_ok(rdma_listen(listener.id, 0));
+	assert_step(setup_listen(listener.id, address, 0));
 	return ntohs(rdma_get_src_port(listener.id));
 }
 
@@ -107,10 +96,7 @@ void route_to(struct end *end, struct sockaddr *address)
 {
 	if (!end->id)
 		open_end(end, RDMA_PS_TCP);
-	assert_ok(rdma_resolve_addr(end->id, NULL, address, PATIENCE_MS));
-	expect(end, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
-	assert_ok(rdma_resolve_route(end->id, PATIENCE_MS));
-	expect(end, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	assert_step(setup_route(end->id, address));
 }
 
 void start_connecting(struct end *end, struct sockaddr *address)
@@ -120,11 +106,16 @@ void start_connecting(struct end *end, struct sockaddr *address)
 	assert_ok(rdma_connect(end->id, NULL));
 }
 
-void take_request(struct end *end)
+void adopt_request(struct end *end)
 {
 	expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 	end->channel = listener.channel;
 	end->id = listener.event.id;
+}
+
+void take_request(struct end *end)
+{
+	adopt_request(end);
 	add_qp(end);
 	post_recv(end, 0, 1024);
 }
@@ -146,9 +137,7 @@ void connect_to(struct end *end, struct sockaddr *address)
 void connect_pair_on(const char *host)
 {
 	start_connecting(&client, ip(host, listen_at(ip(host, 0))));
-	expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
-	server.channel = listener.channel;
-	server.id = listener.event.id;
+	adopt_request(&server);
 	add_qp(&server);
 	assert_ok(rdma_accept(server.id, NULL));
 	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);

@@ -5,11 +5,10 @@
 #include <stdbool.h>
 
 #include "harness.h"
+#include "setup.h"
 #include "wire/address.h"
 
 enum {
-	/* Not a measure of speed: only a hang takes this long. */
-	PATIENCE_MS = 20000,
 	/* How long a test watches for something that must not happen. */
 	QUIET_MS = 200,
 	DEPTH = 128,
@@ -33,19 +32,20 @@ extern struct end listener, client, server;
 #define assert_fails(call, error) ck_assert_int_eq((call) == -1 ? errno : 0, error)
 #define assert_null(call, error) ck_assert_int_eq((call) == NULL ? errno : 0, error)
 #define assert_ok(call) ck_assert_int_eq((call) ? errno : 0, 0)
+/* For the steps of setup.h. */
+#define assert_step(step) ck_assert_msg(step, "%s: %m", #step)
 
 /* The address stays valid for the next few calls. */
 struct sockaddr *ip(const char *host, uint16_t port);
 struct sockaddr *ib(const char *gid, uint64_t sid, uint64_t mask);
 
-bool is_readable(int fd, int timeout_ms);
 void expect(struct end *end, enum rdma_cm_event_type type, int status);
 void expect_nothing(struct end *end);
 
 void open_end(struct end *end, enum rdma_port_space space);
-/* Give it a QP of its id's type, and registered memory. */
+/* Give @end a QP of its id's type, and registered memory. */
 void add_qp(struct end *end);
-/* For tests with thousands: an RC QP without memory, on a CQ that they all share. */
+/* For tests with thousands of ids: an RC QP without memory, on a CQ that they all share. */
 void add_small_qp(struct rdma_cm_id *id);
 /* Destroy all but the channel, which a server shares with its listener. */
 void close_id(struct end *end);
@@ -53,6 +53,9 @@ void close_id(struct end *end);
 /* Each of these opens its end, unless the test has. listen_at() returns the port. */
 uint16_t listen_at(struct sockaddr *address);
 void route_to(struct end *end, struct sockaddr *address);
+
+/* Wait for a request to the listener, and make @end the owner of its id. */
+void adopt_request(struct end *end);
 
 /* The steps of a connection, for use across processes. Each but the first posts one receive. */
 void start_connecting(struct end *end, struct sockaddr *address);
@@ -75,5 +78,5 @@ void expect_text(struct end *end, const char *text);
 /* Send a message each way. */
 void exchange(struct end *first, struct end *second);
 
-/* With bytes that are never zero, and depend on their place and on @salt. */
+/* Fill with bytes that are never zero, and that depend on their offset and on @salt. */
 void fill(uint8_t *bytes, size_t size, unsigned salt);

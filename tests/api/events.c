@@ -29,7 +29,7 @@ static void *finish_thread(pthread_t thread)
 
 static void assert_still_blocked(pthread_t thread)
 {
-	usleep(QUIET_MS * 1000);
+	settle();
 	ck_assert_int_eq(pthread_tryjoin_np(thread, NULL), EBUSY);
 }
 
@@ -152,6 +152,7 @@ static void *take_event(void *channel)
 	return NULL;
 }
 
+/* In even rounds the events race with the waiters' calls. In odd ones all waiters are blocked. */
 TEST(each_of_several_waiters_gets_an_event)
 {
 	pthread_t threads[4];
@@ -160,7 +161,8 @@ TEST(each_of_several_waiters_gets_an_event)
 	for (int round = 0; round < 100; round++) {
 		for (int i = 0; i < COUNT(threads); i++)
 			threads[i] = start_thread(take_event, client.channel);
-		usleep(round % 4 * 300);
+		if (round % 2)
+			await_sleep();
 		for (int i = 0; i < COUNT(threads); i++)
 			assert_ok(rdma_write_cm_event(client.id, RDMA_CM_EVENT_USER, 0, 0));
 		for (int i = 0; i < COUNT(threads); i++)
@@ -262,7 +264,8 @@ static void *write_event_after_signals(void *id)
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, NULL);
-	while (signal_count < 5)
+	await_sleep();
+	for (int before = signal_count; signal_count < before + 5;)
 		usleep(1000);
 	assert_ok(rdma_write_cm_event(id, RDMA_CM_EVENT_USER, 0, 0));
 	return NULL;

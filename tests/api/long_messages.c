@@ -173,18 +173,47 @@ TEST(the_last_byte_of_a_long_write_lands_last)
 
 /* Taking memory back */
 
-static void obey(int parent, uint16_t port)
+enum { BURST = 32, MOST_BURSTS = 100 };
+
+static void start_burst(struct end *end, enum ibv_wr_opcode opcode)
 {
-	join_parent(parent, port);
-	for (uint64_t opcode; (opcode = hear(parent)) != IBV_WR_SEND; tell(parent, 0))
-		start_whole(&client, opcode);
-	tell(parent, memchr(client.buffer, POISON, LONG) != NULL);
+	for (int i = 0; i < BURST; i++)
+		start_whole(end, opcode);
 }
 
-static void post_in_child(struct process child, enum ibv_wr_opcode opcode)
+/* Returns in the middle of a burst: its first request has completed, and its last has not. */
+static void get_into_burst(struct end *end, enum ibv_wr_opcode opcode)
 {
-	tell(child.fd, opcode);
-	hear(child.fd);
+	struct ibv_wc others[BURST - 1];
+
+	for (int i = 0; i < MOST_BURSTS; i++) {
+		start_burst(end, opcode);
+		completion(end->id->send_cq, IBV_WC_SUCCESS);
+		if (ibv_poll_cq(end->id->send_cq, COUNT(others), others) < COUNT(others))
+			return;
+	}
+	ck_abort_msg("every burst had ended before the test could interrupt it");
+}
+
+static void look_for_poison_when_told(int parent)
+{
+	hear(parent);
+	ck_assert_ptr_null(memchr(client.buffer, POISON, LONG));
+}
+
+static void be_written_to(int parent, uint16_t port)
+{
+	join_parent(parent, port);
+	look_for_poison_when_told(parent);
+}
+
+static void stop_while_reading(int parent, uint16_t port)
+{
+	join_parent(parent, port);
+	hear(parent);
+	get_into_burst(&client, IBV_WR_RDMA_READ);
+	assert_ok(raise(SIGSTOP));
+	look_for_poison_when_told(parent);
 }
 
 enum way { DEREGISTER, REREGISTER, FAIL_QP, RESET_QP, DESTROY_QP, WAY_COUNT };
@@ -204,32 +233,41 @@ static void take_back(enum way way)
 		assert_ok(ibv_modify_qp(server.id->qp, &attr, IBV_QP_STATE));
 }
 
-/* From the end, so as to meet a copy that is still going on. */
+/* This goes backwards, so that it crosses any copy that is still going on. */
 static void poison(void)
 {
 	for (int end = LONG; end; end -= 4096)
 		memset(server.buffer + end - 4096, POISON, 4096);
 }
 
-static void expect_no_poison_in(struct process child)
+/* Resume the child, and let both processes do all that they still mean to do. */
+static void let_copies_end(struct process child)
 {
 	assert_ok(kill(child.pid, SIGCONT));
+	await_sleep_with(child);
 	usleep(20000);
-	tell(child.fd, IBV_WR_SEND);
-	ck_assert_int_eq(hear(child.fd), false);
+}
+
+static void expect_no_poison_in(struct process child)
+{
+	let_copies_end(child);
+	tell(child.fd, 0);
 	join(child);
 }
 
+/* The child is stopped before the WRITEs are posted, or is busy receiving them. */
 LOOP_TEST(a_source_that_was_taken_back_is_not_read, 2 * WAY_COUNT)
 {
-	struct process child = with_child(obey);
+	struct process child = with_child(be_written_to);
 
 	memset(server.buffer, DATA, LONG);
-	if (_i < WAY_COUNT)
+	if (_i < WAY_COUNT) {
 		stop(child);
-	for (int i = 0; i < 4; i++)
-		start_whole(&server, IBV_WR_RDMA_WRITE);
-	usleep(150);
+		start_burst(&server, IBV_WR_RDMA_WRITE);
+		await_sleep();
+	} else {
+		get_into_burst(&server, IBV_WR_RDMA_WRITE);
+	}
 	take_back(_i % WAY_COUNT);
 	poison();
 	expect_no_poison_in(child);
@@ -237,13 +275,13 @@ LOOP_TEST(a_source_that_was_taken_back_is_not_read, 2 * WAY_COUNT)
 
 LOOP_TEST(nor_is_one_that_a_read_has_asked_for, WAY_COUNT)
 {
-	struct process child = with_child(obey);
+	struct process child = with_child(stop_while_reading);
 
 	memset(server.buffer, DATA, LONG);
-	for (int i = 0; i < 8; i++)
-		post_in_child(child, IBV_WR_RDMA_READ);
-	stop(child);
-	usleep(2000);
+	tell(child.fd, 0);
+	while (!has_stopped_or_ended(child))
+		usleep(1000);
+	await_sleep();
 	take_back(_i);
 	poison();
 	expect_no_poison_in(child);
@@ -258,7 +296,7 @@ static void start_short(size_t offset)
 	theirs.address = start_address;
 }
 
-/* A pause lets the peer's loop go to sleep. */
+/* The pauses between short WRITEs vary whether the library's thread in the parent is awake. */
 static void write_until_refused(int parent, uint16_t port)
 {
 	struct ibv_wc wc = { 0 };
@@ -270,8 +308,10 @@ static void write_until_refused(int parent, uint16_t port)
 	for (int i = 0; i < (is_short ? 1 : 4); i++)
 		start_whole(&client, IBV_WR_RDMA_WRITE);
 	for (int count = 0; !wc.status; count++) {
-		while (!ibv_poll_cq(client.id->send_cq, 1, &wc))
-			continue;
+		/* If no answer comes, stop spinning, because the parent waits until we sleep. */
+		for (int polls = 0; !ibv_poll_cq(client.id->send_cq, 1, &wc); polls++)
+			if (polls > 10000)
+				usleep(2000);
 		if (is_short && count % 32 == 0)
 			usleep(300);
 		if (is_short)
@@ -288,13 +328,15 @@ LOOP_TEST(nothing_lands_in_a_target_that_was_taken_back, 2 * 3 * WAY_COUNT)
 	struct process child = with_child(write_until_refused);
 
 	tell(child.fd, _i >= 3 * WAY_COUNT);
-	await_last_byte(DATA);
-	usleep(3000 + getpid() % 1000);
+	/* The writer posts another WRITE for each that lands, so one is always under way. */
+	for (int landed = 0; landed < BURST + _i % WAY_COUNT; landed++) {
+		__atomic_store_n(&server.buffer[LONG - 1], 0, __ATOMIC_RELAXED);
+		await_last_byte(DATA);
+	}
 	assert_ok(kill(child.pid, (int[]){ SIGCONT, SIGSTOP, SIGKILL }[_i / WAY_COUNT % 3]));
 	take_back(_i % WAY_COUNT);
 	poison();
-	assert_ok(kill(child.pid, SIGCONT));
-	usleep(20000);
+	let_copies_end(child);
 	ck_assert_ptr_null(memchr(server.buffer, DATA, LONG));
 	kill_now(child);
 }

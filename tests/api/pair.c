@@ -39,35 +39,16 @@ void create_qp(struct node *node, enum ibv_qp_type type, uint64_t operations)
 
 void aim(struct ibv_qp *qp, uint32_t qpn)
 {
-	bool is_reliable = qp->qp_type != IBV_QPT_UC;
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
-				    .path_mtu = IBV_MTU_1024,
-				    .dest_qp_num = qpn,
+	struct ibv_qp_attr attr = { .dest_qp_num = qpn,
 				    .qp_access_flags = ALL_ACCESS,
-				    .ah_attr = { .is_global = 1, .port_num = 1 },
 				    .max_rd_atomic = 4,
 				    .max_dest_rd_atomic = 4,
 				    .min_rnr_timer = 12,
-				    .port_num = 1,
 				    .timeout = 18,
 				    .retry_cnt = 7,
 				    .rnr_retry = 7 };
 
-	assert_ok(ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid));
-	assert_ok(ibv_modify_qp(
-		qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	attr.qp_state = IBV_QPS_RTR;
-	assert_ok(ibv_modify_qp(
-		qp, &attr,
-		IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			(is_reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0)));
-	attr.qp_state = IBV_QPS_RTS;
-	assert_ok(ibv_modify_qp(qp, &attr,
-				IBV_QP_STATE | IBV_QP_SQ_PSN |
-					(is_reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-							       IBV_QP_RNR_RETRY |
-							       IBV_QP_MAX_QP_RD_ATOMIC
-						     : 0)));
+	assert_step(setup_start_qp(qp, attr));
 }
 
 void make_pair(enum ibv_qp_type type)

@@ -1,11 +1,14 @@
 #include "process.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,6 +64,67 @@ bool has_stopped_or_ended(struct process process)
 
 	assert_ok(waitid(P_PID, process.pid, &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT));
 	return change.si_pid;
+}
+
+/* Returns how often a thread has gone to sleep, or -1 if it is awake or has just ended. */
+static long count_sleeps(const char *status_path)
+{
+	static const char key[] = "\nvoluntary_ctxt_switches:";
+	FILE *file = fopen(status_path, "re");
+	char text[4096] = "";
+	const char *count;
+
+	if (!file)
+		return -1;
+	count = fread(text, 1, sizeof(text) - 1, file) ? strstr(text, key) : NULL;
+	fclose(file);
+	if (!count || strstr(text, "\nState:\tR") || strstr(text, "\nState:\tD"))
+		return -1;
+	return strtol(count + strlen(key), NULL, 10);
+}
+
+/* The sum of count_sleeps() for the threads of @pid and of this process, without the caller. */
+static long count_all_sleeps(pid_t pid)
+{
+	char pattern[64], own[32];
+	glob_t threads;
+	long sum = 0;
+
+	snprintf(pattern, sizeof(pattern), "/proc/{self,%d}/task/*/status", pid);
+	snprintf(own, sizeof(own), "/task/%ld/", syscall(SYS_gettid));
+	assert_ok(glob(pattern, GLOB_BRACE, NULL, &threads));
+	for (size_t i = 0; i < threads.gl_pathc && sum >= 0; i++) {
+		long count =
+			strstr(threads.gl_pathv[i], own) ? 0 : count_sleeps(threads.gl_pathv[i]);
+
+		sum = count < 0 ? -1 : sum + count;
+	}
+	globfree(&threads);
+	return sum;
+}
+
+/* The threads are read one by one. Two equal sums show that all were asleep at the same time. */
+void await_sleep_with(struct process process)
+{
+	for (int waited_ms = 0; waited_ms < PATIENCE_MS; waited_ms++) {
+		long sum = count_all_sleeps(process.pid);
+
+		if (sum >= 0 && sum == count_all_sleeps(process.pid))
+			return;
+		usleep(1000);
+	}
+	ck_abort_msg("a thread never goes to sleep");
+}
+
+void await_sleep(void)
+{
+	await_sleep_with((struct process){ .pid = getpid() });
+}
+
+void settle(void)
+{
+	await_sleep();
+	usleep(QUIET_MS * 1000);
 }
 
 void tell(int fd, uint64_t number)

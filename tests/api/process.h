@@ -1,4 +1,4 @@
-/* Other processes for a test, which end with it. */
+/* A test's child processes, which end with the test, and its other threads. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,6 +20,16 @@ void kill_now(struct process process);
 void stop(struct process process);
 bool has_stopped_or_ended(struct process process);
 
+/*
+ * Wait until every other thread of this process is asleep or has ended, the library's included. A
+ * thread that was about to make a blocking call is then blocked in it.
+ */
+void await_sleep(void);
+/* The same, and also for every thread of @process. */
+void await_sleep_with(struct process process);
+/* Like await_sleep(), and then allow QUIET_MS for the library's short timers. */
+void settle(void);
+
 int count_descriptors(void);
 
 /* Pass a number, and so also keep two processes in step. */
@@ -29,8 +39,9 @@ uint64_t hear(int fd);
 /* A body: connect to 127.0.0.1, tell the parent where its memory is, and wait to be told to go. */
 void connect_and_wait(int parent, uint16_t port);
 
-/* Returns a pipe that our standard error now goes to, and wait for two pieces of text on it. */
+/* Send standard error to a pipe, and return the pipe's reading end. */
 int capture_stderr(void);
+/* The next text in that pipe must contain both strings. */
 void expect_log(int log, const char *first, const char *second);
 
 /* Run a shell command, which must succeed. */

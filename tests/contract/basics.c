@@ -157,9 +157,9 @@ static void channel_descriptor(void)
 	fcntl(client.channel->fd, F_SETFL, O_NONBLOCK);
 	result("non-blocking", rdma_get_cm_event(client.channel, &event));
 	MUST(!rdma_resolve_addr(client.id, NULL, address(host, 9), 2000));
-	SAY("readable=%d", readable(client.channel->fd, EVENT_WAIT_MS));
+	SAY("readable=%d", is_readable(client.channel->fd, EVENT_WAIT_MS));
 	rdma_destroy_id(client.id);
-	SAY("readable after destroy=%d", readable(client.channel->fd, 0));
+	SAY("readable after destroy=%d", is_readable(client.channel->fd, 0));
 }
 
 static void datagram_lookup(void)
@@ -228,7 +228,7 @@ static void migration(void)
 {
 	open_side(&client, RDMA_PS_TCP);
 	MUST(!rdma_resolve_addr(client.id, NULL, address(host, 9), 2000));
-	MUST(readable(client.channel->fd, EVENT_WAIT_MS));
+	MUST(is_readable(client.channel->fd, EVENT_WAIT_MS));
 	server.channel = rdma_create_event_channel();
 	result("migrate", rdma_migrate_id(client.id, server.channel));
 	report(&client, 0);

@@ -82,7 +82,7 @@ static void connector_leaves_late(void)
 {
 	request(RDMA_PS_TCP);
 	MUST(!rdma_accept(server.id, NULL));
-	MUST(readable(client.channel->fd, EVENT_WAIT_MS));
+	MUST(is_readable(client.channel->fd, EVENT_WAIT_MS));
 	report(&server, QUIET_MS);
 	rdma_destroy_qp(client.id);
 	rdma_destroy_id(client.id);
@@ -107,7 +107,7 @@ static void listener_leaves(void)
 {
 	prepare(RDMA_PS_TCP);
 	MUST(!rdma_connect(client.id, NULL));
-	MUST(readable(listener.channel->fd, EVENT_WAIT_MS));
+	MUST(is_readable(listener.channel->fd, EVENT_WAIT_MS));
 	rdma_destroy_id(listener.id);
 	report(&client, EVENT_WAIT_MS);
 	report(&listener, 0);

@@ -93,7 +93,7 @@ static void leaving_early(void)
 {
 	open_member(&client);
 	MUST(!rdma_join_multicast(client.id, GROUP, NULL) &&
-	     readable(client.channel->fd, EVENT_WAIT_MS));
+	     is_readable(client.channel->fd, EVENT_WAIT_MS));
 	result("leave", rdma_leave_multicast(client.id, GROUP));
 	report(&client, QUIET_MS);
 }

@@ -18,6 +18,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../setup.h"
+
 enum { EVENT_WAIT_MS = 8000, QUIET_MS = 400, SCENARIO_LIMIT_S = 40 };
 
 struct scenario {
@@ -78,25 +80,13 @@ static inline struct sockaddr *wildcard(unsigned port)
 	return address(strchr(host, ':') ? "::" : "0.0.0.0", port);
 }
 
-static inline int readable(int fd, int timeout_ms)
-{
-	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) == 1;
-}
-
 /* Take and acknowledge the side's next event; false if none comes in time. */
 static inline int take(struct side *side, int timeout_ms)
 {
-	struct rdma_cm_event *event;
-
-	if (!readable(side->channel->fd, timeout_ms) || rdma_get_cm_event(side->channel, &event))
+	if (!is_readable(side->channel->fd, timeout_ms))
 		return 0;
-	side->event = *event;
 	memset(side->data, 0xAA, sizeof(side->data));
-	if (event->param.conn.private_data_len)
-		memcpy(side->data, event->param.conn.private_data,
-		       event->param.conn.private_data_len);
-	rdma_ack_cm_event(event);
-	return 1;
+	return setup_take_event(side->channel, &side->event, side->data);
 }
 
 static inline void report(struct side *side, int timeout_ms)
@@ -136,17 +126,14 @@ static inline void add_qp(struct side *side)
 static inline unsigned start_listener(enum rdma_port_space space)
 {
 	open_side(&listener, space);
-	MUST(!rdma_bind_addr(listener.id, address(host, 0)) && !rdma_listen(listener.id, 8));
+	MUST(setup_listen(listener.id, address(host, 0), 8));
 	return ntohs(rdma_get_src_port(listener.id));
 }
 
 static inline void route_client(enum rdma_port_space space, unsigned port)
 {
 	open_side(&client, space);
-	MUST(!rdma_resolve_addr(client.id, NULL, address(host, port), 2000));
-	expect(&client, RDMA_CM_EVENT_ADDR_RESOLVED);
-	MUST(!rdma_resolve_route(client.id, 2000));
-	expect(&client, RDMA_CM_EVENT_ROUTE_RESOLVED);
+	MUST(setup_route(client.id, address(host, port)));
 }
 
 static inline void prepare(enum rdma_port_space space)

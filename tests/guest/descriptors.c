@@ -19,10 +19,10 @@ static void note_open_descriptors(void)
 		was_open[fd] = fcntl(fd, F_GETFD) >= 0;
 }
 
-/* As closefrom() does, but for the test harness's own. */
+/* Like closefrom(), but this spares the descriptors of the test harness. */
 static void close_new_descriptors(void)
 {
-	usleep(QUIET_MS * 1000);
+	settle();
 	for (int fd = 0; fd < MOST; fd++)
 		if (!was_open[fd])
 			close(fd);
@@ -72,7 +72,7 @@ TEST(only_the_programs_channels_have_low_numbers)
 	listen_at(ip("10.77.0.2", 0));
 	connect_to(&client, ip("127.0.0.1", hear(peer.fd)));
 	send_text(&client, "hello");
-	usleep(QUIET_MS * 1000);
+	settle();
 	was_open[listener.channel->fd] = was_open[client.channel->fd] = true;
 	was_open[client.id->send_cq_channel->fd] = was_open[client.id->recv_cq_channel->fd] = true;
 	for (int fd = 0; fd < 256; fd++)

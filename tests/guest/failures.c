@@ -128,14 +128,8 @@ enum { QKEY = 7, DATAGRAM = 1024 };
 
 static void start_datagram_qp(struct node *node)
 {
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .qkey = QKEY, .port_num = 1 };
-
 	create_qp(node, IBV_QPT_UD, 0);
-	assert_ok(ibv_modify_qp(node->qp, &attr,
-				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
-	move_to(node->qp, IBV_QPS_RTR);
-	attr.qp_state = IBV_QPS_RTS;
-	assert_ok(ibv_modify_qp(node->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+	assert_step(setup_start_qp(node->qp, (struct ibv_qp_attr){ .qkey = QKEY }));
 }
 
 static void send_datagram(struct ibv_ah *ah, uint32_t qpn)
@@ -153,7 +147,7 @@ static void await_datagram(int parent, uint16_t unused)
 	start_datagram_qp(&far);
 	tell(parent, far.qp->qp_num);
 	hear(parent);
-	usleep(QUIET_MS * 1000);
+	settle();
 	receive_at(&far, 0, 2 * DATAGRAM);
 	tell(parent, 0);
 	completion(far.cq, IBV_WC_SUCCESS);

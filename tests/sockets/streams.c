@@ -261,12 +261,12 @@ LOOP_TEST(a_blocked_read_ends_as_a_kernel_call_would, 4)
 				       .sa_flags = _i == RESTARTED ? SA_RESTART : 0 },
 		  NULL);
 	assert_ok(pthread_create(&reader, NULL, read_far, NULL));
-	usleep(QUIET_MS * 1000);
+	await_sleep();
 	if (_i == CANCELLED)
 		pthread_cancel(reader);
 	else if (_i == CLOSED)
 		assert_ok(rclose(far));
-	for (int i = 0; pthread_tryjoin_np(reader, &outcome); i++, usleep(1000)) {
+	for (int i = 0; pthread_tryjoin_np(reader, &outcome); i++, await_sleep()) {
 		pthread_kill(reader, _i <= RESTARTED ? SIGUSR1 : 0);
 		if (_i == RESTARTED && i == 50)
 			ck_assert_int_eq(rwrite(near, "x", 1), 1);

@@ -55,9 +55,9 @@ static int by_epoll(int timeout_ms)
 	return count ? event.data.fd : 0;
 }
 
-static void *write_later(void *fd)
+static void *write_to_sleeper(void *fd)
 {
-	usleep(QUIET_MS * 1000 / 4);
+	await_sleep();
 	ck_assert_int_eq((fd == &near ? rwrite : write)(*(int *)fd, "x", 1), 1);
 	return NULL;
 }
@@ -72,7 +72,7 @@ LOOP_TEST(a_sleeper_wakes_for_either_kind_and_reports_it_until_it_is_read, 3)
 		int readable = round % 2 ? far : pipe_ends[0];
 
 		ck_assert_int_eq(await(round / 2 * 10), 0);
-		assert_ok(pthread_create(&writer, NULL, write_later,
+		assert_ok(pthread_create(&writer, NULL, write_to_sleeper,
 					 round % 2 ? &near : &pipe_ends[1]));
 		ck_assert_int_eq(await(PATIENCE_MS), readable);
 		ck_assert_int_eq(await(0), readable);

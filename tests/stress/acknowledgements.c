@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/pair.h"
+#include "api/process.h"
 #include "verbs/calls.h"
 
 /* Whom each event is about, as ibv_get_async_event(3) has it. The device has no WQs. */
@@ -66,7 +67,7 @@ LOOP_TEST(an_event_holds_up_its_objects_destruction_until_it_is_acknowledged, CO
 	assert_ok(ibv_get_async_event(near.context, &event));
 	assert_ok(pthread_create(&thread, NULL, destroy_all, NULL));
 	if (subjects[_i] != PORT_OR_DEVICE) {
-		usleep(QUIET_MS * 1000 / 10);
+		await_sleep();
 		ck_assert_int_eq(pthread_tryjoin_np(thread, NULL), EBUSY);
 		ibv_ack_async_event(&event);
 	}

@@ -41,8 +41,7 @@ static void add_qp_in_new_thread(struct end *end)
 
 static void accept_in_new_thread(struct end *end)
 {
-	expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
-	*end = (struct end){ listener.channel, listener.event.id };
+	adopt_request(end);
 	add_qp_in_new_thread(end);
 	post_recv(end, 0, 1024);
 	assert_ok(rdma_accept(end->id, NULL));
@@ -343,6 +342,7 @@ TEST(shards_have_their_timers_run_by_the_loop)
 }
 
 static atomic_bool is_finished;
+static atomic_int registrations;
 
 static void *register_often(void *unused)
 {
@@ -353,6 +353,7 @@ static void *register_often(void *unused)
 		MUST(mr && mw && !ibv_dereg_mr(mr));
 		usleep(100);
 		MUST(!ibv_dealloc_mw(mw));
+		registrations++;
 	}
 	return NULL;
 }
@@ -368,7 +369,9 @@ TEST(shards_carry_on_while_regions_and_windows_come_and_go)
 	expect_text(ours, "ready");
 	start(&threads[0], 1, register_often);
 	MUST(!pthread_create(&threads[1], NULL, echo, theirs));
+	registrations = 0;
 	talk(ours);
+	ck_assert_int_gt(registrations, 0);
 	is_finished = true;
 	finish(threads, 2);
 }

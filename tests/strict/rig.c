@@ -43,33 +43,18 @@ struct ibv_ah_attr own_address(void)
 
 void start_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 {
-	enum {
-		INIT = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT,
-		RC_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		RC_RTS = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-			 IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-	bool is_rc = qp->qp_type == IBV_QPT_RC;
-	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
-				    .path_mtu = IBV_MTU_1024,
-				    .qkey = 1,
+	struct ibv_qp_attr attr = { .qkey = 1,
 				    .dest_qp_num = peer->qp_num,
 				    .qp_access_flags = RIGHTS,
-				    .ah_attr = own_address(),
+				    .ah_attr.grh.hop_limit = 1,
 				    .max_rd_atomic = 1,
 				    .max_dest_rd_atomic = 1,
 				    .min_rnr_timer = 1,
-				    .port_num = 1,
 				    .timeout = 14,
 				    .retry_cnt = 3,
 				    .rnr_retry = 1 };
 
-	must(!ibv_modify_qp(qp, &attr, INIT | (is_rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY)));
-	attr.qp_state = IBV_QPS_RTR;
-	must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | (is_rc ? RC_RTR : 0)));
-	attr.qp_state = IBV_QPS_RTS;
-	must(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN | (is_rc ? RC_RTS : 0)));
+	must(setup_start_qp(qp, attr));
 }
 
 void add_pair(uint32_t depth, int cqe, int comp_vector)
@@ -180,15 +165,12 @@ struct sockaddr *loopback(uint16_t port)
 
 enum rdma_cm_event_type next_event(struct rdma_event_channel *events, struct rdma_cm_id **id)
 {
-	struct rdma_cm_event *event;
-	enum rdma_cm_event_type type;
+	struct rdma_cm_event event;
 
-	must(!rdma_get_cm_event(events, &event));
-	type = event->event;
+	must(setup_take_event(events, &event, NULL));
 	if (id)
-		*id = event->id;
-	rdma_ack_cm_event(event);
-	return type;
+		*id = event.id;
+	return event.event;
 }
 
 void add_qp(struct rdma_cm_id *id)
@@ -202,10 +184,7 @@ struct rdma_cm_id *routed_id(struct rdma_event_channel *events, struct rdma_cm_i
 {
 	struct rdma_cm_id *id = new_id(events);
 
-	must(!rdma_resolve_addr(id, NULL, loopback(ntohs(rdma_get_src_port(listener))), 5000));
-	must(next_event(events, NULL) == RDMA_CM_EVENT_ADDR_RESOLVED);
-	must(!rdma_resolve_route(id, 5000));
-	must(next_event(events, NULL) == RDMA_CM_EVENT_ROUTE_RESOLVED);
+	must(setup_route(id, rdma_get_local_addr(listener)));
 	add_qp(id);
 	return id;
 }
@@ -214,6 +193,6 @@ struct rdma_cm_id *listening_id(struct rdma_event_channel *events)
 {
 	struct rdma_cm_id *id = new_id(events);
 
-	must(!rdma_bind_addr(id, loopback(0)) && !rdma_listen(id, 1));
+	must(setup_listen(id, loopback(0), 1));
 	return id;
 }

@@ -14,6 +14,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "../setup.h"
+
 #define must(condition) ((condition) ? (void)0 : give_up(#condition))
 _Noreturn void give_up(const char *step);
 
@@ -66,8 +68,7 @@ char *map_pages(void *address, size_t pages);
 /* The CM, on loopback. */
 struct rdma_cm_id *new_id(struct rdma_event_channel *events);
 struct sockaddr *loopback(uint16_t port);
-/* Fetch and acknowledge the next event. Returns its type, and its id in *@id unless that is NULL.
- */
+/* Take the next event and return its type. Its id goes in *@id, unless @id is NULL. */
 enum rdma_cm_event_type next_event(struct rdma_event_channel *events, struct rdma_cm_id **id);
 /* An id with a QP, whose route to @listener is resolved. */
 struct rdma_cm_id *routed_id(struct rdma_event_channel *events, struct rdma_cm_id *listener);

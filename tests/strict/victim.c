@@ -2,18 +2,12 @@
  * A process for inject.sh. It has a CM listener, and a pair of QPs that is not in the
  * main shard. For each command on standard input, it prints a line of what it has seen.
  */
-#include <poll.h>
 #include <time.h>
 
 #include "rig.h"
 
 static struct rdma_event_channel *events;
 static struct rdma_cm_id *server;
-
-static bool is_readable(int fd, int timeout_ms)
-{
-	return poll(&(struct pollfd){ fd, POLLIN }, 1, timeout_ms) == 1;
-}
 
 static void print_device_events(void)
 {

@@ -168,8 +168,7 @@ static void receive_from_all(int parent, uint16_t port)
 	tell(parent, listen_at(ip(NEAR, port)));
 	set_on_udp_sockets(SO_RCVBUF, USUAL_BUFFER_BYTES);
 	for (struct end *end = ends; end < ends + SENDERS; end++) {
-		expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
-		*end = (struct end){ listener.channel, listener.event.id };
+		adopt_request(end);
 		add_qp(end);
 		for (size_t i = 0; i < MESSAGES; i++)
 			post_recv(end, i * MESSAGE, MESSAGE);

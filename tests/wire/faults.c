@@ -7,7 +7,7 @@
 #include "servers.h"
 
 #define DROP_5_PERCENT DROP("numgen random mod 100 < 5")
-#define HAS_DROPPED "nft list ruleset | grep -q 'packets [1-9][0-9]'"
+#define HAS_DROPPED "nft list ruleset | grep -q 'packets [1-9][0-9].* drop'"
 
 static void make_lossy_hosts(void)
 {
@@ -18,29 +18,32 @@ static void make_lossy_hosts(void)
 
 enum { CONNECTIONS = 1000 };
 
+/* A command that counts the MRAs that reach a host. The MAD's attribute is at byte 44 of UDP. */
+#define COUNT_MRAS                                                                                 \
+	"nft 'add rule inet faults in udp dport 4791 @th,352,16 0x11 counter comment MRA'"
+#define AWAIT_100_MRAS                                                                             \
+	"timeout 60 sh -c 'until nft list ruleset | grep -qE \"packets [0-9]{3,} .*MRA\"; "        \
+	"do sleep 0.05; done'"
+
 /* Accept any request and answer any disconnect, until @goal has come for every connection. */
 static void handle_events(struct end *end, enum rdma_cm_event_type goal)
 {
 	for (int count = 0; count < CONNECTIONS;) {
-		struct rdma_cm_event *event;
+		struct rdma_cm_event event;
 
-		assert_ok(rdma_get_cm_event(end->channel, &event));
-		ck_assert_msg(event->status == 0, "%s (%d)", rdma_event_str(event->event),
-			      event->status);
-		count += event->event == goal;
-		/* A slow program lets repeats be answered by MRAs, and the RTUs after those be
-		 * lost. */
-		if (event->event == RDMA_CM_EVENT_ESTABLISHED && count == 1 && end == &client)
-			usleep(QUIET_MS * 3000);
-		if (event->event == RDMA_CM_EVENT_ADDR_RESOLVED) {
-			assert_ok(rdma_resolve_route(event->id, PATIENCE_MS));
-		} else if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED || event->listen_id) {
-			add_small_qp(event->id);
-			assert_ok((event->listen_id ? rdma_accept : rdma_connect)(event->id, NULL));
-		} else if (event->event == RDMA_CM_EVENT_DISCONNECTED) {
-			assert_ok(rdma_disconnect(event->id));
-		}
-		assert_ok(rdma_ack_cm_event(event));
+		assert_step(setup_take_event(end->channel, &event, NULL));
+		ck_assert_msg(event.status == 0, "%s (%d)", rdma_event_str(event.event),
+			      event.status);
+		assert_step(setup_advance(&event, add_small_qp));
+		if (event.event == RDMA_CM_EVENT_DISCONNECTED)
+			assert_ok(rdma_disconnect(event.id));
+		count += event.event == goal;
+		/*
+		 * While the client stalls, it answers repeated REPs with MRAs. Some of the RTUs
+		 * that follow those MRAs will be lost.
+		 */
+		if (event.event == RDMA_CM_EVENT_ESTABLISHED && count == 1 && end == &client)
+			run_far(AWAIT_100_MRAS);
 	}
 }
 
@@ -59,6 +62,7 @@ TEST(a_thousand_connections_open_and_close_through_loss)
 	struct process peer;
 
 	make_lossy_hosts();
+	run_far(COUNT_MRAS);
 	peer = spawn_far(accept_all, PORT);
 	hear(peer.fd);
 	for (int i = 0; i < CONNECTIONS; i++) {
@@ -192,7 +196,7 @@ TEST(a_peer_that_exits_says_goodbye)
 
 enum { RALLY = 2000 };
 
-/* By the end it is polling, and its loop sleeps. */
+/* After the rally this thread receives by polling, and the library's thread is asleep. */
 static void answer_all_but_the_last(int parent, uint16_t port)
 {
 	tell(parent, listen_at(ip(FAR, port)));
