@@ -1,12 +1,19 @@
 #!/bin/bash
-# Each buggy program of corpus/ under --strict, with its check turned off, and as its corrected twin.
-# A program's first comment names the check, any further options, and how the run must end.
+# Runs each buggy program of corpus/ under --strict, as its corrected twin, and with its check off.
+# A program's first comment has these fields:
+#   check      the check that catches it, or "none" if its options do
+#   options    further options for urcm run
+#   status     its exit status when it is caught
+#   says       a pattern for its output when it is caught
+#   unchecked  its exit status and a pattern, with the check off; by default it succeeds in silence
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 # shellcheck source=tests/strict/common.sh
 . "$srcdir/tests/strict/common.sh"
+need valgrind
 
-# Root keeps its other user ids for the setuid check, and gives up its right to lock any amount.
+# Root needs no user namespace, and so can change its user for the setuid check. It gives up
+# CAP_IPC_LOCK, which would exempt it from the memlock check.
 if [[ -z ${URCM_TEST_NAMESPACE:-} ]] && unshare --net setpriv --reuid 65534 true 2>/dev/null; then
 	rm -rf "$work"
 	URCM_TEST_NAMESPACE=root exec setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock \
@@ -19,10 +26,16 @@ field() {
 	sed -n "s/^ \* $1: //p" "$source"
 }
 
-# Without its check a program may crash or go wrong in another way, but not in this one.
+# is_missed ARGUMENT...: for urcm run.
 is_missed() {
-	[[ ! $(timeout 60 "${run[@]}" "$@" 2>&1 | tee /dev/stderr) =~ $(field says) ]]
+	local status pattern
+
+	read -r status pattern <<<"$(field unchecked)"
+	ends "${status:-0}" "${pattern:-^$}" timeout 60 "${run[@]}" "$@" && [[ ! $(<"$work/said") =~ $(field says) ]]
 }
+
+# What a program does after it has used freed memory is undefined, so memcheck ends it there.
+memcheck=(valgrind -q --exit-on-first-error=yes --error-exitcode=99)
 
 for source in "$srcdir"/tests/strict/corpus/*.c; do
 	name=$(basename "$source" .c) kind=$(field check)
@@ -37,8 +50,12 @@ for source in "$srcdir"/tests/strict/corpus/*.c; do
 	check "its twin is not" ends 0 '^$' env FIXED=1 "${strict[@]}"
 	if [[ $kind == none ]]; then
 		check "$name without its options" is_missed --strict "$work/$name"
-	else
+	elif [[ $kind != use-after-destroy ]]; then
 		check "$name with no-$kind" is_missed "--strict=no-$kind" "${options[@]}" "$work/$name"
+	elif [[ ${SANITIZER_RUNTIME:-} ]]; then
+		echo "skipped: the programs with no-$kind, since memcheck cannot run beside a sanitizer"
+	else
+		check "$name with no-$kind" is_missed "--strict=no-$kind" "${memcheck[@]}" "$work/$name"
 	fi
 done
 

@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the device context
+ * unchecked: 1 ^failed: ibv_dereg_mr
  */
 #include "../rig.h"
 

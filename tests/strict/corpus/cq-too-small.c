@@ -4,6 +4,7 @@
  * check: cq-overflow
  * status: 66
  * says: ERROR: cq-overflow: a CQ of 4 entries.*created at:.*cq-too-small
+ * unchecked: 0 a CQ of 4 entries has overflowed
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the MR
+ * unchecked: 99 Invalid .*ibv_dereg_mr.*free'd
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the rdma_cm_id
+ * unchecked: 0 warning: leak: .*1 QP
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: cq-overflow
  * status: 66
  * says: ERROR: cq-overflow: a CQ of 1 entries
+ * unchecked: 0 a CQ of 1 entries has overflowed
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: unacked-event
  * status: 0
  * says: warning: unacked-event: .*: 1 CM event.*keeps-cm-event
+ * unchecked: 0 warning: leak: .*1 rdma_cm_id
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: unacked-event
  * status: 0
  * says: warning: unacked-event: .*: 1 CQ event
+ * unchecked: 0 warning: leak: .*2 QPs
  */
 #include "../rig.h"
 

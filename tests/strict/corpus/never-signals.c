@@ -10,13 +10,16 @@
 int main(void)
 {
 	open_pair(4, 4);
+	memory[0] = true;
 	for (int i = 1; i <= 12; i++) {
 		bool signals = is_fixed && i % 4 == 0;
+		char *has_landed = &memory[i];
 
-		must(post_write(piece(mr, memory, 8), piece(mr, memory + 8, 8),
+		must(post_write(piece(mr, memory, 1), piece(mr, has_landed, 1),
 				signals ? IBV_SEND_SIGNALED : 0));
 		must(!signals || succeeds(send_cq));
-		usleep(5000);
+		while (!__atomic_load_n(has_landed, __ATOMIC_ACQUIRE))
+			usleep(1000);
 	}
 	return close_all();
 }

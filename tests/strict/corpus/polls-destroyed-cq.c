@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the CQ
+ * unchecked: 1 ^failed: ibv_poll_cq
  */
 #include "../rig.h"
 

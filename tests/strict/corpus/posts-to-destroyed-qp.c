@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the QP .*used at:.*destroyed at:.*created at:
+ * unchecked: 1 ^failed: post_write
  */
 #include "../rig.h"
 

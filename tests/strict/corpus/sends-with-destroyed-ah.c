@@ -4,6 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the AH
+ * unchecked: 1 ^failed: post.qp
  */
 #include "../rig.h"
 

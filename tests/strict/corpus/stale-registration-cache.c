@@ -4,6 +4,7 @@
  * check: stale-memory
  * status: 66
  * says: ERROR: stale-memory: .* read 8 bytes .* replaced by another mapping
+ * unchecked: 1 in use after it was replaced.*failed: next_status
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: stale-memory
  * status: 66
  * says: ERROR: stale-memory: .* write 8 bytes .* unmapped.*registered at:.*unmaps-posted-receive
+ * unchecked: 1 in use after it was unmapped.*failed: next_status
  */
 #include "../rig.h"
 

@@ -4,6 +4,7 @@
  * check: stale-memory
  * status: 66
  * says: ERROR: stale-memory: a peer wants to write .* write-protected
+ * unchecked: 1 ^failed: next_status
  */
 #include "../rig.h"
 
