@@ -21,6 +21,11 @@ def connection_rate(kind: str) -> float:
     return 1000 / own(f"connect {kind} 256 {200000 if kind == 'rdma' else 20000}")
 
 
+def descriptors_per_peer(processes: int) -> float:
+    """The difference from a run with one peer leaves out what a process needs in any case."""
+    return (own(f"links {processes}") - own("links 2")) / (processes - 2)
+
+
 def instructions_per_send() -> float:
     """The difference between two runs leaves out the cost of starting and connecting."""
     def total(count: int) -> float:

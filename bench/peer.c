@@ -1,10 +1,15 @@
 #include "peer.h"
 
-enum { TIMEOUT_MS = 2000, CQ_SIZE = 1024 };
+#include "../tests/setup.h"
+
+enum { CQ_SIZE = 1024, IN_FLIGHT = 256 };
 
 void peer_open(struct peer *peer, uint32_t depth)
 {
-	*peer = (struct peer){ .channel = rdma_create_event_channel(), .depth = depth };
+	*peer = (struct peer){ .channel = rdma_create_event_channel(),
+			       .depth = depth,
+			       .host = INADDR_LOOPBACK,
+			       .cq_size = CQ_SIZE };
 	MUST(peer->channel);
 }
 
@@ -12,16 +17,16 @@ void peer_listen(struct peer *peer, int port)
 {
 	struct rdma_cm_id *id;
 
-	MUST(!rdma_create_id(peer->channel, &id, NULL, RDMA_PS_TCP));
-	MUST(!rdma_bind_addr(id, loopback(port)) && !rdma_listen(id, 0));
+	MUST(!rdma_create_id(peer->channel, &id, peer, RDMA_PS_TCP));
+	MUST(setup_listen(id, ipv4(peer->host, port), 0));
 }
 
 void peer_dial(struct peer *peer, int port)
 {
 	struct rdma_cm_id *id;
 
-	MUST(!rdma_create_id(peer->channel, &id, NULL, RDMA_PS_TCP));
-	MUST(!rdma_resolve_addr(id, NULL, loopback(port), TIMEOUT_MS));
+	MUST(!rdma_create_id(peer->channel, &id, peer, RDMA_PS_TCP));
+	MUST(!rdma_resolve_addr(id, NULL, ipv4(peer->host, port), PATIENCE_MS));
 }
 
 static void add_cq(struct peer *peer, struct ibv_context *verbs)
@@ -29,13 +34,14 @@ static void add_cq(struct peer *peer, struct ibv_context *verbs)
 	struct ibv_comp_channel *channel = NULL;
 
 	MUST(!peer->has_channels || (channel = ibv_create_comp_channel(verbs)));
-	peer->cq = ibv_create_cq(verbs, CQ_SIZE, NULL, channel,
+	peer->cq = ibv_create_cq(verbs, peer->cq_size, NULL, channel,
 				 peer->comp_vector % verbs->num_comp_vectors);
 	MUST(peer->cq && (!channel || !ibv_req_notify_cq(peer->cq, 0)));
 }
 
-static void add_qp(struct peer *peer, struct rdma_cm_id *id)
+static void add_qp(struct rdma_cm_id *id)
 {
+	struct peer *peer = id->context;
 	struct ibv_qp_init_attr init = { .cap = { peer->depth, peer->depth, 1, 1 },
 					 .qp_type = IBV_QPT_RC };
 
@@ -49,33 +55,36 @@ static void add_qp(struct peer *peer, struct rdma_cm_id *id)
 
 struct rdma_cm_id *peer_step(struct peer *peer)
 {
-	for (;;) {
-		struct rdma_cm_event *fetched, event;
+	struct rdma_cm_event event;
 
-		MUST(!rdma_get_cm_event(peer->channel, &fetched));
-		event = *fetched;
-		rdma_ack_cm_event(fetched);
-		switch (event.event) {
-		case RDMA_CM_EVENT_ADDR_RESOLVED:
-			MUST(!rdma_resolve_route(event.id, TIMEOUT_MS));
-			break;
-		case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		case RDMA_CM_EVENT_CONNECT_REQUEST:
-			add_qp(peer, event.id);
-			MUST(!(event.listen_id ? rdma_accept : rdma_connect)(event.id, NULL));
-			break;
-		case RDMA_CM_EVENT_ESTABLISHED:
-			return event.id;
-		case RDMA_CM_EVENT_DISCONNECTED:
-			while (ibv_poll_cq(peer->cq, 1, &(struct ibv_wc){ 0 }) > 0)
-				continue;
-			rdma_destroy_ep(event.id);
-			return NULL;
-		default:
+	do {
+		MUST(setup_take_event(peer->channel, &event, NULL));
+		if (event.status)
 			error(EXIT_FAILURE, 0, "%s, status %d", rdma_event_str(event.event),
 			      event.status);
-		}
+		MUST(setup_advance(&event, add_qp));
+		if (event.event == RDMA_CM_EVENT_ESTABLISHED)
+			return event.id;
+	} while (event.event != RDMA_CM_EVENT_DISCONNECTED);
+	while (ibv_poll_cq(peer->cq, 1, &(struct ibv_wc){ 0 }) > 0)
+		continue;
+	rdma_destroy_ep(event.id);
+	return NULL;
+}
+
+struct rdma_cm_id *peer_connect_many(struct peer *peer, bool is_server, int port, int count,
+				     struct rdma_cm_id **ids)
+{
+	struct rdma_cm_id *id = NULL;
+
+	for (int started = 0, made = 0; made < count; made++) {
+		for (; !is_server && started < count && started - made < IN_FLIGHT; started++)
+			peer_dial(peer, port);
+		MUST((id = peer_step(peer)));
+		if (ids)
+			ids[made] = id;
 	}
+	return id;
 }
 
 void peer_post_receive(struct ibv_qp *qp)
@@ -106,4 +115,15 @@ uint32_t peer_await(struct ibv_cq *cq)
 	} while (!ibv_poll_cq(cq, 1, &wc));
 	MUST(wc.status == IBV_WC_SUCCESS);
 	return wc.qp_num;
+}
+
+void peer_await_many(struct ibv_cq *cq, int count)
+{
+	struct ibv_wc wc;
+
+	while (count--) {
+		while (!ibv_poll_cq(cq, 1, &wc))
+			peer_take_cq_event(cq);
+		MUST(wc.status == IBV_WC_SUCCESS);
+	}
 }

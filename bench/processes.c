@@ -2,19 +2,9 @@
  * processes IDLE: a server's CPU microseconds for each round trip with one client process, while
  * IDLE more client processes are connected and asleep. All of them use completion channels.
  */
-#include <sys/resource.h>
-
 #include "peer.h"
 
 enum { PORT = 18500, DEPTH = 16, WARM_UP = 200, ROUND_TRIPS = 5000 };
-
-static double cpu_us(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return (double)used.tv_sec * 1e6 + (double)used.tv_nsec / 1e3;
-}
 
 /* Connects once it has read a byte from @turns, and then echoes whatever arrives. */
 static _Noreturn void be_client(int turns)
@@ -46,7 +36,6 @@ static void ping(struct ibv_qp *qp, int count)
 int main(int argc, char **argv)
 {
 	struct rdma_cm_id *id;
-	struct rlimit descriptors;
 	struct peer peer;
 	int clients, turns[2];
 	double start_us;
@@ -54,9 +43,8 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		error(2, 0, "usage: processes IDLE");
 	clients = count_from(argv[1]) + 1;
-	MUST(!getrlimit(RLIMIT_NOFILE, &descriptors) && !pipe(turns));
-	descriptors.rlim_cur = descriptors.rlim_max;
-	MUST(!setrlimit(RLIMIT_NOFILE, &descriptors));
+	allow_most_descriptors();
+	MUST(!pipe(turns));
 	for (int i = 0; i < clients; i++)
 		if (fork_server())
 			be_client(turns[0]);
@@ -67,7 +55,7 @@ int main(int argc, char **argv)
 		MUST(write(turns[1], "", 1) == 1 && (id = peer_step(&peer)));
 	while (--clients);
 	ping(id->qp, WARM_UP);
-	start_us = cpu_us();
+	start_us = clock_us(CLOCK_PROCESS_CPUTIME_ID);
 	ping(id->qp, ROUND_TRIPS);
-	return printf("%f\n", (cpu_us() - start_us) / ROUND_TRIPS) < 0;
+	return printf("%f\n", (clock_us(CLOCK_PROCESS_CPUTIME_ID) - start_us) / ROUND_TRIPS) < 0;
 }

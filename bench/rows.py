@@ -126,6 +126,24 @@ def scale() -> Iterator[Row]:
     yield Row("mesh-memory", "Memory of each of those processes", own("scale mesh 64", 1), "KiB")
 
 
+def links() -> Iterator[Row]:
+    for count in (32, 128):
+        work = f"{count} processes on 3 completion vectors, all exchanging 64 KiB messages"
+        yield Row(f"links-{count}-descriptors", f"{work}: descriptors for each peer process",
+                  partial(m.descriptors_per_peer, count), "descriptors", target=1)
+        yield Row(f"links-{count}-idle", f"{work}: memory of each link after 3 s idle",
+                  own(f"links {count}", 1), "KiB", target=128)
+        yield Row(f"links-{count}-busy", f"{work}: one process's peak memory in links",
+                  own(f"links {count}", 2), "MiB")
+
+
+def failover() -> Iterator[Row]:
+    for field, (name, step) in enumerate((("arm", "connect and arm"), ("migrate", "fail over"))):
+        yield Row(f"failover-{name}", f"CPU time to {step}, for each of 20,000 connections",
+                  own("failover 20000", field), "us",
+                  "Each of 500", own("failover 500", field), 1.5)
+
+
 def lab() -> Iterator[Row]:
     for name, work, measure, unit, target in (
         ("cmtime", "`cmtime -c 1000`", m.lab_cmtime, "ms", 0.1),
@@ -140,4 +158,4 @@ def lab() -> Iterator[Row]:
 
 
 ROWS = [*servers(), *two_hosts(), *connections(), *small_messages(), *large_messages(), *sockets(),
-        *scale(), *lab()]
+        *scale(), *links(), *failover(), *lab()]

@@ -140,7 +140,7 @@ def main() -> int:
     options = parse_options()
     rows = chosen_rows(options.patterns)
     if options.list:
-        print("\n".join(f"{row.name:20} {row.work}" for row in rows))
+        print("\n".join(f"{row.name:22} {row.work}" for row in rows))
         return 0
     if "BENCH_NAMESPACE" not in os.environ:
         os.environ["BENCH_NAMESPACE"] = "1"

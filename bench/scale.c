@@ -5,17 +5,10 @@
  * scale threads N  millions of messages a second from N threads, each with two QPs of its own
  * scale sleepers N the same, where each thread waits on a completion channel for each message
  */
-#include <pthread.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-
 #include "peer.h"
 
 enum {
 	PORT = 18500,
-	IN_FLIGHT = 256,
 	DESCRIPTOR_LIMIT = 1024,
 	ROUND_TRIPS = 200000,
 	MESH_ROUNDS = 100,
@@ -31,9 +24,7 @@ static _Atomic long *shared_kib;
 static void share(int processes)
 {
 	barrier = barrier_new(processes);
-	shared_kib = mmap(NULL, sizeof(*shared_kib), PROT_READ | PROT_WRITE,
-			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	MUST(shared_kib != MAP_FAILED);
+	shared_kib = shared_new(sizeof(*shared_kib));
 }
 
 static void meet(void)
@@ -41,30 +32,10 @@ static void meet(void)
 	pthread_barrier_wait(barrier);
 }
 
-/* What is resident, with each shared page divided among those that have it. */
+/* This process's resident memory. A shared page is divided among the processes that map it. */
 static long resident_kib(void)
 {
-	FILE *file = fopen("/proc/self/smaps_rollup", "re");
-	char line[128];
-
-	do
-		MUST(file && fgets(line, sizeof(line), file));
-	while (strncmp(line, "Pss:", 4) != 0);
-	fclose(file);
-	return strtol(line + 4, NULL, 10);
-}
-
-/* Returns the last of them. */
-static struct rdma_cm_id *connect_many(struct peer *peer, bool is_server, int count)
-{
-	struct rdma_cm_id *id = NULL;
-
-	for (int started = 0, made = 0; made < count; made++) {
-		for (; !is_server && started < count && started - made < IN_FLIGHT; started++)
-			peer_dial(peer, PORT);
-		MUST((id = peer_step(peer)));
-	}
-	return id;
+	return read_field("/proc/self/smaps_rollup", "Pss:");
 }
 
 /* Two processes, with one connection. Returns it. */
@@ -77,7 +48,7 @@ static struct rdma_cm_id *start_two(struct peer *peer, uint32_t depth, bool *is_
 	if (*is_server)
 		peer_listen(peer, PORT);
 	meet();
-	return connect_many(peer, *is_server, 1);
+	return peer_connect_many(peer, *is_server, PORT, 1, NULL);
 }
 
 static void hold(int count)
@@ -91,7 +62,7 @@ static void hold(int count)
 	kib = resident_kib();
 	meet();
 	start_us = now_us();
-	connect_many(&peer, is_server, count);
+	peer_connect_many(&peer, is_server, PORT, count, NULL);
 	each_us = (now_us() - start_us) / count;
 	kib = resident_kib() - kib;
 	if (is_server)
@@ -108,7 +79,7 @@ static void idle(int count)
 	struct ibv_qp *qp = start_two(&peer, DEPTH, &is_server)->qp;
 	double start_us;
 
-	connect_many(&peer, is_server, count);
+	peer_connect_many(&peer, is_server, PORT, count, NULL);
 	peer_post_receive(qp);
 	meet();
 	start_us = now_us();
@@ -154,20 +125,15 @@ static void be_in_mesh(int self, int count)
 	meet();
 	*shared_kib += resident_kib();
 	meet();
-	_exit(0);
+	free(qps);
 }
 
 static void mesh(int count)
 {
 	double start_us = now_us();
-	int status;
 
 	share(count);
-	for (int i = 0; i < count; i++)
-		if (fork() == 0 && !prctl(PR_SET_PDEATHSIG, SIGKILL))
-			be_in_mesh(i, count);
-	for (int i = 0; i < count; i++)
-		MUST(wait(&status) > 0 && status == 0);
+	run_children(count, be_in_mesh);
 	printf("%f %f\n", (now_us() - start_us) / 1e6, (double)*shared_kib / count);
 }
 
