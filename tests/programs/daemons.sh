@@ -2,7 +2,6 @@
 # sshd, node and nginx under urcm run --sockets, with not one TCP connection.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
-PATH=$PATH:/usr/sbin
 need ssh ssh-keygen sshd node nginx socat jq
 ((EUID == 0)) || skip "sshd and nginx change their user, which needs root"
 if [[ -z ${URCM_TEST_NAMESPACE:-} ]]; then

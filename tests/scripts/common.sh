@@ -3,6 +3,7 @@
 set -euo pipefail
 : "${srcdir:?}"
 
+PATH=$PATH:/usr/sbin:/sbin
 urcm=$PWD/urcm
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -42,8 +43,8 @@ enter_namespace() {
 	URCM_TEST_NAMESPACE=1 exec "$srcdir/tests/in-namespace" "$0"
 }
 
-# A program that was built without a sanitizer needs its runtime ahead of a library that has one.
-# The words are for putting in front of a command.
+# Put "${run[@]}" in front of a command to run it on the software device. If the library has a
+# sanitizer, that sanitizer's runtime must be loaded first.
 run=("$urcm" run --device soft)
 if [[ ${SANITIZER_RUNTIME:-} ]]; then
 	# shellcheck disable=SC2034
@@ -53,6 +54,7 @@ fi
 # check NAME COMMAND...
 check() {
 	if "${@:2}" >"$work/output" 2>&1; then
+		grep '^skipped: ' "$work/output" || true
 		((passed += 1))
 	else
 		echo "FAIL  $1"
@@ -70,8 +72,8 @@ ends() {
 	[[ $status == "$1" && $(<"$work/said") =~ $2 ]]
 }
 
-# start_until PATTERN COMMAND...: in the background until the script ends at the latest, with its id
-# in $pid and its output in the file $log. Returns once that has a line that matches.
+# start_until PATTERN COMMAND...: start the command in the background, and return once it has printed
+# a line that matches. Its id is in $pid and its output in the file $log. It ends with the script.
 start_until() {
 	log=$(mktemp -p "$work")
 	setpriv --pdeathsig KILL "${@:2}" >"$log" 2>&1 &

@@ -66,10 +66,12 @@ lists_in_full() {
 		diff /dev/null "$work/complaints"
 }
 
-# Prints the path that each of libc's ways to list a directory reports for the P_Key's file.
-# AddressSanitizer's own glob() crashes on the empty slots of GLOB_DOOFFS.
 slots=2
-[[ -z ${SANITIZER_RUNTIME:-} ]] || slots=0
+if [[ ${SANITIZER_RUNTIME:-} ]]; then
+	echo "skipped: the empty slots of GLOB_DOOFFS, on which the sanitizer's own glob() crashes"
+	slots=0
+fi
+# Prints the path that each of libc's ways to list a directory reports for the P_Key's file.
 $CC -D_GNU_SOURCE -DSLOTS=$slots -x c - -o "$work/walk" <<'C'
 #include <dirent.h>
 #include <ftw.h>

@@ -54,7 +54,11 @@ finds_highest_failing_limit() {
 
 check "a file size limit" ends 1 "PROBLEM self-test.*PROBLEM limit .*ulimit -f" limited -f 64 "${doctor[@]}"
 check "too few descriptors" finds_highest_failing_limit -n 5 1
-[[ ${SANITIZER_RUNTIME:-} ]] || check "too little address space" finds_highest_failing_limit -v 8192 1024
+if [[ ${SANITIZER_RUNTIME:-} ]]; then
+	echo "skipped: the limit on address space, since a sanitizer cannot start under it"
+else
+	check "too little address space" finds_highest_failing_limit -v 8192 1024
+fi
 check "no getrandom" ends 1 'PROBLEM getrandom' "$work/deny" getrandom "${doctor[@]}"
 
 # serves_ipv4 WILDCARD PREFIX...
@@ -74,6 +78,8 @@ ip addr add fd77::2/64 dev eth0 nodad
 if [[ ! -e /dev/infiniband ]]; then
 	check "the reason for the choice" ends 0 'software device, because /dev/infiniband has no device' "$urcm" doctor
 	check "no real device" ends 1 'PROBLEM device .*--device soft' "$urcm" doctor --device real
+else
+	echo "skipped: the choice of device, since this machine has RDMA hardware"
 fi
 
 start_until 'starting data transfer' socat -dd -u UDP4-RECV:4791,bind=10.77.0.2 /dev/null
