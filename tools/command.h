@@ -5,7 +5,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* The last three are env(1)'s, which the program under urcm run is unlikely to exit with. */
+/* The last three are those of env(1), since a program under urcm run is unlikely to use them. */
 enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 /* In each, argv[0] is the subcommand's full name, such as "urcm run". */

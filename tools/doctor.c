@@ -1,17 +1,19 @@
-/* urcm doctor: the checks that need no RDMA library, and the summary. */
+/* urcm doctor: its checks, in order. Those that make RDMA calls are in the probe module. */
 #include <errno.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/setting.h"
 #include "carrier/tap/fault_plan.h"
 #include "holders.h"
 #include "library.h"
-#include "self_test.h"
 #include "wire/icrc.h"
 
 static unsigned problems;
@@ -27,6 +29,8 @@ static void report(bool is_ok, const char *topic, const char *text, ...)
 	va_end(arguments);
 	putchar('\n');
 }
+
+/* Who has UDP port 4791 */
 
 struct udp_socket {
 	union ibv_gid gid;
@@ -128,6 +132,8 @@ static unsigned check_port_holders(const char *path)
 	return count;
 }
 
+/* The library and the settings */
+
 static void report_choice(void)
 {
 	struct choice choice = library_choose();
@@ -200,6 +206,81 @@ static bool check_getrandom(void)
 	return false;
 }
 
+/* The self-test: a connection between this process and a second one */
+
+enum { SERVER_LIFETIME_S = 60 };
+
+/* Runs in the server before exec. The alarm ends a server that hangs while we wait for its port. */
+static void prepare_server(void *unused)
+{
+	dup2(STDOUT_FILENO, STDERR_FILENO);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	alarm(SERVER_LIFETIME_S);
+}
+
+/* Returns the server's port, or 0 with the last line that it printed in @line. */
+static uint16_t read_port(FILE *output, char *line, int size)
+{
+	while (output && fgets(line, size, output))
+		if (g_str_has_prefix(g_strchomp(line), "listening on ") && strchr(line, ':'))
+			return strtoul(strrchr(line, ':') + 1, NULL, 10);
+	return 0;
+}
+
+/* The server inherits our limits and our seccomp filter, as the user's programs would. */
+static bool ping_new_server(const struct probe *probe, const char *host)
+{
+	const char *device = library_choose().is_real ? "--device=real" : "--device=soft";
+	const char *cm = library_choose().has_own_cm ? "--cm=user" : "--cm=kernel";
+	const char *argv[] = { "/proc/self/exe", "urcm", "ping", "--server", "--port=0",
+			       device,		 cm,	 host,	 NULL };
+	g_autoptr(GError) error = NULL;
+	char line[256] = "it has ended without a message";
+	bool has_passed = false;
+	uint16_t port;
+	FILE *output;
+	GPid pid;
+	int fd;
+
+	if (!g_spawn_async_with_pipes(NULL, (char **)argv, NULL,
+				      G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_FILE_AND_ARGV_ZERO,
+				      prepare_server, NULL, &pid, NULL, &fd, NULL, &error)) {
+		report(false, "self-test", "cannot start a second process: %s", error->message);
+		return false;
+	}
+	output = fdopen(fd, "r");
+	port = read_port(output, line, sizeof(line));
+	if (port)
+		has_passed = probe->test_connection(host, port, report);
+	else
+		report(false, "self-test", "a second process cannot listen: %s", line);
+	kill(pid, SIGKILL);
+	waitpid(pid, NULL, 0);
+	if (output)
+		fclose(output);
+	return has_passed;
+}
+
+/* List the limits that are low enough to explain a failure. */
+static void report_low_limits(void)
+{
+	static const struct {
+		int resource;
+		rlim_t ample;
+		const char *what, *option;
+	} limits[] = { { RLIMIT_FSIZE, 1 << 30, "bytes in a file, also in shared memory", "-f" },
+		       { RLIMIT_NOFILE, 256, "descriptors", "-n" },
+		       { RLIMIT_AS, 1 << 30, "bytes of address space", "-v" } };
+	struct rlimit limit;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(limits); i++)
+		if (!getrlimit(limits[i].resource, &limit) && limit.rlim_cur < limits[i].ample)
+			report(false, "limit",
+			       "this process may have only %llu %s; see 'ulimit %s'",
+			       (unsigned long long)limit.rlim_cur, limits[i].what,
+			       limits[i].option);
+}
+
 static void check_rdma(const char *host)
 {
 	const struct probe *probe = library_load();
@@ -208,7 +289,8 @@ static void check_rdma(const char *host)
 	/* If the file size limit is too low for shared memory, report that and do not be killed. */
 	signal(SIGXFSZ, SIG_IGN);
 	probe->examine(host, library_choose().is_real, own_host, report);
-	self_test(probe, own_host, report);
+	if (!*own_host || !ping_new_server(probe, own_host))
+		report_low_limits();
 }
 
 static error_t parse_option(int key, char *text, struct argp_state *state)

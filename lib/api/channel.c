@@ -51,7 +51,7 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 
 /*
  * Programs such as rping destroy a channel while another thread is about to wait on it again. So
- * the 16 channels destroyed last are not freed yet, and that thread sees is_destroyed.
+ * the 16 latest channels to be destroyed stay allocated, and that thread sees is_destroyed.
  */
 EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *rdma)
 {

@@ -138,7 +138,7 @@ static int fetch_from(struct channel *channel, struct event *event, bool may_blo
 	}
 }
 
-static int fetch_blocking(struct channel *channel, struct event *event, int unused)
+static int fetch_blocking(struct channel *channel, struct event *event)
 {
 	int err = fetch_from(channel, event, true);
 
@@ -166,9 +166,9 @@ static int fetch_with_timeout(struct channel *channel, struct event *event, int 
 	return err;
 }
 
+/* Without a timeout, this blocks as the descriptor does. */
 static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **rdma,
-		     int (*fetch)(struct channel *channel, struct event *event, int timeout_ms),
-		     int timeout_ms)
+		     const int *timeout_ms)
 {
 	struct event *event;
 	int err;
@@ -183,7 +183,8 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 		return -ENOMEM;
 	event->is_dispatched = false;
 	pthread_cleanup_push(free, event);
-	err = fetch(channel_of(channel), event, timeout_ms);
+	err = timeout_ms ? fetch_with_timeout(channel_of(channel), event, *timeout_ms)
+			 : fetch_blocking(channel_of(channel), event);
 	if (!err) {
 		lifetime_begin(&event_type, event);
 		*rdma = &event->backend.rdma;
@@ -194,13 +195,13 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	return api_result(get_event(channel, event, fetch_blocking, 0));
+	return api_result(get_event(channel, event, NULL));
 }
 
 EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
 				     struct rdma_cm_event **event, int timeout_ms)
 {
-	return api_result(get_event(channel, event, fetch_with_timeout, timeout_ms));
+	return api_result(get_event(channel, event, &timeout_ms));
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)

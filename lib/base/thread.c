@@ -170,11 +170,3 @@ int thread_start_joinable(pthread_t *thread, void *(*run)(void *argument), void 
 		record(HAS_WORKERS);
 	return err;
 }
-
-int thread_start(void *(*run)(void *argument), void *argument)
-{
-	pthread_t thread;
-	int err = thread_start_joinable(&thread, run, argument);
-
-	return err ? err : -pthread_detach(thread);
-}

@@ -7,10 +7,7 @@
 
 #include <pthread.h>
 
-/* Returns 0 or -errno. The thread is running, and detached, when this returns. */
-int thread_start(void *(*run)(void *argument), void *argument);
-
-/* The same for a thread that the caller may join. */
+/* Returns 0 or -errno. The thread is running when this returns. */
 int thread_start_joinable(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
 /* How many live threads the program has, according to /proc. */

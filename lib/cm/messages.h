@@ -1,6 +1,6 @@
 /*
  * The actions of the state table: composing messages, and recording what received ones say.
- * Each takes the message of its input, which is NULL where the input has none.
+ * Each is given the input's message, or NULL if the input has none.
  */
 #pragma once
 

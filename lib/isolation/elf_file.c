@@ -67,14 +67,6 @@ void elf_close(struct elf_file *file)
 	sys(close, file->fd);
 }
 
-const ElfW(Phdr) * elf_segment(const struct elf_file *file, unsigned type)
-{
-	for (unsigned i = 0; i < file->segment_count; i++)
-		if (file->segments[i].p_type == type)
-			return &file->segments[i];
-	return NULL;
-}
-
 const ElfW(Shdr) * elf_section(const struct elf_file *file, unsigned type)
 {
 	for (unsigned i = 0; i < file->section_count; i++)
@@ -85,14 +77,17 @@ const ElfW(Shdr) * elf_section(const struct elf_file *file, unsigned type)
 
 int elf_protect_relro(const struct elf_file *file, uintptr_t load_address, int protection)
 {
-	const ElfW(Phdr) *relro = elf_segment(file, PT_GNU_RELRO);
-	uintptr_t page_mask = -(uintptr_t)getpagesize(), start, end;
+	uintptr_t page_mask = -(uintptr_t)getpagesize();
 
-	if (!relro)
-		return 0;
-	start = (load_address + relro->p_vaddr) & page_mask;
-	end = (load_address + relro->p_vaddr + relro->p_memsz) & page_mask;
-	return sys(mprotect, start, end - start, protection);
+	for (unsigned i = 0; i < file->segment_count; i++) {
+		const ElfW(Phdr) *segment = &file->segments[i];
+		uintptr_t start = (load_address + segment->p_vaddr) & page_mask;
+		uintptr_t end = (load_address + segment->p_vaddr + segment->p_memsz) & page_mask;
+
+		if (segment->p_type == PT_GNU_RELRO)
+			return sys(mprotect, start, end - start, protection);
+	}
+	return 0;
 }
 
 /* Symbols */

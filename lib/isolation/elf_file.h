@@ -18,8 +18,7 @@ struct elf_file {
 int elf_open(struct elf_file *file, const char *path);
 void elf_close(struct elf_file *file);
 
-/* Each returns the first of that type, or NULL. */
-const ElfW(Phdr) * elf_segment(const struct elf_file *file, unsigned type);
+/* Returns the first section of that type, or NULL. */
 const ElfW(Shdr) * elf_section(const struct elf_file *file, unsigned type);
 
 /* A symbol table. Starts out zero, which is an empty one. */

@@ -1,16 +1,16 @@
 #include "rsocket/service.h"
 
 #include <assert.h>
-#include <stdatomic.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
 #include "base/fork.h"
 #include "base/thread.h"
-#include "rsocket/channels.h"
+#include "rsocket/placeholders.h"
 
-enum { EVENTS_PER_TURN = 64 };
+enum { EVENTS_PER_TURN = 64, MAX_DEVICES = 256 };
 
 /* The top half of an epoll event's data. The bottom half is a device's index, or a socket's fd. */
 enum source { SOURCE_CM, SOURCE_DEVICE, SOURCE_SOCKET, SOURCE_STOP };
@@ -18,8 +18,8 @@ enum source { SOURCE_CM, SOURCE_DEVICE, SOURCE_SOCKET, SOURCE_STOP };
 struct service {
 	pthread_t thread;
 	int epoll_fd, stop_fd;
-	struct channels channels;
-	bool is_watched[MAX_DEVICES];
+	struct rdma_event_channel *cm;
+	struct ibv_comp_channel *completions[MAX_DEVICES]; /* one for each device in use */
 	unsigned socket_count;
 	bool is_paused;
 };
@@ -86,23 +86,27 @@ static void report_readable(int fd)
 	socket_leave(socket, 0);
 }
 
-static void serve(struct channels *channels, enum source source, uint32_t number)
+static void serve(const struct service *service, enum source source, uint32_t number)
 {
 	int left = EVENTS_PER_TURN;
 
 	if (source == SOURCE_SOCKET)
 		report_readable((int)number);
-	else if (source == SOURCE_CM && descriptor_is_ours(channels->cm->fd))
-		while (left-- && take_cm_event(channels->cm))
+	else if (source == SOURCE_CM && descriptor_is_ours(service->cm->fd))
+		while (left-- && take_cm_event(service->cm))
 			continue;
-	else if (source == SOURCE_DEVICE && descriptor_is_ours(channels->completions[number]->fd))
-		while (left-- && take_cq_event(channels->completions[number]))
+	else if (source == SOURCE_DEVICE && descriptor_is_ours(service->completions[number]->fd))
+		while (left-- && take_cq_event(service->completions[number]))
 			continue;
 }
 
 static void destroy(struct service *service)
 {
-	channels_close(&service->channels);
+	for (int i = 0; i < MAX_DEVICES && service->completions[i]; i++)
+		if (descriptor_is_ours(service->completions[i]->fd))
+			ibv_destroy_comp_channel(service->completions[i]);
+	if (service->cm && descriptor_is_ours(service->cm->fd))
+		rdma_destroy_event_channel(service->cm);
 	descriptor_close(service->stop_fd);
 	descriptor_close(service->epoll_fd);
 	free(service);
@@ -134,13 +138,13 @@ static void *run(void *argument)
 		count = sys_own(epoll_pwait, service->epoll_fd, events, EVENTS_PER_TURN, -1, NULL,
 				0L);
 		for (int i = 0; i < count; i++)
-			serve(&service->channels, events[i].data.u64 >> 32, events[i].data.u64);
+			serve(service, events[i].data.u64 >> 32, events[i].data.u64);
 	} while ((count >= 0 || count == -EINTR) && !is_time_to_stop(service));
 	return NULL;
 }
 
-static int watch(const struct service *service, int operation, int fd, enum source source,
-		 uint32_t number)
+static int listen_to(const struct service *service, int operation, int fd, enum source source,
+		     uint32_t number)
 {
 	struct epoll_event event = { source == SOURCE_SOCKET ? EPOLLIN | EPOLLONESHOT : EPOLLIN,
 				     { .u64 = (uint64_t)source << 32 | number } };
@@ -155,7 +159,7 @@ void service_forget(void)
 
 	if (!service)
 		return;
-	service->channels.completions[0] = NULL;
+	service->completions[0] = NULL;
 	destroy(service);
 }
 
@@ -168,18 +172,63 @@ ON_FORK(FORK_RSOCKET_SERVICE)
 		service_forget();
 }
 
+static int adopt_channel(const struct service *service, int fd, enum source source, uint32_t number)
+{
+	descriptor_mark(fd);
+	return sys(fcntl, fd, F_SETFL, (long)O_NONBLOCK)
+		       ?: listen_to(service, EPOLL_CTL_ADD, fd, source, number);
+}
+
+/* The caller holds placeholders. */
+static int open_completion_channel(struct service *service, int index, struct ibv_context *verbs)
+{
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(verbs);
+	int err =
+		channel ? adopt_channel(service, channel->fd, SOURCE_DEVICE, index) : last_error();
+
+	if (!err)
+		service->completions[index] = channel;
+	else if (channel)
+		ibv_destroy_comp_channel(channel);
+	return err;
+}
+
+/* Returns NULL if there are several devices, since only those in use should be opened. */
+static struct ibv_context *open_only_device(void)
+{
+	int count = 0;
+	struct ibv_device **list = ibv_get_device_list(&count);
+	struct ibv_context *verbs, **contexts = count == 1 ? rdma_get_devices(NULL) : NULL;
+
+	if (list)
+		ibv_free_device_list(list);
+	verbs = contexts ? contexts[0] : NULL;
+	rdma_free_devices(contexts);
+	return verbs;
+}
+
+/*
+ * If there is only one device, it gets its channel now, inside one of the program's calls. Later
+ * the service thread would have to occupy the low numbers while the program runs.
+ */
 static int open_descriptors(struct service *service)
 {
+	struct placeholders held;
+	struct ibv_context *verbs;
 	int err;
 
 	service->epoll_fd = descriptor_adopt(sys(epoll_create1, EPOLL_CLOEXEC));
 	service->stop_fd = descriptor_adopt(sys(eventfd2, 0, EFD_CLOEXEC));
 	if (service->epoll_fd < 0 || service->stop_fd < 0)
 		return MIN(service->epoll_fd, service->stop_fd);
-	err = channels_open(&service->channels);
-	if (!err)
-		err = watch(service, EPOLL_CTL_ADD, service->channels.cm->fd, SOURCE_CM, 0);
-	return err ? err : watch(service, EPOLL_CTL_ADD, service->stop_fd, SOURCE_STOP, 0);
+	placeholders_open(&held);
+	verbs = open_only_device();
+	service->cm = rdma_create_event_channel();
+	err = service->cm ? adopt_channel(service, service->cm->fd, SOURCE_CM, 0) : last_error();
+	if (!err && verbs)
+		err = open_completion_channel(service, 0, verbs);
+	placeholders_close(&held);
+	return err ?: listen_to(service, EPOLL_CTL_ADD, service->stop_fd, SOURCE_STOP, 0);
 }
 
 static int start(void)
@@ -288,8 +337,8 @@ bool service_is_intact(void)
 	bool is_intact;
 
 	mutex_lock(&lock);
-	is_intact = !current || (descriptor_is_ours(current->epoll_fd) &&
-				 descriptor_is_ours(current->channels.cm->fd));
+	is_intact = !current ||
+		    (descriptor_is_ours(current->epoll_fd) && descriptor_is_ours(current->cm->fd));
 	mutex_unlock(&lock);
 	return is_intact;
 }
@@ -300,21 +349,25 @@ int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct
 
 	if (err)
 		return err;
-	return rdma_create_id(socket->service->channels.cm, id, socket, space) ? last_error() : 0;
+	return rdma_create_id(socket->service->cm, id, socket, space) ? last_error() : 0;
 }
 
 struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *verbs, uint32_t size)
 {
 	struct service *service = socket->service;
-	struct ibv_comp_channel **channels = service->channels.completions;
-	int index, err;
+	struct ibv_comp_channel **channels = service->completions;
+	struct placeholders held;
+	int index = 0, err = 0;
 
 	mutex_lock(&lock);
-	index = channels_find(&service->channels, verbs);
-	err = MIN(index, 0);
-	if (!err && !service->is_watched[index]) {
-		err = watch(service, EPOLL_CTL_ADD, channels[index]->fd, SOURCE_DEVICE, index);
-		service->is_watched[index] = !err;
+	while (index < MAX_DEVICES && channels[index] && channels[index]->context != verbs)
+		index++;
+	if (index == MAX_DEVICES) {
+		err = -ENOMEM;
+	} else if (!channels[index]) {
+		placeholders_open(&held);
+		err = open_completion_channel(service, index, verbs);
+		placeholders_close(&held);
 	}
 	mutex_unlock(&lock);
 	if (sys_return(err))
@@ -324,12 +377,13 @@ struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *ver
 			     verbs->num_comp_vectors > 1);
 }
 
-int service_watch_readable(struct rsocket *socket, int fd)
+int service_await_readable(struct rsocket *socket, int fd)
 {
 	int err = service_attach(socket);
 
 	if (!err)
-		err = watch(socket->service, EPOLL_CTL_MOD, fd, SOURCE_SOCKET, socket->fd);
-	return err == -ENOENT ? watch(socket->service, EPOLL_CTL_ADD, fd, SOURCE_SOCKET, socket->fd)
-			      : err;
+		err = listen_to(socket->service, EPOLL_CTL_MOD, fd, SOURCE_SOCKET, socket->fd);
+	return err == -ENOENT
+		       ? listen_to(socket->service, EPOLL_CTL_ADD, fd, SOURCE_SOCKET, socket->fd)
+		       : err;
 }

@@ -37,4 +37,4 @@ int service_create_id(struct rsocket *socket, enum rdma_port_space space, struct
 struct ibv_cq *service_create_cq(struct rsocket *socket, struct ibv_context *verbs, uint32_t size);
 
 /* Call socket->ops->on_readable() once, when @fd is readable. Attaches the published socket. */
-int service_watch_readable(struct rsocket *socket, int fd);
+int service_await_readable(struct rsocket *socket, int fd);

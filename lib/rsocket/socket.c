@@ -265,7 +265,7 @@ bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 	return has_visited_all;
 }
 
-/* Only the stream sockets that are not bound or connected stay usable. */
+/* Only stream sockets that are neither bound nor connected stay usable. */
 void sockets_disown(void)
 {
 	mutex_lock(&table_lock);

@@ -35,7 +35,7 @@ int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
 	return UCMA(id, CONNECT, command, 0);
 }
 
-/* This gives the child its uid. The kernel reports none of the child's events before that. */
+/* This gives the child its uid, without which the kernel reports none of its events. */
 int backend_accept(struct backend_id *id, const struct rdma_conn_param *param,
 		   const struct ibv_ece *ece)
 {

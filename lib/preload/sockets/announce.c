@@ -12,7 +12,7 @@ enum { MAX_ANNOUNCEMENTS = 256 };
 /* Our ends of the bridges that are being announced. Guarded by the lock. */
 static struct pollfd ends[MAX_ANNOUNCEMENTS];
 
-/* Only the kernel can disarm a single shot, or choose between exclusive waiters. */
+/* Only the kernel can disarm EPOLLONESHOT, or choose between EPOLLEXCLUSIVE waiters. */
 static bool is_simple(uint32_t events)
 {
 	return events & EPOLLIN && !(events & (EPOLLONESHOT | EPOLLEXCLUSIVE));
@@ -58,8 +58,8 @@ static bool announce(struct bridge *bridge, void *announcements)
 }
 
 /*
- * A socket that was closed unseen has left its epoll set, and our end of it has hung up. If there
- * is one, all the announcements are withdrawn, and the next poll queues their data.
+ * A socket that was closed by a raw system call has left its epoll set, and our end has hung up. If
+ * any has, all the announcements are withdrawn, and the next poll queues their data.
  */
 unsigned announcements_gather(struct announcements *call)
 {

@@ -37,7 +37,7 @@ static _Thread_local struct {
 struct list polled_bridges = LIST_INIT(polled_bridges);
 static struct list all_bridges = LIST_INIT(all_bridges), retries = LIST_INIT(retries);
 static struct table by_id;
-static _Atomic int unlocked_uses; /* it grows only under the lock */
+static _Atomic int unlocked_uses; /* incremented only under the lock */
 
 /*
  * The process that owns the bridges, in a page that reads as zeros in a child of any kind of fork.
@@ -354,7 +354,7 @@ static int become_owner(void)
 	return 0;
 }
 
-/* On failure there is no bridge, so bridges_unlock() undoes what was done. */
+/* After a failure there is still no bridge, so bridges_unlock() closes what this has opened. */
 int bridges_start(void)
 {
 	int err;

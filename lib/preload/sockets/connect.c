@@ -9,7 +9,6 @@
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/errors.h"
-#include "preload/sockets/options.h"
 #include "preload/sockets/takeover.h"
 #include "wire/address.h"
 
@@ -68,7 +67,7 @@ struct attempt {
 	int result; /* what connect() is to return, if the socket is bridged */
 };
 
-/* The label is written before the handshake ends, so ask the kernel's routes for the addresses. */
+/* The label needs the addresses before the handshake ends, so a UDP socket finds them. */
 static int choose_addresses(struct attempt *attempt, const struct sockaddr *to, socklen_t size)
 {
 	union address bound = { 0 };
@@ -229,7 +228,7 @@ static bool has_failed(int fd, int result)
 }
 
 /*
- * The two ways are tried in turn. If they raced, a server that has both would see two connections.
+ * RDMA and TCP are tried in turn. If they raced, a server that has both would see two connections.
  * Returns what connect() is to return.
  */
 static int connect_either_way(struct attempt *attempt, const struct sockaddr *to, socklen_t size)

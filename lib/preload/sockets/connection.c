@@ -296,7 +296,7 @@ static void serve(struct bridge *bridge)
 	}
 	if (was_sending && bridge->outward.is_done)
 		rshutdown(bridge->rsocket, SHUT_WR);
-	/* An error has to wait behind the unread data. Fetch it, or it would keep waking us. */
+	/* An error is reported after the unread data. Clear it, or it would keep waking us. */
 	if (bridge->inward.is_blocked)
 		rgetsockopt(bridge->rsocket, SOL_SOCKET, SO_ERROR, &err,
 			    &(socklen_t){ sizeof(err) });

@@ -26,6 +26,19 @@ uint64_t socket_id(int fd)
 	return id;
 }
 
+int option_get(int fd, int level, int name)
+{
+	int value = -1;
+
+	sys(getsockopt, fd, level, name, &value, &(socklen_t){ sizeof(value) });
+	return value;
+}
+
+void option_set(int fd, int level, int name, int value)
+{
+	sys(setsockopt, fd, level, name, &value, sizeof(value));
+}
+
 uint64_t hint_get(int fd)
 {
 	return fd >= 0 && fd < hint_limit ? hints[fd] : 0;

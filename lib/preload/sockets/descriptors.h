@@ -8,6 +8,10 @@
 /* The kernel's number for the socket at @fd, which is never reused; 0 if @fd is no socket. */
 uint64_t socket_id(int fd);
 
+/* An option that is an int, by system call. option_get() returns -1 on failure. */
+int option_get(int fd, int level, int name);
+void option_set(int fd, int level, int name, int value);
+
 /*
  * A hint is the id of the bridged socket that was last seen at a number, or 0. It spares other
  * descriptors a system call. It may be missing or stale, so it is verified before data is sent.

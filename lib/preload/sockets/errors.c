@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "preload/sockets/descriptors.h"
-#include "preload/sockets/options.h"
 
 /* A flag that all copies of the program's end share, and that means nothing to a Unix socket. */
 enum { SO_IS_DISMISSED = SO_BROADCAST };

@@ -19,7 +19,6 @@
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
 #include "preload/sockets/exit.h"
-#include "preload/sockets/heir.h"
 
 static void note_descriptor(int fd, void *unused)
 {
@@ -42,8 +41,8 @@ static bool survives_exec(const struct bridge *bridge)
 }
 
 /*
- * Returns whether there are connections. One that is close-on-exec counts too: its data can be
- * ended only once the exec has succeeded, and only if no other process holds it.
+ * Returns whether there are connections. One that is close-on-exec counts too, since it may be
+ * closed only once the exec has succeeded, and only if no other process holds it.
  */
 static bool prepare_bridges(void)
 {
@@ -61,7 +60,7 @@ static bool prepare_bridges(void)
 	return has_connections;
 }
 
-/* Returns the child's wait status. The terminal sends its signals to the child too. */
+/* Returns the child's wait status. A terminal's signals are not relayed: the child has them. */
 static int relay_signals(pid_t child)
 {
 	siginfo_t info;
@@ -98,8 +97,8 @@ static _Noreturn void stand_in_for(pid_t child)
 }
 
 /*
- * Returns in the child, with the pipe on which it is to report a failure. Returns here only with
- * the -errno of that failure.
+ * In the child, returns the pipe on which to report a failed exec. In the parent, returns only if
+ * the fork or the exec has failed, with its -errno.
  */
 static int fork_for_exec(void)
 {

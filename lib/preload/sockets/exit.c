@@ -1,23 +1,153 @@
-/* A QP ends with its process, so at exit the bridges finish what TCP leaves to the kernel. */
 #include "preload/sockets/exit.h"
 
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/log.h"
+#include "base/signals.h"
 #include "preload/replace.h"
 #include "preload/sockets/connection.h"
 #include "preload/sockets/descriptors.h"
-#include "preload/sockets/heir.h"
+#include "preload/sockets/listener.h"
 
 /* A delivery that takes longer than this is left to an heir. */
 #define PATIENCE_NS (500 * NS_PER_MS)
 
 enum { FIRST_PAUSE_US = 100, CHECK_MS = 100 };
+
+/* Another thread that is connecting or starting to listen gets a second to finish. */
+enum { BUSY_TRIES = 100, BUSY_WAIT_US = 10000 };
+
+/*
+ * Returns whether there is still work at the deadline: data on its way to a peer, or with
+ * @awaits_bridges any bridge.
+ */
+static bool work_until(uint64_t deadline_ns, bool awaits_bridges)
+{
+	for (unsigned pause_us = FIRST_PAUSE_US;; pause_us = MIN(2 * pause_us, CHECK_MS * 1000)) {
+		bool is_carrying = awaits_bridges && bridges_are_running();
+		int is_delivering = bridges_await_delivery(CHECK_MS);
+
+		if (is_delivering < 0 || !(is_delivering || is_carrying))
+			return false;
+		if (clock_now_ns() >= deadline_ns)
+			return true;
+		if (is_carrying)
+			usleep(pause_us);
+	}
+}
+
+/* Heirs */
+
+static void close_one(int fd, void *unused)
+{
+	sys(close, fd);
+}
+
+/* The heir keeps none of the program's files, its terminal or its signal handlers. */
+static void leave_program(void)
+{
+	descriptors_each(0, UINT_MAX, close_one, NULL);
+	setsid();
+	for (int number = 1; number < NSIG; number++)
+		signal(number, SIG_DFL);
+}
+
+static _Noreturn void run_to_the_end(void)
+{
+	sigset_t none;
+
+	bridges_unlock();
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	while (bridges_are_running())
+		usleep(CHECK_MS * 1000);
+	work_until(UINT64_MAX, false);
+	_exit(EXIT_SUCCESS);
+}
+
+/* The heir closes its end of a pipe once it is listening, and this process waits for that. */
+void heir_take_listeners(void)
+{
+	int ready[2], role = sys(pipe2, ready, O_CLOEXEC);
+
+	if (!role) {
+		descriptor_mark(ready[1]);
+		listeners_suspend();
+		role = bridges_fork(HEIR_GETS_LISTENERS);
+		if (!role) {
+			leave_program();
+			listeners_resume();
+			descriptor_close(ready[1]);
+			run_to_the_end();
+		}
+		descriptor_close(ready[1]);
+		sys(read, ready[0], &(char){ 0 }, 1L);
+		sys(close, ready[0]);
+	}
+	if (role < 0) {
+		log_warn("cannot keep a listener for other processes: %s", strerror(-role));
+		listeners_resume();
+	}
+}
+
+/* Takes the lock, and returns as bridges_fork() does. */
+static int fork_with_connections(void)
+{
+	bridges_lock();
+	for (int i = 0; bridges_have_unlocked_use(); i++) {
+		if (i == BUSY_TRIES)
+			return -EBUSY;
+		bridges_pause();
+		usleep(BUSY_WAIT_US);
+		bridges_resume();
+	}
+	bridges_stop_polling();
+	listeners_suspend();
+	return bridges_fork(HEIR_GETS_CONNECTIONS);
+}
+
+static int hand_over(void)
+{
+	int role =
+		bridges_are_locked_by_caller() ? -EDEADLK : sys_result(rfcntl(-1, RSOCKET_PAUSE));
+
+	if (role)
+		return role;
+	role = fork_with_connections();
+	if (!role)
+		leave_program();
+	if (rfcntl(-1, RSOCKET_RESUME)) {
+		log_warn("connections are lost, for want of a thread: %s", strerror(errno));
+		if (!role)
+			sys(exit_group, EXIT_FAILURE);
+	}
+	if (!role)
+		run_to_the_end();
+	listeners_resume();
+	bridges_unlock();
+	return MIN(role, 0);
+}
+
+/* A signal handler that ran while urcm's threads are paused could wait for them for ever. */
+int heir_take_connections(void)
+{
+	sigset_t signals;
+	int err;
+
+	signals_hold(&signals);
+	err = hand_over();
+	signals_release(&signals);
+	return err;
+}
+
+/* Exiting */
 
 /*
  * Other threads may still be running, so a descriptor is not closed, which would free its number.
@@ -78,25 +208,6 @@ static void restart_blocked_calls(void)
 	bridges_pause();
 	unused = setresgid(-1, -1, -1);
 	bridges_resume();
-}
-
-/*
- * Returns whether there is still work at the deadline: data on its way to a peer, or with
- * @awaits_bridges any bridge.
- */
-static bool work_until(uint64_t deadline_ns, bool awaits_bridges)
-{
-	for (unsigned pause_us = FIRST_PAUSE_US;; pause_us = MIN(2 * pause_us, CHECK_MS * 1000)) {
-		bool is_carrying = awaits_bridges && bridges_are_running();
-		int is_delivering = bridges_await_delivery(CHECK_MS);
-
-		if (is_delivering < 0 || !(is_delivering || is_carrying))
-			return false;
-		if (clock_now_ns() >= deadline_ns)
-			return true;
-		if (is_carrying)
-			usleep(pause_us);
-	}
 }
 
 void exit_deliver_before_exec(void)

@@ -7,14 +7,14 @@
 typedef void handler_function(int signal, siginfo_t *info, void *context);
 
 enum {
-	/* From here on signals are real-time ones, which are counted and keep their order. */
+	/* Higher numbers are real-time signals, which are queued and keep their order. */
 	STANDARD_SIGNALS = 32,
 	/* The kernel uses no more of a siginfo_t than this. */
 	INFO_SIZE = 48,
 	SLOTS = 16,
 };
 
-/* The wrappers use this too. A signal that comes twice is kept once, as a blocked one is. */
+/* Shared with the thread's signal wrappers. As when it is blocked, a signal is kept only once. */
 static _Thread_local struct {
 	volatile bool defers;
 	_Atomic uint32_t deferred, have_info; /* a bit for each signal */
@@ -64,7 +64,7 @@ const sigset_t *handlers_block(void)
 	return &thread.mask;
 }
 
-/* All are made pending before the first is delivered, since its handler may jump away. */
+/* Make all deferred signals pending before delivering any, since a handler may jump away. */
 void handlers_resume(void)
 {
 	thread.defers = false;

@@ -1,6 +1,7 @@
 /*
  * Labels. The program's end of a bridge is a Unix socket whose name holds the TCP addresses that it
- * stands for. So they follow the descriptor through dup(), fork() and exec, and need no table.
+ * stands for. So the addresses follow the descriptor through dup(), fork() and exec, and need no
+ * table.
  */
 #pragma once
 

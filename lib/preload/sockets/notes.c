@@ -13,7 +13,7 @@ static struct entry {
 	struct note note;
 	_Atomic unsigned version;
 
-	/* The latest registration, which holds while both numbers keep these versions. */
+	/* The latest registration. It is valid while the descriptor and set have these versions. */
 	struct latest {
 		unsigned version, set_version, index;
 		uint64_t id;
@@ -58,7 +58,7 @@ int notes_copy(int fd, int copy)
 
 /* Registrations */
 
-/* With no @event it is removed. Returns its index, or MAX_NOTED_SETS if it has none. */
+/* Removes the registration if @event is NULL. Returns its index, or MAX_NOTED_SETS for none. */
 static unsigned note_registration(struct note *note, int set, const struct epoll_event *event)
 {
 	int i = 0;

@@ -38,7 +38,7 @@ int notes_new(int fd);
 void notes_close(int fd);
 
 /*
- * Whether the latest epoll_ctl() on @fd put the bridged socket @id in @set, and neither number has
- * been seen to change since. If so, *event is what it asked for.
+ * Whether the latest epoll_ctl() on @fd put the bridged socket @id in @set, and neither descriptor
+ * has been seen to change since. If so, *event is what it asked for.
  */
 bool notes_find_registration(int fd, uint64_t id, int set, struct epoll_event *event);

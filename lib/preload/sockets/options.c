@@ -68,19 +68,6 @@ static bool is_among(struct key key, const struct key *keys, size_t count)
 	return false;
 }
 
-int option_get(int fd, int level, int name)
-{
-	int value = -1;
-
-	sys(getsockopt, fd, level, name, &value, &(socklen_t){ sizeof(value) });
-	return value;
-}
-
-void option_set(int fd, int level, int name, int value)
-{
-	sys(setsockopt, fd, level, name, &value, sizeof(value));
-}
-
 bool option_has_zero_linger(int fd)
 {
 	struct linger linger = { 0 };

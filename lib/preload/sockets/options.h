@@ -3,10 +3,6 @@
 
 #include <stdbool.h>
 
-/* An option that is an int, by system call. option_get() returns -1 on failure. */
-int option_get(int fd, int level, int name);
-void option_set(int fd, int level, int name, int value);
-
 /* Whether SO_LINGER is on with 0 s, which makes closing a connection a reset. */
 bool option_has_zero_linger(int fd);
 

@@ -13,11 +13,11 @@ enum { MAX_UDP = 1 << 16, MAX_DISCARDS_PER_CALL = 64 };
 
 /*
  * Bind or connect, by system call number. Datagrams can arrive from then on, so the service has to
- * watch the socket. That comes first, because the call cannot be undone.
+ * wait for them. That is arranged first, because the system call cannot be undone.
  */
 static int start(struct rsocket *socket, long call, const union address *address)
 {
-	int err = service_watch_readable(socket, socket->fd);
+	int err = service_await_readable(socket, socket->fd);
 
 	if (!err)
 		err = sys_result(syscall(call, socket->fd, address, address_size(&address->any)));
@@ -139,7 +139,7 @@ static bool find_udp(struct rsocket *socket)
 			learn(socket, &source, &header);
 		if (size < 0 || i == MAX_DISCARDS_PER_CALL) {
 			datagrams->has_udp = false;
-			service_watch_readable(socket, socket->fd);
+			service_await_readable(socket, socket->fd);
 		}
 	}
 	return false;

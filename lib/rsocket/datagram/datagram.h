@@ -37,7 +37,7 @@ struct datagrams {
 	struct list endpoints;
 	struct table by_address;
 	struct list by_use; /* the destinations, latest last */
-	bool has_udp;	    /* the UDP socket may be readable; else the service watches it */
+	bool has_udp;	    /* the UDP socket may be readable; else the service waits for it */
 };
 
 /* datagram.c. Turn the socket into a datagram socket, and return its descriptor. */

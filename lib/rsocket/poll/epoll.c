@@ -115,13 +115,13 @@ static void run_callback(struct rsocket *owner)
 	callback();
 	mutex_lock(&owner->lock);
 	if (!owner->is_closed)
-		service_watch_readable(owner, owner->set->epoll_fd);
+		service_await_readable(owner, owner->set->epoll_fd);
 }
 
 static int set_callback(struct rsocket *owner, rsocket_callback *callback)
 {
 	owner->set->callback = callback;
-	return service_watch_readable(owner, owner->set->epoll_fd);
+	return service_await_readable(owner, owner->set->epoll_fd);
 }
 
 static const struct socket_ops set_ops = { .on_readable = run_callback,

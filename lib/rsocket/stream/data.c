@@ -6,7 +6,7 @@ static uint32_t room_to_send(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
 	struct target *slots = stream->receive_area->slots;
-	/* A peer with a small ring still gets a quarter of a buffer ahead of its next offer. */
+	/* The reserve leaves at least a quarter of the peer's buffer, even if that is small. */
 	uint32_t reserve =
 		MIN((uint32_t)socket->options.send_reserve, stream->theirs.buffer.length / 4 * 3);
 	uint32_t room = flow_room(&stream->flow, slots);

@@ -19,7 +19,7 @@ static int start(struct rsocket *socket, uint64_t delay_ns)
 		return -EBADF;
 	timerfd_settime(stream->timer_fd, 0,
 			&(struct itimerspec){ .it_value = clock_timespec(delay_ns) }, NULL);
-	return service_watch_readable(socket, stream->timer_fd);
+	return service_await_readable(socket, stream->timer_fd);
 }
 
 int stream_limit_handshake(struct rsocket *socket)
