@@ -60,7 +60,7 @@ static int start_named(pthread_t *thread, struct start *start)
 
 /*
  * A process ends with its last thread, and ours never end. So if the first thread calls
- * pthread_exit(), a reaper thread watches the others, and exits when only ours are left.
+ * pthread_exit(), a reaper thread polls the others, and exits when only ours are left.
  */
 
 struct census {

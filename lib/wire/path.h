@@ -6,7 +6,7 @@
 /* The processes of this host share its addresses, so each has a number between these two. */
 enum { PEER_OTHER_HOST = 0, PEER_UNKNOWN = 0xfff };
 
-/* As seen from this process, whichever way the packet travels. Links carry it, so it has no pad. */
+/* As this process sees it, in either direction. It goes in shared memory, so it has no padding. */
 struct path {
 	union ibv_gid local, remote;
 	uint32_t scope; /* the interface, if the addresses are link-local; else 0 */
