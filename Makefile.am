@@ -62,17 +62,8 @@ lib_libcore_la_SOURCES = \
 include lib/strict/strict.am
 include lib/api/api.am
 include lib/rsocket/rsocket.am
-include lib/transport/protocol.am
-include lib/verbs/verbs.am
-include lib/runtime/runtime.am
-include lib/host/host.am
-include lib/carrier/carrier.am
-include lib/carrier/shm/shm.am
-include lib/carrier/udp/udp.am
-include lib/fabric/fabric.am
+include lib/device.am
 include lib/backend/user/user.am
-# These need libdeflate, which not every library with libcore should load.
-lib_libsoft_la_SOURCES += lib/wire/icrc.c lib/wire/icrc.h lib/wire/pcap.c lib/wire/pcap.h
 
 lib_librdmacm_la_SOURCES =
 # Needing libibverbs would load the system's copy ahead of a newer one that the program brings.

@@ -13,8 +13,8 @@
 #include "host/nic_list.h"
 #include "library.h"
 #include "strict/checks.h"
+#include "strict/limits.h"
 #include "supervise.h"
-#include "transport/limits.h"
 
 enum {
 	OPTION_CAPTURE = OPTION_FIRST_FREE,

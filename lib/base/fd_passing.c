@@ -74,13 +74,13 @@ int fd_receive(int fd, void *bytes, size_t size)
 	return err ? err : passed_fd;
 }
 
-int fd_receive_any(int fd, void *bytes, size_t size, int *passed_fd)
+int fd_peek(int fd, void *bytes, size_t size, int *passed_fd)
 {
 	struct fd_message passing;
 	struct cmsghdr *control = wrap(&passing, bytes, size, 1);
-	int length = sys(recvmsg, fd, &passing.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	int length = sys(recvmsg, fd, &passing.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT | MSG_PEEK);
 
-	*passed_fd = -1;
+	*passed_fd = passing.message.msg_flags & MSG_CTRUNC ? -EMFILE : -EPROTO;
 	if (control->cmsg_type == SCM_RIGHTS && control->cmsg_len == CMSG_LEN(sizeof(int)))
 		memcpy(passed_fd, CMSG_DATA(control), sizeof(int));
 	return length;

@@ -15,5 +15,8 @@ enum { FD_MAX_PASSED = 4 };
 int fd_send_many(int fd, const void *bytes, size_t size, const int *passed_fds, unsigned count);
 int fd_receive_many(int fd, void *bytes, size_t size, int *passed_fds, unsigned count);
 
-/* Returns the length of up to @size bytes. *@passed_fd is -1 if none came with them. */
-int fd_receive_any(int fd, void *bytes, size_t size, int *passed_fd);
+/*
+ * Read up to @size bytes, and leave them in the socket. Returns their length. *@passed_fd is a copy
+ * of the descriptor that came with them; -EMFILE if no number was free; or -EPROTO if none came.
+ */
+int fd_peek(int fd, void *bytes, size_t size, int *passed_fd);

@@ -12,18 +12,23 @@
 #include "base/fork.h"
 #include "base/util.h"
 
-enum { SHARD_COUNT = 8 };
+enum { SHARD_COUNT = 8 }; /* of data shards */
 
 /* A thread takes a lock only if all that it holds come earlier in this list. */
 enum lock_rank {
-	LOCK_SHARD, /* plus the shard's index: see runtime/shard.h */
-	LOCK_MEMORY_WINDOWS = LOCK_SHARD + SHARD_COUNT,
+	LOCK_CONTROL,			     /* see runtime/shard.h */
+	LOCK_SHARD,			     /* plus a data shard's index */
+	LOCK_UDP = LOCK_SHARD + SHARD_COUNT, /* see carrier/udp/receive.h */
+	LOCK_MEMORY_WINDOWS,
+	LOCK_UDP_INBOXES,
+	LOCK_PEERS, /* see carrier/shm/peers.h */
+	LOCK_TAP,   /* the capture's file */
 	LOCK_SHARED_CQ,
 	LOCK_EVENTS, /* plus a shard's index: the event queues that its threads created */
-	LOCK_LOOP = LOCK_EVENTS + SHARD_COUNT, /* the changes that the loop has yet to apply */
-	LOCK_ACKS,			       /* see base/acks.h */
-	LOCK_STRICT,			       /* see strict/report.h */
-	LOCK_PINS,			       /* see memory/pin.h */
+	LOCK_LOOP = LOCK_EVENTS + SHARD_COUNT + 1, /* the changes that the loop has yet to apply */
+	LOCK_ACKS,				   /* see base/acks.h */
+	LOCK_STRICT,				   /* see strict/report.h */
+	LOCK_PINS,				   /* see memory/pin.h */
 };
 
 struct lock {
@@ -61,6 +66,18 @@ static inline void lock_take(struct lock *lock)
 	lock_state.held = held | lock->rank_bit;
 	if (pthread_mutex_trylock(&lock->mutex))
 		lock_wait(lock, held);
+}
+
+static inline bool lock_try(struct lock *lock)
+{
+	unsigned held = lock_state.held;
+
+	assert(held < lock->rank_bit);
+	lock_state.held = held | lock->rank_bit;
+	if (!pthread_mutex_trylock(&lock->mutex))
+		return true;
+	lock_state.held = held;
+	return false;
 }
 
 /* For a thread that takes the lock in a tight loop, and would otherwise starve the others. */

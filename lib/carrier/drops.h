@@ -12,14 +12,13 @@ enum drop_reason {
 	DROP_UNEXPECTED,
 	DROP_INJECTED,	   /* by URCM_FAULT */
 	DROP_PEER_STALLED, /* a datagram for a process of this host that has stopped reading */
+	DROP_NO_ROOM,	   /* it had to wait, and memory was short or its backlog was full */
 	DROP_REASON_COUNT
 };
 
-/* Any thread may use these. */
-struct drops {
-	_Atomic uint64_t counts[DROP_REASON_COUNT];
-};
+/* The process's totals. Any thread may add to them. */
+extern _Atomic uint64_t drop_counts[DROP_REASON_COUNT];
 
-void drop_packet(struct drops *drops, enum drop_reason reason, const struct path *path);
+void drop_packet(enum drop_reason reason, const struct path *path);
 
 const char *drop_name(enum drop_reason reason);

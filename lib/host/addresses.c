@@ -6,9 +6,11 @@
 #include "base/log.h"
 #include "host/route.h"
 
+struct host host;
+
 /* Reading */
 
-void host_name_nics(struct host *host)
+void host_name_nics(void)
 {
 	/* Too large for a small stack. A process names its NICs only once. */
 	static struct nic_list list;
@@ -21,9 +23,9 @@ void host_name_nics(struct host *host)
 		list.count = 1;
 		list.entries[0] = (struct nic_names){ .device = "urcm0" };
 	}
-	host->nic_count = list.count;
+	host.nic_count = list.count;
 	for (unsigned i = 0; i < list.count; i++)
-		nic_init(&host->nics[i], &list.entries[i]);
+		nic_init(&host.nics[i], &list.entries[i]);
 }
 
 /* The default NIC keeps its interface until that is deleted, unless it is lo. */
@@ -40,22 +42,22 @@ static struct interface interface_for(const struct nic *nic, const struct snapsh
 	return best.index ? best : current;
 }
 
-static void update_table(struct host *host, const struct snapshot *snapshot, const char *first)
+static void update_table(const struct snapshot *snapshot, const char *first)
 {
-	/* Too large for a small stack. The main lock guards it. */
+	/* Too large for a small stack. The control lock guards it. */
 	static struct host_address found[HOST_MAX_ADDRESSES];
 	unsigned count = snapshot_addresses(snapshot, first, found, HOST_MAX_ADDRESSES);
 
-	host->has_changed |= count != host->address_count;
+	host.has_changed |= count != host.address_count;
 	for (unsigned i = 0; i < count; i++) {
-		host->has_changed |= !gid_equal(&found[i].gid, &host->table[i].gid) ||
-				     found[i].ifindex != host->table[i].ifindex;
-		host->table[i] = found[i];
+		host.has_changed |= !gid_equal(&found[i].gid, &host.table[i].gid) ||
+				    found[i].ifindex != host.table[i].ifindex;
+		host.table[i] = found[i];
 	}
-	host->address_count = count;
+	host.address_count = count;
 }
 
-int host_refresh(struct host *host)
+int host_refresh(void)
 {
 	struct interface interfaces[MAX_NICS] = { 0 };
 	struct snapshot snapshot;
@@ -63,93 +65,92 @@ int host_refresh(struct host *host)
 
 	if (err)
 		return err;
-	for (unsigned i = 0; i < host->nic_count; i++)
-		interfaces[i] = interface_for(&host->nics[i], &snapshot);
-	update_table(host, &snapshot, interfaces[0].name);
+	for (unsigned i = 0; i < host.nic_count; i++)
+		interfaces[i] = interface_for(&host.nics[i], &snapshot);
+	update_table(&snapshot, interfaces[0].name);
 	snapshot_free(&snapshot);
-	for (unsigned i = 0; i < host->nic_count; i++) {
-		nic_update(&host->nics[i], &interfaces[i], host->table, host->address_count);
-		host->has_changed |= host->nics[i].changes != 0;
+	for (unsigned i = 0; i < host.nic_count; i++) {
+		nic_update(&host.nics[i], &interfaces[i], host.table, host.address_count);
+		host.has_changed |= host.nics[i].changes != 0;
 	}
-	host->is_filled = true;
-	shard_defer(host->shard, &host->notice);
+	host.is_filled = true;
+	shard_defer(control_shard, &host.notice);
 	return 0;
 }
 
-void host_fill(struct host *host)
+void host_fill(void)
 {
-	if (!host->is_filled)
-		host_refresh(host);
+	if (!host.is_filled)
+		host_refresh();
 }
 
-void host_inject(struct host *host, struct nic *nic, enum nic_fault fault)
+void host_inject(struct nic *nic, enum nic_fault fault)
 {
-	host_fill(host);
+	host_fill();
 	nic_inject(nic, fault);
-	host->has_changed = true;
-	shard_defer(host->shard, &host->notice);
+	host.has_changed = true;
+	shard_defer(control_shard, &host.notice);
 }
 
 /* Looking up */
 
-const struct host_address *host_address_at(struct host *host, unsigned index)
+const struct host_address *host_address_at(unsigned index)
 {
-	host_fill(host);
-	return index < host->address_count ? &host->table[index] : NULL;
+	host_fill();
+	return index < host.address_count ? &host.table[index] : NULL;
 }
 
 /* An @ifindex of 0 matches any interface. */
-static int search(struct host *host, const union ibv_gid *gid, unsigned ifindex)
+static int search(const union ibv_gid *gid, unsigned ifindex)
 {
 	union ibv_gid wanted = gid_is_ipv4(gid) && gid_is_loopback(gid)
 				       ? gid_from_ipv4(&(uint32_t){ htonl(INADDR_LOOPBACK) })
 				       : *gid;
 
-	host_fill(host);
-	for (unsigned i = 0; i < host->address_count; i++)
-		if ((gid_equal(&host->table[i].gid, &wanted) ||
-		     gid_equal(&host->table[i].gid, gid)) &&
-		    (!ifindex || host->table[i].ifindex == ifindex))
+	host_fill();
+	for (unsigned i = 0; i < host.address_count; i++)
+		if ((gid_equal(&host.table[i].gid, &wanted) ||
+		     gid_equal(&host.table[i].gid, gid)) &&
+		    (!ifindex || host.table[i].ifindex == ifindex))
 			return (int)i;
 	return -EADDRNOTAVAIL;
 }
 
-int host_find(struct host *host, const union ibv_gid *gid, unsigned scope)
+int host_find(const union ibv_gid *gid, unsigned scope)
 {
-	return search(host, gid, gid_is_link_local(gid) ? scope : 0);
+	return search(gid, gid_is_link_local(gid) ? scope : 0);
 }
 
-int host_adopt(struct host *host, const union ibv_gid *gid, unsigned scope)
+int host_adopt(const union ibv_gid *gid, unsigned scope)
 {
-	int err, index = host_find(host, gid, scope);
+	int err, index = host_find(gid, scope);
 
 	if (index >= 0)
 		return index;
-	err = host_refresh(host);
-	return err ? err : host_find(host, gid, scope);
+	err = host_refresh();
+	return err ? err : host_find(gid, scope);
 }
 
-bool host_has_on(struct host *host, const union ibv_gid *gid, unsigned ifindex)
+bool host_has_on(const union ibv_gid *gid, unsigned ifindex)
 {
-	return ifindex && search(host, gid, ifindex) >= 0;
+	return ifindex && search(gid, ifindex) >= 0;
 }
 
-static bool is_on_nic(struct host *host, const struct nic *nic, const union ibv_gid *gid,
-		      unsigned scope)
+static bool is_on_nic(const struct nic *nic, const union ibv_gid *gid, unsigned scope)
 {
-	return host_has_on(host, gid, nic->interface.index) &&
+	return host_has_on(gid, nic->interface.index) &&
 	       (!scope || !gid_is_link_local(gid) || scope == nic->interface.index);
 }
 
-struct nic *host_nic_of(struct host *host, const union ibv_gid *gid, unsigned scope)
+struct nic *host_nic_of(const union ibv_gid *gid, unsigned scope)
 {
 	struct nic *first = NULL;
 
-	host_fill(host);
-	for (struct nic *nic = host->nics; nic < host->nics + host->nic_count; nic++) {
+	host_fill();
+	for (struct nic *nic = host.nics; nic < host.nics + host.nic_count; nic++) {
 		if (!nic->is_present)
 			continue;
-		if (nic_is_default(nic) || is_on_nic(host, nic, gid, scope))
+		if (nic_is_default(nic) || is_on_nic(nic, gid, scope))
 			return nic;
 		if (!first)
 			first = nic;
@@ -157,36 +158,36 @@ struct nic *host_nic_of(struct host *host, const union ibv_gid *gid, unsigned sc
 	return gid_is_loopback(gid) ? first : NULL;
 }
 
-int host_gid_index(struct host *host, struct nic *nic, const union ibv_gid *gid, unsigned scope)
+int host_gid_index(struct nic *nic, const union ibv_gid *gid, unsigned scope)
 {
-	int index = host_find(host, gid, scope);
+	int index = host_find(gid, scope);
 	struct gid_entry entry = { *gid };
 
 	if (index < 0)
 		return index;
-	entry.ifindex = is_on_nic(host, nic, gid, scope) ? nic->interface.index
-							 : host->table[index].ifindex;
+	entry.ifindex =
+		is_on_nic(nic, gid, scope) ? nic->interface.index : host.table[index].ifindex;
 	return gid_table_index(&nic->gids, &entry);
 }
 
 /* Routes */
 
 /* Like Linux, take a link-local address without a scope to be on the first link that fits. */
-static unsigned guess_scope(struct host *host, const union ibv_gid *gid)
+static unsigned guess_scope(const union ibv_gid *gid)
 {
-	int index = host_find(host, gid, 0);
+	int index = host_find(gid, 0);
 
-	for (unsigned i = 0; index < 0 && i < host->address_count; i++)
-		if (gid_is_link_local(&host->table[i].gid))
+	for (unsigned i = 0; index < 0 && i < host.address_count; i++)
+		if (gid_is_link_local(&host.table[i].gid))
 			index = (int)i;
-	return index < 0 ? 0 : host->table[index].ifindex;
+	return index < 0 ? 0 : host.table[index].ifindex;
 }
 
 /* A route to one of our own addresses changes only with them, and so is remembered. */
-static int find_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
+static int find_route(struct path *path, enum ibv_mtu *mtu)
 {
-	int err, index = host_find(host, &path->remote, path->scope);
-	struct host_address *own = index < 0 ? NULL : &host->table[index];
+	int err, index = host_find(&path->remote, path->scope);
+	struct host_address *own = index < 0 ? NULL : &host.table[index];
 	bool chooses_source = gid_is_any(&path->local);
 	struct route route;
 
@@ -209,22 +210,22 @@ static int find_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
 	return 0;
 }
 
-int host_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
+int host_route(struct path *path, enum ibv_mtu *mtu)
 {
 	int index;
 
 	if (!path->scope && gid_needs_scope(&path->remote))
-		path->scope = guess_scope(host, &path->remote);
-	index = find_route(host, path, mtu);
+		path->scope = guess_scope(&path->remote);
+	index = find_route(path, mtu);
 	if (!index)
-		index = host_adopt(host, &path->local, path->scope);
+		index = host_adopt(&path->local, path->scope);
 	if (index < 0)
 		return index;
 
-	index = host_find(host, &path->remote, path->scope);
-	path->peer = index < 0 || host->forces_wire ? PEER_OTHER_HOST : PEER_UNKNOWN;
+	index = host_find(&path->remote, path->scope);
+	path->peer = index < 0 || host.forces_wire ? PEER_OTHER_HOST : PEER_UNKNOWN;
 	/* The route to our own address is through lo, but Linux takes the interface's MTU. */
 	if (index >= 0)
-		*mtu = host->table[index].mtu;
+		*mtu = host.table[index].mtu;
 	return 0;
 }

@@ -36,7 +36,7 @@ static int read_route(const struct nlmsghdr *message, void *ifindex)
 
 static unsigned search(uint8_t family)
 {
-	/* Too large for a small stack. The main lock guards it. */
+	/* Too large for a small stack. The control lock guards it. */
 	static alignas(struct nlmsghdr) char buffer[DUMP_PART_SIZE];
 	struct mnl_socket *netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);

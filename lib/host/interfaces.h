@@ -57,7 +57,8 @@ int snapshot_mtu_bytes(const struct snapshot *snapshot, const union ibv_gid *gid
 
 /*
  * Of the interfaces that have a carrier and an address: the one with the default route, else the
- * first with an address of the best rank. It is lo only if there is no other. Needs the main lock.
+ * first with an address of the best rank. It is lo only if there is no other. Needs the control
+ * lock.
  */
 struct interface snapshot_main_interface(const struct snapshot *snapshot);
 

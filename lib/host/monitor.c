@@ -8,14 +8,15 @@
 #include "base/descriptor.h"
 #include "runtime/loop.h"
 
+static struct watch *monitor;
+static int monitor_fd;
+
 /* What the messages say does not matter: reading the whole table again also covers those lost. */
 static void changed(void *owner)
 {
-	struct host *host = owner;
-
-	while (sys(recvfrom, host->monitor_fd, &(char){ 0 }, 1L, MSG_TRUNC, NULL, NULL) >= 0)
+	while (sys(recvfrom, monitor_fd, &(char){ 0 }, 1L, MSG_TRUNC, NULL, NULL) >= 0)
 		continue;
-	host_refresh(host);
+	host_refresh();
 }
 
 /* A watch owns its descriptor, so it gets a copy of libmnl's. */
@@ -37,25 +38,25 @@ static int subscribe(void)
 	return fd;
 }
 
-int monitor_start(struct host *host)
+int monitor_start(void)
 {
 	int fd;
 
-	if (host->monitor)
+	if (monitor)
 		return 0;
-	fd = host->monitor_fd = descriptor_adopt(subscribe());
+	fd = monitor_fd = descriptor_adopt(subscribe());
 	if (fd < 0)
 		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM ? fd : 0;
-	host->monitor = watch_open(host->shard, fd, changed, host);
-	if (!host->monitor)
+	monitor = watch_open(control_shard, fd, changed, NULL);
+	if (!monitor)
 		return -ENOMEM;
-	host_refresh(host);
+	host_refresh();
 	return 0;
 }
 
-void monitor_stop(struct host *host)
+void monitor_stop(void)
 {
-	watch_close(host->monitor);
-	host->monitor = NULL;
-	host->is_filled = false;
+	watch_close(monitor);
+	monitor = NULL;
+	host.is_filled = false;
 }

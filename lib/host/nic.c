@@ -41,7 +41,7 @@ static bool lists(const struct nic *nic, const struct host_address *address)
 
 static void update_gids(struct nic *nic, const struct host_address *addresses, unsigned count)
 {
-	/* Too large for a small stack. The main lock guards it. */
+	/* Too large for a small stack. The control lock guards it. */
 	static struct gid_entry entries[GID_TABLE_LENGTH];
 	unsigned listed = 0;
 

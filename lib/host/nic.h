@@ -1,7 +1,7 @@
 /*
  * What a device takes from its network interface: its port's state, MTU and GIDs, and its GUID.
  * Without URCM_NIC there is one, the default NIC, which follows the main interface and serves the
- * addresses of all. Calls hold the main lock.
+ * addresses of all. Calls hold the control lock.
  */
 #pragma once
 
@@ -35,7 +35,7 @@ struct nic {
 
 	bool is_present, is_active;
 	bool is_forced_out, has_warned;
-	/* The data path may read this without the main lock, to lose the device's packets. */
+	/* The data path may read this without the control lock, to lose the device's packets. */
 	_Atomic bool is_forced_down;
 
 	unsigned changes; /* of enum nic_change; the owner clears it */

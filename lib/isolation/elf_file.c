@@ -43,6 +43,7 @@ int elf_open(struct elf_file *file, const char *path)
 	int fd = sys(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), size;
 	const ElfW(Ehdr) * header;
 
+	*file = (struct elf_file){ fd };
 	if (fd < 0)
 		return fd;
 	size = sys(lseek, fd, 0L, SEEK_END);

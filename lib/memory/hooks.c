@@ -34,7 +34,8 @@ static long libc_result(long result)
 	libc_result(release_syscall(SYS_##call,                                                    \
 				    (const long[MACHINE_SYSCALL_ARGUMENTS]){ __VA_ARGS__ }))
 
-static long hook_syscall(long number, ...)
+/* Like libc's, this reads all six arguments, however few were passed. */
+__attribute__((no_sanitize("address"))) static long hook_syscall(long number, ...)
 {
 	long arguments[MACHINE_SYSCALL_ARGUMENTS];
 	va_list list;

@@ -1,23 +1,9 @@
 /* Carrying out urcm inject. */
+#include "carrier/tap/tap.h"
 #include "process/injection.h"
 #include "verbs/calls.h"
 
-static struct soft_qp *find_qp(struct driver *driver, uint32_t qpn)
-{
-	struct fabric_shard *shard = driver->fabric->slot_owners[slot_of_qpn(qpn)];
-
-	return shard ? qp_table_find(driver, shard, qpn) : NULL;
-}
-
-/* Only the general path loses packets. The caller holds every shard's lock. */
-static void watch_all_qps(struct driver *driver)
-{
-	for (unsigned i = 0; i < SHARD_COUNT; i++)
-		list_for_each(node, &driver->shards[i].qps)
-			container_of(node, struct soft_qp, in_shard)->is_watched = true;
-}
-
-static const char *harm_devices(struct driver *driver, const struct injection *injection)
+static const char *harm_devices(const struct injection *injection)
 {
 	static const enum nic_fault faults[] = {
 		[INJECT_PORT_DOWN] = NIC_FAULT_PORT_DOWN,
@@ -26,44 +12,41 @@ static const char *harm_devices(struct driver *driver, const struct injection *i
 		[INJECT_REMOVAL] = NIC_FAULT_REMOVAL,
 		[INJECT_ADDR_CHANGE] = NIC_FAULT_ADDR_CHANGE,
 	};
-	struct host *host = &driver->fabric->host;
 	const char *complaint = "it has no such device";
 
-	for (struct nic *nic = host->nics; nic < host->nics + host->nic_count; nic++) {
+	for (struct nic *nic = host.nics; nic < host.nics + host.nic_count; nic++) {
 		if (nic->is_forced_out ||
 		    (injection->device && strcmp(injection->device, nic->names.device) != 0))
 			continue;
-		host_inject(host, nic, faults[injection->kind]);
+		host_inject(nic, faults[injection->kind]);
 		complaint = NULL;
 	}
-	if (!complaint && injection->kind == INJECT_PORT_DOWN) {
-		runtime_lock_others(driver->runtime);
-		driver->fabric->has_downed_port = true;
-		watch_all_qps(driver);
-		runtime_unlock_others(driver->runtime);
-	}
+	if (!complaint && injection->kind == INJECT_PORT_DOWN)
+		tap_harm(NULL);
 	return complaint;
 }
 
-static const char *harm_qp(struct driver *driver, const struct injection *injection)
+static const char *harm_qp(const struct injection *injection)
 {
-	struct soft_qp *qp = find_qp(driver, injection->qpn);
+	struct soft_qp *qp = qp_table_find(injection->qpn);
 	const char *complaint = NULL;
 
 	if (!qp)
 		return "it has no such QP";
-	shard_lock_too(qp_shard(qp));
+	if (injection->kind == INJECT_CUT)
+		tap_harm(NULL);
+	shard_lock(qp_shard(qp));
 	if (qp->core.attr.qp_state == IBV_QPS_RESET)
 		complaint = "that QP is in RESET";
 	else if (injection->kind == INJECT_CUT)
-		qp->is_cut = qp->is_watched = true;
+		qp->core.endpoint.is_cut = true;
 	else
 		qp_fail_fatally(&qp->core, "urcm inject has asked for that");
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return complaint;
 }
 
-const char *driver_inject(struct driver *driver, const char *text)
+const char *injection_carry_out(const char *text)
 {
 	struct injection injection;
 	const char *complaint = injection_read(&injection, text);
@@ -72,12 +55,9 @@ const char *driver_inject(struct driver *driver, const char *text)
 		return complaint;
 	log_debug("injecting %s", text);
 	if (injection.kind < INJECT_QP_ERROR)
-		return harm_devices(driver, &injection);
+		return harm_devices(&injection);
 	if (injection.kind < INJECT_PLAN)
-		return harm_qp(driver, &injection);
-	runtime_lock_others(driver->runtime);
-	faults_set(&driver->fabric->faults, &injection.plan);
-	watch_all_qps(driver);
-	runtime_unlock_others(driver->runtime);
+		return harm_qp(&injection);
+	tap_harm(&injection.plan);
 	return NULL;
 }

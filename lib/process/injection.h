@@ -1,4 +1,4 @@
-/* What urcm inject asks of a running process, read from its text. No I/O. */
+/* What urcm inject asks of a running process. */
 #pragma once
 
 #include "carrier/tap/fault_plan.h"
@@ -26,3 +26,6 @@ struct injection {
 
 /* Returns NULL, or what is wrong with @text. */
 const char *injection_read(struct injection *injection, const char *text);
+
+/* Do what @text asks, under the control lock. Returns NULL, or why it cannot be done. */
+const char *injection_carry_out(const char *text);

@@ -4,12 +4,13 @@
  */
 #include <stdlib.h>
 
+#include "backend/user/devices.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/reason.h"
-#include "process/process.h"
+#include "host/addresses.h"
 
-/* Nothing announces a new GID or device to us, so what we have read is trusted only this long. */
+/* Nothing tells us of a new GID or device, so what we have read is trusted only this long. */
 #define FRESH_NS NS_PER_S
 
 enum { MAX_GIDS_PER_DEVICE = 1024 };
@@ -20,7 +21,6 @@ struct known_gid {
 	struct device_port port;
 };
 
-static struct process *process;
 static struct known_gid *known;
 static size_t known_count;
 static uint64_t read_ns;
@@ -80,7 +80,7 @@ static void read_device(struct ibv_device *device)
 	}
 }
 
-/* libibverbs has cancellation points, and we hold the main lock. */
+/* libibverbs has cancellation points, and we hold the control lock. */
 static void read_devices(void)
 {
 	struct ibv_device **list;
@@ -128,56 +128,21 @@ static int find_port(const union ibv_gid *gid, unsigned scope, struct device_por
 }
 
 /* The host keeps its one default NIC, which stands for every real device. */
-const struct device_ops *devices_init(struct process *owner)
+static void init(void)
 {
-	static const struct device_ops ops = { .are_real = true, .find_port = find_port };
-	struct host *host = &owner->fabric.host;
-
-	process = owner;
-	host->nic_count = 1;
-	nic_init(&host->nics[0], &(struct nic_names){ .device = "real" });
-	owner->fabric.default_cm_port = OWN_CM_PORT;
-	return &ops;
+	host.nic_count = 1;
+	nic_init(&host.nics[0], &(struct nic_names){ .device = "real" });
 }
 
-void devices_reset(bool in_child)
+static void follow_host(void)
+{
+	host.nics[0].changes = 0;
+	known_count = 0;
+}
+
+static void reset(bool in_child)
 {
 	known_count = 0;
 }
 
-void devices_raise_changes(void)
-{
-	process->fabric.host.nics[0].changes = 0;
-	known_count = 0;
-}
-
-/* We do not see the QPs of a real device, and no packet that reaches us is for one. */
-
-void devices_leave(void)
-{
-}
-
-void devices_describe(struct status *status)
-{
-}
-
-bool devices_are_idle(void)
-{
-	return true;
-}
-
-void devices_receive_packet(struct fabric_shard *shard, const struct packet *packet,
-			    const struct path *from)
-{
-	drop_packet(&process->fabric.drops, DROP_NO_RECEIVER, from);
-}
-
-const struct path *devices_find_qp_path(struct fabric_shard *shard, uint32_t qpn)
-{
-	return NULL;
-}
-
-void devices_receive_multicast(const struct packet *packet, const struct path *from)
-{
-	drop_packet(&process->fabric.drops, DROP_NO_RECEIVER, from);
-}
+const struct devices devices = { true, init, find_port, follow_host, reset };

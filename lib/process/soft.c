@@ -1,21 +1,29 @@
 /* The software devices of a process. */
 #include <stdlib.h>
 
-#include "base/reason.h"
+#include "backend/user/user.h"
+#include "base/tally.h"
+#include "process/injection.h"
 #include "process/process.h"
-#include "verbs/driver.h"
+#include "process/status.h"
+#include "verbs/calls.h"
 
-static struct process *process;
-static struct driver driver;
-static struct soft_device devices[MAX_NICS]; /* one for each of the host's NICs */
+static struct soft_device soft_devices[MAX_NICS]; /* one for each of the host's NICs */
 
-/* What the backend asks */
+static void init(void)
+{
+	strict_start();
+	limits_start();
+	tally_start();
+	host_name_nics();
+	for (unsigned i = 0; i < host.nic_count; i++)
+		device_init(&soft_devices[i], &host.nics[i]);
+}
 
 static int find_port(const union ibv_gid *gid, unsigned scope, struct device_port *port)
 {
-	struct host *host = &process->fabric.host;
-	struct nic *nic = host_nic_of(host, gid, scope);
-	int index = nic ? host_gid_index(host, nic, gid, scope)
+	struct nic *nic = host_nic_of(gid, scope);
+	int index = nic ? host_gid_index(nic, gid, scope)
 			: refuse(ENODEV, "no device serves %s", gid_text(gid).text);
 
 	if (index < 0)
@@ -24,107 +32,86 @@ static int find_port(const union ibv_gid *gid, unsigned scope, struct device_por
 	return 0;
 }
 
-static bool load_paths(const struct qp_paths *paths)
+static void follow_host(void)
 {
-	return driver_load_paths(&driver, paths->qpn, paths->remote_qpn, &paths->primary,
-				 &paths->alternate, paths->is_peer_ready);
+	for (unsigned i = 0; i < host.nic_count; i++)
+		device_raise_changes(&soft_devices[i]);
 }
 
-static bool read_primary_path(uint32_t qpn, struct path *path)
+/* In a forked child, the traffic so far is for the parent to publish. */
+static void reset(bool in_child)
 {
-	return driver_read_primary_path(&driver, qpn, path);
+	qps_stop(NULL);
+	xrc_release_names();
+	for (unsigned i = 0; in_child && i < host.nic_count; i++)
+		soft_devices[i].published = soft_devices[i].retired;
 }
 
-/* Migrations. A cut link moves many QPs at once, and one pass over the ids serves them all. */
-
-static atomic_bool has_migrations;
-
-static void follow_migrations(void *unused)
+static bool receive(struct shard *shard, const struct packet *packet, const struct path *from)
 {
-	runtime_lock(&process->runtime);
-	if (atomic_exchange(&has_migrations, false))
-		failover_follow_qps(&process->manager);
-	runtime_unlock(&process->runtime);
-}
-
-/* The CM needs the main lock, which cannot be taken while the QP's shard is locked. */
-static void qp_has_migrated(void)
-{
-	atomic_exchange(&has_migrations, true);
-	postpone(follow_migrations, NULL);
-}
-
-static const char *inject(const char *text)
-{
-	return driver_inject(&driver, text);
-}
-
-/* What process.c asks */
-
-const struct device_ops *devices_init(struct process *owner)
-{
-	static const struct device_ops ops = { false, find_port, load_paths, read_primary_path };
-	struct host *host = &owner->fabric.host;
-
-	process = owner;
-	driver_init(&driver, &owner->fabric);
-	driver.qp_has_migrated = qp_has_migrated;
-	owner->fabric.status.inject = inject;
-	host_name_nics(host);
-	for (unsigned i = 0; i < host->nic_count; i++)
-		device_init(&devices[i], &driver, &host->nics[i]);
-	return &ops;
-}
-
-void devices_reset(bool in_child)
-{
-	driver_reset(&driver);
-	for (unsigned i = 0; in_child && i < process->fabric.host.nic_count; i++)
-		device_forget_traffic(&devices[i]);
+	return shard == control_shard ? multicast_receive(packet, from)
+				      : qps_receive(shard, packet, from);
 }
 
 static void publish_traffic(void)
 {
-	for (unsigned i = 0; i < process->fabric.host.nic_count; i++)
-		device_publish_traffic(&devices[i]);
+	for (unsigned i = 0; i < host.nic_count; i++)
+		device_publish_traffic(&soft_devices[i]);
 }
 
-void devices_leave(void)
+static void describe_qp(const struct soft_qp *qp)
+{
+	const struct qp *core = &qp->core;
+	struct status_record record = { STATUS_QP,
+					.peer = core->path.peer,
+					.qpn = core->domain.qpn,
+					.remote_qpn = core->attr.dest_qp_num,
+					.qp_type = core->type,
+					.sent_bytes = core->sent_bytes,
+					.received_bytes = qp->received_bytes,
+					.resent = core->resent };
+
+	if (!gid_is_any(&core->path.remote)) {
+		record.local = address_from_ip(&core->path.local, 0, 0);
+		record.remote = address_from_ip(&core->path.remote, 0, 0);
+	}
+	for (size_t i = 0; i < DROP_REASON_COUNT; i++)
+		record.drops[i] = core->endpoint.drops[i];
+	status_put(&record, qp_state_name(core->attr.qp_state));
+}
+
+static void describe_qps(void)
 {
 	publish_traffic();
+	data_shards_lock();
+	for_each_qp(node)
+		describe_qp(qp_at(node));
+	data_shards_unlock();
 }
 
-void devices_raise_changes(void)
+const struct devices devices = { .init = init,
+				 .find_port = find_port,
+				 .follow_host = follow_host,
+				 .reset = reset,
+				 .receive = receive,
+				 .have_qps = qps_exist,
+				 .publish_traffic = publish_traffic,
+				 .describe_qps = describe_qps,
+				 .inject = injection_carry_out,
+				 .load_paths = failover_load_qp,
+				 .read_primary_path = failover_read_primary };
+
+static void follow_migration(void *qpn)
 {
-	for (unsigned i = 0; i < process->fabric.host.nic_count; i++)
-		device_raise_changes(&devices[i]);
+	control_lock();
+	failover_follow_qp((uintptr_t)qpn);
+	control_unlock();
 }
 
-void devices_describe(struct status *status)
+/* The CM needs the control lock, which cannot be taken while the QP's shard is locked. */
+void process_qp_has_migrated(uint32_t qpn)
 {
-	publish_traffic();
-	driver_describe(&driver, status);
-}
-
-bool devices_are_idle(void)
-{
-	return !driver.qp_count;
-}
-
-HOT void devices_receive_packet(struct fabric_shard *shard, const struct packet *packet,
-				const struct path *from)
-{
-	driver_receive(&driver, shard, packet, from);
-}
-
-const struct path *devices_find_qp_path(struct fabric_shard *shard, uint32_t qpn)
-{
-	return driver_find_path(&driver, shard, qpn);
-}
-
-void devices_receive_multicast(const struct packet *packet, const struct path *from)
-{
-	driver_receive_multicast(&driver, packet, from);
+	postpone(follow_migration, (void *)(uintptr_t)qpn);
 }
 
 /* The call from which a program reaches all other verbs */
@@ -132,21 +119,18 @@ void devices_receive_multicast(const struct packet *packet, const struct path *f
 /* Returns how many devices are present. Only those of URCM_NIC depend on what the kernel says. */
 static int list_devices(struct ibv_device **list)
 {
-	struct host *host = &process->fabric.host;
 	int count = 0, err = 0;
 
 	/* Until the loop runs, nothing else keeps the answers to queries up to date. */
-	if (!nic_is_default(host->nics))
-		err = host_refresh(host);
-	else if (!process->fabric.is_started)
-		host_refresh(host);
-	for (unsigned i = 0; !err && i < host->nic_count; i++) {
-		struct nic *nic = &host->nics[i];
-
-		if (nic->is_present)
-			list[count++] = &devices[i].ibv;
+	if (!nic_is_default(host.nics))
+		err = host_refresh();
+	else if (!home_slot)
+		host_refresh();
+	for (unsigned i = 0; !err && i < host.nic_count; i++) {
+		if (host.nics[i].is_present)
+			list[count++] = &soft_devices[i].ibv;
 		else
-			nic_warn_if_missing(nic);
+			nic_warn_if_missing(&host.nics[i]);
 	}
 	return err ? err : count;
 }
@@ -154,8 +138,10 @@ static int list_devices(struct ibv_device **list)
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
 	struct ibv_device **list = calloc(MAX_NICS + 1, sizeof(struct ibv_device *));
-	int count = list ? LOCKED(&process_get()->runtime, list_devices(list)) : -ENOMEM;
+	int count;
 
+	process_prepare();
+	count = list ? LOCKED(list_devices(list)) : -ENOMEM;
 	if (num_devices)
 		*num_devices = MAX(count, 0);
 	if (count >= 0)

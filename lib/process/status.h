@@ -12,9 +12,9 @@
 #include "wire/address.h"
 
 /* Changes with the layout of a record. */
-#define STATUS_GREETING "urcm status 2"
+#define STATUS_GREETING "urcm status 3"
 
-enum { STATUS_LINE_SIZE = 256, STATUS_MAX_CALLERS = 8 };
+enum { STATUS_LINE_SIZE = 256 };
 
 enum status_kind { STATUS_PROCESS, STATUS_ID, STATUS_QP };
 
@@ -30,29 +30,9 @@ struct status_record {
 	uint64_t drops[DROP_REASON_COUNT];
 };
 
-/* The rest is used under the main lock. */
+/* These hold the control lock. The loop is running, and starting again does nothing. */
+int status_start(void);
+void status_stop(void);
 
-/* A connection that has had its report, and may yet send a fault. */
-struct status_caller {
-	struct status *status;
-	struct watch *watch; /* NULL if this entry is free */
-	int fd;
-};
-
-struct status {
-	void (*describe)(struct status *status); /* set by the owner; calls status_put() */
-	const char *(*inject)(
-		const char *text); /* set by the software driver; returns a complaint */
-
-	struct shard *shard;
-	struct name name;
-	int report_fd, report_error;
-	struct status_caller callers[STATUS_MAX_CALLERS];
-	unsigned caller_count; /* so far; a new one takes the place of the oldest */
-};
-
-/* The loop is running. Does nothing a second time. */
-int status_start(struct status *status, struct shard *shard);
-void status_stop(struct status *status);
-
-void status_put(struct status *status, struct status_record *record, const char *state);
+/* Add a record to the report that is being written. */
+void status_put(struct status_record *record, const char *state);

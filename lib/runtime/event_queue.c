@@ -11,6 +11,8 @@
 
 /* The socket */
 
+static struct list all_queues = LIST_INIT(all_queues);
+
 static uint64_t inode_of(int fd)
 {
 	struct stat status;
@@ -70,13 +72,12 @@ static void update_token(struct event_queue *queue)
 
 /* Opening and closing */
 
-int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
-		     struct event_queue **new)
+int event_queue_open(struct lock *lock, int *public_fd, struct event_queue **new)
 {
 	struct event_queue *queue = malloc(sizeof(*queue));
 	int fd = queue ? token_open_socket() : -ENOMEM;
 
-	assert(runtime_is_locked(runtime));
+	assert(shard_is_locked(control_shard));
 	if (fd < 0) {
 		free(queue);
 		return fd;
@@ -84,7 +85,7 @@ int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
 	*queue = (struct event_queue){ .lock = lock, .public_fd = public_fd };
 	list_init(&queue->items);
 	use_socket(queue, fd);
-	list_append(&runtime->event_queues, &queue->in_runtime);
+	list_append(&all_queues, &queue->in_all);
 	*new = queue;
 	return 0;
 }
@@ -105,7 +106,7 @@ void event_queue_close(struct event_queue *queue)
 	assert(lock_is_held(queue->lock) && list_is_empty(&queue->items));
 	if (is_intact(queue))
 		sys(close, queue->fd);
-	list_remove(&queue->in_runtime);
+	list_remove(&queue->in_all);
 	queue->is_closed = true;
 	queue->changes++;
 	free_if_unused(queue);
@@ -140,10 +141,10 @@ static void renew(struct event_queue *queue, bool in_child)
 	update_token(queue);
 }
 
-void event_queues_renew(struct runtime *runtime, bool in_child)
+void event_queues_renew(bool in_child)
 {
-	list_for_each(node, &runtime->event_queues) {
-		struct event_queue *queue = container_of(node, struct event_queue, in_runtime);
+	list_for_each(node, &all_queues) {
+		struct event_queue *queue = container_of(node, struct event_queue, in_all);
 		bool needs_lock = !lock_is_held(queue->lock);
 
 		if (needs_lock)
@@ -259,7 +260,7 @@ static int spin(struct event_queue *queue, struct shard *shard)
 	lock_release(queue->lock);
 	signals_hold(&old);
 	shard_lock(shard);
-	has_worked = polling_spin(shard, queue->traffic, &queue->changes, seen, end_ns);
+	has_worked = polling_spin(shard, &queue->changes, seen, end_ns);
 	shard_unlock(shard);
 	is_interrupted = queue->changes == seen && signals_would_interrupt(&old, true);
 	signals_release(&old);
@@ -306,7 +307,7 @@ static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 	lock_release(queue->lock);
 	if (shard) {
 		shard_lock(shard);
-		polling_expect_sleep(shard, queue->traffic);
+		polling_expect_sleep(shard);
 		shard_unlock(shard);
 	}
 	pthread_cleanup_push(sleeper_cancelled, &sleeper);
@@ -328,8 +329,8 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 	assert(lock_is_held(queue->lock));
 	queue->waiters++;
 	/* Two or more CM events are a backlog. */
-	if (queue->traffic == TRAFFIC_CM && queue->items.next != queue->items.prev)
-		polling_note_backlog(queue->shard, TRAFFIC_CM);
+	if (queue->shard == control_shard && queue->items.next != queue->items.prev)
+		polling_note_backlog(queue->shard);
 	/* The program has asked for its channel's descriptor to be read, so it needs no check. */
 	if (list_is_empty(&queue->items) && queue->address.name)
 		read_token(queue);

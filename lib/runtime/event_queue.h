@@ -7,12 +7,11 @@
 #pragma once
 
 #include "runtime/polling.h"
-#include "runtime/runtime.h"
 #include "runtime/token.h"
 
 struct event_queue {
-	struct list in_runtime; /* guarded by the main lock */
-	struct lock *lock;	/* guards all the rest */
+	struct list in_all; /* guarded by the control lock */
+	struct lock *lock;  /* guards all the rest */
 	struct list items;
 	atomic_uint changes; /* lets a thread that spins see news without the lock */
 	unsigned waiters;
@@ -28,30 +27,29 @@ struct event_queue {
 	void (*peer_token_came)(struct event_queue *queue, const struct token *token);
 	void *owner;
 
-	/* A waiter first spins on @shard, if the owner has set one, for this kind of traffic. */
+	/* A waiter first spins on @shard, if the owner has set one. */
 	struct shard *shard;
-	enum traffic traffic;
 	struct spin spin;
 };
 
-/* The caller holds the main lock. Sets *@public_fd, now and if the descriptor is ever replaced. */
-int event_queue_open(struct runtime *runtime, struct lock *lock, int *public_fd,
-		     struct event_queue **queue);
+/* The caller holds the control lock. Sets *@public_fd, now and if the descriptor is ever replaced.
+ */
+int event_queue_open(struct lock *lock, int *public_fd, struct event_queue **queue);
 
 /* Move the descriptor to a high number, for a queue that the program has not asked for. */
 void event_queue_move_aside(struct event_queue *queue);
 
 /*
- * The caller holds the main lock and the queue's, and has removed the items. Threads that are
+ * The caller holds the control lock and the queue's, and has removed the items. Threads that are
  * waiting stay blocked, as they do on Linux.
  */
 void event_queue_close(struct event_queue *queue);
 
 /*
  * Give a new socket to each queue whose descriptor the program has closed; and in a child, to all
- * of them, so that neither process disturbs the other. The caller holds the main lock.
+ * of them, so that neither process disturbs the other. The caller holds the control lock.
  */
-void event_queues_renew(struct runtime *runtime, bool in_child);
+void event_queues_renew(bool in_child);
 
 /* The rest are called under the queue's lock. */
 void event_queue_post(struct event_queue *queue, struct list *item);

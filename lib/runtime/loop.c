@@ -14,7 +14,8 @@
 #define REST_NS (100 * NS_PER_MS)
 
 struct loop {
-	struct runtime *runtime;
+	void (*serve)(struct shard *shard);
+	atomic_uint due; /* a bit for each shard that is to be served */
 	pthread_t thread;
 	pid_t pid;
 	struct event_base *base;
@@ -22,14 +23,14 @@ struct loop {
 	int wakeup_fd; /* an eventfd, written when there are changes */
 	struct event *wakeup_event;
 
-	/* Guarded by runtime->loop_lock. */
+	/* Guarded by loop_lock. */
 	struct list changed;
 	bool is_ending;
 	struct loop *next_retired;
 };
 
 struct watch {
-	struct list in_changed; /* guarded by runtime->loop_lock, as is the next */
+	struct list in_changed; /* guarded by loop_lock, as is the next */
 	bool is_wanted;
 	struct loop *loop;
 	struct shard *shard;
@@ -39,6 +40,22 @@ struct watch {
 	void (*ready)(void *owner); /* NULL once closed; it changes under both locks */
 	void *owner;
 };
+
+/* NULL until started. It changes only under every shard's lock. */
+static struct loop *current;
+static struct loop *retired_loops;
+static struct lock loop_lock = LOCK_INIT(LOCK_LOOP);
+uid_t first_user;
+
+bool user_is_ours(uid_t user)
+{
+	return user == first_user || user == geteuid();
+}
+
+ON_FORK(FORK_LOOP)
+{
+	lock_hold_over_fork(&loop_lock, phase);
+}
 
 /* Watches */
 
@@ -60,24 +77,24 @@ static void wake(const struct loop *loop)
 		sys(write, loop->wakeup_fd, &(uint64_t){ 1 }, sizeof(uint64_t));
 }
 
-static void request_change(struct watch *watch, bool is_wanted, void (*ready)(void *owner))
+static void request_change(struct watch *watch, bool is_wanted, bool is_closing)
 {
 	struct loop *loop = watch->loop;
 
-	assert(shard_is_locked(watch->shard));
-	lock_take(&loop->runtime->loop_lock);
+	lock_take(&loop_lock);
 	watch->is_wanted = is_wanted;
-	watch->ready = ready;
+	if (is_closing)
+		watch->ready = NULL;
 	if (list_is_empty(&loop->changed))
 		wake(loop);
 	if (!list_is_linked(&watch->in_changed))
 		list_append(&loop->changed, &watch->in_changed);
-	lock_release(&loop->runtime->loop_lock);
+	lock_release(&loop_lock);
 }
 
 void watch_pause(struct watch *watch, bool is_paused)
 {
-	request_change(watch, !is_paused, watch->ready);
+	request_change(watch, !is_paused, false);
 }
 
 static void end_rest(struct timer *timer)
@@ -99,12 +116,13 @@ struct watch *watch_open(struct shard *shard, int fd, void (*ready)(void *owner)
 		descriptor_close(fd);
 		return NULL;
 	}
-	*watch = (struct watch){ .loop = shard->runtime->loop,
+	*watch = (struct watch){ .loop = current,
 				 .shard = shard,
 				 .rest.fire = end_rest,
 				 .fd = fd,
+				 .ready = ready,
 				 .owner = owner };
-	request_change(watch, true, ready);
+	request_change(watch, true, false);
 	return watch;
 }
 
@@ -126,7 +144,7 @@ void watch_close(struct watch *watch)
 	/* A stand-in keeps the number from being reused before libevent has forgotten it. */
 	if (is_intact(watch->loop) && descriptor_is_ours(watch->fd))
 		sys(dup3, watch->loop->wakeup_fd, watch->fd, O_CLOEXEC);
-	request_change(watch, false, NULL);
+	request_change(watch, false, true);
 }
 
 /* The loop's thread */
@@ -170,7 +188,7 @@ static bool apply_changes(struct loop *loop, bool *is_complete)
 	struct list changed;
 	bool goes_on;
 
-	lock_take(&loop->runtime->loop_lock);
+	lock_take(&loop_lock);
 	goes_on = !loop->is_ending && descriptor_is_ours(loop->epoll_fd);
 	list_init(&changed);
 	if (goes_on)
@@ -179,8 +197,33 @@ static bool apply_changes(struct loop *loop, bool *is_complete)
 		if (!apply_change(container_of(node, struct watch, in_changed)))
 			list_append(&loop->changed, node);
 	*is_complete = list_is_empty(&loop->changed);
-	lock_release(&loop->runtime->loop_lock);
+	lock_release(&loop_lock);
 	return goes_on;
+}
+
+void loop_serve_soon(const struct shard *shard)
+{
+	if (current && !atomic_fetch_or(&current->due, 1U << shard->index) &&
+	    !pthread_equal(current->thread, pthread_self()))
+		wake(current);
+}
+
+bool loop_has_due_shards(void)
+{
+	return current && load_relaxed(&current->due);
+}
+
+static void serve_due(struct loop *loop)
+{
+	unsigned due = atomic_exchange(&loop->due, 0);
+
+	for_each_shard(shard) {
+		if (!(due >> shard->index & 1))
+			continue;
+		shard_lock(shard);
+		loop->serve(shard);
+		shard_unlock(shard);
+	}
 }
 
 static void *run(void *argument)
@@ -190,13 +233,15 @@ static void *run(void *argument)
 
 	while (apply_changes(loop, &is_complete)) {
 		if (!is_complete)
-			runtime_pause();
+			pause_briefly();
 		if (event_base_loop(loop->base,
-				    EVLOOP_ONCE | (is_complete ? 0 : EVLOOP_NONBLOCK))) {
+				    EVLOOP_ONCE |
+					    (is_complete && !loop->due ? 0 : EVLOOP_NONBLOCK))) {
 			log_warn("the event loop has failed; has the program closed descriptors "
 				 "that it does not own?");
 			break;
 		}
+		serve_due(loop);
 	}
 	return NULL;
 }
@@ -229,18 +274,18 @@ static void free_loop(struct loop *loop)
 	free(loop);
 }
 
-int loop_start(struct runtime *runtime)
+int loop_start(void (*serve)(struct shard *shard))
 {
 	struct loop *loop;
 	int err, cancel_state;
 
-	assert(runtime_is_locked(runtime));
-	if (runtime->loop)
+	assert(shard_is_locked(control_shard));
+	if (current)
 		return 0;
 	loop = malloc(sizeof(*loop));
 	if (!loop)
 		return -ENOMEM;
-	*loop = (struct loop){ .runtime = runtime, .pid = getpid() };
+	*loop = (struct loop){ .serve = serve, .pid = getpid() };
 	list_init(&loop->changed);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	err = create_events(loop);
@@ -248,16 +293,24 @@ int loop_start(struct runtime *runtime)
 		err = thread_start_joinable(&loop->thread, run, loop);
 	if (err)
 		free_loop(loop);
-	else
-		runtime->loop = loop;
-	runtime->first_user = geteuid();
+	data_shards_lock();
+	lock_take(&loop_lock);
+	current = err ? NULL : loop;
+	lock_release(&loop_lock);
+	data_shards_unlock();
+	first_user = geteuid();
 	pthread_setcancelstate(cancel_state, NULL);
 	return err;
 }
 
-bool loop_is_broken(const struct runtime *runtime)
+bool loop_exists(void)
 {
-	return runtime->loop && !is_intact(runtime->loop);
+	return current != NULL;
+}
+
+bool loop_is_broken(void)
+{
+	return current && !is_intact(current);
 }
 
 static void close_descriptors(const struct loop *loop, bool in_child)
@@ -277,46 +330,46 @@ static void close_descriptors(const struct loop *loop, bool in_child)
  * The memory stays, because the thread may still be using it. In a child, freeing the base would
  * also change the epoll set that it shares with the parent.
  */
-void loop_retire(struct runtime *runtime, bool in_child)
+void loop_retire(bool in_child)
 {
-	struct loop *loop = runtime->loop;
+	struct loop *loop = current;
 
 	if (!loop)
 		return;
-	lock_take(&runtime->loop_lock);
+	lock_take(&loop_lock);
 	loop->is_ending = true;
 	if (is_intact(loop))
 		close_descriptors(loop, in_child);
 	if (!in_child)
 		pthread_detach(loop->thread);
-	loop->next_retired = runtime->retired_loops;
-	runtime->retired_loops = loop;
-	runtime->loop = NULL;
-	lock_release(&runtime->loop_lock);
+	loop->next_retired = retired_loops;
+	retired_loops = loop;
+	current = NULL;
+	lock_release(&loop_lock);
 }
 
-void loop_join(struct runtime *runtime)
+void loop_join(void)
 {
 	struct loop *loop;
 	bool is_running;
 
-	lock_take(&runtime->loop_lock);
-	loop = runtime->loop;
+	lock_take(&loop_lock);
+	loop = current;
 	is_running = loop && is_usable(loop) && !pthread_equal(loop->thread, pthread_self());
 	if (is_running) {
 		loop->is_ending = true;
 		wake(loop);
 	}
-	lock_release(&runtime->loop_lock);
+	lock_release(&loop_lock);
 	if (is_running)
 		pthread_join(loop->thread, NULL);
 }
 
-int loop_resume(struct runtime *runtime)
+int loop_resume(void)
 {
-	struct loop *loop = runtime->loop;
+	struct loop *loop = current;
 
-	assert(runtime_is_locked(runtime));
+	assert(shard_is_locked(control_shard));
 	if (!loop || !loop->is_ending)
 		return 0;
 	loop->is_ending = false;

@@ -1,27 +1,41 @@
 /* The loop: our libevent thread, which does whatever the program's threads are not there to do. */
 #pragma once
 
-#include "runtime/runtime.h"
+#include <sys/types.h>
 
-/* These are called under the main lock. Starting a loop that is running does nothing. */
-int loop_start(struct runtime *runtime);
+#include "runtime/shard.h"
+
+/* These hold the control lock. Starting a loop that is running does nothing. */
+int loop_start(void (*serve)(struct shard *shard));
+bool loop_exists(void);
 
 /* Whether the program has closed the loop's descriptors, as closefrom() does. */
-bool loop_is_broken(const struct runtime *runtime);
+bool loop_is_broken(void);
 
 /*
  * Give up the loop, under every shard's lock, once its watches are closed. Its thread ends if it
  * can still be woken. The next loop_start() makes a new one.
  */
-void loop_retire(struct runtime *runtime, bool in_child);
+void loop_retire(bool in_child);
 
 /* End the thread and wait for it, as leak checkers want at exit. The caller holds no lock. */
-void loop_join(struct runtime *runtime);
+void loop_join(void);
 
-/* Start the thread again after loop_join(), here or in a forked child. Hold the main lock. */
-int loop_resume(struct runtime *runtime);
+/* Start the thread again after loop_join(), here or in a forked child. Hold the control lock. */
+int loop_resume(void);
 
-/* A descriptor that the loop watches for a shard. Calls and callbacks hold that shard's lock. */
+/* Have the loop call its serve function under @shard's lock. Any shard's lock is enough. */
+void loop_serve_soon(const struct shard *shard);
+bool loop_has_due_shards(void);
+
+/* Our user when the loop started. The program may have given up its privileges since. */
+extern uid_t first_user;
+bool user_is_ours(uid_t user);
+
+/*
+ * A descriptor that the loop watches for a shard. Callbacks hold that shard's lock. So do the
+ * calls, except that any shard's is enough to open or pause one.
+ */
 struct watch;
 
 /* Call @ready while @fd is readable. Takes over @fd, which is adopted, and closes it on failure. */

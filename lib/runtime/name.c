@@ -1,5 +1,6 @@
 #include "runtime/name.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/un.h>
 
@@ -7,6 +8,17 @@
 #include "base/log.h"
 
 enum { ACCEPTS_PER_TURN = 64 };
+
+struct name_text name_format(const char *format, ...)
+{
+	struct name_text name;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(name.text, sizeof(name.text), format, arguments);
+	va_end(arguments);
+	return name;
+}
 
 /* Bind or connect a new socket, by system call number. */
 static int open_at(long call, const char *text)
@@ -25,7 +37,7 @@ static int open_at(long call, const char *text)
 	return err ? err : fd;
 }
 
-static void accept_calls(void *owner)
+static void accept_waiting(void *owner)
 {
 	struct name *name = owner;
 	int fd = 0;
@@ -37,22 +49,21 @@ static void accept_calls(void *owner)
 	}
 	if (fd >= 0 || fd == -EAGAIN)
 		return;
-	/* The call stays queued, and is answered when the shortage is over. */
+	/* The connection stays queued, and is answered when the shortage is over. */
 	if (!name->has_warned)
 		log_warn("cannot answer another process for now: %s", error_text(fd));
 	name->has_warned = true;
 	watch_rest(name->watch);
 }
 
-void name_answer_calls(struct name *name)
+void name_accept(struct name *name)
 {
-	accept_calls(name);
+	accept_waiting(name);
 }
 
-int name_share(struct name *name, struct shard *shard, int fd,
-	       void (*answer)(struct name *name, int fd))
+int name_share(struct name *name, int fd, void (*answer)(struct name *name, int fd))
 {
-	struct watch *watch = watch_open(shard, fd, accept_calls, name);
+	struct watch *watch = watch_open(control_shard, fd, accept_waiting, name);
 
 	if (!watch)
 		return -ENOMEM;
@@ -61,8 +72,7 @@ int name_share(struct name *name, struct shard *shard, int fd,
 	return 0;
 }
 
-int name_hold(struct name *name, struct shard *shard, const char *text,
-	      void (*answer)(struct name *name, int fd))
+int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd))
 {
 	int err, fd = descriptor_adopt(open_at(SYS_bind, text));
 
@@ -74,7 +84,7 @@ int name_hold(struct name *name, struct shard *shard, const char *text,
 		return err;
 	}
 	*name = (struct name){ 0 };
-	return name_share(name, shard, fd, answer);
+	return name_share(name, fd, answer);
 }
 
 void name_release(struct name *name)
@@ -83,7 +93,7 @@ void name_release(struct name *name)
 	name->watch = NULL;
 }
 
-int name_call(const char *text)
+int name_connect(const char *text)
 {
 	return open_at(SYS_connect, text);
 }

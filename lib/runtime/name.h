@@ -1,6 +1,6 @@
 /*
  * Rendezvous by the names of abstract Unix sockets. A name belongs to a network namespace, has one
- * holder, and vanishes with that holder, even on SIGKILL. Calls on a name hold its shard's lock.
+ * holder, and vanishes with that holder, even on SIGKILL. Holding one needs the control lock.
  */
 #pragma once
 
@@ -11,7 +11,11 @@
 /* The same in every release, so that they all share one set of ports and QP numbers. */
 #define NAME_PREFIX "urcm2/"
 
-enum { NAME_MAX_LENGTH = 96 };
+struct name_text {
+	char text[96];
+};
+
+struct name_text name_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 struct name {
 	struct watch *watch; /* NULL while the name is not held */
@@ -21,18 +25,16 @@ struct name {
 };
 
 /* Returns -EADDRINUSE if somebody else holds it. The loop is running. */
-int name_hold(struct name *name, struct shard *shard, const char *text,
-	      void (*answer)(struct name *name, int fd));
+int name_hold(struct name *name, const char *text, void (*answer)(struct name *name, int fd));
 
 /*
  * Hold a name together with the process that passed us @fd, its listening socket. This takes over
  * @fd, which is adopted. On success, it releases what @name held before.
  */
-int name_share(struct name *name, struct shard *shard, int fd,
-	       void (*answer)(struct name *name, int fd));
+int name_share(struct name *name, int fd, void (*answer)(struct name *name, int fd));
 
-/* Answer calls that the loop has not come to yet. */
-void name_answer_calls(struct name *name);
+/* Answer the connections that the loop has not come to yet. */
+void name_accept(struct name *name);
 
 /* Does nothing if it is not held. */
 void name_release(struct name *name);
@@ -41,7 +43,7 @@ void name_release(struct name *name);
  * Connect, without waiting for the holder. Returns the socket, which is not adopted yet; or
  * -ECONNREFUSED if nobody holds the name.
  */
-int name_call(const char *text);
+int name_connect(const char *text);
 
 /* Who is at the other end of a connection. For a name's holder, that is as of when it took it. */
 struct ucred name_peer(int fd);

@@ -2,7 +2,6 @@
 
 #include <sys/timerfd.h>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
 #include "runtime/loop.h"
 
@@ -13,7 +12,9 @@
 
 enum { POLLS_PER_CLOCK_READING = 16, SPINS_PER_CLOCK_READING = 4, BATCHES_TO_CATCH_UP = 64 };
 
-/* The doorbell mask */
+struct polling_ops polling_ops;
+
+/* Polling mode */
 
 /* Packets that came while they were masked have woken nobody, so they are received here. */
 static void update_mask(struct shard *shard)
@@ -21,19 +22,19 @@ static void update_mask(struct shard *shard)
 	struct polling *polling = &shard->polling;
 	unsigned old = polling->mask;
 
-	polling->mask = polling->spinners ? TRAFFIC_ALL : polling->mode;
-	if (polling->mask != old && shard->ops->set_doorbell_mask(shard, polling->mask) &&
-	    old & ~polling->mask && shard->ops->receive(shard))
-		shard_wake_loop(shard);
+	polling->mask = polling->spinners ? TRAFFIC_ALL : polling->is_on * TRAFFIC_AWAITED;
+	if (polling->mask != old && polling_ops.set_doorbell_mask(shard, polling->mask) &&
+	    old & ~polling->mask && polling_ops.receive(shard))
+		loop_serve_soon(shard);
 }
 
-static void set_mode(struct shard *shard, unsigned mode)
+static void set_mode(struct shard *shard, bool is_on)
 {
 	struct polling *polling = &shard->polling;
 
-	polling->mode = mode;
-	shard->slack_ns = mode ? TIMER_SLACK_NS : 0;
-	if (mode && !timer_is_running(&polling->tick))
+	polling->is_on = is_on;
+	shard->slack_ns = is_on ? TIMER_SLACK_NS : 0;
+	if (is_on && !timer_is_running(&polling->tick))
 		timer_start(&shard->timers, &polling->tick, POLLING_TICK_NS);
 	update_mask(shard);
 }
@@ -41,22 +42,22 @@ static void set_mode(struct shard *shard, unsigned mode)
 static void tick(struct timer *timer)
 {
 	struct shard *shard = container_of(timer, struct shard, polling.tick);
-	unsigned mode = shard->polling.mode & shard->polling.recent;
+	struct polling *polling = &shard->polling;
 
-	shard->polling.recent = 0;
-	set_mode(shard, mode);
+	if (polling->is_on && !polling->is_recent)
+		polling_ops.stop_polling_udp(shard, false);
+	set_mode(shard, polling->is_on && polling->is_recent);
+	polling->is_recent = false;
 }
 
-void polling_expect_sleep(struct shard *shard, enum traffic traffic)
+void polling_expect_sleep(struct shard *shard)
 {
 	assert(shard_is_locked(shard));
-	if (traffic == TRAFFIC_COMPLETION)
-		shard->polling.polls = 0;
-	if (!(shard->polling.mode & traffic))
+	shard->polling.polls = 0;
+	if (!shard->polling.is_on)
 		return;
-	set_mode(shard, shard->polling.mode & ~traffic);
-	if (traffic == TRAFFIC_COMPLETION)
-		shard->ops->stop_polling_wire(shard);
+	polling_ops.stop_polling_udp(shard, true);
+	set_mode(shard, false);
 }
 
 /* Polling */
@@ -73,18 +74,18 @@ static NOINLINE void keep_polling_mode(struct shard *shard)
 {
 	if (!shard->alarm)
 		return;
-	if (!(shard->polling.mode & TRAFFIC_COMPLETION))
-		set_mode(shard, shard->polling.mode | TRAFFIC_COMPLETION);
+	if (!shard->polling.is_on)
+		set_mode(shard, true);
 	run_due_timers(shard);
 }
 
-void polling_note_backlog(struct shard *shard, enum traffic traffic)
+void polling_note_backlog(struct shard *shard)
 {
 	assert(shard_is_locked(shard));
-	if (!(shard->polling.mode & traffic))
+	if (!shard->polling.is_on)
 		return;
-	shard->polling.recent |= traffic;
-	shard->ops->receive(shard);
+	shard->polling.is_recent = true;
+	polling_ops.receive(shard);
 	run_due_timers(shard);
 }
 
@@ -94,11 +95,11 @@ void polling_poll(struct shard *shard, bool is_armed)
 	struct polling *polling = &shard->polling;
 
 	assert(shard_is_locked(shard));
-	shard->ops->receive(shard);
+	polling_ops.receive(shard);
 	if (!is_armed) {
-		polling->recent |= TRAFFIC_COMPLETION;
-		if (polling->mode & TRAFFIC_COMPLETION)
-			shard->ops->poll_wire(shard, false);
+		polling->is_recent = true;
+		if (polling->is_on && shard->udp_polls_left)
+			polling_ops.poll_udp(shard, false);
 		if (++polling->polls % POLLS_PER_CLOCK_READING == 0)
 			keep_polling_mode(shard);
 	}
@@ -111,11 +112,11 @@ void polling_catch_up(struct shard *shard)
 
 	assert(shard_is_locked(shard));
 	for (int i = 0; i < BATCHES_TO_CATCH_UP && has_more; i++) {
-		has_more = shard->ops->receive(shard);
+		has_more = polling_ops.receive(shard);
 		shard_run_tasks(shard);
 	}
 	if (has_more)
-		shard_wake_loop(shard);
+		loop_serve_soon(shard);
 }
 
 /* Spinning */
@@ -130,11 +131,10 @@ static void spin_once(struct shard *shard)
 {
 	shard_unlock(shard);
 	lock_take_after_waiters(&shard->lock);
-	shard->ops->receive(shard);
+	polling_ops.receive(shard);
 }
 
-bool polling_spin(struct shard *shard, enum traffic traffic, const atomic_uint *changes,
-		  unsigned seen, uint64_t end_ns)
+bool polling_spin(struct shard *shard, const atomic_uint *changes, unsigned seen, uint64_t end_ns)
 {
 	bool has_changed;
 
@@ -143,9 +143,9 @@ bool polling_spin(struct shard *shard, enum traffic traffic, const atomic_uint *
 	add_spinners(shard, 1);
 	while (!(has_changed = load_relaxed(changes) != seen) && clock_now_ns() < end_ns)
 		spin_once(shard);
-	if (has_changed && traffic == TRAFFIC_CM) {
-		shard->polling.recent |= traffic;
-		set_mode(shard, shard->polling.mode | traffic);
+	if (has_changed && shard == control_shard) {
+		shard->polling.is_recent = true;
+		set_mode(shard, true);
 	}
 	add_spinners(shard, -1);
 	return has_changed;
@@ -158,33 +158,34 @@ static bool receive_in_loop(struct shard *shard)
 	bool has_more;
 
 	shard->polling.is_loop_receiving = true;
-	has_more = shard->ops->receive(shard);
+	has_more = polling_ops.receive(shard);
 	shard->polling.is_loop_receiving = false;
 	return has_more;
 }
 
-/* Returns true if packets were still coming when the budget ran out. */
-static bool spin_for_one_sided(struct shard *shard)
+/* Each packet extends the spin. Returns true if packets were still coming when time ran out. */
+static bool spin_for_one_sided(struct shard *shard, uint64_t end_ns)
 {
 	struct polling *polling = &shard->polling;
-	uint64_t start_ns = clock_now_ns(), now_ns = start_ns, latest_ns = start_ns;
+	uint64_t now_ns = clock_now_ns(), limit_ns = now_ns + POLL_BUDGET_NS;
 
+	polling->one_sided_seen = polling->one_sided_packets;
 	add_spinners(shard, 1);
-	while (now_ns - latest_ns < SPIN_NS && now_ns - start_ns < POLL_BUDGET_NS &&
-	       !polling->mode) {
-		uint64_t seen = polling->one_sided_packets;
+	while (now_ns < MIN(end_ns, limit_ns) && !polling->is_on && !loop_has_due_shards()) {
+		uint64_t before = polling->one_sided_packets;
 
 		for (int i = 0; i < SPINS_PER_CLOCK_READING; i++) {
 			spin_once(shard);
-			shard->ops->poll_wire(shard, true);
+			polling_ops.poll_udp(shard, true);
 		}
 		now_ns = clock_now_ns();
-		if (polling->one_sided_packets != seen)
-			latest_ns = now_ns;
+		if (polling->one_sided_packets != before)
+			end_ns = now_ns + SPIN_NS;
 	}
 	add_spinners(shard, -1);
-	spin_end(&polling->loop_spin, now_ns, latest_ns != start_ns);
-	return now_ns - start_ns >= POLL_BUDGET_NS;
+	spin_end(&polling->loop_spin, end_ns,
+		 polling->one_sided_packets != polling->one_sided_seen);
+	return now_ns >= limit_ns;
 }
 
 /* Only one-sided traffic is spun for. All else wakes a thread, which may need this core. */
@@ -192,24 +193,24 @@ void polling_serve(struct shard *shard)
 {
 	struct polling *polling = &shard->polling;
 	bool has_more = receive_in_loop(shard);
+	uint64_t end_ns;
 
 	if (polling->one_sided_packets != polling->one_sided_seen && !polling->mask &&
-	    spin_begin(&polling->loop_spin, 1))
-		has_more = spin_for_one_sided(shard);
+	    (end_ns = spin_begin(&polling->loop_spin, 1)))
+		has_more = spin_for_one_sided(shard, end_ns);
 	polling->one_sided_seen = polling->one_sided_packets;
 	if (has_more)
-		shard_wake_loop(shard);
+		loop_serve_soon(shard);
 }
 
 static void alarm_rang(void *owner)
 {
 	struct shard *shard = owner;
 
-	shard->wants_loop = false;
 	receive_in_loop(shard);
 	/* A poller that has lost its core may have left answers there, which are not overdue. */
-	if (shard->polling.mode & TRAFFIC_COMPLETION)
-		shard->ops->poll_wire(shard, true);
+	if (shard->polling.is_on)
+		polling_ops.poll_udp(shard, true);
 	shard_run_tasks(shard);
 	timers_expire(&shard->timers);
 	/* Setting the alarm also makes its descriptor unreadable. */
@@ -221,6 +222,7 @@ int polling_start(struct shard *shard)
 {
 	if (shard->alarm)
 		return 0;
+	atomic_exchange(&shard->is_in_use, true);
 	shard->alarm_fd =
 		descriptor_adopt(sys(timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 	if (shard->alarm_fd < 0)
@@ -239,5 +241,4 @@ void polling_stop(struct shard *shard, bool in_child)
 	shard->polling = (struct polling){ .spinners = in_child ? 0 : shard->polling.spinners };
 	shard->alarm = NULL;
 	shard->alarm_ns = shard->slack_ns = 0;
-	shard->wants_loop = false;
 }

@@ -1,79 +1,103 @@
 /*
- * A shard is one lock, with the timers and the deferred tasks that it guards. Whichever thread
- * holds the lock does the shard's work: the program's when it posts or polls, or else the loop's.
+ * A shard is one lock and all that it guards. Whichever thread holds the lock does the shard's
+ * work: the program's when it posts or polls, or else the loop's.
  *
- * Each CQ and QP belongs to one shard for life, so threads with shards of their own run side by
- * side. Shard 0, the main shard, also guards all that is not on the data path: the CM, the host's
- * addresses, the UDP ports, and the creation and destruction of objects.
+ * Each CQ and QP belongs to one of the data shards for life, so threads with shards of their own
+ * run side by side. The control shard has no QP. Its lock, the control lock, guards the CM, the
+ * host's addresses, the peers' sockets, and the creation and destruction of objects. The holder of
+ * the control lock may take a data shard's lock, and never the other way round.
  */
 #pragma once
 
-#include "base/list.h"
-#include "base/lock.h"
+#include <errno.h>
+
+#include "base/postpone.h"
 #include "base/spin.h"
+#include "base/table.h"
+#include "base/task.h"
 #include "base/timer.h"
 
-/* Work that is put off until the lock is about to be released, so that it is done in one batch. */
-struct task {
-	struct list node;
-	void (*run)(struct task *task);
-};
-
-/* The state of runtime/polling.c. The sets are of enum traffic. */
-struct polling {
-	unsigned mode;	 /* what the program is trusted to poll for */
-	unsigned recent; /* what it has polled for since the last tick */
-	unsigned mask;	 /* what peers have been told not to ring the doorbell for */
-	unsigned polls, spinners;
-	bool is_loop_receiving;
-	uint64_t one_sided_packets, one_sided_seen;
-	struct spin loop_spin;
-	struct timer tick;
+/* The kinds of packet, as bits, by whether a thread of the program will come looking for them. */
+enum traffic {
+	TRAFFIC_AWAITED = 1 << 0,   /* it leads to a completion or to a CM event */
+	TRAFFIC_ONE_SIDED = 1 << 1, /* a plain WRITE, READ or atomic */
+	TRAFFIC_ALL = (1 << 2) - 1,
 };
 
 struct shard {
 	alignas(CACHE_LINE) struct lock lock;
-	struct list tasks;
+	unsigned index;
+	struct list tasks; /* these run when the lock is about to be released */
 	struct timers timers;
-	const struct shard_ops *ops; /* see runtime/polling.h */
-	void *owner;		     /* for those */
-	struct polling polling;
+	struct list retries; /* see shard_retry() */
+	struct timer retry_timer;
 
 	/* A timerfd that wakes the loop for the timers. */
 	struct watch *alarm; /* NULL until the shard is started */
 	int alarm_fd;
 	uint64_t alarm_ns, slack_ns;
-	bool wants_loop;
+	atomic_bool is_in_use; /* it is set under the control lock, for good */
 
-	struct runtime *runtime;
-	unsigned index;
-	bool is_in_use; /* guarded by the main lock */
+	/* For runtime/polling.c. */
+	struct polling {
+		bool is_on;	/* polling mode */
+		bool is_recent; /* the program has polled since the last tick */
+		bool is_loop_receiving;
+		unsigned mask; /* the enum traffic that peers are not to ring the doorbell for */
+		unsigned polls, spinners;
+		uint64_t one_sided_packets, one_sided_seen;
+		struct spin loop_spin;
+		struct timer tick;
+	} polling;
+
+	/* For lib/carrier. */
+	struct list backlogs;
+	struct table links_by_address;
+	struct list links, active_links;
+	unsigned active_link_count;
+	struct timer link_review, link_backstop;
+	struct board *board; /* NULL until a channel is ready for peers' tokens */
+	int token_fd;
+	struct udp_queue *udp_queue;
+	unsigned udp_polls_left;
+	struct list udp_inbox; /* guarded by the inboxes' lock */
+	atomic_bool has_udp_mail;
+
+	/* For lib/verbs. The first two change under the control lock too. */
+	struct table endpoints; /* of its QPs, by number */
+	struct list qps;
+	uint32_t qpn_cursor;
+	struct table cwnds;
+	struct list held_sends; /* by --strict */
 	alignas(CACHE_LINE) struct lock events_lock;
 };
 
-void shard_init(struct shard *shard, struct runtime *runtime, unsigned index);
+/* The data shards, and after them the control shard. */
+extern struct shard shards[SHARD_COUNT + 1];
+#define control_shard (&shards[SHARD_COUNT])
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): @name is a name to declare */
+#define for_each_data_shard(name) for (struct shard *name = shards; name < control_shard; name++)
+#define for_each_shard(name) for (struct shard *name = shards; name <= control_shard; name++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+void shard_init(struct shard *shard, unsigned index);
+
+/*
+ * The data shard for a new object: the one numbered @index, or for 0 the calling thread's. Threads
+ * get shards in turn as they first ask. The caller holds the control lock.
+ */
+struct shard *shard_choose(unsigned index);
 
 /* Set the alarm for the first timer, plus the slack. The caller holds the lock. */
 void shard_set_alarm(struct shard *shard);
 
-/* Have the loop serve this shard again soon. The caller holds the lock. */
-void shard_wake_loop(struct shard *shard);
+/* Run @task again in a millisecond or two, since nothing will say when it can succeed. */
+void shard_retry(struct shard *shard, struct task *task);
 
 static inline bool shard_is_locked(const struct shard *shard)
 {
 	return lock_is_held(&shard->lock);
-}
-
-/* Does nothing to a task that is in a list already. */
-static inline void task_append(struct list *tasks, struct task *task)
-{
-	if (!list_is_linked(&task->node))
-		list_append(tasks, &task->node);
-}
-
-static inline void task_cancel(struct task *task)
-{
-	list_remove(&task->node);
 }
 
 static inline void shard_defer(struct shard *shard, struct task *task)
@@ -82,15 +106,12 @@ static inline void shard_defer(struct shard *shard, struct task *task)
 	task_append(&shard->tasks, task);
 }
 
-/* Also runs those that they defer. */
+/* Also runs the tasks that those defer. */
 static inline void shard_run_tasks(struct shard *shard)
 {
 	assert(shard_is_locked(shard));
-	for (struct list *node; (node = list_pop(&shard->tasks));) {
-		struct task *task = container_of(node, struct task, node);
-
+	for (struct task *task; (task = task_pop(&shard->tasks));)
 		task->run(task);
-	}
 }
 
 static inline void shard_lock(struct shard *shard)
@@ -107,16 +128,60 @@ static inline void shard_unlock(struct shard *shard)
 	lock_release(&shard->lock);
 }
 
-/* For the holder of the main lock, which may be this shard's. */
+/* For the holder of the control lock, which may be this shard's. */
 static inline void shard_lock_too(struct shard *shard)
 {
-	if (shard->index)
+	if (shard != control_shard)
 		shard_lock(shard);
-	assert(shard_is_locked(shard));
 }
 
 static inline void shard_unlock_too(struct shard *shard)
 {
-	if (shard->index)
+	if (shard != control_shard)
 		shard_unlock(shard);
 }
+
+void control_lock(void);
+void control_unlock(void);
+
+/* Runs @call, an expression that gives a number or -errno, under the control lock. */
+#define LOCKED(call)                                                                               \
+	({                                                                                         \
+		int result_ = -EDEADLK;                                                            \
+                                                                                                   \
+		if (!call_is_reentrant()) {                                                        \
+			control_lock();                                                            \
+			result_ = (call);                                                          \
+			control_unlock();                                                          \
+		}                                                                                  \
+		result_;                                                                           \
+	})
+
+/* The same for a call that gives -ERESTART when it needs time. It is repeated after a pause. */
+#define LOCKED_WITH_RETRIES(call)                                                                  \
+	({                                                                                         \
+		int last_;                                                                         \
+                                                                                                   \
+		while ((last_ = LOCKED(call)) == -ERESTART)                                        \
+			pause_briefly();                                                           \
+		last_;                                                                             \
+	})
+
+void pause_briefly(void);
+
+/*
+ * Add the locks of all data shards to the control lock. What is changed only like this, such as the
+ * table of memory keys, can be read under any one shard's lock.
+ */
+void data_shards_lock(void);
+void data_shards_unlock(void);
+
+/* Whether some thread has held a shard's lock for a second, as one in a signal handler might. */
+bool shards_are_stuck(void);
+
+/*
+ * Take the shards' locks and those of their events, so that a fork copies no half-made change. Then
+ * release all but the control lock. The carriers' locks are only ever taken under a shard's.
+ */
+void shards_freeze(void);
+void shards_thaw(bool in_child);

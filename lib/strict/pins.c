@@ -1,10 +1,11 @@
-/* The checks of --strict on registered memory: its use after release, and RLIMIT_MEMLOCK. */
+#include "strict/pins.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/sys.h"
-#include "verbs/calls.h"
+#include "strict/report.h"
 
 enum { WRITES_REMEMBERED = 4096 };
 

@@ -55,19 +55,25 @@ static bool store_payload(const struct packet *packet, struct piece target)
 /* Callers give a constant @opcode, so that the compiler leaves out the headers of all others. */
 static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const struct piece *payload)
 {
-	uint8_t *out;
+	const struct carrier *carrier = carrier_of(&qp->endpoint, &qp->path);
+	struct outgoing out;
+	uint8_t *body;
 
 	packet->opcode = opcode;
 	packet->transport = TRANSPORT_RC;
 	packet->mig_req = true;
 	packet->dest_qpn = qp->attr.dest_qp_num;
-	out = qp->ops->reserve_fast(qp, packet_size(packet));
-	if (!out)
+	out = (struct outgoing){ &qp->path, packet, packet_size(packet) };
+	if (carrier->reserve(&qp->endpoint, &out))
 		return false;
-	out = packet_encode(packet, out);
-	if (packet->length && !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = out }))
+	/* Say it again, or the compiler has to allow for the carrier's having changed them. */
+	packet->opcode = opcode;
+	packet->transport = TRANSPORT_RC;
+	body = packet_encode(packet, out.room.bytes);
+	if (packet->length &&
+	    !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = body }))
 		return false;
-	qp->ops->commit_fast(qp, packet->psn, opcode);
+	carrier->commit(&qp->endpoint, &out);
 	qp->sent_bytes += packet->length;
 	return true;
 }

@@ -102,7 +102,7 @@ COLD static void send_cnp(struct qp *qp, const struct packet *packet, const stru
 	struct path to = is_datagram ? *from : qp->path;
 	struct packet cnp = { OP_CNP, TRANSPORT_CNP,
 			      .dest_qpn = is_datagram ? packet->src_qpn : qp->attr.dest_qp_num };
-	struct room room;
+	struct outgoing out = { &to, &cnp, packet_size(&cnp) };
 
 	if (from->peer != PEER_OTHER_HOST || packet->dest_qpn == QPN_MULTICAST ||
 	    !pacer_may_notify(qp))
@@ -110,10 +110,10 @@ COLD static void send_cnp(struct qp *qp, const struct packet *packet, const stru
 	to.traffic_class &= ~ECN_MASK;
 	if (is_datagram)
 		to.hop_limit = 0;
-	if (qp->ops->reserve(qp, &to, &cnp, packet_size(&cnp), &room))
+	if (carrier_of(&qp->endpoint, &to)->reserve(&qp->endpoint, &out))
 		return;
-	packet_encode(&cnp, room.bytes);
-	qp->ops->commit(qp);
+	packet_encode(&cnp, out.room.bytes);
+	carrier_of(&qp->endpoint, &to)->commit(&qp->endpoint, &out);
 }
 
 HOT NOINLINE static bool receive_any(struct qp *qp, const struct packet *packet,

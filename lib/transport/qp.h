@@ -3,11 +3,12 @@
  *
  * The owner passes in work requests, packets and timers, and is called back through struct qp_ops.
  * The transport does no I/O and queues no packets: it builds each one from the QP's state when the
- * carrier (shared memory or UDP) has room for it. The owner serialises all calls on a QP.
+ * carrier has room for it. The owner serialises all calls on a QP.
  */
 #pragma once
 
 #include "base/timer.h"
+#include "carrier/carrier.h"
 #include "compat/newer_verbs.h"
 #include "memory/window.h"
 #include "transport/cwnd.h"
@@ -20,18 +21,6 @@
 struct qp;
 
 struct qp_ops {
-	/*
-	 * Set *room to @size bytes for a packet, which commit() may then send. Returns -EAGAIN if
-	 * the carrier is full; the owner then calls qp_transmit() once there is room. After any
-	 * other error the packet counts as lost.
-	 */
-	int (*reserve)(struct qp *qp, const struct path *to, const struct packet *packet,
-		       size_t size, struct room *room);
-	void (*commit)(struct qp *qp);
-
-	/* True if a lossless carrier still holds this QP's packets, or may hold up their answer. */
-	bool (*is_in_transit)(struct qp *qp);
-
 	/* Asks the owner to call qp_transmit() before the program can poll any new completion. */
 	void (*wake)(struct qp *qp);
 
@@ -44,14 +33,6 @@ struct qp_ops {
 
 	/* For logs. @cause is the error that changed the state, or success. */
 	void (*trace)(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause);
-
-	/*
-	 * As reserve() and commit(), for a packet of transport/fast_path.h on the QP's own path.
-	 * The first may return NULL for any reason, and the packet is then sent in the ordinary
-	 * way.
-	 */
-	uint8_t *(*reserve_fast)(struct qp *qp, size_t size);
-	void (*commit_fast)(struct qp *qp, uint32_t psn, uint8_t opcode);
 };
 
 struct send_wqe {
@@ -136,11 +117,13 @@ struct alternate {
 struct qp {
 	/* The owner sets these before qp_init(). */
 	const struct qp_ops *ops;
+	struct endpoint endpoint; /* its resume task calls qp_transmit() */
 	struct timers *timers;
 	struct domain domain;  /* an XRC target sets the PD and @rq from each request's SRQ */
 	struct recv_queue *rq; /* shared, or NULL for one of the QP's own */
 	enum ibv_qp_type type;
 	bool signals_all;
+	struct strict_sends *strict; /* for lib/strict */
 
 	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */

@@ -312,7 +312,8 @@ static bool retry_after_timeout(struct qp *qp)
 	if (qp->pacer.is_holding && req->next_psn == req->unacked_psn)
 		return true;
 	round_trip_back_off(&req->trip);
-	if (qp->ops->is_in_transit(qp))
+	if (carrier_of(&qp->endpoint, &qp->path)
+		    ->is_in_transit(&qp->endpoint, qp->attr.dest_qp_num, req->unacked_psn))
 		return true;
 	if (!migration_survives_silence(qp, req->silence_ns ? req->silence_ns + req->wait_ns : 0,
 					give_up_after_ns(qp)))

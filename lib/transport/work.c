@@ -22,20 +22,23 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload)
 {
-	struct room room = { 0 };
+	const struct carrier *carrier = carrier_of(&qp->endpoint, to);
+	struct outgoing out = { to, packet };
+	struct room body;
 	int err;
 
 	if (packet->length && pacer_holds(&qp->pacer))
 		return -EAGAIN;
 	packet->transport = work_transport(qp);
 	packet->mig_req = qp->attr.path_mig_state == IBV_MIG_MIGRATED;
-	err = qp->ops->reserve(qp, to, packet, packet_size(packet), &room);
+	out.size = packet_size(packet);
+	err = carrier->reserve(&qp->endpoint, &out);
 	if (err)
 		return err;
-	room.bytes = packet_encode(packet, room.bytes);
-	if (payload && !span_read(payload, room))
+	body = (struct room){ packet_encode(packet, out.room.bytes), out.room.copier };
+	if (payload && !span_read(payload, body))
 		return same_reason(-EFAULT);
-	qp->ops->commit(qp);
+	carrier->commit(&qp->endpoint, &out);
 	qp->sent_bytes += packet->length;
 	qp->pacer.credit_bytes -= packet->length;
 	return 0;

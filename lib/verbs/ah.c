@@ -1,13 +1,14 @@
 /* Address vectors and address handles. */
 #include <stdlib.h>
 
+#include "carrier/udp/port.h"
 #include "verbs/calls.h"
 #include "wire/grh.h"
 
 static const struct object_type ah_type = { "AH", free };
 
 /* The route is asked only whether there is one: the hop limit and the MTU are the program's. */
-static int choose_carrier(struct fabric *fabric, struct path *path)
+static int choose_carrier(struct path *path)
 {
 	struct path route = *path;
 	enum ibv_mtu mtu;
@@ -20,15 +21,15 @@ static int choose_carrier(struct fabric *fabric, struct path *path)
 	/* A group is reached through the interface of the source address, even on this host. */
 	if (gid_is_multicast(&path->remote)) {
 		path->peer = PEER_OTHER_HOST;
-		return fabric_expose(fabric, path);
+		return udp_port_open(path, ROCE_PORT);
 	}
-	err = host_route(&fabric->host, &route, &mtu);
+	err = host_route(&route, &mtu);
 	if (err)
 		return because(err, "the kernel gives no route from %s to the dgid %s",
 			       gid_text(&path->local).text, gid_text(&path->remote).text);
 	path->scope = route.scope;
 	path->peer = route.peer;
-	return path->peer == PEER_OTHER_HOST ? fabric_expose(fabric, path) : 0;
+	return path->peer == PEER_OTHER_HOST ? udp_port_open(path, ROCE_PORT) : 0;
 }
 
 static int check_vector(const struct ibv_ah_attr *attr)
@@ -44,7 +45,6 @@ static int check_vector(const struct ibv_ah_attr *attr)
 
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr, struct path *path)
 {
-	struct fabric *fabric = driver_of(context)->fabric;
 	struct gid_entry source;
 	int err = check_vector(attr) ?: port_check_present(port_nic(context)) ?: port_read_gid(context, attr->grh.sgid_index, &source);
 
@@ -57,19 +57,18 @@ int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr
 			       .peer = PEER_UNKNOWN,
 			       .traffic_class = attr->grh.traffic_class,
 			       .hop_limit = attr->grh.hop_limit };
-	return host_find(&fabric->host, &path->remote, path->scope) < 0 || fabric->host.forces_wire
-		       ? choose_carrier(fabric, path)
-		       : 0;
+	return host_find(&path->remote, path->scope) < 0 || host.forces_wire ? choose_carrier(path)
+									     : 0;
 }
 
-static int publish(struct driver *driver, struct soft_ah *ah, const struct ibv_ah_attr *attr)
+static int publish(struct soft_ah *ah, const struct ibv_ah_attr *attr)
 {
-	int err = fabric_enter_again(driver->fabric);
+	int err = process_enter_again();
 
 	if (!err)
 		err = ah_resolve(ah->ibv.context, attr, &ah->path);
 	if (!err)
-		err = handle_add(&driver->handles, &ah->handle, OBJECT_AH, &ah->ibv.handle);
+		err = handle_add(&ah->handle, OBJECT_AH, &ah->ibv.handle);
 	if (!err)
 		pd_add_users(ah->ibv.pd, OBJECT_AH, 1);
 	return err;
@@ -83,8 +82,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (!ah)
 		return NULL;
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	err = LOCKED_WITH_RETRIES(soft_pd(pd)->driver->runtime,
-				  publish(soft_pd(pd)->driver, ah, attr));
+	err = LOCKED_WITH_RETRIES(publish(ah, attr));
 	if (err) {
 		free(ah);
 		return verbs_null(err);
@@ -96,28 +94,25 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	int err = object_check(ah, soft_ah, "AH");
-	struct driver *driver;
 
 	if (err || POSTPONED(ibv_destroy_ah, ah))
 		return verbs_errno(err);
-	driver = soft_pd(ah->pd)->driver;
-	runtime_lock(driver->runtime);
-	handle_remove(&driver->handles, &soft_ah(ah)->handle, OBJECT_AH);
+	control_lock();
+	handle_remove(&soft_ah(ah)->handle, OBJECT_AH);
 	pd_add_users(ah->pd, OBJECT_AH, -1);
-	runtime_unlock(driver->runtime);
+	control_unlock();
 	lifetime_end(&ah_type, ah);
 	return 0;
 }
 
 static int index_of_source(const struct ibv_context *context, const union ibv_gid *gid)
 {
-	struct host *host = &driver_of(context)->fabric->host;
-	int index = host_adopt(host, gid, 0);
+	int index = host_adopt(gid, 0);
 
 	if (index < 0)
 		return refuse(EINVAL, "the GRH's destination %s is not an address of this host",
 			      gid_text(gid).text);
-	return host_gid_index(host, port_nic(context), gid, 0);
+	return host_gid_index(port_nic(context), gid, 0);
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
@@ -133,7 +128,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, st
 	if (!grh_decode(&from, (const uint8_t *)grh))
 		return verbs_minus_one(refuse(
 			EINVAL, "grh holds no IP header; it is the first 40 bytes of the receive"));
-	index = LOCKED(driver_of(context)->runtime, index_of_source(context, &from.local));
+	index = LOCKED(index_of_source(context, &from.local));
 	if (index < 0)
 		return verbs_minus_one(index);
 	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,

@@ -2,12 +2,18 @@
 #include "base/acks.h"
 #include "base/log.h"
 #include "base/names.h"
+#include "base/reserve.h"
 #include "verbs/calls.h"
 
-static struct reserve *reserve_of(const struct ibv_context *context)
-{
-	return &driver_of(context)->async_reserve;
-}
+struct async_event {
+	struct list node;
+	struct ibv_async_event ibv;
+	struct event_acks *acks;
+};
+
+/* Guarded by the control shard's events lock. */
+static struct async_event spare_events[RESERVE_COUNT];
+static struct reserve reserve = { .entries = spare_events, .entry_size = sizeof(*spare_events) };
 
 COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		      struct event_acks *acks)
@@ -16,7 +22,7 @@ COLD void async_raise(struct ibv_context *context, struct ibv_async_event event,
 	struct async_event *queued;
 
 	lock_take(queue->lock);
-	queued = reserve_alloc(reserve_of(context));
+	queued = reserve_alloc(&reserve);
 	if (queued) {
 		*queued = (struct async_event){ .ibv = event, .acks = acks };
 		event_queue_post(queue, &queued->node);
@@ -36,7 +42,7 @@ void async_discard(struct ibv_context *context, const struct event_acks *acks)
 
 		if (!acks || event->acks == acks) {
 			event_queue_withdraw(queue, node);
-			reserve_free(reserve_of(context), event);
+			reserve_free(&reserve, event);
 		}
 	}
 	lock_release(queue->lock);
@@ -62,7 +68,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 		queued->acks->latest = event->event_type;
 		queued->acks->unacked++;
 		event_queue_withdraw(queue, node);
-		reserve_free(reserve_of(context), queued);
+		reserve_free(&reserve, queued);
 	}
 	lock_release(lock);
 	return verbs_minus_one(err);

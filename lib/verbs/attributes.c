@@ -1,26 +1,27 @@
 /* What the device says of itself. It claims only what works. */
+#include "carrier/udp/groups.h"
 #include "verbs/calls.h"
+#include "wire/mad.h"
 
 /* perftest treats parts that it knows specially, whoever the vendor is. This is none of those. */
 enum { PART_ID = 0x636d };
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 {
-	struct driver *driver;
 	__be64 guid;
 
 	if (!dev)
 		return 0;
-	driver = soft_device(dev)->driver;
-	runtime_lock(driver->runtime);
-	host_fill(&driver->fabric->host);
+	control_lock();
+	host_fill();
 	guid = soft_device(dev)->nic->guid;
-	runtime_unlock(driver->runtime);
+	control_unlock();
 	return guid;
 }
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
+	const uint32_t *limit = limits.of;
 	__be64 guid;
 
 	if (!context || !attr)
@@ -38,32 +39,31 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
 				    IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
 				    IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS,
-		.max_qp = MAX_OBJECTS,
-		.max_qp_wr = MAX_QUEUE_DEPTH,
-		.max_sge = MAX_SGE,
-		.max_sge_rd = MAX_SGE,
-		.max_cq = MAX_OBJECTS,
-		.max_cqe = MAX_CQE,
-		.max_mr = MAX_OBJECTS,
+		.max_qp = limit[LIMIT_QP],
+		.max_qp_wr = limit[LIMIT_WR],
+		.max_sge = limit[LIMIT_SGE],
+		.max_sge_rd = limit[LIMIT_SGE],
+		.max_cq = limit[LIMIT_CQ],
+		.max_cqe = limit[LIMIT_CQE],
+		.max_mr = limit[LIMIT_MR],
 		.max_pd = MAX_OBJECTS,
-		.max_qp_rd_atom = MAX_FETCHES,
-		.max_res_rd_atom = MAX_FETCHES * MAX_OBJECTS,
-		.max_qp_init_rd_atom = MAX_FETCHES,
+		.max_qp_rd_atom = limit[LIMIT_RD_ATOMIC],
+		.max_res_rd_atom = limit[LIMIT_RD_ATOMIC] * limit[LIMIT_QP],
+		.max_qp_init_rd_atom = limit[LIMIT_RD_ATOMIC],
 		/* Ours are CPU atomics, but UCX 1.13 uses none on a device that says GLOB. */
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = MAX_OBJECTS,
 		.max_mcast_grp = MAX_GROUPS,
 		.max_mcast_qp_attach = MAX_OBJECTS,
 		.max_total_mcast_qp_attach = MAX_OBJECTS,
-		.max_ah = MAX_OBJECTS,
+		.max_ah = limit[LIMIT_AH],
 		.max_srq = MAX_OBJECTS,
-		.max_srq_wr = MAX_QUEUE_DEPTH,
-		.max_srq_sge = MAX_SGE,
+		.max_srq_wr = limit[LIMIT_WR],
+		.max_srq_sge = limit[LIMIT_SRQ_SGE],
 		.max_pkeys = 1,
 		.local_ca_ack_delay = OUR_ACK_DELAY,
 		.phys_port_cnt = 1,
 	};
-	strict_describe(driver_of(context), attr);
 	return 0;
 }
 

@@ -14,8 +14,8 @@ struct request {
 };
 
 struct builder {
-	pthread_mutex_t lock; /* held from the start of a batch to its end */
-	uint32_t opcodes;     /* a bit for each that the program asked for */
+	struct mutex lock; /* held from the start of a batch to its end */
+	uint32_t opcodes;  /* a bit for each that the program asked for */
 	struct ibv_qp_cap cap;
 	struct work_queue requests;
 	struct request *latest;
@@ -34,14 +34,14 @@ static void start(struct ibv_qp_ex *ex)
 {
 	struct builder *builder = builder_of(ex);
 
-	pthread_mutex_lock(&builder->lock);
+	mutex_lock_nested(&builder->lock);
 	builder->requests.tail = builder->err = 0;
 	builder->latest = NULL;
 }
 
 static void finish(struct ibv_qp_ex *ex)
 {
-	pthread_mutex_unlock(&builder_of(ex)->lock);
+	mutex_unlock(&builder_of(ex)->lock);
 }
 
 static int post_all(struct soft_qp *qp, const struct work_queue *requests)
@@ -326,7 +326,7 @@ int builder_create(struct soft_qp *qp, uint64_t operations)
 	qp->builder = malloc(sizeof(*qp->builder));
 	if (!qp->builder)
 		return -ENOMEM;
-	*qp->builder = (struct builder){ .lock = PTHREAD_MUTEX_INITIALIZER,
+	*qp->builder = (struct builder){ .lock = MUTEX_INIT(MUTEX_BATCH),
 					 .opcodes = opcodes,
 					 .cap = *cap };
 	set_calls(&qp->first);

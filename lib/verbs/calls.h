@@ -1,7 +1,7 @@
-/* What the device's parts offer one another. Unless noted, the caller holds the main lock. */
+/* What the device's parts offer one another. Unless noted, the caller holds the control lock. */
 #pragma once
 
-#include "strict/device.h"
+#include "strict/queues.h"
 #include "verbs/objects.h"
 
 /* Returns -EINVAL unless the member @part of @init is an object of @wanted, which is a context. */
@@ -28,6 +28,9 @@ enum ibv_mtu port_active_mtu(const struct ibv_context *context);
 
 /* memory.c */
 void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count);
+/* Regions and windows, by key. These change under every shard's lock, and are read under any. */
+extern struct table regions;
+extern unsigned window_count;
 /* Give it a key. It then counts as a user of its PD. */
 int regions_add(struct region *region);
 /* Returns -EBUSY for a region that windows are bound to. */
@@ -49,14 +52,7 @@ void cq_purge(struct ibv_cq *cq, uint32_t qpn);
 /* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 			  size_t entry_size);
-int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size);
-
-static inline int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
-{
-	if (cq->is_watched)
-		return strict_poll(cq, count, entries, entry_size);
-	return cq_take(cq, count, entries, entry_size);
-}
+int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size);
 
 /* cq_extended.c */
 void cq_stamp(struct cq_entry *entry);
@@ -78,23 +74,22 @@ struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn);
 static inline int sq_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 			   const struct path *to)
 {
-	if (qp->strict)
-		return strict_stage_send(qp, staged, wr, to);
+	if (qp->core.strict)
+		return lifetime_check(&qp->first.ibv)
+			       ?: strict_stage_send(&qp->core, staged, wr, to);
 	return qp_stage_send(&qp->core, staged, wr, to);
 }
 
 static inline void sq_post(struct soft_qp *qp, uint32_t count)
 {
-	if (qp->strict)
-		strict_post_staged(qp, count);
+	if (qp->core.strict)
+		strict_post_staged(&qp->core, count);
 	else
 		qp_post_staged(&qp->core, count);
 }
 
 /* post.c: sq_stage(), for a request as the program wrote it. */
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr);
-/* On this host, the QP number says which process a path leads to. */
-struct path path_to_qp(const struct path *path, uint32_t qpn);
 
 /* builder.c, without the lock. The QP has its queues, and @operations are IBV_QP_EX_WITH_*. */
 int builder_create(struct soft_qp *qp, uint64_t operations);
@@ -107,6 +102,12 @@ void multicast_detach_all(struct soft_qp *qp);
 /* @handle->handle has been through handle_add(). */
 void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
 
+/* qp_traffic.c. The first fills in all that qp_init() needs. The others hold the shard's lock. */
+void qp_attach(struct soft_qp *qp, struct shard *shard);
+bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct path *from);
+/* ACKs may wait in a link until the program polls. Receive them, to count outstanding requests. */
+void qp_take_answers(struct soft_qp *qp);
+
 /* ah.c: the path that an address vector names, with PEER_UNKNOWN if it is by a link. */
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
 	       struct path *path);
@@ -117,22 +118,13 @@ int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t pati
 /* qp_table.c. The first two hold the QP's shard's lock as well. */
 int qp_table_add(struct soft_qp *qp);
 void qp_table_remove(struct soft_qp *qp);
-struct soft_qp *qp_table_find(struct driver *driver, const struct fabric_shard *shard,
-			      uint32_t qpn);
-/* Stop the QPs of a context that is closing, or all for NULL. This holds every shard's lock. */
-void qp_table_stop(struct driver *driver, const struct ibv_context *context);
+struct soft_qp *qp_table_find(uint32_t qpn);
 
 /* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
 struct users_text {
 	char text[128];
 };
-struct users_text users_of(struct driver *driver, const void *object, unsigned count);
-
-/* traffic.c: keep the traffic of a QP that is leaving its table. Holds its shard's lock too. */
-void device_retire_qp(const struct soft_qp *qp);
-
-/* xrc.c */
-void xrc_release_names(struct driver *driver);
+struct users_text users_of(const void *object, unsigned count);
 
 /* The calls that verbs.h makes through the context. They take the lock themselves. */
 int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/acks.h"
+#include "carrier/shm/wake.h"
 #include "verbs/calls.h"
 #include "verbs/cq_lock.h"
 #include "verbs/direct_wake.h"
@@ -11,19 +12,15 @@
 
 static const struct object_type channel_type = { "completion channel", free };
 
-static int open_queue(struct fabric *fabric, struct soft_channel *channel)
+static int open_queue(struct soft_channel *channel)
 {
-	int err = fabric_enter(fabric);
+	int err = process_enter()
+			  ?: event_queue_open(&shard_choose(0)->events_lock, &channel->ibv.fd,
+					      &channel->events);
 
 	if (!err)
-		err = event_queue_open(fabric->runtime,
-				       &fabric_choose_shard(fabric, 0)->shard->events_lock,
-				       &channel->ibv.fd, &channel->events);
-	if (err)
-		return err;
-	channel->events->traffic = TRAFFIC_COMPLETION;
-	channel->events->owner = channel;
-	return 0;
+		channel->events->owner = channel;
+	return err;
 }
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
@@ -34,8 +31,8 @@ EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *cont
 
 	if (!channel)
 		return NULL;
-	*channel = (struct soft_channel){ .ibv.context = context, .driver = driver_of(context) };
-	err = LOCKED(channel->driver->runtime, open_queue(channel->driver->fabric, channel));
+	*channel = (struct soft_channel){ .ibv.context = context };
+	err = LOCKED(open_queue(channel));
 	if (err) {
 		free(channel);
 		return verbs_null(err);
@@ -64,7 +61,7 @@ EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 	if (err || POSTPONED(ibv_destroy_comp_channel, ibv))
 		return verbs_errno(err);
 	channel = soft_channel(ibv);
-	err = LOCKED(channel->driver->runtime, close_queue(channel));
+	err = LOCKED(close_queue(channel));
 	if (!err)
 		lifetime_end(&channel_type, channel);
 	return verbs_errno(err);
@@ -90,8 +87,8 @@ static void add_event(struct board_entry *entry)
 
 	cq->queued_events++;
 	event_queue_add(queue, &cq->in_channel);
-	if (queue->owes_wakeup && shard_is_locked(cq->shard->shard))
-		shard_defer(cq->shard->shard, &cq->flush_channel);
+	if (queue->owes_wakeup && shard_is_locked(cq->shard))
+		shard_defer(cq->shard, &cq->flush_channel);
 	else if (!queue->takers)
 		event_queue_flush(queue);
 }
@@ -114,9 +111,9 @@ static void take_tokens(struct board_entry *entry)
 static void review_doubts(struct soft_cq *cq)
 {
 	unsigned *doubtful = &soft_channel(cq->ibv.channel)->doubtful_shards;
-	unsigned bit = 1U << cq->shard->shard->index;
+	unsigned bit = 1U << cq->shard->index;
 
-	if (*doubtful & bit && !wake_has_claimer(&cq->shard->peers.links))
+	if (*doubtful & bit && !wake_has_claimer(cq->shard))
 		*doubtful &= ~bit;
 }
 
@@ -125,7 +122,7 @@ static void shut_out_peers(struct board_entry *entry)
 	struct soft_cq *cq = cq_of(entry);
 
 	event_queue_shut_out_peers(queue_of(cq));
-	soft_channel(cq->ibv.channel)->doubtful_shards |= 1U << cq->shard->shard->index;
+	soft_channel(cq->ibv.channel)->doubtful_shards |= 1U << cq->shard->index;
 	review_doubts(cq);
 }
 
@@ -154,7 +151,7 @@ NOINLINE void channel_notify(struct soft_cq *cq)
 		return;
 	/* A thread that spins for the event has to stop, and read the token. */
 	queue_of(cq)->changes++;
-	timer_start(&cq->shard->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
+	timer_start(&cq->shard->timers, &cq->token_wait, TOKEN_WAIT_NS);
 }
 
 /* Receive the packet for which a peer has claimed the arming. Its QP may be gone by now. */
@@ -162,7 +159,7 @@ static void settle_claim(struct soft_cq *cq)
 {
 	if (!board_is_claimed(&cq->on_board))
 		return;
-	polling_catch_up(cq->shard->shard);
+	polling_catch_up(cq->shard);
 	if (board_is_claimed(&cq->on_board))
 		channel_notify(cq);
 }
@@ -187,7 +184,7 @@ void channel_join(struct soft_cq *cq)
 	cq->flush_channel.run = flush_channel;
 	cq->on_board = (struct board_entry){ &board_ops, cq->events_lock };
 	lock_take(cq->events_lock);
-	queue_of(cq)->shard = cq->shard->shard;
+	queue_of(cq)->shard = cq->shard;
 	table_insert(&channel->cqs, &cq->by_key, ++channel->last_key);
 	lock_release(cq->events_lock);
 }
@@ -202,15 +199,15 @@ static void publish_unacked(struct soft_cq *cq)
 
 void channel_leave(struct soft_cq *cq)
 {
-	struct shard *shard = cq->shard->shard;
+	struct shard *shard = cq->shard;
 
-	shard_lock_too(shard);
+	shard_lock(shard);
 	if (!board_retract(&cq->on_board))
 		channel_notify(cq);
 	board_give_up_token(&cq->on_board);
 	direct_wake_remove(cq);
 	timer_stop(&shard->timers, &cq->token_wait);
-	shard_unlock_too(shard);
+	shard_unlock(shard);
 	lock_take(cq->events_lock);
 	table_remove(&soft_channel(cq->ibv.channel)->cqs, &cq->by_key);
 	event_queue_withdraw(queue_of(cq), &cq->in_channel);
@@ -234,7 +231,7 @@ void channel_await_acks(const char *call, const struct soft_cq *cq)
 
 static void expect_sleep(struct shard *shard, bool unused)
 {
-	polling_expect_sleep(shard, TRAFFIC_COMPLETION);
+	polling_expect_sleep(shard);
 }
 
 /* Admitting peers costs as much as several events, so it waits until the channel has had one. */
@@ -256,7 +253,7 @@ static struct token_address address_for_peers(struct soft_cq *cq)
 
 static void arm(struct soft_cq *cq, enum cq_arming arming)
 {
-	struct shard *shard = cq->shard->shard;
+	struct shard *shard = cq->shard;
 	struct token_address address;
 
 	/* Receive queued packets before arming, so that they raise no event for this arming. */
@@ -268,7 +265,7 @@ static void arm(struct soft_cq *cq, enum cq_arming arming)
 	cq->arming = MAX(cq->arming, arming);
 	direct_wake_arm(cq, &address);
 	if (direct_wake_is_in_use(cq) && !cq_is_shared(cq) &&
-	    shard->ops->set_doorbell_mask(shard, shard->polling.mask))
+	    polling_ops.set_doorbell_mask(shard, shard->polling.mask))
 		polling_catch_up(shard);
 }
 
@@ -305,9 +302,9 @@ static bool take_event(struct soft_cq *cq)
 /* The CQ stays, because its event has not been acknowledged. */
 static void receive_for_event(struct soft_cq *cq)
 {
-	shard_lock(cq->shard->shard);
+	shard_lock(cq->shard);
 	settle_claim(cq);
-	shard_unlock(cq->shard->shard);
+	shard_unlock(cq->shard);
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,

@@ -1,5 +1,4 @@
 /* Completion queues. */
-#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -26,9 +25,9 @@ static unsigned count_unacked(const void *object)
 
 static const struct object_type cq_type = { "CQ", free_cq, count_unacked };
 
-static int check_size(const struct ibv_context *context, int64_t cqe)
+static int check_size(int64_t cqe)
 {
-	uint32_t limit = limits_of(context)[LIMIT_CQE];
+	uint32_t limit = limits.of[LIMIT_CQE];
 
 	if (cqe < 1 || cqe > limit)
 		return refuse(EINVAL, "cqe is %d, and must be from 1 to %u", (int)cqe, limit);
@@ -36,18 +35,18 @@ static int check_size(const struct ibv_context *context, int64_t cqe)
 }
 
 /* Hardware that rounds up adds an entry first. */
-static uint32_t depth_for(const struct ibv_context *context, uint32_t cqe)
+static uint32_t depth_for(uint32_t cqe)
 {
-	return strict_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), limits_of(context)[LIMIT_CQE]);
+	return limits_queue_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), LIMIT_CQE);
 }
 
-static int publish(struct driver *driver, struct soft_cq *cq, unsigned comp_vector)
+static int publish(struct soft_cq *cq, unsigned comp_vector)
 {
-	int err = handle_add(&driver->handles, &cq->handle, OBJECT_CQ, &cq->ibv.handle);
+	int err = handle_add(&cq->handle, OBJECT_CQ, &cq->ibv.handle);
 
 	if (err)
 		return err;
-	cq->shard = fabric_choose_shard(driver->fabric, comp_vector);
+	cq->shard = shard_choose(comp_vector);
 	if (cq->ibv.channel)
 		channel_join(cq);
 	return 0;
@@ -58,14 +57,14 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 {
 	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
-	int err = context_check(context) ?: lifetime_check(channel) ?: check_size(context, attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
+	int err = context_check(context) ?: lifetime_check(channel) ?: check_size(attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
 
 	if (!err && channel && channel->context != context)
 		err = refuse(EINVAL, "the channel belongs to another context");
 	if (err)
 		return verbs_no_object("ibv_create_cq", err);
 	cq = calloc(1, sizeof(*cq));
-	if (!cq || work_queue_init(&cq->entries, depth_for(context, attr->cqe), entry_size)) {
+	if (!cq || work_queue_init(&cq->entries, depth_for(attr->cqe), entry_size)) {
 		free(cq);
 		return verbs_no_object("ibv_create_cq", -ENOMEM);
 	}
@@ -74,10 +73,9 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
-	cq->is_watched = strict_is_on();
+	cq->batch = (struct mutex)MUTEX_INIT(MUTEX_BATCH);
 	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
-	err = LOCKED(driver_of(context)->runtime,
-		     publish(driver_of(context), cq, attr->comp_vector));
+	err = LOCKED(publish(cq, attr->comp_vector));
 	if (err) {
 		free_cq(cq);
 		return verbs_no_object("ibv_create_cq", err);
@@ -95,12 +93,12 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	return cq ? &cq->ibv : NULL;
 }
 
-static int withdraw(struct driver *driver, struct soft_cq *cq)
+static int withdraw(struct soft_cq *cq)
 {
 	if (cq->users)
 		return refuse(EBUSY, "the CQ is still used by %s",
-			      users_of(driver, &cq->ibv, cq->users).text);
-	handle_remove(&driver->handles, &cq->handle, OBJECT_CQ);
+			      users_of(&cq->ibv, cq->users).text);
+	handle_remove(&cq->handle, OBJECT_CQ);
 	async_discard(cq->ibv.context, &cq->async);
 	if (cq->ibv.channel)
 		channel_leave(cq);
@@ -115,7 +113,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	if (err || POSTPONED(ibv_destroy_cq, ibv))
 		return verbs_errno(err);
 	cq = soft_cq(ibv);
-	err = LOCKED(driver_of(ibv->context)->runtime, withdraw(driver_of(ibv->context), cq));
+	err = LOCKED(withdraw(cq));
 	if (err)
 		return verbs_errno(err);
 	channel_await_acks(__func__, cq);
@@ -127,7 +125,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
 	struct work_queue *entries;
-	int err = cq_check(ibv) ?: check_size(ibv->context, cqe);
+	int err = cq_check(ibv) ?: check_size(cqe);
 
 	if (err)
 		return verbs_errno(err);
@@ -136,24 +134,10 @@ EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 	err = work_queue_count(entries) > (uint32_t)cqe
 		      ? refuse(EINVAL, "the CQ holds %u completions, more than the new size of %d",
 			       work_queue_count(entries), cqe)
-		      : work_queue_resize(entries, depth_for(ibv->context, cqe));
+		      : work_queue_resize(entries, depth_for(cqe));
 	ibv->cqe = (int)entries->depth;
 	cq_unlock(soft_cq(ibv));
 	return verbs_errno(err);
-}
-
-static void report_overflow(const struct soft_cq *cq, const struct ibv_wc *lost)
-{
-	struct backtrace here;
-
-	backtrace_take(&here);
-	lock_take(&strict_lock);
-	strict_report(STRICT_CQ_OVERFLOW,
-		      WITNESSES({ "created at", lifetime_origin(cq) }, { "noticed during", &here }),
-		      "a CQ of %d entries is full, and loses the completion with wr_id %#" PRIx64
-		      " of QP %#x",
-		      cq->ibv.cqe, (uint64_t)lost->wr_id, lost->qp_num);
-	lock_release(&strict_lock);
 }
 
 COLD static void overflow(struct soft_cq *cq, const struct ibv_wc *lost)
@@ -162,7 +146,7 @@ COLD static void overflow(struct soft_cq *cq, const struct ibv_wc *lost)
 		return;
 	cq->has_overflowed = true;
 	if (strict_has(STRICT_CQ_OVERFLOW))
-		report_overflow(cq, lost);
+		strict_report_overflow(&cq->ibv, lost);
 	else
 		log_warn("a CQ of %d entries has overflowed, and completions are lost",
 			 cq->ibv.cqe);
@@ -235,17 +219,19 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	return taken;
 }
 
-int cq_take(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
+	int taken, err = call_is_reentrant() ? -EDEADLK : lifetime_check(&cq->ibv);
 	bool yields;
-	int taken;
 
-	if (call_is_reentrant())
-		return -verbs_result("ibv_poll_cq", -EDEADLK);
+	if (err)
+		return -verbs_result("ibv_poll_cq", err);
 	cq_lock(cq);
 	if ((int)work_queue_count(&cq->entries) < count)
 		cq_visit_shards(cq, polling_poll, cq->arming);
 	taken = take_entries(cq, count, entries, entry_size);
+	if (strict_is_on())
+		strict_note_poll(cq_shard_set(cq), taken, entries, entry_size);
 	cq->empty_polls = taken ? 0 : cq->empty_polls + 1;
 	yields = !taken && cq->empty_polls % EMPTY_POLLS_PER_YIELD == 0;
 	cq_unlock(cq);

@@ -46,7 +46,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
-	pthread_mutex_unlock(&ex->mutex);
+	mutex_unlock(&container_of(ex, struct soft_cq, ex)->batch);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
@@ -55,7 +55,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (attr && attr->comp_mask)
 		return verbs_result("ibv_start_poll", refuse(EINVAL, "comp_mask is not 0"));
-	pthread_mutex_lock(&ex->mutex);
+	mutex_lock_nested(&container_of(ex, struct soft_cq, ex)->batch);
 	err = next_poll(ex);
 	if (err)
 		end_poll(ex);

@@ -13,18 +13,24 @@ static inline bool cq_is_shared(const struct soft_cq *cq)
 	return load_relaxed(&cq->other_shards);
 }
 
+static inline unsigned cq_shard_set(const struct soft_cq *cq)
+{
+	return cq->other_shards | 1U << cq->shard->index;
+}
+
 /* For cq_lock() and cq_unlock(). */
 void cq_lock_shared(struct soft_cq *cq);
 void cq_unlock_shared(struct soft_cq *cq);
 void cq_visit_shared(struct soft_cq *cq, void (*visit)(struct shard *shard, bool flag), bool flag);
 
-/* Let QPs of @shard complete on the CQ, which may be NULL. The caller holds only the main lock. */
+/* Let QPs of @shard complete on the CQ, which may be NULL. The caller holds only the control lock.
+ */
 void cq_admit_shard(struct ibv_cq *cq, const struct shard *shard);
 
 /* For the program's calls. The caller holds no lock. */
 static inline void cq_lock(struct soft_cq *cq)
 {
-	lock_take_after_waiters(&cq->shard->shard->lock);
+	lock_take_after_waiters(&cq->shard->lock);
 	if (cq_is_shared(cq))
 		cq_lock_shared(cq);
 }
@@ -34,29 +40,25 @@ static inline void cq_unlock(struct soft_cq *cq)
 	if (cq_is_shared(cq))
 		cq_unlock_shared(cq);
 	else
-		shard_unlock(cq->shard->shard);
+		shard_unlock(cq->shard);
 }
 
 /*
  * Between those two: call @visit for each of the CQ's shards, with only that shard's lock held.
- * It may release that lock for a moment.
  */
 static inline void cq_visit_shards(struct soft_cq *cq,
 				   void (*visit)(struct shard *shard, bool flag), bool flag)
 {
-	if (cq_is_shared(cq)) {
-		cq_visit_shared(cq, visit, flag);
-		return;
-	}
-	visit(cq->shard->shard, flag);
 	if (cq_is_shared(cq))
-		cq_lock_shared(cq);
+		cq_visit_shared(cq, visit, flag);
+	else
+		visit(cq->shard, flag);
 }
 
 /* For a shard that changes the CQ on behalf of one of its QPs. */
 static inline void cq_lock_entries(struct soft_cq *cq)
 {
-	assert(lock_state.held & (cq->other_shards | 1U << cq->shard->shard->index) << LOCK_SHARD);
+	assert(lock_state.held & cq_shard_set(cq) << LOCK_SHARD);
 	if (cq_is_shared(cq))
 		lock_take(&cq->lock);
 }

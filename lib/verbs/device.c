@@ -11,7 +11,7 @@ static void free_context(void *context)
 
 static const struct object_type context_type = { "device context", free_context };
 
-void device_init(struct soft_device *device, struct driver *driver, struct nic *nic)
+void device_init(struct soft_device *device, struct nic *nic)
 {
 	struct ibv_device *ibv = &device->ibv;
 	const char *name = nic->names.device;
@@ -22,7 +22,6 @@ void device_init(struct soft_device *device, struct driver *driver, struct nic *
 	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "%s", name);
 	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/%s", name);
 	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
-	device->driver = driver;
 	device->nic = nic;
 	list_init(&device->contexts);
 }
@@ -66,20 +65,12 @@ static void raise_in_all(struct soft_device *device, enum ibv_event_type type)
 /* As when an adapter is reset, each QP flushes its work, and has no event of its own. */
 static void fail_qps(struct soft_device *device)
 {
-	struct driver *driver = device->driver;
-
-	runtime_lock_others(driver->runtime);
-	for (unsigned i = 0; i < SHARD_COUNT; i++) {
-		list_for_each(node, &driver->shards[i].qps) {
-			struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
-
-			if (qp->device == device)
-				qp_modify(&qp->core,
-					  &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
-					  IBV_QP_STATE);
-		}
-	}
-	runtime_unlock_others(driver->runtime);
+	data_shards_lock();
+	for_each_qp(node)
+		if (qp_at(node)->device == device)
+			qp_modify(&qp_at(node)->core,
+				  &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+	data_shards_unlock();
 }
 
 void device_raise_changes(struct soft_device *device)
@@ -100,22 +91,21 @@ void device_raise_changes(struct soft_device *device)
 
 static int attach(struct soft_device *device, struct soft_context *context)
 {
-	struct runtime *runtime = device->driver->runtime;
 	struct ibv_context *ibv = &context->verbs.context;
-	int err = fabric_enter(device->driver->fabric);
+	int err = process_enter();
 
 	if (!err)
-		err = host_refresh(&device->driver->fabric->host);
+		err = host_refresh();
 	if (!err)
 		err = port_check_present(device->nic);
 	if (!err)
-		err = event_queue_open(runtime, &runtime_main(runtime)->events_lock, &ibv->async_fd,
+		err = event_queue_open(&control_shard->events_lock, &ibv->async_fd,
 				       &context->async_events);
 	if (err)
 		return err;
 	event_queue_move_aside(context->async_events);
 	/* What has changed until now is no news to this context. */
-	shard_run_tasks(runtime_main(runtime));
+	shard_run_tasks(control_shard);
 	/* There are no commands to write, but programs that share a context duplicate that too. */
 	ibv->cmd_fd = ibv->async_fd;
 	list_append(&device->contexts, &context->in_all);
@@ -160,7 +150,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
 	};
-	err = LOCKED(soft_device(dev)->driver->runtime, attach(soft_device(dev), context));
+	err = LOCKED(attach(soft_device(dev), context));
 	if (err) {
 		free(context);
 		return verbs_null(err);
@@ -171,24 +161,22 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
-	struct driver *driver;
 	struct lock *events_lock;
 	int err = context_check(context);
 
 	if (err || POSTPONED(ibv_close_device, context))
 		return verbs_minus_one(err);
-	driver = driver_of(context);
 	events_lock = soft_context(context)->async_events->lock;
-	runtime_lock(driver->runtime);
+	control_lock();
 	list_remove(&soft_context(context)->in_all);
-	runtime_lock_others(driver->runtime);
-	qp_table_stop(driver, context);
-	runtime_unlock_others(driver->runtime);
+	data_shards_lock();
+	qps_stop(context);
+	data_shards_unlock();
 	async_discard(context, NULL);
 	lock_take(events_lock);
 	event_queue_close(soft_context(context)->async_events);
 	lock_release(events_lock);
-	runtime_unlock(driver->runtime);
+	control_unlock();
 	lifetime_end(&context_type, context);
 	return 0;
 }

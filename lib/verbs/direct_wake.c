@@ -4,25 +4,21 @@
  */
 #include "verbs/direct_wake.h"
 
+#include "carrier/shm/wake.h"
 #include "transport/work.h"
 #include "verbs/cq_lock.h"
-
-static struct links *links_of(struct fabric_shard *shard)
-{
-	return &shard->peers.links;
-}
 
 /* CQs */
 
 static bool find_place(struct soft_cq *cq)
 {
-	struct board *board = &links_of(cq->shard)->board;
+	struct board *board = cq->shard->board;
 
 	if (cq_is_shared(cq))
 		return false;
 	if (cq->on_board.shown)
 		return true;
-	if (!board->memory || !board_add(board, &cq->on_board))
+	if (!board || !board_add(board, &cq->on_board))
 		return false;
 	if (!cq->arming)
 		board_show(&cq->on_board, BOARD_UNARMED);
@@ -31,31 +27,29 @@ static bool find_place(struct soft_cq *cq)
 
 void direct_wake_arm(struct soft_cq *cq, const struct token_address *address)
 {
-	struct links *links = links_of(cq->shard);
-
-	if (address->name && links->count)
-		wake_open_board(links);
+	if (address->name)
+		wake_open_board(cq->shard);
 	if (cq->on_board.is_offered || !find_place(cq))
 		return;
 	if (address->name && cq->arming == CQ_ARMED)
-		board_offer(&links->board, &cq->on_board, address);
+		board_offer(cq->shard->board, &cq->on_board, address);
 	else
 		board_show(&cq->on_board, BOARD_RING);
 }
 
 void direct_wake_remove(struct soft_cq *cq)
 {
-	board_remove(&links_of(cq->shard)->board, &cq->on_board);
+	board_remove(cq->shard->board, &cq->on_board);
 }
 
 /* QPs */
 
 static void show_queue(struct soft_qp *qp, enum board_queue queue, struct ibv_cq *ibv, uint32_t psn)
 {
-	struct board *board = &links_of(qp->sender.shard)->board;
+	struct board *board = qp_shard(qp)->board;
 	struct soft_cq *cq = ibv && ibv->channel ? soft_cq(ibv) : NULL;
 
-	if (cq && (cq->shard != qp->sender.shard || !find_place(cq)))
+	if (cq && (cq->shard != qp_shard(qp) || !find_place(cq)))
 		board_hide_qp(board, qp->core.domain.qpn, queue);
 	else
 		board_show_qp(board, qp->core.domain.qpn, queue, psn, cq ? &cq->on_board : NULL);
@@ -89,7 +83,7 @@ static void show_sends(struct soft_qp *qp)
 }
 
 /* The loop has had to receive for a program that was woken, so it is not about to come. */
-static void notice_absence(struct ibv_cq *ibv, const struct fabric_shard *shard)
+static void notice_absence(struct ibv_cq *ibv, const struct shard *shard)
 {
 	struct soft_cq *cq = soft_cq(ibv);
 
@@ -100,13 +94,13 @@ static void notice_absence(struct ibv_cq *ibv, const struct fabric_shard *shard)
 /* A request that is waiting to be sent needs the loop as soon as an answer comes. */
 NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 {
-	struct board *board = &links_of(qp->sender.shard)->board;
+	struct board *board = qp_shard(qp)->board;
 	const struct qp *core = &qp->core;
 
 	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST)
 		return;
 	/* A peer whose ACKs we lose on purpose sends duplicates. */
-	if (takes_next_send(core) && !qp->driver->fabric->faults.are_on)
+	if (takes_next_send(core) && !boards_are_off)
 		show_queue(qp, BOARD_RECEIVES, qp->first.ibv.recv_cq, 0);
 	else
 		board_hide_qp(board, core->domain.qpn, BOARD_RECEIVES);
@@ -116,24 +110,24 @@ NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 	else
 		board_hide_qp(board, core->domain.qpn, BOARD_SENDS);
 	if (qp_shard(qp)->polling.is_loop_receiving)
-		notice_absence(qp->first.ibv.recv_cq, qp->sender.shard);
+		notice_absence(qp->first.ibv.recv_cq, qp_shard(qp));
 }
 
-static void renew_offer(struct ibv_cq *ibv, struct fabric_shard *shard)
+static void renew_offer(struct ibv_cq *ibv, struct shard *shard)
 {
 	if (ibv && soft_cq(ibv)->shard == shard)
-		board_renew_offer(&links_of(shard)->board, &soft_cq(ibv)->on_board);
+		board_renew_offer(shard->board, &soft_cq(ibv)->on_board);
 }
 
 /* A peer that was stopped just after it had read the board must not act on what it saw. */
 void direct_wake_hide_qp(struct soft_qp *qp)
 {
-	struct board *board = &links_of(qp->sender.shard)->board;
+	struct board *board = qp_shard(qp)->board;
 
-	if (!board->memory)
+	if (!board)
 		return;
 	board_hide_qp(board, qp->core.domain.qpn, BOARD_RECEIVES);
 	board_hide_qp(board, qp->core.domain.qpn, BOARD_SENDS);
-	renew_offer(qp->first.ibv.recv_cq, qp->sender.shard);
-	renew_offer(qp->first.ibv.send_cq, qp->sender.shard);
+	renew_offer(qp->first.ibv.recv_cq, qp_shard(qp));
+	renew_offer(qp->first.ibv.send_cq, qp_shard(qp));
 }

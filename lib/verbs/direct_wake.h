@@ -10,7 +10,7 @@ void direct_wake_hide_qp(struct soft_qp *qp);
 
 static inline void direct_wake_update(struct soft_qp *qp, bool is_about_to_send)
 {
-	if (qp->sender.shard->peers.links.board.memory)
+	if (qp_shard(qp)->board)
 		direct_wake_show_qp(qp, is_about_to_send);
 }
 

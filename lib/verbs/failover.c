@@ -9,9 +9,9 @@ int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t pati
 	struct cwnd *cwnd = NULL;
 
 	if (path->peer == PEER_OTHER_HOST && qp->core.type != IBV_QPT_UC &&
-	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
+	    !(cwnd = cwnd_get(&qp_shard(qp)->cwnds, &path->remote)))
 		return -ENOMEM;
-	cwnd_put(qp_cwnds(qp), alt->cwnd);
+	cwnd_put(&qp_shard(qp)->cwnds, alt->cwnd);
 	alt->cwnd = cwnd;
 	alt->path = *path;
 	alt->patience_ns = patience_ns;
@@ -24,25 +24,24 @@ int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t pati
 #define PATIENCE_NS (200 * NS_PER_MS)
 
 /* Returns the connected QP with that number, with its shard locked, or NULL. */
-static struct soft_qp *lock_connected(struct driver *driver, uint32_t qpn)
+static struct soft_qp *lock_connected(uint32_t qpn)
 {
-	struct fabric_shard *shard = driver->fabric->slot_owners[slot_of_qpn(qpn)];
-	struct soft_qp *qp = shard ? qp_table_find(driver, shard, qpn) : NULL;
+	struct soft_qp *qp = qp_table_find(qpn);
 
 	if (!qp || qp->core.type == IBV_QPT_UD)
 		return NULL;
-	shard_lock_too(shard->shard);
+	shard_lock(qp_shard(qp));
 	if (qp->core.attr.qp_state >= IBV_QPS_RTR && qp->core.attr.qp_state != IBV_QPS_ERR)
 		return qp;
-	shard_unlock_too(shard->shard);
+	shard_unlock(qp_shard(qp));
 	return NULL;
 }
 
 /* This may read the host's addresses, so it is called before the QP's shard is locked. */
-static struct ibv_ah_attr address_vector(struct host *host, const struct path *path)
+static struct ibv_ah_attr address_vector(const struct path *path)
 {
-	struct nic *nic = host_nic_of(host, &path->local, path->scope);
-	int index = nic ? host_gid_index(host, nic, &path->local, path->scope) : -1;
+	struct nic *nic = host_nic_of(&path->local, path->scope);
+	int index = nic ? host_gid_index(nic, &path->local, path->scope) : -1;
 
 	return (struct ibv_ah_attr){ .grh = { .dgid = path->remote,
 					      .flow_label = path->flow_label,
@@ -57,7 +56,7 @@ static bool load(struct soft_qp *qp, struct path path, const struct ibv_ah_attr 
 {
 	struct ibv_qp_attr *attr = &qp->core.attr;
 
-	/* On this host the CM's peer is a process, and the QP's is one shard of that. */
+	/* On this host a QP finds its peer by the QP number, and not by the path. */
 	path.peer = qp->core.path.peer;
 	if (failover_set_path(qp, &path, PATIENCE_NS))
 		return false;
@@ -67,12 +66,12 @@ static bool load(struct soft_qp *qp, struct path path, const struct ibv_ah_attr 
 	return true;
 }
 
-bool driver_load_paths(struct driver *driver, uint32_t qpn, uint32_t remote_qpn,
-		       const struct path *primary, const struct path *alternate, bool is_peer_ready)
+bool failover_load_qp(uint32_t qpn, uint32_t remote_qpn, const struct path *primary,
+		      const struct path *alternate, bool is_peer_ready)
 {
-	struct ibv_ah_attr primary_av = address_vector(&driver->fabric->host, primary);
-	struct ibv_ah_attr alternate_av = address_vector(&driver->fabric->host, alternate);
-	struct soft_qp *qp = lock_connected(driver, qpn);
+	struct ibv_ah_attr primary_av = address_vector(primary);
+	struct ibv_ah_attr alternate_av = address_vector(alternate);
+	struct soft_qp *qp = lock_connected(qpn);
 	bool is_on_wire = primary->peer == PEER_OTHER_HOST, is_good;
 
 	if (!qp)
@@ -90,17 +89,17 @@ bool driver_load_paths(struct driver *driver, uint32_t qpn, uint32_t remote_qpn,
 	if (is_good)
 		migration_set_state(&qp->core,
 				    is_peer_ready && is_on_wire ? IBV_MIG_ARMED : IBV_MIG_REARM);
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return is_good;
 }
 
-bool driver_read_primary_path(struct driver *driver, uint32_t qpn, struct path *path)
+bool failover_read_primary(uint32_t qpn, struct path *path)
 {
-	struct soft_qp *qp = lock_connected(driver, qpn);
+	struct soft_qp *qp = lock_connected(qpn);
 
 	if (!qp)
 		return false;
 	*path = qp->core.path;
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return true;
 }

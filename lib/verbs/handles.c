@@ -1,21 +1,43 @@
 #include "verbs/handles.h"
 
-int handle_add(struct handles *handles, struct handle *handle, enum object_kind kind,
-	       uint32_t *number)
+#include "base/caps.h"
+#include "strict/limits.h"
+
+static struct table by_number;
+static uint32_t next_number;
+static unsigned counts[OBJECT_KIND_COUNT];
+
+static unsigned limit_of(enum object_kind kind)
 {
-	if (handles->counts[kind] == handles->limits[kind])
+	switch (kind) {
+	case OBJECT_QP:
+		return limits.of[LIMIT_QP];
+	case OBJECT_CQ:
+		return limits.of[LIMIT_CQ];
+	case OBJECT_MR:
+		return limits.of[LIMIT_MR];
+	case OBJECT_AH:
+		return limits.of[LIMIT_AH];
+	default:
+		return MAX_OBJECTS;
+	}
+}
+
+int handle_add(struct handle *handle, enum object_kind kind, uint32_t *number)
+{
+	if (counts[kind] == limit_of(kind))
 		return refuse(ENOMEM, "the process has reached the limit of %u such objects",
-			      handles->limits[kind]);
+			      limit_of(kind));
 	do
-		*number = handles->next_number++;
-	while (table_find(&handles->by_number, *number));
-	table_insert(&handles->by_number, &handle->by_number, *number);
-	handles->counts[kind]++;
+		*number = next_number++;
+	while (table_find(&by_number, *number));
+	table_insert(&by_number, &handle->by_number, *number);
+	counts[kind]++;
 	return 0;
 }
 
-void handle_remove(struct handles *handles, struct handle *handle, enum object_kind kind)
+void handle_remove(struct handle *handle, enum object_kind kind)
 {
-	table_remove(&handles->by_number, &handle->by_number);
-	handles->counts[kind]--;
+	table_remove(&by_number, &handle->by_number);
+	counts[kind]--;
 }

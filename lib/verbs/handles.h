@@ -1,6 +1,6 @@
 /*
  * The `handle` member of verbs objects, and the limit on how many of each kind exist. No two live
- * objects have the same handle. The caller holds the main lock, except for handle_check().
+ * objects have the same handle. The caller holds the control lock, except for handle_check().
  */
 #pragma once
 
@@ -18,21 +18,14 @@ enum object_kind {
 	OBJECT_KIND_COUNT
 };
 
-struct handles {
-	struct table by_number;
-	uint32_t next_number;
-	unsigned counts[OBJECT_KIND_COUNT], limits[OBJECT_KIND_COUNT];
-};
-
 /* Our copy of an object's handle. The program can overwrite the one in the public structure. */
 struct handle {
 	struct table_node by_number;
 };
 
 /* Choose an unused number and store it in *@number too. Returns -ENOMEM at the kind's limit. */
-int handle_add(struct handles *handles, struct handle *handle, enum object_kind kind,
-	       uint32_t *number);
-void handle_remove(struct handles *handles, struct handle *handle, enum object_kind kind);
+int handle_add(struct handle *handle, enum object_kind kind, uint32_t *number);
+void handle_remove(struct handle *handle, enum object_kind kind);
 
 /* Returns -ENOENT, as a kernel driver does, unless @number is the one that the object was given. */
 static inline int handle_check(const struct handle *handle, uint32_t number)

@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "base/random.h"
 #include "memory/hooks.h"
+#include "strict/pins.h"
 #include "verbs/calls.h"
 
 enum {
@@ -23,6 +24,9 @@ struct soft_mr {
 #define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
 static const struct object_type pd_type = { "PD", free }, mr_type = { "MR", free };
+
+struct table regions;
+unsigned window_count;
 
 void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count)
 {
@@ -55,9 +59,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	if (!pd)
 		return NULL;
 	pd->ibv.context = context;
-	pd->driver = driver_of(context);
-	err = LOCKED(pd->driver->runtime,
-		     handle_add(&pd->driver->handles, &pd->handle, OBJECT_PD, &pd->ibv.handle));
+	err = LOCKED(handle_add(&pd->handle, OBJECT_PD, &pd->ibv.handle));
 	if (err) {
 		free(pd);
 		return verbs_null(err);
@@ -77,7 +79,7 @@ static int withdraw_pd(struct soft_pd *pd)
 				      "AH(s) and %u MW(s)",
 				      users[OBJECT_QP], users[OBJECT_MR], users[OBJECT_SRQ],
 				      users[OBJECT_AH], users[OBJECT_MW]);
-	handle_remove(&pd->driver->handles, &pd->handle, OBJECT_PD);
+	handle_remove(&pd->handle, OBJECT_PD);
 	return 0;
 }
 
@@ -87,7 +89,7 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 
 	if (err || POSTPONED(ibv_dealloc_pd, pd))
 		return verbs_errno(err);
-	err = LOCKED(soft_pd(pd)->driver->runtime, withdraw_pd(soft_pd(pd)));
+	err = LOCKED(withdraw_pd(soft_pd(pd)));
 	if (err)
 		return verbs_errno(err);
 	lifetime_end(&pd_type, pd);
@@ -97,19 +99,17 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 /* A key is all that guards a region from a peer, so one must not give away the next. */
 int regions_add(struct region *region)
 {
-	struct driver *driver = soft_pd(pd_of(region))->driver;
-
 	do {
 		int err = random_prepare();
 
 		if (err)
 			return err;
 		region->key = random_u32();
-	} while (!key_index(region->key) || table_find(&driver->regions, key_index(region->key)));
-	runtime_lock_others(driver->runtime);
-	table_insert(&driver->regions, &region->by_index, key_index(region->key));
-	driver->window_count += region->window_type != 0;
-	runtime_unlock_others(driver->runtime);
+	} while (!key_index(region->key) || table_find(&regions, key_index(region->key)));
+	data_shards_lock();
+	table_insert(&regions, &region->by_index, key_index(region->key));
+	window_count += region->window_type != 0;
+	data_shards_unlock();
 	add_user(region, 1);
 	return 0;
 }
@@ -117,18 +117,17 @@ int regions_add(struct region *region)
 /* Having passed through every shard's lock, we know that no transfer is still using the memory. */
 int regions_remove(struct region *region)
 {
-	struct driver *driver = soft_pd(pd_of(region))->driver;
 	int err;
 
-	runtime_lock_others(driver->runtime);
+	data_shards_lock();
 	err = check_no_windows(region);
 	if (!err) {
 		mw_unbind(region);
-		table_remove(&driver->regions, &region->by_index);
-		driver->window_count -= region->window_type != 0;
+		table_remove(&regions, &region->by_index);
+		window_count -= region->window_type != 0;
 		add_user(region, -1);
 	}
-	runtime_unlock_others(driver->runtime);
+	data_shards_unlock();
 	return err;
 }
 
@@ -193,8 +192,7 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 
 static int publish_mr(struct soft_mr *mr)
 {
-	struct handles *handles = &soft_pd(mr->ibv.pd)->driver->handles;
-	int err = handle_add(handles, &mr->handle, OBJECT_MR, &mr->ibv.handle);
+	int err = handle_add(&mr->handle, OBJECT_MR, &mr->ibv.handle);
 
 	if (err)
 		return err;
@@ -209,7 +207,7 @@ static int publish_mr(struct soft_mr *mr)
 remove_pin:
 	pin_remove(mr->region.pin);
 remove_handle:
-	handle_remove(handles, &mr->handle, OBJECT_MR);
+	handle_remove(&mr->handle, OBJECT_MR);
 	return err;
 }
 
@@ -226,7 +224,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
 	err = describe(&mr->region, &mr->ibv, iova, access);
 	if (!err)
-		err = LOCKED(soft_pd(pd)->driver->runtime, publish_mr(mr));
+		err = LOCKED(publish_mr(mr));
 	if (err) {
 		free_pin(mr->region.pin);
 		free(mr);
@@ -255,12 +253,12 @@ static int mr_check(struct ibv_mr *mr)
 }
 
 /* The key stays. On success, *@new is left with what the region was. */
-static int replace(struct driver *driver, struct region *region, struct region *new)
+static int replace(struct region *region, struct region *new)
 {
 	struct region old;
 	int err;
 
-	runtime_lock_others(driver->runtime);
+	data_shards_lock();
 	err = check_no_windows(region) ?: add_pin(new);
 	if (!err) {
 		pin_remove(region->pin);
@@ -272,13 +270,8 @@ static int replace(struct driver *driver, struct region *region, struct region *
 		*region = *new;
 		*new = old;
 	}
-	runtime_unlock_others(driver->runtime);
+	data_shards_unlock();
 	return err;
-}
-
-static struct driver *driver_of_mr(const struct ibv_mr *mr)
-{
-	return soft_pd(pd_of(&soft_mr(mr)->region))->driver;
 }
 
 static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
@@ -320,7 +313,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
 		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
 	if (!err)
-		err = LOCKED(driver_of_mr(ibv)->runtime, replace(driver_of_mr(ibv), region, &new));
+		err = LOCKED(replace(region, &new));
 	if (!err)
 		*ibv = changed;
 	free_pin(new.pin);
@@ -334,7 +327,7 @@ static int withdraw_mr(struct soft_mr *mr)
 	if (err)
 		return err;
 	pin_remove(mr->region.pin);
-	handle_remove(&driver_of_mr(&mr->ibv)->handles, &mr->handle, OBJECT_MR);
+	handle_remove(&mr->handle, OBJECT_MR);
 	return 0;
 }
 
@@ -344,7 +337,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 
 	if (err || POSTPONED(ibv_dereg_mr, mr))
 		return verbs_errno(err);
-	err = LOCKED(driver_of_mr(mr)->runtime, withdraw_mr(soft_mr(mr)));
+	err = LOCKED(withdraw_mr(soft_mr(mr)));
 	if (err)
 		return verbs_errno(err);
 	free_pin(soft_mr(mr)->region.pin);

@@ -15,14 +15,13 @@ static const struct object_type mw_type = { "MW", free };
 
 static int publish(struct soft_mw *mw)
 {
-	struct handles *handles = &soft_pd(mw->ibv.pd)->driver->handles;
-	int err = handle_add(handles, &mw->handle, OBJECT_MW, &mw->ibv.handle);
+	int err = handle_add(&mw->handle, OBJECT_MW, &mw->ibv.handle);
 
 	if (err)
 		return err;
 	err = regions_add(&mw->region);
 	if (err)
-		handle_remove(handles, &mw->handle, OBJECT_MW);
+		handle_remove(&mw->handle, OBJECT_MW);
 	return err;
 }
 
@@ -37,7 +36,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 		return NULL;
 	mw->ibv = (struct ibv_mw){ .context = pd->context, .pd = pd, .type = type };
 	mw->region = (struct region){ .pd = pd, .window_type = type };
-	err = LOCKED(soft_pd(pd)->driver->runtime, publish(mw));
+	err = LOCKED(publish(mw));
 	if (err) {
 		free(mw);
 		return verbs_null(err);
@@ -51,15 +50,13 @@ int soft_dealloc_mw(struct ibv_mw *ibv)
 {
 	struct soft_mw *mw = soft_mw(ibv);
 	int err = object_check(ibv, soft_mw, "MW");
-	struct driver *driver;
 
 	if (err || POSTPONED(soft_dealloc_mw, ibv))
 		return verbs_errno(err);
-	driver = soft_pd(ibv->pd)->driver;
-	runtime_lock(driver->runtime);
-	handle_remove(&driver->handles, &mw->handle, OBJECT_MW);
+	control_lock();
+	handle_remove(&mw->handle, OBJECT_MW);
 	regions_remove(&mw->region);
-	runtime_unlock(driver->runtime);
+	control_unlock();
 	lifetime_end(&mw_type, mw);
 	return 0;
 }

@@ -1,8 +1,8 @@
 /* The multicast groups that UD QPs are attached to. */
 #include <stdlib.h>
 
+#include "carrier/udp/groups.h"
 #include "verbs/calls.h"
-#include "verbs/qp_traffic.h"
 
 struct attachment {
 	struct list in_all;
@@ -12,12 +12,14 @@ struct attachment {
 	struct membership *membership;
 };
 
-void driver_receive_multicast(struct driver *driver, const struct packet *packet,
-			      const struct path *from)
+static struct list attachments = LIST_INIT(attachments);
+static struct table attachments_by_group;
+
+bool multicast_receive(const struct packet *packet, const struct path *from)
 {
 	bool is_taken = false;
 
-	table_for_key(node, &driver->attachments_by_group, gid_hash(&from->local)) {
+	table_for_key(node, &attachments_by_group, gid_hash(&from->local)) {
 		const struct attachment *attachment =
 			container_of(node, struct attachment, by_group);
 		struct soft_qp *qp = attachment->qp;
@@ -25,19 +27,21 @@ void driver_receive_multicast(struct driver *driver, const struct packet *packet
 		if (!gid_equal(&attachment->group, &from->local))
 			continue;
 		if (qp->blocks_own_multicast && packet->src_qpn == qp->core.domain.qpn &&
-		    host_find(&driver->fabric->host, &from->remote, from->scope) >= 0)
+		    host_find(&from->remote, from->scope) >= 0)
 			continue;
-		shard_lock_too(qp_shard(qp));
-		is_taken |= qp_deliver(qp, packet, from);
-		shard_unlock_too(qp_shard(qp));
+		shard_lock(qp_shard(qp));
+		is_taken |=
+			!endpoint_is_cut_off(&qp->core.endpoint) && qp_deliver(qp, packet, from);
+		shard_unlock(qp_shard(qp));
 	}
 	if (!is_taken)
-		drop_packet(&driver->fabric->drops, DROP_NO_RECEIVER, from);
+		drop_packet(DROP_NO_RECEIVER, from);
+	return is_taken;
 }
 
 static struct attachment *find(const struct soft_qp *qp, const union ibv_gid *group)
 {
-	table_for_key(node, &qp->driver->attachments_by_group, gid_hash(group)) {
+	table_for_key(node, &attachments_by_group, gid_hash(group)) {
 		struct attachment *attachment = container_of(node, struct attachment, by_group);
 
 		if (attachment->qp == qp && gid_equal(&attachment->group, group))
@@ -65,24 +69,21 @@ static int attach(struct soft_qp *qp, const union ibv_gid *group)
 	if (!gid_is_multicast(group))
 		return refuse(EINVAL, "the GID %s is not a multicast address",
 			      gid_text(group).text);
-	if (!qp->by_number.is_linked)
+	if (!qp_is_live(qp))
 		return refuse(EINVAL, "the QP was made before a fork, and belongs to the parent");
 	if (find(qp, group))
 		return 0;
-	attachment = qp->driver->attachments_by_group.count < MAX_OBJECTS
-			     ? calloc(1, sizeof(*attachment))
-			     : NULL;
-	err = attachment ? fabric_join(qp->driver->fabric, group, interface_for(qp),
-				       &attachment->membership)
-			 : -ENOMEM;
+	attachment =
+		attachments_by_group.count < MAX_OBJECTS ? calloc(1, sizeof(*attachment)) : NULL;
+	err = attachment ? group_join(group, interface_for(qp), &attachment->membership) : -ENOMEM;
 	if (err) {
 		free(attachment);
 		return err;
 	}
 	attachment->group = *group;
 	attachment->qp = qp;
-	list_append(&qp->driver->attachments, &attachment->in_all);
-	table_insert(&qp->driver->attachments_by_group, &attachment->by_group, gid_hash(group));
+	list_append(&attachments, &attachment->in_all);
+	table_insert(&attachments_by_group, &attachment->by_group, gid_hash(group));
 	qp->group_count++;
 	return 0;
 }
@@ -93,7 +94,7 @@ static int detach(struct attachment *attachment)
 		return refuse(EINVAL, "the QP is not attached to that group");
 	attachment->qp->group_count--;
 	group_leave(attachment->membership);
-	table_remove(&attachment->qp->driver->attachments_by_group, &attachment->by_group);
+	table_remove(&attachments_by_group, &attachment->by_group);
 	list_remove(&attachment->in_all);
 	free(attachment);
 	return 0;
@@ -103,7 +104,7 @@ void multicast_detach_all(struct soft_qp *qp)
 {
 	if (!qp->group_count)
 		return;
-	list_for_each(node, &qp->driver->attachments) {
+	list_for_each(node, &attachments) {
 		struct attachment *attachment = container_of(node, struct attachment, in_all);
 
 		if (attachment->qp == qp)
@@ -115,14 +116,12 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 {
 	int err = refuse_null(gid) ?: qp_check(qp);
 
-	return verbs_errno(err ? err
-			       : LOCKED(soft_qp(qp)->driver->runtime, attach(soft_qp(qp), gid)));
+	return verbs_errno(err ? err : LOCKED(attach(soft_qp(qp), gid)));
 }
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	int err = refuse_null(gid) ?: qp_check(qp);
 
-	return verbs_errno(
-		err ? err : LOCKED(soft_qp(qp)->driver->runtime, detach(find(soft_qp(qp), gid))));
+	return verbs_errno(err ? err : LOCKED(detach(find(soft_qp(qp), gid))));
 }

@@ -1,16 +1,20 @@
 /*
- * The software device's side of each verbs object. The main lock guards their lifetime, and their
- * shard's lock guards what the data path uses.
+ * The software device's side of each verbs object. The control lock guards their lifetime, and
+ * their shard's lock guards what the data path uses.
  */
 #pragma once
 
 #include <infiniband/verbs.h>
 
-#include "fabric/send.h"
+#include "base/mutex.h"
+#include "carrier/shm/board.h"
 #include "runtime/event_queue.h"
+#include "runtime/process.h"
 #include "strict/lifetime.h"
+#include "strict/limits.h"
 #include "transport/qp.h"
-#include "verbs/driver.h"
+#include "verbs/device.h"
+#include "verbs/handles.h"
 
 enum { DEVICE_PORT = 1 };
 
@@ -23,13 +27,11 @@ struct soft_context {
 struct soft_pd {
 	struct ibv_pd ibv;
 	struct handle handle;
-	struct driver *driver;
 	unsigned users[OBJECT_KIND_COUNT];
 };
 
 struct soft_channel {
 	struct ibv_comp_channel ibv;
-	struct driver *driver;
 	struct event_queue *events;
 
 	/* Guarded by the queue's lock. */
@@ -52,9 +54,9 @@ struct soft_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	struct fabric_shard *shard;
-	bool is_watched;	 /* by --strict, so every poll goes through strict_poll() */
-	struct cq_entry current; /* the one that an extended poll has reached */
+	struct shard *shard;
+	struct mutex batch;	 /* held from the start of an extended poll to its end */
+	struct cq_entry current; /* the one that such a poll has reached */
 
 	/* Guarded as verbs/cq_lock.h says. */
 	atomic_uint other_shards; /* a bit for each, other than its own, whose QPs complete here */
@@ -83,6 +85,9 @@ struct soft_cq {
 	struct handle handle;
 };
 
+/* An XRC target can reach any queue of its domain, so all of both are in one shard. */
+#define XRC_SHARD (&shards[0])
+
 struct xrc_domain;
 
 struct soft_xrcd {
@@ -93,7 +98,7 @@ struct soft_xrcd {
 
 struct soft_srq {
 	struct ibv_srq ibv;
-	struct fabric_shard *shard; /* which its QPs take too */
+	struct shard *shard; /* which its QPs take too */
 	struct recv_queue rq;
 	unsigned users;
 	struct event_acks async;
@@ -127,21 +132,12 @@ struct qp_handle {
 
 struct soft_qp {
 	struct qp_handle first;
-	struct driver *driver;
 	struct soft_device *device;
-	struct table_node by_number;
 	struct list in_shard, handles;
 	_Atomic unsigned references; /* handles whose destruction has not returned */
 	struct qp core;
 	struct task transmit;
-	struct fabric_sender sender;
 	uint32_t next_signalled; /* no entry of the send queue before this one is signalled */
-
-	/* --strict, --summary or a fault is on, so all of the QP's work takes the general path. */
-	bool is_watched;
-	bool is_cut; /* by urcm inject */
-	struct strict_sends *strict;
-	uint64_t tallied_bytes; /* of those sent */
 
 	const struct xrc_domain *xrc_domain; /* of an XRC target */
 	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
@@ -149,7 +145,6 @@ struct soft_qp {
 	bool blocks_own_multicast;
 	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
 	uint64_t received_bytes;
-	uint32_t drops[DROP_REASON_COUNT];
 };
 
 #define soft_device(device) container_of(device, struct soft_device, ibv)
@@ -163,29 +158,26 @@ struct soft_qp {
 #define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
 #define soft_qp(qp_) (qp_handle(qp_)->qp)
 
-static inline struct driver *driver_of(const struct ibv_context *context)
-{
-	return soft_device(context->device)->driver;
-}
+/* Visit every QP of the process, as qp_at(node). The body may remove that one from its table. */
+#define for_each_qp(node)                                                                          \
+	for_each_data_shard(qp_shard_)                                                             \
+		list_for_each(node, &qp_shard_->qps)
+#define qp_at(node) container_of(node, struct soft_qp, in_shard)
 
 static inline struct shard *qp_shard(const struct soft_qp *qp)
 {
-	return qp->sender.shard->shard;
+	return qp->core.endpoint.shard;
 }
 
-static inline struct table *qp_cwnds(const struct soft_qp *qp)
+/* False once it has been stopped: after a fork, or because its context is closed. */
+static inline bool qp_is_live(const struct soft_qp *qp)
 {
-	return &qp->driver->shards[qp_shard(qp)->index].cwnds;
+	return qp->core.endpoint.by_number.is_linked;
 }
 
 static inline int context_check(const struct ibv_context *context)
 {
 	return context ? lifetime_check(context) : refuse(EINVAL, "the context is NULL");
-}
-
-static inline const uint32_t *limits_of(const struct ibv_context *context)
-{
-	return driver_of(context)->limits.of;
 }
 
 /* Returns -EINVAL for NULL or a destroyed object, and -ENOENT if the object's handle is wrong. */

@@ -4,7 +4,7 @@
 static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access,
 		      uintptr_t *start)
 {
-	struct domain domain = { &soft_pd(pd)->driver->regions, pd };
+	struct domain domain = { &regions, pd };
 	const struct region *region = memory_at_index(&domain, sge->lkey);
 
 	if (!region || region->key != sge->lkey || region->window_type)
@@ -35,8 +35,7 @@ int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t
 	for (const struct ibv_sge *sge = sges; !err && sge < sges + count; sge++) {
 		uintptr_t start = 0;
 
-		err = LOCKED(soft_pd(pd)->driver->runtime,
-			     find_range(pd, sge, writes ? IBV_ACCESS_LOCAL_WRITE : 0, &start));
+		err = LOCKED(find_range(pd, sge, writes ? IBV_ACCESS_LOCAL_WRITE : 0, &start));
 		/* Without the flag it is a hint, which cannot fail. */
 		if (!err && advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT &&
 		    mapping_fault_in(start, sge->length, writes) && flags)

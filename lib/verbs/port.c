@@ -1,6 +1,7 @@
 /* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
 #include <rdma/rdma_cma.h>
 
+#include "carrier/udp/port.h"
 #include "verbs/calls.h"
 
 enum {
@@ -18,7 +19,7 @@ int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned i
 
 struct nic *port_nic(const struct ibv_context *context)
 {
-	host_fill(&driver_of(context)->fabric->host);
+	host_fill();
 	return soft_device(context->device)->nic;
 }
 
@@ -55,7 +56,7 @@ enum ibv_mtu port_active_mtu(const struct ibv_context *context)
 static int expose(struct soft_device *device, const struct host_address *address)
 {
 	struct path at = { .local = address->gid, .scope = host_scope(address) };
-	int err = fabric_expose(device->driver->fabric, &at);
+	int err = udp_port_open(&at, ROCE_PORT);
 
 	/* An IPv6 address is not available while it is being checked for duplicates. */
 	if (!err || err == -EADDRNOTAVAIL || err == -ERESTART)
@@ -73,15 +74,16 @@ static int expose(struct soft_device *device, const struct host_address *address
  */
 int port_expose_for_datagrams(const struct soft_qp *qp)
 {
-	struct host *host = &qp->driver->fabric->host;
 	const struct interface *interface = &qp->device->nic->interface;
 	const struct host_address *address;
 	int err = 0;
 
+	if (qp->core.type == IBV_QPT_UD)
+		udp_ports_reopen_senders();
 	if (qp->core.type != IBV_QPT_UD || qp->core.attr.qkey == RDMA_UDP_QKEY ||
-	    (interface->is_loopback && !host->forces_wire))
+	    (interface->is_loopback && !host.forces_wire))
 		return 0;
-	for (unsigned i = 0; !err && (address = host_address_at(host, i)); i++)
+	for (unsigned i = 0; !err && (address = host_address_at(i)); i++)
 		if (address->ifindex == interface->index)
 			err = expose(qp->device, address);
 	return err;
@@ -118,7 +120,7 @@ int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_po
 	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(attr);
 
 	if (!err)
-		err = LOCKED(driver_of(context)->runtime, describe_link(context, &ours));
+		err = LOCKED(describe_link(context, &ours));
 	if (err)
 		return verbs_errno(err);
 	memset(attr, 0, size);
@@ -151,7 +153,7 @@ static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32
 	int err = refuse_null(context) ?: port_check_number(port_num);
 
 	if (!err)
-		err = LOCKED(driver_of(context)->runtime, port_read_gid(context, index, &found));
+		err = LOCKED(port_read_gid(context, index, &found));
 	*entry = (struct ibv_gid_entry){ .gid = found.gid,
 					 .gid_index = index,
 					 .port_num = port_num,

@@ -1,21 +1,9 @@
 /* Posting lists of work requests. */
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
-#include "verbs/qp_traffic.h"
-
-struct path path_to_qp(const struct path *path, uint32_t qpn)
-{
-	struct path to = *path;
-
-	if (to.peer == PEER_UNKNOWN && slot_is_valid(slot_of_qpn(qpn)))
-		to.peer = slot_of_qpn(qpn);
-	return to;
-}
 
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr)
 {
-	struct path to;
-
 	/* struct ibv_send_wr has no members for a flush. */
 	if (wr->opcode == WR_FLUSH)
 		return refuse(EINVAL, "a FLUSH can be posted only with ibv_wr_flush");
@@ -27,8 +15,7 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 		return sq_stage(qp, staged, wr, NULL);
 	if (!wr->wr.ud.ah)
 		return refuse(EINVAL, "wr.ud.ah is NULL");
-	to = path_to_qp(&soft_ah(wr->wr.ud.ah)->path, wr->wr.ud.remote_qpn);
-	return sq_stage(qp, staged, wr, &to);
+	return sq_stage(qp, staged, wr, &soft_ah(wr->wr.ud.ah)->path);
 }
 
 HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)

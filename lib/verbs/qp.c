@@ -5,7 +5,6 @@
 #include "transport/work.h"
 #include "verbs/calls.h"
 #include "verbs/cq_lock.h"
-#include "verbs/qp_traffic.h"
 
 enum {
 	KNOWN_ATTRIBUTES = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
@@ -83,7 +82,7 @@ static int check(const struct ibv_context *context, const struct ibv_qp_init_att
 	if (init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse_bits("create_flags",
 				   init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
-	return check_parts(context, init) ?: check_cap(&init->cap, limits_of(context));
+	return check_parts(context, init) ?: check_cap(&init->cap, limits.of);
 }
 
 static void add_users(struct qp_handle *handle, int count)
@@ -114,10 +113,10 @@ void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle)
 }
 
 /* A QP is in the shard of the receive queue that it may share, or else in its CQ's. */
-static struct fabric_shard *shard_for(struct driver *driver, const struct ibv_qp_init_attr_ex *init)
+static struct shard *shard_for(const struct ibv_qp_init_attr_ex *init)
 {
 	if (init->xrcd)
-		return fabric_main(driver->fabric);
+		return XRC_SHARD;
 	if (init->srq)
 		return soft_srq(init->srq)->shard;
 	return soft_cq(init->recv_cq ? init->recv_cq : init->send_cq)->shard;
@@ -129,7 +128,6 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 
 	if (!qp)
 		return NULL;
-	qp->driver = driver_of(context);
 	qp->device = soft_device(context->device);
 	qp->first.ibv = (struct ibv_qp){ .context = context,
 					 .qp_context = init->qp_context,
@@ -144,29 +142,28 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	}
 	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	list_init(&qp->handles);
-	qp_attach(qp, shard_for(qp->driver, init));
+	qp_attach(qp, shard_for(init));
 	qp->core.signals_all = init->sq_sig_all;
 	return qp;
 }
 
 static int publish(struct soft_qp *qp)
 {
-	struct handles *handles = &qp->driver->handles;
-	int err = fabric_enter_again(qp->driver->fabric);
+	int err = process_enter_again();
 
 	if (!err)
-		err = handle_add(handles, &qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);
+		err = handle_add(&qp->first.handle, OBJECT_QP, &qp->first.ibv.handle);
 	if (err)
 		return err;
 	cq_admit_shard(qp->first.ibv.send_cq, qp_shard(qp));
 	cq_admit_shard(qp->first.ibv.recv_cq, qp_shard(qp));
-	shard_lock_too(qp_shard(qp));
+	shard_lock(qp_shard(qp));
 	err = qp_table_add(qp);
 	if (err)
-		handle_remove(handles, &qp->first.handle, OBJECT_QP);
+		handle_remove(&qp->first.handle, OBJECT_QP);
 	else
 		qp_add_handle(qp, &qp->first);
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return err;
 }
 
@@ -175,7 +172,7 @@ static void free_qp(void *object)
 {
 	struct soft_qp *qp = object;
 
-	free(qp->strict);
+	free(qp->core.strict);
 	qp_free(&qp->core);
 	builder_free(qp->builder);
 	free(qp);
@@ -191,15 +188,14 @@ static const struct object_type qp_type = { "QP", free_qp, count_unacked };
 /* Updates @cap to the queues' real sizes. */
 static int create_queues(struct soft_qp *qp, struct ibv_qp_cap *cap)
 {
-	const uint32_t *limit = qp->driver->limits.of;
 	int err;
 
-	cap->max_send_wr = strict_depth(cap->max_send_wr, limit[LIMIT_WR]);
-	cap->max_recv_wr = strict_depth(cap->max_recv_wr, limit[LIMIT_WR]);
+	cap->max_send_wr = limits_queue_depth(cap->max_send_wr, LIMIT_WR);
+	cap->max_recv_wr = limits_queue_depth(cap->max_recv_wr, LIMIT_WR);
 	err = qp_init(&qp->core, cap);
 	cap->max_inline_data = qp->core.attr.cap.max_inline_data =
-		MIN(cap->max_inline_data, limit[LIMIT_INLINE]);
-	return err ?: strict_add_sends(qp);
+		MIN(cap->max_inline_data, limits.of[LIMIT_INLINE]);
+	return err ?: strict_add_sends(&qp->core);
 }
 
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
@@ -214,7 +210,7 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = builder_create(qp, init.send_ops_flags);
 	if (!err)
-		err = LOCKED(qp->driver->runtime, publish(qp));
+		err = LOCKED(publish(qp));
 	if (err) {
 		free_qp(qp);
 		return verbs_no_object("ibv_create_qp", err);
@@ -245,20 +241,20 @@ static int withdraw(struct qp_handle *handle)
 	if (qp->group_count)
 		return refuse(EBUSY, "the QP is still attached to %u multicast group(s)",
 			      qp->group_count);
-	shard_lock_too(qp_shard(qp));
-	strict_send_now(qp);
-	handle_remove(&qp->driver->handles, &handle->handle, OBJECT_QP);
+	shard_lock(qp_shard(qp));
+	strict_send_now(&qp->core);
+	handle_remove(&handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
 	if (list_is_empty(&qp->handles)) {
 		work_stop_sending(&qp->core);
 		qp_table_remove(qp);
-		cwnd_put(qp_cwnds(qp), qp->core.cwnd);
-		cwnd_put(qp_cwnds(qp), qp->core.alternate.cwnd);
+		cwnd_put(&qp_shard(qp)->cwnds, qp->core.cwnd);
+		cwnd_put(&qp_shard(qp)->cwnds, qp->core.alternate.cwnd);
 		qp->core.cwnd = qp->core.alternate.cwnd = NULL;
 	}
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return 0;
 }
 
@@ -269,7 +265,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
 
 	if (err || POSTPONED(ibv_destroy_qp, ibv))
 		return verbs_errno(err);
-	err = LOCKED(soft_qp(ibv)->driver->runtime, withdraw(qp_handle(ibv)));
+	err = LOCKED(withdraw(qp_handle(ibv)));
 	if (err)
 		return verbs_errno(err);
 	qp = soft_qp(ibv);

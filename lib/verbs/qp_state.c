@@ -1,8 +1,8 @@
 /* Changing and reading a QP's attributes, and with them its path. */
+#include "carrier/shm/shm.h"
 #include "transport/cwnd_table.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
-#include "verbs/qp_traffic.h"
 
 /* @now has the attributes that the mask leaves out. */
 static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
@@ -11,30 +11,31 @@ static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_
 	struct cwnd *cwnd = NULL;
 
 	if (path->peer == PEER_OTHER_HOST && core->type != IBV_QPT_UC &&
-	    !(cwnd = cwnd_get(qp_cwnds(qp), &path->remote)))
+	    !(cwnd = cwnd_get(&qp_shard(qp)->cwnds, &path->remote)))
 		return -ENOMEM;
 	core->cwnd = cwnd;
-	core->path = path_to_qp(path, now->dest_qp_num);
+	core->path = *path;
 	core->segment_size =
-		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : FABRIC_LINK_SEGMENT;
+		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : SHM_SEGMENT_SIZE;
+	/* The link is opened early, while the process still has descriptors and its peer is awake.
+	 */
+	if (path->peer != PEER_OTHER_HOST)
+		link_to(qp_shard(qp), address_of_qpn(now->dest_qp_num), &(struct link *){ NULL });
 	return 0;
 }
 
 /* Migrating keeps the packet size and the peer, so both paths must have the same carrier. */
-static int set_alternate(struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask,
-			 const struct path paths[2])
+static int set_alternate(struct soft_qp *qp, int mask, const struct path paths[2])
 {
 	const struct qp *core = &qp->core;
-	uint32_t qpn = (mask & IBV_QP_DEST_QPN ? attr : &core->attr)->dest_qp_num;
-	struct path primary = mask & IBV_QP_AV ? path_to_qp(&paths[0], qpn) : core->path;
-	struct path alternate =
-		mask & IBV_QP_ALT_PATH ? path_to_qp(&paths[1], qpn) : core->alternate.path;
+	const struct path *primary = mask & IBV_QP_AV ? &paths[0] : &core->path;
+	const struct path *alternate = mask & IBV_QP_ALT_PATH ? &paths[1] : &core->alternate.path;
 
-	if ((mask & IBV_QP_ALT_PATH || core->attr.alt_port_num) && primary.peer != alternate.peer)
+	if ((mask & IBV_QP_ALT_PATH || core->attr.alt_port_num) && primary->peer != alternate->peer)
 		return refuse(
 			EINVAL,
 			"one of the QP's two paths leads to this host, and the other to another");
-	return mask & IBV_QP_ALT_PATH ? failover_set_path(qp, &alternate, 0) : 0;
+	return mask & IBV_QP_ALT_PATH ? failover_set_path(qp, alternate, 0) : 0;
 }
 
 /* @paths are the primary and the alternate, where the mask has them. */
@@ -44,7 +45,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	struct soft_qp *qp = soft_qp(ibv);
 	struct qp *core = &qp->core;
 	struct cwnd *old_cwnd = core->cwnd;
-	int err = set_alternate(qp, attr, mask, paths);
+	int err = set_alternate(qp, mask, paths);
 
 	if (!err && mask & IBV_QP_AV)
 		err = set_av(qp, &paths[0], mask & IBV_QP_DEST_QPN ? attr : &core->attr);
@@ -55,11 +56,11 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	qp_modify(core, attr, mask);
 	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
-		cwnd_put(qp_cwnds(qp), old_cwnd);
+		cwnd_put(&qp_shard(qp)->cwnds, old_cwnd);
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
-		qp->is_cut = false;
-		strict_forget_sends(qp);
+		core->endpoint.is_cut = false;
+		strict_forget_sends(&qp->core);
 		cq_purge(ibv->send_cq, ibv->qp_num);
 		cq_purge(ibv->recv_cq, ibv->qp_num);
 	}
@@ -75,9 +76,9 @@ static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path 
 		       : ah_resolve(qp->context, av, path);
 }
 
-static int check_limits(const struct soft_qp *qp, const struct ibv_qp_attr *attr, int mask)
+static int check_limits(const struct ibv_qp_attr *attr, int mask)
 {
-	uint32_t limit = qp->driver->limits.of[LIMIT_RD_ATOMIC];
+	uint32_t limit = limits.of[LIMIT_RD_ATOMIC];
 	int err = mask & IBV_QP_MAX_QP_RD_ATOMIC
 			  ? refuse_above("max_rd_atomic", attr->max_rd_atomic, limit)
 			  : 0;
@@ -94,7 +95,7 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	struct path paths[2] = { 0 };
 	int err, av_err = 0;
 
-	if (!qp->by_number.is_linked)
+	if (!qp_is_live(qp))
 		return refuse(EINVAL, "the QP was created before a fork, or its context is closed");
 	if (mask & IBV_QP_AV)
 		av_err = resolve(ibv, &attr->ah_attr, &paths[0]);
@@ -102,13 +103,13 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR && !av_err)
 		av_err = port_expose_for_datagrams(qp);
-	shard_lock_too(qp_shard(qp));
-	strict_send_now(qp);
+	shard_lock(qp_shard(qp));
+	strict_send_now(&qp->core);
 	qp_take_answers(qp);
-	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(qp, attr, mask);
+	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(attr, mask);
 	if (!err)
 		err = av_err ? av_err : apply(ibv, attr, mask, paths);
-	shard_unlock_too(qp_shard(qp));
+	shard_unlock(qp_shard(qp));
 	return err;
 }
 
@@ -124,8 +125,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
 		    POSTPONED(enter_error_state, qp)))
 		return verbs_errno(err);
-	return verbs_errno(
-		LOCKED_WITH_RETRIES(soft_qp(qp)->driver->runtime, modify(qp, attr, mask)));
+	return verbs_errno(LOCKED_WITH_RETRIES(modify(qp, attr, mask)));
 }
 
 /* The mask is the least that is wanted, and we give all. */

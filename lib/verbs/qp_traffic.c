@@ -1,65 +1,15 @@
-#include "verbs/qp_traffic.h"
-
+/* A QP's traffic: packets to and from its transport, and the completions and events that follow. */
 #include "base/log.h"
 #include "base/names.h"
 #include "base/tally.h"
+#include "carrier/shm/shm.h"
+#include "transport/migration.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
 
 static struct soft_qp *owner_of(struct qp *core)
 {
 	return container_of(core, struct soft_qp, core);
-}
-
-/* Whether urcm inject has cut the QP off or taken its port down. */
-static bool is_cut_off(const struct soft_qp *qp)
-{
-	return qp->is_cut || qp->device->nic->is_forced_down;
-}
-
-/* The same, and if so this counts a lost packet. */
-COLD static bool loses_packet(struct soft_qp *qp, const struct path *path)
-{
-	if (!is_cut_off(qp))
-		return false;
-	qp->drops[DROP_INJECTED]++;
-	drop_packet(&qp->driver->fabric->drops, DROP_INJECTED, path);
-	return true;
-}
-
-HOT static int reserve(struct qp *core, const struct path *to, const struct packet *packet,
-		       size_t size, struct room *room)
-{
-	if (owner_of(core)->is_watched && loses_packet(owner_of(core), to))
-		return because(-ENETDOWN, "urcm inject has cut the QP off");
-	return fabric_reserve(&owner_of(core)->sender, to, packet, size, room);
-}
-
-HOT static void commit(struct qp *core)
-{
-	fabric_commit(&owner_of(core)->sender);
-}
-
-HOT static uint8_t *reserve_fast(struct qp *core, size_t size)
-{
-	if (owner_of(core)->is_watched && is_cut_off(owner_of(core)))
-		return NULL;
-	return carrier_reserve_fast(&owner_of(core)->sender, core->path.peer, size);
-}
-
-HOT static void commit_fast(struct qp *core, uint32_t psn, uint8_t opcode)
-{
-	bool is_ack = opcode == OP_ACK, is_response = is_ack || opcode == OP_READ_ONLY;
-	struct board_packet packet = { core->attr.dest_qp_num, psn,
-				       is_response ? BOARD_SENDS : BOARD_RECEIVES, is_ack };
-
-	carrier_commit_fast(&owner_of(core)->sender, opcode == OP_READ_REQUEST ? NULL : &packet);
-}
-
-static bool is_in_transit(struct qp *core)
-{
-	return carrier_is_in_transit(&owner_of(core)->sender, &core->path,
-				     core->requester.unacked_psn);
 }
 
 static void wake(struct qp *core)
@@ -103,7 +53,7 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 	struct ibv_async_event event = { .event_type = type };
 
 	if (type == IBV_EVENT_PATH_MIG && core->alternate.patience_ns)
-		owner_of(core)->driver->qp_has_migrated();
+		process_qp_has_migrated(core->domain.qpn);
 	if (type == IBV_EVENT_SRQ_LIMIT_REACHED) {
 		struct soft_srq *srq = container_of(core->rq, struct soft_srq, rq);
 
@@ -121,15 +71,13 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 
 static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
 {
-	struct driver *driver = owner_of(core)->driver;
+	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 	struct soft_srq *srq = srq_find(owner_of(core), srqn);
 
-	if (!srq && number_is_foreign(driver->fabric, srqn) && !driver->has_warned_of_xrc) {
+	if (!srq && number_is_foreign(srqn) && !atomic_flag_test_and_set(&has_warned))
 		log_warn("QP %#x refuses a request for XRC queue %#x: processes cannot share an "
 			 "XRC domain",
 			 core->domain.qpn, srqn);
-		driver->has_warned_of_xrc = true;
-	}
 	return srq ? &srq->rq : NULL;
 }
 
@@ -142,42 +90,77 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 		  cause ? wc_status_name(cause) : "");
 }
 
-static void lock_windows(struct driver *driver)
+/* QPs bind and invalidate memory windows. While any exist, each QP's work takes this lock. */
+static struct lock windows_lock = LOCK_INIT(LOCK_MEMORY_WINDOWS);
+
+static void lock_windows(void)
 {
-	if (driver->window_count)
-		lock_take(&driver->windows_lock);
+	if (window_count)
+		lock_take(&windows_lock);
 }
 
-static void unlock_windows(struct driver *driver)
+static void unlock_windows(void)
 {
-	if (driver->window_count)
-		lock_release(&driver->windows_lock);
+	if (window_count)
+		lock_release(&windows_lock);
 }
 
-/* @taken is the packet that the QP has just taken, if any. A READ makes it send at once. */
-COLD static void count_traffic(struct soft_qp *qp, const struct packet *taken)
-{
-	tally_add(TALLY_PACKETS, taken != NULL);
-	tally_add(TALLY_RECEIVED_BYTES, taken ? taken->length : 0);
-	tally_add(TALLY_SENT_BYTES, qp->core.sent_bytes - qp->tallied_bytes);
-	qp->tallied_bytes = qp->core.sent_bytes;
-}
+/* Receiving */
 
 bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct path *from)
 {
 	bool is_taken;
 
-	if (qp->is_watched && loses_packet(qp, from))
-		return true;
-	lock_windows(qp->driver);
+	lock_windows();
 	is_taken = qp_receive(&qp->core, packet, from);
-	unlock_windows(qp->driver);
+	unlock_windows();
 	direct_wake_update(qp, false);
 	qp->received_bytes += is_taken ? packet->length : 0;
-	if (qp->is_watched)
-		count_traffic(qp, is_taken ? packet : NULL);
 	return is_taken;
 }
+
+static bool is_from_peer(const struct qp *qp, const struct packet *packet, const struct path *from)
+{
+	if (qp->type == IBV_QPT_UD)
+		return true;
+	if (carrier_kind_of(from) != carrier_kind_of(&qp->path))
+		return false;
+	if (from->peer != PEER_OTHER_HOST)
+		return shm_is_in(qp->attr.dest_qp_num, from->peer);
+	return path_same_ends(&qp->path, from) || migration_is_requested(qp, packet, from);
+}
+
+COLD static bool drop(struct endpoint *endpoint, enum drop_reason reason, const struct path *from)
+{
+	if (endpoint)
+		endpoint->drops[reason]++;
+	drop_packet(reason, from);
+	return false;
+}
+
+bool qps_receive(struct shard *shard, const struct packet *packet, const struct path *from)
+{
+	struct endpoint *endpoint = endpoint_find(&shard->endpoints, packet->dest_qpn);
+	struct soft_qp *qp;
+
+	assert(shard_is_locked(shard));
+	if (!endpoint)
+		return drop(NULL, DROP_NO_RECEIVER, from);
+	qp = container_of(endpoint, struct soft_qp, core.endpoint);
+	if (!is_from_peer(&qp->core, packet, from))
+		return drop(endpoint, DROP_WRONG_SENDER, from);
+	return qp_deliver(qp, packet, from) || drop(endpoint, DROP_UNEXPECTED, from);
+}
+
+NOINLINE void qp_take_answers(struct soft_qp *qp)
+{
+	struct link *link = link_find(qp_shard(qp), address_of_qpn(qp->core.attr.dest_qp_num));
+
+	if (link && work_queue_count(&qp->core.sq))
+		link_drain(link);
+}
+
+/* Sending */
 
 static void send_packets(struct soft_qp *qp)
 {
@@ -187,21 +170,11 @@ static void send_packets(struct soft_qp *qp)
 		qp_fail_fatally(&qp->core, "its CQ has overflowed");
 	}
 	direct_wake_update(qp, true);
-	lock_windows(qp->driver);
+	lock_windows();
 	qp_transmit(&qp->core);
-	unlock_windows(qp->driver);
-	if (qp->is_watched)
-		count_traffic(qp, NULL);
+	unlock_windows();
 	if (qp->core.requester.cursor != qp->core.sq.tail || qp->core.attr.qp_state != IBV_QPS_RTS)
 		direct_wake_update(qp, false);
-}
-
-NOINLINE void qp_take_answers(struct soft_qp *qp)
-{
-	struct link *link = peers_find(&qp->sender.shard->peers, qp->core.path.peer);
-
-	if (link && work_queue_count(&qp->core.sq))
-		peers_drain(&qp->sender.shard->peers, qp->core.path.peer);
 }
 
 HOT static void transmit(struct task *task)
@@ -211,31 +184,22 @@ HOT static void transmit(struct task *task)
 
 static void resume(struct task *task)
 {
-	send_packets(container_of(task, struct soft_qp, sender.resume));
+	send_packets(container_of(task, struct soft_qp, core.endpoint.resume));
 }
 
-void qp_attach(struct soft_qp *qp, struct fabric_shard *shard)
+void qp_attach(struct soft_qp *qp, struct shard *shard)
 {
-	static const struct qp_ops ops = { .reserve = reserve,
-					   .commit = commit,
-					   .is_in_transit = is_in_transit,
-					   .wake = wake,
-					   .complete_send = complete_send,
-					   .complete_recv = complete_recv,
-					   .raise = raise_event,
-					   .find_srq = find_srq,
-					   .trace = trace,
-					   .reserve_fast = reserve_fast,
-					   .commit_fast = commit_fast };
+	static const struct qp_ops ops = { wake,	complete_send, complete_recv,
+					   raise_event, find_srq,      trace };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,
-				.timers = &shard->shard->timers,
-				.domain = { &qp->driver->regions, ibv->pd },
+				.endpoint = { carriers, shard, .resume.run = resume,
+					      .path = &qp->core.path,
+					      .is_port_down = &qp->device->nic->is_forced_down },
+				.timers = &shard->timers,
+				.domain = { &regions, ibv->pd },
 				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
 				.type = ibv->qp_type };
-	qp->is_watched = strict_is_on() || tally;
 	qp->transmit.run = transmit;
-	qp->sender.shard = shard;
-	qp->sender.resume.run = resume;
 }

@@ -1,6 +1,7 @@
 /* Shared receive queues, basic and XRC. */
 #include <stdlib.h>
 
+#include "carrier/shm/slots.h"
 #include "verbs/calls.h"
 #include "verbs/cq_lock.h"
 
@@ -19,9 +20,12 @@ static unsigned count_unacked(const void *srq)
 
 static const struct object_type srq_type = { "SRQ", free_srq, count_unacked };
 
+/* The XRC queues. It changes under the control lock and the first data shard's. */
+static struct table by_number;
+
 struct soft_srq *srq_find(const struct soft_qp *qp, uint32_t srqn)
 {
-	struct table_node *node = table_find(&qp->driver->srqns.table, srqn);
+	struct table_node *node = table_find(&by_number, srqn);
 	struct soft_srq *srq = node ? container_of(node, struct soft_srq, by_number) : NULL;
 
 	return srq && srq->xrcd->domain == qp->xrc_domain ? srq : NULL;
@@ -41,34 +45,37 @@ static void add_users(struct soft_srq *srq, int count)
 	}
 }
 
-/* An XRC target can reach any queue of its domain, so all of those are in the main shard. */
-static int add_xrc_queue(struct driver *driver, struct soft_srq *srq)
+static int add_xrc_queue(struct soft_srq *srq)
 {
-	int err = fabric_enter_again(driver->fabric);
-
-	cq_admit_shard(srq->cq, srq->shard->shard);
-	return err ? err : numbers_add(&driver->srqns, srq->shard, &srq->by_number);
-}
-
-static int publish(struct driver *driver, struct soft_srq *srq)
-{
-	int err = handle_add(&driver->handles, &srq->handle, OBJECT_SRQ, &srq->ibv.handle);
+	int err = process_enter_again();
 
 	if (err)
 		return err;
-	srq->shard =
-		srq->xrcd ? fabric_main(driver->fabric) : fabric_choose_shard(driver->fabric, 0);
-	err = srq->xrcd ? add_xrc_queue(driver, srq) : 0;
+	cq_admit_shard(srq->cq, srq->shard);
+	shard_lock(srq->shard);
+	err = slots_add_number(srq->shard, &by_number, &srq->by_number);
+	shard_unlock(srq->shard);
+	return err;
+}
+
+static int publish(struct soft_srq *srq)
+{
+	int err = handle_add(&srq->handle, OBJECT_SRQ, &srq->ibv.handle);
+
 	if (err)
-		handle_remove(&driver->handles, &srq->handle, OBJECT_SRQ);
+		return err;
+	srq->shard = srq->xrcd ? XRC_SHARD : shard_choose(0);
+	err = srq->xrcd ? add_xrc_queue(srq) : 0;
+	if (err)
+		handle_remove(&srq->handle, OBJECT_SRQ);
 	else
 		add_users(srq, 1);
 	return err;
 }
 
-static int check_depth(const struct ibv_context *context, uint32_t max_wr)
+static int check_depth(uint32_t max_wr)
 {
-	return max_wr ? refuse_above("max_wr", max_wr, limits_of(context)[LIMIT_WR])
+	return max_wr ? refuse_above("max_wr", max_wr, limits.of[LIMIT_WR])
 		      : refuse(EINVAL, "max_wr is 0");
 }
 
@@ -86,9 +93,9 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 		return refuse_bits("comp_mask", unknown);
 	if (needed & ~init->comp_mask)
 		return refuse(EINVAL, "comp_mask lacks the bits %#x", needed & ~init->comp_mask);
-	err = check_part(context, init, pd) ?: check_depth(context, init->attr.max_wr);
+	err = check_part(context, init, pd) ?: check_depth(init->attr.max_wr);
 	if (!err)
-		err = refuse_above("max_sge", init->attr.max_sge, limits_of(context)[LIMIT_SRQ_SGE])
+		err = refuse_above("max_sge", init->attr.max_sge, limits.of[LIMIT_SRQ_SGE])
 			      ?: pd_check(init->pd);
 	if (err || type != IBV_SRQT_XRC)
 		return err;
@@ -112,11 +119,10 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
 	}
-	err = recv_queue_init(&srq->rq, init->pd,
-			      strict_depth(init->attr.max_wr, limits_of(context)[LIMIT_WR]),
+	err = recv_queue_init(&srq->rq, init->pd, limits_queue_depth(init->attr.max_wr, LIMIT_WR),
 			      init->attr.max_sge);
 	if (!err)
-		err = LOCKED(driver_of(context)->runtime, publish(driver_of(context), srq));
+		err = LOCKED(publish(srq));
 	if (err) {
 		free_srq(srq);
 		return verbs_no_object("ibv_create_srq", err);
@@ -149,14 +155,16 @@ int soft_get_srq_num(struct ibv_srq *srq, uint32_t *srqn)
 	return 0;
 }
 
-static int withdraw(struct driver *driver, struct soft_srq *srq)
+static int withdraw(struct soft_srq *srq)
 {
 	if (srq->users)
 		return refuse(EBUSY, "the SRQ is still used by %s",
-			      users_of(driver, &srq->ibv, srq->users).text);
-	handle_remove(&driver->handles, &srq->handle, OBJECT_SRQ);
+			      users_of(&srq->ibv, srq->users).text);
+	handle_remove(&srq->handle, OBJECT_SRQ);
 	async_discard(srq->ibv.context, &srq->async);
-	table_remove(&driver->srqns.table, &srq->by_number);
+	shard_lock(srq->shard);
+	table_remove(&by_number, &srq->by_number);
+	shard_unlock(srq->shard);
 	add_users(srq, -1);
 	return 0;
 }
@@ -169,7 +177,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 	if (err || POSTPONED(ibv_destroy_srq, ibv))
 		return verbs_errno(err);
 	srq = soft_srq(ibv);
-	err = LOCKED(driver_of(ibv->context)->runtime, withdraw(driver_of(ibv->context), srq));
+	err = LOCKED(withdraw(srq));
 	if (err)
 		return verbs_errno(err);
 	async_await_acks(__func__, &srq->async);
@@ -183,25 +191,22 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 
 	if (err)
 		return verbs_errno(err);
-	shard_lock(soft_srq(srq)->shard->shard);
+	shard_lock(soft_srq(srq)->shard);
 	describe(soft_srq(srq), attr);
-	shard_unlock(soft_srq(srq)->shard->shard);
+	shard_unlock(soft_srq(srq)->shard);
 	return 0;
 }
 
-static int modify(const struct ibv_context *context, struct recv_queue *rq,
-		  struct ibv_srq_attr *attr, int mask)
+static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 {
 	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : rq->queue.depth;
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : rq->limit;
-	int err = check_depth(context, depth) ?: refuse_above("srq_limit", limit, depth);
+	int err = check_depth(depth) ?: refuse_above("srq_limit", limit, depth);
 
 	if (!err && mask & IBV_SRQ_MAX_WR)
 		err = refuse_above("the number of posted receives", work_queue_count(&rq->queue),
 				   depth)
-			      ?: work_queue_resize(
-					 &rq->queue,
-					 strict_depth(depth, limits_of(context)[LIMIT_WR]));
+			      ?: work_queue_resize(&rq->queue, limits_queue_depth(depth, LIMIT_WR));
 	if (err)
 		return err;
 	rq->limit = limit;
@@ -217,9 +222,9 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 		err = refuse(EINVAL, "the mask is %#x, with bits that an SRQ does not have", mask);
 	if (err)
 		return verbs_errno(err);
-	shard_lock(soft_srq(srq)->shard->shard);
-	err = modify(srq->context, &soft_srq(srq)->rq, attr, mask);
-	shard_unlock(soft_srq(srq)->shard->shard);
+	shard_lock(soft_srq(srq)->shard);
+	err = modify(&soft_srq(srq)->rq, attr, mask);
+	shard_unlock(soft_srq(srq)->shard);
 	return verbs_errno(err);
 }
 
@@ -229,10 +234,10 @@ int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_r
 	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(ibv);
 
 	if (!err) {
-		shard_lock(srq->shard->shard);
+		shard_lock(srq->shard);
 		while (wr && !(err = recv_queue_post(&srq->rq, wr)))
 			wr = wr->next;
-		shard_unlock(srq->shard->shard);
+		shard_unlock(srq->shard);
 	}
 	if (err && bad_wr)
 		*bad_wr = wr;

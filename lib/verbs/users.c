@@ -12,23 +12,18 @@ static unsigned uses(const struct qp_handle *handle, const void *object)
 	       (handle->xrcd == object);
 }
 
-struct users_text users_of(struct driver *driver, const void *object, unsigned count)
+struct users_text users_of(const void *object, unsigned count)
 {
 	struct users_text users;
 	unsigned qps = 0, first_qpn = 0;
 
-	for (unsigned i = 0; i < SHARD_COUNT; i++) {
-		list_for_each(node, &driver->shards[i].qps) {
-			struct soft_qp *qp = container_of(node, struct soft_qp, in_shard);
+	for_each_qp(node) {
+		list_for_each(in_qp, &qp_at(node)->handles) {
+			unsigned found = uses(container_of(in_qp, struct qp_handle, in_qp), object);
 
-			list_for_each(in_qp, &qp->handles) {
-				unsigned found =
-					uses(container_of(in_qp, struct qp_handle, in_qp), object);
-
-				if (found && !qps++)
-					first_qpn = qp->core.domain.qpn;
-				count -= found;
-			}
+			if (found && !qps++)
+				first_qpn = qp_at(node)->core.domain.qpn;
+			count -= found;
 		}
 	}
 	if (!qps)

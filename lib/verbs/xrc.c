@@ -3,12 +3,12 @@
  * that creates one by a file has its own. The first holds a name, so that others can be told why.
  */
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "carrier/shm/slots.h"
 #include "verbs/calls.h"
 
 struct xrc_domain {
@@ -19,9 +19,11 @@ struct xrc_domain {
 	struct name name;
 };
 
-void xrc_release_names(struct driver *driver)
+static struct list domains = LIST_INIT(domains);
+
+void xrc_release_names(void)
 {
-	list_for_each(node, &driver->xrc_domains)
+	list_for_each(node, &domains)
 		name_release(&container_of(node, struct xrc_domain, in_all)->name);
 }
 
@@ -41,14 +43,12 @@ static int refuse_existing(void)
 	return refuse(EINVAL, "the file already has an XRC domain, and oflags has O_EXCL");
 }
 
-static int claim(struct driver *driver, struct xrc_domain *domain, int flags)
+static int claim(struct xrc_domain *domain, int flags)
 {
-	char name[NAME_MAX_LENGTH];
-	int err;
+	struct name_text name = name_format("xrcd/%ju/%ju", (uintmax_t)domain->file.st_dev,
+					    (uintmax_t)domain->file.st_ino);
+	int err = name_hold(&domain->name, name.text, hang_up);
 
-	snprintf(name, sizeof(name), "xrcd/%ju/%ju", (uintmax_t)domain->file.st_dev,
-		 (uintmax_t)domain->file.st_ino);
-	err = name_hold(&domain->name, runtime_main(driver->runtime), name, hang_up);
 	if (err != -EADDRINUSE)
 		return err || flags & O_CREAT
 			       ? err
@@ -77,8 +77,7 @@ static void free_domain(struct xrc_domain *domain)
 	free(domain);
 }
 
-static int create(struct driver *driver, int fd, const struct stat *file, int flags,
-		  struct xrc_domain **new)
+static int create(int fd, const struct stat *file, int flags, struct xrc_domain **new)
 {
 	struct xrc_domain *domain = malloc(sizeof(*domain));
 	int err = 0;
@@ -88,20 +87,20 @@ static int create(struct driver *driver, int fd, const struct stat *file, int fl
 	*domain = (struct xrc_domain){ .fd = -1, .file = *file };
 	if (fd != -1) {
 		domain->fd = sys(fcntl, fd, F_DUPFD_CLOEXEC, (long)descriptor_floor());
-		err = domain->fd < 0 ? domain->fd : claim(driver, domain, flags);
+		err = domain->fd < 0 ? domain->fd : claim(domain, flags);
 	}
 	if (err) {
 		free_domain(domain);
 		return err;
 	}
-	list_append(&driver->xrc_domains, &domain->in_all);
+	list_append(&domains, &domain->in_all);
 	*new = domain;
 	return 0;
 }
 
-static struct xrc_domain *find(const struct driver *driver, const struct stat *file)
+static struct xrc_domain *find(const struct stat *file)
 {
-	list_for_each(node, &driver->xrc_domains) {
+	list_for_each(node, &domains) {
 		struct xrc_domain *domain = container_of(node, struct xrc_domain, in_all);
 
 		if (domain->fd >= 0 && is_same_file(&domain->file, file))
@@ -111,18 +110,18 @@ static struct xrc_domain *find(const struct driver *driver, const struct stat *f
 }
 
 /* The errors for a domain that is missing, or is there and should not be, are those of Linux. */
-static int open_domain(struct driver *driver, int fd, int flags, struct xrc_domain **domain)
+static int open_domain(int fd, int flags, struct xrc_domain **domain)
 {
 	struct stat file = { 0 };
-	int err = fabric_enter_again(driver->fabric);
+	int err = process_enter_again();
 
 	if (err)
 		return err;
 	if (fd != -1 && fstat(fd, &file))
 		return refuse(EBADF, "fd %d is not open", fd);
-	*domain = fd == -1 ? NULL : find(driver, &file);
+	*domain = fd == -1 ? NULL : find(&file);
 	if (!*domain)
-		err = create(driver, fd, &file, flags, domain);
+		err = create(fd, &file, flags, domain);
 	else if (flags & O_EXCL)
 		err = refuse_existing();
 	if (!err)
@@ -141,9 +140,7 @@ struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_ini
 						    "comp_mask must be IBV_XRCD_INIT_ATTR_FD and "
 						    "IBV_XRCD_INIT_ATTR_OFLAGS"));
 	xrcd = calloc(1, sizeof(*xrcd));
-	err = xrcd ? LOCKED(driver_of(context)->runtime,
-			    open_domain(driver_of(context), attr->fd, attr->oflags, &xrcd->domain))
-		   : -ENOMEM;
+	err = xrcd ? LOCKED(open_domain(attr->fd, attr->oflags, &xrcd->domain)) : -ENOMEM;
 	if (err) {
 		free(xrcd);
 		return verbs_null(err);
@@ -156,7 +153,7 @@ static int close_xrcd(struct soft_xrcd *xrcd)
 {
 	if (xrcd->users)
 		return refuse(EBUSY, "the XRC domain is still used by %s",
-			      users_of(driver_of(xrcd->ibv.context), xrcd, xrcd->users).text);
+			      users_of(xrcd, xrcd->users).text);
 	if (--xrcd->domain->references == 0)
 		free_domain(xrcd->domain);
 	free(xrcd);
@@ -167,20 +164,19 @@ int soft_close_xrcd(struct ibv_xrcd *xrcd)
 {
 	if (POSTPONED(soft_close_xrcd, xrcd))
 		return 0;
-	return verbs_errno(LOCKED(driver_of(xrcd->context)->runtime, close_xrcd(soft_xrcd(xrcd))));
+	return verbs_errno(LOCKED(close_xrcd(soft_xrcd(xrcd))));
 }
 
 static int open_qp(struct qp_handle *handle, uint32_t qpn)
 {
-	struct driver *driver = driver_of(handle->ibv.context);
-	struct soft_qp *qp = qp_table_find(driver, fabric_main(driver->fabric), qpn);
+	struct soft_qp *qp = qp_table_find(qpn);
 	int err;
 
-	if (!qp && number_is_foreign(driver->fabric, qpn))
+	if (!qp && number_is_foreign(qpn))
 		return refuse_sharing("that QP number");
 	if (!qp || qp->xrc_domain != handle->xrcd->domain)
 		return refuse(EINVAL, "the XRC domain has no QP %#x", qpn);
-	err = handle_add(&driver->handles, &handle->handle, OBJECT_QP, &handle->ibv.handle);
+	err = handle_add(&handle->handle, OBJECT_QP, &handle->ibv.handle);
 	if (!err)
 		qp_add_handle(qp, handle);
 	return err;
@@ -213,7 +209,7 @@ struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr
 	handle->ibv.qp_context =
 		attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
 	handle->xrcd = soft_xrcd(attr->xrcd);
-	err = LOCKED(driver_of(context)->runtime, open_qp(handle, attr->qp_num));
+	err = LOCKED(open_qp(handle, attr->qp_num));
 	if (err) {
 		free(handle);
 		return verbs_null(err);

@@ -11,8 +11,9 @@ struct path {
 	union ibv_gid local, remote;
 	uint32_t scope; /* the interface, if the addresses are link-local; else 0 */
 	uint32_t flow_label;
-	uint32_t reserved;
-	uint16_t peer; /* the process at the other end */
+	uint32_t
+		capture_id; /* of a packet from a link: the capture that its sender has put it in */
+	uint16_t peer;	    /* the process at the other end */
 	uint8_t traffic_class;
 	uint8_t hop_limit;
 };

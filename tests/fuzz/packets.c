@@ -6,8 +6,9 @@
 #include <rdma/rdma_verbs.h>
 #include <stdio.h>
 
+#include "backend/user/user.h"
 #include "input.h"
-#include "process/process.h"
+#include "runtime/polling.h"
 #include "wire/icrc.h"
 #include "wire/packet.h"
 
@@ -70,9 +71,13 @@ static struct rdma_cm_id *await(enum rdma_cm_event_type type)
 
 static void receive_now(void)
 {
-	runtime_lock(&process_get()->runtime);
-	udp_ports_receive(&process_get()->fabric.ports);
-	runtime_unlock(&process_get()->runtime);
+	for_each_shard(shard) {
+		shard_lock(shard);
+		/* As if the shard had just had a packet, and so were polling the sockets. */
+		shard->udp_polls_left = 2;
+		polling_ops.poll_udp(shard, true);
+		shard_unlock(shard);
+	}
 }
 
 /*
@@ -102,14 +107,14 @@ static void connect_pair(void)
 	MUST(!rdma_accept(server, NULL));
 	await(RDMA_CM_EVENT_ESTABLISHED);
 	MUST(!ibv_modify_qp(client->qp, &(struct ibv_qp_attr){ IBV_QPS_ERR }, IBV_QP_STATE));
-	runtime_lock(&process_get()->runtime);
-	list_for_each(node, &process_get()->manager.ids) {
+	control_lock();
+	list_for_each(node, &manager.ids) {
 		const struct cm_conn *conn = &container_of(node, struct backend_id, in_all)->conn;
 
 		if (conn->local.qpn == server->qp->qp_num)
 			accepted = *conn;
 	}
-	runtime_unlock(&process_get()->runtime);
+	control_unlock();
 }
 
 static void post_work(struct input *input)

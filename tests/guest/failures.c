@@ -60,7 +60,7 @@ TEST(registration_fails_once_getrandom_does)
 	ck_assert_int_eq(errno, ENOSYS);
 }
 
-/* A release with link format 2 answers a call with its slot and its epoch, and no more. */
+/* The holder of a port answers a call with its slot, its epoch and its link format. */
 TEST(a_listener_of_another_link_format_is_named)
 {
 	struct sockaddr_un name = { AF_UNIX };
@@ -71,7 +71,7 @@ TEST(a_listener_of_another_link_format_is_named)
 	assert_ok(listen(holder, 1));
 	start_connecting(&client, ip("127.0.0.1", 7471));
 	ck_assert(is_readable(holder, PATIENCE_MS));
-	ck_assert_int_eq(write(accept(holder, NULL, NULL), (uint32_t[]){ 7, 1 }, 8), 8);
+	ck_assert_int_eq(write(accept(holder, NULL, NULL), (uint32_t[]){ 7, 1, 3 }, 12), 12);
 	expect(&client, RDMA_CM_EVENT_UNREACHABLE, -EPROTONOSUPPORT);
 	expect_log(log, "port 7471", "another release");
 }

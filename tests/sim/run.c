@@ -16,7 +16,7 @@ static void transmit_all(void)
 			failover_notify(end);
 			if (end->is_awake) {
 				end->is_awake = false;
-				qp_transmit(&end->qp);
+				traffic_transmit(end);
 				is_busy = true;
 			}
 		}

@@ -1,4 +1,5 @@
 /* A message's length and bytes follow from its QP and number, so a receiver can check both. */
+#include "transport/fast_path.h"
 #include "transport/migration.h"
 #include "transport/work.h"
 #include "world.h"
@@ -17,10 +18,7 @@ static struct account {
 } accounts[MAX_QPS];
 static uint32_t next_qpn;
 
-static struct {
-	uint8_t bytes[PACKET_MAX_HEADERS + SEGMENT];
-	size_t size;
-} reserved;
+static uint8_t reserved[PACKET_MAX_HEADERS + SEGMENT];
 
 static uint32_t mix(uint32_t qpn, uint32_t message)
 {
@@ -69,45 +67,59 @@ struct cwnd *traffic_cwnd(struct end *end, uint32_t qpn, const struct path *path
 	return qpn % 3 ? network_cwnd(end->host, path) : NULL;
 }
 
-static int reserve(struct qp *qp, const struct path *to, const struct packet *packet, size_t size,
-		   struct room *room)
-{
-	narrate("qp %u: opcode %d, psn %#x", qp->domain.qpn, packet->opcode, packet->psn);
-	tally.wraps += packet->psn == 0;
-	reserved.size = size;
-	room->bytes = reserved.bytes;
-	return 0;
-}
-
-static void commit(struct qp *qp)
-{
-	network_send(end_of(qp)->host, &qp->path, false, reserved.bytes, reserved.size);
-}
-
-/* Refusing now and then mixes the fast path with the general one. */
-static uint8_t *reserve_fast(struct qp *qp, size_t size)
-{
-	reserved.size = size;
-	return sim_random(8) ? reserved.bytes : NULL;
-}
-
-static void commit_fast(struct qp *qp, uint32_t psn, uint8_t opcode)
-{
-	narrate("qp %u: opcode %d by the fast path, psn %#x", qp->domain.qpn, opcode, psn);
-	tally.fast_sends += opcode == OP_SEND_ONLY_IMM;
-	tally.fast_writes += opcode == OP_WRITE_ONLY_IMM;
-	tally.fast_reads += opcode == OP_READ_ONLY;
-	commit(qp);
-}
-
-static bool is_in_transit(struct qp *qp)
-{
-	return false;
-}
+static bool is_in_fast_path;
 
 static void wake(struct qp *qp)
 {
 	end_of(qp)->is_awake = true;
+}
+
+/* Refusing now and then mixes the fast path with the general one. */
+static int reserve(struct endpoint *sender, struct outgoing *out)
+{
+	out->room = (struct room){ reserved };
+	if (sim_random(8))
+		return 0;
+	wake(container_of(sender, struct qp, endpoint));
+	return -EAGAIN;
+}
+
+static void commit(struct endpoint *sender, const struct outgoing *out)
+{
+	struct qp *qp = container_of(sender, struct qp, endpoint);
+	const struct packet *packet = out->packet;
+
+	narrate("qp %u: opcode %d, psn %#x", qp->domain.qpn, packet->opcode, packet->psn);
+	tally.wraps += packet->psn == 0;
+	tally.fast_sends += is_in_fast_path && packet->opcode == OP_SEND_ONLY_IMM;
+	tally.fast_writes += is_in_fast_path && packet->opcode == OP_WRITE_ONLY_IMM;
+	tally.fast_reads += is_in_fast_path && packet->opcode == OP_READ_ONLY;
+	network_send(end_of(qp)->host, &qp->path, false, reserved, out->size);
+}
+
+static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
+{
+	return false;
+}
+
+/* These two try the fast path themselves, as the transport would, to count what it takes. */
+void traffic_transmit(struct end *end)
+{
+	is_in_fast_path = true;
+	fast_path_transmit(&end->qp);
+	is_in_fast_path = false;
+	qp_transmit(&end->qp);
+}
+
+static void deliver(struct qp *qp, const struct packet *packet, const struct path *from)
+{
+	bool is_taken;
+
+	is_in_fast_path = true;
+	is_taken = fast_path_receive(qp, packet);
+	is_in_fast_path = false;
+	if (!is_taken)
+		qp_receive(qp, packet, from);
 }
 
 void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const struct path *from)
@@ -120,7 +132,7 @@ void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const
 	if (end && end->host == host &&
 	    (path_same_peer(&end->qp.path, from) ||
 	     migration_is_requested(&end->qp, &packet, from)))
-		qp_receive(&end->qp, &packet, from);
+		deliver(&end->qp, &packet, from);
 }
 
 /* Completions */
@@ -214,9 +226,10 @@ void traffic_reset(void)
 
 void traffic_open(struct end *end)
 {
-	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
-					   complete_send, complete_recv, raise_event,	NULL,
-					   trace,	  reserve_fast,	 commit_fast };
+	static const struct qp_ops ops = { wake,	complete_send, complete_recv,
+					   raise_event, NULL,	       trace };
+	static const struct carrier both[CARRIER_COUNT] = { { reserve, commit, is_in_transit },
+							    { reserve, commit, is_in_transit } };
 	struct host *host = end->host;
 	uint32_t qpn = next_qpn++;
 
@@ -230,6 +243,7 @@ void traffic_open(struct end *end)
 				       .access = ALL_ACCESS };
 	table_insert(&host->regions, &end->region.by_index, key_index(key_of(qpn)));
 	end->qp = (struct qp){ .ops = &ops,
+			       .endpoint.carriers = both,
 			       .timers = &sim_timers,
 			       .domain = { &host->regions, end, qpn },
 			       .type = IBV_QPT_RC,

@@ -123,6 +123,7 @@ void traffic_post_send(struct end *end);
 void traffic_post_recvs(struct end *end, unsigned count);
 void traffic_flush(struct end *end);
 void traffic_close(struct end *end);
+void traffic_transmit(struct end *end);
 void traffic_receive(struct host *host, const uint8_t *bytes, size_t size, const struct path *from);
 struct cwnd *traffic_cwnd(struct end *end, uint32_t qpn, const struct path *path);
 /* NULL if that QP has been destroyed. */

@@ -65,7 +65,7 @@ TEST(a_program_cannot_write_events_without_end)
 	expect(&server, RDMA_CM_EVENT_DISCONNECTED, 0);
 }
 
-enum { MAX_LINKS = 8192 };
+enum { MAX_SOCKETS = 8192 };
 
 static void serve_twice(int parent, uint16_t unused)
 {
@@ -76,14 +76,14 @@ static void serve_twice(int parent, uint16_t unused)
 	}
 }
 
-static int call_slot_of(struct ibv_qp *qp)
+static int call_peer_of(struct ibv_qp *qp)
 {
 	struct sockaddr_un name = { AF_UNIX };
 	struct ibv_qp_attr attr;
 	int length, fd = socket(AF_UNIX, SOCK_STREAM, 0);
 
 	assert_ok(ibv_query_qp(qp, &attr, 0, &(struct ibv_qp_init_attr){ 0 }));
-	length = snprintf(name.sun_path + 1, 32, NAME_PREFIX "slot/%u",
+	length = snprintf(name.sun_path + 1, 32, NAME_PREFIX "process/%u",
 			  slot_of_qpn(attr.dest_qp_num));
 	assert_ok(connect(fd, &name, offsetof(struct sockaddr_un, sun_path) + 1 + length));
 	return fd;
@@ -95,25 +95,25 @@ static void visit(int parent, uint16_t port)
 	send_text(&client, "hello");
 }
 
-/* The server has a link to itself and one to us already. */
-TEST(a_link_beyond_the_limit_is_hung_up_and_the_others_carry_on)
+/* The server has a socket to us already. */
+TEST(a_socket_beyond_the_limit_is_hung_up_and_the_others_carry_on)
 {
-	static int calls[MAX_LINKS - 1];
+	static int calls[MAX_SOCKETS];
 	struct process serving;
 	struct rlimit limit;
 	uint16_t port;
 
 	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
-	if (limit.rlim_max < MAX_LINKS + 100) {
-		puts("skipped: the limit on links, since that on descriptors is lower");
+	if (limit.rlim_max < MAX_SOCKETS + 100) {
+		puts("skipped: the limit on sockets, since that on descriptors is lower");
 		return;
 	}
-	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_LINKS + 100, limit.rlim_max }));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ MAX_SOCKETS + 100, limit.rlim_max }));
 	serving = spawn(serve_twice, 0);
 	port = hear(serving.fd);
 	connect_to(&client, ip("127.0.0.1", port));
 	for (int i = 0; i < COUNT(calls); i++)
-		calls[i] = call_slot_of(client.id->qp);
+		calls[i] = call_peer_of(client.id->qp);
 	ck_assert(is_readable(calls[COUNT(calls) - 1], PATIENCE_MS));
 	ck_assert(!is_readable(calls[COUNT(calls) - 2], 0));
 	send_text(&client, "hello");

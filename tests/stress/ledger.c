@@ -162,27 +162,13 @@ struct holdings ledger_holdings(void)
 	return held;
 }
 
-bool ledger_allows_twin_link;
-
-/* A link is two allocations, a descriptor and a mapping. */
-static struct holdings holdings_beside(struct holdings expected)
-{
-	struct holdings held = holdings_now();
-	long links = held.shared_mappings - expected.shared_mappings;
-
-	if (!ledger_allows_twin_link || labs(links) > 1)
-		return held;
-	return (struct holdings){ held.allocations - 2 * links, held.descriptors - links,
-				  expected.shared_mappings };
-}
-
 void ledger_expect(struct holdings expected)
 {
-	struct holdings held = holdings_beside(expected);
+	struct holdings held = holdings_now();
 
 	for (int ms = 0; ms < PATIENCE_MS && memcmp(&held, &expected, sizeof(held)) != 0; ms++) {
 		usleep(1000);
-		held = holdings_beside(expected);
+		held = holdings_now();
 	}
 	ck_assert_int_eq(held.allocations, expected.allocations);
 	ck_assert_int_eq(held.descriptors, expected.descriptors);

@@ -17,5 +17,3 @@ struct holdings {
 /* The loop lets go of some things a moment after the call, so these wait for it. */
 struct holdings ledger_holdings(void);
 void ledger_expect(struct holdings expected);
-/* Two processes that dial each other at once have two links. Set this where they may. */
-extern bool ledger_allows_twin_link;

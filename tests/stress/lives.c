@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "api/process.h"
+#include "carrier/shm/shm.h"
+#include "carrier/shm/wake.h"
 
 struct side {
 	struct rdma_cm_id *id;
@@ -195,6 +197,20 @@ void be_called_by_another_process(void)
 static void (*live)(void);
 static struct holdings unharmed;
 
+/* Timing decides whether a life needs a shard's board, or its link to itself. Both then stay. */
+static void open_what_shards_keep(void)
+{
+	for_each_data_shard(shard) {
+		shard_lock(shard);
+		if (shard->alarm) {
+			link_to(shard, shard_address(home_slot, shard->index),
+				&(struct link *){ NULL });
+			wake_open_board(shard);
+		}
+		shard_unlock(shard);
+	}
+}
+
 /* The second life shows that all works afterwards, and fills any cache that the first could not. */
 static void live_with_a_failure(int parent, uint16_t nth)
 {
@@ -205,6 +221,7 @@ static void live_with_a_failure(int parent, uint16_t nth)
 	has_failed = ledger_has_failed();
 	ledger_fail(0);
 	live();
+	open_what_shards_keep();
 	/* The latest few channels keep their memory. */
 	for (int i = 0; i < 16; i++)
 		rdma_destroy_event_channel(rdma_create_event_channel());

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "api/process.h"
+#include "carrier/drops.h"
 #include "lives.h"
 #include "wire/icrc.h"
 
@@ -33,8 +34,15 @@ static void use_group(void)
 	}
 	INSIST((ah = ibv_create_ah(id->pd, &to.ah_attr)));
 	assert_ok(rdma_post_recv(id, NULL, buffer, sizeof(buffer), mr));
-	assert_ok(rdma_post_ud_send(id, NULL, buffer, 1, mr, 0, ah, to.qp_num));
-	completion(id->recv_cq, IBV_WC_SUCCESS);
+	/* A datagram that arrives when memory is short is counted as lost. */
+	for (int received = 0; !received;) {
+		uint64_t lost = drop_counts[DROP_NO_ROOM];
+
+		assert_ok(rdma_post_ud_send(id, NULL, buffer, 1, mr, 0, ah, to.qp_num));
+		completion(id->send_cq, IBV_WC_SUCCESS);
+		while (!received && drop_counts[DROP_NO_ROOM] == lost)
+			received = ibv_poll_cq(id->recv_cq, 1, &(struct ibv_wc){ 0 });
+	}
 	assert_ok(ibv_destroy_ah(ah) || rdma_dereg_mr(mr));
 	rdma_destroy_ep(id);
 	rdma_destroy_event_channel(channel);
@@ -46,7 +54,6 @@ static void (*const lives[])(void) = { connect_to_self, use_group, call_another_
 /* In the first two the process reads port 4791, and in the others another reads it for all. */
 LOOP_TEST(any_allocation_may_fail_on_the_wire, COUNT(lives))
 {
-	ledger_allows_twin_link = _i >= 2;
 	if (_i >= 2)
 		start_other_process();
 	fail_each_allocation_of(lives[_i]);

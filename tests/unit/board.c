@@ -247,7 +247,7 @@ static void kill_owner(void)
 
 static void end_without_owner(void)
 {
-	require(has_sent[0] && !world.links[0].ends[1].is_claiming);
+	require(has_sent[0] && !world.links[0].is_claiming);
 }
 
 TEST(a_sender_finishes_whenever_the_owner_is_killed)

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "base/descriptor.h"
+#include "carrier/shm/wake.h"
+#include "runtime/polling.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
 
@@ -13,17 +15,17 @@ struct board_world world;
 struct soft_cq owner_cq;
 unsigned ended_armings;
 
-static struct runtime runtime;
-static struct fabric_shard owner;
+static struct shard *const owner = shards;
+static struct board board;
+static struct peer same_user = { .is_own_user = true, .fd = -1 };
 static struct soft_channel channel;
 static struct soft_qp qp;
 static struct link incoming[PEER_COUNT];
 static bool has_qp;
 static uint64_t time_ns;
 
-static struct peer {
+static struct sender {
 	struct shard shard;
-	struct links links;
 	struct link link;
 } peers[PEER_COUNT];
 
@@ -101,7 +103,7 @@ static void complete(void)
 
 static bool receive(struct shard *shard)
 {
-	list_for_each(node, &owner.peers.links.all) {
+	list_for_each(node, &owner->links) {
 		struct link *link = container_of(node, struct link, in_all);
 
 		if (ring_read(&link->in, &(struct ring_record){ 0 }) > 0) {
@@ -116,11 +118,11 @@ static bool set_doorbell_mask(struct shard *shard, unsigned mask)
 {
 	bool has_records = false;
 
-	list_for_each(node, &owner.peers.links.all) {
+	list_for_each(node, &owner->links) {
 		struct link *link = container_of(node, struct link, in_all);
 
-		has_records |=
-			doorbell_set_mask(&link->ours->doorbell, mask | DOORBELL_ACTIVE, &link->in);
+		has_records |= doorbell_set_mask(&link->theirs->reader, NULL,
+						 mask | DOORBELL_ACTIVE, &link->in);
 	}
 	return has_records;
 }
@@ -129,41 +131,41 @@ static bool set_doorbell_mask(struct shard *shard, unsigned mask)
 
 void owner_answer_doorbells(void)
 {
-	shard_lock(owner.shard);
-	set_doorbell_mask(owner.shard, 0);
-	board_review_unsent(&owner.peers.links.board);
-	polling_catch_up(owner.shard);
-	shard_unlock(owner.shard);
+	shard_lock(owner);
+	set_doorbell_mask(owner, 0);
+	board_review_unsent(&board);
+	polling_catch_up(owner);
+	shard_unlock(owner);
 }
 
 void owner_receive(void)
 {
-	shard_lock(owner.shard);
-	polling_catch_up(owner.shard);
-	shard_unlock(owner.shard);
+	shard_lock(owner);
+	polling_catch_up(owner);
+	shard_unlock(owner);
 }
 
 void owner_let_time_pass(void)
 {
 	time_ns += NS_PER_S;
-	shard_lock(owner.shard);
-	timers_expire(&owner.shard->timers);
-	shard_unlock(owner.shard);
+	shard_lock(owner);
+	timers_expire(&owner->timers);
+	shard_unlock(owner);
 }
 
 void owner_destroy_qp(void)
 {
-	shard_lock(owner.shard);
+	shard_lock(owner);
 	direct_wake_hide_qp(&qp);
 	has_qp = false;
-	shard_unlock(owner.shard);
+	shard_unlock(owner);
 }
 
 void owner_destroy_cq(void)
 {
-	shard_lock(owner.shard);
+	control_lock();
 	channel_leave(&owner_cq);
-	shard_unlock(owner.shard);
+	control_unlock();
 }
 
 void owner_notice_death(unsigned peer)
@@ -172,7 +174,7 @@ void owner_notice_death(unsigned peer)
 	list_remove(&incoming[peer].in_all);
 }
 
-/* As link_commit_for_program() and the flush after it. The peer's timers never get to run. */
+/* As the carrier's commit function and the flush after it. The peer's timers never get to run. */
 void peer_send(unsigned peer)
 {
 	struct link *link = &peers[peer].link;
@@ -181,14 +183,14 @@ void peer_send(unsigned peer)
 	ring_reserve(&link->out, 8, 0);
 	ring_commit(&link->out, 1, 8);
 	is_woken = wake_program(link, &(struct board_packet){ QPN, .queue = BOARD_RECEIVES });
-	if (doorbell_is_due(&link->theirs->doorbell, is_woken ? 0 : TRAFFIC_COMPLETION, false))
+	if (doorbell_is_due(&link->ours->reader, is_woken ? 0 : TRAFFIC_AWAITED, NULL))
 		wake_loop(link);
 	model_step();
 }
 
 bool peer_has_rung(unsigned peer)
 {
-	return incoming[peer].ours->doorbell.mask == TRAFFIC_ALL;
+	return world.links[peer].reader.mask == TRAFFIC_ALL;
 }
 
 bool peer_is_unread(unsigned peer)
@@ -205,41 +207,35 @@ static uint64_t now_ns(void)
 
 static void start_peer(unsigned index)
 {
-	struct shared_end *ours = &world.links[index].ends[0], *theirs = ours + 1;
-	struct peer *peer = &peers[index];
+	struct shared *shared = &world.links[index];
+	struct sender *peer = &peers[index];
 
-	memset(ours, 0, offsetof(struct shared_end, out.data) + 1024);
-	memset(theirs, 0, offsetof(struct shared_end, out.data));
-	ours->doorbell.mask = DOORBELL_ACTIVE;
-	incoming[index] = (struct link){
-		.ours = ours, .theirs = theirs, .in.memory = &ours->out, .is_own_user = true
-	};
-	list_append(&owner.peers.links.all, &incoming[index].in_all);
-	shard_init(&peer->shard, NULL, 0);
-	links_init(&peer->links, &peer->shard, NULL);
-	peer->links.token_fd = token_open_sender();
-	peer->link = (struct link){ .links = &peer->links,
-				    .ours = theirs,
-				    .theirs = ours,
-				    .out = { &ours->out, .cleared = 1024 },
-				    .fd = -1,
+	memset(shared, 0, offsetof(struct shared, ring.data) + 1024);
+	shared->reader.mask = DOORBELL_ACTIVE;
+	incoming[index] =
+		(struct link){ .peer = &same_user, .theirs = shared, .in.memory = &shared->ring };
+	list_append(&owner->links, &incoming[index].in_all);
+	shard_init(&peer->shard, 0);
+	peer->shard.token_fd = token_open_sender();
+	peer->link = (struct link){ .shard = &peer->shard,
+				    .peer = &same_user,
+				    .ours = shared,
+				    .out = { &shared->ring, .cleared = 1024 },
 				    .their_board = &world.board };
 }
 
 static void start_owner(void)
 {
-	static const struct shard_ops ops = { receive, .set_doorbell_mask = set_doorbell_mask };
-
-	runtime_init(&runtime);
-	owner.shard = runtime_main(&runtime);
-	owner.shard->ops = &ops;
-	owner.shard->timers.now_ns = now_ns;
-	links_init(&owner.peers.links, owner.shard, NULL);
-	owner.peers.links.board.memory = &world.board;
+	polling_ops = (struct polling_ops){ receive, set_doorbell_mask };
+	for (unsigned i = 0; i <= SHARD_COUNT; i++)
+		shard_init(&shards[i], i);
+	owner->timers.now_ns = now_ns;
+	board = (struct board){ &world.board };
+	owner->board = &board;
 	channel = (struct soft_channel){ .has_had_event = true };
-	owner_cq = (struct soft_cq){ .ibv.channel = &channel.ibv, .shard = &owner };
+	owner_cq = (struct soft_cq){ .ibv.channel = &channel.ibv, .shard = owner };
 	qp.first.ibv.recv_cq = &owner_cq.ibv;
-	qp.sender.shard = &owner;
+	qp.core.endpoint.shard = owner;
 	qp.core.domain.qpn = QPN;
 	has_qp = true;
 }
@@ -254,15 +250,17 @@ void world_start(void)
 	for (unsigned i = 0; i < PEER_COUNT; i++)
 		start_peer(i);
 
-	shard_lock(owner.shard);
-	event_queue_open(&runtime, &owner.shard->events_lock, &channel.ibv.fd, &channel.events);
+	control_lock();
+	event_queue_open(&owner->events_lock, &channel.ibv.fd, &channel.events);
+	shard_lock(owner);
 	channel.events->owner = &channel;
 	channel_join(&owner_cq);
-	shard_unlock(owner.shard);
+	shard_unlock(owner);
+	control_unlock();
 
 	/* A CQ gets its place when it is first armed. */
 	soft_req_notify_cq(&owner_cq.ibv, true);
 	owner_cq.arming = CQ_UNARMED;
 	board_show(&owner_cq.on_board, BOARD_UNARMED);
-	board_show_qp(&owner.peers.links.board, QPN, BOARD_RECEIVES, 0, &owner_cq.on_board);
+	board_show_qp(&board, QPN, BOARD_RECEIVES, 0, &owner_cq.on_board);
 }

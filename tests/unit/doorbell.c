@@ -27,14 +27,14 @@ static void start_with_empty_ring(void)
 
 static void stop_polling(void)
 {
-	sleeps = !doorbell_set_mask(&shared.doorbell, 0, &reader);
+	sleeps = !doorbell_set_mask(&shared.doorbell, NULL, 0, &reader);
 }
 
 static void write_record(void)
 {
 	ring_reserve(&writer, 8, 0);
 	ring_commit(&writer, 1, 8);
-	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_COMPLETION, false);
+	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_AWAITED, NULL);
 }
 
 static void start_with_full_ring(void)
@@ -51,7 +51,7 @@ static void wait_for_room(void)
 static void make_room(void)
 {
 	ring_release(&reader);
-	rings = doorbell_is_due(&shared.doorbell, 0, true);
+	rings = doorbell_is_due(NULL, 0, &shared.doorbell);
 }
 
 static void count_outcome(void)

@@ -27,29 +27,31 @@ static void wake(struct qp *qp)
 	node_of(qp)->is_awake = true;
 }
 
-static int reserve(struct qp *qp, const struct path *to, const struct packet *packet, size_t size,
-		   struct room *room)
+static int reserve(struct endpoint *sender, struct outgoing *out)
 {
+	struct qp *qp = container_of(sender, struct qp, endpoint);
+
 	if (tail - head >= network.capacity) {
 		wake(qp);
 		return -EAGAIN;
 	}
 	reserved.to = qp == &a.qp ? &b : &a;
-	reserved.from = *to;
+	reserved.from = *out->to;
 	path_reverse(&reserved.from, PEER_OTHER_HOST);
-	reserved.size = size;
-	room->bytes = reserved.bytes;
+	reserved.size = out->size;
+	out->room = (struct room){ reserved.bytes };
 	return 0;
 }
 
-static void commit(struct qp *qp)
+static void commit(struct endpoint *sender, const struct outgoing *out)
 {
 	network.sent[reserved.bytes[0]]++;
 	if (reserved.bytes[0] == network.drop_opcode) {
 		network.drop_opcode = -1;
 		return;
 	}
-	if (network.cut_paths >> qp->path.local.raw[1] & 1 || sim_random(100) < network.loss)
+	if (network.cut_paths >> container_of(sender, struct qp, endpoint)->path.local.raw[1] & 1 ||
+	    sim_random(100) < network.loss)
 		return;
 	if (sim_random(100) < network.duplication)
 		flight[tail++ % MAX_IN_FLIGHT] = reserved;
@@ -63,19 +65,7 @@ static void commit(struct qp *qp)
 	}
 }
 
-static uint8_t *reserve_fast(struct qp *qp, size_t size)
-{
-	struct room room;
-
-	return reserve(qp, &qp->path, NULL, size, &room) ? NULL : room.bytes;
-}
-
-static void commit_fast(struct qp *qp, uint32_t psn, uint8_t opcode)
-{
-	commit(qp);
-}
-
-static bool is_in_transit(struct qp *qp)
+static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
 {
 	return network.is_stalled;
 }
@@ -104,9 +94,10 @@ static void trace(struct qp *qp, enum ibv_qp_state old, enum ibv_wc_status cause
 
 static void start(struct rc_node *node)
 {
-	static const struct qp_ops ops = { reserve,	  commit,	 is_in_transit, wake,
-					   complete_send, complete_recv, raise_event,	NULL,
-					   trace,	  reserve_fast,	 commit_fast };
+	static const struct qp_ops ops = { wake,	complete_send, complete_recv,
+					   raise_event, NULL,	       trace };
+	static const struct carrier both[CARRIER_COUNT] = { { reserve, commit, is_in_transit },
+							    { reserve, commit, is_in_transit } };
 	enum {
 		ALL = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
 		      IBV_ACCESS_REMOTE_ATOMIC
@@ -130,6 +121,7 @@ static void start(struct rc_node *node)
 	table_insert(&node->regions, &node->region.by_index, key_index(SIM_KEY));
 	node->qp =
 		(struct qp){ .ops = &ops,
+			     .endpoint.carriers = both,
 			     .timers = &sim_timers,
 			     .domain = { &node->regions, node },
 			     .type = network.is_unreliable ? IBV_QPT_UC : IBV_QPT_RC,

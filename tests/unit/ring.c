@@ -42,6 +42,25 @@ TEST(records_survive_many_laps_in_order)
 	}
 }
 
+TEST(a_lean_ring_keeps_to_its_start_and_always_comes_to_have_room)
+{
+	static const uint8_t zeros[RING_SIZE - (161 << 10)];
+	struct ring_record record;
+
+	writer.is_lean = true;
+	sim_seed(1);
+	for (int i = 0; i < 2000; i++) {
+		uint32_t size = 1 + sim_random(sim_random(2) ? 100 : RING_MAX_RECORD);
+
+		if (write_record(size, 1))
+			continue;
+		while (ring_read(&reader, &record) > 0)
+			ring_release(&reader);
+		ck_assert(write_record(size, 1));
+	}
+	ck_assert(!memcmp(&memory.data[RING_SIZE - sizeof(zeros)], zeros, sizeof(zeros)));
+}
+
 TEST(a_record_that_is_given_up_leaves_no_trace)
 {
 	struct ring_record record;

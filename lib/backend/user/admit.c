@@ -3,10 +3,10 @@
 
 #include "backend/user/user.h"
 #include "base/log.h"
+#include "carrier/tap/faults.h"
 #include "wire/packet.h"
 
 struct request {
-	struct manager *manager;
 	const struct mad *mad;
 	struct path path;
 	struct ip_header header;
@@ -24,15 +24,15 @@ static enum ibv_qp_type qp_type_of(const struct mad *mad)
 
 static bool is_ours(const struct request *request, const union ibv_gid *gid)
 {
-	return host_adopt(request->manager->host, gid, request->path.scope) >= 0;
+	return host_adopt(gid, request->path.scope) >= 0;
 }
 
 /* On the wire, replies go by our own route, with its hop limit and within its MTU. */
-static enum cm_admission find_return_route(struct host *host, struct path *path, enum ibv_mtu *mtu)
+static enum cm_admission find_return_route(struct path *path, enum ibv_mtu *mtu)
 {
 	struct path route = *path;
 
-	if (host_route(host, &route, mtu))
+	if (host_route(&route, mtu))
 		return CM_BUSY;
 	path->hop_limit = route.hop_limit;
 	/* Our QP would answer by a link, and the connector's would not be listening there. */
@@ -48,7 +48,7 @@ static enum cm_admission check_path(struct request *request)
 	enum ibv_mtu mtu = IBV_MTU_4096;
 
 	if (path->peer == PEER_OTHER_HOST)
-		verdict = find_return_route(request->manager->host, path, &mtu);
+		verdict = find_return_route(path, &mtu);
 	else if (!is_ours(request, &path->local) || !is_ours(request, &path->remote))
 		verdict = CM_BAD_PATH;
 	if (verdict != CM_ADMITTED)
@@ -141,8 +141,7 @@ static bool takes_alternate(struct backend_id *child, const struct mad *req)
 static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 				    const struct request *request, struct cm_conn **conn)
 {
-	struct backend_id *child =
-		id_alloc(listener->manager, listener->space, request->qp_type, listener);
+	struct backend_id *child = id_alloc(listener->space, request->qp_type, listener);
 	struct backend_event event = { .child = child,
 				       .child_qp_type = request->qp_type,
 				       .rdma.event = RDMA_CM_EVENT_CONNECT_REQUEST };
@@ -176,9 +175,8 @@ static enum cm_admission make_child(struct cm *cm, struct backend_id *listener,
 static enum cm_admission judge(struct cm *cm, struct request *request, struct cm_conn **conn)
 {
 	uint64_t service_id = request->mad->service_id;
-	enum cm_admission verdict = port_is_listened_on(&request->manager->ports, service_id)
-					    ? check_path(request)
-					    : CM_NO_LISTENER;
+	enum cm_admission verdict =
+		port_is_listened_on(service_id) ? check_path(request) : CM_NO_LISTENER;
 	struct destination destination;
 	struct backend_id *listener;
 	struct port *port;
@@ -189,13 +187,13 @@ static enum cm_admission judge(struct cm *cm, struct request *request, struct cm
 	if (!read_header(request))
 		return CM_REFUSED;
 	destination = destination_of(request->mad, &request->path.local, request->path.scope);
-	port = port_find_listener(&request->manager->ports, &destination);
+	port = port_find_listener(&destination);
 	if (!port)
 		return CM_REFUSED;
 	listener = container_of(port, struct backend_id, port);
 	if (listener->qp_type && listener->qp_type != request->qp_type)
 		return CM_REFUSED;
-	reason = faults_take_rejection(&request->manager->fabric->faults);
+	reason = faults_take_rejection();
 	if (reason)
 		return CM_REJECTED_FOR + reason;
 	return listener->queued_requests < listener->backlog
@@ -215,12 +213,10 @@ enum cm_admission admit_request(struct cm *cm, const struct mad *request, const 
 		[CM_BUSY] = "the backlog is full",
 		[CM_REJECTED_FOR] = "URCM_FAULT says so",
 	};
-	enum cm_admission verdict = judge(cm,
-					  &(struct request){ .manager = manager_of(cm),
-							     .mad = request,
-							     .path = *from,
-							     .qp_type = qp_type_of(request) },
-					  conn);
+	enum cm_admission verdict = judge(
+		cm,
+		&(struct request){ .mad = request, .path = *from, .qp_type = qp_type_of(request) },
+		conn);
 
 	if (verdict != CM_ADMITTED)
 		log_debug("turned away a %s from %s for service %#" PRIx64 ": %s",

@@ -28,16 +28,16 @@ static int choose_address(struct backend_id *id, const union address *address,
 		return 0;
 	if (address->any.sa_family == AF_INET6 && gid_is_link_local(&gid) && !scope)
 		return refuse(EINVAL, "a link-local address needs sin6_scope_id");
-	index = host_adopt(id->manager->host, &gid, scope);
+	index = host_adopt(&gid, scope);
 	if (index == -EADDRNOTAVAIL)
 		return refuse(EADDRNOTAVAIL, "%s is not an address of this host",
 			      gid_text(&gid).text);
 	if (index < 0)
 		return index;
 	binding->gid = gid;
-	binding->scope = host_scope(host_address_at(id->manager->host, index));
+	binding->scope = host_scope(host_address_at(index));
 	/* As on Linux, loopback can be bound although no real device serves it. */
-	if (gid_is_loopback(&gid) && id->manager->devices->are_real)
+	if (gid_is_loopback(&gid) && devices.are_real)
 		return 0;
 	/* IP over InfiniBand has no meaning on an Ethernet port. */
 	return id->space == RDMA_PS_IPOIB ? refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port")
@@ -63,7 +63,7 @@ static int take_port(struct backend_id *id, struct binding *binding, bool only_t
 	binding->is_family_only = id->has_family_only ? id->port.binding.is_family_only
 						      : is_family_only_by_default(binding->family);
 	id->port.binding = *binding;
-	err = port_bind(&id->manager->ports, &id->port, only_to_connect);
+	err = port_bind(&id->port, only_to_connect);
 	if (!service_id_port(binding->service_id))
 		return err;
 	if (err == -EADDRINUSE)
@@ -102,8 +102,8 @@ static bool should_hide_device(const struct backend_id *id, bool may_be_libfabri
 {
 	if (!gid_is_loopback(&id->path.local) || !id->device.nic)
 		return false;
-	if (id->manager->has_loopback_setting)
-		return id->manager->hides_loopback_device;
+	if (manager.has_loopback_setting)
+		return manager.hides_loopback_device;
 	return may_be_libfabric && !id->device.nic->interface.is_loopback;
 }
 
@@ -124,5 +124,5 @@ int backend_bind(struct backend_id *id, const struct sockaddr *address)
 
 	address_copy(&copy, address);
 	may_be_libfabric = libfabric_may_be_probing(&copy);
-	return LOCKED(id->manager->runtime, bind_for_program(id, &copy, may_be_libfabric));
+	return LOCKED(bind_for_program(id, &copy, may_be_libfabric));
 }

@@ -1,6 +1,7 @@
 /* The connector's request: composing it, finding where it goes, and making it again. */
 #include "backend/user/user.h"
 #include "base/log.h"
+#include "carrier/tap/faults.h"
 #include "cm/timing.h"
 #include "strict/checks.h"
 
@@ -81,13 +82,13 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 
 	if (id->path.peer != PEER_OTHER_HOST) {
 		id->query.done = listener_found;
-		return listener_find(&id->manager->listeners, &destination, &id->query);
+		return listener_find(&destination, &id->query);
 	}
-	err = manager_expose(id->manager, &id->path);
+	err = manager_expose(&id->path);
 	if (err == -EADDRINUSE)
 		log_warn("cannot connect from %s: its UDP port %d belongs to another user or to "
 			 "a kernel driver",
-			 gid_text(&id->path.local).text, id->manager->failed_port);
+			 gid_text(&id->path.local).text, manager.failed_port);
 	return err ? err : PEER_OTHER_HOST;
 }
 
@@ -95,12 +96,12 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 static int send_request(struct backend_id *id, struct mad *request)
 {
 	unsigned reason;
-	int slot, err = manager_start(id->manager);
+	int slot, err = manager_start();
 
 	if (err)
 		return err;
-	reason = faults_take_rejection(&id->manager->fabric->faults);
-	err = cm_open(&id->manager->cm, &id->conn,
+	reason = faults_take_rejection();
+	err = cm_open(&manager.cm, &id->conn,
 		      reason ? &(struct path){ .peer = PEER_UNKNOWN } : &id->path);
 	if (err)
 		return err;
@@ -178,12 +179,12 @@ bool connect_tries_again(struct backend_id *id, const struct mad *refusal)
 	else
 		return false;
 	id->timer.fire = request_again;
-	timer_start(id->manager->timers, &id->timer, delay_ns);
+	timer_start(&control_shard->timers, &id->timer, delay_ns);
 	return true;
 }
 
 int backend_connect(struct backend_id *id, const struct rdma_conn_param *param,
 		    const struct ibv_ece *ece)
 {
-	return LOCKED_WITH_RETRIES(id->manager->runtime, connect_to(id, param, ece));
+	return LOCKED_WITH_RETRIES(connect_to(id, param, ece));
 }

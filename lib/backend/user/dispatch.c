@@ -1,8 +1,9 @@
-/* The process that reads an address's port 4791 gets the CM messages of all, and passes them on. */
+/* The process that reads an address's UDP port gets the CM messages of all, and passes them on. */
 #include <stdlib.h>
 
 #include "backend/user/user.h"
-#include "fabric/send.h"
+#include "carrier/shm/peers.h"
+#include "carrier/upcalls.h"
 
 enum { MAX_WAITING = 1024 };
 
@@ -10,24 +11,26 @@ enum { MAX_WAITING = 1024 };
 struct waiting {
 	struct listener_query query;
 	struct list in_all;
-	struct manager *manager;
 	struct path from;
+	struct packet packet;
 	uint8_t mad[MAD_SIZE];
 };
 
+static struct list all_waiting = LIST_INIT(all_waiting);
+static unsigned waiting_count;
+
 /* What is for no other process is ours, to act on or to refuse. */
-static void hand_to(struct manager *manager, int slot, const uint8_t mad[MAD_SIZE],
-		    const struct path *from)
+static void hand_to(int slot, const struct packet *packet, const struct path *from)
 {
-	if (slot < 0 || !fabric_forward_mad(manager->fabric, slot, mad, from))
-		manager_receive(manager, mad, from);
+	if (slot < 0 || !shm_forward(shard_address(slot, SHARD_COUNT), packet, from))
+		carriers[CARRIER_UDP].receive(control_shard, packet, from);
 }
 
 static void stop_waiting(struct waiting *waiting)
 {
 	list_remove(&waiting->query.node);
 	list_remove(&waiting->in_all);
-	waiting->manager->undispatched_count--;
+	waiting_count--;
 	free(waiting);
 }
 
@@ -37,61 +40,65 @@ static void listener_found(struct listener_query *query, int slot)
 
 	/* After any other failure, the connector's next try may fare better. */
 	if (slot >= 0 || slot == -ECONNREFUSED)
-		hand_to(waiting->manager, slot, waiting->mad, &waiting->from);
+		hand_to(slot, &waiting->packet, &waiting->from);
 	stop_waiting(waiting);
 }
 
-void dispatch_clear(struct manager *manager)
+void dispatch_clear(void)
 {
-	list_for_each(node, &manager->undispatched)
+	list_for_each(node, &all_waiting)
 		stop_waiting(container_of(node, struct waiting, in_all));
 }
 
-static void dispatch_request(struct manager *manager, const struct mad *request,
-			     const uint8_t mad[MAD_SIZE], const struct path *from)
+static void dispatch_request(const struct mad *request, const struct packet *packet,
+			     const struct path *from)
 {
 	struct destination destination = destination_of(request, &from->local, from->scope);
 	struct waiting *waiting;
 	int slot;
 
-	if (port_find_listener(&manager->ports, &destination)) {
-		manager_receive(manager, mad, from);
+	if (port_find_listener(&destination)) {
+		hand_to(home_slot, packet, from);
 		return;
 	}
 	/* The oldest goes, so that requests for a stopped listener do not keep out all others. */
-	if (manager->undispatched_count == MAX_WAITING) {
-		waiting = container_of(manager->undispatched.next, struct waiting, in_all);
-		drop_packet(&manager->fabric->drops, DROP_UNEXPECTED, &waiting->from);
+	if (waiting_count == MAX_WAITING) {
+		waiting = container_of(all_waiting.next, struct waiting, in_all);
+		drop_packet(DROP_UNEXPECTED, &waiting->from);
 		stop_waiting(waiting);
 	}
 	waiting = malloc(sizeof(*waiting));
 	if (!waiting) {
-		drop_packet(&manager->fabric->drops, DROP_UNEXPECTED, from);
+		drop_packet(DROP_UNEXPECTED, from);
 		return;
 	}
 	*waiting =
-		(struct waiting){ .query.done = listener_found, .manager = manager, .from = *from };
-	memcpy(waiting->mad, mad, MAD_SIZE);
-	list_append(&manager->undispatched, &waiting->in_all);
-	manager->undispatched_count++;
-	slot = listener_find(&manager->listeners, &destination, &waiting->query);
+		(struct waiting){ .query.done = listener_found, .from = *from, .packet = *packet };
+	waiting->packet.payload = memcpy(waiting->mad, packet->payload, MAD_SIZE);
+	list_append(&all_waiting, &waiting->in_all);
+	waiting_count++;
+	slot = listener_find(&destination, &waiting->query);
 	if (slot != -EINPROGRESS)
 		listener_found(&waiting->query, slot);
 }
 
-void dispatch_mad(struct manager *manager, const uint8_t bytes[MAD_SIZE], const struct path *from)
+void process_dispatch_mad(const struct packet *packet, const struct path *from)
 {
 	struct mad mad;
 
-	if (!mad_decode(&mad, bytes)) {
-		drop_packet(&manager->fabric->drops, DROP_MALFORMED, from);
+	if (!packet_is_mad(packet)) {
+		hand_to(home_slot, packet, from);
+	} else if (!mad_decode(&mad, packet->payload)) {
+		drop_packet(DROP_MALFORMED, from);
 	} else if (mad.attribute == MAD_REQ || mad.attribute == MAD_SIDR_REQ) {
-		dispatch_request(manager, &mad, bytes, from);
+		dispatch_request(&mad, packet, from);
 	} else if (mad.attribute == MAD_REJ && mad.status == REJ_TIMEOUT) {
-		/* It names neither a port nor a slot. */
-		fabric_forward_mad_to_all(manager->fabric, bytes, from);
-		manager_receive(manager, bytes, from);
+		/* It names neither a port nor a slot, so every process gets it. */
+		for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+			if (peers_at(slot))
+				shm_forward(shard_address(slot, SHARD_COUNT), packet, from);
+		hand_to(home_slot, packet, from);
 	} else {
-		hand_to(manager, (int)(mad.remote_id >> COMM_ID_INDEX_BITS), bytes, from);
+		hand_to((int)(mad.remote_id >> COMM_ID_INDEX_BITS), packet, from);
 	}
 }

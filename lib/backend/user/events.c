@@ -7,7 +7,7 @@ enum { MAX_QUEUED_EVENTS = 1 << 16 };
 
 int events_post(struct backend_id *id, const struct backend_event *event)
 {
-	struct queued_event *queued = reserve_alloc(&id->manager->reserve);
+	struct queued_event *queued = reserve_alloc(&manager.reserve);
 
 	if (!queued) {
 		log_warn("no memory for the event %s", rdma_event_str(event->rdma.event));
@@ -36,7 +36,7 @@ static void remove_event(struct queued_event *queued)
 	list_remove(&queued->in_id);
 	queued->id->queued_events--;
 	queued->id->queued_requests -= queued->event.child != NULL;
-	reserve_free(&queued->id->manager->reserve, queued);
+	reserve_free(&manager.reserve, queued);
 }
 
 void events_discard(struct backend_id *id)
@@ -103,8 +103,7 @@ static int take(struct backend_channel *channel, struct backend_event *event, bo
 
 int backend_get_event(struct backend_channel *channel, struct backend_event *event, bool may_block)
 {
-	return LOCKED(channel->manager->runtime,
-		      channel->events ? take(channel, event, may_block)
+	return LOCKED(channel->events ? take(channel, event, may_block)
 				      : refuse(EBADF, "the event channel has been destroyed"));
 }
 
@@ -127,7 +126,7 @@ static int migrate(struct backend_id *id, struct backend_channel *channel, unsig
 
 int backend_migrate(struct backend_id *id, struct backend_channel *channel, unsigned *fetched)
 {
-	return LOCKED(id->manager->runtime, migrate(id, channel, fetched));
+	return LOCKED(migrate(id, channel, fetched));
 }
 
 static int write_event(struct backend_id *id, const struct backend_event *event)
@@ -143,5 +142,5 @@ int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int
 	struct backend_event event = { .rdma = { .event = type, .status = status } };
 
 	event.rdma.param.arg = arg;
-	return LOCKED(id->manager->runtime, write_event(id, &event));
+	return LOCKED(write_event(id, &event));
 }

@@ -16,7 +16,7 @@ static struct backend_id *id_of_conn(struct cm_conn *conn)
 
 static bool can_migrate(const struct backend_id *id)
 {
-	return id->manager->devices->load_paths && !id_is_datagram(id);
+	return devices.load_paths && !id_is_datagram(id);
 }
 
 /* Checking paths */
@@ -28,10 +28,9 @@ static bool is_usable_address(const union ibv_gid *gid)
 
 static int find_route(struct backend_id *id, struct path *path, enum ibv_mtu needed)
 {
-	struct host *host = id->manager->host;
 	enum ibv_mtu mtu = IBV_MTU_4096;
 	struct path route = *path;
-	int err = host_route(host, &route, &mtu);
+	int err = host_route(&route, &mtu);
 
 	if (err)
 		return because(err, "the alternate path to %s has no route from this address",
@@ -40,7 +39,7 @@ static int find_route(struct backend_id *id, struct path *path, enum ibv_mtu nee
 	    (route.peer == PEER_OTHER_HOST && gid_is_loopback(&route.remote) &&
 	     !gid_is_loopback(&id->path.remote)))
 		return refuse(EINVAL, "only one of the two paths leads to this host");
-	if (host_nic_of(host, &route.local, 0) != id->device.nic)
+	if (host_nic_of(&route.local, 0) != id->device.nic)
 		return refuse(EINVAL, "%s belongs to another device", gid_text(&route.local).text);
 	if (mtu < needed)
 		return refuse(EMSGSIZE, "the alternate path's MTU is %d, and the connection's %d",
@@ -63,12 +62,12 @@ static int check_route(struct backend_id *id, struct path *path)
 
 static int open_ports(struct backend_id *id, const struct path *path)
 {
-	return id->path.peer == PEER_OTHER_HOST ? manager_expose(id->manager, path) : 0;
+	return id->path.peer == PEER_OTHER_HOST ? manager_expose(path) : 0;
 }
 
 static bool is_on_primary_interface(const struct backend_id *id, const union ibv_gid *gid)
 {
-	return host_has_on(id->manager->host, gid, id->device.ifindex);
+	return host_has_on(gid, id->device.ifindex);
 }
 
 enum apr_status failover_check(struct backend_id *id, struct path *path)
@@ -89,17 +88,21 @@ enum apr_status failover_check_path(struct cm_conn *conn, struct path *path)
 
 /* The QP */
 
+static struct table ids_by_qpn;
+
 bool failover_load_paths(struct cm_conn *conn, const struct path *primary,
 			 const struct path *alternate, bool is_peer_ready)
 {
 	struct backend_id *id = id_of_conn(conn);
-	bool is_loaded = id->manager->devices->load_paths(&(struct qp_paths){
-		conn->local.qpn, conn->remote.qpn, *primary, *alternate, is_peer_ready });
+	bool is_loaded = devices.load_paths(conn->local.qpn, conn->remote.qpn, primary, alternate,
+					    is_peer_ready);
 
 	log_debug("id %u: %s the alternate path from %s to %s", id->serial,
 		  is_loaded ? "loaded" : "its QP is not connected, and cannot take",
 		  gid_text(&alternate->local).text, gid_text(&alternate->remote).text);
 	id->failover.is_named = false;
+	if (!id->failover.by_qpn.is_linked)
+		table_insert(&ids_by_qpn, &id->failover.by_qpn, conn->local.qpn);
 	if (is_loaded)
 		manager_record_close(id, primary);
 	return is_loaded;
@@ -111,7 +114,7 @@ static bool follow_qp(struct backend_id *id)
 	struct path path;
 
 	if (id->conn.state != CM_ESTABLISHED || !can_migrate(id) ||
-	    !id->manager->devices->read_primary_path(id->conn.local.qpn, &path) ||
+	    !devices.read_primary_path(id->conn.local.qpn, &path) ||
 	    path_same_ends(&path, &id->conn.path))
 		return false;
 	log_debug("id %u: migrated to the path from %s to %s", id->serial,
@@ -122,14 +125,19 @@ static bool follow_qp(struct backend_id *id)
 	return true;
 }
 
-void failover_follow_qps(struct manager *manager)
+void failover_follow_qp(uint32_t qpn)
 {
-	list_for_each(node, &manager->ids) {
-		struct backend_id *id = container_of(node, struct backend_id, in_all);
+	table_for_key(node, &ids_by_qpn, qpn) {
+		struct backend_id *id = container_of(node, struct backend_id, failover.by_qpn);
 
 		if (id->conn.alternate.is_loaded)
 			follow_qp(id);
 	}
+}
+
+void failover_forget(struct backend_id *id)
+{
+	table_remove(&ids_by_qpn, &id->failover.by_qpn);
 }
 
 int failover_notify(struct backend_id *id)
@@ -151,11 +159,11 @@ static void report_no_path(struct backend_id *id, const char *reason)
 {
 	struct gid_text peer = gid_text(&id->path.remote);
 
-	if (id->manager->has_warned_of_failover)
+	if (manager.has_warned_of_failover)
 		log_debug("id %u: no failover to %s, because %s", id->serial, peer.text, reason);
 	else
 		log_warn("the connection to %s has no failover, because %s", peer.text, reason);
-	id->manager->has_warned_of_failover = true;
+	manager.has_warned_of_failover = true;
 }
 
 static void search_later(struct backend_id *id)
@@ -164,7 +172,7 @@ static void search_later(struct backend_id *id)
 
 	if (!search->rounds)
 		report_no_path(id, "the two hosts share no second network yet");
-	timer_start(id->manager->timers, &id->timer, NS_PER_S << search->rounds);
+	timer_start(&control_shard->timers, &id->timer, NS_PER_S << search->rounds);
 	search->rounds = MIN(search->rounds + 1, MAX_BACK_OFF);
 	search->next_address = 0;
 }
@@ -178,12 +186,12 @@ static void offer_next_address(struct timer *timer)
 	if (id->conn.state != CM_ESTABLISHED || id->conn.alternate.is_loaded ||
 	    id->failover.is_named)
 		return;
-	while ((address = host_address_at(id->manager->host, id->failover.next_address++))) {
+	while ((address = host_address_at(id->failover.next_address++))) {
 		struct path path = { .local = address->gid };
 
 		if (address->is_external && is_usable_address(&path.local) &&
 		    !is_on_primary_interface(id, &path.local) &&
-		    host_nic_of(id->manager->host, &path.local, 0) == id->device.nic) {
+		    host_nic_of(&path.local, 0) == id->device.nic) {
 			propose(id, &path);
 			return;
 		}
@@ -195,15 +203,14 @@ static void offer_next_address(struct timer *timer)
 void failover_search_soon(struct backend_id *id)
 {
 	if (!id->options[URCM_OPTION_FAILOVER] || !id->conn.is_connector ||
-	    id->path.peer != PEER_OTHER_HOST ||
-	    host_find(id->manager->host, &id->path.remote, id->path.scope) >= 0)
+	    id->path.peer != PEER_OTHER_HOST || host_find(&id->path.remote, id->path.scope) >= 0)
 		return;
 	if (!can_migrate(id)) {
 		report_no_path(id, "only the software device has it");
 		return;
 	}
 	id->timer.fire = offer_next_address;
-	timer_start(id->manager->timers, &id->timer, 0);
+	timer_start(&control_shard->timers, &id->timer, 0);
 }
 
 static void ask_silent_peer_again(struct backend_id *id)

@@ -50,7 +50,7 @@ static int reject(struct backend_id *id, unsigned reason, const void *data, uint
 
 int backend_reject(struct backend_id *id, unsigned reason, const void *data, uint8_t length)
 {
-	return LOCKED(id->manager->runtime, reject(id, reason, data, length));
+	return LOCKED(reject(id, reason, data, length));
 }
 
 /* Linux does not leave the peer waiting for an accept or an establish that has failed. */
@@ -78,24 +78,23 @@ static int accept_request(struct backend_id *id, const struct rdma_conn_param *p
 int backend_accept(struct backend_id *id, const struct rdma_conn_param *param,
 		   const struct ibv_ece *ece)
 {
-	return LOCKED(id->manager->runtime, accept_request(id, param, ece));
+	return LOCKED(accept_request(id, param, ece));
 }
 
 int backend_establish(struct backend_id *id)
 {
-	return LOCKED(id->manager->runtime, or_reject(id, call(id, CM_ESTABLISH, NULL)));
+	return LOCKED(or_reject(id, call(id, CM_ESTABLISH, NULL)));
 }
 
 int backend_notify(struct backend_id *id, enum ibv_event_type event)
 {
 	if (event == IBV_EVENT_PATH_MIG)
-		return LOCKED(id->manager->runtime, failover_notify(id));
+		return LOCKED(failover_notify(id));
 	if (event != IBV_EVENT_COMM_EST)
 		return refuse(EINVAL,
 			      "event %d is neither IBV_EVENT_COMM_EST nor IBV_EVENT_PATH_MIG",
 			      event);
-	return LOCKED(id->manager->runtime,
-		      id->conn.state == CM_ESTABLISHED
+	return LOCKED(id->conn.state == CM_ESTABLISHED
 			      ? refuse(EISCONN, "the connection is already established")
 			      : call(id, CM_NOTIFY, NULL));
 }
@@ -110,7 +109,7 @@ static int disconnect(struct backend_id *id)
 
 int backend_disconnect(struct backend_id *id)
 {
-	return LOCKED(id->manager->runtime, disconnect(id));
+	return LOCKED(disconnect(id));
 }
 
 static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
@@ -140,5 +139,5 @@ static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *m
 
 int backend_qp_attr(struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
 {
-	return LOCKED(id->manager->runtime, qp_attr(id, attr, mask));
+	return LOCKED(qp_attr(id, attr, mask));
 }

@@ -3,21 +3,20 @@
 
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope)
 {
-	struct host *host = id->manager->host;
 	struct device_port port;
-	int index, err = id->manager->devices->find_port(gid, scope, &port);
+	int index, err = devices.find_port(gid, scope, &port);
 	struct nic *nic;
 
 	if (err)
 		return err;
-	index = host_find(host, gid, scope);
+	index = host_find(gid, scope);
 	if (index < 0)
 		return index;
 	/* Real devices all count as the default NIC, which is never removed. */
-	nic = host_nic_of(host, gid, scope);
-	id->device = (struct id_device){ nic, host_address_at(host, index)->ifindex,
-					 nic->removal_count, nic->failover_count, port };
-	if (!scope && host_has_on(host, gid, nic->interface.index))
+	nic = host_nic_of(gid, scope);
+	id->device = (struct id_device){ nic, host_address_at(index)->ifindex, nic->removal_count,
+					 nic->failover_count, port };
+	if (!scope && host_has_on(gid, nic->interface.index))
 		id->device.ifindex = nic->interface.index;
 	return 0;
 }
@@ -30,12 +29,11 @@ static bool has_lost_device(const struct backend_id *id)
 /* Nothing has happened yet while the address is on its old interface too, or on none. */
 static bool follow_address(struct backend_id *id)
 {
-	struct host *host = id->manager->host;
-	int index = host_find(host, &id->path.local, id->path.scope);
+	int index = host_find(&id->path.local, id->path.scope);
 
-	if (index < 0 || host_has_on(host, &id->path.local, id->device.ifindex))
+	if (index < 0 || host_has_on(&id->path.local, id->device.ifindex))
 		return false;
-	id->device.ifindex = host_address_at(host, index)->ifindex;
+	id->device.ifindex = host_address_at(index)->ifindex;
 	return true;
 }
 
@@ -65,9 +63,7 @@ static void check(struct backend_id *id)
 /* Discarding a request frees its child, wherever in the list that is. */
 static void check_all(struct timer *timer)
 {
-	struct manager *manager = container_of(timer, struct manager, hotplug_timer);
-
-	for (struct list *node = manager->ids.next; node != &manager->ids; node = node->next) {
+	for (struct list *node = manager.ids.next; node != &manager.ids; node = node->next) {
 		struct backend_id *id = container_of(node, struct backend_id, in_all);
 
 		events_discard_requests(id, has_lost_device);
@@ -76,9 +72,9 @@ static void check_all(struct timer *timer)
 }
 
 /* The addresses may be read in the middle of one of the CM's callbacks, so the loop does this. */
-void hotplug_check_soon(struct manager *manager)
+void hotplug_check_soon(void)
 {
-	manager->hotplug_timer.fire = check_all;
-	if (manager->ids_in_use)
-		timer_start(manager->timers, &manager->hotplug_timer, 0);
+	manager.hotplug_timer.fire = check_all;
+	if (manager.ids_in_use)
+		timer_start(&control_shard->timers, &manager.hotplug_timer, 0);
 }

@@ -19,9 +19,9 @@ void id_set_state(struct backend_id *id, enum id_state state)
 	log_debug("id %u: %s -> %s, at %s port %u", id->serial, names[id->state], names[state],
 		  gid_text((union ibv_gid[]){ address_gid(&id->local.any) }).text,
 		  address_port(&id->local.any));
-	id->manager->ids_in_use -= is_in_use(id, NULL);
+	manager.ids_in_use -= is_in_use(id, NULL);
 	id->state = state;
-	id->manager->ids_in_use += is_in_use(id, NULL);
+	manager.ids_in_use += is_in_use(id, NULL);
 }
 
 void id_set_channel(struct backend_id *id, struct backend_channel *channel)
@@ -39,10 +39,11 @@ void id_stop(struct backend_id *id, void (*end_connection)(struct cm_conn *conn)
 {
 	if (id->conn.cm)
 		end_connection(&id->conn);
+	failover_forget(id);
 	orphans_forget(&id->close_record);
-	timer_stop(id->manager->timers, &id->timer);
+	timer_stop(&control_shard->timers, &id->timer);
 	list_remove(&id->query.node);
-	port_release(&id->manager->ports, &id->port);
+	port_release(&id->port);
 }
 
 /* The child of a fork must not speak for its parent, so there the CM is told to say nothing. */
@@ -64,11 +65,10 @@ void id_dispose(struct backend_id *id)
 }
 
 /* Closing a listener frees its queued children, wherever in the list they are. */
-static void shut_each(struct manager *manager,
-		      bool (*is_chosen)(const struct backend_id *id, const void *argument),
+static void shut_each(bool (*is_chosen)(const struct backend_id *id, const void *argument),
 		      const void *argument, void (*end_connection)(struct cm_conn *conn))
 {
-	for (struct list *node = manager->ids.next; node != &manager->ids; node = node->next) {
+	for (struct list *node = manager.ids.next; node != &manager.ids; node = node->next) {
 		struct backend_id *id = container_of(node, struct backend_id, in_all);
 
 		if (is_chosen(id, argument))
@@ -89,35 +89,34 @@ static void mark_orphaned(const struct backend_id *id)
 }
 
 /* Connections go first, or their listeners would refuse them. */
-void ids_abandon_all(struct manager *manager)
+void ids_abandon_all(void)
 {
-	list_for_each(node, &manager->ids)
+	list_for_each(node, &manager.ids)
 		mark_orphaned(container_of(node, struct backend_id, in_all));
-	shut_each(manager, has_connection, NULL, cm_abandon);
-	shut_each(manager, is_in_use, NULL, cm_abandon);
+	shut_each(has_connection, NULL, cm_abandon);
+	shut_each(is_in_use, NULL, cm_abandon);
 }
 
-struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
-			    enum ibv_qp_type qp_type, const struct backend_id *listener)
+struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
+			    const struct backend_id *listener)
 {
 	struct backend_id *id = calloc(1, sizeof(*id));
 
 	if (!id)
 		return NULL;
-	id->manager = manager;
-	id->serial = ++manager->last_serial;
+	id->serial = ++manager.last_serial;
 	id->space = space;
 	id->qp_type = qp_type;
 	options_init(id, listener);
 	list_init(&id->events);
-	list_append(&manager->ids, &id->in_all);
+	list_append(&manager.ids, &id->in_all);
 	return id;
 }
 
 static int create(struct backend_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	int err = channel->events ? fabric_enter_again(channel->manager->fabric)
+	int err = channel->events ? process_enter_again()
 				  : refuse(EBADF, "the event channel has been destroyed");
 
 	if (err)
@@ -128,7 +127,7 @@ static int create(struct backend_channel *channel, enum rdma_port_space space,
 		qp_type = IBV_QPT_UD;
 	else if (space != RDMA_PS_IB)
 		return refuse(EINVAL, "port space %#x is unknown", space);
-	*id = id_alloc(channel->manager, space, qp_type, NULL);
+	*id = id_alloc(space, qp_type, NULL);
 	if (!*id)
 		return -ENOMEM;
 	id_set_channel(*id, channel);
@@ -139,56 +138,51 @@ static int create(struct backend_channel *channel, enum rdma_port_space space,
 int backend_create_id(struct backend_channel *channel, enum rdma_port_space space,
 		      enum ibv_qp_type qp_type, void *owner, struct backend_id **id)
 {
-	return LOCKED(channel->manager->runtime, create(channel, space, qp_type, owner, id));
+	return LOCKED(create(channel, space, qp_type, owner, id));
 }
 
 void backend_adopt(struct backend_id *child, void *owner)
 {
-	runtime_lock(child->manager->runtime);
+	control_lock();
 	child->owner = owner;
-	runtime_unlock(child->manager->runtime);
+	control_unlock();
 }
 
 void backend_close_id(struct backend_id *id, unsigned *fetched)
 {
-	runtime_lock(id->manager->runtime);
+	control_lock();
 	shut(id, cm_close);
 	*fetched = id->fetched;
-	runtime_unlock(id->manager->runtime);
+	control_unlock();
 }
 
 void backend_free_id(struct backend_id *id)
 {
-	struct runtime *runtime = id->manager->runtime;
-
-	runtime_lock(runtime);
+	control_lock();
 	id_dispose(id);
-	runtime_unlock(runtime);
+	control_unlock();
 }
 
 static int open_queue(struct backend_channel *channel, int *fd)
 {
-	struct shard *shard = runtime_main(channel->manager->runtime);
-	int err = fabric_enter(channel->manager->fabric);
+	int err = process_enter();
 
 	if (!err)
-		err = event_queue_open(shard->runtime, &shard->lock, fd, &channel->events);
+		err = event_queue_open(&control_shard->lock, fd, &channel->events);
 	if (err)
 		return err;
-	channel->events->shard = shard;
-	channel->events->traffic = TRAFFIC_CM;
+	channel->events->shard = control_shard;
 	return 0;
 }
 
-int manager_open_channel(struct manager *manager, struct backend_channel **channel, int *fd)
+int manager_open_channel(struct backend_channel **channel, int *fd)
 {
 	int err;
 
-	*channel = malloc(sizeof(**channel));
+	*channel = calloc(1, sizeof(**channel));
 	if (!*channel)
 		return -ENOMEM;
-	**channel = (struct backend_channel){ .manager = manager };
-	err = LOCKED(manager->runtime, open_queue(*channel, fd));
+	err = LOCKED(open_queue(*channel, fd));
 	if (err)
 		free(*channel);
 	return err;
@@ -201,13 +195,13 @@ static bool is_on_channel(const struct backend_id *id, const void *channel)
 
 void backend_close_channel(struct backend_channel *channel)
 {
-	runtime_lock(channel->manager->runtime);
+	control_lock();
 	if (channel->id_count)
-		shut_each(channel->manager, is_on_channel, channel, cm_close);
+		shut_each(is_on_channel, channel, cm_close);
 	event_queue_withdraw(channel->events, &channel->orphaned);
 	event_queue_close(channel->events);
 	channel->events = NULL;
-	runtime_unlock(channel->manager->runtime);
+	control_unlock();
 }
 
 void backend_free_channel(struct backend_channel *channel)

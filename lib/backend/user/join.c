@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend/user/user.h"
+#include "carrier/udp/groups.h"
 
 enum { GROUP_HOP_LIMIT = 64 };
 
@@ -38,12 +39,12 @@ static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_on
 				    : refuse(EINVAL, "joining needs a UD id with a device, and a "
 						     "group of the id's IP version");
 
-	if (id->manager->devices->are_real)
+	if (devices.are_real)
 		return refuse(EOPNOTSUPP, "on a real device, multicast needs the kernel's CM");
-	if (!err && host_find(id->manager->host, &id->path.local, id->path.scope) < 0)
+	if (!err && host_find(&id->path.local, id->path.scope) < 0)
 		err = refuse(EADDRNOTAVAIL, "the id's address is no longer on this host");
 	if (!err && !is_send_only)
-		err = fabric_join(id->manager->fabric, gid, id->device.ifindex, &group->membership);
+		err = group_join(gid, id->device.ifindex, &group->membership);
 	if (!err)
 		err = post_joined(id, group, gid);
 	if (err)
@@ -61,7 +62,7 @@ int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_
 	if (!*group)
 		return -ENOMEM;
 	(*group)->owner = owner;
-	err = LOCKED(id->manager->runtime, join(id, &gid, is_send_only, *group));
+	err = LOCKED(join(id, &gid, is_send_only, *group));
 	if (err)
 		free(*group);
 	return err;
@@ -72,10 +73,10 @@ unsigned backend_leave(struct backend_id *id, struct backend_group *group)
 {
 	unsigned fetched;
 
-	runtime_lock(id->manager->runtime);
+	control_lock();
 	fetched = id->state != ID_CLOSED && !events_discard_group(id, group->owner);
 	group_leave(group->membership);
-	runtime_unlock(id->manager->runtime);
+	control_unlock();
 	return fetched;
 }
 

@@ -12,8 +12,8 @@ static bool covers(const struct backend_id *id, const struct path *at)
 					   .scope = at->scope };
 
 	return binding_accepts(&id->port.binding, &destination) &&
-	       host_nic_of(id->manager->host, &at->local, at->scope) &&
-	       (!gid_is_loopback(&at->local) || id->manager->host->forces_wire);
+	       host_nic_of(&at->local, at->scope) &&
+	       (!gid_is_loopback(&at->local) || host.forces_wire);
 }
 
 static bool is_shortage(int err)
@@ -21,17 +21,17 @@ static bool is_shortage(int err)
 	return err == -ENOMEM || err == -EMFILE || err == -ENFILE;
 }
 
-/* An IPv6 address that is still being checked for duplicates fails now, and is announced again. */
+/* An IPv6 address that is still being checked for duplicates fails now, and is reported again. */
 static int expose_at(const struct backend_id *id, const struct path *at, bool is_new)
 {
-	int err = covers(id, at) ? manager_expose(id->manager, at) : 0;
+	int err = covers(id, at) ? manager_expose(at) : 0;
 
 	if (!is_new || !err || err == -EADDRNOTAVAIL)
 		return 0;
 	if (is_shortage(err) || err == -ERESTART || err == -EXDEV)
 		return err;
 	log_warn("the listener on port %u is local only at %s: UDP port %d %s",
-		 address_port(&id->local.any), gid_text(&at->local).text, id->manager->failed_port,
+		 address_port(&id->local.any), gid_text(&at->local).text, manager.failed_port,
 		 err == -EADDRINUSE ? "belongs to another user or to a kernel driver"
 				    : "cannot be opened");
 	return 0;
@@ -44,16 +44,16 @@ static int expose(const struct backend_id *id, bool is_new)
 
 	if (id->device.nic)
 		return expose_at(id, &id->path, is_new);
-	for (unsigned i = 0; !err && (address = host_address_at(id->manager->host, i)); i++)
+	for (unsigned i = 0; !err && (address = host_address_at(i)); i++)
 		err = expose_at(
 			id, &(struct path){ .local = address->gid, .scope = host_scope(address) },
 			is_new);
 	return err;
 }
 
-void listen_expose_all(struct manager *manager)
+void listen_expose_all(void)
 {
-	list_for_each(node, &manager->ids) {
+	list_for_each(node, &manager.ids) {
 		const struct backend_id *id = container_of(node, struct backend_id, in_all);
 
 		if (id->state == ID_LISTENING)
@@ -64,7 +64,7 @@ void listen_expose_all(struct manager *manager)
 static int listen_on(struct backend_id *id, int backlog)
 {
 	int err = id->state == ID_NEW || id->state == ID_BOUND
-			  ? manager_start(id->manager)
+			  ? manager_start()
 			  : refuse(EINVAL, "only a new or a bound id can listen");
 
 	if (!err && id->state == ID_NEW)
@@ -72,7 +72,7 @@ static int listen_on(struct backend_id *id, int backlog)
 	if (!err)
 		err = expose(id, true);
 	if (!err)
-		err = port_listen(&id->manager->ports, &id->port);
+		err = port_listen(&id->port);
 	if (err)
 		return err;
 	id->backlog = backlog > 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
@@ -82,5 +82,5 @@ static int listen_on(struct backend_id *id, int backlog)
 
 int backend_listen(struct backend_id *id, int backlog)
 {
-	return LOCKED_WITH_RETRIES(id->manager->runtime, listen_on(id, backlog));
+	return LOCKED_WITH_RETRIES(listen_on(id, backlog));
 }

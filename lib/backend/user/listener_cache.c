@@ -5,12 +5,13 @@
 #include "backend/user/port_names.h"
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "carrier/shm/shm.h"
+#include "runtime/process.h"
 
 enum { MAX_REMEMBERED = 256 };
 
 struct entry {
 	struct list node;
-	struct listener_cache *cache;
 	struct destination destination;
 	struct port_answer answer;
 	bool is_match; /* otherwise the answer is not worth keeping */
@@ -21,49 +22,47 @@ struct entry {
 	struct list queries;
 };
 
+static struct list entries = LIST_INIT(entries); /* the most recently used is last */
+static unsigned entry_count;
+
 static void forget(struct entry *entry)
 {
 	while (list_pop(&entry->queries))
 		continue;
 	watch_close(entry->watch);
 	list_remove(&entry->node);
-	entry->cache->count--;
+	entry_count--;
 	free(entry);
 }
 
-void listener_cache_clear(struct listener_cache *cache)
+void listener_cache_clear(void)
 {
-	list_for_each(node, &cache->entries)
+	list_for_each(node, &entries)
 		forget(container_of(node, struct entry, node));
-}
-
-static struct peers *peers_of(const struct entry *entry)
-{
-	return &fabric_main(entry->cache->fabric)->peers;
 }
 
 /* Returns the slot or -errno. A holder that hangs up without answering has just let go. */
 static int reach_holder(const struct entry *entry, int size)
 {
 	const struct port_answer *answer = &entry->answer;
-	uint32_t format = port_own_format(entry->cache->fabric);
+	uint32_t format = port_own_format();
 	int err;
 
-	if (size < (int)offsetof(struct port_answer, link_format) || !slot_is_valid(answer->slot))
+	if (size != sizeof(*answer) || !slot_is_valid(answer->slot))
 		return -ECONNREFUSED;
-	if (size == sizeof(*answer) && answer->link_format == (format ^ PORT_ON_REAL_DEVICE)) {
+	if (answer->link_format == (format ^ PORT_ON_REAL_DEVICE)) {
 		log_warn("the listener on port %u uses %s; on one host, both ends need the same",
 			 service_id_port(entry->destination.service_id),
 			 format & PORT_ON_REAL_DEVICE ? "the software device" : "a real device");
 		return -EPROTONOSUPPORT;
 	}
-	if (size != sizeof(*answer) || answer->link_format != format) {
+	if (answer->link_format != format) {
 		log_warn("the listener on port %u runs another release of urcm, whose link format "
 			 "differs; use one release for both",
 			 service_id_port(entry->destination.service_id));
 		return -EPROTONOSUPPORT;
 	}
-	err = peers_dial(peers_of(entry), answer->slot);
+	err = shm_reach(answer->slot);
 	return err ? err : (int)answer->slot;
 }
 
@@ -87,51 +86,47 @@ static void read_answer(void *owner)
 		forget(entry);
 }
 
-static int ask(struct listener_cache *cache, const struct destination *destination,
-	       struct entry **new)
+static int ask(const struct destination *destination, struct entry **new)
 {
-	struct fabric *fabric = cache->fabric;
 	struct entry *entry = calloc(1, sizeof(*entry));
-	int fd = entry ? fabric_check_namespace(fabric) : -ENOMEM;
+	int fd = entry ? process_check_namespace() : -ENOMEM;
 
 	if (!fd)
-		fd = descriptor_adopt(port_name_call(fabric, destination, &entry->is_match));
-	if (fd < 0 ||
-	    !(entry->watch = watch_open(runtime_main(fabric->runtime), fd, read_answer, entry))) {
+		fd = descriptor_adopt(port_name_call(destination, &entry->is_match));
+	if (fd < 0 || !(entry->watch = watch_open(control_shard, fd, read_answer, entry))) {
 		free(entry);
 		return fd < 0 ? fd : -ENOMEM;
 	}
-	entry->cache = cache;
 	entry->fd = fd;
 	entry->destination = *destination;
 	list_init(&entry->queries);
-	list_append(&cache->entries, &entry->node);
-	cache->count++;
+	list_append(&entries, &entry->node);
+	entry_count++;
 	*new = entry;
 	return 0;
 }
 
 /* The entry that is found moves to the end of the list, where it is trimmed last. */
-static struct entry *search(struct listener_cache *cache, const struct destination *destination)
+static struct entry *search(const struct destination *destination)
 {
-	for (struct list *node = cache->entries.prev; node != &cache->entries; node = node->prev) {
+	for (struct list *node = entries.prev; node != &entries; node = node->prev) {
 		struct entry *entry = container_of(node, struct entry, node);
 
 		if (memcmp(&entry->destination, destination, sizeof(*destination)) == 0) {
 			list_remove(node);
-			list_append(&cache->entries, node);
+			list_append(&entries, node);
 			return entry;
 		}
 	}
 	return NULL;
 }
 
-static void trim(struct listener_cache *cache)
+static void trim(void)
 {
-	list_for_each(node, &cache->entries) {
+	list_for_each(node, &entries) {
 		struct entry *entry = container_of(node, struct entry, node);
 
-		if (cache->count <= MAX_REMEMBERED)
+		if (entry_count <= MAX_REMEMBERED)
 			return;
 		if (list_is_empty(&entry->queries))
 			forget(entry);
@@ -142,18 +137,16 @@ static void trim(struct listener_cache *cache)
 static bool is_good(const struct entry *entry)
 {
 	return entry->watch ? entry->is_match
-			    : peers_is_in_epoch(peers_of(entry), entry->answer.slot,
-						entry->answer.epoch);
+			    : shm_is_in_epoch(entry->answer.slot, entry->answer.epoch);
 }
 
-int listener_find(struct listener_cache *cache, const struct destination *destination,
-		  struct listener_query *query)
+int listener_find(const struct destination *destination, struct listener_query *query)
 {
-	struct entry *entry = search(cache, destination);
+	struct entry *entry = search(destination);
 
 	if (!entry || !is_good(entry)) {
 		struct entry *stale = entry && !entry->watch ? entry : NULL;
-		int err = ask(cache, destination, &entry);
+		int err = ask(destination, &entry);
 
 		if (stale)
 			forget(stale);
@@ -163,6 +156,6 @@ int listener_find(struct listener_cache *cache, const struct destination *destin
 	if (!entry->watch)
 		return (int)entry->answer.slot;
 	list_append(&entry->queries, &query->node);
-	trim(cache);
+	trim();
 	return -EINPROGRESS;
 }

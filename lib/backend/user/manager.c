@@ -1,12 +1,14 @@
-/* The process's one CM, joined to the fabric. */
+/* The process's one CM, joined to the carriers. */
 #include "backend/user/user.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "fabric/send.h"
+#include "carrier/backlog.h"
+
+struct manager manager;
 
 static void send_mad(struct cm *cm, const struct path *to, const uint8_t mad[MAD_SIZE])
 {
-	fabric_send_mad(manager_of(cm)->fabric, to, mad);
+	carrier_send_mad(to, mad);
 }
 
 void manager_record_close(struct backend_id *id, const struct path *path)
@@ -14,7 +16,7 @@ void manager_record_close(struct backend_id *id, const struct path *path)
 	uint8_t mad[MAD_SIZE];
 
 	if (path->peer == PEER_OTHER_HOST && cm_preview_close(&id->conn, mad))
-		udp_ports_record_close(id->manager->fabric->cm_ports, &id->close_record, path, mad);
+		udp_port_record_close(&id->close_record, path, mad);
 	else
 		orphans_forget(&id->close_record);
 }
@@ -37,22 +39,15 @@ static void trace(const struct cm_conn *conn, enum cm_state old, enum cm_input i
 			  cm_state_name(conn->state), cm_input_name(input));
 }
 
-void manager_init(struct manager *manager, struct fabric *fabric, const struct device_ops *devices)
+void manager_init(void)
 {
-	manager->devices = devices;
-	manager->fabric = manager->ports.fabric = manager->listeners.fabric = fabric;
-	manager->runtime = fabric->runtime;
-	manager->host = &fabric->host;
-	manager->timers = &runtime_main(fabric->runtime)->timers;
-	list_init(&manager->ids);
-	list_init(&manager->listeners.entries);
-	list_init(&manager->undispatched);
-	manager->reserve.entries = manager->spare_events;
-	manager->reserve.entry_size = sizeof(*manager->spare_events);
+	list_init(&manager.ids);
+	manager.reserve.entries = manager.spare_events;
+	manager.reserve.entry_size = sizeof(*manager.spare_events);
 }
 
 /* The GUID and the ids are new in each process, so that a restart is not taken for a repeat. */
-int manager_start(struct manager *manager)
+int manager_start(void)
 {
 	static const struct cm_ops ops = { .send = send_mad,
 					   .admit = admit_request,
@@ -61,59 +56,66 @@ int manager_start(struct manager *manager)
 					   .check_path = failover_check_path,
 					   .load_paths = failover_load_paths,
 					   .path_refused = failover_path_refused };
-	int err = manager->is_started ? 0 : fabric_start(manager->fabric);
-	uint32_t slot;
+	int err = manager.is_started ? 0 : process_start();
 
-	if (err || manager->is_started)
+	if (err || manager.is_started)
 		return err;
-	slot = peers_slot(&fabric_main(manager->fabric)->peers, 0);
-	cm_init(&manager->cm, &ops, manager->timers, random_u64(),
-		slot << COMM_ID_INDEX_BITS | random_u32() % (1 << COMM_ID_INDEX_BITS));
-	manager->is_started = true;
+	cm_init(&manager.cm, &ops, &control_shard->timers, random_u64(),
+		(uint32_t)home_slot << COMM_ID_INDEX_BITS |
+			random_u32() % (1 << COMM_ID_INDEX_BITS));
+	manager.is_started = true;
 	return 0;
 }
 
-int manager_expose(struct manager *manager, const struct path *at)
+int manager_expose(const struct path *at)
 {
-	struct fabric *fabric = manager->fabric;
-	int err = fabric_expose_cm(fabric, at);
+	int err = process_start() ?: udp_port_open(at, udp_cm_port);
 
-	manager->failed_port = fabric->cm_ports->number;
-	if (err || manager->devices->are_real || fabric->cm_ports == &fabric->ports)
+	manager.failed_port = udp_cm_port;
+	if (err || devices.are_real || udp_cm_port == ROCE_PORT)
 		return err;
-	manager->failed_port = ROCE_PORT;
-	return fabric_expose(fabric, at);
+	manager.failed_port = ROCE_PORT;
+	return udp_port_open(at, ROCE_PORT);
 }
 
-void manager_reset(struct manager *manager)
+void manager_reset(void)
 {
-	timer_stop(manager->timers, &manager->hotplug_timer);
-	dispatch_clear(manager);
-	listener_cache_clear(&manager->listeners);
-	ids_abandon_all(manager);
-	manager->is_started = false;
+	timer_stop(&control_shard->timers, &manager.hotplug_timer);
+	dispatch_clear();
+	listener_cache_clear();
+	ids_abandon_all();
+	manager.is_started = false;
 }
 
 /* Even a process that has made no id may be the one to answer for its host. */
-void manager_receive(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from)
+bool manager_receive(const struct packet *packet, const struct path *from)
 {
-	struct fabric *fabric = manager->fabric;
+	uint8_t mad[MAD_SIZE];
 
-	if (fabric_loses_mad(fabric, from, mad))
-		drop_packet(&fabric->drops, DROP_INJECTED, from);
-	else if (manager_start(manager) || !cm_receive(&manager->cm, mad, from))
-		drop_packet(&fabric->drops, DROP_UNEXPECTED, from);
+	/* The CM sends too little to be slowed down. */
+	if (packet->transport == TRANSPORT_CNP)
+		return true;
+	if (!packet_is_mad(packet)) {
+		drop_packet(DROP_MALFORMED, from);
+		return false;
+	}
+	/* The payload may be in memory that the peer can still change. */
+	memcpy(mad, packet->payload, MAD_SIZE);
+	if (!manager_start() && cm_receive(&manager.cm, mad, from))
+		return true;
+	drop_packet(DROP_UNEXPECTED, from);
+	return false;
 }
 
-void manager_peer_gone(struct manager *manager, const struct path *path)
+void manager_peer_gone(const struct path *path)
 {
-	if (manager->is_started)
-		cm_peer_gone(&manager->cm, path);
+	if (manager.is_started)
+		cm_peer_gone(&manager.cm, path);
 }
 
-void manager_leave(struct manager *manager)
+void manager_leave(void)
 {
-	list_for_each(node, &manager->ids) {
+	list_for_each(node, &manager.ids) {
 		struct cm_conn *conn = &container_of(node, struct backend_id, in_all)->conn;
 
 		if (conn->cm && conn->path.peer == PEER_OTHER_HOST)

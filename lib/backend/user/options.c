@@ -93,28 +93,26 @@ static const struct {
 	[URCM_OPTION_FAILOVER] = { SETTING_FAILOVER },
 };
 
-static void read_settings(struct manager *manager)
+static void read_settings(void)
 {
 	uint32_t is_off = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(own_options); i++) {
-		manager->options[i] = own_options[i].usual;
-		if (setting_read(own_options[i].setting, &manager->options[i]))
-			manager->has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
+		manager.options[i] = own_options[i].usual;
+		if (setting_read(own_options[i].setting, &manager.options[i]))
+			manager.has_starting_psn |= i == URCM_OPTION_STARTING_PSN;
 	}
-	manager->has_loopback_setting = setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
-	manager->hides_loopback_device = is_off;
-	manager->has_read_settings = true;
+	manager.has_loopback_setting = setting_read(SETTING_LOOPBACK_DEVICE, &is_off);
+	manager.hides_loopback_device = is_off;
+	manager.has_read_settings = true;
 }
 
 void options_init(struct backend_id *id, const struct backend_id *listener)
 {
-	struct manager *manager = id->manager;
-
-	if (!manager->has_read_settings)
-		read_settings(manager);
-	memcpy(id->options, listener ? listener->options : manager->options, sizeof(id->options));
-	id->has_starting_psn = listener ? listener->has_starting_psn : manager->has_starting_psn;
+	if (!manager.has_read_settings)
+		read_settings();
+	memcpy(id->options, listener ? listener->options : manager.options, sizeof(id->options));
+	id->has_starting_psn = listener ? listener->has_starting_psn : manager.has_starting_psn;
 	if (!id->has_starting_psn)
 		id->options[URCM_OPTION_STARTING_PSN] = random_u32() & PSN_MASK;
 }
@@ -167,15 +165,14 @@ static int set_connect_once(struct backend_id *id, const void *value, size_t siz
 int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size)
 {
 	if (level == RDMA_OPTION_ID)
-		return LOCKED(id->manager->runtime, set_id_option(id, name, value, size));
+		return LOCKED(set_id_option(id, name, value, size));
 	if (level == URCM_OPTION && name == URCM_OPTION_ALTERNATE_PATH)
-		return LOCKED_WITH_RETRIES(id->manager->runtime,
-					   failover_name_path(id, value, size));
+		return LOCKED_WITH_RETRIES(failover_name_path(id, value, size));
 	if (level == URCM_OPTION && name == URCM_OPTION_CONNECT_ONCE)
-		return LOCKED(id->manager->runtime, set_connect_once(id, value, size));
+		return LOCKED(set_connect_once(id, value, size));
 	if (level == URCM_OPTION)
-		return LOCKED(id->manager->runtime, set_own_option(id, name, value, size));
+		return LOCKED(set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
-		return LOCKED(id->manager->runtime, set_path(id, value, size));
+		return LOCKED(set_path(id, value, size));
 	return refuse(ENOSYS, "option %d of level %d is unknown", name, level);
 }

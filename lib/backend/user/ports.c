@@ -11,6 +11,13 @@
 /* A connector that finds this many ports taken shares the next. */
 enum { TRIES_BEFORE_SHARING = 8 };
 
+struct port_range {
+	unsigned first, count;
+};
+
+static struct table by_service;
+static struct port_range ephemeral; /* as it was last read */
+
 static bool may_bind_low_ports(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -36,9 +43,9 @@ static struct port_range read_ephemeral_range(void)
 	return (struct port_range){ first, last - first + 1 };
 }
 
-static int check_own_ids(struct port_table *ports, const struct port *port)
+static int check_own_ids(const struct port *port)
 {
-	table_for_key(node, &ports->by_service, port->binding.service_id) {
+	table_for_key(node, &by_service, port->binding.service_id) {
 		const struct port *other = container_of(node, struct port, by_service);
 		int err = binding_conflict(&port->binding, &other->binding);
 
@@ -48,99 +55,96 @@ static int check_own_ids(struct port_table *ports, const struct port *port)
 	return 0;
 }
 
-static int hold_name(struct port_table *ports, struct port *port)
+static int hold_name(struct port *port)
 {
 	port->name_is_family_only = port->binding.is_family_only;
-	return port_name_hold(ports->fabric, &port->name, &port->binding);
+	return port_name_hold(&port->name, &port->binding);
 }
 
-static int take_chosen(struct port_table *ports, struct port *port)
+static int take_chosen(struct port *port)
 {
 	int err;
 
 	if (service_id_port(port->binding.service_id) < IPPORT_RESERVED && !may_bind_low_ports())
 		return refuse(EACCES, "ports below 1024 need CAP_NET_BIND_SERVICE");
-	err = check_own_ids(ports, port);
+	err = check_own_ids(port);
 	if (err)
 		return err;
-	return port->is_reusable ? port_name_probe(ports->fabric, &port->binding)
-				 : hold_name(ports, port);
+	return port->is_reusable ? port_name_probe(&port->binding) : hold_name(port);
 }
 
-static int take_ephemeral(struct port_table *ports, struct port *port, bool only_to_connect)
+static int take_ephemeral(struct port *port, bool only_to_connect)
 {
-	struct port_range *range = &ports->ephemeral;
 	uint64_t prefix = port->binding.service_id;
 	uint32_t start = random_u32();
 
 	/* Connecting is frequent, and makes do with the last reading. */
-	if (!only_to_connect || !range->count)
-		*range = read_ephemeral_range();
-	for (unsigned i = 0; i < range->count; i++) {
+	if (!only_to_connect || !ephemeral.count)
+		ephemeral = read_ephemeral_range();
+	for (unsigned i = 0; i < ephemeral.count; i++) {
 		bool is_taken;
 		int err;
 
 		port->binding.service_id =
-			prefix + range->first + (start % range->count + i) % range->count;
-		is_taken = table_find(&ports->by_service, port->binding.service_id);
+			prefix + ephemeral.first + (start % ephemeral.count + i) % ephemeral.count;
+		is_taken = table_find(&by_service, port->binding.service_id);
 		if (only_to_connect &&
-		    (!is_taken || i == MIN(TRIES_BEFORE_SHARING, range->count - 1)))
+		    (!is_taken || i == MIN(TRIES_BEFORE_SHARING, ephemeral.count - 1)))
 			return 0;
 		err = is_taken ? refuse(EADDRINUSE, "another id has that port")
-			       : port_name_probe(ports->fabric, &port->binding);
+			       : port_name_probe(&port->binding);
 		if (err != -EADDRINUSE && err != -EADDRNOTAVAIL)
 			return err;
 	}
 	return refuse(EADDRNOTAVAIL, "no ephemeral port is free");
 }
 
-int port_bind(struct port_table *ports, struct port *port, bool only_to_connect)
+int port_bind(struct port *port, bool only_to_connect)
 {
-	int err = service_id_port(port->binding.service_id)
-			  ? take_chosen(ports, port)
-			  : take_ephemeral(ports, port, only_to_connect);
+	int err = service_id_port(port->binding.service_id) ? take_chosen(port)
+							    : take_ephemeral(port, only_to_connect);
 
 	if (!err)
-		table_insert(&ports->by_service, &port->by_service, port->binding.service_id);
+		table_insert(&by_service, &port->by_service, port->binding.service_id);
 	return err;
 }
 
-int port_listen(struct port_table *ports, struct port *port)
+int port_listen(struct port *port)
 {
 	bool was_reusable = port->is_reusable;
 	int err;
 
 	port->is_reusable = false;
-	err = check_own_ids(ports, port);
+	err = check_own_ids(port);
 	/* RDMA_OPTION_ID_AFONLY may have changed since the bind. */
 	if (!err && port->name_is_family_only != port->binding.is_family_only)
 		port_name_release(&port->name);
-	if (!err && !port->name.name.watch)
-		err = hold_name(ports, port);
+	if (!err && !port->name.watch)
+		err = hold_name(port);
 	if (err)
 		port->is_reusable = was_reusable;
 	port->is_listening = !err;
 	return err;
 }
 
-void port_release(struct port_table *ports, struct port *port)
+void port_release(struct port *port)
 {
-	table_remove(&ports->by_service, &port->by_service);
+	table_remove(&by_service, &port->by_service);
 	port_name_release(&port->name);
 	port->is_listening = false;
 }
 
-bool port_is_listened_on(struct port_table *ports, uint64_t service_id)
+bool port_is_listened_on(uint64_t service_id)
 {
-	table_for_key(node, &ports->by_service, service_id)
+	table_for_key(node, &by_service, service_id)
 		if (container_of(node, struct port, by_service)->is_listening)
 			return true;
 	return false;
 }
 
-struct port *port_find_listener(struct port_table *ports, const struct destination *destination)
+struct port *port_find_listener(const struct destination *destination)
 {
-	table_for_key(node, &ports->by_service, destination->service_id) {
+	table_for_key(node, &by_service, destination->service_id) {
 		struct port *port = container_of(node, struct port, by_service);
 
 		if (port->is_listening && binding_accepts(&port->binding, destination))

@@ -1,24 +1,14 @@
-/* The ports that this process's ids are bound to. All calls hold the main lock. */
+/* The ports that this process's ids are bound to. All calls hold the control lock. */
 #pragma once
 
 #include "backend/user/port_names.h"
 #include "base/table.h"
 
-struct port_range {
-	unsigned first, count;
-};
-
-struct port_table {
-	struct fabric *fabric;
-	struct table by_service;
-	struct port_range ephemeral; /* as it was last read */
-};
-
 struct port {
 	struct binding binding;
 	bool is_reusable, is_listening;
 	struct table_node by_service;
-	struct port_name name;
+	struct name name;
 	bool name_is_family_only;
 };
 
@@ -27,11 +17,11 @@ struct port {
  * @only_to_connect is no more than a label, so it is not checked against other processes, and may
  * be shared.
  */
-int port_bind(struct port_table *ports, struct port *port, bool only_to_connect);
-int port_listen(struct port_table *ports, struct port *port);
+int port_bind(struct port *port, bool only_to_connect);
+int port_listen(struct port *port);
 
 /* Does nothing to a port that is not bound. */
-void port_release(struct port_table *ports, struct port *port);
+void port_release(struct port *port);
 
-bool port_is_listened_on(struct port_table *ports, uint64_t service_id);
-struct port *port_find_listener(struct port_table *ports, const struct destination *destination);
+bool port_is_listened_on(uint64_t service_id);
+struct port *port_find_listener(const struct destination *destination);

@@ -1,6 +1,5 @@
 /* What the CM reports, as the events that programs know. */
 #include "backend/user/user.h"
-#include "fabric/receive.h"
 
 void reports_describe(const struct mad *mad, size_t skip, struct backend_event *event)
 {
@@ -34,6 +33,17 @@ static void describe_lookup(const struct backend_id *id, const struct mad *reply
 		event->param.ud.qp_num = reply->qpn;
 		event->param.ud.qkey = reply->qkey;
 	}
+}
+
+/* A disconnect must not overtake data, which reaches the QP's shard by another way. */
+static void receive_last_data(const struct cm_conn *conn)
+{
+	struct shard *shard = devices.are_real ? NULL : own_shard_of(conn->local.qpn);
+
+	if (shard && conn->path.peer == PEER_OTHER_HOST)
+		udp_port_drain(shard, &conn->path);
+	else if (shard)
+		shm_drain(shard, address_of_qpn(conn->remote.qpn));
 }
 
 void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad *cause)
@@ -70,8 +80,7 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 	if (what == CM_EVENT_SIDR_REPLY)
 		describe_lookup(id, cause, &event.rdma);
 	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED) {
-		if (conn->path.peer != PEER_OTHER_HOST && !id->manager->devices->are_real)
-			fabric_drain(id->manager->fabric, conn->local.qpn, conn->remote.qpn);
+		receive_last_data(conn);
 		id_set_state(id, ID_DISCONNECTED);
 	}
 	events_post(id, &event);

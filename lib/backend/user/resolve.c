@@ -5,9 +5,9 @@
 /* A wildcard as the destination means this host. */
 static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)
 {
-	const struct gid_entry *main_entry = &id->manager->host->nics[0].gids.listed[0];
+	const struct gid_entry *main_entry = &host.nics[0].gids.listed[0];
 
-	host_fill(id->manager->host);
+	host_fill();
 	if (id->device.nic)
 		return id->port.binding.gid;
 	if (family == AF_IB && main_entry->ifindex)
@@ -31,7 +31,7 @@ static int find_path(struct backend_id *id, union address *dst)
 		path.scope = id->port.binding.scope;
 	if (id->device.nic && gid_is_ipv4(&path.local) != gid_is_ipv4(&path.remote))
 		return refuse(EINVAL, "the id is bound to an address of the other IP version");
-	err = host_route(id->manager->host, &path, &id->mtu);
+	err = host_route(&path, &id->mtu);
 	if (err)
 		return err;
 	id->path = path;
@@ -66,7 +66,7 @@ static int finish_resolving(struct backend_id *id, int status)
 static void look_for_neighbour(struct timer *timer)
 {
 	struct backend_id *id = container_of(timer, struct backend_id, timer);
-	uint64_t waited_ns = id->manager->timers->now_ns() - id->resolving_since_ns;
+	uint64_t waited_ns = control_shard->timers.now_ns() - id->resolving_since_ns;
 
 	if (neighbour_is_known(&id->path))
 		finish_resolving(id, 0);
@@ -74,19 +74,19 @@ static void look_for_neighbour(struct timer *timer)
 		finish_resolving(id, refuse(ETIMEDOUT, "the next hop does not answer"));
 	else
 		timer_start(
-			id->manager->timers, timer,
+			&control_shard->timers, timer,
 			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving_limit_ns - waited_ns));
 }
 
 static int await_neighbour(struct backend_id *id, int timeout_ms)
 {
-	int err = fabric_start(id->manager->fabric);
+	int err = process_start();
 
 	if (err)
 		return err;
 	id_set_state(id, ID_RESOLVING);
 	id->timer.fire = look_for_neighbour;
-	id->resolving_since_ns = id->manager->timers->now_ns();
+	id->resolving_since_ns = control_shard->timers.now_ns();
 	id->resolving_limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
 	look_for_neighbour(&id->timer);
 	return 0;
@@ -115,8 +115,7 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 	if (id->space == RDMA_PS_IPOIB)
 		return finish_resolving(id,
 					refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port"));
-	if (gid_is_multicast(&id->path.remote) ||
-	    host_find(id->manager->host, &id->path.remote, id->path.scope) >= 0)
+	if (gid_is_multicast(&id->path.remote) || host_find(&id->path.remote, id->path.scope) >= 0)
 		return finish_resolving(id, 0);
 	return await_neighbour(id, timeout_ms);
 }
@@ -124,5 +123,5 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,
 			 const struct sockaddr *dst, int timeout_ms)
 {
-	return LOCKED(id->manager->runtime, resolve_addr(id, src, dst, timeout_ms));
+	return LOCKED(resolve_addr(id, src, dst, timeout_ms));
 }

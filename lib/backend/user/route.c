@@ -58,14 +58,13 @@ static int resolve_route(struct backend_id *id)
 
 int backend_resolve_route(struct backend_id *id, int timeout_ms)
 {
-	return timeout_ms ? LOCKED(id->manager->runtime, resolve_route(id))
-			  : refuse(EINVAL, "timeout_ms is 0");
+	return timeout_ms ? LOCKED(resolve_route(id)) : refuse(EINVAL, "timeout_ms is 0");
 }
 
 struct ibv_ah_attr route_ah_attr(const struct backend_id *id)
 {
 	struct device_port now;
-	bool has_gid = !id->manager->devices->find_port(&id->path.local, id->path.scope, &now) &&
+	bool has_gid = !devices.find_port(&id->path.local, id->path.scope, &now) &&
 		       now.guid == id->device.port.guid;
 
 	return (struct ibv_ah_attr){ .grh = { .dgid = id->path.remote,
@@ -98,5 +97,5 @@ static int query(const struct backend_id *id, struct backend_route *route)
 
 int backend_query(struct backend_id *id, struct backend_route *route)
 {
-	return LOCKED(id->manager->runtime, query(id, route));
+	return LOCKED(query(id, route));
 }

@@ -1,6 +1,6 @@
 /*
- * The user-space backend: ids on our own CM, over the fabric. The backend_* calls take the main
- * lock, and all that is declared here is called under it unless it says otherwise.
+ * The user-space backend: ids on our own CM, over the carriers. The backend_* calls take the
+ * control lock, and all that is declared here is called under it unless it says otherwise.
  */
 #pragma once
 
@@ -12,8 +12,11 @@
 #include "backend/user/ports.h"
 #include "base/reason.h"
 #include "base/reserve.h"
+#include "carrier/shm/shm.h"
+#include "carrier/udp/port.h"
 #include "cm/cm.h"
 #include "runtime/event_queue.h"
+#include "runtime/process.h"
 #include "wire/address.h"
 
 enum id_state {
@@ -38,8 +41,9 @@ struct id_device {
 };
 
 struct id_failover {
-	struct path named; /* by URCM_OPTION_ALTERNATE_PATH */
-	bool is_named;	   /* and neither loaded nor refused yet */
+	struct path named;	  /* by URCM_OPTION_ALTERNATE_PATH */
+	struct table_node by_qpn; /* once its QP has had two paths */
+	bool is_named;		  /* and neither loaded nor refused yet */
 
 	/* The search of URCM_OPTION_FAILOVER. */
 	bool has_heard_peer;
@@ -55,20 +59,10 @@ struct queued_event {
 enum { OPTION_COUNT = URCM_OPTION_FAILOVER + 1 };
 
 /* All that the backend keeps for a process. */
-struct manager {
-	struct fabric *fabric;
-	struct runtime *runtime;
-	struct host *host;
-	const struct device_ops *devices;
-	struct timers *timers; /* the main shard's */
-
+extern struct manager {
 	struct list ids;
 	unsigned last_serial;
 	unsigned ids_in_use; /* that are neither new nor closed */
-	struct port_table ports;
-	struct listener_cache listeners;
-	struct list undispatched; /* requests from the wire whose listener is being looked for */
-	unsigned undispatched_count;
 	struct timer hotplug_timer;
 
 	/* From the environment, which is read once so that a bad value is named once. */
@@ -80,12 +74,9 @@ struct manager {
 	struct cm cm;
 	struct reserve reserve;
 	struct queued_event spare_events[RESERVE_COUNT];
-};
-
-#define manager_of(cm_) container_of(cm_, struct manager, cm)
+} manager;
 
 struct backend_channel {
-	struct manager *manager;
 	struct event_queue *events; /* NULL once closed */
 	unsigned id_count;
 	struct list orphaned; /* is queued while all of the channel's ids belong to our parent */
@@ -93,7 +84,6 @@ struct backend_channel {
 
 struct backend_id {
 	struct list in_all;
-	struct manager *manager;
 	void *owner;
 	unsigned serial; /* names it in logs */
 	enum id_state state;
@@ -132,6 +122,12 @@ struct backend_id {
 	struct cm_conn conn; /* open while conn.cm is set */
 };
 
+static inline bool packet_is_mad(const struct packet *packet)
+{
+	return packet->transport == TRANSPORT_UD && packet->opcode == OP_SEND_ONLY &&
+	       packet->qkey == MAD_QKEY && packet->length == MAD_SIZE;
+}
+
 static inline bool id_is_datagram(const struct backend_id *id)
 {
 	return id->qp_type == IBV_QPT_UD;
@@ -144,9 +140,9 @@ static inline bool id_has_ended(const struct backend_id *id)
 
 /* ids.c */
 /* This one takes the lock itself. */
-int manager_open_channel(struct manager *manager, struct backend_channel **channel, int *fd);
-struct backend_id *id_alloc(struct manager *manager, enum rdma_port_space space,
-			    enum ibv_qp_type qp_type, const struct backend_id *listener);
+int manager_open_channel(struct backend_channel **channel, int *fd);
+struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
+			    const struct backend_id *listener);
 void id_set_state(struct backend_id *id, enum id_state state);
 void id_set_channel(struct backend_id *id, struct backend_channel *channel);
 /* End its connection with @end_connection, stop its timer, and release its port. */
@@ -154,7 +150,7 @@ void id_stop(struct backend_id *id, void (*end_connection)(struct cm_conn *conn)
 /* Close it if need be, and free it. */
 void id_dispose(struct backend_id *id);
 /* Close every id that is in use, without a word to its peer. */
-void ids_abandon_all(struct manager *manager);
+void ids_abandon_all(void);
 
 /* events.c */
 /* Queue a copy of @event, for @id or for its child. -ENOMEM, with a warning, is the last resort. */
@@ -180,8 +176,9 @@ void failover_path_refused(struct cm_conn *conn, const struct mad *apr);
 enum apr_status failover_check(struct backend_id *id, struct path *path);
 /* The connection is established: look for an alternate path, if the id's options ask for that. */
 void failover_search_soon(struct backend_id *id);
-/* Tell the CM of each QP that has migrated, so that it arms the old path. */
-void failover_follow_qps(struct manager *manager);
+/* Tell the CM that a QP has migrated, so that it arms the old path. */
+void failover_follow_qp(uint32_t qpn);
+void failover_forget(struct backend_id *id);
 /* rdma_notify() with IBV_EVENT_PATH_MIG, and URCM_OPTION_ALTERNATE_PATH. */
 int failover_notify(struct backend_id *id);
 int failover_name_path(struct backend_id *id, const void *value, size_t size);
@@ -190,13 +187,13 @@ int failover_name_path(struct backend_id *id, const void *value, size_t size);
 /* Bind the id to the device of a local address. Returns -ENODEV if no device serves it. */
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope);
 /* The host has changed: give ids any DEVICE_REMOVAL or ADDR_CHANGE that they are owed. */
-void hotplug_check_soon(struct manager *manager);
+void hotplug_check_soon(void);
 
 /* libfabric.c: whether libfabric may be looking for a device with this bind. Holds no lock. */
 bool libfabric_may_be_probing(const union address *address);
 
 /* listen.c: open port 4791 at any new address that a listener covers. */
-void listen_expose_all(struct manager *manager);
+void listen_expose_all(void);
 
 /* route.c */
 void route_adopt(struct backend_id *id, const struct ibv_sa_path_rec *record);
@@ -220,26 +217,23 @@ int handshake_set_data(struct mad *mad, size_t offset, const void *data, size_t 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal);
 
 /* dispatch.c */
-void dispatch_mad(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from);
-void dispatch_clear(struct manager *manager);
+void dispatch_clear(void);
 
-/* status.c */
-void manager_describe(const struct manager *manager, struct status *status);
-
-/* manager.c. The first is for a structure that is zero, and takes no lock. */
-void manager_init(struct manager *manager, struct fabric *fabric, const struct device_ops *devices);
-/* Start the fabric and the CM, if that has not been done. */
-int manager_start(struct manager *manager);
-/* Let other hosts reach our CM and our QPs at the local address of @at. As fabric_expose(). */
-int manager_expose(struct manager *manager, const struct path *at);
+/* manager.c. The first needs no lock. */
+void manager_init(void);
+/* Start the process and the CM, if that has not been done. */
+int manager_start(void);
+/* Let other hosts reach our CM and our QPs at the local address of @at. As udp_port_open(). */
+int manager_expose(const struct path *at);
 /* If we are killed, have another process that has the UDP port close the connection by @path. */
 void manager_record_close(struct backend_id *id, const struct path *path);
 /* Abandon all ids, and stop the CM. */
-void manager_reset(struct manager *manager);
-void manager_receive(struct manager *manager, const uint8_t mad[MAD_SIZE], const struct path *from);
-void manager_peer_gone(struct manager *manager, const struct path *path);
+void manager_reset(void);
+/* As the receive function of struct carrier, for a packet to the CM's QP. */
+bool manager_receive(const struct packet *packet, const struct path *from);
+void manager_peer_gone(const struct path *path);
 /* The process is ending: tell the peers that are on other hosts. */
-void manager_leave(struct manager *manager);
+void manager_leave(void);
 
 /* admit.c and reports.c: the CM's callbacks. */
 enum cm_admission admit_request(struct cm *cm, const struct mad *request, const struct path *from,

@@ -1,6 +1,7 @@
 #include "carrier/shm/board.h"
 
 #include <assert.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/descriptor.h"
@@ -140,7 +141,7 @@ void board_give_up_token(struct board_entry *entry)
 
 void board_review_unsent(struct board *board)
 {
-	if (!board->memory || !atomic_exchange(&board->memory->has_unsent, 0))
+	if (!atomic_exchange(&board->memory->has_unsent, 0))
 		return;
 	for (unsigned i = 0; i < BOARD_CQ_COUNT; i++) {
 		struct board_entry *entry = board->entries[i];
@@ -162,36 +163,38 @@ void board_take_token(struct board_entry *entry, const struct token *token)
 
 /* The owner's board and its places */
 
-int board_open(struct board *board)
+struct board *board_open(void)
 {
+	struct board *board = calloc(1, sizeof(*board));
 	void *memory = NULL;
-	int fd = descriptor_adopt(shared_create("urcm-board", sizeof(*board->memory), &memory));
 
-	if (fd < 0)
-		return fd;
+	if (board)
+		board->fd = descriptor_adopt(
+			shared_create("urcm-board", sizeof(*board->memory), &memory));
+	if (!memory) {
+		free(board);
+		return NULL;
+	}
 	board->memory = memory;
-	board->fd = fd;
-	return 0;
+	return board;
 }
 
 /* After a fork the memory is still the parent's, so nothing is written to it. */
 void board_close(struct board *board)
 {
-	if (!board->memory)
-		return;
 	for (unsigned i = 0; i < BOARD_CQ_COUNT; i++)
 		if (board->entries[i])
 			board_remove(board, board->entries[i]);
 	munmap(board->memory, sizeof(*board->memory));
 	descriptor_close(board->fd);
-	board->memory = NULL;
+	free(board);
 }
 
 bool board_add(struct board *board, struct board_entry *entry)
 {
 	uint16_t index = 0;
 
-	assert(board->memory && !entry->shown);
+	assert(!entry->shown);
 	if (board->entry_count == BOARD_CQ_COUNT)
 		return false;
 	while (board->entries[index])

@@ -75,9 +75,8 @@ struct board_entry {
 	bool owes_event; /* for that offer; guarded by the channel's lock */
 };
 
-/* Starts out zero. */
 struct board {
-	struct board_memory *memory; /* NULL until it is opened */
+	struct board_memory *memory;
 	int fd;
 	unsigned entry_count;
 	uint64_t offer_count;
@@ -86,9 +85,10 @@ struct board {
 
 /* The owner's side */
 
-int board_open(struct board *board);
+/* Returns NULL on failure. */
+struct board *board_open(void);
 
-/* Every entry loses its place. Does nothing to a board that is not open. */
+/* Every entry loses its place. The board is freed. */
 void board_close(struct board *board);
 
 /* Returns false if the board is full. The CQ starts in BOARD_RING. */

@@ -1,5 +1,5 @@
 /*
- * When one end of a link has to wake the other, by writing a byte to their socket.
+ * When one end of a link has to wake the other, by a doorbell notice on their socket.
  *
  * There is one rule. An end that is about to wait says so in shared memory, executes a fence, and
  * looks again. An end that has written or read records executes a fence, and then looks whether the
@@ -9,22 +9,30 @@
 #pragma once
 
 #include "carrier/shm/ring.h"
-#include "runtime/traffic.h"
+#include "runtime/shard.h"
 
 /* In the mask: the link is active, so its owner's program looks at it whenever it receives. */
 enum { DOORBELL_ACTIVE = TRAFFIC_ALL + 1 };
 
-/* Each end has one in the shared memory. Starts out zero. */
+/* A ring's reader and its writer each have one in the ring's memory. Starts out zero. */
 struct doorbell {
-	_Atomic uint32_t mask; /* the enum traffic that its owner is not to be woken for */
-	_Atomic uint32_t wants_room;
+	_Atomic uint32_t mask;	     /* the enum traffic that its owner is not to be woken for */
+	_Atomic uint32_t wants_room; /* only a writer does */
 };
 
-/* Returns true if @in has records, which may have come while the old mask hid them. */
-static inline bool doorbell_set_mask(struct doorbell *ours, unsigned mask, const struct ring *in)
+/* Takes NULL. */
+static inline void doorbell_store_mask(struct doorbell *doorbell, unsigned mask)
 {
-	if (load_relaxed(&ours->mask) != mask)
-		store_relaxed(&ours->mask, mask);
+	if (doorbell && load_relaxed(&doorbell->mask) != mask)
+		store_relaxed(&doorbell->mask, mask);
+}
+
+/* Returns true if @in has records, which may have come while the old mask hid them. */
+static inline bool doorbell_set_mask(struct doorbell *as_reader, struct doorbell *as_writer,
+				     unsigned mask, const struct ring *in)
+{
+	doorbell_store_mask(as_writer, mask);
+	doorbell_store_mask(as_reader, mask);
 	/* Pairs with the fence in doorbell_is_due(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	return ring_has_records(in);
@@ -41,26 +49,23 @@ static inline bool doorbell_ask_for_room(struct doorbell *ours, struct ring *out
 }
 
 /*
- * Whether to ring, now that we have committed records of the traffic in @written, or have released
- * records. An end that polls for completions finds new room by itself.
+ * Whether to ring, now that we have committed the traffic in @written for @reader, or have released
+ * records of @writer. Either is NULL if we have not. An end that polls finds new room by itself.
  */
-static inline bool doorbell_is_due(const struct doorbell *theirs, unsigned written,
-				   bool has_released)
+static inline bool doorbell_is_due(const struct doorbell *reader, unsigned written,
+				   const struct doorbell *writer)
 {
-	unsigned mask;
-
 	/* Pairs with the fences in doorbell_set_mask() and doorbell_ask_for_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
-	mask = load_relaxed(&theirs->mask);
-	return written & ~mask ||
-	       (has_released && !(mask & TRAFFIC_COMPLETION) && load_relaxed(&theirs->wants_room));
+	return (reader && written & ~load_relaxed(&reader->mask)) ||
+	       (writer && !(load_relaxed(&writer->mask) & TRAFFIC_AWAITED) &&
+		load_relaxed(&writer->wants_room));
 }
 
-/* Whether a completion's record would ring, on a link that the peer's program can be left to read.
- */
-static inline bool doorbell_is_for_active_link(const struct doorbell *theirs)
+/* Whether an awaited record would ring, on a link that the peer's program can be left to read. */
+static inline bool doorbell_is_for_active_link(const struct doorbell *reader)
 {
-	return !(load_relaxed(&theirs->mask) & TRAFFIC_COMPLETION) &&
-	       doorbell_is_due(theirs, TRAFFIC_COMPLETION, false) &&
-	       load_relaxed(&theirs->mask) & DOORBELL_ACTIVE;
+	return !(load_relaxed(&reader->mask) & TRAFFIC_AWAITED) &&
+	       doorbell_is_due(reader, TRAFFIC_AWAITED, NULL) &&
+	       load_relaxed(&reader->mask) & DOORBELL_ACTIVE;
 }

@@ -1,99 +1,142 @@
 #include "carrier/shm/link.h"
 
-#include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/descriptor.h"
-#include "base/fd_passing.h"
 #include "base/log.h"
-#include "runtime/polling.h"
+#include "carrier/shm/records.h"
+#include "carrier/shm/wake.h"
 
 #define REVIEW_NS (10 * NS_PER_MS)
-/* Longer than a busy host keeps a process waiting for a core. */
-#define STALL_NS (250 * NS_PER_MS)
+#define TRIM_NS (250 * NS_PER_MS)
 
 enum {
-	MAX_LINKS = 8192,
-	MAX_BACKLOG = 1 << 16,
-	CONTROL_ROOM = 64 << 10,
+	URGENT_ROOM = 8 << 10,
 	/* This many links stay active even when idle: polling them costs less than a wake-up. */
 	ALWAYS_ACTIVE = 8,
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
 	BATCH_RECORDS = 64,
 	BATCH_BYTES = 32 << 10,
+	/* How many of the process's rings may use all of their memory at once. The rest stay lean.
+	 */
+	MAX_FULL_RINGS = 32,
 };
 
-struct queued_record {
-	struct list node;
-	unsigned kind;
-	uint32_t size;
-	uint8_t bytes[];
-};
-
-static struct shard *shard_of(const struct link *link)
-{
-	return link->links->shard;
-}
+uint32_t links_capture_id, links_epoch;
+static atomic_uint full_ring_count;
 
 /* Active links */
+
+/* Returns true if records are waiting, which the old mask may have hidden. */
+static bool show_mask(struct link *link, unsigned mask)
+{
+	return doorbell_set_mask(link->theirs ? &link->theirs->reader : NULL,
+				 link->ours ? &link->ours->writer : NULL, mask, &link->in);
+}
+
+static void deactivate(struct link *link)
+{
+	link->shard->active_link_count -= list_is_linked(&link->in_active);
+	list_remove(&link->in_active);
+}
+
+static void review_active(struct timer *timer)
+{
+	struct shard *shard = container_of(timer, struct shard, link_review);
+
+	list_for_each(node, &shard->active_links) {
+		struct link *link = container_of(node, struct link, in_active);
+		uint64_t position = link->in.position + link->out.position;
+
+		if (position == link->reviewed_position &&
+		    shard->active_link_count > ALWAYS_ACTIVE && !link->is_blocked &&
+		    !link->unrung && !show_mask(link, 0))
+			deactivate(link);
+		link->reviewed_position = position;
+	}
+	if (shard->active_link_count > ALWAYS_ACTIVE)
+		timer_start(&shard->timers, timer, REVIEW_NS);
+}
 
 /* The caller looks at the ring afterwards, or has had the mask at 0 until now. */
 static NOINLINE void activate(struct link *link)
 {
-	struct links *links = link->links;
+	struct shard *shard = link->shard;
 
-	list_append(&links->active, &link->in_active);
-	doorbell_set_mask(&link->ours->doorbell, links->shard->polling.mask | DOORBELL_ACTIVE,
-			  &link->in);
-	if (++links->active_count > ALWAYS_ACTIVE && !timer_is_running(&links->review))
-		timer_start(&links->shard->timers, &links->review, REVIEW_NS);
+	if (!list_is_linked(&link->in_active)) {
+		list_append(&shard->active_links, &link->in_active);
+		shard->active_link_count++;
+	}
+	show_mask(link, shard->polling.mask | DOORBELL_ACTIVE);
+	shard->link_review.fire = review_active;
+	if (shard->active_link_count > ALWAYS_ACTIVE && !timer_is_running(&shard->link_review))
+		timer_start(&shard->timers, &shard->link_review, REVIEW_NS);
 }
 
 static void defer_flush(struct link *link)
 {
 	if (!list_is_linked(&link->in_active))
 		activate(link);
-	shard_defer(shard_of(link), &link->flush);
+	shard_defer(link->shard, &link->flush);
 }
 
-static void deactivate(struct link *link)
-{
-	link->links->active_count -= list_is_linked(&link->in_active);
-	list_remove(&link->in_active);
-}
-
-static void review_active(struct timer *timer)
-{
-	struct links *links = container_of(timer, struct links, review);
-
-	list_for_each(node, &links->active) {
-		struct link *link = container_of(node, struct link, in_active);
-		uint64_t position = link->in.position + link->out.position;
-
-		if (position == link->reviewed_position && links->active_count > ALWAYS_ACTIVE &&
-		    !link->is_blocked && !link->unrung &&
-		    !doorbell_set_mask(&link->ours->doorbell, 0, &link->in))
-			deactivate(link);
-		link->reviewed_position = position;
-	}
-	if (links->active_count > ALWAYS_ACTIVE)
-		timer_start(&links->shard->timers, timer, REVIEW_NS);
-}
-
-bool links_set_mask(struct links *links, unsigned mask)
+bool links_set_mask(struct shard *shard, unsigned mask)
 {
 	bool has_work = false;
 
-	list_for_each(node, &links->active) {
+	list_for_each(node, &shard->active_links) {
 		struct link *link = container_of(node, struct link, in_active);
 
-		if (!link_is_to_self(link))
-			has_work |= doorbell_set_mask(&link->ours->doorbell, mask | DOORBELL_ACTIVE,
-						      &link->in) ||
-				    link->is_blocked;
+		if (link->peer)
+			has_work |= show_mask(link, mask | DOORBELL_ACTIVE) || link->is_blocked;
 	}
 	return has_work;
+}
+
+void link_answer_doorbell(struct link *link)
+{
+	activate(link);
+	if (link->shard->board)
+		board_review_unsent(link->shard->board);
+}
+
+/* The memory that our ring takes up */
+
+/* Returns false if the ring has all of its memory already, or too many others have theirs. */
+static bool widen(struct link *link)
+{
+	if (!link->out.is_lean || load_relaxed(&full_ring_count) >= MAX_FULL_RINGS)
+		return false;
+	link->out.is_lean = ++full_ring_count > MAX_FULL_RINGS;
+	full_ring_count -= link->out.is_lean;
+	link->out.is_spread = true;
+	return !link->out.is_lean;
+}
+
+static void make_lean(struct link *link)
+{
+	full_ring_count -= !link->out.is_lean;
+	link->out.is_lean = true;
+}
+
+static NOINLINE void trim_later(struct link *link)
+{
+	link->trim_position = link->out.position;
+	timer_start_coarse(&link->shard->timers, &link->trim, TRIM_NS);
+}
+
+static void trim_if_idle(struct timer *timer)
+{
+	struct link *link = container_of(timer, struct link, trim);
+
+	if (link->out.position != link->trim_position ||
+	    !ring_is_released(&link->out, link->out.position)) {
+		trim_later(link);
+		return;
+	}
+	shared_discard_ring(link->ours);
+	link->out.is_spread = false;
+	make_lean(link);
 }
 
 /* Sending */
@@ -123,95 +166,51 @@ static void end_round(struct task *task)
 	advance_round(link, has_waiters ? 2 : 1);
 }
 
-uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
-		      struct task *waiter)
+/* Returns true if the ring has room after all. */
+static NOINLINE bool make_room(struct link *link, uint32_t size, uint32_t spare,
+			       struct task *waiter)
 {
-	assert(shard_is_locked(shard_of(link)));
-	if (!link->backlog_count &&
-	    ring_has_room(&link->out, size, flags & LINK_CONTROL ? 0 : CONTROL_ROOM))
-		return ring_reserve(&link->out, size, body);
+	if (widen(link) && ring_has_room(&link->out, size, spare))
+		return true;
 	if (waiter)
 		add_waiter(link, waiter);
 	link->is_blocked = true;
 	defer_flush(link);
-	return NULL;
+	return false;
 }
 
-void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags)
+uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_urgent,
+		      struct task *waiter)
+{
+	uint32_t spare = is_urgent ? 0 : URGENT_ROOM;
+
+	assert(shard_is_locked(link->shard));
+	return ring_has_room(&link->out, size, spare) || make_room(link, size, spare, waiter)
+		       ? ring_reserve(&link->out, size, body)
+		       : NULL;
+}
+
+void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned traffic)
 {
 	ring_commit(&link->out, kind, size);
-	link->written |= flags & TRAFFIC_ALL;
+	link->written |= traffic;
 	defer_flush(link);
-}
-
-void link_commit_for_program(struct link *link, unsigned kind, uint32_t size,
-			     const struct board_packet *packet)
-{
-	link_commit(link, kind, size, 0);
-	if (!wake_program(link, packet))
-		link->written |= TRAFFIC_COMPLETION;
-}
-
-static void write_whole(struct link *link, unsigned kind, const void *bytes, uint32_t size)
-{
-	memcpy(ring_reserve(&link->out, size, 0), bytes, size);
-	link_commit(link, kind, size, TRAFFIC_CM);
-}
-
-void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size)
-{
-	struct queued_record *record;
-
-	if (link_reserve(link, size, 0, LINK_CONTROL, NULL)) {
-		write_whole(link, kind, bytes, size);
-		return;
-	}
-	record = link->backlog_count < MAX_BACKLOG ? malloc(sizeof(*record) + size) : NULL;
-	if (!record)
-		return;
-	*record = (struct queued_record){ .kind = kind, .size = size };
-	memcpy(record->bytes, bytes, size);
-	list_append(&link->backlog, &record->node);
-	link->backlog_count++;
-}
-
-/* Returns false if some of it has to wait for more room. */
-static bool send_backlog(struct link *link)
-{
-	list_for_each(node, &link->backlog) {
-		struct queued_record *record = container_of(node, struct queued_record, node);
-
-		if (!doorbell_ask_for_room(&link->ours->doorbell, &link->out, record->size, 0))
-			return false;
-		write_whole(link, record->kind, record->bytes, record->size);
-		list_remove(node);
-		link->backlog_count--;
-		free(record);
-	}
-	return true;
 }
 
 /* A waiter that fills the ring again goes to the back, so all get their turn. */
 static NOINLINE void resume_senders(struct link *link)
 {
-	if (!send_backlog(link))
-		return;
 	while (!list_is_empty(&link->waiters)) {
-		struct task *waiter = container_of(link->waiters.next, struct task, node);
+		struct task *waiter;
 
-		if (!doorbell_ask_for_room(&link->ours->doorbell, &link->out, RING_MAX_RECORD,
-					   RING_MAX_RECORD + CONTROL_ROOM))
+		if (!doorbell_ask_for_room(&link->ours->writer, &link->out, RING_MAX_RECORD,
+					   URGENT_ROOM + (link->out.is_lean ? 0 : RING_MAX_RECORD)))
 			return;
-		task_cancel(waiter);
+		waiter = task_pop(&link->waiters);
 		waiter->run(waiter);
 	}
 	link->is_blocked = false;
-	store_relaxed(&link->ours->doorbell.wants_room, 0);
-}
-
-static void defer_waiters(struct link *link)
-{
-	list_move_all(&shard_of(link)->tasks, &link->waiters);
+	store_relaxed(&link->ours->writer.wants_room, 0);
 }
 
 static void check_for_stall(struct timer *timer)
@@ -219,7 +218,7 @@ static void check_for_stall(struct timer *timer)
 	struct link *link = container_of(timer, struct link, stall);
 
 	link->is_stalled = !ring_is_released(&link->out, link->stall_position + 1);
-	defer_waiters(link);
+	list_move_all(&link->shard->tasks, &link->waiters);
 }
 
 bool link_is_stalled(struct link *link)
@@ -227,19 +226,17 @@ bool link_is_stalled(struct link *link)
 	link->is_stalled &= link->out.released == link->stall_position;
 	if (!link->is_stalled && !timer_is_running(&link->stall)) {
 		link->stall_position = link->out.released;
-		timer_start(&shard_of(link)->timers, &link->stall, STALL_NS);
+		timer_start(&link->shard->timers, &link->stall, STALL_NS);
 	}
 	return link->is_stalled;
 }
 
 /* Receiving */
 
-/* Both ends will now see a hang-up, and treat each other as dead. */
-COLD static void break_off(struct link *link)
+COLD void peer_break_off(const struct peer *peer)
 {
-	log_warn("the process in slot %u broke the rules of its link; dropping it", link->home);
-	link->is_broken = true;
-	sys_own(shutdown, link->fd, SHUT_RDWR);
+	log_warn("the process in slot %u broke the rules of its link; dropping it", peer->slot);
+	sys_own(shutdown, peer->fd, SHUT_RDWR);
 }
 
 static bool can_receive(const struct link *link)
@@ -249,20 +246,22 @@ static bool can_receive(const struct link *link)
 
 static NOINLINE void receive_batch(struct link *link)
 {
+	struct path from = { .peer = link->slot, .capture_id = link->capture_id };
 	uint64_t limit = link->in.position + BATCH_BYTES;
 	struct ring_record record;
 	int result = 1;
 
-	assert(shard_is_locked(shard_of(link)));
+	assert(shard_is_locked(link->shard));
 	link->is_receiving = true;
 	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && result > 0; i++) {
 		result = ring_read(&link->in, &record);
-		if (result > 0 && !link->links->ops->receive(link, &record))
+		if (result > 0 && !record_receive(link->shard, link->peer, &record, &from))
 			result = -EPROTO;
 	}
 	link->is_receiving = false;
-	if (result < 0)
-		break_off(link);
+	link->is_broken = result < 0;
+	if (link->is_broken && link->peer)
+		peer_break_off(link->peer);
 	/* The flush goes last: a peer that sees its records released must also see our answers. */
 	link->has_read = true;
 	task_cancel(&link->flush);
@@ -277,11 +276,11 @@ void link_drain(struct link *link)
 		receive_batch(link);
 }
 
-bool links_receive(struct links *links)
+bool links_receive(struct shard *shard)
 {
 	bool has_more = false;
 
-	list_for_each(node, &links->active) {
+	list_for_each(node, &shard->active_links) {
 		struct link *link = container_of(node, struct link, in_active);
 
 		if (can_receive(link)) {
@@ -294,8 +293,6 @@ bool links_receive(struct links *links)
 	return has_more;
 }
 
-/* Flushing */
-
 /* Runs once after any number of reads and writes, before the lock is released. */
 HOT static void flush(struct task *task)
 {
@@ -307,174 +304,142 @@ HOT static void flush(struct task *task)
 		resume_senders(link);
 		task_cancel(task);
 	}
-	if (!link_is_to_self(link) &&
-	    doorbell_is_due(&link->theirs->doorbell, link->written, link->has_read))
+	if (link->peer && doorbell_is_due(link->written ? &link->ours->reader : NULL, link->written,
+					  link->has_read ? &link->theirs->writer : NULL))
 		wake_loop(link);
 	link->written = 0;
 	link->has_read = false;
-	if (link_is_to_self(link) && can_receive(link))
+	if (link->out.is_spread && !timer_is_running(&link->trim))
+		trim_later(link);
+	if (!link->peer && can_receive(link))
 		receive_batch(link);
 }
 
 /* Opening and closing */
 
-static void attach(struct link *link, unsigned our_end, unsigned their_end)
+static struct link *find_or_make(struct shard *shard, struct peer *peer, uint16_t address)
 {
-	link->ours = &link->shared->ends[our_end];
-	link->theirs = &link->shared->ends[their_end];
-	link->out.memory = &link->ours->out;
-	link->in.memory = &link->theirs->out;
-	link->links->ops->opened(link);
+	struct link *link = link_find(shard, address);
+
+	if (link || !(link = malloc(sizeof(*link))))
+		return link;
+	*link = (struct link){ .shard = shard,
+			       .peer = peer,
+			       .slot = slot_of_address(address),
+			       .flush.run = flush,
+			       .out.is_lean = true,
+			       .waiters = LIST_INIT(link->waiters),
+			       .round_end.run = end_round,
+			       .trim.fire = trim_if_idle,
+			       .stall.fire = check_for_stall };
+	table_insert(&shard->links_by_address, &link->by_address, address);
+	list_append(&shard->links, &link->in_all);
+	return link;
+}
+
+static void attach_theirs(struct link *link, struct shared *theirs)
+{
+	link->theirs = theirs;
+	link->in.memory = &theirs->ring;
+	link->capture_id = theirs->capture_id;
+	theirs->has_offered = link->ours != NULL;
 	wake_show_board(link);
 }
 
-static void await_greeting(struct link *link)
+int link_offer(struct shard *shard, struct peer *peer, uint16_t address, struct link **new)
 {
-	int err = descriptor_is_ours(link->fd) ? shared_accept(&link->shared, link->fd) : -EBADF;
+	struct link *link = *new = find_or_make(shard, peer, address);
+	struct shared *ours = NULL;
+	int err, fd = link ? shared_create(peer ? "urcm-link" : NULL, sizeof(*ours), (void **)&ours)
+			   : -ENOMEM;
 
-	if (!err) {
-		attach(link, 1, 0);
-		link_drain(link);
-		return;
+	if (!ours)
+		return fd;
+	ours->capture_id = links_capture_id;
+	ours->epoch = shard == control_shard ? links_epoch : 0;
+	if (peer) {
+		err = wake_notify(link, NOTICE_RING, fd);
+		sys(close, fd);
+		if (err) {
+			shared_unmap(ours);
+			return err;
+		}
 	}
-	if (err == -EPROTONOSUPPORT)
-		log_warn("refusing a process that runs another release of urcm: the two must have "
-			 "the same link format");
-	else if (err != -EAGAIN && err != -EPROTO && err != -ECONNRESET)
-		log_warn("cannot accept a link from another process: %s", error_text(err));
-	if (err != -EAGAIN)
-		link_close(link);
+	if (link->theirs)
+		link->theirs->has_offered = true;
+	link->ours = ours;
+	link->out.memory = &ours->ring;
+	if (!peer)
+		attach_theirs(link, ours);
+	activate(link);
+	return 0;
 }
 
-static void answer_doorbell(struct link *link)
+static int accept_ring(struct link *link, int fd)
 {
-	char bytes[64];
-	int board_fd, result = fd_receive_any(link->fd, bytes, sizeof(bytes), &board_fd);
+	void *memory = NULL;
+	int err = link->theirs ? -EPROTO : shared_map(fd, sizeof(*link->theirs), &memory);
 
-	if (board_fd >= 0)
-		wake_accept_board(link, board_fd);
-	if (result > 0) {
-		deactivate(link);
-		activate(link);
-		board_review_unsent(&link->links->board);
-	} else if (result != -EAGAIN) {
-		link->links->ops->hung_up(link);
-	}
+	if (!err)
+		attach_theirs(link, memory);
+	return err;
 }
 
-static void socket_ready(void *owner)
+int link_take_notice(struct shard *shard, struct peer *peer, const struct notice *notice, int fd)
 {
-	struct link *link = owner;
-	struct shard *shard = shard_of(link);
+	struct link *link = find_or_make(shard, peer, shard_address(peer->slot, notice->from));
+	int err = 0;
 
-	(link->ours ? answer_doorbell : await_greeting)(link);
-	polling_serve(shard);
-}
-
-static int new_link(struct links *links, int fd, struct link **new)
-{
-	struct link *link = links->count < MAX_LINKS ? malloc(sizeof(*link)) : NULL;
-
-	if (!link) {
-		descriptor_close(fd);
-		return links->count < MAX_LINKS ? -ENOMEM : -EMLINK;
-	}
-	*link = (struct link){ .links = links,
-			       .flush.run = flush,
-			       .round_end.run = end_round,
-			       .stall.fire = check_for_stall,
-			       .fd = fd };
-	list_init(&link->backlog);
-	list_init(&link->waiters);
-	list_init(&link->twins);
-	list_append(&links->all, &link->in_all);
-	links->count++;
-	if (fd >= 0 && !(link->watch = watch_open(links->shard, fd, socket_ready, link))) {
-		link_close(link);
+	if (!link)
 		return -ENOMEM;
-	}
-	*new = link;
-	return 0;
-}
-
-void link_accept(struct links *links, int fd)
-{
-	struct link *link;
-	int err = new_link(links, fd, &link);
-
-	if (err)
-		log_warn("cannot accept a link from another process: %s", error_text(err));
-	else
-		await_greeting(link);
-}
-
-int link_offer(struct links *links, int fd, struct link **new)
-{
-	struct link *link;
-	int err = new_link(links, fd, &link);
-
-	if (err)
-		return err;
-	err = fd < 0 ? shared_make_private(&link->shared) : shared_offer(&link->shared, fd);
-	if (err) {
-		link_close(link);
-		return err;
-	}
-	attach(link, 0, fd < 0 ? 0 : 1);
-	*new = link;
-	return 0;
-}
-
-int link_to_self(struct links *links)
-{
-	return link_offer(links, -1, &(struct link *){ NULL });
+	if (notice->kind == NOTICE_RING)
+		err = fd < 0 ? fd : accept_ring(link, fd);
+	else if (notice->kind == NOTICE_BOARD)
+		wake_accept_board(link, fd);
+	else if (notice->kind != NOTICE_DOORBELL)
+		err = -EPROTO;
+	link_answer_doorbell(link);
+	return err;
 }
 
 void link_close(struct link *link)
 {
-	defer_waiters(link);
-	for (struct list *node; (node = list_pop(&link->backlog));)
-		free(container_of(node, struct queued_record, node));
+	struct shard *shard = link->shard;
+
 	task_cancel(&link->round_end);
+	list_move_all(&shard->tasks, &link->waiters);
 	task_cancel(&link->flush);
-	timer_stop(&shard_of(link)->timers, &link->stall);
-	watch_close(link->watch);
-	shared_unmap(link->shared);
-	wake_forget_board(link);
+	timer_stop(&shard->timers, &link->trim);
+	timer_stop(&shard->timers, &link->stall);
+	make_lean(link);
+	shared_unmap(link->ours);
+	if (link->peer)
+		shared_unmap(link->theirs);
+	wake_forget(link);
 	deactivate(link);
-	list_remove(&link->twins);
 	list_remove(&link->in_all);
-	link->links->count--;
+	table_remove(&shard->links_by_address, &link->by_address);
 	free(link);
 }
 
-bool link_is_alive(const struct link *link)
+void links_each(struct shard *shard, uint16_t slot, void (*visit)(struct link *link))
 {
-	struct pollfd socket = { .fd = link->fd, .events = POLLRDHUP };
+	for (unsigned index = 0; index <= SHARD_COUNT; index++) {
+		struct link *link = link_find(shard, shard_address(slot, index));
 
-	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) <= 0;
+		if (link)
+			visit(link);
+	}
 }
 
-void links_init(struct links *links, struct shard *shard, const struct link_ops *ops)
+void links_close(struct shard *shard)
 {
-	/* A compound literal would put the whole board on the caller's stack first. */
-	memset(links, 0, sizeof(*links));
-	links->shard = shard;
-	links->ops = ops;
-	links->review.fire = review_active;
-	list_init(&links->all);
-	list_init(&links->active);
-	wake_init(links);
-}
-
-void links_close(struct links *links)
-{
-	list_for_each(node, &links->all) {
+	list_for_each(node, &shard->links) {
 		struct link *link = container_of(node, struct link, in_all);
 
 		while (list_pop(&link->waiters))
 			continue;
 		link_close(link);
 	}
-	wake_close(links);
+	wake_close(shard);
 }

@@ -1,119 +1,104 @@
 /*
- * A link joins two shards of one host, usually in different processes. It is a ring each way in
- * shared memory, and a socket that serves as a doorbell and reports the other end's death. It is
- * ordered and lossless, and the other end is not trusted. All calls hold the shard's lock.
+ * A link joins two shards of one host. It is a ring each way in shared memory, which its writer
+ * creates when it first needs it. A link is ordered and lossless, and the other end is not trusted.
+ * All calls hold the shard's lock.
  *
  * Only a shard's active links are polled. A link becomes active when it is used or its doorbell
  * rings, and idle ones become inactive, so that the cost of a poll does not grow with idle peers.
  */
 #pragma once
 
-#include <sys/socket.h>
-
 #include "base/copy.h"
+#include "carrier/shm/notice.h"
 #include "carrier/shm/shared.h"
-#include "carrier/shm/wake.h"
+#include "carrier/shm/slot.h"
 #include "runtime/loop.h"
 
-struct link;
-
-struct link_ops {
-	void (*opened)(struct link *link);
-	/* Returns false if the record breaks the rules, which ends the link. */
-	bool (*receive)(struct link *link, const struct ring_record *record);
-	/* The other end has gone. The callee closes the link. */
-	void (*hung_up)(struct link *link);
-};
-
-/* The links of one shard. */
-struct links {
-	struct shard *shard;
-	const struct link_ops *ops;
-	struct list all, active;
-	unsigned count, active_count;
-	struct timer review; /* looks for active links that have become idle */
-
-	/* For carrier/shm/wake.c. */
-	struct timer backstop;
-	int token_fd;
-	struct board board;
-};
-
-/* Goes with a record's enum traffic: it is small, and may use room that data has to leave free. */
-enum { LINK_CONTROL = TRAFFIC_ALL + 1 };
+/* A peer that does nothing for this long seems stopped. No busy host keeps it from a core as long.
+ */
+#define STALL_NS (250 * NS_PER_MS)
 
 struct link {
+	struct table_node by_address; /* of the other shard */
 	struct list in_all, in_active;
-	struct links *links;
-	struct shared *shared;
-	struct shared_end *ours, *theirs; /* NULL until the greeting has come */
+	struct shard *shard;
+	struct peer *peer; /* NULL in a link from a shard to itself */
+	uint16_t slot;	   /* the peer's home slot */
 	struct task flush;
 	uint64_t reviewed_position; /* the sum of both rings' positions at the last review */
 
+	struct shared *theirs; /* the memory of @in; NULL until the peer has offered it */
 	struct ring in;
+	uint32_t capture_id;
 	bool is_broken, is_receiving, has_read;
 
+	struct shared *ours; /* the memory of @out; NULL until we have something to send */
 	struct ring out;
-	unsigned written; /* the traffic that has been committed since the last flush */
+	unsigned written; /* the enum traffic that has been committed since the last flush */
 	bool is_blocked;
-	struct list backlog, waiters;
+	struct list waiters;
 	struct task round_end; /* is among the waiters while there are any others */
-	size_t backlog_count;
 	struct copier copier;
-	struct timer stall;
-	uint64_t stall_position; /* how far the peer had read when that timer was started */
+	struct timer trim, stall;
+	uint64_t trim_position;	 /* how far we had written when the first timer was started */
+	uint64_t stall_position; /* how far the peer had read when the second was */
 	bool is_stalled;
 
-	int fd; /* -1 in a link from a shard to itself */
-	struct watch *watch;
-
 	/* For carrier/shm/wake.c. */
+	struct task ring_again;
 	struct board_memory *their_board; /* NULL unless the peer has shown one */
 	uint64_t unrung; /* where the last record ends that was left to the peer's program, or 0 */
 	uint64_t unrung_at_tick;
-
-	/* For carrier/shm/peers.c. */
-	uint16_t home; /* the other end's home slot, once known */
-	struct ucred peer;
-	bool is_own_user;
-	struct list twins; /* a ring of all links to that shard */
 };
 
-void links_init(struct links *links, struct shard *shard, const struct link_ops *ops);
+/* Each new ring of ours shows these. See struct shared. */
+extern uint32_t links_capture_id, links_epoch;
 
-/* Close them all. Senders that wait for room are forgotten. */
-void links_close(struct links *links);
+static inline struct link *link_find(const struct shard *shard, uint16_t address)
+{
+	struct table_node *node = table_find(&shard->links_by_address, address);
 
-/* Receive a batch from each active link, and resume senders. True if there is more to receive. */
-bool links_receive(struct links *links);
+	return node ? container_of(node, struct link, by_address) : NULL;
+}
 
-/* Pass the shard's doorbell mask on to the peers. Returns true if there is work already. */
-bool links_set_mask(struct links *links, unsigned mask);
+/* Call @visit, which may close it, for each link to the process whose home is @slot. */
+void links_each(struct shard *shard, uint16_t slot, void (*visit)(struct link *link));
 
-/* The first two take over @fd, an adopted connection that we made or accepted. */
-int link_offer(struct links *links, int fd, struct link **link);
-void link_accept(struct links *links, int fd);
-int link_to_self(struct links *links);
+/* Create our ring to the shard at @address, and pass it to @peer. */
+int link_offer(struct shard *shard, struct peer *peer, uint16_t address, struct link **link);
+
+/* @fd is what came with the notice, and stays the caller's; or else the error to return for it. */
+int link_take_notice(struct shard *shard, struct peer *peer, const struct notice *notice, int fd);
+
+/* The peer may have written, or made room. The caller then has the shard served. */
+void link_answer_doorbell(struct link *link);
 
 /* Senders that wait for room are resumed, and find the link gone. */
 void link_close(struct link *link);
 
-/* As ring_reserve(); or NULL, in which case @waiter runs when there is room for any record. */
-uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, unsigned flags,
-		      struct task *waiter);
-void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned flags);
+/* Close all of a shard's links and its board. Senders that wait for room are forgotten. */
+void links_close(struct shard *shard);
 
-/* The same for a packet that leads to a completion, if the peer has shown its board. */
-void link_commit_for_program(struct link *link, unsigned kind, uint32_t size,
-			     const struct board_packet *packet);
+/* Receive a batch from each active link, and resume senders. True if there is more to receive. */
+bool links_receive(struct shard *shard);
 
-/* Send a small record for the CM. If the ring is full it is queued, up to a limit. */
-void link_send(struct link *link, unsigned kind, const void *bytes, uint32_t size);
+/* Receive all that the link holds. */
+void link_drain(struct link *link);
+
+/* Pass the shard's doorbell mask on to the peers. Returns true if there is work already. */
+bool links_set_mask(struct shard *shard, unsigned mask);
 
 /*
- * For a link that is full: whether its peer has read nothing for a long time. When that becomes
- * true, the waiters run.
+ * As ring_reserve(); or NULL, and then @waiter, if any, runs when there is room for any record. A
+ * record that @is_urgent is small, and may use room that the others have to leave free.
  */
+uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_urgent,
+		      struct task *waiter);
+
+/* @traffic is 0 if the peer is to be woken in some other way than by the doorbell. */
+void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned traffic);
+
+/* For a full link: whether its peer seems stopped. When that becomes true, the waiters run. */
 bool link_is_stalled(struct link *link);
 
 /*
@@ -124,16 +109,8 @@ bool link_is_stalled(struct link *link);
 static inline uint32_t link_peer_round(const struct link *link)
 {
 	/* Pairs with the store in advance_round(), so that we see the records of earlier rounds. */
-	return link->theirs ? atomic_load_explicit(&link->theirs->round, memory_order_acquire) : 0;
+	return atomic_load_explicit(&link->theirs->round, memory_order_acquire);
 }
 
-/* Receive all that it holds. */
-void link_drain(struct link *link);
-
-/* Asks the kernel, so it knows of a death that the loop has yet to hear of. */
-bool link_is_alive(const struct link *link);
-
-static inline bool link_is_to_self(const struct link *link)
-{
-	return link->fd < 0;
-}
+/* For a peer that has broken the rules. Both ends see a hang-up, and treat each other as dead. */
+void peer_break_off(const struct peer *peer);

@@ -1,258 +1,394 @@
-/* Each end of a link announces its slots on it, the home slot first. */
+/*
+ * Two processes that connect to each other at once have two sockets for a moment. Both keep the one
+ * that the lower slot made, and the higher closes its own.
+ */
 #include "carrier/shm/peers.h"
 
-#include <stdio.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "base/fd_passing.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "carrier/shm/slots.h"
+#include "carrier/upcalls.h"
+#include "runtime/polling.h"
 
-struct own_slot {
-	struct name name;
-	struct peers *peers;
-	uint16_t slot;
+enum { MAX_SOCKETS = 8192, NOTICES_PER_READ = 32, READS_PER_TURN = 256 };
+
+struct peer_socket {
+	struct list node;  /* in its peer's list, or else in that of strangers */
+	struct peer *peer; /* NULL until the first notice has come */
+	struct watch *watch;
+	int fd;
+	bool has_warned;
 };
 
-struct slot_name {
-	char text[NAME_MAX_LENGTH];
-};
+struct lock peers_lock = LOCK_INIT(LOCK_PEERS);
+static struct peer *peers[SLOT_COUNT];
+static unsigned socket_count;
 
-static struct slot_name name_of(uint16_t slot)
+static struct name listener;
+static struct list strangers = LIST_INIT(strangers);
+
+static void socket_ready(void *owner);
+
+int peer_notify(const struct peer *peer, struct notice notice, int passed_fd)
 {
-	struct slot_name name;
-
-	snprintf(name.text, sizeof(name.text), "slot/%u", slot);
-	return name;
+	notice.format = LINK_FORMAT;
+	notice.slot = home_slot;
+	if (!descriptor_is_ours(peer->fd))
+		return -EBADF;
+	if (passed_fd >= 0)
+		return fd_send(peer->fd, &notice, sizeof(notice), passed_fd);
+	return MIN(sys(sendto, peer->fd, &notice, sizeof(notice), MSG_NOSIGNAL, NULL, 0), 0);
 }
 
-static struct peers *peers_of(const struct link *link)
+static bool is_open(int fd)
 {
-	return container_of(link->links, struct peers, links);
+	return sys(ppoll, &(struct pollfd){ fd, POLLRDHUP }, 1L, &(struct timespec){ 0 }, NULL,
+		   0L) <= 0;
 }
 
-/* The life of a link */
-
-static void announce(struct link *link, uint16_t slot)
+bool peer_is_alive(const struct peer *peer)
 {
-	link_send(link, RECORD_SLOT, &slot, sizeof(slot));
+	return is_open(peer->fd);
 }
 
-static void opened(struct link *link)
+static bool is_own(struct ucred other)
 {
-	const struct peers *peers = peers_of(link);
-
-	link->peer = name_peer(link->fd);
-	link->is_own_user = link_is_to_self(link) || link->peer.pid == getpid() ||
-			    runtime_is_own_user(peers->links.shard->runtime, link->peer.uid);
-	atomic_store(&link->ours->epoch, peers->epoch);
-	atomic_store(&link->ours->capture_id, peers->capture_id);
-	for (unsigned i = 0; i < peers->slot_count; i++)
-		announce(link, peers->slots[i]->slot);
+	return other.pid == getpid() || user_is_ours(other.uid);
 }
 
 /*
- * Another user's claim is checked, so that it cannot take a third process's traffic. A process that
- * has changed its user since it took the name is recognised by its id.
+ * Another user's claim to @slot is checked, so that it cannot take a third process's traffic. A
+ * process that has changed its user since it took the slot is recognised by its id.
  */
-static bool is_credible(const struct link *link, uint16_t slot)
+static bool is_credible(int fd, uint16_t slot)
 {
-	struct ucred holder;
-	int fd;
+	struct ucred other = name_peer(fd), holder;
+	int holder_fd;
 
-	if (link->is_own_user || link->peer.uid == 0)
+	if (is_own(other) || other.uid == 0)
 		return true;
-	fd = name_call(name_of(slot).text);
-	if (fd < 0)
-		return fd == -ECONNREFUSED && !link_is_alive(link);
-	holder = name_peer(fd);
-	sys(close, fd);
-	return holder.uid == link->peer.uid || (holder.pid && holder.pid == link->peer.pid);
+	holder_fd = slot_connect(slot);
+	if (holder_fd < 0)
+		return holder_fd == -ECONNREFUSED && !is_open(fd);
+	holder = name_peer(holder_fd);
+	sys(close, holder_fd);
+	return holder.uid == other.uid || (holder.pid && holder.pid == other.pid);
 }
 
-/* Two shards that dial each other at once have two links, twins. Each sends on its own. */
-static bool learn_slot(struct link *link, const struct ring_record *record)
+/* Sockets and peers. These hold the peers' lock. */
+
+/* Takes over @fd, which is adopted. */
+static int open_socket(int fd, struct peer *peer)
 {
-	struct peers *peers = peers_of(link);
-	uint16_t slot, home;
+	struct peer_socket *socket = socket_count < MAX_SOCKETS ? malloc(sizeof(*socket)) : NULL;
 
-	if (record->size != sizeof(slot))
-		return false;
-	slot = *(const volatile uint16_t *)record->bytes;
-	home = link->home ? link->home : slot;
-	if (!slot_is_valid(slot) || (peers->homes[slot] && peers->homes[slot] != home) ||
-	    !is_credible(link, slot))
-		return false;
-	if (!peers->routes[home])
-		peers->routes[home] = link;
-	if (!link->home && peers->routes[home] != link && list_is_empty(&link->twins))
-		list_append(&peers->routes[home]->twins, &link->twins);
-	if (!peers->routes[slot])
-		peers->routes[slot] = peers->routes[home];
-	link->home = peers->homes[slot] = home;
-	return true;
-}
-
-static bool receive(struct link *link, const struct ring_record *record)
-{
-	if (record->kind == RECORD_SLOT)
-		return learn_slot(link, record);
-	return link->home && peers_of(link)->ops->receive(link, record);
-}
-
-static void drain_with_twins(struct link *link)
-{
-	link_drain(link);
-	list_for_each(node, &link->twins)
-		link_drain(container_of(node, struct link, twins));
-}
-
-static void answer_calls(struct peers *peers)
-{
-	for (unsigned i = 0; i < peers->slot_count; i++)
-		name_answer_calls(&peers->slots[i]->name);
-}
-
-static void hung_up(struct link *link)
-{
-	struct peers *peers = peers_of(link);
-
-	/* The peer's last words may be in a twin that we have yet to accept. */
-	answer_calls(peers);
-	drain_with_twins(link);
-	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
-		if (peers->routes[slot] != link)
-			continue;
-		peers->routes[slot] = NULL;
-		peers->homes[slot] = 0;
-		log_debug("the process in slot %u has gone", slot);
-		peers->ops->died(peers, slot);
+	if (!socket) {
+		descriptor_close(fd);
+		return socket_count < MAX_SOCKETS ? -ENOMEM : -EMLINK;
 	}
-	link_close(link);
-}
-
-void peers_drain(struct peers *peers, uint16_t slot)
-{
-	if (!peers->routes[slot] || !peers->routes[slot]->home)
-		answer_calls(peers);
-	if (peers->routes[slot])
-		drain_with_twins(peers->routes[slot]);
-}
-
-/* Our slots */
-
-static void answer(struct name *name, int fd)
-{
-	link_accept(&container_of(name, struct own_slot, name)->peers->links, fd);
-}
-
-static int hold_free_slot(struct peers *peers, struct own_slot *own)
-{
-	unsigned first = random_u32() % SLOT_COUNT;
-	int err = -EADDRINUSE;
-
-	own->peers = peers;
-	for (unsigned i = 0; i < SLOT_COUNT && err == -EADDRINUSE; i++) {
-		own->slot = (first + i) % SLOT_COUNT;
-		if (slot_is_valid(own->slot) && !peers->routes[own->slot])
-			err = name_hold(&own->name, peers->links.shard, name_of(own->slot).text,
-					answer);
+	*socket = (struct peer_socket){ .peer = peer, .fd = fd };
+	socket->watch = watch_open(control_shard, fd, socket_ready, socket);
+	if (!socket->watch) {
+		free(socket);
+		return -ENOMEM;
 	}
-	return err == -EADDRINUSE ? -ENOSPC : err;
-}
-
-int peers_claim_slot(struct peers *peers)
-{
-	struct own_slot *own;
-	int err = peers->links.count ? 0 : link_to_self(&peers->links);
-
-	if (err)
-		return err;
-	own = peers->slot_count < MAX_OWN_SLOTS ? malloc(sizeof(*own)) : NULL;
-	err = own ? hold_free_slot(peers, own) : -ENOMEM;
-	if (err) {
-		free(own);
-		return err;
-	}
-	if (!peers->slot_count)
-		peers->epoch = random_u32() | 1;
-	peers->slots[peers->slot_count++] = own;
-	list_for_each(node, &peers->links.all) {
-		struct link *link = container_of(node, struct link, in_all);
-
-		if (link->ours)
-			announce(link, own->slot);
-	}
-	/* The link to ourselves learns the slot now, so that nothing dials it. */
-	shard_run_tasks(peers->links.shard);
+	list_append(peer ? &peer->sockets : &strangers, &socket->node);
+	socket_count++;
 	return 0;
 }
 
-uint16_t peers_slot(const struct peers *peers, unsigned number)
+static void close_socket(struct peer_socket *socket)
 {
-	assert(number < peers->slot_count);
-	return peers->slots[number]->slot;
+	watch_close(socket->watch);
+	list_remove(&socket->node);
+	socket_count--;
+	free(socket);
 }
 
-void peers_init(struct peers *peers, struct shard *shard, const struct peers_ops *ops)
+static void close_sockets(struct list *sockets)
 {
-	static const struct link_ops link_ops = { opened, receive, hung_up };
-
-	links_init(&peers->links, shard, &link_ops);
-	peers->ops = ops;
+	list_for_each(node, sockets)
+		close_socket(container_of(node, struct peer_socket, node));
 }
 
-void peers_stop(struct peers *peers)
+static struct peer *new_peer(uint16_t slot, int fd)
 {
-	if (!peers->links.count)
-		return;
-	links_close(&peers->links);
-	for (; peers->slot_count; peers->slot_count--) {
-		name_release(&peers->slots[peers->slot_count - 1]->name);
-		free(peers->slots[peers->slot_count - 1]);
+	struct peer *peer = malloc(sizeof(*peer));
+
+	if (peer)
+		*peer = (struct peer){ slot, is_own(name_peer(fd)), fd, LIST_INIT(peer->sockets) };
+	return peer;
+}
+
+static void free_peer(struct peer *peer)
+{
+	close_sockets(&peer->sockets);
+	peers[peer->slot] = NULL;
+	free(peer);
+}
+
+static int dial(uint16_t slot)
+{
+	int err, fd = descriptor_adopt(name_connect(name_format("process/%u", slot).text));
+	struct peer *peer;
+
+	if (fd < 0)
+		return fd;
+	err = is_credible(fd, slot) ? -ENOMEM : -ECONNREFUSED;
+	if (err == -ECONNREFUSED || !(peer = new_peer(slot, fd))) {
+		descriptor_close(fd);
+		return err;
 	}
-	memset(peers->routes, 0, sizeof(peers->routes));
-	memset(peers->homes, 0, sizeof(peers->homes));
+	err = open_socket(fd, peer);
+	if (err) {
+		free(peer);
+		return err;
+	}
+	peers[slot] = peer;
+	/* If this fails the peer has gone, and the loop is about to find that out. */
+	peer_notify(peer, (struct notice){ .kind = NOTICE_HELLO }, -1);
+	return 0;
 }
 
-/* Other shards */
-
-COLD static int dial(struct peers *peers, uint16_t slot)
+int peers_find(uint16_t slot, struct peer **peer)
 {
-	int fd = descriptor_adopt(name_call(name_of(slot).text));
-	int err = fd < 0 ? fd : link_offer(&peers->links, fd, &peers->routes[slot]);
+	int err;
 
-	/* The holder can go between our two steps. */
-	if (err == -EPIPE || err == -ECONNRESET)
-		err = -ECONNREFUSED;
-	if (err && err != -ECONNREFUSED && err != peers->dial_error)
-		log_warn("cannot open a link to another process of this host: %s", error_text(err));
-	peers->dial_error = err;
+	if (!home_slot || !slot_is_valid(slot))
+		return -ECONNREFUSED;
+	lock_take(&peers_lock);
+	err = peers[slot] ? 0 : dial(slot);
+	*peer = peers[slot];
+	lock_release(&peers_lock);
 	return err;
 }
 
-int peers_dial(struct peers *peers, uint16_t slot)
+int peers_dial(uint16_t slot)
 {
-	if (peers->routes[slot])
-		return 0;
-	return slot_is_valid(slot) ? dial(peers, slot) : -ECONNREFUSED;
+	return slot == home_slot ? 0 : peers_find(slot, &(struct peer *){ NULL });
 }
 
-/* Epochs are odd, and so differ from the zero in a link that its acceptor has yet to see. */
-void peers_next_epoch(struct peers *peers)
+struct peer *peers_at(uint16_t slot)
 {
-	peers->epoch += 2;
-	list_for_each(node, &peers->links.all) {
-		struct shared_end *ours = container_of(node, struct link, in_all)->ours;
+	struct peer *peer;
 
-		if (ours)
-			atomic_store(&ours->epoch, peers->epoch);
+	lock_take(&peers_lock);
+	peer = peers[slot];
+	lock_release(&peers_lock);
+	return peer;
+}
+
+/* Notices. These hold the control lock. */
+
+/* The caller holds every lock, since any shard may be sending on the socket that this closes. */
+static int join_peer(struct peer_socket *socket, uint16_t slot)
+{
+	struct peer *peer = peers[slot];
+
+	/* The slot has a new holder, which waits until we have seen the old one off. */
+	if (peer && !peer_is_alive(peer) && is_open(socket->fd))
+		return -EAGAIN;
+	if (!peer && !(peer = peers[slot] = new_peer(slot, socket->fd)))
+		return -ENOMEM;
+	if (slot < home_slot) {
+		close_sockets(&peer->sockets);
+		peer->fd = socket->fd;
+	}
+	socket->peer = peer;
+	list_remove(&socket->node);
+	list_append(&peer->sockets, &socket->node);
+	return 0;
+}
+
+static int take_hello(struct peer_socket *socket, const struct notice *notice)
+{
+	int err;
+
+	if (notice->format != LINK_FORMAT) {
+		log_warn("refusing a process that runs another release of urcm: the two must have "
+			 "the same link format");
+		return -EPROTO;
+	}
+	if (!slot_is_valid(notice->slot) || !is_credible(socket->fd, notice->slot))
+		return -EPROTO;
+	data_shards_lock();
+	lock_take(&peers_lock);
+	err = join_peer(socket, notice->slot);
+	lock_release(&peers_lock);
+	data_shards_unlock();
+	return err;
+}
+
+/* @fd came with the notice, or is the error that says why none did. */
+static int take_notice(struct peer_socket *socket, const struct notice *notice, int fd)
+{
+	struct shard *shard;
+	int err;
+
+	if (!socket->peer)
+		return take_hello(socket, notice);
+	if (notice->from > SHARD_COUNT || notice->to > SHARD_COUNT)
+		return -EPROTO;
+	shard = &shards[notice->to];
+	shard_lock_too(shard);
+	err = polling_start(shard) ?: link_take_notice(shard, socket->peer, notice, fd);
+	loop_serve_soon(shard);
+	shard_unlock_too(shard);
+	return err;
+}
+
+/*
+ * Notices are only peeked at first. One that we lack the memory or the descriptor for stays in the
+ * socket, to be tried again. Returns 1 if more may be waiting, and -ECONNRESET after the last.
+ */
+static int read_some_notices(struct peer_socket *socket)
+{
+	struct notice notices[NOTICES_PER_READ];
+	int fd, size = fd_peek(socket->fd, notices, sizeof(notices), &fd), err = 0;
+	size_t count = size / sizeof(*notices), done = 0;
+
+	if (size <= 0)
+		return size == -EAGAIN ? 0 : -ECONNRESET;
+	if (size % sizeof(*notices))
+		err = -EPROTO;
+	/* The kernel ends a read after the bytes that came with a descriptor. */
+	while (!err && done < count &&
+	       !(err = take_notice(socket, &notices[done], done + 1 == count ? fd : -EPROTO)))
+		done++;
+	if (fd >= 0)
+		sys(close, fd);
+	if (done)
+		sys(recvfrom, socket->fd, notices, done * sizeof(*notices), 0, NULL, NULL);
+	return err ? err : fd >= 0 || count == NOTICES_PER_READ;
+}
+
+static int read_notices(struct peer_socket *socket)
+{
+	int result = 1;
+
+	for (int i = 0; i < READS_PER_TURN && result > 0; i++)
+		result = read_some_notices(socket);
+	return MIN(result, 0);
+}
+
+static void read_each(struct list *sockets)
+{
+	list_for_each(node, sockets)
+		if (descriptor_is_ours(container_of(node, struct peer_socket, node)->fd))
+			read_notices(container_of(node, struct peer_socket, node));
+}
+
+/* Some may be on a second socket, which we have yet to accept. */
+void peers_catch_up(uint16_t slot)
+{
+	name_accept(&listener);
+	read_each(&strangers);
+	if (peers_at(slot))
+		read_each(&peers_at(slot)->sockets);
+}
+
+/* Its data is received before its CM messages, and both before the CM hears of its death. */
+static void see_off(struct peer *peer)
+{
+	uint16_t slot = peer->slot;
+
+	peers_catch_up(slot);
+	for_each_shard(shard) {
+		shard_lock_too(shard);
+		links_each(shard, slot, link_drain);
+		shard_unlock_too(shard);
+	}
+	data_shards_lock();
+	for_each_shard(shard)
+		links_each(shard, slot, link_close);
+	slots_forget(slot);
+	lock_take(&peers_lock);
+	free_peer(peer);
+	lock_release(&peers_lock);
+	data_shards_unlock();
+	log_debug("the process in slot %u has gone", slot);
+	process_peer_gone(&(struct path){ .peer = slot });
+}
+
+/* Doorbells may be stuck behind the notice that has to wait, so all links are looked at. */
+static void wait_out_shortage(struct peer_socket *socket, int err)
+{
+	if (!socket->has_warned)
+		log_warn("cannot accept a link from another process for now: %s", error_text(err));
+	socket->has_warned = true;
+	watch_rest(socket->watch);
+	for_each_shard(shard) {
+		shard_lock_too(shard);
+		if (socket->peer && shard->alarm) {
+			links_each(shard, socket->peer->slot, link_answer_doorbell);
+			loop_serve_soon(shard);
+		}
+		shard_unlock_too(shard);
 	}
 }
 
-bool peers_is_in_epoch(const struct peers *peers, uint16_t slot, uint32_t epoch)
+static void socket_ready(void *owner)
 {
-	const struct link *link = peers->routes[slot];
+	struct peer_socket *socket = owner;
+	int err = read_notices(socket);
 
-	return link && atomic_load(&link->theirs->epoch) == epoch && link_is_alive(link);
+	if (!err || err == -EAGAIN)
+		return;
+	if (err != -ECONNRESET && err != -EPROTO && is_open(socket->fd)) {
+		wait_out_shortage(socket, err);
+	} else if (socket->peer && socket->peer->fd == socket->fd) {
+		if (err == -EPROTO)
+			peer_break_off(socket->peer);
+		see_off(socket->peer);
+	} else {
+		lock_take(&peers_lock);
+		close_socket(socket);
+		lock_release(&peers_lock);
+	}
+}
+
+/* Starting and stopping */
+
+static void accept_socket(struct name *name, int fd)
+{
+	int err;
+
+	lock_take(&peers_lock);
+	err = open_socket(fd, NULL);
+	lock_release(&peers_lock);
+	if (err)
+		log_warn("cannot accept another process's socket: %s",
+			 err == -EMLINK ? "there are too many" : error_text(err));
+}
+
+static int listen_at(uint16_t slot)
+{
+	return name_hold(&listener, name_format("process/%u", slot).text, accept_socket);
+}
+
+int peers_start(void)
+{
+	if (home_slot)
+		return 0;
+	links_epoch = random_u32();
+	return polling_start(control_shard) ?: slots_claim_home(listen_at);
+}
+
+void peers_stop(void)
+{
+	for_each_shard(shard)
+		links_close(shard);
+	lock_take(&peers_lock);
+	close_sockets(&strangers);
+	for (unsigned slot = 0; socket_count && slot < SLOT_COUNT; slot++)
+		if (peers[slot])
+			free_peer(peers[slot]);
+	lock_release(&peers_lock);
+	name_release(&listener);
+	slots_release();
 }

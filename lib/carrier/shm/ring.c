@@ -21,8 +21,11 @@ enum {
 	CLEAR_AHEAD = 4 * RING_ALIGN,
 	FETCH_AHEAD = 12 * RING_ALIGN,
 	/* Small records start again here if the reader is near, to keep the rest untouched. */
-	EARLY_END = 128 << 10,
+	EARLY_END = 52 << 10,
 	NEAR = 16 << 10,
+	SPREAD_BEYOND = 55 << 10,
+	/* Two of the largest records and some spare room, so that one always comes to fit. */
+	LEAN_END = 160 << 10,
 };
 
 static _Atomic uint32_t *word_at(const struct ring *ring, uint64_t position)
@@ -43,7 +46,9 @@ static uint32_t left_before_end(const struct ring *ring)
 
 static uint32_t skip_needed(const struct ring *ring, uint32_t size)
 {
-	return footprint(size) > left_before_end(ring) ? left_before_end(ring) : 0;
+	uint32_t end = ring->position % RING_SIZE + footprint(size);
+
+	return end > (ring->is_lean ? LEAN_END : RING_SIZE) ? left_before_end(ring) : 0;
 }
 
 /* Pairs with the store in ring_release(). A false value harms only the reader. */
@@ -107,6 +112,7 @@ uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 	ring->is_reserved = true;
 	if (skip_needed(ring, size) || ends_early(ring, size))
 		publish(ring, (uint32_t)KIND_SKIP_TO_START << KIND_SHIFT, left_before_end(ring));
+	ring->is_spread |= ring->position % RING_SIZE + size > SPREAD_BEYOND;
 	ring->lead = size >= LARGE ? -(HEADER_SIZE + body) % RING_ALIGN / 4 : 0;
 	return (uint8_t *)(word_at(ring, ring->position) + 1 + ring->lead);
 }
@@ -124,7 +130,7 @@ bool ring_is_released(const struct ring *ring, uint64_t position)
 
 bool ring_has_records(const struct ring *ring)
 {
-	return load_relaxed(word_at(ring, ring->position));
+	return ring->memory && load_relaxed(word_at(ring, ring->position));
 }
 
 int ring_read(struct ring *ring, struct ring_record *record)

@@ -19,7 +19,7 @@ struct ring_memory {
 
 /* One end. Positions count bytes, and do not wrap. */
 struct ring {
-	struct ring_memory *memory;
+	struct ring_memory *memory; /* a reader that has none yet finds no records */
 	uint64_t position;
 
 	/* The writer's. */
@@ -27,6 +27,8 @@ struct ring {
 	uint64_t cleared;  /* each line from the position up to here begins with zero */
 	uint32_t lead;	   /* of the record that is reserved */
 	bool is_reserved;
+	bool is_lean;	/* the owner sets this, to keep to the ring's first 160 KiB */
+	bool is_spread; /* more than the first 55 KiB has been used since the owner cleared this */
 };
 
 struct ring_record {

@@ -2,28 +2,18 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include "base/fd_passing.h"
 #include "base/signals.h"
 #include "base/sys.h"
 
-#define GREETING_START "urcm link "
-
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
-
-struct greeting {
-	char start[sizeof(GREETING_START) - 1], format[2];
-};
-
-static const struct greeting our_greeting = { GREETING_START, { '0' + LINK_FORMAT } };
 
 static int map(int fd, size_t size, void **memory)
 {
-	int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+	int flags = fd < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED;
 	void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
 
 	if (mapped == MAP_FAILED)
@@ -34,9 +24,12 @@ static int map(int fd, size_t size, void **memory)
 
 int shared_create(const char *name, size_t size, void **memory)
 {
-	int err, fd = sys(memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	sigset_t old;
+	int err, fd;
 
+	if (!name)
+		return map(-1, size, memory);
+	fd = sys(memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (fd < 0)
 		return fd;
 	signals_hold_for_write(&old);
@@ -73,43 +66,9 @@ void shared_unmap(struct shared *shared)
 		munmap(shared, sizeof(*shared));
 }
 
-int shared_make_private(struct shared **shared)
+void shared_discard_ring(struct shared *shared)
 {
-	void *memory = NULL;
-	int err = map(-1, sizeof(**shared), &memory);
+	size_t start = roundup(offsetof(struct shared, ring.data), (size_t)getpagesize());
 
-	*shared = memory;
-	return err;
-}
-
-int shared_offer(struct shared **shared, int socket)
-{
-	void *memory = NULL;
-	int err, fd = shared_create("urcm-link", sizeof(**shared), &memory);
-
-	if (fd < 0)
-		return fd;
-	*shared = memory;
-	err = fd_send(socket, &our_greeting, sizeof(our_greeting), fd);
-	sys(close, fd);
-	return err;
-}
-
-int shared_accept(struct shared **shared, int socket)
-{
-	struct greeting greeting;
-	void *memory = NULL;
-	int err, fd = fd_receive(socket, &greeting, sizeof(greeting));
-
-	if (fd < 0)
-		return fd;
-	if (memcmp(&greeting, &our_greeting, sizeof(greeting)) == 0)
-		err = shared_map(fd, sizeof(**shared), &memory);
-	else if (memcmp(greeting.start, GREETING_START, sizeof(greeting.start)) == 0)
-		err = -EPROTONOSUPPORT;
-	else
-		err = -EPROTO;
-	sys(close, fd);
-	*shared = memory;
-	return err;
+	sys(madvise, (uint8_t *)shared + start, sizeof(*shared) - start, MADV_REMOVE);
 }

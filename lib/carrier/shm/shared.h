@@ -1,42 +1,31 @@
-/* The memory that the two ends of a link share, and how it is passed over their socket. */
+/* The memory of one direction of a link, and the files that processes share memory by. */
 #pragma once
 
 #include "carrier/shm/doorbell.h"
 
-/* Changes with the layout of anything in a link. Processes talk only if theirs are equal. */
-enum { LINK_FORMAT = 4 };
-
-struct shared_end {
-	alignas(RING_ALIGN) struct doorbell doorbell;
-	_Atomic uint32_t epoch;	     /* see carrier/shm/peers.h */
-	_Atomic uint32_t capture_id; /* what this end sends is in that file already */
-	_Atomic uint32_t round;	     /* see link_peer_round() */
-	alignas(RING_ALIGN) _Atomic uint32_t is_claiming; /* see wake_has_claimer() */
-	struct ring_memory out;
-};
-
-/* The caller is end 0. */
+/* The writer creates it. It starts out zero. */
 struct shared {
-	struct shared_end ends[2];
+	alignas(RING_ALIGN) struct doorbell reader;
+	alignas(RING_ALIGN) struct doorbell writer;
+	_Atomic uint32_t epoch;	      /* see shm_next_epoch() */
+	_Atomic uint32_t capture_id;  /* the writer's packets are in that capture already */
+	_Atomic uint32_t round;	      /* see link_peer_round() */
+	_Atomic uint32_t has_offered; /* the reader has sent us the ring for the other direction */
+	alignas(RING_ALIGN) _Atomic uint32_t is_claiming; /* see wake_has_claimer() */
+	struct ring_memory ring;
 };
 
-/* Map a new file of zeroed memory, whose size nobody can change. Returns its descriptor. */
+/*
+ * Map zeroed memory. With a @name it is that of a new file whose size nobody can change, and this
+ * returns the descriptor. On failure *@memory is left alone.
+ */
 int shared_create(const char *name, size_t size, void **memory);
 
 /* Map such a file from a peer. Returns -EPROTO if it is anything else. */
 int shared_map(int fd, size_t size, void **memory);
 
-/* Each of these sets *shared to zeroed memory, or returns -errno. This one's is private. */
-int shared_make_private(struct shared **shared);
-
-/* Also pass the memory to the other end of @socket, without waiting. */
-int shared_offer(struct shared **shared, int socket);
-
-/*
- * Map the memory that was offered. Returns -EAGAIN if the offer has not come yet, and
- * -EPROTONOSUPPORT if it is of another format.
- */
-int shared_accept(struct shared **shared, int socket);
+/* Free the pages of a ring that is empty. They read as zero afterwards. */
+void shared_discard_ring(struct shared *shared);
 
 /* Takes NULL. */
 void shared_unmap(struct shared *shared);

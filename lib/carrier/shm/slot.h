@@ -1,15 +1,18 @@
 /*
- * Slots tell one host's processes apart. Each shard of a process holds one or more, which are
- * unique in the network namespace. A slot is the top 12 bits of a QP number or a communication id,
- * so either of those locates its owner. A shard's first slot, its home slot, stands for the shard.
+ * Slots tell one host's processes apart. A slot is a number that is unique in the network
+ * namespace, and the top 12 bits of a QP number or a communication id. So either of those locates
+ * its owner.
  *
- * The peer of a struct path is a slot.
+ * Each process has a home slot, which stands for it in a struct path. In a QP number from the home
+ * slot, the next three bits are the shard. A shard that needs more numbers takes extra slots, and
+ * has each of those to itself.
  */
 #pragma once
 
+#include "base/lock.h"
 #include "wire/path.h"
 
-enum { SLOT_COUNT = 0x1000, QPN_INDEX_BITS = 12 };
+enum { SLOT_COUNT = 0x1000, QPN_INDEX_BITS = 12, HOME_NUMBERS = SLOT_COUNT / SHARD_COUNT };
 
 static inline bool slot_is_valid(unsigned slot)
 {
@@ -19,4 +22,22 @@ static inline bool slot_is_valid(unsigned slot)
 static inline uint16_t slot_of_qpn(uint32_t qpn)
 {
 	return (qpn >> QPN_INDEX_BITS) % SLOT_COUNT;
+}
+
+/* A shard's address on its host is its process's home slot, and its index there. */
+enum { ADDRESSES_PER_SLOT = 16 };
+
+static inline uint16_t shard_address(uint16_t slot, unsigned index)
+{
+	return slot * ADDRESSES_PER_SLOT + index;
+}
+
+static inline uint16_t slot_of_address(uint16_t address)
+{
+	return address / ADDRESSES_PER_SLOT;
+}
+
+static inline unsigned index_of_address(uint16_t address)
+{
+	return address % ADDRESSES_PER_SLOT;
 }

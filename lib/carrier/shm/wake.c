@@ -4,12 +4,21 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/fd_passing.h"
-#include "carrier/shm/link.h"
 #include "runtime/polling.h"
 
 /* About how long a peer that is polling takes to find a record. */
 #define PICKUP_NS NS_PER_US
+
+bool boards_are_off;
+
+int wake_notify(const struct link *link, enum notice_kind kind, int passed_fd)
+{
+	return peer_notify(link->peer,
+			   (struct notice){ .kind = kind,
+					    .from = link->shard->index,
+					    .to = index_of_address(link->by_address.key) },
+			   passed_fd);
+}
 
 /* The doorbell */
 
@@ -24,36 +33,49 @@ static bool is_picked_up_soon(const struct link *link)
 	return true;
 }
 
+/* The socket may be full of notices for other links. */
+static void send_doorbell(struct task *task)
+{
+	struct link *link = container_of(task, struct link, ring_again);
+
+	link->ring_again.run = send_doorbell;
+	if (wake_notify(link, NOTICE_DOORBELL, -1) == -EAGAIN)
+		shard_retry(link->shard, task);
+}
+
 /* We mask the peer's doorbell, so that it is rung once. The peer sets its mask again on waking. */
 static void ring_doorbell(struct link *link)
 {
-	store_relaxed(&link->theirs->doorbell.mask, TRAFFIC_ALL);
-	sys_own(sendto, link->fd, "", 1L, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	doorbell_store_mask(link->ours ? &link->ours->reader : NULL, TRAFFIC_ALL);
+	doorbell_store_mask(link->theirs ? &link->theirs->writer : NULL, TRAFFIC_ALL);
+	send_doorbell(&link->ring_again);
 }
 
 NOINLINE void wake_loop(struct link *link)
 {
-	if (!(load_relaxed(&link->theirs->doorbell.mask) & TRAFFIC_COMPLETION) ||
+	if (!link->ours || !(load_relaxed(&link->ours->reader.mask) & TRAFFIC_AWAITED) ||
 	    !is_picked_up_soon(link))
 		ring_doorbell(link);
 }
 
 /* The peer's board */
 
-static void start_backstop(struct links *links)
+static void start_backstop(struct shard *shard)
 {
-	timer_start_coarse(&links->shard->timers, &links->backstop, POLLING_TICK_NS / 2);
+	timer_start_coarse(&shard->timers, &shard->link_backstop, POLLING_TICK_NS / 2);
 }
 
 /* A program that was left to receive its packets has had a tick to do so. Its loop now steps in. */
 static void check_on_programs(struct timer *timer)
 {
-	struct links *links = container_of(timer, struct links, backstop);
+	struct shard *shard = container_of(timer, struct shard, link_backstop);
 	bool has_unread = false;
 
-	list_for_each(node, &links->active) {
+	list_for_each(node, &shard->active_links) {
 		struct link *link = container_of(node, struct link, in_active);
 
+		if (!link->their_board || !link->ours)
+			continue;
 		if (!ring_is_released(&link->out, link->unrung_at_tick)) {
 			wake_loop(link);
 			link->unrung = 0;
@@ -64,7 +86,7 @@ static void check_on_programs(struct timer *timer)
 		has_unread |= link->unrung;
 	}
 	if (has_unread)
-		start_backstop(links);
+		start_backstop(shard);
 }
 
 static bool claim_and_send(struct link *link, const struct board_claim *claim)
@@ -73,7 +95,7 @@ static bool claim_and_send(struct link *link, const struct board_claim *claim)
 
 	if (!board_claim(claim))
 		return false;
-	is_sent = !token_send(link->links->token_fd, &claim->address);
+	is_sent = !token_send(link->shard->token_fd, &claim->address);
 	board_report(link->their_board, claim, is_sent);
 	if (!is_sent)
 		ring_doorbell(link);
@@ -82,12 +104,12 @@ static bool claim_and_send(struct link *link, const struct board_claim *claim)
 
 static bool send_token(struct link *link, const struct board_claim *claim)
 {
-	struct links *links = link->links;
+	struct shard *shard = link->shard;
 	bool is_sent;
 
-	if (links->token_fd < 0)
-		links->token_fd = descriptor_adopt(token_open_sender());
-	if (!descriptor_is_ours(links->token_fd) ||
+	if (shard->token_fd < 0)
+		shard->token_fd = descriptor_adopt(token_open_sender());
+	if (!descriptor_is_ours(shard->token_fd) ||
 	    ring_is_released(&link->out, link->out.position))
 		return false;
 	/* The claim is a barrier, so an owner that has seen it sees this too. */
@@ -103,20 +125,21 @@ static bool send_token(struct link *link, const struct board_claim *claim)
 
 NOINLINE bool wake_program(struct link *link, const struct board_packet *packet)
 {
-	struct links *links = link->links;
+	struct shard *shard = link->shard;
 	enum board_advice advice;
 	struct board_claim claim;
 
-	if (!doorbell_is_for_active_link(&link->theirs->doorbell))
+	if (boards_are_off || !doorbell_is_for_active_link(&link->ours->reader))
 		return false;
 	advice = board_advise(link->their_board, packet, &claim);
 	if (advice == BOARD_WAKE_LOOP ||
 	    (advice == BOARD_WAKE_CHANNEL && !send_token(link, &claim)))
 		return false;
 	link->unrung = link->out.position;
-	if (!timer_is_running(&links->backstop)) {
+	if (!timer_is_running(&shard->link_backstop)) {
 		link->unrung_at_tick = link->unrung;
-		start_backstop(links);
+		shard->link_backstop.fire = check_on_programs;
+		start_backstop(shard);
 	}
 	return true;
 }
@@ -125,63 +148,60 @@ void wake_accept_board(struct link *link, int fd)
 {
 	void *memory = NULL;
 
-	if (link->is_own_user && !link->their_board &&
+	if (fd >= 0 && link->peer->is_own_user && !link->their_board &&
 	    !shared_map(fd, sizeof(*link->their_board), &memory))
 		link->their_board = memory;
-	sys(close, fd);
 }
 
-void wake_forget_board(struct link *link)
+void wake_forget(struct link *link)
 {
+	task_cancel(&link->ring_again);
 	if (link->their_board)
 		munmap(link->their_board, sizeof(*link->their_board));
 }
 
 /* Our board */
 
+static bool may_use_board(const struct link *link)
+{
+	return link->theirs && link->peer && link->peer->is_own_user;
+}
+
 /* A peer that does not get it keeps to the doorbell. */
 void wake_show_board(struct link *link)
 {
-	const struct board *board = &link->links->board;
+	const struct board *board = link->shard->board;
 
-	if (board->memory && link->ours && link->is_own_user && descriptor_is_ours(link->fd) &&
-	    descriptor_is_ours(board->fd))
-		fd_send(link->fd, "", 1, board->fd);
+	if (board && may_use_board(link) && descriptor_is_ours(board->fd))
+		wake_notify(link, NOTICE_BOARD, board->fd);
 }
 
-int wake_open_board(struct links *links)
+void wake_open_board(struct shard *shard)
 {
-	int err;
-
-	if (links->board.memory)
-		return 0;
-	err = board_open(&links->board);
-	list_for_each(node, &links->all)
+	if (shard->board || list_is_empty(&shard->links))
+		return;
+	shard->board = board_open();
+	list_for_each(node, &shard->links)
 		wake_show_board(container_of(node, struct link, in_all));
-	return err;
 }
 
-bool wake_has_claimer(struct links *links)
+bool wake_has_claimer(struct shard *shard)
 {
-	list_for_each(node, &links->all) {
+	list_for_each(node, &shard->links) {
 		const struct link *link = container_of(node, struct link, in_all);
 
-		if (link->theirs && link->is_own_user &&
+		if (may_use_board(link) &&
 		    atomic_load_explicit(&link->theirs->is_claiming, memory_order_acquire))
 			return true;
 	}
 	return false;
 }
 
-void wake_init(struct links *links)
+void wake_close(struct shard *shard)
 {
-	links->backstop.fire = check_on_programs;
-	links->token_fd = -1;
-}
-
-void wake_close(struct links *links)
-{
-	board_close(&links->board);
-	descriptor_close(links->token_fd);
-	links->token_fd = -1;
+	if (shard->board)
+		board_close(shard->board);
+	descriptor_close(shard->token_fd);
+	shard->board = NULL;
+	shard->token_fd = -1;
 }

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "carrier/shm/board.h"
+#include "carrier/shm/link.h"
 
-struct link;
-struct links;
+/*
+ * Boards are shown and used only while each packet arrives once and in order, so a tap that harms
+ * traffic sets this. It changes under every shard's lock.
+ */
+extern bool boards_are_off;
 
-void wake_init(struct links *links);
-void wake_close(struct links *links);
+/* As peer_notify(), from one end of @link to the other. */
+int wake_notify(const struct link *link, enum notice_kind kind, int passed_fd);
 
 /* Ring the doorbell, which doorbell_is_due() has asked for. */
 void wake_loop(struct link *link);
@@ -18,15 +22,18 @@ void wake_loop(struct link *link);
  */
 bool wake_program(struct link *link, const struct board_packet *packet);
 
-/* Open the shard's board, if it is not open, and show it to the peers. */
-int wake_open_board(struct links *links);
+/* Open the shard's board, if it has links and no board yet, and show it to the peers. */
+void wake_open_board(struct shard *shard);
 
 /* Whether a living peer may have claimed an arming on our board, and have yet to send its token. */
-bool wake_has_claimer(struct links *links);
+bool wake_has_claimer(struct shard *shard);
 
-/* For a new link. Does nothing if the shard has no board. */
+/* For a link that the peer has begun to send on. Does nothing if the shard has no board. */
 void wake_show_board(struct link *link);
 
-/* Takes over @fd, which the peer has sent as its board. */
+/* Map @fd, which the peer has sent as its board. If that fails, we keep to the doorbell. */
 void wake_accept_board(struct link *link, int fd);
-void wake_forget_board(struct link *link);
+
+/* For a link that is closing, and a shard whose links have all closed. */
+void wake_forget(struct link *link);
+void wake_close(struct shard *shard);

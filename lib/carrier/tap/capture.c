@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/descriptor.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/signals.h"
 
@@ -87,6 +88,9 @@ const char *capture_error_text(int err)
 	return err == -ESPIPE ? "it is not a plain file" : error_text(err);
 }
 
+_Atomic uint32_t capture_id;
+static int capture_fd;
+
 static uint32_t id_of(int fd)
 {
 	struct stat status;
@@ -95,45 +99,43 @@ static uint32_t id_of(int fd)
 }
 
 /* A forked child keeps the descriptor, unless it has closed all of them as a daemon does. */
-void capture_start(struct capture *capture)
+void capture_start(void)
 {
 	const char *path = secure_getenv("URCM_CAPTURE");
 
-	if (capture->id && id_of(capture->fd) == capture->id)
+	if (capture_id && id_of(capture_fd) == capture_id)
 		return;
-	capture->id = 0;
+	capture_id = 0;
 	if (!path || !*path)
 		return;
-	capture->fd = descriptor_adopt(capture_open(path));
-	capture->id = id_of(capture->fd);
-	if (capture->fd < 0)
-		log_warn("cannot capture to %s: %s", path, capture_error_text(capture->fd));
+	capture_fd = descriptor_adopt(capture_open(path));
+	capture_id = id_of(capture_fd);
+	if (capture_fd < 0)
+		log_warn("cannot capture to %s: %s", path, capture_error_text(capture_fd));
 }
 
-COLD void capture_received(struct capture *capture, const struct path *from,
-			   const struct packet *packet)
+static void append_record(const struct packet *packet, const struct path *from)
 {
+	static uint8_t record[PCAP_MAX_RECORD];
 	struct timespec now;
 	int err = -EBADF;
 
 	clock_gettime(CLOCK_REALTIME, &now);
-	if (descriptor_is_ours(capture->fd))
-		err = append(capture->fd, capture->record,
-			     pcap_put_record(capture->record, &now, from, packet));
+	if (descriptor_is_ours(capture_fd))
+		err = append(capture_fd, record, pcap_put_record(record, &now, from, packet));
 	if (!err)
 		return;
 	log_warn("the capture ends here: %s", capture_error_text(err));
-	descriptor_close(capture->fd);
-	capture->id = 0;
+	descriptor_close(capture_fd);
+	capture_id = 0;
 }
 
-COLD void capture_sent(struct capture *capture, const struct path *to, uint16_t own_slot,
-		       const uint8_t *bytes, size_t size)
+void capture_packet(const struct packet *packet, const struct path *from)
 {
-	struct path from = *to;
-	struct packet packet;
+	static struct lock lock = LOCK_INIT(LOCK_TAP);
 
-	path_reverse(&from, own_slot);
-	if (packet_decode(&packet, bytes, size))
-		capture_received(capture, &from, &packet);
+	lock_take(&lock);
+	if (capture_id)
+		append_record(packet, from);
+	lock_release(&lock);
 }

@@ -12,18 +12,12 @@
 int capture_open(const char *path);
 const char *capture_error_text(int err);
 
-/* The rest is used under the main lock. Starts out zero. */
-struct capture {
-	uint32_t id; /* 0 if there is no capture; otherwise the same in all who write to the file */
-	int fd;
-	uint8_t record[PCAP_MAX_RECORD];
-};
+/* 0 if there is no capture; otherwise the same in all processes that write to the file. */
+extern _Atomic uint32_t capture_id;
 
-/* A file that cannot be had is logged, and the program goes on without. */
-void capture_start(struct capture *capture);
+/* Holds every shard's lock. A file that cannot be had is logged, and the program goes on without.
+ */
+void capture_start(void);
 
-/* Only while there is an id. */
-void capture_received(struct capture *capture, const struct path *from,
-		      const struct packet *packet);
-void capture_sent(struct capture *capture, const struct path *to, uint16_t own_slot,
-		  const uint8_t *bytes, size_t size);
+/* Record a packet as its receiver sees it. Holds any shard's lock. */
+void capture_packet(const struct packet *packet, const struct path *from);

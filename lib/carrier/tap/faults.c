@@ -1,21 +1,18 @@
 #include "carrier/tap/faults.h"
 
+#include <stdlib.h>
+
+#include "base/lock.h"
 #include "base/log.h"
 #include "base/random.h"
 
 /* A packet is reordered by letting those that follow within this time overtake it. */
 #define REORDER_NS NS_PER_MS
 
-static bool is_harmful(const struct fault_plan *plan)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(plan->drops); i++)
-		if (plan->drops[i])
-			return true;
-	return plan->loss + plan->reorder + plan->duplicate > 0 || plan->delay_ns ||
-	       plan->rejections;
-}
+static struct fault_plan current;
+static struct drand48_data shard_dice[SHARD_COUNT + 1];
 
-void faults_set(struct faults *faults, const struct fault_plan *plan)
+void faults_set(const struct fault_plan *plan)
 {
 	uint32_t seed = plan->seed;
 
@@ -23,26 +20,24 @@ void faults_set(struct faults *faults, const struct fault_plan *plan)
 		seed = random_u32();
 		log_warn("injecting faults with seed=%u", seed);
 	}
-	for (unsigned i = 0; i < SHARD_COUNT; i++)
-		srand48_r(seed + i, &faults->dice[i]);
-	faults->plan = *plan;
-	faults->are_on = is_harmful(plan);
+	for (unsigned i = 0; i < ARRAY_SIZE(shard_dice); i++)
+		srand48_r(seed + i, &shard_dice[i]);
+	current = *plan;
 }
 
-void faults_start(struct faults *faults)
+bool faults_read_variable(struct fault_plan *plan)
 {
-	const char *text = faults->is_read ? NULL : secure_getenv("URCM_FAULT"), *item, *complaint;
-	struct fault_plan plan;
+	static bool is_read;
+	const char *text = is_read ? NULL : secure_getenv("URCM_FAULT"), *item, *complaint;
 
-	faults->is_read = true;
+	is_read = true;
 	if (!text || !*text)
-		return;
-	complaint = fault_plan_read(&plan, text, &item);
+		return false;
+	complaint = fault_plan_read(plan, text, &item);
 	if (complaint)
 		log_line("ignoring URCM_FAULT, at '%.*s': %s", (int)strcspn(item, ","), item,
 			 complaint);
-	else
-		faults_set(faults, &plan);
+	return !complaint;
 }
 
 static bool happens(struct drand48_data *dice, double chance)
@@ -53,14 +48,14 @@ static bool happens(struct drand48_data *dice, double chance)
 	return cast < chance;
 }
 
-struct fault faults_choose(struct faults *faults, unsigned shard_index)
+struct fault faults_choose(unsigned shard_index)
 {
-	struct drand48_data *dice = &faults->dice[shard_index];
-	struct fault fault = { .delay_ns = faults->plan.delay_ns };
+	struct drand48_data *dice = &shard_dice[shard_index];
+	struct fault fault = { .delay_ns = current.delay_ns };
 
-	fault.delay_ns += happens(dice, faults->plan.reorder) ? REORDER_NS : 0;
-	fault.is_lost = happens(dice, faults->plan.loss);
-	fault.is_duplicated = !fault.is_lost && happens(dice, faults->plan.duplicate);
+	fault.delay_ns += happens(dice, current.reorder) ? REORDER_NS : 0;
+	fault.is_lost = happens(dice, current.loss);
+	fault.is_duplicated = !fault.is_lost && happens(dice, current.duplicate);
 	return fault;
 }
 
@@ -72,15 +67,14 @@ static bool take_one(uint64_t *left)
 	return true;
 }
 
-bool faults_drop_mad(struct faults *faults, const uint8_t mad[MAD_SIZE])
+bool faults_drop_mad(const uint8_t mad[MAD_SIZE])
 {
 	struct mad message;
 
-	return faults->are_on && mad_decode(&message, mad) &&
-	       take_one(&faults->plan.drops[message.attribute]);
+	return mad_decode(&message, mad) && take_one(&current.drops[message.attribute]);
 }
 
-unsigned faults_take_rejection(struct faults *faults)
+unsigned faults_take_rejection(void)
 {
-	return faults->are_on && take_one(&faults->plan.rejections) ? faults->plan.reason : 0;
+	return take_one(&current.rejections) ? current.reason : 0;
 }

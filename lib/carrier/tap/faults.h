@@ -1,18 +1,7 @@
-/* URCM_FAULT: harm that the user has asked for. Calls hold the main lock, unless noted. */
+/* Choosing which packets and requests suffer the plan's faults. Calls hold the control lock. */
 #pragma once
 
-#include <stdlib.h>
-
-#include "base/lock.h"
 #include "carrier/tap/fault_plan.h"
-
-/* Starts out zero. */
-struct faults {
-	bool are_on; /* otherwise all packets pass */
-	bool is_read;
-	struct fault_plan plan;
-	struct drand48_data dice[SHARD_COUNT];
-};
 
 /* What is to happen to one packet. */
 struct fault {
@@ -20,17 +9,17 @@ struct fault {
 	uint64_t delay_ns;
 };
 
-/* Reads the variable, once. A bad value is named on standard error, and ignored. */
-void faults_start(struct faults *faults);
+/* True the first time, if URCM_FAULT has a plan. A bad value is named on standard error. */
+bool faults_read_variable(struct fault_plan *plan);
 
-/* Replace the plan. Once there are QPs, the caller holds every shard's lock. */
-void faults_set(struct faults *faults, const struct fault_plan *plan);
+/* Replace the plan. The caller holds every shard's lock. */
+void faults_set(const struct fault_plan *plan);
 
-/* The caller holds the lock of the shard with that index. */
-struct fault faults_choose(struct faults *faults, unsigned shard_index);
+/* The caller holds only the lock of the shard with that index. */
+struct fault faults_choose(unsigned shard_index);
 
 /* Whether to drop this CM message, which is on its way in or out. */
-bool faults_drop_mad(struct faults *faults, const uint8_t mad[MAD_SIZE]);
+bool faults_drop_mad(const uint8_t mad[MAD_SIZE]);
 
 /* The reason to reject one more request with, or 0. */
-unsigned faults_take_rejection(struct faults *faults);
+unsigned faults_take_rejection(void);

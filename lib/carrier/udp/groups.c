@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "carrier/udp/receive.h"
 #include "runtime/loop.h"
+#include "runtime/process.h"
 
 struct group {
 	struct list in_all;
-	struct groups *groups;
 	struct path at;
 	int fd;
 	struct watch *watch;
@@ -22,31 +23,27 @@ struct membership {
 	unsigned ifindex;
 };
 
+static struct list groups = LIST_INIT(groups);
+static unsigned group_count;
+
 static void packets_ready(void *owner)
 {
 	const struct group *group = owner;
 
-	udp_receive(group->groups->receiver, group->fd, &group->at, false);
+	udp_read_for_control(group->fd, &group->at);
 }
 
 static void close_group(struct group *group)
 {
 	watch_close(group->watch);
 	list_remove(&group->in_all);
-	group->groups->count--;
+	group_count--;
 	free(group);
 }
 
-void groups_init(struct groups *groups, struct shard *shard, struct udp_receiver *receiver,
-		 struct host *host)
+void groups_close(void)
 {
-	*groups = (struct groups){ .shard = shard, .receiver = receiver, .host = host };
-	list_init(&groups->all);
-}
-
-void groups_close(struct groups *groups)
-{
-	list_for_each(node, &groups->all) {
+	list_for_each(node, &groups) {
 		struct group *group = container_of(node, struct group, in_all);
 
 		for (struct list *member; (member = list_pop(&group->memberships));)
@@ -55,28 +52,28 @@ void groups_close(struct groups *groups)
 	}
 }
 
-static int open_group(struct groups *groups, const struct path *at, struct group **new)
+static int open_group(const struct path *at, struct group **new)
 {
-	struct group *group = groups->count < MAX_GROUPS ? malloc(sizeof(*group)) : NULL;
+	struct group *group = group_count < MAX_GROUPS ? malloc(sizeof(*group)) : NULL;
 	int fd = group ? descriptor_adopt(udp_open_port(at)) : -ENOMEM;
-	struct watch *watch = fd < 0 ? NULL : watch_open(groups->shard, fd, packets_ready, group);
+	struct watch *watch = fd < 0 ? NULL : watch_open(control_shard, fd, packets_ready, group);
 
 	if (!watch) {
 		free(group);
 		return fd < 0 ? fd : -ENOMEM;
 	}
-	*group = (struct group){ .groups = groups, .at = *at, .fd = fd, .watch = watch };
+	*group = (struct group){ .at = *at, .fd = fd, .watch = watch };
 	list_init(&group->memberships);
-	list_append(&groups->all, &group->in_all);
-	groups->count++;
+	list_append(&groups, &group->in_all);
+	group_count++;
 	*new = group;
 	return 0;
 }
 
 /* A group of link scope is a different one on each link. */
-static struct group *find(const struct groups *groups, const union ibv_gid *gid, unsigned ifindex)
+static struct group *find(const union ibv_gid *gid, unsigned ifindex)
 {
-	list_for_each(node, &groups->all) {
+	list_for_each(node, &groups) {
 		struct group *group = container_of(node, struct group, in_all);
 
 		if (gid_equal(&group->at.local, gid) &&
@@ -86,13 +83,12 @@ static struct group *find(const struct groups *groups, const union ibv_gid *gid,
 	return NULL;
 }
 
-static unsigned usual_interface(struct host *host, const struct group *group,
-				const union ibv_gid *gid)
+static unsigned usual_interface(const struct group *group, const union ibv_gid *gid)
 {
 	if (group)
 		return container_of(group->memberships.next, struct membership, in_group)->ifindex;
 	for (unsigned index = 0; index < HOST_MAX_ADDRESSES; index++) {
-		const struct host_address *address = host_address_at(host, index);
+		const struct host_address *address = host_address_at(index);
 
 		if (address && gid_is_ipv4(&address->gid) == gid_is_ipv4(gid))
 			return address->ifindex;
@@ -108,18 +104,16 @@ static bool is_joined_on(const struct group *group, unsigned ifindex)
 	return false;
 }
 
-int group_join(struct groups *groups, const union ibv_gid *gid, unsigned ifindex,
-	       struct membership **membership)
+int group_join(const union ibv_gid *gid, unsigned ifindex, struct membership **membership)
 {
-	struct group *group = find(groups, gid, ifindex);
+	struct group *group = find(gid, ifindex);
 	struct membership *new = malloc(sizeof(*new));
-	int err = new ? 0 : -ENOMEM;
+	int err = new ? process_start() : -ENOMEM;
 
 	if (!ifindex)
-		ifindex = usual_interface(groups->host, group, gid);
+		ifindex = usual_interface(group, gid);
 	if (!err && !group)
-		err = open_group(groups,
-				 &(struct path){ .local = *gid,
+		err = open_group(&(struct path){ .local = *gid,
 						 .scope = gid_needs_scope(gid) ? ifindex : 0 },
 				 &group);
 	if (!err && !is_joined_on(group, ifindex))

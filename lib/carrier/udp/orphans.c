@@ -3,6 +3,9 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "carrier/backlog.h"
+#include "carrier/shm/peers.h"
+#include "carrier/shm/slots.h"
 
 /* Nobody waits for an answer, so each message is sent a few times in case it is lost. */
 #define REPEAT_NS (128 * NS_PER_MS)
@@ -17,16 +20,6 @@ struct close_record {
 	struct close_entry *entry; /* NULL if it is not in a table */
 	struct close_message message;
 };
-
-static uint16_t own_slot(const struct orphans *orphans)
-{
-	return peers_slot(orphans->peers, 0);
-}
-
-static void start_timer(struct orphans *orphans, uint64_t delay_ns)
-{
-	timer_start(&orphans->peers->links.shard->timers, &orphans->timer, delay_ns);
-}
 
 /* Entries */
 
@@ -55,7 +48,7 @@ static struct close_entry *take_entry(const struct orphans *orphans)
 		/* This comes first, in case we die just after taking the entry. */
 		while (end <= i && !atomic_compare_exchange_weak(&memory->end_of_used, &end, i + 1))
 			continue;
-		if (change_owner(&memory->entries[i], 0, own_slot(orphans))) {
+		if (change_owner(&memory->entries[i], 0, home_slot)) {
 			atomic_compare_exchange_strong(&memory->first_free, &first, i + 1);
 			return &memory->entries[i];
 		}
@@ -136,13 +129,15 @@ void orphans_forget(struct close_record **record)
 static void send_message(struct orphans *orphans, struct close_entry *entry)
 {
 	struct close_message message = entry->message;
-	struct path to = { .remote = message.remote, .scope = message.scope };
+	struct path to = { .local = orphans->at->local,
+			   .remote = message.remote,
+			   .scope = message.scope };
 	uint8_t mad[MAD_SIZE] = { 0 };
 
 	memcpy(mad, message.mad, sizeof(message.mad));
 	/* Its owner may have died between taking the entry and writing to it. */
 	if (!gid_is_any(&to.remote))
-		orphans->send(orphans, &to, mad);
+		carrier_send_mad(&to, mad);
 	entry->sends_left = MIN(entry->sends_left - 1, SENDS);
 	if (entry->sends_left)
 		orphans->needs_another_pass = true;
@@ -159,17 +154,17 @@ static void continue_pass(struct timer *timer)
 	for (unsigned sent = 0; orphans->cursor < end && sent < SENDS_PER_PAUSE;) {
 		struct close_entry *entry = &orphans->table.memory->entries[orphans->cursor++];
 
-		if (atomic_load(&entry->owner) == own_slot(orphans) && entry->sends_left) {
+		if (atomic_load(&entry->owner) == home_slot && entry->sends_left) {
 			send_message(orphans, entry);
 			sent++;
 		}
 	}
 	if (orphans->cursor < end) {
-		start_timer(orphans, PAUSE_NS);
+		timer_start(&control_shard->timers, &orphans->timer, PAUSE_NS);
 		return;
 	}
 	if (orphans->needs_another_pass)
-		start_timer(orphans, REPEAT_NS);
+		timer_start(&control_shard->timers, &orphans->timer, REPEAT_NS);
 	orphans->cursor = 0;
 	orphans->needs_another_pass = false;
 }
@@ -182,7 +177,7 @@ static void adopt_entries(struct orphans *orphans, uint16_t slot)
 	for (uint32_t i = 0; i < end; i++) {
 		struct close_entry *entry = &orphans->table.memory->entries[i];
 
-		if (change_owner(entry, slot, own_slot(orphans))) {
+		if (change_owner(entry, slot, home_slot)) {
 			entry->sends_left = SENDS;
 			count++;
 		}
@@ -191,12 +186,12 @@ static void adopt_entries(struct orphans *orphans, uint16_t slot)
 		return;
 	log_debug("closing %u connections of the dead process in slot %u", count, slot);
 	orphans->needs_another_pass = true;
-	start_timer(orphans, 0);
+	timer_start(&control_shard->timers, &orphans->timer, 0);
 }
 
 void orphans_adopt(struct orphans *orphans, uint16_t slot)
 {
-	if (slot_is_valid(slot) && slot != own_slot(orphans))
+	if (slot_is_valid(slot) && slot != home_slot)
 		adopt_entries(orphans, slot);
 }
 
@@ -207,18 +202,16 @@ void orphans_watch_owners(struct orphans *orphans)
 	for (uint32_t i = 0; i < end; i++) {
 		uint32_t slot = atomic_load(&orphans->table.memory->entries[i].owner);
 
-		if (slot_is_valid(slot) && peers_dial(orphans->peers, slot) == -ECONNREFUSED)
+		if (slot_is_valid(slot) && peers_dial(slot) == -ECONNREFUSED)
 			orphans_adopt(orphans, slot);
 	}
 }
 
 /* Starting and stopping */
 
-void orphans_init(struct orphans *orphans, struct peers *peers,
-		  void (*send)(struct orphans *orphans, struct path *to,
-			       const uint8_t mad[MAD_SIZE]))
+void orphans_init(struct orphans *orphans, const struct path *at)
 {
-	*orphans = (struct orphans){ .peers = peers, .send = send, .timer.fire = continue_pass };
+	*orphans = (struct orphans){ .at = at, .timer.fire = continue_pass };
 	list_init(&orphans->records);
 }
 
@@ -229,7 +222,7 @@ void orphans_use_table(struct orphans *orphans, const struct port_mapping *table
 	orphans->table = *table;
 	orphans->cursor = 0;
 	/* Any entries that have our slot were left by a process that had the slot before us. */
-	adopt_entries(orphans, own_slot(orphans));
+	adopt_entries(orphans, home_slot);
 	list_for_each(node, &orphans->records)
 		publish(container_of(node, struct close_record, node));
 }
@@ -242,5 +235,5 @@ void orphans_stop(struct orphans *orphans)
 		record->orphans = NULL;
 		record->entry = NULL;
 	}
-	timer_stop(&orphans->peers->links.shard->timers, &orphans->timer);
+	timer_stop(&control_shard->timers, &orphans->timer);
 }

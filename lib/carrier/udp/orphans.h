@@ -1,5 +1,5 @@
 /*
- * Closing the connections of a process that has been killed. Calls hold the main lock.
+ * Closing the connections of a process that has been killed. Calls hold the control lock.
  *
  * A peer on another host sees no ICMP error while some other process keeps port 4791 open. So each
  * process writes, in the port's shared memory, the CM message that would close each of its
@@ -7,18 +7,19 @@
  */
 #pragma once
 
-#include "carrier/shm/peers.h"
+#include "base/list.h"
+#include "base/timer.h"
 #include "carrier/udp/port_memory.h"
 #include "wire/mad.h"
+#include "wire/path.h"
 
 /* One process's use of one port's table. */
 struct orphans {
-	struct peers *peers;
+	const struct path *at;
 	struct port_mapping table; /* a copy, whose memory is NULL while there is no table */
 	struct list records;	   /* of our own connections */
 
-	/* Sending the messages of dead processes. @to has no local address. */
-	void (*send)(struct orphans *orphans, struct path *to, const uint8_t mad[MAD_SIZE]);
+	/* Sending the messages of dead processes. */
 	struct timer timer;
 	uint32_t cursor;
 	bool needs_another_pass;
@@ -27,9 +28,7 @@ struct orphans {
 /* One connection's message. */
 struct close_record;
 
-void orphans_init(struct orphans *orphans, struct peers *peers,
-		  void (*send)(struct orphans *orphans, struct path *to,
-			       const uint8_t mad[MAD_SIZE]));
+void orphans_init(struct orphans *orphans, const struct path *at);
 
 /* Move our records to another table. The old one, if there is one, is still mapped. */
 void orphans_use_table(struct orphans *orphans, const struct port_mapping *table);
@@ -47,5 +46,5 @@ void orphans_forget(struct close_record **record);
 /* Close the connections of the process in @slot, which has died. */
 void orphans_adopt(struct orphans *orphans, uint16_t slot);
 
-/* Link to each process that has connections, to hear of its death. Adopt those of the dead. */
+/* Connect to each process that has connections, to hear of its death. Adopt those of the dead. */
 void orphans_watch_owners(struct orphans *orphans);

@@ -3,11 +3,14 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "carrier/shm/peers.h"
+#include "carrier/shm/shm.h"
+#include "carrier/udp/receive.h"
 #include "carrier/udp/sharing.h"
-#include "runtime/polling.h"
+#include "carrier/upcalls.h"
+#include "runtime/process.h"
 
 /* Just after the last process that had a socket has died, its name is free and its port is not. */
 #define HANDOVER_NS (64 * NS_PER_MS)
@@ -18,18 +21,16 @@
 
 struct udp_port {
 	struct list node;
-	struct udp_ports *ports;
 	struct path at;
 	struct udp_sender sender;
 	struct watch *errors;
 	uint64_t opened_ns; /* when we first tried for the port */
-
 	struct sharing sharing;
 	struct orphans orphans;
-	bool is_paused; /* the socket's watch */
 
-	/* As the reader. */
-	bool was_empty; /* when it was last polled */
+	/* Guarded by the UDP lock. */
+	bool was_empty;	  /* when it was last read */
+	bool is_checking; /* the timer below is running */
 
 	/* On standby. The other two are as of the start of the timer. */
 	struct timer reader_check;
@@ -37,10 +38,15 @@ struct udp_port {
 	bool had_packets;
 };
 
-static struct shard *shard_of(const struct udp_ports *ports)
-{
-	return ports->peers->links.shard;
-}
+uint16_t udp_cm_port = ROCE_PORT;
+
+/* The first changes only under every shard's lock. The second has those that are closed. */
+static struct list ports = LIST_INIT(ports), former_ports = LIST_INIT(former_ports);
+
+/* Guarded by the UDP lock. The last changes under the control lock too. */
+static uint64_t held_off_until_ns;
+static struct shard *latest_recipient;
+static bool is_leaving;
 
 /* NULL until we have the socket. */
 static struct port_memory *memory_of(const struct udp_port *port)
@@ -48,61 +54,139 @@ static struct port_memory *memory_of(const struct udp_port *port)
 	return port->sharing.socket.mapping.memory;
 }
 
-static uint16_t own_slot(const struct udp_port *port)
-{
-	return peers_slot(port->ports->peers, 0);
-}
-
 static bool is_reader(const struct udp_port *port)
 {
-	return memory_of(port) && load_relaxed(&memory_of(port)->reader) == own_slot(port);
+	return memory_of(port) && load_relaxed(&memory_of(port)->reader) == home_slot;
 }
 
+/* Reading. These hold the UDP lock. */
+
+static bool is_for_pollers(const struct udp_port *port)
+{
+	return port->sender.to_port == ROCE_PORT;
+}
+
+/* The loop does not watch a socket while the program polls it, or while we check on its reader. */
 static void update_watch(struct udp_port *port)
 {
-	bool is_paused =
-		port->ports->is_leaving ||
-		(is_reader(port) ? port->ports->is_polled : timer_is_running(&port->reader_check));
+	struct port_socket *socket = &port->sharing.socket;
+	bool is_paused = is_leaving || (is_reader(port) ? udp_pollers && is_for_pollers(port)
+							: port->is_checking);
 
-	if (memory_of(port) && is_paused != port->is_paused) {
-		watch_pause(port->sharing.socket.watch, is_paused);
-		port->is_paused = is_paused;
+	if (memory_of(port) && is_paused != socket->is_paused) {
+		watch_pause(socket->watch, is_paused);
+		socket->is_paused = is_paused;
 	}
 }
 
-static void update_watches(struct udp_ports *ports)
+static void set_pollers(unsigned pollers)
 {
-	list_for_each(node, &ports->all)
+	udp_pollers = pollers;
+	list_for_each(node, &ports)
 		update_watch(container_of(node, struct udp_port, node));
+}
+
+static void hold_off_pollers(void)
+{
+	held_off_until_ns = clock_now_ns() + HOLD_OFF_NS;
+	set_pollers(0);
+}
+
+static void read_socket(struct shard *shard, struct udp_port *port, bool takes_one)
+{
+	struct udp_news news = udp_read(shard, port->sharing.socket.fd, &port->at, takes_one);
+	struct port_memory *memory = memory_of(port);
+
+	port->was_empty = !news.has_packets;
+	if (port->was_empty)
+		return;
+	store_relaxed(&memory->batches, load_relaxed(&memory->batches) + 1);
+	if (news.probed_index) {
+		atomic_store(&memory->index, news.probed_index - 1);
+		udp_steer(port->sharing.socket.fd, news.probed_index - 1);
+	}
+	if (news.needs_loop)
+		hold_off_pollers();
+	latest_recipient = news.recipient ?: latest_recipient;
+}
+
+/* What reaches an empty port is most likely alone, and looking for a second would hold it up. */
+static void read_sockets(struct shard *shard)
+{
+	list_for_each(node, &ports) {
+		struct udp_port *port = container_of(node, struct udp_port, node);
+
+		if (is_reader(port) && is_for_pollers(port))
+			read_socket(shard, port, port->was_empty);
+	}
+}
+
+/* Polling */
+
+void udp_ports_stop_polling(struct shard *shard, bool will_sleep)
+{
+	if (!shard->udp_polls_left)
+		return;
+	lock_take(&udp_lock);
+	if (will_sleep)
+		hold_off_pollers();
+	else
+		set_pollers(udp_pollers & ~(1U << shard->index));
+	lock_release(&udp_lock);
+	udp_receive_inbox(shard);
+	shard->udp_polls_left = 0;
+}
+
+/* If another shard is reading, it puts our packets in our inbox. */
+void udp_ports_poll(struct shard *shard, bool is_loop)
+{
+	if (shard->udp_polls_left == 1)
+		udp_ports_stop_polling(shard, false);
+	if (!shard->udp_polls_left || !lock_try(&udp_lock))
+		return;
+	shard->udp_polls_left--;
+	if (!is_loop && clock_now_ns() < held_off_until_ns) {
+		shard->udp_polls_left = 0;
+	} else {
+		set_pollers(udp_pollers | (unsigned)!is_loop << shard->index);
+		read_sockets(shard);
+	}
+	lock_release(&udp_lock);
+	udp_receive_inbox(shard);
 }
 
 /* Standing by */
 
+static void review_watch(struct udp_port *port)
+{
+	lock_take(&udp_lock);
+	port->is_checking = timer_is_running(&port->reader_check);
+	update_watch(port);
+	lock_release(&udp_lock);
+}
+
 /* Returns false if another process has replaced @old first. */
 static bool replace_reader(struct udp_port *port, uint32_t old)
 {
-	if (!atomic_compare_exchange_strong(&memory_of(port)->reader, &old, own_slot(port)))
+	if (!atomic_compare_exchange_strong(&memory_of(port)->reader, &old, home_slot))
 		return false;
-	log_debug("reading UDP port %d of %s", port->ports->number, gid_text(&port->at.local).text);
-	timer_stop(&shard_of(port->ports)->timers, &port->reader_check);
-	update_watch(port);
+	log_debug("reading UDP port %d of %s", port->sender.to_port,
+		  gid_text(&port->at.local).text);
+	timer_stop(&control_shard->timers, &port->reader_check);
+	review_watch(port);
 	orphans_watch_owners(&port->orphans);
 	return true;
 }
 
-/* Link to the reader, so that each of us hears of the other's death. Replace one that is gone. */
+/* Connect to the reader, so that each of us hears of the other's death. Replace one that is gone.
+ */
 static void follow_reader(struct udp_port *port)
 {
-	uint32_t reader;
+	for (int tries = 0; tries < 2 && memory_of(port) && !is_leaving; tries++) {
+		uint32_t reader = atomic_load(&memory_of(port)->reader);
 
-	if (!memory_of(port) || port->ports->is_leaving)
-		return;
-	for (int tries = 0; tries < 2; tries++) {
-		reader = atomic_load(&memory_of(port)->reader);
-		if (slot_is_valid(reader) &&
-		    peers_dial(port->ports->peers, reader) != -ECONNREFUSED)
-			return;
-		if (replace_reader(port, reader))
+		if ((slot_is_valid(reader) && peers_dial(reader) != -ECONNREFUSED) ||
+		    replace_reader(port, reader))
 			return;
 	}
 }
@@ -118,7 +202,7 @@ static void start_reader_check(struct udp_port *port, bool had_packets)
 {
 	port->batches = load_relaxed(&memory_of(port)->batches);
 	port->had_packets = had_packets;
-	timer_start(&shard_of(port->ports)->timers, &port->reader_check, READER_CHECK_NS);
+	timer_start(&control_shard->timers, &port->reader_check, READER_CHECK_NS);
 }
 
 /* While the reader is at work we check on it by this timer, rather than wake for every packet. */
@@ -127,18 +211,18 @@ static void check_reader(struct timer *timer)
 	struct udp_port *port = container_of(timer, struct udp_port, reader_check);
 
 	follow_reader(port);
-	if (is_reader(port) || port->ports->is_leaving)
-		return;
-	if (load_relaxed(&memory_of(port)->batches) != port->batches)
-		start_reader_check(port, has_packets(port));
-	else if (port->had_packets && has_packets(port))
-		replace_reader(port, atomic_load(&memory_of(port)->reader));
-	update_watch(port);
+	if (!is_reader(port) && !is_leaving) {
+		if (load_relaxed(&memory_of(port)->batches) != port->batches)
+			start_reader_check(port, has_packets(port));
+		else if (port->had_packets && has_packets(port))
+			replace_reader(port, atomic_load(&memory_of(port)->reader));
+	}
+	review_watch(port);
 }
 
-void udp_ports_survive(struct udp_ports *ports, uint16_t slot)
+void udp_ports_survive(uint16_t slot)
 {
-	list_for_each(node, &ports->all) {
+	list_for_each(node, &ports) {
 		struct udp_port *port = container_of(node, struct udp_port, node);
 
 		orphans_adopt(&port->orphans, slot);
@@ -146,23 +230,41 @@ void udp_ports_survive(struct udp_ports *ports, uint16_t slot)
 	}
 }
 
-/* Reading */
-
-/* Returns false if the socket was empty. */
-static bool read_socket(struct udp_port *port, bool takes_one)
+/* Our threads will stop at any moment, and with them any packets that they have taken. */
+void udp_ports_leave(void)
 {
-	struct udp_receiver *receiver = port->ports->receiver;
-	struct port_memory *memory = memory_of(port);
+	list_for_each(node, &ports) {
+		struct udp_port *port = container_of(node, struct udp_port, node);
 
-	receiver->probed_index = 0;
-	if (!udp_receive(receiver, port->sharing.socket.fd, &port->at, takes_one))
-		return false;
-	store_relaxed(&memory->batches, load_relaxed(&memory->batches) + 1);
-	if (receiver->probed_index) {
-		atomic_store(&memory->index, receiver->probed_index - 1);
-		udp_steer(port->sharing.socket.fd, receiver->probed_index - 1);
+		if (!memory_of(port))
+			continue;
+		name_accept(&port->sharing.name);
+		atomic_compare_exchange_strong(&memory_of(port)->reader, &(uint32_t){ home_slot },
+					       0);
 	}
-	return true;
+	lock_take(&udp_lock);
+	is_leaving = true;
+	set_pollers(0);
+	lock_release(&udp_lock);
+	udp_receive_inbox(control_shard);
+}
+
+/* The loop's callbacks */
+
+/* The loop reads as the shard that had the latest packet, since the next is likely for it too. */
+static void read_in_loop(struct udp_port *port)
+{
+	struct shard *shard;
+
+	lock_take(&udp_lock);
+	shard = latest_recipient ?: control_shard;
+	lock_release(&udp_lock);
+	shard_lock_too(shard);
+	lock_take(&udp_lock);
+	read_socket(shard, port, false);
+	lock_release(&udp_lock);
+	loop_serve_soon(shard);
+	shard_unlock_too(shard);
 }
 
 static void packets_ready(void *sharing)
@@ -172,170 +274,87 @@ static void packets_ready(void *sharing)
 	if (!is_reader(port))
 		follow_reader(port);
 	if (is_reader(port))
-		read_socket(port, false);
+		read_in_loop(port);
 	else if (!timer_is_running(&port->reader_check))
 		start_reader_check(port, true);
-	update_watch(port);
-	polling_serve(shard_of(port->ports));
+	review_watch(port);
 }
 
 static void errors_ready(void *owner)
 {
 	const struct udp_port *port = owner;
+	struct path to;
 
-	udp_read_errors(port->ports->receiver, &port->sender, &port->at);
+	if (udp_take_refusal(&port->sender, &port->at, &to))
+		process_peer_gone(&to);
 }
-
-/* What reaches an empty port is most likely alone, and looking for a second would hold it up. */
-void udp_ports_receive(struct udp_ports *ports)
-{
-	list_for_each(node, &ports->all) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
-		if (is_reader(port))
-			port->was_empty = !read_socket(port, port->was_empty);
-		else
-			update_watch(port);
-	}
-}
-
-static void set_polled(struct udp_ports *ports, bool is_polled)
-{
-	if (is_polled && !timer_is_running(&ports->tick))
-		timer_start(&shard_of(ports)->timers, &ports->tick, POLLING_TICK_NS);
-	if (is_polled == ports->is_polled)
-		return;
-	ports->is_polled = is_polled;
-	update_watches(ports);
-}
-
-static void tick(struct timer *timer)
-{
-	struct udp_ports *ports = container_of(timer, struct udp_ports, tick);
-
-	set_polled(ports, ports->is_polled && ports->was_polled);
-	ports->was_polled = false;
-}
-
-bool udp_ports_poll(struct udp_ports *ports)
-{
-	if (timer_is_running(&ports->hold_off))
-		return false;
-	ports->was_polled = true;
-	set_polled(ports, true);
-	udp_ports_receive(ports);
-	return true;
-}
-
-static void renew_hold_off(struct timer *timer)
-{
-	struct udp_ports *ports = container_of(timer, struct udp_ports, hold_off);
-
-	if (ports->needs_loop)
-		timer_start(&shard_of(ports)->timers, timer, HOLD_OFF_NS);
-	ports->needs_loop = false;
-}
-
-void udp_ports_need_loop(struct udp_ports *ports)
-{
-	ports->needs_loop = true;
-	if (!timer_is_running(&ports->hold_off)) {
-		renew_hold_off(&ports->hold_off);
-		set_polled(ports, false);
-	}
-}
-
-/* Our threads will stop at any moment, and with them any packets that they have taken. */
-void udp_ports_leave(struct udp_ports *ports)
-{
-	list_for_each(node, &ports->all) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
-		if (!memory_of(port))
-			continue;
-		name_answer_calls(&port->sharing.name);
-		atomic_compare_exchange_strong(&memory_of(port)->reader,
-					       &(uint32_t){ own_slot(port) }, 0);
-	}
-	ports->is_leaving = true;
-	update_watches(ports);
-}
-
-/* Opening and closing */
 
 static void socket_changed(struct sharing *sharing, const struct port_socket *old)
 {
 	struct udp_port *port = container_of(sharing, struct udp_port, sharing);
 
-	port->is_paused = false;
-	timer_stop(&sharing->shard->timers, &port->reader_check);
+	timer_stop(&control_shard->timers, &port->reader_check);
 	orphans_use_table(&port->orphans, &sharing->socket.mapping);
 	if (old) {
 		atomic_compare_exchange_strong(&old->mapping.memory->reader,
-					       &(uint32_t){ own_slot(port) }, 0);
+					       &(uint32_t){ home_slot }, 0);
 		udp_steer(sharing->socket.fd, atomic_load(&memory_of(port)->index));
-		if (!port->ports->is_leaving)
-			udp_receive(port->ports->receiver, old->fd, &port->at, false);
+		if (!is_leaving)
+			udp_read_for_control(old->fd, &port->at);
 	}
 	follow_reader(port);
-	update_watch(port);
+	review_watch(port);
 }
 
-static void send_orphan_mad(struct orphans *orphans, struct path *to, const uint8_t mad[MAD_SIZE])
-{
-	const struct udp_port *port = container_of(orphans, struct udp_port, orphans);
-
-	to->local = port->at.local;
-	port->ports->receiver->ops->send_mad(port->ports->receiver, to, mad);
-}
+/* Opening and closing */
 
 static unsigned own_scope(const struct path *at)
 {
 	return gid_is_link_local(&at->local) ? at->scope : 0;
 }
 
-static struct udp_port *find(const struct udp_ports *ports, const struct path *at)
+static struct udp_port *find(const struct path *at, uint16_t number)
 {
-	list_for_each(node, &ports->all) {
+	list_for_each(node, &ports) {
 		struct udp_port *port = container_of(node, struct udp_port, node);
 
-		if (gid_equal(&port->at.local, &at->local) && port->at.scope == own_scope(at))
+		if (gid_equal(&port->at.local, &at->local) && port->at.scope == own_scope(at) &&
+		    port->sender.to_port == number)
 			return port;
 	}
 	return NULL;
 }
 
-static int create(struct udp_ports *ports, const struct path *at, struct udp_port **new)
+static int create(const struct path *at, uint16_t number, struct udp_port **new)
 {
 	static const struct sharing_ops sharing_ops = { packets_ready, socket_changed };
-	struct udp_port *port = malloc(sizeof(*port));
-	struct shard *shard = shard_of(ports);
-	int err;
+	int err = process_check_namespace();
+	struct udp_port *port = err ? NULL : malloc(sizeof(*port));
 
 	if (!port)
-		return -ENOMEM;
-	*port = (struct udp_port){ .ports = ports,
-				   .at = { .local = at->local, .scope = own_scope(at) },
-				   .sharing = { &sharing_ops, shard, &port->at, &port->sender },
+		return err ?: -ENOMEM;
+	*port = (struct udp_port){ .at = { .local = at->local, .scope = own_scope(at) },
+				   .sharing = { &sharing_ops, &port->at, &port->sender },
 				   .reader_check.fire = check_reader };
-	orphans_init(&port->orphans, ports->peers, send_orphan_mad);
-	err = udp_open_sender(&port->sender, ports->host, &port->at);
-	if (err || !(port->errors = watch_open(shard, port->sender.fd, errors_ready, port))) {
+	orphans_init(&port->orphans, &port->at);
+	err = udp_open_sender(&port->sender, &port->at);
+	if (err ||
+	    !(port->errors = watch_open(control_shard, port->sender.fd, errors_ready, port))) {
 		free(port);
-		return err ? err : -ENOMEM;
+		return err ?: -ENOMEM;
 	}
-	port->sender.to_port = ports->number;
-	runtime_lock_others(shard->runtime);
-	list_append(&ports->all, &port->node);
-	runtime_unlock_others(shard->runtime);
+	port->sender.to_port = number;
+	data_shards_lock();
+	list_append(&ports, &port->node);
+	data_shards_unlock();
 	*new = port;
 	return 0;
 }
 
-int udp_ports_open(struct udp_ports *ports, const struct path *at)
+int udp_port_open(const struct path *at, uint16_t number)
 {
-	struct udp_port *port = find(ports, at);
-	int err = port ? 0 : create(ports, at, &port);
+	struct udp_port *port = find(at, number);
+	int err = port ? 0 : process_start() ?: create(at, number, &port);
 
 	if (err || gid_is_multicast(&at->remote))
 		return err;
@@ -346,44 +365,58 @@ int udp_ports_open(struct udp_ports *ports, const struct path *at)
 										    : err;
 }
 
-struct udp_sender *udp_ports_find_sender(const struct udp_ports *ports, const struct path *at)
+void udp_ports_close(void)
 {
-	struct udp_port *port = find(ports, at);
+	list_for_each(node, &ports) {
+		struct udp_port *port = container_of(node, struct udp_port, node);
+
+		timer_stop(&control_shard->timers, &port->reader_check);
+		orphans_stop(&port->orphans);
+		sharing_close(&port->sharing);
+		watch_close(port->errors);
+	}
+	list_move_all(&former_ports, &ports);
+	is_leaving = false;
+	udp_pollers = 0;
+}
+
+void udp_ports_reopen_senders(void)
+{
+	for (struct list *node; (node = list_pop(&former_ports));) {
+		struct udp_port *former = container_of(node, struct udp_port, node);
+
+		if (!find(&former->at, ROCE_PORT))
+			create(&former->at, ROCE_PORT, &(struct udp_port *){ NULL });
+		free(former);
+	}
+}
+
+/* Using one port */
+
+struct udp_sender *udp_port_find_sender(const struct path *at, uint16_t number)
+{
+	struct udp_port *port = find(at, number);
 
 	return port ? &port->sender : NULL;
 }
 
-void udp_ports_record_close(struct udp_ports *ports, struct close_record **record,
-			    const struct path *to, const uint8_t mad[MAD_SIZE])
+void udp_port_drain(struct shard *shard, const struct path *at)
 {
-	struct udp_port *port = find(ports, to);
+	const struct udp_port *port = find(at, ROCE_PORT);
+	uint32_t reader = port && memory_of(port) ? atomic_load(&memory_of(port)->reader) : 0;
+
+	if (slot_is_valid(reader) && reader != home_slot)
+		shm_drain(shard, shard_address(reader, SHARD_COUNT));
+	shard_lock(shard);
+	udp_receive_inbox(shard);
+	shard_unlock(shard);
+}
+
+void udp_port_record_close(struct close_record **record, const struct path *to,
+			   const uint8_t mad[MAD_SIZE])
+{
+	struct udp_port *port = find(to, udp_cm_port);
 
 	if (port)
 		orphans_record(&port->orphans, record, to, mad);
-}
-
-void udp_ports_init(struct udp_ports *ports, struct peers *peers, struct udp_receiver *receiver,
-		    struct host *host)
-{
-	*ports = (struct udp_ports){ .peers = peers,
-				     .receiver = receiver,
-				     .host = host,
-				     .number = ROCE_PORT,
-				     .tick.fire = tick,
-				     .hold_off.fire = renew_hold_off };
-	list_init(&ports->all);
-}
-
-void udp_ports_close(struct udp_ports *ports)
-{
-	for (struct list *node; (node = list_pop(&ports->all));) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
-		timer_stop(&shard_of(ports)->timers, &port->reader_check);
-		orphans_stop(&port->orphans);
-		sharing_close(&port->sharing);
-		watch_close(port->errors);
-		free(port);
-	}
-	ports->is_leaving = ports->is_polled = false;
 }

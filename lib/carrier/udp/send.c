@@ -4,7 +4,44 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "carrier/udp/overflow.h"
+#include "carrier/udp/port.h"
 #include "host/route.h"
+
+enum {
+	UDP_MAX_SEGMENTS = 64, /* the most that the kernel splits a datagram into */
+	UDP_MAX_DATAGRAM = 65507,
+	/* The queue is sent once it has this much, but only where a datagram ends anyway. */
+	UDP_SEND_BYTES = 56 << 10,
+	UDP_SEND_PACKETS = UDP_MAX_SEGMENTS - 1,
+	UDP_MAX_QUEUED = UDP_SEND_PACKETS + UDP_MAX_SEGMENTS + 1,
+};
+
+struct udp_packet {
+	struct path to;
+	uint8_t *bytes;
+	uint32_t size;	/* with the ICRC */
+	unsigned place; /* in its datagram */
+};
+
+struct udp_queue {
+	struct task flush;
+	const struct udp_sender *sender;
+	bool cannot_batch;	     /* the kernel has refused to split a datagram */
+	struct udp_packet too_large; /* the latest that was warned of */
+	unsigned count;
+	struct overflows overflows;
+
+	struct udp_packet packets[UDP_MAX_QUEUED];
+	struct mmsghdr messages[UDP_MAX_QUEUED];
+	struct udp_outgoing {
+		union address address;
+		struct iovec piece;
+		alignas(struct cmsghdr) char control[UDP_SEND_CONTROL_SIZE];
+		unsigned first, count; /* of the packets */
+	} datagrams[UDP_MAX_QUEUED];
+	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM]; /* the packets, one after another */
+};
 
 static size_t queued_bytes(const struct udp_queue *queue)
 {
@@ -114,13 +151,13 @@ static unsigned send_from(struct udp_queue *queue, unsigned first, int *err)
 	return sent == count ? queue->count : queue->datagrams[MAX(sent, 0)].first;
 }
 
-static void move_to_backlog(struct udp_queue *queue, unsigned first)
+static void move_to_overflow(struct udp_queue *queue, unsigned first)
 {
 	for (unsigned next = first; next < queue->count; next += queue->datagrams->count) {
 		struct msghdr message = make_datagram(queue, queue->datagrams, next);
 
-		if (!backlog_add(&queue->backlogs, queue->sender, &message))
-			log_debug("lost a packet in sending: the socket and its backlog are full");
+		if (!overflow_add(&queue->overflows, queue->sender, &message))
+			log_debug("lost a packet in sending: the socket and its overflow are full");
 	}
 }
 
@@ -145,9 +182,9 @@ static bool may_be_refusal_of_gso(int err)
 }
 
 /* A failure may be that of an earlier packet, reported late, so each gets a second try. */
-void udp_flush(struct udp_queue *queue)
+static void send_queued(struct udp_queue *queue)
 {
-	int err = backlog_blocks(&queue->backlogs, queue->sender) ? -EAGAIN : 0;
+	int err = overflow_blocks(&queue->overflows, queue->sender) ? -EAGAIN : 0;
 	bool has_failed = false;
 	unsigned next = 0;
 
@@ -165,54 +202,88 @@ void udp_flush(struct udp_queue *queue)
 			next += run_length(queue, next);
 		}
 	}
-	move_to_backlog(queue, next);
+	move_to_overflow(queue, next);
 	queue->count = 0;
 }
 
 static void flush(struct task *task)
 {
-	udp_flush(container_of(task, struct udp_queue, flush));
+	send_queued(container_of(task, struct udp_queue, flush));
 }
 
 /* Queueing */
 
-uint8_t *udp_reserve(struct udp_queue *queue, const struct udp_sender *sender,
-		     const struct path *to, size_t size, struct task *waiter)
+/* Only the shards that send by UDP come to touch their queue's memory. */
+static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 {
-	const struct udp_packet *packet = put_next(queue, to, size + ICRC_SIZE);
+	static struct udp_queue queues[SHARD_COUNT + 1];
+	struct udp_queue *queue = &queues[shard->index];
 
-	assert(shard_is_locked(queue->shard));
-	if (sender != queue->sender ||
+	queue->flush.run = flush;
+	queue->overflows =
+		(struct overflows){ shard, LIST_INIT(queue->overflows.all), &queue->flush };
+	return shard->udp_queue = queue;
+}
+
+/* These are small and urgent, so they join a socket's overflow and do not wait for a turn. */
+static bool is_urgent(const struct endpoint *sender, const struct packet *packet)
+{
+	return packet->opcode == OP_ACK || packet->transport == TRANSPORT_CNP ||
+	       sender->shard == control_shard;
+}
+
+static int reserve(struct endpoint *sender, struct outgoing *out)
+{
+	struct udp_queue *queue = sender->shard->udp_queue ?: open_queue(sender->shard);
+	const struct udp_sender *socket = udp_port_find_sender(
+		out->to, sender->shard == control_shard ? udp_cm_port : ROCE_PORT);
+	const struct udp_packet *packet;
+
+	assert(shard_is_locked(sender->shard));
+	if (!socket)
+		return -EHOSTUNREACH;
+	packet = put_next(queue, out->to, out->size + ICRC_SIZE);
+	if (socket != queue->sender ||
 	    (!packet->place &&
 	     (queue->count >= UDP_SEND_PACKETS || queued_bytes(queue) >= UDP_SEND_BYTES))) {
-		udp_flush(queue);
-		queue->sender = sender;
-		packet = put_next(queue, to, size + ICRC_SIZE);
+		send_queued(queue);
+		queue->sender = socket;
+		packet = put_next(queue, out->to, out->size + ICRC_SIZE);
 	}
-	if (list_is_empty(&queue->backlogs.all) || !waiter ||
-	    !backlog_blocks(&queue->backlogs, sender))
-		return packet->bytes;
-	backlog_wait(&queue->backlogs, sender, waiter);
-	return NULL;
+	if (overflow_blocks(&queue->overflows, socket) && !is_urgent(sender, out->packet)) {
+		overflow_wait(&queue->overflows, socket, &sender->resume);
+		return -EAGAIN;
+	}
+	out->room = (struct room){ packet->bytes };
+	return 0;
 }
 
-void udp_commit(struct udp_queue *queue)
+static void commit(struct endpoint *sender, const struct outgoing *out)
 {
-	queue->count++;
-	shard_defer(queue->shard, &queue->flush);
+	sender->shard->udp_queue->count++;
+	shard_defer(sender->shard, &sender->shard->udp_queue->flush);
 }
 
-void udp_queue_init(struct udp_queue *queue, struct shard *shard)
+static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
 {
-	queue->shard = shard;
-	queue->flush.run = flush;
-	queue->backlogs = (struct backlogs){ .shard = shard, .flush = &queue->flush };
-	list_init(&queue->backlogs.all);
+	return false;
 }
 
-void udp_queue_clear(struct udp_queue *queue)
+const struct carrier udp_carrier = { reserve, commit, is_in_transit };
+
+void udp_drain_queue(struct shard *shard)
 {
-	queue->count = 0;
-	queue->sender = NULL;
-	backlogs_clear(&queue->backlogs);
+	if (!shard->udp_queue)
+		return;
+	send_queued(shard->udp_queue);
+	overflows_drain(&shard->udp_queue->overflows);
+}
+
+void udp_discard_queue(struct shard *shard)
+{
+	if (!shard->udp_queue)
+		return;
+	shard->udp_queue->count = 0;
+	shard->udp_queue->sender = NULL;
+	overflows_clear(&shard->udp_queue->overflows);
 }

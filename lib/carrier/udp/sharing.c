@@ -1,10 +1,9 @@
 #include "carrier/udp/sharing.h"
 
-#include <stdio.h>
-
 #include "base/descriptor.h"
 #include "base/fd_passing.h"
 #include "base/log.h"
+#include "carrier/udp/receive.h"
 
 /*
  * A socket and its name do not close at the same instant, so any news is followed by a series of
@@ -19,32 +18,19 @@
 enum { ANSWER_SOCKET, ANSWER_NAME, ANSWER_MEMORY, ANSWER_FDS };
 static const uint32_t answer_format = 1;
 
-struct socket_name {
-	char text[NAME_MAX_LENGTH];
-};
-
-static struct socket_name name_of(const struct sharing *sharing, unsigned number)
+static struct name_text name_of(const struct sharing *sharing, unsigned number)
 {
-	struct socket_name name;
-	char kind[sizeof("udp65535")] = "wire";
+	uint16_t port = sharing->sender->to_port;
 
-	if (sharing->sender->to_port != ROCE_PORT)
-		snprintf(kind, sizeof(kind), "udp%u", sharing->sender->to_port);
-	snprintf(name.text, sizeof(name.text), "%s/%u/%s%%%u/%u", kind,
-		 sharing->shard->runtime->first_user, gid_text(&sharing->at->local).text,
-		 sharing->at->scope, number);
-	return name;
-}
-
-static bool is_own_user(const struct sharing *sharing, int fd)
-{
-	return runtime_is_own_user(sharing->shard->runtime, name_peer(fd).uid);
+	return name_format("%s/%u/%s%%%u/%u",
+			   port == ROCE_PORT ? "wire" : name_format("udp%u", port).text, first_user,
+			   gid_text(&sharing->at->local).text, sharing->at->scope, number);
 }
 
 static void review_later(struct sharing *sharing)
 {
 	sharing->review_ns = MIN(MAX(2 * sharing->review_ns, FIRST_REVIEW_NS), LAST_REVIEW_NS);
-	timer_start(&sharing->shard->timers, &sharing->review, sharing->review_ns);
+	timer_start(&control_shard->timers, &sharing->review, sharing->review_ns);
 }
 
 static void restart_reviews(struct sharing *sharing)
@@ -62,13 +48,20 @@ static void close_socket(struct port_socket *socket)
 	*socket = (struct port_socket){ 0 };
 }
 
+static void use_socket(struct sharing *sharing, const struct port_socket *socket)
+{
+	lock_take(&udp_lock);
+	sharing->socket = *socket;
+	lock_release(&udp_lock);
+}
+
 /* Takes over @fd, which is adopted or is -errno. */
 static int watch_socket(struct sharing *sharing, struct port_socket *socket, int fd)
 {
 	if (fd < 0)
 		return fd;
 	socket->fd = fd;
-	socket->watch = watch_open(sharing->shard, fd, sharing->ops->readable, sharing);
+	socket->watch = watch_open(control_shard, fd, sharing->ops->readable, sharing);
 	return socket->watch ? 0 : -ENOMEM;
 }
 
@@ -79,7 +72,7 @@ static void answer_call(struct name *name, int fd)
 			    [ANSWER_NAME] = name->fd,
 			    [ANSWER_MEMORY] = sharing->socket.mapping.fd };
 
-	if (is_own_user(sharing, fd)) {
+	if (user_is_ours(name_peer(fd).uid)) {
 		if (descriptor_is_ours(fds[ANSWER_SOCKET]) &&
 		    descriptor_is_ours(fds[ANSWER_MEMORY]))
 			fd_send_many(fd, &answer_format, sizeof(answer_format), fds, ANSWER_FDS);
@@ -93,8 +86,7 @@ static void answer_call(struct name *name, int fd)
 static int create_socket(struct sharing *sharing, unsigned number, unsigned others)
 {
 	struct port_socket socket = { .number = number };
-	int err = name_hold(&sharing->name, sharing->shard, name_of(sharing, number).text,
-			    answer_call);
+	int err = name_hold(&sharing->name, name_of(sharing, number).text, answer_call);
 
 	if (!err)
 		err = watch_socket(sharing, &socket,
@@ -112,7 +104,7 @@ static int create_socket(struct sharing *sharing, unsigned number, unsigned othe
 			"the processes that have UDP port %d of %s do not answer; opening it again",
 			sharing->sender->to_port, gid_text(&sharing->at->local).text);
 	atomic_store(&socket.mapping.memory->index, others);
-	sharing->socket = socket;
+	use_socket(sharing, &socket);
 	sharing->ops->socket_changed(sharing, NULL);
 	return 0;
 }
@@ -140,13 +132,12 @@ static int take_socket(struct sharing *sharing, unsigned number, const int fds[A
 	if (err)
 		sys(close, fds[ANSWER_NAME]);
 	else
-		err = name_share(&sharing->name, sharing->shard, descriptor_adopt(fds[ANSWER_NAME]),
-				 answer_call);
+		err = name_share(&sharing->name, descriptor_adopt(fds[ANSWER_NAME]), answer_call);
 	if (err) {
 		close_socket(&socket);
 		return err;
 	}
-	sharing->socket = socket;
+	use_socket(sharing, &socket);
 	sharing->ops->socket_changed(sharing, old.watch ? &old : NULL);
 	close_socket(&old);
 	return 0;
@@ -193,16 +184,16 @@ static int call_name(struct sharing *sharing, unsigned number)
 
 	if (call->watch)
 		return 0;
-	fd = name_call(name_of(sharing, number).text);
+	fd = name_connect(name_of(sharing, number).text);
 	/* A name whose backlog is full will not answer, and we can do without its call. */
 	if (fd < 0)
 		return fd == -EAGAIN ? 0 : fd;
-	if (!is_own_user(sharing, fd)) {
+	if (!user_is_ours(name_peer(fd).uid)) {
 		sys(close, fd);
 		return -EACCES;
 	}
 	*call = (struct sharing_call){ sharing, .fd = descriptor_adopt(fd) };
-	call->watch = watch_open(sharing->shard, call->fd, read_answer, call);
+	call->watch = watch_open(control_shard, call->fd, read_answer, call);
 	return call->watch ? 0 : -ENOMEM;
 }
 
@@ -244,7 +235,7 @@ static int review(struct sharing *sharing)
 	/* Nothing tells us when a stranger gives up the port, so keep trying for it. */
 	still_waits = !socket->watch && err != -EADDRNOTAVAIL;
 	if (socket->watch && !others)
-		timer_stop(&sharing->shard->timers, &sharing->review);
+		timer_stop(&control_shard->timers, &sharing->review);
 	else if (sharing->review_ns < LAST_REVIEW_NS || still_waits)
 		review_later(sharing);
 	return err;
@@ -269,7 +260,7 @@ int sharing_join(struct sharing *sharing)
 
 void sharing_close(struct sharing *sharing)
 {
-	timer_stop(&sharing->shard->timers, &sharing->review);
+	timer_stop(&control_shard->timers, &sharing->review);
 	for (unsigned i = 0; i < MAX_PORT_SOCKETS; i++)
 		hang_up(&sharing->calls[i]);
 	close_socket(&sharing->socket);

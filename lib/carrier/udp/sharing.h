@@ -1,6 +1,6 @@
 /*
  * How one user's processes come to have the same socket for port 4791 of an address. Calls hold the
- * main lock.
+ * control lock.
  *
  * A socket has a name (see runtime/name.h) and some shared memory. Every process that has the
  * socket has all three, and hands them to any newcomer that calls the name.
@@ -22,6 +22,7 @@ struct port_socket {
 	struct watch *watch; /* NULL if there is no socket */
 	struct port_mapping mapping;
 	unsigned number; /* ends its name */
+	bool is_paused;	 /* the watch; guarded by the UDP lock */
 };
 
 struct sharing;
@@ -36,11 +37,10 @@ struct sharing_ops {
 struct sharing {
 	/* The owner sets these, and zeroes the rest. */
 	const struct sharing_ops *ops;
-	struct shard *shard;
 	const struct path *at;
 	const struct udp_sender *sender;
 
-	struct port_socket socket;
+	struct port_socket socket; /* changes under the UDP lock too */
 	struct name name;
 
 	/* Our unanswered calls to the names of other sockets, by number. */

@@ -7,7 +7,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 
-enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */, INDEX_PROBE_SIZE = 1 };
+enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
 
 /* The socket options and control messages that differ between IPv4 and IPv6. */
 struct ip_names {
@@ -67,10 +67,10 @@ static bool has_gso(int fd)
 }
 
 /* Unconnected and unfragmented, it numbers each send's packets from 0, as our ICRC assumes. */
-int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at)
+int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
-	int index = host_find(host, &at->local, at->scope), hop_limit = 0;
+	int index = host_find(&at->local, at->scope), hop_limit = 0;
 	int fd = descriptor_adopt(open_bound(at, 0, false));
 	union address address = { 0 };
 
@@ -82,7 +82,7 @@ int udp_open_sender(struct udp_sender *sender, struct host *host, const struct p
 	/* IPv4 sends to a group through the source address's interface. IPv6 has to be told to. */
 	if (!gid_is_ipv4(&at->local) && index >= 0)
 		set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_IF,
-			   (int)host_address_at(host, index)->ifindex);
+			   (int)host_address_at(index)->ifindex);
 	sys(getsockname, fd, &address, &(socklen_t){ sizeof(address) });
 	sys(getsockopt, fd, names->level, gid_is_ipv4(&at->local) ? IP_TTL : IPV6_UNICAST_HOPS,
 	    &hop_limit, &(socklen_t){ sizeof(hop_limit) });
@@ -159,21 +159,7 @@ int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, boo
 		       is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request));
 }
 
-/* Receiving */
-
-static void prepare(struct udp_receiver *receiver, unsigned i)
-{
-	struct udp_datagram *datagram = &receiver->datagrams[i];
-
-	datagram->piece = (struct iovec){ datagram->bytes, sizeof(datagram->bytes) };
-	receiver->messages[i].msg_hdr =
-		(struct msghdr){ .msg_name = &datagram->address,
-				 .msg_namelen = sizeof(datagram->address),
-				 .msg_iov = &datagram->piece,
-				 .msg_iovlen = 1,
-				 .msg_control = datagram->control,
-				 .msg_controllen = sizeof(datagram->control) };
-}
+/* Control messages */
 
 static const void *find_control(struct msghdr *message, int level, int type)
 {
@@ -185,7 +171,7 @@ static const void *find_control(struct msghdr *message, int level, int type)
 }
 
 /* IPv4's type of service comes as a byte, and the others as ints. */
-static int control_value(struct msghdr *message, int level, int type)
+int udp_control_value(struct msghdr *message, int level, int type)
 {
 	const void *data = find_control(message, level, type);
 	int value = 0;
@@ -197,7 +183,7 @@ static int control_value(struct msghdr *message, int level, int type)
 	return value;
 }
 
-static struct path path_of(struct msghdr *message, const struct path *at)
+struct path udp_path_of(struct msghdr *message, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
 	unsigned scope = address_scope(message->msg_name);
@@ -206,74 +192,25 @@ static struct path path_of(struct msghdr *message, const struct path *at)
 			      .remote = address_gid(message->msg_name),
 			      .scope = scope ? scope : at->scope,
 			      .peer = PEER_OTHER_HOST,
-			      .traffic_class = control_value(message, names->level, names->class),
-			      .hop_limit = control_value(message, names->level, names->hops) };
+			      .traffic_class =
+				      udp_control_value(message, names->level, names->class),
+			      .hop_limit = udp_control_value(message, names->level, names->hops) };
 }
 
-/* Only the messages that were last filled have to be prepared again. */
-static unsigned receive_batch(struct udp_receiver *receiver, int fd, unsigned most, int flags)
+bool udp_take_refusal(const struct udp_sender *sender, const struct path *at, struct path *to)
 {
-	int count;
+	alignas(struct cmsghdr) char control[UDP_RECEIVE_CONTROL_SIZE];
+	union address address = { 0 };
+	struct msghdr message = { &address, sizeof(address), .msg_control = control,
+				  .msg_controllen = sizeof(control) };
+	const struct sock_extended_err *error;
 
-	if (!receiver->messages->msg_hdr.msg_iov)
-		receiver->unprepared = UDP_BATCH;
-	for (unsigned i = 0; i < receiver->unprepared; i++)
-		prepare(receiver, i);
-	count = sys_own(recvmmsg, fd, receiver->messages, most, flags | MSG_DONTWAIT, NULL);
-	receiver->unprepared = MAX(count, 0);
-	return receiver->unprepared;
-}
-
-static void split(struct udp_receiver *receiver, struct mmsghdr *message, const struct path *at)
-{
-	struct msghdr *header = &message->msg_hdr;
-	struct path from = path_of(header, at);
-	struct udp_ends ends = { from.remote, from.local, address_port(header->msg_name) };
-	size_t left = message->msg_len, each = control_value(header, IPPROTO_UDP, UDP_GRO);
-	const uint8_t *bytes = header->msg_iov->iov_base;
-
-	do {
-		size_t size = each ? MIN(each, left) : left;
-
-		if (size == INDEX_PROBE_SIZE && gid_equal(&from.remote, &from.local))
-			receiver->probed_index = *bytes + 1;
-		else if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
-			drop_packet(receiver->drops, DROP_MALFORMED, &from);
-		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
-			drop_packet(receiver->drops, DROP_BAD_ICRC, &from);
-		else
-			receiver->ops->receive(receiver, bytes, size - ICRC_SIZE, &from);
-		ends.identification++;
-		bytes += size;
-		left -= size;
-	} while (left);
-}
-
-bool udp_receive(struct udp_receiver *receiver, int fd, const struct path *at, bool takes_one)
-{
-	unsigned count = receive_batch(receiver, fd, takes_one ? 1 : UDP_BATCH, 0);
-
-	for (unsigned i = 0; i < count; i++)
-		split(receiver, &receiver->messages[i], at);
-	receiver->ops->end_batch(receiver);
-	return count;
-}
-
-void udp_read_errors(struct udp_receiver *receiver, const struct udp_sender *sender,
-		     const struct path *at)
-{
-	const struct ip_names *names = names_for(at);
-	unsigned count = receive_batch(receiver, sender->fd, UDP_BATCH, MSG_ERRQUEUE);
-
-	for (unsigned i = 0; i < count; i++) {
-		struct msghdr *message = &receiver->messages[i].msg_hdr;
-		const struct sock_extended_err *error =
-			find_control(message, names->level, names->errors);
-
-		if (error && error->ee_errno == ECONNREFUSED)
-			receiver->ops->refused(receiver, (struct path[]){ path_of(message, at) });
+	if (sys_own(recvmsg, sender->fd, &message, MSG_ERRQUEUE) < 0) {
+		/* Nothing is meant to arrive here, but whatever does has to be taken away. */
+		sys_own(recvfrom, sender->fd, NULL, 0L, 0, NULL, NULL);
+		return false;
 	}
-	/* Nothing is meant to arrive here, but whatever does has to be taken away. */
-	if (!count)
-		receive_batch(receiver, sender->fd, UDP_BATCH, 0);
+	error = find_control(&message, names_for(at)->level, names_for(at)->errors);
+	*to = udp_path_of(&message, at);
+	return error && error->ee_errno == ECONNREFUSED;
 }

@@ -1,13 +1,11 @@
-/* RoCEv2 on ordinary UDP sockets: opening them, and receiving. Calls hold the main lock. */
+/* RoCEv2 on ordinary UDP sockets: opening them, and their options and control messages. */
 #pragma once
 
 #include <sys/socket.h>
 
-#include "carrier/drops.h"
 #include "host/addresses.h"
 #include "wire/address.h"
 #include "wire/icrc.h"
-#include "wire/mad.h"
 
 /* The source port of RoCE is free, so each process sends from a socket of its own. */
 struct udp_sender {
@@ -21,46 +19,13 @@ struct udp_sender {
 /* A datagram may carry a traffic class, a hop limit and a segment size. */
 #define UDP_SEND_CONTROL_SIZE (3 * CMSG_SPACE(sizeof(int)))
 
-enum { UDP_BATCH = 16 };
-
-struct udp_receiver;
-
-struct udp_receiver_ops {
-	/* A packet without its ICRC. If it was sent to a group, that is its path's local address.
-	 */
-	void (*receive)(struct udp_receiver *receiver, const uint8_t *packet, size_t size,
-			const struct path *from);
-	/* Follows the last packet of a batch. */
-	void (*end_batch)(struct udp_receiver *receiver);
-	/* ICMP has said that port 4791 is closed at the end of @path. */
-	void (*refused)(struct udp_receiver *receiver, const struct path *path);
-	/* Send a CM message on behalf of a process that has died. */
-	void (*send_mad)(struct udp_receiver *receiver, const struct path *to,
-			 const uint8_t mad[MAD_SIZE]);
-};
-
-/* The buffers that all of a process's sockets are read into. The owner sets the first two. */
-struct udp_receiver {
-	const struct udp_receiver_ops *ops;
-	struct drops *drops;
-	unsigned
-		probed_index; /* 1 more than the latest index probe's index; the caller clears it */
-	unsigned unprepared;  /* how many of the messages the last call may have changed */
-	struct mmsghdr messages[UDP_BATCH];
-	struct udp_datagram {
-		union address address;
-		struct iovec piece;
-		alignas(struct cmsghdr) char control[128];
-		uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has
-					   joined */
-	} datagrams[UDP_BATCH];
-};
+enum { UDP_RECEIVE_CONTROL_SIZE = 128, INDEX_PROBE_SIZE = 1 };
 
 /*
  * Both bind to the local address of @at. The second returns the socket of port 4791, which any
  * number of processes may have if the address is that of a group. It is not adopted yet.
  */
-int udp_open_sender(struct udp_sender *sender, struct host *host, const struct path *at);
+int udp_open_sender(struct udp_sender *sender, const struct path *at);
 int udp_open_port(const struct path *at);
 
 /*
@@ -81,8 +46,9 @@ void udp_send_index_probes(const struct udp_sender *sender, const struct path *a
 /* Join or leave a group on an interface. */
 int udp_set_membership(int fd, const union ibv_gid *group, unsigned ifindex, bool is_member);
 
-/* Receive one datagram that has reached @at, or a batch. Returns false if there were none. */
-bool udp_receive(struct udp_receiver *receiver, int fd, const struct path *at, bool takes_one);
+/* The path of a message that a socket at @at has received; and a control message's value, or 0. */
+struct path udp_path_of(struct msghdr *message, const struct path *at);
+int udp_control_value(struct msghdr *message, int level, int type);
 
-void udp_read_errors(struct udp_receiver *receiver, const struct udp_sender *sender,
-		     const struct path *at);
+/* Take one error from the socket. Returns true if ICMP has said that the port at *@to is closed. */
+bool udp_take_refusal(const struct udp_sender *sender, const struct path *at, struct path *to);

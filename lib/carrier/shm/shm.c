@@ -1,0 +1,183 @@
+#include "carrier/shm/shm.h"
+
+#include "carrier/shm/peers.h"
+#include "carrier/shm/records.h"
+#include "carrier/shm/wake.h"
+
+/* Sending */
+
+static size_t path_size(const struct packet *packet)
+{
+	return packet->transport == TRANSPORT_UD ? sizeof(struct path) : 0;
+}
+
+static uint8_t *reserve_record(struct link *link, size_t size, const struct packet *packet,
+			       struct task *waiter)
+{
+	return link_reserve(link, size, size - roundup(packet->length, 4),
+			    packet->opcode == OP_ACK || packet->opcode == OP_ATOMIC_ACK, waiter);
+}
+
+/* A UD QP has other destinations, which must not wait for one that has stopped. */
+COLD static int wait_or_lose(struct endpoint *sender, const struct outgoing *out, int err)
+{
+	if (err && err != -EAGAIN && err != -ETIME)
+		return err;
+	if (path_size(out->packet) && sender->shard != control_shard &&
+	    (err ? err == -ETIME : link_is_stalled(out->link))) {
+		task_cancel(&sender->resume);
+		drop_packet(DROP_PEER_STALLED, out->to);
+		return -ENOBUFS;
+	}
+	if (err)
+		shard_retry(sender->shard, &sender->resume);
+	return -EAGAIN;
+}
+
+HOT static int reserve(struct endpoint *sender, struct outgoing *out)
+{
+	const struct packet *packet = out->packet;
+	int err = link_to(sender->shard,
+			  sender->shard == control_shard ? shard_address(out->to->peer, SHARD_COUNT)
+							 : address_of_qpn(packet->dest_qpn),
+			  &out->link);
+	uint8_t *bytes = err ? NULL
+			     : reserve_record(out->link, path_size(packet) + out->size, packet,
+					      &sender->resume);
+
+	if (!bytes)
+		return wait_or_lose(sender, out, err);
+	if (path_size(packet))
+		bytes = mempcpy(bytes, out->to, sizeof(*out->to));
+	out->room = (struct room){ bytes, &out->link->copier };
+	return 0;
+}
+
+/* The peer's board tells of RC packets that end a message, or that answer one with success. */
+static bool wakes_program(struct link *link, const struct packet *packet)
+{
+	unsigned traits = packet_traits(packet);
+	bool is_ack = packet->opcode == OP_ACK;
+
+	return packet->transport == TRANSPORT_RC && traits & PACKET_LAST &&
+	       !packet_is_one_sided(packet) && (!is_ack || packet->syndrome == AETH_ACK) &&
+	       wake_program(link, &(struct board_packet){ packet->dest_qpn, packet->psn,
+							  traits & PACKET_RESPONSE ? BOARD_SENDS
+										   : BOARD_RECEIVES,
+							  is_ack });
+}
+
+HOT static void commit(struct endpoint *sender, const struct outgoing *out)
+{
+	const struct packet *packet = out->packet;
+	struct link *link = out->link;
+
+	link_commit(link, path_size(packet) ? RECORD_DATAGRAM : RECORD_PACKET,
+		    path_size(packet) + out->size, 0);
+	if (!link->their_board || !wakes_program(link, packet))
+		link->written |= traffic_of(packet);
+	sender->wait.sent_until = link->out.position;
+	sender->wait.has_begun = false;
+}
+
+/*
+ * The peer has read our records. Its answer may be waiting for room behind those of thousands of
+ * other QPs, and then in the ring. Both waits have a bound, so that other QPs' traffic cannot keep
+ * a QP that gets no answer from failing. They start again after each part of a long answer.
+ */
+static bool may_hold_answer(struct answer_wait *wait, const struct link *link, uint64_t psn)
+{
+	uint32_t round = link_peer_round(link);
+
+	if (!wait->has_begun || wait->psn != psn)
+		*wait = (struct answer_wait){ wait->sent_until, psn, round, true };
+	if (wait->peer_round % 2 && round % 2 && round - wait->peer_round <= 2)
+		return true;
+	if (!wait->read_until)
+		wait->read_until = link->in.position + RING_SIZE;
+	return link->in.position < wait->read_until && ring_has_records(&link->in);
+}
+
+static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
+{
+	const struct link *link = link_find(sender->shard, address_of_qpn(qpn));
+
+	if (list_is_linked(&sender->resume.node))
+		return true;
+	if (!link || !link->ours)
+		return false;
+	/* The position may be left from the link to an earlier holder of the slot. */
+	if (!ring_is_released(&link->out, MIN(sender->wait.sent_until, link->out.position)))
+		return true;
+	/* The ring with the answer may still be in the peer's socket. */
+	return link->theirs ? may_hold_answer(&sender->wait, link, psn) : link->ours->has_offered;
+}
+
+const struct carrier shm_carrier = { reserve, commit, is_in_transit };
+
+/* The control shard's calls */
+
+int shm_reach(uint16_t slot)
+{
+	int err =
+		link_to(control_shard, shard_address(slot, SHARD_COUNT), &(struct link *){ NULL });
+
+	return err == -EAGAIN ? 0 : err;
+}
+
+/* Returns false if we have yet to take up the ring from that shard. */
+static bool drain(struct shard *shard, uint16_t address)
+{
+	struct link *link;
+	bool has_ring;
+
+	shard_lock(shard);
+	link = link_find(shard, address);
+	has_ring = link && link->theirs;
+	if (has_ring)
+		link_drain(link);
+	shard_unlock(shard);
+	return has_ring;
+}
+
+void shm_drain(struct shard *shard, uint16_t address)
+{
+	if (drain(shard, address) || address == shard_address(home_slot, shard->index))
+		return;
+	peers_catch_up(slot_of_address(address));
+	drain(shard, address);
+}
+
+bool shm_forward(uint16_t address, const struct packet *packet, const struct path *from)
+{
+	size_t size = sizeof(*from) + packet_size(packet);
+	struct link *link;
+	uint8_t *bytes;
+
+	if (slot_of_address(address) == home_slot || link_to(control_shard, address, &link) ||
+	    !link->peer->is_own_user)
+		return false;
+	bytes = reserve_record(link, size, packet, NULL);
+	if (bytes) {
+		memcpy(packet_encode(packet, mempcpy(bytes, from, sizeof(*from))), packet->payload,
+		       packet->length);
+		link_commit(link, RECORD_FORWARDED, size, traffic_of(packet));
+	}
+	return true;
+}
+
+void shm_next_epoch(void)
+{
+	links_epoch++;
+	list_for_each(node, &control_shard->links)
+		if (container_of(node, struct link, in_all)->ours)
+			container_of(node, struct link, in_all)->ours->epoch = links_epoch;
+}
+
+bool shm_is_in_epoch(uint16_t slot, uint32_t epoch)
+{
+	const struct link *link = link_find(control_shard, shard_address(slot, SHARD_COUNT));
+
+	return link && link->theirs && link->theirs->epoch == epoch &&
+	       (!link->peer || peer_is_alive(link->peer));
+}

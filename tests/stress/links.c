@@ -1,0 +1,195 @@
+/* What a process spends on its peers: descriptors, slots and shared memory. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "api/pair.h"
+#include "api/process.h"
+#include "carrier/shm/peers.h"
+#include "carrier/shm/shm.h"
+
+/* Each of a process's shards has a QP for each shard of its peer. */
+static struct ibv_qp *qps[SHARD_COUNT][SHARD_COUNT];
+
+static void create_qps(void)
+{
+	open_node(&near);
+	for (int vector = 0; vector < SHARD_COUNT; vector++) {
+		near.cq = ibv_create_cq(near.context, DEPTH, NULL, NULL, vector);
+		for (int i = 0; i < SHARD_COUNT; i++) {
+			create_qp(&near, IBV_QPT_RC, 0);
+			qps[vector][i] = near.qp;
+		}
+	}
+}
+
+static void keep_step(int peer)
+{
+	tell(peer, 0);
+	hear(peer);
+}
+
+/* Makes "far" stand for the peer's memory. */
+static void swap_keys(int peer)
+{
+	static struct ibv_mr mr;
+
+	tell(peer, (uintptr_t)near.memory);
+	tell(peer, near.mr->rkey);
+	far = (struct node){ .memory = (uint8_t *)(uintptr_t)hear(peer), .mr = &mr };
+	mr.rkey = hear(peer);
+}
+
+static void connect_qps(int peer)
+{
+	swap_keys(peer);
+	for (int ours = 0; ours < SHARD_COUNT; ours++)
+		for (int theirs = 0; theirs < SHARD_COUNT; theirs++)
+			tell(peer, qps[ours][theirs]->qp_num);
+	for (int theirs = 0; theirs < SHARD_COUNT; theirs++)
+		for (int ours = 0; ours < SHARD_COUNT; ours++)
+			aim(qps[ours][theirs], hear(peer));
+	keep_step(peer);
+}
+
+static void write_by(struct ibv_qp *qp, uint32_t length)
+{
+	perform(&(struct node){ .cq = qp->send_cq, .qp = qp }, request(IBV_WR_RDMA_WRITE, length),
+		IBV_WC_SUCCESS);
+}
+
+static void write_by_all(uint32_t length)
+{
+	for (int i = 0; i < SHARD_COUNT * SHARD_COUNT; i++)
+		write_by(qps[i / SHARD_COUNT][i % SHARD_COUNT], length);
+}
+
+/* Until the loop has closed it, a socket that has been given up still has its number. */
+static void await_descriptors(int count)
+{
+	for (int ms = 0; ms < PATIENCE_MS && count_descriptors() != count; ms++)
+		usleep(1000);
+	ck_assert_int_eq(count_descriptors(), count);
+}
+
+/* While it holds the control lock, a process cannot see that its peer has connected to it. */
+static void dial_unaware(int peer)
+{
+	uint16_t slot;
+
+	tell(peer, home_slot);
+	slot = hear(peer);
+	control_lock();
+	keep_step(peer);
+	for_each_data_shard(shard) {
+		shard_lock(shard);
+		ck_assert_int_eq(link_to(shard, shard_address(slot, 0), &(struct link *){ NULL }),
+				 0);
+		shard_unlock(shard);
+	}
+	keep_step(peer);
+	control_unlock();
+}
+
+static void talk_on_every_vector(int peer, uint16_t dials_at_once)
+{
+	int before;
+
+	create_qps();
+	for (int vector = 0; vector < SHARD_COUNT; vector++)
+		ck_assert_uint_eq(slot_of_qpn(qps[vector][0]->qp_num), home_slot);
+	settle();
+	before = count_descriptors();
+	keep_step(peer);
+	if (dials_at_once)
+		dial_unaware(peer);
+	connect_qps(peer);
+	write_by_all(100);
+	await_descriptors(before + 1);
+	write_by_all(100);
+	keep_step(peer);
+}
+
+/* In the second run, each end has sent rings over a socket of its own making. */
+LOOP_TEST(a_process_needs_one_slot_and_one_descriptor_for_each_peer, 2)
+{
+	struct process peer = spawn(talk_on_every_vector, _i);
+
+	talk_on_every_vector(peer.fd, _i);
+	join(peer);
+}
+
+/* A peer that only answers has all of our rings mapped, and ACKs in its own. */
+static void answer(int peer, uint16_t unused)
+{
+	create_qps();
+	connect_qps(peer);
+	hear(peer);
+}
+
+/* Counts the rings that we write, by the pages of theirs that exist. */
+static unsigned count_rings_above(unsigned most_kib)
+{
+	unsigned count = 0;
+
+	for_each_data_shard(shard) {
+		shard_lock(shard);
+		list_for_each(node, &shard->links) {
+			unsigned char is_resident[sizeof(struct shared) / 4096 + 1] = { 0 };
+			unsigned kib = 0;
+
+			assert_ok(mincore(container_of(node, struct link, in_all)->ours,
+					  sizeof(struct shared), is_resident));
+			for (int i = 0; i < COUNT(is_resident); i++)
+				kib += (is_resident[i] & 1) * getpagesize() / 1024;
+			count += kib > most_kib;
+		}
+		shard_unlock(shard);
+	}
+	return count;
+}
+
+TEST(busy_links_share_a_bound_and_idle_ones_give_their_memory_back)
+{
+	struct process peer = spawn(answer, 0);
+
+	create_qps();
+	connect_qps(peer.fd);
+	write_by_all(8);
+	stop(peer);
+	for (int i = 0; i < SHARD_COUNT * SHARD_COUNT; i++)
+		post(&(struct node){ .qp = qps[i / SHARD_COUNT][i % SHARD_COUNT] },
+		     request(IBV_WR_RDMA_WRITE, MEMORY_SIZE));
+	ck_assert_uint_eq(count_rings_above(256), 32);
+
+	assert_ok(kill(peer.pid, SIGCONT));
+	for (int i = 0; i < SHARD_COUNT * SHARD_COUNT; i++)
+		completion(qps[i / SHARD_COUNT][0]->send_cq, IBV_WC_SUCCESS);
+	for (int ms = 0; ms < PATIENCE_MS && count_rings_above(64); ms++)
+		usleep(1000);
+	ck_assert_uint_eq(count_rings_above(64), 0);
+	write_by_all(MEMORY_SIZE);
+	tell(peer.fd, 0);
+	join(peer);
+}
+
+static void talk_from_an_extra_slot(int peer, uint16_t unused)
+{
+	do
+		create_qp(&near, IBV_QPT_RC, 0);
+	while (slot_of_qpn(near.qp->qp_num) == home_slot);
+	swap_keys(peer);
+	tell(peer, near.qp->qp_num);
+	aim(near.qp, hear(peer));
+	keep_step(peer);
+	write_by(near.qp, 100);
+	keep_step(peer);
+}
+
+TEST(qps_in_extra_slots_find_each_other)
+{
+	struct process peer = spawn(talk_from_an_extra_slot, 0);
+
+	talk_from_an_extra_slot(peer.fd, 0);
+	join(peer);
+}
