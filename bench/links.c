@@ -1,7 +1,7 @@
 /*
  * links COUNT: what links cost when each of COUNT processes talks to all the others, on each of
  * several completion vectors. It prints three figures:
- *   the most descriptors that any process holds after the exchange;
+ *   the most descriptors that any process holds, once all have been idle;
  *   the resident KiB of each link, once all have been idle;
  *   the peak resident MiB of the first process's links during the exchange.
  */
@@ -169,8 +169,8 @@ static void take_part(int self, int count)
 	exchange(ids, count - 1);
 	has_exchanged = true;
 	MUST(self != 0 || !pthread_join(sampler, NULL));
-	descriptors[self] = count_descriptors();
 	sleep(IDLE_S);
+	descriptors[self] = count_descriptors();
 	add_own_links(idle_pages);
 	meet();
 	free(ids);

@@ -28,7 +28,7 @@ static uint64_t network_namespace; /* in which we started; 0 if that is unknown 
 
 /* From the lower layers to the upper ones */
 
-HOT static bool receive(struct shard *shard, const struct packet *packet, const struct path *from)
+static bool receive(struct shard *shard, const struct packet *packet, const struct path *from)
 {
 	if (shard == control_shard && packet->dest_qpn == MAD_QPN)
 		return manager_receive(packet, from);

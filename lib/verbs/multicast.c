@@ -15,7 +15,7 @@ struct attachment {
 static struct list attachments = LIST_INIT(attachments);
 static struct table attachments_by_group;
 
-bool multicast_receive(const struct packet *packet, const struct path *from)
+NOINLINE bool multicast_receive(const struct packet *packet, const struct path *from)
 {
 	bool is_taken = false;
 

@@ -138,7 +138,7 @@ COLD static bool drop(struct endpoint *endpoint, enum drop_reason reason, const 
 	return false;
 }
 
-bool qps_receive(struct shard *shard, const struct packet *packet, const struct path *from)
+HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet, const struct path *from)
 {
 	struct endpoint *endpoint = endpoint_find(&shard->endpoints, packet->dest_qpn);
 	struct soft_qp *qp;

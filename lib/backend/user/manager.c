@@ -88,7 +88,7 @@ void manager_reset(void)
 }
 
 /* Even a process that has made no id may be the one to answer for its host. */
-bool manager_receive(const struct packet *packet, const struct path *from)
+NOINLINE bool manager_receive(const struct packet *packet, const struct path *from)
 {
 	uint8_t mad[MAD_SIZE];
 

@@ -104,7 +104,7 @@ static bool ends_early(struct ring *ring, uint32_t size)
 	return ring->position - ring->released <= NEAR;
 }
 
-uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
+static NOINLINE uint8_t *reserve_any(struct ring *ring, uint32_t size, uint32_t body)
 {
 	/* A record that was given up may have been written over the lines ahead. */
 	if (ring->is_reserved)
@@ -115,6 +115,15 @@ uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 	ring->is_spread |= ring->position % RING_SIZE + size > SPREAD_BEYOND;
 	ring->lead = size >= LARGE ? -(HEADER_SIZE + body) % RING_ALIGN / 4 : 0;
 	return (uint8_t *)(word_at(ring, ring->position) + 1 + ring->lead);
+}
+
+uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
+{
+	if (size >= LARGE || ring->position % RING_SIZE >= EARLY_END || ring->is_reserved)
+		return reserve_any(ring, size, body);
+	ring->is_reserved = true;
+	ring->lead = 0;
+	return (uint8_t *)(word_at(ring, ring->position) + 1);
 }
 
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size)
@@ -149,7 +158,7 @@ int ring_read(struct ring *ring, struct ring_record *record)
 	lead = record->size >= LARGE ? word % (1 << KIND_SHIFT) >> LEAD_SHIFT : 0;
 	record->bytes = (const uint8_t *)(word_at(ring, ring->position) + 1 + lead);
 	if (record->kind == KIND_SKIP_TO_START || record->size > RING_MAX_RECORD ||
-	    skip_needed(ring, record->size))
+	    footprint(record->size) > left_before_end(ring))
 		return -EPROTO;
 	ring->position += footprint(record->size);
 	return 1;

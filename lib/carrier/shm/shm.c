@@ -54,7 +54,7 @@ HOT static int reserve(struct endpoint *sender, struct outgoing *out)
 }
 
 /* The peer's board tells of RC packets that end a message, or that answer one with success. */
-static bool wakes_program(struct link *link, const struct packet *packet)
+static NOINLINE bool wakes_program(struct link *link, const struct packet *packet)
 {
 	unsigned traits = packet_traits(packet);
 	bool is_ack = packet->opcode == OP_ACK;
