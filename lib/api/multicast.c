@@ -81,8 +81,8 @@ static void detach(const struct id *id, struct group *group)
 
 void multicast_detach_qp(struct id *id)
 {
-	list_for_each(node, &id->groups)
-		detach(id, container_of(node, struct group, in_id));
+	list_for_each_entry(struct group, group, &id->groups, in_id)
+		detach(id, group);
 }
 
 void multicast_handle_event(struct id *id, struct group *group, struct rdma_cm_event *event)
@@ -121,13 +121,11 @@ static struct group *unlink_group(struct id *id, const struct sockaddr *address)
 	struct group *found = NULL;
 
 	mutex_lock(&id->qp_lock);
-	list_for_each(node, &id->groups) {
-		struct group *group = container_of(node, struct group, in_id);
-
+	list_for_each_entry(struct group, group, &id->groups, in_id) {
 		if (!address || memcmp(&group->address, address, address_size(address)) == 0) {
 			found = group;
 			detach(id, group);
-			list_remove(node);
+			list_remove(&group->in_id);
 			break;
 		}
 	}

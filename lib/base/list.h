@@ -17,6 +17,16 @@ struct list {
 #define list_for_each(node, head)                                                                  \
 	for (struct list *node = (head)->next, *node##_next = (node)->next; (node) != (head);      \
 	     (node) = node##_next, node##_next = (node)->next)
+
+/* The same for the objects of @type whose @member is in the list. */
+#define list_for_each_entry(type, entry, head, member)                                             \
+	for (type *entry = list_entry_after(head, head, type, member), *entry##_next;              \
+	     entry && (entry##_next = list_entry_after(&entry->member, head, type, member), true); \
+	     entry = entry##_next)
+
+/* The object after @node, or NULL at the end of the list. */
+#define list_entry_after(node, head, type, member)                                                 \
+	((node)->next == (head) ? NULL : container_of((node)->next, type, member))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void list_init(struct list *head)

@@ -58,16 +58,14 @@ static void send_due(struct backlog *backlog, uint64_t now_ns)
 {
 	struct shard *shard = backlog->sender.shard;
 
-	list_for_each(node, &backlog->packets) {
-		struct held_packet *held = container_of(node, struct held_packet, node);
-
+	list_for_each_entry(struct held_packet, held, &backlog->packets, node) {
 		if (held->due_ns > now_ns)
 			timer_start(&shard->timers, &backlog->timer, held->due_ns - now_ns);
 		if (held->due_ns > now_ns ||
 		    !try_to_send(&backlog->sender, &held->packet, &held->path))
 			break;
 		backlog->size_bytes -= sizeof(*held) + held->packet.length;
-		list_remove(node);
+		list_remove(&held->node);
 		free(held);
 	}
 	if (backlog->size_bytes < BLOCKING_BYTES)
@@ -89,12 +87,9 @@ static void room_has_come(struct task *task)
 /* NULL for @by matches any carriers. */
 static struct backlog *find(const struct shard *shard, const struct carrier *by, uint16_t peer)
 {
-	list_for_each(node, &shard->backlogs) {
-		struct backlog *backlog = container_of(node, struct backlog, in_shard);
-
+	list_for_each_entry(struct backlog, backlog, &shard->backlogs, in_shard)
 		if (backlog->peer == peer && (!by || backlog->sender.carriers == by))
 			return backlog;
-	}
 	return NULL;
 }
 
@@ -147,14 +142,14 @@ bool backlog_blocks(struct endpoint *sender, const struct path *to)
 
 void backlogs_flush(struct shard *shard)
 {
-	list_for_each(node, &shard->backlogs)
-		send_due(container_of(node, struct backlog, in_shard), TIMER_NEVER);
+	list_for_each_entry(struct backlog, backlog, &shard->backlogs, in_shard)
+		send_due(backlog, TIMER_NEVER);
 }
 
 void backlogs_discard(struct shard *shard)
 {
-	list_for_each(node, &shard->backlogs)
-		free_backlog(container_of(node, struct backlog, in_shard));
+	list_for_each_entry(struct backlog, backlog, &shard->backlogs, in_shard)
+		free_backlog(backlog);
 }
 
 void carrier_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])

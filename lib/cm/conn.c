@@ -272,9 +272,7 @@ void cm_peer_died(struct cm_conn *conn)
  */
 void cm_peer_gone(struct cm *cm, const struct path *path)
 {
-	list_for_each(node, peer_bucket(cm, path)) {
-		struct cm_conn *conn = container_of(node, struct cm_conn, by_peer);
-
+	list_for_each_entry(struct cm_conn, conn, peer_bucket(cm, path), by_peer) {
 		if (!path_same_peer(&conn->path, path))
 			continue;
 		if (path->peer == PEER_OTHER_HOST)

@@ -120,8 +120,7 @@ const char *pin_find_damage(const struct pin *pin, struct range bytes, bool for_
 	const char *damage = NULL;
 
 	lock_take(&pins_lock);
-	list_for_each(node, &pin->extents) {
-		const struct extent *extent = container_of(node, struct extent, in_pin);
+	list_for_each_entry(const struct extent, extent, &pin->extents, in_pin) {
 		struct range part = overlap(extent, bytes);
 
 		if (!damage && part.start < part.end)
@@ -152,8 +151,7 @@ static bool access_extent(const struct extent *extent, struct range part, struct
 static bool access_extents(const struct pin *pin, struct range bytes, struct access access,
 			   const char **release)
 {
-	list_for_each(node, &pin->extents) {
-		const struct extent *extent = container_of(node, struct extent, in_pin);
+	list_for_each_entry(const struct extent, extent, &pin->extents, in_pin) {
 		struct range part = overlap(extent, bytes);
 
 		if (part.start >= part.end)

@@ -85,8 +85,7 @@ void extents_remove(struct pin *pin)
 {
 	if (pin->generation != generation)
 		return;
-	list_for_each(node, &pin->extents) {
-		struct extent *extent = container_of(node, struct extent, in_pin);
+	list_for_each_entry(struct extent, extent, &pin->extents, in_pin) {
 		struct range pages = pages_of(extent->now.start, extent_length(extent));
 		bool is_ours = extent->state == EXTENT_SET_ASIDE;
 
@@ -194,9 +193,7 @@ static void thaw(struct pin *pin)
 	struct extent *previous = NULL;
 	bool is_intact = true;
 
-	list_for_each(node, &pin->extents) {
-		struct extent *extent = container_of(node, struct extent, in_pin);
-
+	list_for_each_entry(struct extent, extent, &pin->extents, in_pin) {
 		is_intact &= !extent->release && has_pin_rights(extent);
 		if (previous && can_join(previous, extent)) {
 			set_end(previous, extent->now.end);
@@ -211,8 +208,8 @@ static void thaw(struct pin *pin)
 
 void extents_thaw(void)
 {
-	list_for_each(node, &frozen_pins) {
-		thaw(container_of(node, struct pin, in_frozen));
-		list_remove(node);
+	list_for_each_entry(struct pin, pin, &frozen_pins, in_frozen) {
+		thaw(pin);
+		list_remove(&pin->in_frozen);
 	}
 }

@@ -84,8 +84,8 @@ static void describe_qps(void)
 {
 	publish_traffic();
 	data_shards_lock();
-	for_each_qp(node)
-		describe_qp(qp_at(node));
+	for_each_qp(qp)
+		describe_qp(qp);
 	data_shards_unlock();
 }
 

@@ -58,8 +58,8 @@ static void describe_all(void)
 	for (size_t i = 0; i < DROP_REASON_COUNT; i++)
 		process.drops[i] = drop_counts[i];
 	status_put(&process, "");
-	list_for_each(node, &manager.ids)
-		describe_id(container_of(node, struct backend_id, in_all));
+	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)
+		describe_id(id);
 	if (devices.describe_qps)
 		devices.describe_qps();
 }

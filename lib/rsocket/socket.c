@@ -150,11 +150,8 @@ int socket_finish_opening(struct rsocket *socket, int fd)
 
 void socket_notify(struct rsocket *socket)
 {
-	list_for_each(node, &socket->waiters) {
-		struct waiter *waiter = container_of(node, struct waiter, in_socket);
-
+	list_for_each_entry(struct waiter, waiter, &socket->waiters, in_socket)
 		waiter->wake(waiter);
-	}
 }
 
 void socket_end(struct rsocket *socket)
@@ -269,15 +266,13 @@ bool sockets_each(void (*visit)(struct rsocket *socket, void *argument), void *a
 void sockets_disown(void)
 {
 	mutex_lock(&table_lock);
-	list_for_each(node, &all) {
-		struct rsocket *socket = container_of(node, struct rsocket, in_all);
-
+	list_for_each_entry(struct rsocket, socket, &all, in_all) {
 		mutex_reset(&socket->lock);
 		list_init(&socket->waiters);
 		socket->is_inherited = socket->type != SOCK_STREAM || socket->service;
 		if (socket->is_inherited) {
-			list_remove(node);
-			list_append(&inherited, node);
+			list_remove(&socket->in_all);
+			list_append(&inherited, &socket->in_all);
 		}
 	}
 	mutex_unlock(&table_lock);

@@ -143,8 +143,7 @@ static void renew(struct event_queue *queue, bool in_child)
 
 void event_queues_renew(bool in_child)
 {
-	list_for_each(node, &all_queues) {
-		struct event_queue *queue = container_of(node, struct event_queue, in_all);
+	list_for_each_entry(struct event_queue, queue, &all_queues, in_all) {
 		bool needs_lock = !lock_is_held(queue->lock);
 
 		if (needs_lock)

@@ -315,8 +315,8 @@ bool loop_is_broken(void)
 
 static void close_descriptors(const struct loop *loop, bool in_child)
 {
-	list_for_each(node, &loop->changed)
-		descriptor_close(container_of(node, struct watch, in_changed)->fd);
+	list_for_each_entry(struct watch, watch, &loop->changed, in_changed)
+		descriptor_close(watch->fd);
 	if (!in_child) {
 		/* The thread may be waiting on the rest, so they stay open. */
 		wake(loop);

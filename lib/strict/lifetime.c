@@ -187,8 +187,7 @@ __attribute__((destructor(102))) static void warn_at_exit(void)
 		return;
 	self = getpid();
 	lock_take(&strict_lock);
-	list_for_each(node, &records.live) {
-		const struct record *record = container_of(node, struct record, in_order);
+	list_for_each_entry(const struct record, record, &records.live, in_order) {
 		const struct object_type *type = record->type;
 
 		if (record->creator != self)

@@ -270,13 +270,10 @@ static void note_completions(const struct shard *shard, int count, const uint8_t
 /* Another thread's polls say nothing about whether the poster has finished with its buffer. */
 static void note_empty_poll(const struct shard *shard)
 {
-	list_for_each(node, &shard->held_sends) {
-		struct strict_sends *sends = container_of(node, struct strict_sends, in_held);
-
+	list_for_each_entry(struct strict_sends, sends, &shard->held_sends, in_held)
 		if (pthread_equal(sends->poster, pthread_self()) &&
 		    ++sends->empty_polls >= HOLD_EMPTY_POLLS)
 			release(sends->qp);
-	}
 }
 
 COLD void strict_note_poll(unsigned shard_set, int count, const void *entries, size_t entry_size)
@@ -310,12 +307,8 @@ __attribute__((destructor(102))) static void release_at_exit(void)
 		return;
 	for_each_data_shard(shard) {
 		shard_lock(shard);
-		list_for_each(node, &shard->held_sends) {
-			struct strict_sends *sends =
-				container_of(node, struct strict_sends, in_held);
-
+		list_for_each_entry(struct strict_sends, sends, &shard->held_sends, in_held)
 			qp_post_staged(sends->qp, stop_holding(sends));
-		}
 		shard_unlock(shard);
 	}
 }

@@ -37,11 +37,9 @@ void async_discard(struct ibv_context *context, const struct event_acks *acks)
 	struct event_queue *queue = soft_context(context)->async_events;
 
 	lock_take(queue->lock);
-	list_for_each(node, &queue->items) {
-		struct async_event *event = container_of(node, struct async_event, node);
-
+	list_for_each_entry(struct async_event, event, &queue->items, node) {
 		if (!acks || event->acks == acks) {
-			event_queue_withdraw(queue, node);
+			event_queue_withdraw(queue, &event->node);
 			reserve_free(&reserve, event);
 		}
 	}

@@ -66,10 +66,10 @@ static void raise_in_all(struct soft_device *device, enum ibv_event_type type)
 static void fail_qps(struct soft_device *device)
 {
 	data_shards_lock();
-	for_each_qp(node)
-		if (qp_at(node)->device == device)
-			qp_modify(&qp_at(node)->core,
-				  &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
+	for_each_qp(qp)
+		if (qp->device == device)
+			qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+				  IBV_QP_STATE);
 	data_shards_unlock();
 }
 

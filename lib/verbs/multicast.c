@@ -104,12 +104,9 @@ void multicast_detach_all(struct soft_qp *qp)
 {
 	if (!qp->group_count)
 		return;
-	list_for_each(node, &attachments) {
-		struct attachment *attachment = container_of(node, struct attachment, in_all);
-
+	list_for_each_entry(struct attachment, attachment, &attachments, in_all)
 		if (attachment->qp == qp)
 			detach(attachment);
-	}
 }
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

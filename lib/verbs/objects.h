@@ -158,11 +158,10 @@ struct soft_qp {
 #define qp_handle(qp_) container_of(qp_, struct qp_handle, ibv)
 #define soft_qp(qp_) (qp_handle(qp_)->qp)
 
-/* Visit every QP of the process, as qp_at(node). The body may remove that one from its table. */
-#define for_each_qp(node)                                                                          \
+/* Visit every QP of the process. The body may remove that one from its table. */
+#define for_each_qp(qp)                                                                            \
 	for_each_data_shard(qp_shard_)                                                             \
-		list_for_each(node, &qp_shard_->qps)
-#define qp_at(node) container_of(node, struct soft_qp, in_shard)
+		list_for_each_entry(struct soft_qp, qp, &qp_shard_->qps, in_shard)
 
 static inline struct shard *qp_shard(const struct soft_qp *qp)
 {

@@ -52,9 +52,9 @@ void qp_table_remove(struct soft_qp *qp)
 /* An XRC target stays while another context has a handle on it. */
 static void stop(struct soft_qp *qp, const struct ibv_context *context)
 {
-	list_for_each(node, &qp->handles)
-		if (container_of(node, struct qp_handle, in_qp)->ibv.context == context)
-			list_remove(node);
+	list_for_each_entry(struct qp_handle, handle, &qp->handles, in_qp)
+		if (handle->ibv.context == context)
+			list_remove(&handle->in_qp);
 	if (context && !list_is_empty(&qp->handles))
 		return;
 	qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
@@ -65,8 +65,8 @@ static void stop(struct soft_qp *qp, const struct ibv_context *context)
 
 void qps_stop(const struct ibv_context *context)
 {
-	for_each_qp(node)
-		stop(qp_at(node), context);
+	for_each_qp(qp)
+		stop(qp, context);
 }
 
 void device_publish_traffic(struct soft_device *device)
@@ -74,9 +74,9 @@ void device_publish_traffic(struct soft_device *device)
 	struct counters now = device->retired, more;
 
 	data_shards_lock();
-	for_each_qp(node)
-		if (qp_at(node)->device == device)
-			add_traffic(&now, qp_at(node));
+	for_each_qp(qp)
+		if (qp->device == device)
+			add_traffic(&now, qp);
 	data_shards_unlock();
 	more = (struct counters){ now.sent - device->published.sent,
 				  now.received - device->published.received };

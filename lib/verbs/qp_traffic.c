@@ -61,9 +61,7 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 		async_raise(srq->ibv.context, event, &srq->async);
 		return;
 	}
-	list_for_each(node, &owner_of(core)->handles) {
-		struct qp_handle *handle = container_of(node, struct qp_handle, in_qp);
-
+	list_for_each_entry(struct qp_handle, handle, &owner_of(core)->handles, in_qp) {
 		event.element.qp = &handle->ibv;
 		async_raise(handle->ibv.context, event, &handle->async);
 	}
@@ -138,7 +136,8 @@ COLD static bool drop(struct endpoint *endpoint, enum drop_reason reason, const 
 	return false;
 }
 
-HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet, const struct path *from)
+HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet,
+			      const struct path *from)
 {
 	struct endpoint *endpoint = endpoint_find(&shard->endpoints, packet->dest_qpn);
 	struct soft_qp *qp;

@@ -17,12 +17,12 @@ struct users_text users_of(const void *object, unsigned count)
 	struct users_text users;
 	unsigned qps = 0, first_qpn = 0;
 
-	for_each_qp(node) {
-		list_for_each(in_qp, &qp_at(node)->handles) {
-			unsigned found = uses(container_of(in_qp, struct qp_handle, in_qp), object);
+	for_each_qp(qp) {
+		list_for_each_entry(struct qp_handle, handle, &qp->handles, in_qp) {
+			unsigned found = uses(handle, object);
 
 			if (found && !qps++)
-				first_qpn = qp_at(node)->core.domain.qpn;
+				first_qpn = qp->core.domain.qpn;
 			count -= found;
 		}
 	}

@@ -23,8 +23,8 @@ static struct list domains = LIST_INIT(domains);
 
 void xrc_release_names(void)
 {
-	list_for_each(node, &domains)
-		name_release(&container_of(node, struct xrc_domain, in_all)->name);
+	list_for_each_entry(struct xrc_domain, domain, &domains, in_all)
+		name_release(&domain->name);
 }
 
 static void hang_up(struct name *name, int fd)
@@ -100,12 +100,9 @@ static int create(int fd, const struct stat *file, int flags, struct xrc_domain 
 
 static struct xrc_domain *find(const struct stat *file)
 {
-	list_for_each(node, &domains) {
-		struct xrc_domain *domain = container_of(node, struct xrc_domain, in_all);
-
+	list_for_each_entry(struct xrc_domain, domain, &domains, in_all)
 		if (domain->fd >= 0 && is_same_file(&domain->file, file))
 			return domain;
-	}
 	return NULL;
 }
 

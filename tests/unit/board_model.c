@@ -103,9 +103,7 @@ static void complete(void)
 
 static bool receive(struct shard *shard)
 {
-	list_for_each(node, &owner->links) {
-		struct link *link = container_of(node, struct link, in_all);
-
+	list_for_each_entry(struct link, link, &owner->links, in_all) {
 		if (ring_read(&link->in, &(struct ring_record){ 0 }) > 0) {
 			complete();
 			ring_release(&link->in);
@@ -118,12 +116,9 @@ static bool set_doorbell_mask(struct shard *shard, unsigned mask)
 {
 	bool has_records = false;
 
-	list_for_each(node, &owner->links) {
-		struct link *link = container_of(node, struct link, in_all);
-
+	list_for_each_entry(struct link, link, &owner->links, in_all)
 		has_records |= doorbell_set_mask(&link->theirs->reader, NULL,
 						 mask | DOORBELL_ACTIVE, &link->in);
-	}
 	return has_records;
 }
 

@@ -154,12 +154,9 @@ struct backend_id *ucma_find_accepted(struct backend_channel *channel, uint32_t 
 	struct backend_id *found = NULL;
 
 	mutex_lock(&channel->accepted_lock);
-	list_for_each(node, &channel->accepted) {
-		struct backend_id *id = container_of(node, struct backend_id, in_accepted);
-
+	list_for_each_entry(struct backend_id, id, &channel->accepted, in_accepted)
 		if (id->accepted_handle == handle)
 			found = id;
-	}
 	mutex_unlock(&channel->accepted_lock);
 	return found;
 }

@@ -46,8 +46,8 @@ static void listener_found(struct listener_query *query, int slot)
 
 void dispatch_clear(void)
 {
-	list_for_each(node, &all_waiting)
-		stop_waiting(container_of(node, struct waiting, in_all));
+	list_for_each_entry(struct waiting, waiting, &all_waiting, in_all)
+		stop_waiting(waiting);
 }
 
 static void dispatch_request(const struct mad *request, const struct packet *packet,

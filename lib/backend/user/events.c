@@ -41,9 +41,7 @@ static void remove_event(struct queued_event *queued)
 
 void events_discard(struct backend_id *id)
 {
-	list_for_each(node, &id->events) {
-		struct queued_event *queued = container_of(node, struct queued_event, in_id);
-
+	list_for_each_entry(struct queued_event, queued, &id->events, in_id) {
 		if (queued->event.child)
 			id_dispose(queued->event.child);
 		remove_event(queued);
@@ -53,9 +51,7 @@ void events_discard(struct backend_id *id)
 void events_discard_requests(struct backend_id *id,
 			     bool (*is_chosen)(const struct backend_id *child))
 {
-	list_for_each(node, &id->events) {
-		struct queued_event *queued = container_of(node, struct queued_event, in_id);
-
+	list_for_each_entry(struct queued_event, queued, &id->events, in_id) {
 		if (queued->event.child && is_chosen(queued->event.child)) {
 			id_dispose(queued->event.child);
 			remove_event(queued);
@@ -65,9 +61,7 @@ void events_discard_requests(struct backend_id *id,
 
 bool events_discard_group(struct backend_id *id, const void *group_owner)
 {
-	list_for_each(node, &id->events) {
-		struct queued_event *queued = container_of(node, struct queued_event, in_id);
-
+	list_for_each_entry(struct queued_event, queued, &id->events, in_id) {
 		if (queued->event.group_owner == group_owner) {
 			remove_event(queued);
 			return true;
@@ -113,8 +107,8 @@ static int migrate(struct backend_id *id, struct backend_channel *channel, unsig
 		return channel->events
 			       ? refuse(EINVAL, "the id has been destroyed, or its device removed")
 			       : refuse(EBADF, "the event channel has been destroyed");
-	list_for_each(node, &id->events) {
-		struct list *item = &container_of(node, struct queued_event, in_id)->in_channel;
+	list_for_each_entry(struct queued_event, event, &id->events, in_id) {
+		struct list *item = &event->in_channel;
 
 		event_queue_withdraw(id->channel->events, item);
 		event_queue_post(channel->events, item);

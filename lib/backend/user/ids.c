@@ -91,8 +91,8 @@ static void mark_orphaned(const struct backend_id *id)
 /* Connections go first, or their listeners would refuse them. */
 void ids_abandon_all(void)
 {
-	list_for_each(node, &manager.ids)
-		mark_orphaned(container_of(node, struct backend_id, in_all));
+	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)
+		mark_orphaned(id);
 	shut_each(has_connection, NULL, cm_abandon);
 	shut_each(is_in_use, NULL, cm_abandon);
 }

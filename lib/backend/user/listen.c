@@ -53,12 +53,9 @@ static int expose(const struct backend_id *id, bool is_new)
 
 void listen_expose_all(void)
 {
-	list_for_each(node, &manager.ids) {
-		const struct backend_id *id = container_of(node, struct backend_id, in_all);
-
+	list_for_each_entry(const struct backend_id, id, &manager.ids, in_all)
 		if (id->state == ID_LISTENING)
 			expose(id, false);
-	}
 }
 
 static int listen_on(struct backend_id *id, int backlog)

@@ -37,8 +37,8 @@ static void forget(struct entry *entry)
 
 void listener_cache_clear(void)
 {
-	list_for_each(node, &entries)
-		forget(container_of(node, struct entry, node));
+	list_for_each_entry(struct entry, entry, &entries, node)
+		forget(entry);
 }
 
 /* Returns the slot or -errno. A holder that hangs up without answering has just let go. */
@@ -123,9 +123,7 @@ static struct entry *search(const struct destination *destination)
 
 static void trim(void)
 {
-	list_for_each(node, &entries) {
-		struct entry *entry = container_of(node, struct entry, node);
-
+	list_for_each_entry(struct entry, entry, &entries, node) {
 		if (entry_count <= MAX_REMEMBERED)
 			return;
 		if (list_is_empty(&entry->queries))

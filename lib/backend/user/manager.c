@@ -115,8 +115,8 @@ void manager_peer_gone(const struct path *path)
 
 void manager_leave(void)
 {
-	list_for_each(node, &manager.ids) {
-		struct cm_conn *conn = &container_of(node, struct backend_id, in_all)->conn;
+	list_for_each_entry(struct backend_id, id, &manager.ids, in_all) {
+		struct cm_conn *conn = &id->conn;
 
 		if (conn->cm && conn->path.peer == PEER_OTHER_HOST)
 			cm_call(conn, CM_DESTROY, NULL);

@@ -44,8 +44,7 @@ static void review_active(struct timer *timer)
 {
 	struct shard *shard = container_of(timer, struct shard, link_review);
 
-	list_for_each(node, &shard->active_links) {
-		struct link *link = container_of(node, struct link, in_active);
+	list_for_each_entry(struct link, link, &shard->active_links, in_active) {
 		uint64_t position = link->in.position + link->out.position;
 
 		if (position == link->reviewed_position &&
@@ -84,12 +83,9 @@ bool links_set_mask(struct shard *shard, unsigned mask)
 {
 	bool has_work = false;
 
-	list_for_each(node, &shard->active_links) {
-		struct link *link = container_of(node, struct link, in_active);
-
+	list_for_each_entry(struct link, link, &shard->active_links, in_active)
 		if (link->peer)
 			has_work |= show_mask(link, mask | DOORBELL_ACTIVE) || link->is_blocked;
-	}
 	return has_work;
 }
 
@@ -280,9 +276,7 @@ bool links_receive(struct shard *shard)
 {
 	bool has_more = false;
 
-	list_for_each(node, &shard->active_links) {
-		struct link *link = container_of(node, struct link, in_active);
-
+	list_for_each_entry(struct link, link, &shard->active_links, in_active) {
 		if (can_receive(link)) {
 			receive_batch(link);
 			has_more |= can_receive(link);
@@ -434,9 +428,7 @@ void links_each(struct shard *shard, uint16_t slot, void (*visit)(struct link *l
 
 void links_close(struct shard *shard)
 {
-	list_for_each(node, &shard->links) {
-		struct link *link = container_of(node, struct link, in_all);
-
+	list_for_each_entry(struct link, link, &shard->links, in_all) {
 		while (list_pop(&link->waiters))
 			continue;
 		link_close(link);

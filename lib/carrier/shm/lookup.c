@@ -77,9 +77,7 @@ static int ask(uint16_t slot)
 
 static int await_answer(uint16_t slot)
 {
-	list_for_each(node, &questions) {
-		const struct question *question = container_of(node, struct question, node);
-
+	list_for_each_entry(const struct question, question, &questions, node) {
 		if (question->slot == slot && question->has_failed)
 			return -ECONNREFUSED;
 		if (question->slot == slot)
@@ -135,6 +133,6 @@ COLD bool lookup_may_be_in(uint32_t qpn, uint16_t slot)
 
 void lookup_stop(void)
 {
-	list_for_each(node, &questions)
-		forget(container_of(node, struct question, node));
+	list_for_each_entry(struct question, question, &questions, node)
+		forget(question);
 }

@@ -112,8 +112,8 @@ static void close_socket(struct peer_socket *socket)
 
 static void close_sockets(struct list *sockets)
 {
-	list_for_each(node, sockets)
-		close_socket(container_of(node, struct peer_socket, node));
+	list_for_each_entry(struct peer_socket, socket, sockets, node)
+		close_socket(socket);
 }
 
 static struct peer *new_peer(uint16_t slot, int fd)
@@ -278,9 +278,9 @@ static int read_notices(struct peer_socket *socket)
 
 static void read_each(struct list *sockets)
 {
-	list_for_each(node, sockets)
-		if (descriptor_is_ours(container_of(node, struct peer_socket, node)->fd))
-			read_notices(container_of(node, struct peer_socket, node));
+	list_for_each_entry(struct peer_socket, socket, sockets, node)
+		if (descriptor_is_ours(socket->fd))
+			read_notices(socket);
 }
 
 /* Some may be on a second socket, which we have yet to accept. */

@@ -169,9 +169,9 @@ bool shm_forward(uint16_t address, const struct packet *packet, const struct pat
 void shm_next_epoch(void)
 {
 	links_epoch++;
-	list_for_each(node, &control_shard->links)
-		if (container_of(node, struct link, in_all)->ours)
-			container_of(node, struct link, in_all)->ours->epoch = links_epoch;
+	list_for_each_entry(struct link, link, &control_shard->links, in_all)
+		if (link->ours)
+			link->ours->epoch = links_epoch;
 }
 
 bool shm_is_in_epoch(uint16_t slot, uint32_t epoch)

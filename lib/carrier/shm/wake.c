@@ -71,9 +71,7 @@ static void check_on_programs(struct timer *timer)
 	struct shard *shard = container_of(timer, struct shard, link_backstop);
 	bool has_unread = false;
 
-	list_for_each(node, &shard->active_links) {
-		struct link *link = container_of(node, struct link, in_active);
-
+	list_for_each_entry(struct link, link, &shard->active_links, in_active) {
 		if (!link->their_board || !link->ours)
 			continue;
 		if (!ring_is_released(&link->out, link->unrung_at_tick)) {
@@ -181,19 +179,16 @@ void wake_open_board(struct shard *shard)
 	if (shard->board || list_is_empty(&shard->links))
 		return;
 	shard->board = board_open();
-	list_for_each(node, &shard->links)
-		wake_show_board(container_of(node, struct link, in_all));
+	list_for_each_entry(struct link, link, &shard->links, in_all)
+		wake_show_board(link);
 }
 
 bool wake_has_claimer(struct shard *shard)
 {
-	list_for_each(node, &shard->links) {
-		const struct link *link = container_of(node, struct link, in_all);
-
+	list_for_each_entry(const struct link, link, &shard->links, in_all)
 		if (may_use_board(link) &&
 		    atomic_load_explicit(&link->theirs->is_claiming, memory_order_acquire))
 			return true;
-	}
 	return false;
 }
 

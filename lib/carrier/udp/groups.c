@@ -43,9 +43,7 @@ static void close_group(struct group *group)
 
 void groups_close(void)
 {
-	list_for_each(node, &groups) {
-		struct group *group = container_of(node, struct group, in_all);
-
+	list_for_each_entry(struct group, group, &groups, in_all) {
 		for (struct list *member; (member = list_pop(&group->memberships));)
 			container_of(member, struct membership, in_group)->group = NULL;
 		close_group(group);
@@ -73,13 +71,10 @@ static int open_group(const struct path *at, struct group **new)
 /* A group of link scope is a different one on each link. */
 static struct group *find(const union ibv_gid *gid, unsigned ifindex)
 {
-	list_for_each(node, &groups) {
-		struct group *group = container_of(node, struct group, in_all);
-
+	list_for_each_entry(struct group, group, &groups, in_all)
 		if (gid_equal(&group->at.local, gid) &&
 		    (!ifindex || !group->at.scope || group->at.scope == ifindex))
 			return group;
-	}
 	return NULL;
 }
 
@@ -98,8 +93,8 @@ static unsigned usual_interface(const struct group *group, const union ibv_gid *
 
 static bool is_joined_on(const struct group *group, unsigned ifindex)
 {
-	list_for_each(node, &group->memberships)
-		if (container_of(node, struct membership, in_group)->ifindex == ifindex)
+	list_for_each_entry(struct membership, membership, &group->memberships, in_group)
+		if (membership->ifindex == ifindex)
 			return true;
 	return false;
 }

@@ -217,14 +217,14 @@ void orphans_init(struct orphans *orphans, const struct path *at)
 
 void orphans_use_table(struct orphans *orphans, const struct port_mapping *table)
 {
-	list_for_each(node, &orphans->records)
-		withdraw(container_of(node, struct close_record, node));
+	list_for_each_entry(struct close_record, record, &orphans->records, node)
+		withdraw(record);
 	orphans->table = *table;
 	orphans->cursor = 0;
 	/* Any entries that have our slot were left by a process that had the slot before us. */
 	adopt_entries(orphans, home_slot);
-	list_for_each(node, &orphans->records)
-		publish(container_of(node, struct close_record, node));
+	list_for_each_entry(struct close_record, record, &orphans->records, node)
+		publish(record);
 }
 
 void orphans_stop(struct orphans *orphans)

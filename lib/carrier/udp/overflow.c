@@ -34,9 +34,9 @@ struct overflow {
 
 static struct overflow *find(const struct overflows *overflows, const struct udp_sender *sender)
 {
-	list_for_each(node, &overflows->all)
-		if (container_of(node, struct overflow, node)->sender == sender)
-			return container_of(node, struct overflow, node);
+	list_for_each_entry(struct overflow, overflow, &overflows->all, node)
+		if (overflow->sender == sender)
+			return overflow;
 	return NULL;
 }
 
@@ -121,9 +121,7 @@ void overflows_drain(struct overflows *overflows)
 {
 	uint64_t end_ns = clock_now_ns() + NS_PER_S;
 
-	list_for_each(node, &overflows->all) {
-		struct overflow *overflow = container_of(node, struct overflow, node);
-
+	list_for_each_entry(struct overflow, overflow, &overflows->all, node) {
 		while (overflow->count && clock_now_ns() < end_ns)
 			if (!send_datagrams(overflow))
 				sys(ppoll, &(struct pollfd){ overflow->sender->fd, POLLOUT }, 1L,
@@ -177,6 +175,6 @@ void overflow_wait(struct overflows *overflows, const struct udp_sender *sender,
 
 void overflows_clear(struct overflows *overflows)
 {
-	list_for_each(node, &overflows->all)
-		free_overflow(container_of(node, struct overflow, node));
+	list_for_each_entry(struct overflow, overflow, &overflows->all, node)
+		free_overflow(overflow);
 }

@@ -82,8 +82,8 @@ static void update_watch(struct udp_port *port)
 static void set_pollers(unsigned pollers)
 {
 	udp_pollers = pollers;
-	list_for_each(node, &ports)
-		update_watch(container_of(node, struct udp_port, node));
+	list_for_each_entry(struct udp_port, port, &ports, node)
+		update_watch(port);
 }
 
 static void hold_off_pollers(void)
@@ -113,12 +113,9 @@ static void read_socket(struct shard *shard, struct udp_port *port, bool takes_o
 /* What reaches an empty port is most likely alone, and looking for a second would hold it up. */
 static void read_sockets(struct shard *shard)
 {
-	list_for_each(node, &ports) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
+	list_for_each_entry(struct udp_port, port, &ports, node)
 		if (is_reader(port) && is_for_pollers(port))
 			read_socket(shard, port, port->was_empty);
-	}
 }
 
 /* Polling */
@@ -222,9 +219,7 @@ static void check_reader(struct timer *timer)
 
 void udp_ports_survive(uint16_t slot)
 {
-	list_for_each(node, &ports) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
+	list_for_each_entry(struct udp_port, port, &ports, node) {
 		orphans_adopt(&port->orphans, slot);
 		follow_reader(port);
 	}
@@ -233,9 +228,7 @@ void udp_ports_survive(uint16_t slot)
 /* Our threads will stop at any moment, and with them any packets that they have taken. */
 void udp_ports_leave(void)
 {
-	list_for_each(node, &ports) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
+	list_for_each_entry(struct udp_port, port, &ports, node) {
 		if (!memory_of(port))
 			continue;
 		name_accept(&port->sharing.name);
@@ -315,13 +308,10 @@ static unsigned own_scope(const struct path *at)
 
 static struct udp_port *find(const struct path *at, uint16_t number)
 {
-	list_for_each(node, &ports) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
+	list_for_each_entry(struct udp_port, port, &ports, node)
 		if (gid_equal(&port->at.local, &at->local) && port->at.scope == own_scope(at) &&
 		    port->sender.to_port == number)
 			return port;
-	}
 	return NULL;
 }
 
@@ -367,9 +357,7 @@ int udp_port_open(const struct path *at, uint16_t number)
 
 void udp_ports_close(void)
 {
-	list_for_each(node, &ports) {
-		struct udp_port *port = container_of(node, struct udp_port, node);
-
+	list_for_each_entry(struct udp_port, port, &ports, node) {
 		timer_stop(&control_shard->timers, &port->reader_check);
 		orphans_stop(&port->orphans);
 		sharing_close(&port->sharing);

@@ -50,9 +50,7 @@ static void empty_inbox(struct shard *shard,
 	list_move_all(&packets, &shard->udp_inbox);
 	atomic_exchange(&shard->has_udp_mail, false);
 	lock_release(&inboxes_lock);
-	list_for_each(node, &packets) {
-		struct held_packet *held = container_of(node, struct held_packet, node);
-
+	list_for_each_entry(struct held_packet, held, &packets, node) {
 		if (take)
 			take(shard, &held->packet, &held->path);
 		inbox_bytes -= sizeof(*held) + held->packet.length;

@@ -193,15 +193,15 @@ struct bridge *bridge_enter(int fd)
 
 void bridges_each(bool (*test)(const struct bridge *bridge), void (*visit)(struct bridge *bridge))
 {
-	list_for_each(node, &all_bridges)
-		if (test(container_of(node, struct bridge, in_all)))
-			visit(container_of(node, struct bridge, in_all));
+	list_for_each_entry(struct bridge, bridge, &all_bridges, in_all)
+		if (test(bridge))
+			visit(bridge);
 }
 
 bool bridges_any(bool (*test)(const struct bridge *bridge))
 {
-	list_for_each(node, &all_bridges)
-		if (test(container_of(node, struct bridge, in_all)))
+	list_for_each_entry(struct bridge, bridge, &all_bridges, in_all)
+		if (test(bridge))
 			return true;
 	return false;
 }
@@ -265,12 +265,10 @@ static unsigned poll_each(poll_shortcut *shortcut, void *argument)
 {
 	unsigned count = 0;
 
-	list_for_each(node, &polled_bridges) {
-		struct bridge *bridge = container_of(node, struct bridge, in_polled);
-
+	list_for_each_entry(struct bridge, bridge, &polled_bridges, in_polled) {
 		if (polling_period - bridge->read_period > 1)
-			list_remove(node);
-		if (!list_is_linked(node) || !shortcut || !shortcut(bridge, argument))
+			list_remove(&bridge->in_polled);
+		if (!list_is_linked(&bridge->in_polled) || !shortcut || !shortcut(bridge, argument))
 			bridge->poll(bridge);
 		count++;
 	}
@@ -477,9 +475,7 @@ static void forget_shared_state(void)
 static void forget_in_child(void)
 {
 	if (!thread.is_forking_heir) {
-		list_for_each(node, &all_bridges) {
-			struct bridge *bridge = container_of(node, struct bridge, in_all);
-
+		list_for_each_entry(struct bridge, bridge, &all_bridges, in_all) {
 			close_descriptors(bridge);
 			free(bridge);
 		}

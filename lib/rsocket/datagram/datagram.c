@@ -72,8 +72,8 @@ static int send_udp(struct rsocket *socket, const union address *to,
 
 static void progress(struct rsocket *socket)
 {
-	list_for_each(node, &socket->datagrams->endpoints)
-		if (ud_endpoint_progress(container_of(node, struct ud_endpoint, in_socket)))
+	list_for_each_entry(struct ud_endpoint, endpoint, &socket->datagrams->endpoints, in_socket)
+		if (ud_endpoint_progress(endpoint))
 			socket_notify(socket);
 }
 
@@ -180,9 +180,8 @@ static int receive_udp(struct rsocket *socket, struct transfer *transfer)
 static struct ud_endpoint *find_ud(struct rsocket *socket, union address *source,
 				   struct iovec *payload)
 {
-	list_for_each(node, &socket->datagrams->endpoints) {
-		struct ud_endpoint *endpoint = container_of(node, struct ud_endpoint, in_socket);
-
+	list_for_each_entry(struct ud_endpoint, endpoint, &socket->datagrams->endpoints,
+			    in_socket) {
 		for (; ud_endpoint_peek(endpoint, source, payload); ud_endpoint_drop(endpoint)) {
 			*source = address_in_family(source, socket->family);
 			if (!socket->remote.any.sa_family || address_equal(source, &socket->remote))
@@ -217,8 +216,8 @@ static short readiness(struct rsocket *socket)
 {
 	int events = POLLOUT | POLLWRNORM;
 
-	list_for_each(node, &socket->datagrams->endpoints)
-		if (ud_endpoint_is_full(container_of(node, struct ud_endpoint, in_socket)))
+	list_for_each_entry(struct ud_endpoint, endpoint, &socket->datagrams->endpoints, in_socket)
+		if (ud_endpoint_is_full(endpoint))
 			events = 0;
 	if (find_udp(socket) || find_ud(socket, &(union address){ 0 }, &(struct iovec){ 0 }))
 		events |= POLLIN | POLLRDNORM;
@@ -227,20 +226,20 @@ static short readiness(struct rsocket *socket)
 
 static void arm(struct rsocket *socket)
 {
-	list_for_each(node, &socket->datagrams->endpoints)
-		ibv_req_notify_cq(container_of(node, struct ud_endpoint, in_socket)->cq, 0);
+	list_for_each_entry(struct ud_endpoint, endpoint, &socket->datagrams->endpoints, in_socket)
+		ibv_req_notify_cq(endpoint->cq, 0);
 }
 
 static void close_datagrams(struct rsocket *socket)
 {
 	struct datagrams *datagrams = socket->datagrams;
 
-	list_for_each(node, &datagrams->endpoints)
-		rdma_destroy_qp(container_of(node, struct ud_endpoint, in_socket)->id);
-	list_for_each(node, &datagrams->by_use)
-		destination_destroy(datagrams, container_of(node, struct destination, by_use));
-	list_for_each(node, &datagrams->endpoints)
-		ud_endpoint_destroy(container_of(node, struct ud_endpoint, in_socket));
+	list_for_each_entry(struct ud_endpoint, endpoint, &datagrams->endpoints, in_socket)
+		rdma_destroy_qp(endpoint->id);
+	list_for_each_entry(struct destination, destination, &datagrams->by_use, by_use)
+		destination_destroy(datagrams, destination);
+	list_for_each_entry(struct ud_endpoint, endpoint, &datagrams->endpoints, in_socket)
+		ud_endpoint_destroy(endpoint);
 	free(datagrams);
 	socket_end(socket);
 }

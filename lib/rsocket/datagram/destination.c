@@ -144,8 +144,7 @@ void destination_take_event(struct rsocket *socket, const struct rdma_cm_event *
 		rdma_destroy_id(event->id);
 		return;
 	}
-	list_for_each(node, &socket->datagrams->by_use) {
-		struct destination *destination = container_of(node, struct destination, by_use);
+	list_for_each_entry(struct destination, destination, &socket->datagrams->by_use, by_use) {
 		struct rdma_cm_id *id = destination->resolver;
 
 		if (id != event->id)

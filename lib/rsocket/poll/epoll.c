@@ -79,8 +79,7 @@ static void remove_member(struct member *member)
 /* A closed rsocket stays a member until its set next examines it, so remove those first. */
 static bool has_members(const struct rsocket *owner)
 {
-	list_for_each(node, &owner->set->sockets) {
-		struct member *member = container_of(node, struct member, in_sockets);
+	list_for_each_entry(struct member, member, &owner->set->sockets, in_sockets) {
 		bool is_closed;
 
 		mutex_lock(&member->socket->lock);

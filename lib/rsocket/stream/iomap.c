@@ -25,8 +25,8 @@ static void unmap(struct mapping *mapping)
 
 void iomap_clear(struct stream *stream)
 {
-	list_for_each(node, &stream->mappings)
-		unmap(container_of(node, struct mapping, in_stream));
+	list_for_each_entry(struct mapping, mapping, &stream->mappings, in_stream)
+		unmap(mapping);
 }
 
 int iomap_publish(struct stream *stream)
@@ -108,9 +108,7 @@ EXPORT int riounmap(int fd, void *buf, size_t len)
 	if (!socket)
 		return -1;
 	if (socket_has_connected(socket))
-		list_for_each(node, &socket->stream->mappings) {
-			struct mapping *mapping = container_of(node, struct mapping, in_stream);
-
+		list_for_each_entry(struct mapping, mapping, &socket->stream->mappings, in_stream) {
 			if (mapping->mr->addr == buf && mapping->mr->length == len) {
 				unmap(mapping);
 				return (int)socket_leave(socket, 0);
