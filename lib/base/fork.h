@@ -6,8 +6,7 @@
  * After it they run from the last to the first, so each may use the modules that come later.
  */
 enum fork_step {
-	FORK_BRIDGES, /* in librspreload, which is loaded after librdmacm and so prepares before it
-		       */
+	FORK_BRIDGES, /* in librspreload, whose handlers run before librdmacm's */
 	FORK_RSOCKET_SERVICE,
 	FORK_RSOCKETS,
 	FORK_SHARDS,

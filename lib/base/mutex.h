@@ -38,8 +38,7 @@ struct mutex {
 		PTHREAD_MUTEX_INITIALIZER, rank                                                    \
 	}
 
-/* How many of each rank this thread holds or waits for. Each of our libraries has its own counts.
- */
+/* How many of each rank this thread holds or waits for. Each library has its own counts. */
 extern _Thread_local unsigned mutexes_held[MUTEX_RANK_COUNT]
 	__attribute__((tls_model("initial-exec")));
 

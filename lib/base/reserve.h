@@ -1,4 +1,5 @@
-/* Spare entries, for data that must be kept even if malloc() fails. The owner supplies the locking.
+/*
+ * Spare entries, for data that must be kept even if malloc() fails. The owner supplies the locking.
  */
 #pragma once
 

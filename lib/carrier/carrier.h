@@ -57,7 +57,8 @@ struct carrier {
 	/* Send what was last reserved. Leaving this out loses the packet. */
 	void (*commit)(struct endpoint *sender, const struct outgoing *out);
 
-	/* Whether the sender's packets for @qpn, or the answer to @psn, are held up but not lost.
+	/*
+	 * Whether the sender's packets for @qpn, or the answer to @psn, are held up but not lost.
 	 */
 	bool (*is_in_transit)(struct endpoint *sender, uint32_t qpn, uint64_t psn);
 

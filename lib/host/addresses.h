@@ -1,4 +1,5 @@
-/* The host's addresses, its routes, and the NICs that serve them. All calls hold the control lock.
+/*
+ * The host's addresses, its routes, and the NICs that serve them. All calls hold the control lock.
  */
 #pragma once
 

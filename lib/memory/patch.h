@@ -1,4 +1,5 @@
-/* Making a library's functions start with a jump to a replacement. The original cannot be called.
+/*
+ * Making a library's functions start with a jump to a replacement. The original cannot be called.
  */
 #pragma once
 

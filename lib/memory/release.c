@@ -226,7 +226,8 @@ static void settle(struct run *run, bool is_released)
 	pool_give_back(&runs, run);
 }
 
-/* mprotect() and madvise() give ENOMEM for a hole. The first stops there, and the second does not.
+/*
+ * mprotect() and madvise() give ENOMEM for a hole. The first stops there, and the second does not.
  */
 static struct range pages_affected(const struct call *call, long result)
 {

@@ -266,7 +266,8 @@ static void finish_fork(bool in_child, bool keeps)
 	errno = saved_errno;
 }
 
-/* A handler that forks within one of our calls, as crash reporters do, must go on to exec or exit.
+/*
+ * A handler that forks within one of our calls, as crash reporters do, must go on to exec or exit.
  */
 ON_FORK(FORK_SHARDS)
 {

@@ -32,7 +32,8 @@ struct event_queue {
 	struct spin spin;
 };
 
-/* The caller holds the control lock. Sets *@public_fd, now and if the descriptor is ever replaced.
+/*
+ * The caller holds the control lock. Sets *@public_fd, now and if the descriptor is ever replaced.
  */
 int event_queue_open(struct lock *lock, int *public_fd, struct event_queue **queue);
 

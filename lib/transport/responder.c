@@ -84,7 +84,8 @@ static uint8_t execute_flush(const struct qp *qp, const struct packet *packet)
 			 is_range || !region ? packet->address : region->iova,
 			 is_range ? packet->dma_length : 0, access))
 		return same_reason(AETH_NAK_ACCESS);
-	/* Earlier WRITEs were CPU stores. This pairs with the acquire of whoever then reads them.
+	/*
+	 * Earlier WRITEs were CPU stores. This pairs with the acquire of whoever then reads them.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	return AETH_ACK;

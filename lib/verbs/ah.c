@@ -7,7 +7,7 @@
 
 static const struct object_type ah_type = { "AH", free };
 
-/* The route is asked only whether there is one: the hop limit and the MTU are the program's. */
+/* Only the existence of a route is checked. The program chooses the hop limit and the MTU. */
 static int choose_carrier(struct path *path)
 {
 	struct path route = *path;

@@ -1,9 +1,9 @@
-/* What the device says of itself. It claims only what works. */
+/* The device's attributes, for ibv_query_device(). Only features that work are advertised. */
 #include "carrier/udp/groups.h"
 #include "verbs/calls.h"
 #include "wire/mad.h"
 
-/* perftest treats parts that it knows specially, whoever the vendor is. This is none of those. */
+/* perftest has special cases for some part ids, whatever the vendor. This id has none. */
 enum { PART_ID = 0x636d };
 
 EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
@@ -50,7 +50,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_qp_rd_atom = limit[LIMIT_RD_ATOMIC],
 		.max_res_rd_atom = limit[LIMIT_RD_ATOMIC] * limit[LIMIT_QP],
 		.max_qp_init_rd_atom = limit[LIMIT_RD_ATOMIC],
-		/* Ours are CPU atomics, but UCX 1.13 uses none on a device that says GLOB. */
+		/* IBV_ATOMIC_GLOB would be true, but UCX 1.13 then uses no atomics. */
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = MAX_OBJECTS,
 		.max_mcast_grp = MAX_GROUPS,

@@ -1,4 +1,4 @@
-/* What the device's parts offer one another. Unless noted, the caller holds the control lock. */
+/* The calls between the files of lib/verbs. Unless noted, the caller holds the control lock. */
 #pragma once
 
 #include "strict/queues.h"
@@ -31,7 +31,7 @@ void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count);
 /* Regions and windows, by key. These change under every shard's lock, and are read under any. */
 extern struct table regions;
 extern unsigned window_count;
-/* Give it a key. It then counts as a user of its PD. */
+/* Give a region or a window its key. It then counts as a user of its PD. */
 int regions_add(struct region *region);
 /* Returns -EBUSY for a region that windows are bound to. */
 int regions_remove(struct region *region);
@@ -62,7 +62,7 @@ void channel_join(struct soft_cq *cq);
 void channel_leave(struct soft_cq *cq);
 /* Stop peers from waking the CQ's channel. The caller holds the lock of the CQ's shard. */
 void channel_end_offer(struct soft_cq *cq);
-/* The caller holds what cq_lock_entries() needs and takes. */
+/* The caller has called cq_lock_entries(). */
 void channel_notify(struct soft_cq *cq);
 /* Block, without the lock, until the program has acknowledged the CQ's events. */
 void channel_await_acks(const char *call, const struct soft_cq *cq);
@@ -108,7 +108,9 @@ bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct pa
 /* ACKs may wait in a link until the program polls. Receive them, to count outstanding requests. */
 void qp_take_answers(struct soft_qp *qp);
 
-/* ah.c: the path that an address vector names, with PEER_UNKNOWN if it is by a link. */
+/*
+ * ah.c: the path that an address vector names. Its peer is PEER_UNKNOWN if it stays on this host.
+ */
 int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
 	       struct path *path);
 

@@ -79,7 +79,7 @@ static struct soft_cq *cq_of(struct board_entry *entry)
 	return container_of(entry, struct soft_cq, on_board);
 }
 
-/* A batch of packets may raise many events, and wakes the channel's watchers once, at its end. */
+/* A batch of packets may raise many events. The descriptor is signalled once, after the batch. */
 static void add_event(struct board_entry *entry)
 {
 	struct soft_cq *cq = cq_of(entry);
@@ -234,7 +234,7 @@ static void expect_sleep(struct shard *shard, bool unused)
 	polling_expect_sleep(shard);
 }
 
-/* Admitting peers costs as much as several events, so it waits until the channel has had one. */
+/* Opening a channel to peers' tokens is slow, so that is done only after its first event. */
 static struct token_address address_for_peers(struct soft_cq *cq)
 {
 	struct soft_channel *channel = soft_channel(cq->ibv.channel);
@@ -299,7 +299,7 @@ static bool take_event(struct soft_cq *cq)
 	return is_early;
 }
 
-/* The CQ stays, because its event has not been acknowledged. */
+/* The CQ cannot be destroyed meanwhile, because its event has not been acknowledged. */
 static void receive_for_event(struct soft_cq *cq)
 {
 	shard_lock(cq->shard);

@@ -34,7 +34,7 @@ static int check_size(int64_t cqe)
 	return 0;
 }
 
-/* Hardware that rounds up adds an entry first. */
+/* Adapters add one entry to the requested size, and then round it up. */
 static uint32_t depth_for(uint32_t cqe)
 {
 	return limits_queue_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), LIMIT_CQE);
@@ -213,7 +213,7 @@ static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t 
 	for (; taken < count && work_queue_count(&cq->entries); taken++)
 		entries = mempcpy(entries, work_queue_at(&cq->entries, cq->entries.head++),
 				  entry_size);
-	/* Starting over keeps a large CQ from becoming resident. */
+	/* An empty CQ restarts at its first entry, so that most of a large one is never touched. */
 	if (!work_queue_count(&cq->entries))
 		cq->entries.head = cq->entries.tail = 0;
 	return taken;

@@ -1,4 +1,6 @@
-/* A CQ's set of shards grows only under every shard's lock, so holding any one keeps it still. */
+/*
+ * A CQ's set of shards grows only under every shard's lock, so any one lock is enough to read it.
+ */
 #include "verbs/cq_lock.h"
 
 #include "verbs/calls.h"

@@ -23,8 +23,7 @@ void cq_lock_shared(struct soft_cq *cq);
 void cq_unlock_shared(struct soft_cq *cq);
 void cq_visit_shared(struct soft_cq *cq, void (*visit)(struct shard *shard, bool flag), bool flag);
 
-/* Let QPs of @shard complete on the CQ, which may be NULL. The caller holds only the control lock.
- */
+/* Let QPs of @shard complete on the CQ, which may be NULL. Needs only the control lock. */
 void cq_admit_shard(struct ibv_cq *cq, const struct shard *shard);
 
 /* For the program's calls. The caller holds no lock. */

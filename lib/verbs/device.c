@@ -36,7 +36,7 @@ EXPORT const char *ibv_get_device_name(struct ibv_device *dev)
 	return dev ? dev->name : verbs_null(refuse_null(dev));
 }
 
-/* The kernel numbers devices, and has never heard of ours. UCX would ask it about any number. */
+/* Our device has no kernel index. If we made one up, UCX would ask the kernel about it. */
 EXPORT int ibv_get_device_index(struct ibv_device *dev)
 {
 	return -1;
@@ -104,9 +104,9 @@ static int attach(struct soft_device *device, struct soft_context *context)
 	if (err)
 		return err;
 	event_queue_move_aside(context->async_events);
-	/* What has changed until now is no news to this context. */
+	/* Raise the events that are pending first, so that the new context does not get them. */
 	shard_run_tasks(control_shard);
-	/* There are no commands to write, but programs that share a context duplicate that too. */
+	/* The device takes no commands, but programs dup() cmd_fd, so it has to be valid. */
 	ibv->cmd_fd = ibv->async_fd;
 	list_append(&device->contexts, &context->in_all);
 	return 0;
@@ -117,7 +117,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 	struct soft_context *context;
 	int err;
 
-	/* A kernel device has another name for its node, such as uverbs0. */
+	/* A kernel device's dev_name, such as uverbs0, differs from its name. */
 	if (!dev || !*dev->name || strncmp(dev->dev_name, dev->name, sizeof(dev->name)) != 0)
 		return verbs_null(
 			refuse(ENODEV, "the device is not from urcm's ibv_get_device_list"));
@@ -181,7 +181,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 	return 0;
 }
 
-/* No memory is pinned, so a fork needs no preparation. */
+/* Only the process itself accesses its regions, so copy-on-write after a fork does no harm. */
 EXPORT int ibv_fork_init(void)
 {
 	return 0;

@@ -1,6 +1,6 @@
 /*
- * A peer sends an event on the strength of what is shown here. So a queue is shown only while the
- * next packet for it is certain to add a completion.
+ * A peer that reads the board sends a CQ's event before the completion exists. So a queue is shown
+ * only while the next packet for it is certain to add a completion.
  */
 #include "verbs/direct_wake.h"
 
@@ -55,7 +55,9 @@ static void show_queue(struct soft_qp *qp, enum board_queue queue, struct ibv_cq
 		board_show_qp(board, qp->core.domain.qpn, queue, psn, cq ? &cq->on_board : NULL);
 }
 
-/* Other QPs take from an SRQ too. A peer whose PSNs are wrong, or that must resend, is refused. */
+/*
+ * False for an SRQ, whose receives other QPs may take, and while the peer's PSNs are out of order.
+ */
 static bool takes_next_send(const struct qp *qp)
 {
 	const struct responder *resp = &qp->responder;
@@ -82,7 +84,9 @@ static void show_sends(struct soft_qp *qp)
 		   end_psn - 1);
 }
 
-/* The loop has had to receive for a program that was woken, so it is not about to come. */
+/*
+ * If the loop receives for a CQ whose program was woken, that program is busy with something else.
+ */
 static void notice_absence(struct ibv_cq *ibv, const struct shard *shard)
 {
 	struct soft_cq *cq = soft_cq(ibv);
@@ -99,7 +103,7 @@ NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 
 	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST)
 		return;
-	/* A peer whose ACKs we lose on purpose sends duplicates. */
+	/* With injected faults the peer may send duplicates, which complete nothing. */
 	if (takes_next_send(core) && !boards_are_off)
 		show_queue(qp, BOARD_RECEIVES, qp->first.ibv.recv_cq, 0);
 	else

@@ -1,5 +1,4 @@
-/* Keeping a shard's board up to date with its CQs and QPs. carrier/shm/board.h says what it is for.
- */
+/* Keeping a shard's board (carrier/shm/board.h) up to date with its CQs and QPs. */
 #pragma once
 
 #include "verbs/objects.h"

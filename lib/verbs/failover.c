@@ -84,8 +84,10 @@ bool failover_load_qp(uint32_t qpn, uint32_t remote_qpn, const struct path *prim
 			migration_migrate(&qp->core);
 	}
 	is_good = is_good && load(qp, *alternate, &alternate_av);
-	/* On a link, an armed QP would take each packet of a peer that is not armed yet as a
-	 * request. */
+	/*
+	 * On a link, an armed QP would take any packet from an unarmed peer for a request to
+	 * migrate.
+	 */
 	if (is_good)
 		migration_set_state(&qp->core,
 				    is_peer_ready && is_on_wire ? IBV_MIG_ARMED : IBV_MIG_REARM);

@@ -96,7 +96,7 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-/* A key is all that guards a region from a peer, so one must not give away the next. */
+/* Only its key guards a region from peers, so keys are random and cannot be guessed from others. */
 int regions_add(struct region *region)
 {
 	do {
@@ -114,7 +114,7 @@ int regions_add(struct region *region)
 	return 0;
 }
 
-/* Having passed through every shard's lock, we know that no transfer is still using the memory. */
+/* This takes every shard's lock, so no transfer is still using the memory when it returns. */
 int regions_remove(struct region *region)
 {
 	int err;
@@ -161,7 +161,7 @@ static int add_pin(const struct region *region)
 	return pin_add(region->pin, (struct range){ region->base, region->base + region->length });
 }
 
-/* Memory that is paged on demand need not be there yet; from address 0 it may be all there is. */
+/* An on-demand range need not be mapped yet. An implicit one covers the whole address space. */
 static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iova, unsigned access)
 {
 	bool is_on_demand = access & IBV_ACCESS_ON_DEMAND;
@@ -235,7 +235,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	return &mr->ibv;
 }
 
-/* The brackets keep verbs.h's macros of the same names away. */
+/* The brackets keep verbs.h's macros of the same names from being expanded. */
 EXPORT struct ibv_mr *(ibv_reg_mr_iova)(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 					int access)
 {
@@ -252,7 +252,7 @@ static int mr_check(struct ibv_mr *mr)
 	return object_check(mr, soft_mr, "MR");
 }
 
-/* The key stays. On success, *@new is left with what the region was. */
+/* The key does not change. On success, *@new holds the region's old values. */
 static int replace(struct region *region, struct region *new)
 {
 	struct region old;
@@ -291,7 +291,7 @@ static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd
 	return 0;
 }
 
-/* Whatever fails, the region is as it was. */
+/* After any failure the region is unchanged. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
 {

@@ -61,7 +61,7 @@ int soft_dealloc_mw(struct ibv_mw *ibv)
 	return 0;
 }
 
-/* For type 1, whose next key is ours to choose. */
+/* Binds a type 1 window. The device chooses its new key. */
 int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct ibv_send_wr wr = { .wr_id = bind->wr_id,

@@ -38,12 +38,12 @@ struct soft_channel {
 	struct table cqs; /* by the key of their tokens */
 	uint32_t last_key;
 	bool has_had_event;
-	unsigned doubtful_shards; /* a bit for each whose peers may send a token that we gave up */
+	unsigned doubtful_shards; /* a bit for each shard whose peers may send a late token */
 };
 
 enum cq_arming { CQ_UNARMED, CQ_ARMED_SOLICITED, CQ_ARMED };
 
-/* Only an extended CQ whose program asked for them has the times. */
+/* The timestamps exist only in an extended CQ that was created with them. */
 struct cq_entry {
 	struct ibv_wc wc;
 	uint64_t device_ns, wall_ns;
@@ -85,7 +85,7 @@ struct soft_cq {
 	struct handle handle;
 };
 
-/* An XRC target can reach any queue of its domain, so all of both are in one shard. */
+/* An XRC target can use any SRQ of its domain, so all XRC targets and SRQs are in one shard. */
 #define XRC_SHARD (&shards[0])
 
 struct xrc_domain;
@@ -116,7 +116,10 @@ struct soft_ah {
 	struct handle handle;
 };
 
-/* What the program holds. ibv_open_qp() adds more to an XRC target, which lives as long as any. */
+/*
+ * The program's handle on a QP. ibv_open_qp() adds handles to an XRC target, which lives until the
+ * last is destroyed.
+ */
 struct qp_handle {
 	union {
 		struct ibv_qp ibv;

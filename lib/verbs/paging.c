@@ -19,7 +19,7 @@ static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned acc
 		       : refuse(EFAULT, "%s", reason_text());
 }
 
-/* We use the process's own page tables, so a page that needs no fault is ready as it is. */
+/* The device has no page tables of its own, so PREFETCH_NO_FAULT has nothing to do. */
 int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		   struct ibv_sge *sges, uint32_t count)
 {

@@ -69,8 +69,8 @@ static int expose(struct soft_device *device, const struct host_address *address
 }
 
 /*
- * A UD QP has no address vector, and may hear from another host before it has sent anything. One
- * with the CM's Q_Key needs nothing here: its id's listen or connect opens the port where it must.
+ * A UD QP may receive from any host before it has sent anything, so the UDP port is opened for it
+ * now. For a QP with the CM's Q_Key, its id's listen or connect opens the port instead.
  */
 int port_expose_for_datagrams(const struct soft_qp *qp)
 {

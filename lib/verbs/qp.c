@@ -11,7 +11,10 @@ enum {
 			   IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
 };
 
-/* Only what the mask covers and the type has a use for. The program's structure may be short. */
+/*
+ * Copies the members that the mask covers and the type uses. The program's structure may be
+ * shorter.
+ */
 static struct ibv_qp_init_attr_ex relevant_part(const struct ibv_qp_init_attr_ex *given)
 {
 	struct ibv_qp_init_attr_ex init = { .qp_context = given->qp_context,
@@ -167,7 +170,7 @@ static int publish(struct soft_qp *qp)
 	return err;
 }
 
-/* It is in no table, and its timer has stopped. */
+/* The QP has left its table, and its timer has stopped. */
 static void free_qp(void *object)
 {
 	struct soft_qp *qp = object;

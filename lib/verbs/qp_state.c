@@ -17,7 +17,8 @@ static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_
 	core->path = *path;
 	core->segment_size =
 		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : SHM_SEGMENT_SIZE;
-	/* The link is opened early, while the process still has descriptors and its peer is awake.
+	/*
+	 * The link is opened early, while the process still has descriptors and its peer is awake.
 	 */
 	if (path->peer != PEER_OTHER_HOST)
 		link_to(qp_shard(qp), address_of_qpn(now->dest_qp_num), &(struct link *){ NULL });
@@ -128,7 +129,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	return verbs_errno(LOCKED_WITH_RETRIES(modify(qp, attr, mask)));
 }
 
-/* The mask is the least that is wanted, and we give all. */
+/* The mask names the least that is to be returned. All attributes are filled in. */
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
@@ -150,7 +151,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
-/* Only the end of each packet is sure to land last, which is less than this asks. */
+/* Only the last word of each packet is written last, and this asks about all of the bytes. */
 EXPORT int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;

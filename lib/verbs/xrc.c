@@ -70,7 +70,9 @@ static void free_domain(struct xrc_domain *domain)
 
 	list_remove(&domain->in_all);
 	name_release(&domain->name);
-	/* Our mark would be on the program's own file too, so the inode tells if it is still ours.
+	/*
+	 * Marking this descriptor would mark the program's file too, so it is recognised by its
+	 * inode.
 	 */
 	if (!fstat(domain->fd, &file) && is_same_file(&file, &domain->file))
 		sys(close, domain->fd);

@@ -70,6 +70,8 @@ check "an unknown device" ends 2 "soft or real, not 'hard'" "$urcm" run --device
 if [[ ! -e /dev/infiniband ]]; then
 	check "without hardware the software device is chosen" ends 0 urcm0 "${run[@]:0:${#run[@]}-2}" ibv_devices
 	check "and the kernel backend finds none" ends 1 'No RDMA devices' "${run[@]}" --device real ucmatose
+else
+	echo "skipped: choosing a device, because this machine has RDMA hardware"
 fi
 check "help" ends 0 '^Usage: urcm .*run.*ls.*ping.*doctor' "$urcm" --help
 check "a command's help" ends 0 '^Usage: urcm run' "$urcm" run -h
@@ -81,5 +83,7 @@ check "also for a program that calls only verbs" has_the_device_linked_in ''
 check "on real devices such a program gets libibverbs' current calls" gets_current_verbs
 if [[ $CC == *gcc* ]]; then
 	check "a program built with AddressSanitizer" runs_with_address_sanitizer
+else
+	echo "skipped: a program with AddressSanitizer, which is tested only with gcc"
 fi
 finish

@@ -67,5 +67,7 @@ if [[ -z ${SANITIZER_RUNTIME:-} ]]; then
 		sh -c "LD_PRELOAD=\"$work/own/libplugin.so \$LD_PRELOAD\" $work/load libibverbs.so.1 librdmacm.so.1"
 	check "a harness that replaces LD_PRELOAD, and uses urcm run again" finds_device \
 		env LD_PRELOAD="$work/own/libplugin.so" "${run[@]}" "$work/load" libibverbs.so.1 librdmacm.so.1
+else
+	echo "skipped: finding libraries by their caller, which a sanitizer's dlopen hides"
 fi
 finish

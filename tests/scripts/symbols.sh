@@ -73,6 +73,8 @@ if [[ -e $(file_of libevent_core.a) ]]; then
 	check "and so is its static one" "${run[@]}" "$work/static"
 	strip "$work/static"
 	check "attaching to a libevent without names is refused" ends 1 'not supported' "${run[@]}" "$work/static"
+else
+	echo "skipped: a static libevent, because libevent_core.a is not installed"
 fi
 
 if [[ -e $(file_of libdw.so) ]]; then
@@ -80,6 +82,8 @@ if [[ -e $(file_of libdw.so) ]]; then
 	build buggy "$srcdir/tests/strict/corpus/deregisters-twice.c" "$srcdir/tests/strict/rig.c" "$work/libdwarfs.so"
 	check "a report of --strict in a program that has the names of libdw and its dependencies" \
 		ends 66 'deregisters-twice.c:[0-9]+' "${run[@]}" --strict "$work/buggy"
+else
+	echo "skipped: source lines beside impostors, because libdw-dev is not installed"
 fi
 
 # Some distributions pack their libraries' relocations. This one has a table that needs several.
@@ -111,5 +115,7 @@ if [[ -z ${SANITIZER_RUNTIME:-} ]]; then
 	check "a program that is linked with urcm" env URCM_LINK=udp "$work/linked" 127.0.0.1
 	build sanitized "$talker" -fsanitize=address "$work/libimpostors.so"
 	check "under AddressSanitizer" talks env ASAN_OPTIONS=verify_asan_link_order=0 "$work/sanitized"
+else
+	echo "skipped: programs that bring a sanitizer, because the library has one"
 fi
 finish

@@ -56,8 +56,7 @@ struct board_channel_ops {
 	void (*add_event)(struct board_entry *entry);
 	/* Pass the tokens that are waiting to board_take_token(). */
 	void (*take_tokens)(struct board_entry *entry);
-	/* The same, but first make the channel refuse more, for as long as a claimer may send one.
-	 */
+	/* The same, but first make the channel refuse tokens while a claimer may send one. */
 	void (*shut_out_peers)(struct board_entry *entry);
 };
 

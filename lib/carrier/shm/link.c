@@ -17,7 +17,8 @@ enum {
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
 	BATCH_RECORDS = 64,
 	BATCH_BYTES = 32 << 10,
-	/* How many of the process's rings may use all of their memory at once. The rest stay lean.
+	/*
+	 * How many of the process's rings may use all of their memory at once. The rest stay lean.
 	 */
 	MAX_FULL_RINGS = 32,
 };

@@ -14,7 +14,8 @@
 #include "carrier/shm/slot.h"
 #include "runtime/loop.h"
 
-/* A peer that does nothing for this long seems stopped. No busy host keeps it from a core as long.
+/*
+ * A peer that does nothing for this long seems stopped. No busy host keeps it from a core as long.
  */
 #define STALL_NS (250 * NS_PER_MS)
 

@@ -22,7 +22,8 @@ static inline bool shm_is_in(uint32_t qpn, uint16_t slot)
 /* Open the link for CM messages to the process whose home is @slot. */
 int shm_reach(uint16_t slot);
 
-/* Receive all that the shard at @address has sent to @shard, even if the loop has not heard of it.
+/*
+ * Receive all that the shard at @address has sent to @shard, even if the loop has not heard of it.
  */
 void shm_drain(struct shard *shard, uint16_t address);
 

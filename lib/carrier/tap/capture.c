@@ -40,7 +40,10 @@ static int append(int fd, const uint8_t *bytes, size_t size)
 	written = signals_release_after_write(&old, sys(write, fd, bytes, size));
 	if (written < 0 || (size_t)written == size)
 		return MIN(written, 0);
-	/* Readers refuse a file that ends within a record. The next write would have said why. */
+	/*
+	 * Readers refuse a file that ends within a record. A short write sets no errno, so find the
+	 * cause.
+	 */
 	getrlimit(RLIMIT_FSIZE, &limit);
 	end = lseek(fd, 0, SEEK_CUR);
 	if (end < written || ftruncate(fd, end - written))
@@ -48,7 +51,10 @@ static int append(int fd, const uint8_t *bytes, size_t size)
 	return (rlim_t)end == limit.rlim_cur ? -EFBIG : -ENOSPC;
 }
 
-/* Each writer holds a read lock, so whoever gets the write lock is alone, and starts afresh. */
+/*
+ * Each writer holds a read lock. One that gets the write lock is the only writer, and empties the
+ * file.
+ */
 static int take_part(int fd)
 {
 	bool is_alone = !lock_file(fd, F_OFD_SETLK, F_WRLCK);
@@ -69,7 +75,7 @@ static int take_part(int fd)
 	return err || begins_with(fd, header) ? err : -EEXIST;
 }
 
-/* It will hold the program's data and keys, so it is for its owner alone. */
+/* A capture holds the program's data and keys, so only its owner may read it. */
 int capture_open(const char *path)
 {
 	int fd = sys(openat, AT_FDCWD, path,

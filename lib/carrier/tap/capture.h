@@ -15,7 +15,8 @@ const char *capture_error_text(int err);
 /* 0 if there is no capture; otherwise the same in all processes that write to the file. */
 extern _Atomic uint32_t capture_id;
 
-/* Holds every shard's lock. A file that cannot be had is logged, and the program goes on without.
+/*
+ * Holds every shard's lock. A file that cannot be had is logged, and the program goes on without.
  */
 void capture_start(void);
 

@@ -25,7 +25,7 @@ static bool read_whole(const char **text, uint64_t least, uint64_t most, uint64_
 	return *value >= least && *value <= most;
 }
 
-/* Not by strtod(), which would want the decimal mark of the program's locale. */
+/* strtod() is not used, because it expects the decimal mark of the program's locale. */
 static bool read_decimal(const char **text, double *value)
 {
 	uint64_t whole;

@@ -45,7 +45,10 @@ static struct close_entry *take_entry(const struct orphans *orphans)
 	for (uint32_t i = first; i < count; i++) {
 		uint32_t end = atomic_load(&memory->end_of_used);
 
-		/* This comes first, in case we die just after taking the entry. */
+		/*
+		 * Raise the table's end first, so that survivors find the entry if we die just
+		 * after taking it.
+		 */
 		while (end <= i && !atomic_compare_exchange_weak(&memory->end_of_used, &end, i + 1))
 			continue;
 		if (change_owner(&memory->entries[i], 0, home_slot)) {

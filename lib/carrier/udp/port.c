@@ -175,8 +175,7 @@ static bool replace_reader(struct udp_port *port, uint32_t old)
 	return true;
 }
 
-/* Connect to the reader, so that each of us hears of the other's death. Replace one that is gone.
- */
+/* Connect to the reader, so that each hears of the other's death. Replace a reader that is gone. */
 static void follow_reader(struct udp_port *port)
 {
 	for (int tries = 0; tries < 2 && memory_of(port) && !is_leaving; tries++) {

@@ -27,7 +27,8 @@ void udp_ports_close(void);
 /* Open the sending sockets that udp_ports_close() has closed, for address handles from before. */
 void udp_ports_reopen_senders(void);
 
-/* The socket that sends to port @number from the local address of @at, or NULL. Any shard's lock.
+/*
+ * The socket that sends to port @number from the local address of @at, or NULL. Any shard's lock.
  */
 struct udp_sender *udp_port_find_sender(const struct path *at, uint16_t number);
 

@@ -7,7 +7,8 @@
 /* Every message that ends a connection is zero after this many bytes. */
 enum { CLOSE_MESSAGE_SIZE = 44 };
 
-/* The CM message that would end one connection, and where it would go. See carrier/udp/orphans.h.
+/*
+ * The CM message that would end one connection, and where it would go. See carrier/udp/orphans.h.
  */
 struct close_message {
 	union ibv_gid remote;

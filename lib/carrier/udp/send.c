@@ -225,7 +225,7 @@ static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 	return shard->udp_queue = queue;
 }
 
-/* These are small and urgent, so they join a socket's overflow and do not wait for a turn. */
+/* Such packets are small and urgent. They are added to a full socket's overflow without waiting. */
 static bool is_urgent(const struct endpoint *sender, const struct packet *packet)
 {
 	return packet->opcode == OP_ACK || packet->transport == TRANSPORT_CNP ||

@@ -6,8 +6,8 @@
 #include "carrier/udp/receive.h"
 
 /*
- * A socket and its name do not close at the same instant, so any news is followed by a series of
- * reviews, with waits that double.
+ * A socket and its name do not close at the same instant. So after any change the other sockets are
+ * reviewed several times, at intervals that double.
  */
 #define FIRST_REVIEW_NS NS_PER_MS
 #define LAST_REVIEW_NS NS_PER_S
@@ -185,7 +185,10 @@ static int call_name(struct sharing *sharing, unsigned number)
 	if (call->watch)
 		return 0;
 	fd = name_connect(name_of(sharing, number).text);
-	/* A name whose backlog is full will not answer, and we can do without its call. */
+	/*
+	 * A name whose backlog is full belongs to stopped processes, so no answer is expected from
+	 * it.
+	 */
 	if (fd < 0)
 		return fd == -EAGAIN ? 0 : fd;
 	if (!user_is_ours(name_peer(fd).uid)) {
@@ -232,7 +235,7 @@ static int review(struct sharing *sharing)
 		udp_steer(socket->fd, atomic_load(&socket->mapping.memory->index));
 		udp_send_index_probes(sharing->sender, sharing->at, others + 1);
 	}
-	/* Nothing tells us when a stranger gives up the port, so keep trying for it. */
+	/* Nothing tells us when another user gives up the port, so keep trying to bind it. */
 	still_waits = !socket->watch && err != -EADDRNOTAVAIL;
 	if (socket->watch && !others)
 		timer_stop(&control_shard->timers, &sharing->review);

@@ -66,7 +66,10 @@ static bool has_gso(int fd)
 	return size == SOME_SIZE;
 }
 
-/* Unconnected and unfragmented, it numbers each send's packets from 0, as our ICRC assumes. */
+/*
+ * An unconnected socket that may not fragment counts IPv4 ids from 0 in each send, as the ICRC
+ * assumes.
+ */
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
 	const struct ip_names *names = names_for(at);
@@ -206,7 +209,7 @@ bool udp_take_refusal(const struct udp_sender *sender, const struct path *at, st
 	const struct sock_extended_err *error;
 
 	if (sys_own(recvmsg, sender->fd, &message, MSG_ERRQUEUE) < 0) {
-		/* Nothing is meant to arrive here, but whatever does has to be taken away. */
+		/* Discard any datagram that was sent to this socket, or it would stay readable. */
 		sys_own(recvfrom, sender->fd, NULL, 0L, 0, NULL, NULL);
 		return false;
 	}

@@ -13,7 +13,8 @@ bool errors_read_failure(int fd, struct label *ours);
 /* SO_ERROR of the bridged socket @fd. As with TCP, a failure is reported only once. */
 int errors_take(int fd);
 
-/* A read of any descriptor has failed with @error, or 0 at the end. Returns the true errno, or 0.
+/*
+ * A read of any descriptor has failed with @error, or 0 at the end. Returns the true errno, or 0.
  */
 int errors_after_read(int fd, int error);
 
