@@ -14,7 +14,7 @@ enum {
 	/* Each poll of the sockets is a system call, so a shard stops after this many in vain. */
 	IDLE_POLLS = 4096,
 	/* While the inboxes hold this much, further packets wait in the sockets. */
-	MAX_INBOX_BYTES = 4 << 20,
+	MAX_INBOX_BYTES = 1 << 20,
 };
 
 struct lock udp_lock = LOCK_INIT(LOCK_UDP);
