@@ -7,6 +7,7 @@
 #include "api/process.h"
 #include "carrier/shm/peers.h"
 #include "carrier/shm/shm.h"
+#include "ledger.h"
 
 /* Each of a process's shards has a QP for each shard of its peer. */
 static struct ibv_qp *qps[SHARD_COUNT][SHARD_COUNT];
@@ -72,8 +73,37 @@ static void await_descriptors(int count)
 	ck_assert_int_eq(count_descriptors(), count);
 }
 
+enum { ONE_DIALS, BOTH_DIAL, BOTH_DIAL_WITHOUT_MEMORY, WAYS_TO_DIAL };
+
+static bool has_offered_ring(uint16_t slot)
+{
+	const struct link *link;
+	bool has_offered;
+
+	shard_lock(shards);
+	link = link_find(shards, shard_address(slot, 0));
+	has_offered = link && link->ours;
+	shard_unlock(shards);
+	return has_offered;
+}
+
+/* The lower slot cannot accept the socket that the higher has given up, with its rings in it. */
+static void lose_second_socket(int peer, uint16_t slot)
+{
+	if (slot < home_slot)
+		peers_catch_up(slot);
+	keep_step(peer);
+	ledger_starve(slot > home_slot);
+	control_unlock();
+	for (int ms = 0; ms < PATIENCE_MS && has_offered_ring(slot); ms++)
+		usleep(1000);
+	ledger_starve(false);
+	ck_assert(!has_offered_ring(slot));
+	keep_step(peer);
+}
+
 /* While it holds the control lock, a process cannot see that its peer has connected to it. */
-static void dial_unaware(int peer)
+static void dial_unaware(int peer, bool lacks_memory)
 {
 	uint16_t slot;
 
@@ -88,10 +118,13 @@ static void dial_unaware(int peer)
 		shard_unlock(shard);
 	}
 	keep_step(peer);
-	control_unlock();
+	if (lacks_memory)
+		lose_second_socket(peer, slot);
+	else
+		control_unlock();
 }
 
-static void talk_on_every_vector(int peer, uint16_t dials_at_once)
+static void talk_on_every_vector(int peer, uint16_t way)
 {
 	int before;
 
@@ -101,8 +134,8 @@ static void talk_on_every_vector(int peer, uint16_t dials_at_once)
 	settle();
 	before = count_descriptors();
 	keep_step(peer);
-	if (dials_at_once)
-		dial_unaware(peer);
+	if (way != ONE_DIALS)
+		dial_unaware(peer, way == BOTH_DIAL_WITHOUT_MEMORY);
 	connect_qps(peer);
 	write_by_all(100);
 	await_descriptors(before + 1);
@@ -110,8 +143,7 @@ static void talk_on_every_vector(int peer, uint16_t dials_at_once)
 	keep_step(peer);
 }
 
-/* In the second run, each end has sent rings over a socket of its own making. */
-LOOP_TEST(a_process_needs_one_slot_and_one_descriptor_for_each_peer, 2)
+LOOP_TEST(a_process_needs_one_slot_and_one_descriptor_for_each_peer, WAYS_TO_DIAL)
 {
 	struct process peer = spawn(talk_on_every_vector, _i);
 

@@ -64,12 +64,12 @@ static void dispatch_request(const struct mad *request, const struct packet *pac
 	/* The oldest goes, so that requests for a stopped listener do not keep out all others. */
 	if (waiting_count == MAX_WAITING) {
 		waiting = container_of(all_waiting.next, struct waiting, in_all);
-		drop_packet(DROP_UNEXPECTED, &waiting->from);
+		drop_packet(DROP_NO_ROOM, &waiting->from);
 		stop_waiting(waiting);
 	}
 	waiting = malloc(sizeof(*waiting));
 	if (!waiting) {
-		drop_packet(DROP_UNEXPECTED, from);
+		drop_packet(DROP_NO_ROOM, from);
 		return;
 	}
 	*waiting =

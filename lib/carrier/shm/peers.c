@@ -1,6 +1,7 @@
 /*
  * Two processes that connect to each other at once have two sockets for a moment. Both keep the one
- * that the lower slot made, and the higher closes its own.
+ * that the lower slot made. The higher stops writing to its own, and the lower closes that once it
+ * has read the notices in it.
  */
 #include "carrier/shm/peers.h"
 
@@ -185,7 +186,7 @@ struct peer *peers_at(uint16_t slot)
 
 /* Notices. These hold the control lock. */
 
-/* The caller holds every lock, since any shard may be sending on the socket that this closes. */
+/* The caller holds every lock, since any shard may be sending on the socket that this shuts. */
 static int join_peer(struct peer_socket *socket, uint16_t slot)
 {
 	struct peer *peer = peers[slot];
@@ -196,7 +197,8 @@ static int join_peer(struct peer_socket *socket, uint16_t slot)
 	if (!peer && !(peer = peers[slot] = new_peer(slot, socket->fd)))
 		return -ENOMEM;
 	if (slot < home_slot) {
-		close_sockets(&peer->sockets);
+		if (peer->fd != socket->fd)
+			sys_own(shutdown, peer->fd, SHUT_WR);
 		peer->fd = socket->fd;
 	}
 	socket->peer = peer;
@@ -252,6 +254,10 @@ static int read_some_notices(struct peer_socket *socket)
 	int fd, size = fd_peek(socket->fd, notices, sizeof(notices), &fd), err = 0;
 	size_t count = size / sizeof(*notices), done = 0;
 
+	/* The peer has closed a socket with our notices unread, so its links may lack their rings.
+	 */
+	if (size == -ECONNRESET && socket->peer)
+		sys_own(shutdown, socket->peer->fd, SHUT_RDWR);
 	if (size <= 0)
 		return size == -EAGAIN ? 0 : -ECONNRESET;
 	if (size % sizeof(*notices))
@@ -336,12 +342,13 @@ static void socket_ready(void *owner)
 {
 	struct peer_socket *socket = owner;
 	int err = read_notices(socket);
+	bool is_kept = socket->peer && socket->peer->fd == socket->fd;
 
 	if (!err || err == -EAGAIN)
 		return;
-	if (err != -ECONNRESET && err != -EPROTO && is_open(socket->fd)) {
+	if (err != -ECONNRESET && err != -EPROTO && (!is_kept || is_open(socket->fd))) {
 		wait_out_shortage(socket, err);
-	} else if (socket->peer && socket->peer->fd == socket->fd) {
+	} else if (is_kept) {
 		if (err == -EPROTO)
 			peer_break_off(socket->peer);
 		see_off(socket->peer);
