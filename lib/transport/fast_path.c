@@ -70,7 +70,7 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const str
 	packet->opcode = opcode;
 	packet->transport = TRANSPORT_RC;
 	body = packet_encode(packet, out.room.bytes);
-	if (packet->length &&
+	if (payload && packet->length &&
 	    !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = body }))
 		return false;
 	carrier->commit(&qp->endpoint, &out);

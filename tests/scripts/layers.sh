@@ -46,7 +46,7 @@ cores_do_no_io() {
 
 # is_noticed RULE DIRECTORY HEADER: a tree with that one include breaks RULE.
 is_noticed() {
-	rm -rf "$work/lib"
+	rm -rf "${work:?}/lib"
 	mkdir -p "$work/lib/"{wire,cm,transport,"$2"}
 	echo "#include \"$3\"" >"$work/lib/$2/planted.c"
 	! "$1" "$work/lib"
