@@ -11,8 +11,11 @@
 bool checkers_is_valgrind(void);
 bool checkers_is_thread_sanitizer(void);
 
-/* Marks a function that may run in a thread that ThreadSanitizer no longer knows. */
-#define NOT_FOR_THREAD_SANITIZER __attribute__((no_sanitize("thread")))
+/*
+ * Marks a function that may run in a thread that ThreadSanitizer no longer knows, or on stack that
+ * AddressSanitizer has left poisoned, as it does when a thread is cancelled.
+ */
+#define NOT_FOR_SANITIZERS __attribute__((no_sanitize("thread", "address")))
 
 /* Whether a race or memory checker is running this process. */
 bool checkers_are_present(void);

@@ -35,7 +35,7 @@ static long libc_result(long result)
 				    (const long[MACHINE_SYSCALL_ARGUMENTS]){ __VA_ARGS__ }))
 
 /* Like libc's, this reads all six arguments, however few were passed. */
-__attribute__((no_sanitize("address"))) static long hook_syscall(long number, ...)
+NOT_FOR_SANITIZERS static long hook_syscall(long number, ...)
 {
 	long arguments[MACHINE_SYSCALL_ARGUMENTS];
 	va_list list;
@@ -91,7 +91,7 @@ static bool has_thread_sanitizer;
  * As the last act of a thread, libc discards the stack below the current frame. ThreadSanitizer has
  * forgotten the thread by then, and would crash if we took a lock.
  */
-NOT_FOR_THREAD_SANITIZER static long hook_madvise(long start, long length, int advice)
+NOT_FOR_SANITIZERS static long hook_madvise(long start, long length, int advice)
 {
 	enum { MOST_STACK_KEPT = 256 << 10 };
 

@@ -8,8 +8,8 @@
 
 #if defined __x86_64__ || defined __i386__
 
-NOT_FOR_THREAD_SANITIZER long machine_syscall(long number,
-					      const long arguments[MACHINE_SYSCALL_ARGUMENTS])
+NOT_FOR_SANITIZERS long machine_syscall(long number,
+					const long arguments[MACHINE_SYSCALL_ARGUMENTS])
 {
 #ifdef __x86_64__
 	long first = arguments[0], second = arguments[1], third = arguments[2];
@@ -50,8 +50,8 @@ bool machine_encode_jump(uint64_t code[MACHINE_JUMP_WORDS], uintptr_t from, uint
 
 #elif defined __AARCH64EL__
 
-NOT_FOR_THREAD_SANITIZER long machine_syscall(long number,
-					      const long arguments[MACHINE_SYSCALL_ARGUMENTS])
+NOT_FOR_SANITIZERS long machine_syscall(long number,
+					const long arguments[MACHINE_SYSCALL_ARGUMENTS])
 {
 	long result;
 

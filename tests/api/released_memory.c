@@ -99,13 +99,15 @@ static void by_mapping_over_it_and_holes(void)
 {
 	enum { AROUND = 32 << 20 };
 	uint8_t *start = map_private(NULL, 2 * AROUND);
+	int err;
 
 	register_far(start + AROUND, SIZE);
 	for (uint8_t *filler; (filler = map_private(NULL, SIZE)) > start;)
 		ck_assert_ptr_nonnull(filler);
-	assert_ok(munmap(start, AROUND));
-	assert_ok(munmap(far.memory + SIZE, AROUND - SIZE));
+	/* An assertion allocates, and a sanitizer's allocator might take a hole. */
+	err = munmap(start, AROUND) || munmap(far.memory + SIZE, AROUND - SIZE);
 	map_private(start, 2 * AROUND);
+	assert_ok(err);
 }
 
 static void by_unmapping_each_page(void)

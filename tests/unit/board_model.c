@@ -237,6 +237,8 @@ static void start_owner(void)
 
 void world_start(void)
 {
+	if (channel.events)
+		list_remove(&channel.events->in_all);
 	free(channel.events);
 	world.socket = (struct token_socket){ 0 };
 	world.board.has_unsent = 0;

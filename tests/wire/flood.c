@@ -47,6 +47,7 @@ LOOP_TEST(a_flood_of_requests_takes_bounded_memory_and_stops_no_traffic, 2)
 		}
 	}
 	ck_assert_uint_lt(mallinfo2().uordblks, before + (4 << 20));
+	settle();
 	for (; is_readable(listener.channel->fd, 0); queued++) {
 		expect(&listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 		assert_ok(rdma_destroy_id(listener.event.id));
