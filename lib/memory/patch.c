@@ -23,7 +23,7 @@ static bool is_unpatched(const char *entry, const Dl_info *library, int file)
 }
 
 /* A short jump takes one store, in case other threads are calling the function. */
-static bool write_jump(const struct patch *patch)
+NOT_FOR_SANITIZERS static bool write_jump(const struct patch *patch)
 {
 	volatile uint64_t *entry = (uint64_t *)patch->entry;
 	uint64_t code[MACHINE_JUMP_WORDS] = { entry[0], entry[1] };
