@@ -48,7 +48,7 @@ static void accept_in_new_thread(struct end *end)
 	expect(end, RDMA_CM_EVENT_ESTABLISHED, 0);
 }
 
-/* The first thread to create a CQ or a channel shares the CM's shard, so this takes that turn. */
+/* Take the first shard, so that the next thread to create a CQ gets another. */
 static void take_first_turn(struct rdma_cm_id *id)
 {
 	ck_assert_ptr_nonnull(ibv_create_cq(id->verbs, 1, NULL, NULL, 0));
@@ -178,13 +178,13 @@ static void be_the_echo(int parent, uint16_t has_threads)
 }
 
 /* Each round has new threads, which use QPs that other threads have created. */
-LOOP_TEST(shards_keep_each_connection_in_order, 4)
+static void talk_to_echo(enum ibv_qp_type type, bool has_threads)
 {
 	struct process peer;
 	uint16_t port;
 
-	qp_type = _i / 2 ? IBV_QPT_UC : IBV_QPT_RC;
-	peer = spawn(be_the_echo, _i % 2);
+	qp_type = type;
+	peer = spawn(be_the_echo, has_threads);
 	port = hear(peer.fd);
 	for (int i = 0; i < THREADS; i++) {
 		open_at(&ours[i], port);
@@ -202,6 +202,16 @@ LOOP_TEST(shards_keep_each_connection_in_order, 4)
 	}
 	tell(peer.fd, 0);
 	join(peer);
+}
+
+LOOP_TEST(shards_keep_each_rc_connection_in_order, 2)
+{
+	talk_to_echo(IBV_QPT_RC, _i);
+}
+
+LOOP_TEST(shards_keep_each_uc_connection_in_order, 2)
+{
+	talk_to_echo(IBV_QPT_UC, _i);
 }
 
 static void request_from_new_thread(struct end *end, uint16_t port)
@@ -244,7 +254,7 @@ TEST(shards_reach_one_another_within_a_process)
 	finish(&echoer, 1);
 }
 
-/* One connection, whose ends are not in the CM's shard */
+/* One connection, whose ends are not in the first shard */
 
 enum { LAST_MESSAGES = 100 }; /* more than are taken from a link at one go */
 
