@@ -148,11 +148,20 @@ static bool has_socket(const struct pollfd *fds, nfds_t count)
 	return false;
 }
 
+static int await_and_clean_up(struct poller *poller, int64_t timeout_ns)
+{
+	int ready;
+
+	pthread_cleanup_push(clean_up, poller);
+	ready = await(poller, timeout_ns);
+	pthread_cleanup_pop(true);
+	return ready;
+}
+
 EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
 	int64_t timeout_ns = timeout * (int64_t)NS_PER_MS;
 	struct poller poller = { .wanted = fds, .count = nfds, .wake_fd = -1 };
-	int ready;
 
 	if (nfds > INT32_MAX || !fds || !has_socket(fds, nfds))
 		return (int)sys_return(wait_in_poll(fds, nfds, timeout_ns));
@@ -167,8 +176,5 @@ EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 			(struct pollfd){ poller.polled[i].socket ? -1 : fds[i].fd, fds[i].events };
 		poller.has_ordinary |= poller.ordinary[i].fd >= 0;
 	}
-	pthread_cleanup_push(clean_up, &poller);
-	ready = await(&poller, timeout_ns);
-	pthread_cleanup_pop(true);
-	return (int)sys_return(ready);
+	return (int)sys_return(await_and_clean_up(&poller, timeout_ns));
 }
