@@ -18,7 +18,6 @@ struct call {
 	long number;
 	const long *arguments;
 	bool affects_pins;
-	struct range target; /* what it unmaps or replaces, which may have holes */
 	struct list runs;
 };
 
@@ -64,42 +63,21 @@ static struct range first_pinned_run(struct range pages)
 	return run;
 }
 
-static bool is_in_target(const struct call *call, uintptr_t start, size_t length)
-{
-	return start < call->target.end && call->target.start < start + length;
-}
-
-/* Reserve addresses for @length bytes. The call's target cannot overlap both ends of the search. */
-static long reserve_outside_target(const struct call *call, size_t length)
-{
-	size_t spare = call->target.end - call->target.start + length;
-	long start = machine_map(length + spare, PROT_NONE);
-
-	if (is_kernel_error(start))
-		return start;
-	if (!is_in_target(call, start, length)) {
-		kernel(munmap, start + length, spare);
-		return start;
-	}
-	kernel(munmap, start, spare);
-	return start + (long)spare;
-}
-
 static long move_mapping(long from, size_t length, long to)
 {
 	return kernel(mremap, from, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, to);
 }
 
 /* The emptied mapping stays, so that no other thread is given its address before the call. */
-static long move_pages_aside(const struct call *call, struct range pages)
+static long move_pages_aside(struct range pages)
 {
 	size_t length = pages.end - pages.start;
 	long aside = kernel(mremap, pages.start, length, length, MREMAP_MAYMOVE | REMAP_DONTUNMAP);
 	long outside;
 
-	if (is_kernel_error(aside) || !is_in_target(call, aside, length))
+	if (is_kernel_error(aside) || !is_doomed(aside, length))
 		return aside;
-	outside = reserve_outside_target(call, length);
+	outside = reserve_outside_doomed(length);
 	if (!is_kernel_error(outside))
 		outside = move_mapping(aside, length, outside);
 	if (is_kernel_error(outside))
@@ -116,7 +94,7 @@ static void set_aside(struct call *call, struct range pages, const char *release
 		extents_lose(pages, release);
 		return;
 	}
-	*run = (struct run){ .pages = pages, move_pages_aside(call, pages), release };
+	*run = (struct run){ .pages = pages, move_pages_aside(pages), release };
 	list_append(&call->runs, &run->in_call);
 }
 
@@ -125,8 +103,8 @@ static void will_release(struct call *call, struct range pages, const char *rele
 {
 	struct mapping mapping = { 0 };
 
-	if (!call->target.end)
-		call->target = pages;
+	if (!doomed.end)
+		doomed = pages;
 	freeze(call, pages);
 	for (struct range run = first_pinned_run(pages); run.start < run.end;
 	     run = first_pinned_run((struct range){ run.end, pages.end })) {
@@ -308,6 +286,7 @@ static NOINLINE long call_with_pins(long number, const long *arguments)
 		result = machine_syscall(number, arguments);
 	if (call.affects_pins)
 		finish(&call, result);
+	doomed = (struct range){ 0 };
 	lock_release(&pins_lock);
 	errno = saved_errno;
 	return needs_lock ? result : machine_syscall(number, arguments);

@@ -94,7 +94,7 @@ static void by_mapping_over_it(void)
 	map_private(far.memory, SIZE);
 }
 
-/* The kernel would sooner give us one of the holes than any other address. */
+/* The kernel would sooner give urcm one of the holes than any other address. */
 static void by_mapping_over_it_and_holes(void)
 {
 	enum { AROUND = 32 << 20 };
