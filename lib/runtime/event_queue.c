@@ -106,6 +106,7 @@ void event_queue_close(struct event_queue *queue)
 	assert(lock_is_held(queue->lock) && list_is_empty(&queue->items));
 	if (is_intact(queue))
 		sys(close, queue->fd);
+	task_cancel(&queue->flush);
 	list_remove(&queue->in_all);
 	queue->is_closed = true;
 	queue->changes++;
@@ -178,10 +179,21 @@ void event_queue_flush(struct event_queue *queue)
 	queue->owes_wakeup = false;
 }
 
+static void flush_after_batch(struct task *task)
+{
+	event_queue_flush(container_of(task, struct event_queue, flush));
+}
+
+/* The CM's events come in batches, and one wake-up as the control lock is released serves them all.
+ */
 void event_queue_post(struct event_queue *queue, struct list *item)
 {
 	event_queue_add(queue, item);
-	event_queue_flush(queue);
+	queue->flush.run = flush_after_batch;
+	if (queue->owes_wakeup && queue->lock == &control_shard->lock)
+		shard_defer(control_shard, &queue->flush);
+	else
+		event_queue_flush(queue);
 }
 
 void event_queue_move_to_back(struct event_queue *queue, struct list *item)

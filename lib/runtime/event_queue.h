@@ -10,8 +10,9 @@
 #include "runtime/token.h"
 
 struct event_queue {
-	struct list in_all; /* guarded by the control lock */
-	struct lock *lock;  /* guards all the rest */
+	struct list in_all;
+	struct task flush; /* guarded by the control lock */
+	struct lock *lock; /* guards all the rest */
 	struct list items;
 	atomic_uint changes; /* lets a thread that spins see news without the lock */
 	unsigned waiters;
