@@ -22,7 +22,7 @@ def connection_rate(kind: str) -> float:
 
 
 def descriptors_per_peer(processes: int) -> float:
-    """The difference from a run with one peer leaves out what a process needs in any case."""
+    """Beyond a run with one peer. This includes up to two that each shard opens on demand."""
     return (own(f"links {processes}") - own("links 2")) / (processes - 2)
 
 

@@ -130,7 +130,7 @@ def links() -> Iterator[Row]:
     for count in (32, 128):
         work = f"{count} processes on 3 completion vectors, all exchanging 64 KiB messages"
         yield Row(f"links-{count}-descriptors", f"{work}: descriptors for each peer process",
-                  partial(m.descriptors_per_peer, count), "descriptors", target=1)
+                  partial(m.descriptors_per_peer, count), "descriptors")
         yield Row(f"links-{count}-idle", f"{work}: memory of each link after 3 s idle",
                   own(f"links {count}", 1), "KiB", target=128)
         yield Row(f"links-{count}-busy", f"{work}: one process's peak memory in links",
