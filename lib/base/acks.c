@@ -1,5 +1,4 @@
 #include "base/acks.h"
-#include "base/fork.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -23,7 +23,7 @@ int descriptor_floor(void);
 /* Move and mark @fd, which is close-on-exec, and return its new number. Passes -errno through. */
 int descriptor_adopt(int fd);
 
-/* Each does one half of that. */
+/* The two steps of descriptor_adopt(), for a descriptor that needs only one. */
 int descriptor_move_up(int fd);
 void descriptor_mark(int fd);
 

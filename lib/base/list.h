@@ -74,6 +74,13 @@ static inline void list_move_all(struct list *to, struct list *from)
 	list_init(from);
 }
 
+/* Take every node out of the list. */
+static inline void list_clear(struct list *head)
+{
+	while (!list_is_empty(head))
+		list_remove(head->next);
+}
+
 /* Remove and return the first node, or NULL. */
 static inline struct list *list_pop(struct list *head)
 {

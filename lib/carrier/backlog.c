@@ -46,8 +46,7 @@ static void free_backlog(struct backlog *backlog)
 {
 	for (struct list *node; (node = list_pop(&backlog->packets));)
 		free(container_of(node, struct held_packet, node));
-	while (list_pop(&backlog->waiters))
-		continue;
+	list_clear(&backlog->waiters);
 	timer_stop(&backlog->sender.shard->timers, &backlog->timer);
 	task_cancel(&backlog->sender.resume);
 	list_remove(&backlog->in_shard);

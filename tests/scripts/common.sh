@@ -99,3 +99,12 @@ finish() {
 	echo "$suite: $passed passed, $failed failed"
 	((failed == 0 && passed > 0))
 }
+
+# Make a second host, which ends with the script. "${far[@]}" COMMAND then runs a command there.
+start_second_host() {
+	coproc unshare --net sh -c 'echo && exec cat'
+	read -r -u "${COPROC[0]}"
+	# shellcheck disable=SC2034 # the caller uses it
+	far=(nsenter --net --target "$COPROC_PID")
+	"$srcdir/tests/scripts/second-host" "$COPROC_PID"
+}

@@ -6,11 +6,7 @@
 need rping tshark
 enter_namespace
 
-# The second host lasts until its input ends, with the script.
-coproc unshare --net sh -c 'echo && exec cat'
-read -r -u "${COPROC[0]}"
-far=(nsenter --net --target "$COPROC_PID")
-"$srcdir/tests/scripts/second-host" "$COPROC_PID"
+start_second_host
 
 # The first of our other addresses leads nowhere, so the search has to pass over it.
 ip link add stub type veth peer name stub-end

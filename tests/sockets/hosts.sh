@@ -5,11 +5,7 @@
 need python3 tc
 enter_namespace
 
-# The second host lasts until its input ends, with the script.
-coproc unshare --net sh -c 'echo && exec cat'
-read -r -u "${COPROC[0]}"
-far=(nsenter --net --target "$COPROC_PID")
-"$srcdir/tests/scripts/second-host" "$COPROC_PID"
+start_second_host
 
 export PYTHONDONTWRITEBYTECODE=1
 python=$(python3 -c 'import sys; print(sys.executable if sys.version_info >= (3, 9) else "")')

@@ -18,7 +18,7 @@ extern const struct devices {
 	/* Real QPs send their own packets, so our carriers take only CM messages. */
 	bool are_real;
 
-	/* Comes first, once, and without a lock. */
+	/* This is called once, before all the others, and with no lock held. */
 	void (*init)(void);
 
 	/* Returns -ENODEV if no device serves the address. */

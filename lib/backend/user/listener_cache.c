@@ -27,8 +27,7 @@ static unsigned entry_count;
 
 static void forget(struct entry *entry)
 {
-	while (list_pop(&entry->queries))
-		continue;
+	list_clear(&entry->queries);
 	watch_close(entry->watch);
 	list_remove(&entry->node);
 	entry_count--;

@@ -116,8 +116,8 @@ struct backend_id {
 	unsigned early_tries;
 	bool connects_once;
 	struct listener_query query;
-	struct close_record
-		*close_record; /* of a connection to another host; see carrier/udp/orphans.h */
+	/* Only a connection to another host has one; see carrier/udp/orphans.h. */
+	struct close_record *close_record;
 	struct id_failover failover;
 	struct cm_conn conn; /* open while conn.cm is set */
 };

@@ -430,8 +430,7 @@ void links_each(struct shard *shard, uint16_t slot, void (*visit)(struct link *l
 void links_close(struct shard *shard)
 {
 	list_for_each_entry(struct link, link, &shard->links, in_all) {
-		while (list_pop(&link->waiters))
-			continue;
+		list_clear(&link->waiters);
 		link_close(link);
 	}
 	wake_close(shard);

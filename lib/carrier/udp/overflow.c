@@ -51,8 +51,7 @@ static void free_overflow(struct overflow *overflow)
 {
 	for (struct list *node; (node = list_pop(&overflow->datagrams));)
 		free(container_of(node, struct held_datagram, node));
-	while (list_pop(&overflow->waiters))
-		continue;
+	list_clear(&overflow->waiters);
 	timer_stop(&overflow->overflows->shard->timers, &overflow->retry);
 	list_remove(&overflow->node);
 	free(overflow);

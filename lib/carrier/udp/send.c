@@ -213,7 +213,7 @@ static void flush(struct task *task)
 
 /* Queueing */
 
-/* Only the shards that send by UDP come to touch their queue's memory. */
+/* A queue's memory is touched only once its shard sends by UDP. */
 static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 {
 	static struct udp_queue queues[SHARD_COUNT + 1];
