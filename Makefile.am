@@ -27,12 +27,14 @@ reallib_LTLIBRARIES = lib/real/librdmacm.la
 
 lib_libcore_la_SOURCES = \
 	lib/base/acks.c lib/base/acks.h \
+	lib/base/calls.c lib/base/calls.h \
 	lib/base/checkers.c lib/base/checkers.h \
 	lib/base/clock.h \
 	lib/base/copy.c lib/base/copy.h \
 	lib/base/descriptor.c lib/base/descriptor.h \
 	lib/base/fd_passing.c lib/base/fd_passing.h \
 	lib/base/fork.c lib/base/fork.h \
+	lib/base/items.c lib/base/items.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \
 	lib/base/log.c lib/base/log.h \

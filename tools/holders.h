@@ -11,6 +11,7 @@ struct holder {
 	char name[16];	/* the command name, which may hold any bytes */
 	char label[64]; /* the same, escaped for a terminal */
 	bool is_stopped;
+	char host[16]; /* under urcm hosts, where it runs; otherwise empty */
 };
 
 struct holder holder_of_pid(pid_t pid, uid_t user);

@@ -10,10 +10,11 @@
 #include "base/tally.h"
 #include "carrier/tap/capture.h"
 #include "carrier/tap/fault_plan.h"
+#include "host/adapter.h"
 #include "host/nic_list.h"
 #include "library.h"
+#include "run.h"
 #include "strict/checks.h"
-#include "strict/limits.h"
 #include "supervise.h"
 
 enum {
@@ -27,13 +28,13 @@ enum {
 	OPTION_REQUIRE_TRAFFIC
 };
 
-struct arguments {
+static struct arguments {
 	bool wants_sockets, wants_explanations;
 	struct verdicts verdicts;
 	const char *strict, *capture;
 	char *limits, *nics, *faults; /* lists, which each use of their option extends */
 	char **program;
-};
+} given;
 
 static void extend(char **list, const char *items)
 {
@@ -56,10 +57,17 @@ static void check_nics(const char *text, struct argp_state *state)
 
 	if (reason)
 		refuse_item(state, "--nic", item, reason);
+}
+
+static void require_interfaces(const char *nics)
+{
+	struct nic_list list = { 0 };
+
+	nic_list_read(&list, nics, &(const char *){ NULL });
 	for (unsigned i = 0; i < list.count; i++)
 		if (!if_nametoindex(list.entries[i].interface))
-			argp_error(state, "--nic: there is no interface %s; ip link lists them",
-				   list.entries[i].interface);
+			error(EXIT_USAGE, 0, "--nic: there is no interface %s; ip link lists them",
+			      list.entries[i].interface);
 }
 
 static void check_faults(const char *text, struct argp_state *state)
@@ -72,7 +80,7 @@ static void check_faults(const char *text, struct argp_state *state)
 
 static void check_limits(const char *text, struct argp_state *state)
 {
-	struct limits_error error = limits_read(&(struct limits){ 0 }, text);
+	struct adapter_error error = adapter_read_limits(&(struct adapter){ 0 }, text);
 
 	if (error.item)
 		refuse_item(state, "--limit", error.item, error.complaint);
@@ -134,7 +142,7 @@ static void finish_arguments(struct arguments *arguments, struct argp_state *sta
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-	struct arguments *arguments = state->input;
+	struct arguments *arguments = &given;
 
 	if (key == OPTION_SOCKETS) {
 		arguments->wants_sockets = true;
@@ -219,69 +227,76 @@ static void begin_capture(const char *path)
 	set_variable("URCM_CAPTURE", full_path);
 }
 
-int run_main(int argc, char **argv)
+static const struct argp_option options[] = {
+	{ "sockets", OPTION_SOCKETS, NULL, 0,
+	  "Carry the program's TCP connections over RDMA, as rsockets" },
+	{ "nic", OPTION_NIC, "[NAME=]INTERFACE", 0,
+	  "Make a device for INTERFACE. Repeat it for several; without it, urcm0 serves "
+	  "all" },
+	{ "capture", OPTION_CAPTURE, "FILE", 0, "Write its packets to FILE, for Wireshark" },
+	{ "fault", OPTION_FAULT, "FAULT,...", 0, "Harm its packets, as below" },
+	{ "explain", OPTION_EXPLAIN, NULL, 0, "Say why each call or work request fails" },
+	{ "strict", OPTION_STRICT, "no-CHECK,...", OPTION_ARG_OPTIONAL,
+	  "Be no more forgiving than hardware, and report misuse of verbs" },
+	{ "limit", OPTION_LIMIT, "LIMIT=N,...", 0,
+	  "Lower the device's limits to an adapter's, as below" },
+	{ "summary", OPTION_SUMMARY, NULL, 0,
+	  "Print the connections, bytes and errors of all its processes at the end" },
+	{ "require-traffic", OPTION_REQUIRE_TRAFFIC, NULL, 0,
+	  "Fail if none of its processes moves any RDMA traffic" },
+	{ 0 }
+};
+static const struct argp_child children[] = { { &device_argp }, { 0 } };
+const struct argp run_argp = {
+	options, parse_option, "PROGRAM [ARGUMENT...]",
+	"Run an unmodified RDMA program, and all that it starts, on urcm."
+	"\vFaults:\n"
+	"  loss=1%, reorder=1%, duplicate=1%, delay=2ms   of each packet that it sends\n"
+	"  seed=N               make the same choices again\n"
+	"  drop=RTU[:N|:all]    drop the first CM message of a kind, or N, or all\n"
+	"  reject=REASON[:N]    reject every connection, or the first N\n\n"
+	"Limits:\n"
+	"  inline, sge, srq_sge, wr, cqe, rd_atomic, qp, cq, mr, ah\n\n"
+	"urcm(1) lists the checks of --strict. "
+	"With URCM_LOG=debug in the environment, each state change is printed.",
+	children
+};
+
+int run_program(void (*before_exec)(void))
 {
-	static const struct argp_option options[] = {
-		{ "sockets", OPTION_SOCKETS, NULL, 0,
-		  "Carry the program's TCP connections over RDMA, as rsockets" },
-		{ "nic", OPTION_NIC, "[NAME=]INTERFACE", 0,
-		  "Make a device for INTERFACE. Repeat it for several; without it, urcm0 serves "
-		  "all" },
-		{ "capture", OPTION_CAPTURE, "FILE", 0,
-		  "Write its packets to FILE, for Wireshark" },
-		{ "fault", OPTION_FAULT, "FAULT,...", 0, "Harm its packets, as below" },
-		{ "explain", OPTION_EXPLAIN, NULL, 0, "Say why each call or work request fails" },
-		{ "strict", OPTION_STRICT, "no-CHECK,...", OPTION_ARG_OPTIONAL,
-		  "Be no more forgiving than hardware, and report misuse of verbs" },
-		{ "limit", OPTION_LIMIT, "LIMIT=N,...", 0,
-		  "Lower the device's limits to an adapter's, as below" },
-		{ "summary", OPTION_SUMMARY, NULL, 0,
-		  "Print the connections, bytes and errors of all its processes at the end" },
-		{ "require-traffic", OPTION_REQUIRE_TRAFFIC, NULL, 0,
-		  "Fail if none of its processes moves any RDMA traffic" },
-		{ 0 }
-	};
-	static const struct argp_child children[] = { { &device_argp }, { 0 } };
-	static const struct argp argp = {
-		options, parse_option, "PROGRAM [ARGUMENT...]",
-		"Run an unmodified RDMA program, and all that it starts, on urcm."
-		"\vFaults:\n"
-		"  loss=1%, reorder=1%, duplicate=1%, delay=2ms   of each packet that it sends\n"
-		"  seed=N               make the same choices again\n"
-		"  drop=RTU[:N|:all]    drop the first CM message of a kind, or N, or all\n"
-		"  reject=REASON[:N]    reject every connection, or the first N\n\n"
-		"Limits:\n"
-		"  inline, sge, srq_sge, wr, cqe, rd_atomic, qp, cq, mr, ah\n\n"
-		"urcm(1) lists the checks of --strict. "
-		"With URCM_LOG=debug in the environment, each state change is printed.",
-		children
-	};
-	static struct arguments arguments;
 	int failure;
 
-	parse_arguments(&argp, argc, argv, &arguments);
 	preload(library_find_chosen());
 	if (!library_choose().is_real) {
 		preload(library_find("", "liburcm-paths.so"));
 		set_shim_variables();
 	}
-	if (arguments.wants_sockets)
+	if (given.wants_sockets)
 		preload(library_find("", "librspreload.so"));
-	if (arguments.capture)
-		begin_capture(arguments.capture);
-	if (arguments.wants_explanations && g_strcmp0(getenv("URCM_LOG"), "debug") != 0)
+	if (given.capture)
+		begin_capture(given.capture);
+	if (given.wants_explanations && g_strcmp0(getenv("URCM_LOG"), "debug") != 0)
 		set_variable("URCM_LOG", "explain");
-	set_variable("URCM_NIC", arguments.nics);
-	set_variable("URCM_FAULT", arguments.faults);
-	set_variable("URCM_LIMIT", arguments.limits);
-	set_variable("URCM_STRICT", arguments.strict);
-	if (arguments.strict || arguments.verdicts.prints_summary ||
-	    arguments.verdicts.requires_traffic)
-		supervise(arguments.verdicts);
+	set_variable("URCM_NIC", given.nics);
+	set_variable("URCM_FAULT", given.faults);
+	set_variable("URCM_LIMIT", given.limits);
+	set_variable("URCM_STRICT", given.strict);
+	if (given.strict || given.verdicts.prints_summary || given.verdicts.requires_traffic)
+		supervise(given.verdicts);
+	if (before_exec)
+		before_exec();
+	if (given.nics)
+		require_interfaces(given.nics);
 	/* By default AddressSanitizer refuses to start behind a preloaded library. */
 	set_joined("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS"));
-	execvp(arguments.program[0], arguments.program);
+	execvp(given.program[0], given.program);
 	failure = errno;
-	error(0, failure, "cannot run '%s'", arguments.program[0]);
+	error(0, failure, "cannot run '%s'", given.program[0]);
 	return failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+int run_main(int argc, char **argv)
+{
+	parse_arguments(&run_argp, argc, argv, NULL);
+	return run_program(NULL);
 }

@@ -1,4 +1,4 @@
-/* The most that the device can do. strict/limits.h may lower these. */
+/* The most that the device can do. host/adapter.h may lower these. */
 #pragma once
 
 enum {

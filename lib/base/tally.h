@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/calls.h"
 #include "base/util.h"
 
 #define TALLY_VARIABLE "URCM_TALLY"
@@ -23,10 +24,12 @@ enum tally_counter {
 struct tally {
 	char magic[16];
 	_Atomic uint64_t counts[TALLY_COUNT];
+	/* The most times that any one process has made each set-up call. */
+	_Atomic uint64_t most_calls[CALL_COUNT];
 };
 
 /* Changes with the layout. */
-#define TALLY_MAGIC "urcm tally 1"
+#define TALLY_MAGIC "urcm tally 2"
 
 /* NULL unless this process has a tally. */
 extern struct tally *tally;

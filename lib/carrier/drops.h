@@ -10,6 +10,7 @@ enum drop_reason {
 	DROP_NO_RECEIVER,
 	DROP_WRONG_SENDER,
 	DROP_UNEXPECTED,
+	DROP_BAD_PKEY,
 	DROP_INJECTED,	   /* by URCM_FAULT */
 	DROP_PEER_STALLED, /* a datagram for a process of this host that has stopped reading */
 	DROP_NO_ROOM,	   /* it had to wait, and memory was short or its backlog was full */

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "isolation/elf_file.h"
@@ -95,4 +96,38 @@ void *rebind_open(const char *soname)
 	/* A name that was not found must not become the program's next dlerror(). */
 	dlerror();
 	return library;
+}
+
+struct redirection {
+	uintptr_t load_address;
+	const struct import *imports;
+};
+
+static int redirect_slot(const struct elf_relocation *relocation, void *argument)
+{
+	const struct redirection *redirection = argument;
+
+	if (relocation->kind != ELF_SLOT)
+		return 0;
+	for (const struct import *import = redirection->imports; import->name; import++)
+		if (strcmp(relocation->name, import->name) == 0)
+			*(void **)(redirection->load_address + relocation->offset) =
+				import->replacement;
+	return 0;
+}
+
+int rebind_imports(const char *path, uintptr_t load_address, const struct import *imports)
+{
+	struct elf_file file;
+	int err = elf_open(&file, path);
+
+	if (err)
+		return err;
+	err = elf_protect_relro(&file, load_address, PROT_READ | PROT_WRITE);
+	if (!err)
+		err = elf_each_relocation(&file, redirect_slot,
+					  &(struct redirection){ load_address, imports });
+	elf_protect_relro(&file, load_address, PROT_READ);
+	elf_close(&file);
+	return err;
 }

@@ -3,9 +3,9 @@
 
 #include "backend/user/user.h"
 #include "base/tally.h"
+#include "process/describe.h"
 #include "process/injection.h"
 #include "process/process.h"
-#include "process/status.h"
 #include "verbs/calls.h"
 
 static struct soft_device soft_devices[MAX_NICS]; /* one for each of the host's NICs */
@@ -13,7 +13,7 @@ static struct soft_device soft_devices[MAX_NICS]; /* one for each of the host's 
 static void init(void)
 {
 	strict_start();
-	limits_start();
+	adapter_start(strict_has(STRICT_LIMITS));
 	tally_start();
 	host_name_nics();
 	for (unsigned i = 0; i < host.nic_count; i++)
@@ -59,34 +59,10 @@ static void publish_traffic(void)
 		device_publish_traffic(&soft_devices[i]);
 }
 
-static void describe_qp(const struct soft_qp *qp)
-{
-	const struct qp *core = &qp->core;
-	struct status_record record = { STATUS_QP,
-					.peer = core->path.peer,
-					.qpn = core->domain.qpn,
-					.remote_qpn = core->attr.dest_qp_num,
-					.qp_type = core->type,
-					.sent_bytes = core->sent_bytes,
-					.received_bytes = qp->received_bytes,
-					.resent = core->resent };
-
-	if (!gid_is_any(&core->path.remote)) {
-		record.local = address_from_ip(&core->path.local, 0, 0);
-		record.remote = address_from_ip(&core->path.remote, 0, 0);
-	}
-	for (size_t i = 0; i < DROP_REASON_COUNT; i++)
-		record.drops[i] = core->endpoint.drops[i];
-	status_put(&record, qp_state_name(core->attr.qp_state));
-}
-
 static void describe_qps(void)
 {
 	publish_traffic();
-	data_shards_lock();
-	for_each_qp(qp)
-		describe_qp(qp);
-	data_shards_unlock();
+	describe_objects();
 }
 
 const struct devices devices = { .init = init,

@@ -74,6 +74,7 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const str
 	    !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = body }))
 		return false;
 	carrier->commit(&qp->endpoint, &out);
+	qp->sent_packets++;
 	qp->sent_bytes += packet->length;
 	return true;
 }

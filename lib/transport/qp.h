@@ -72,12 +72,13 @@ struct requester {
 	struct round_trip trip;
 
 	struct timer timer;
-	uint64_t wait_ns;    /* the duration of the running timer */
-	uint64_t silence_ns; /* time spent in timeouts since the last progress */
-	uint8_t rnr_retries; /* used since the last progress */
-	bool has_progressed; /* since the timer was started */
-	bool has_gone_back;  /* since the last progress */
-	bool is_in_rnr_wait; /* the timer is running for an RNR NAK */
+	uint64_t wait_ns;      /* the duration of the running timer */
+	uint64_t silence_ns;   /* time spent in timeouts since the last progress */
+	uint64_t rnr_since_ns; /* when the first RNR NAK since the last progress came, or 0 */
+	uint8_t rnr_retries;   /* used since the last progress */
+	bool has_progressed;   /* since the timer was started */
+	bool has_gone_back;    /* since the last progress */
+	bool is_in_rnr_wait;   /* the timer is running for an RNR NAK */
 };
 
 struct rd_atomic_queue;
@@ -138,8 +139,8 @@ struct qp {
 	struct alternate alternate;
 	struct pacer pacer;
 
-	/* Counters: payload bytes sent, and request packets retransmitted. */
-	uint64_t sent_bytes, resent;
+	/* Counters: packets and payload bytes sent, and request packets retransmitted. */
+	uint64_t sent_packets, sent_bytes, resent;
 };
 
 /* Start in RESET. @cap must be within the limits, and its SGE and inline sizes may be raised. */

@@ -370,6 +370,7 @@ static void start_rnr_wait(struct qp *qp, unsigned code)
 		return;
 	}
 	req->is_in_rnr_wait = true;
+	req->rnr_since_ns = req->rnr_since_ns ?: qp->timers->now_ns();
 	req->silence_ns = 0;
 	go_back(qp);
 	start_timer(qp, rnr_wait_ns(code));
@@ -399,7 +400,7 @@ static void advance(struct qp *qp, uint64_t psn)
 		start_timer(qp, resend_wait_ns(qp));
 	req->is_in_rnr_wait = req->has_gone_back = false;
 	req->has_progressed = true;
-	req->silence_ns = req->rnr_retries = 0;
+	req->silence_ns = req->rnr_since_ns = req->rnr_retries = 0;
 	update_cwnd(req);
 	if (req->cursor != qp->sq.tail || qp->attr.sq_draining)
 		qp->ops->wake(qp);

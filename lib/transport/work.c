@@ -39,6 +39,7 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	if (payload && !span_read(payload, body))
 		return same_reason(-EFAULT);
 	carrier->commit(&qp->endpoint, &out);
+	qp->sent_packets++;
 	qp->sent_bytes += packet->length;
 	qp->pacer.credit_bytes -= packet->length;
 	return 0;

@@ -21,17 +21,19 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
-	const uint32_t *limit = limits.of;
+	int limit[LIMIT_COUNT];
 	__be64 guid;
 
 	if (!context || !attr)
 		return verbs_errno(refuse_null(context) ?: refuse_null(attr));
+	for (enum limit i = 0; i < LIMIT_COUNT; i++)
+		limit[i] = (int)adapter.limits[i];
 	guid = ibv_get_device_guid(context->device);
 	*attr = (struct ibv_device_attr){
 		.fw_ver = PACKAGE_VERSION,
 		.node_guid = guid,
 		.sys_image_guid = guid,
-		.max_mr_size = SIZE_MAX,
+		.max_mr_size = adapter.limits[LIMIT_MR_SIZE],
 		.page_size_cap = ~UINT64_C(0xfff),
 		.vendor_id = NIC_VENDOR_ID,
 		.vendor_part_id = PART_ID,
@@ -58,7 +60,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_total_mcast_qp_attach = MAX_OBJECTS,
 		.max_ah = limit[LIMIT_AH],
 		.max_srq = MAX_OBJECTS,
-		.max_srq_wr = limit[LIMIT_WR],
+		.max_srq_wr = limit[LIMIT_SRQ_WR],
 		.max_srq_sge = limit[LIMIT_SRQ_SGE],
 		.max_pkeys = 1,
 		.local_ca_ack_delay = OUR_ACK_DELAY,

@@ -16,6 +16,14 @@
 	refuse(EOPNOTSUPP, name " has bits that the device does not support: %#jx",                \
 	       (uintmax_t)(bits))
 
+/* How many entries a queue gets that is asked to hold @wanted, which is within that limit. */
+static inline uint32_t queue_depth_for(uint32_t wanted, enum limit limit)
+{
+	return strict_has(STRICT_QUEUE_SIZE)
+		       ? wanted
+		       : MIN(power_of_two_from(wanted), adapter.limits[limit]);
+}
+
 /* port.c */
 struct nic *port_nic(const struct ibv_context *context);
 /* Each returns 0, or an error whose reason it has recorded. The first needs no lock. */
@@ -116,6 +124,9 @@ int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr
 
 /* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */
 int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns);
+
+/* port_counters.c: keep the counts of a QP that is about to go. This holds its shard's lock too. */
+void device_retire_traffic(const struct soft_qp *qp);
 
 /* qp_table.c. The first two hold the QP's shard's lock as well. */
 int qp_table_add(struct soft_qp *qp);

@@ -9,6 +9,8 @@
 /* A poller that shares its core with its peer has to let that peer run. */
 enum { EMPTY_POLLS_PER_YIELD = 256 };
 
+struct list all_cqs = LIST_INIT(all_cqs);
+
 static void free_cq(void *cq)
 {
 	work_queue_free(&soft_cq(cq)->entries);
@@ -27,7 +29,7 @@ static const struct object_type cq_type = { "CQ", free_cq, count_unacked };
 
 static int check_size(int64_t cqe)
 {
-	uint32_t limit = limits.of[LIMIT_CQE];
+	uint32_t limit = adapter.limits[LIMIT_CQE];
 
 	if (cqe < 1 || cqe > limit)
 		return refuse(EINVAL, "cqe is %d, and must be from 1 to %u", (int)cqe, limit);
@@ -37,7 +39,7 @@ static int check_size(int64_t cqe)
 /* Adapters add one entry to the requested size, and then round it up. */
 static uint32_t depth_for(uint32_t cqe)
 {
-	return limits_queue_depth(cqe + !strict_has(STRICT_QUEUE_SIZE), LIMIT_CQE);
+	return queue_depth_for(cqe + !strict_has(STRICT_QUEUE_SIZE), LIMIT_CQE);
 }
 
 static int publish(struct soft_cq *cq, unsigned comp_vector)
@@ -47,6 +49,7 @@ static int publish(struct soft_cq *cq, unsigned comp_vector)
 	if (err)
 		return err;
 	cq->shard = shard_choose(comp_vector);
+	list_append(&all_cqs, &cq->in_all);
 	if (cq->ibv.channel)
 		channel_join(cq);
 	return 0;
@@ -99,6 +102,7 @@ static int withdraw(struct soft_cq *cq)
 		return refuse(EBUSY, "the CQ is still used by %s",
 			      users_of(&cq->ibv, cq->users).text);
 	handle_remove(&cq->handle, OBJECT_CQ);
+	list_remove(&cq->in_all);
 	async_discard(cq->ibv.context, &cq->async);
 	if (cq->ibv.channel)
 		channel_leave(cq);

@@ -1,7 +1,7 @@
 #include "verbs/handles.h"
 
 #include "base/caps.h"
-#include "strict/limits.h"
+#include "host/adapter.h"
 
 static struct table by_number;
 static uint32_t next_number;
@@ -11,13 +11,13 @@ static unsigned limit_of(enum object_kind kind)
 {
 	switch (kind) {
 	case OBJECT_QP:
-		return limits.of[LIMIT_QP];
+		return adapter.limits[LIMIT_QP];
 	case OBJECT_CQ:
-		return limits.of[LIMIT_CQ];
+		return adapter.limits[LIMIT_CQ];
 	case OBJECT_MR:
-		return limits.of[LIMIT_MR];
+		return adapter.limits[LIMIT_MR];
 	case OBJECT_AH:
-		return limits.of[LIMIT_AH];
+		return adapter.limits[LIMIT_AH];
 	default:
 		return MAX_OBJECTS;
 	}

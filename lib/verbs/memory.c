@@ -178,6 +178,9 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
 		return refuse(EINVAL, "%zu bytes from this address or iova wrap around",
 			      mr->length);
+	err = refuse_above("length", mr->length, adapter.limits[LIMIT_MR_SIZE]);
+	if (err)
+		return err;
 	*region = (struct region){ .pd = mr->pd,
 				   .base = (uintptr_t)mr->addr,
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,

@@ -8,10 +8,10 @@
 
 #include "base/mutex.h"
 #include "carrier/shm/board.h"
+#include "host/adapter.h"
 #include "runtime/event_queue.h"
 #include "runtime/process.h"
 #include "strict/lifetime.h"
-#include "strict/limits.h"
 #include "transport/qp.h"
 #include "verbs/device.h"
 #include "verbs/handles.h"
@@ -81,9 +81,13 @@ struct soft_cq {
 	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
 
 	unsigned users;
+	struct list in_all;
 	struct event_acks async;
 	struct handle handle;
 };
+
+/* Every CQ of the process. */
+extern struct list all_cqs;
 
 /* An XRC target can use any SRQ of its domain, so all XRC targets and SRQs are in one shard. */
 #define XRC_SHARD (&shards[0])
@@ -147,7 +151,7 @@ struct soft_qp {
 	unsigned group_count;		     /* that it is attached to */
 	bool blocks_own_multicast;
 	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
-	uint64_t received_bytes;
+	uint64_t received_packets, received_bytes;
 };
 
 #define soft_device(device) container_of(device, struct soft_device, ibv)

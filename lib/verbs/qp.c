@@ -60,7 +60,7 @@ static int check_parts(const struct ibv_context *context, const struct ibv_qp_in
 	return err;
 }
 
-static int check_cap(const struct ibv_qp_cap *cap, const uint32_t *limit)
+static int check_cap(const struct ibv_qp_cap *cap, const uint64_t *limit)
 {
 	int err = refuse_above("max_send_wr", cap->max_send_wr, limit[LIMIT_WR])
 			  ?: refuse_above("max_recv_wr", cap->max_recv_wr, limit[LIMIT_WR]);
@@ -85,7 +85,7 @@ static int check(const struct ibv_context *context, const struct ibv_qp_init_att
 	if (init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse_bits("create_flags",
 				   init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
-	return check_parts(context, init) ?: check_cap(&init->cap, limits.of);
+	return check_parts(context, init) ?: check_cap(&init->cap, adapter.limits);
 }
 
 static void add_users(struct qp_handle *handle, int count)
@@ -193,11 +193,11 @@ static int create_queues(struct soft_qp *qp, struct ibv_qp_cap *cap)
 {
 	int err;
 
-	cap->max_send_wr = limits_queue_depth(cap->max_send_wr, LIMIT_WR);
-	cap->max_recv_wr = limits_queue_depth(cap->max_recv_wr, LIMIT_WR);
+	cap->max_send_wr = queue_depth_for(cap->max_send_wr, LIMIT_WR);
+	cap->max_recv_wr = queue_depth_for(cap->max_recv_wr, LIMIT_WR);
 	err = qp_init(&qp->core, cap);
 	cap->max_inline_data = qp->core.attr.cap.max_inline_data =
-		MIN(cap->max_inline_data, limits.of[LIMIT_INLINE]);
+		MIN(cap->max_inline_data, adapter.limits[LIMIT_INLINE]);
 	return err ?: strict_add_sends(&qp->core);
 }
 

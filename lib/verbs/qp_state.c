@@ -79,7 +79,7 @@ static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path 
 
 static int check_limits(const struct ibv_qp_attr *attr, int mask)
 {
-	uint32_t limit = limits.of[LIMIT_RD_ATOMIC];
+	uint32_t limit = adapter.limits[LIMIT_RD_ATOMIC];
 	int err = mask & IBV_QP_MAX_QP_RD_ATOMIC
 			  ? refuse_above("max_rd_atomic", attr->max_rd_atomic, limit)
 			  : 0;

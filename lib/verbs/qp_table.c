@@ -31,18 +31,12 @@ int qp_table_add(struct soft_qp *qp)
 	return 0;
 }
 
-static void add_traffic(struct counters *counters, const struct soft_qp *qp)
-{
-	counters->sent += qp->core.sent_bytes;
-	counters->received += qp->received_bytes;
-}
-
 void qp_table_remove(struct soft_qp *qp)
 {
 	assert(shard_is_locked(control_shard) && shard_is_locked(qp_shard(qp)));
 	direct_wake_hide_qp(qp);
 	if (qp_is_live(qp))
-		add_traffic(&qp->device->retired, qp);
+		device_retire_traffic(qp);
 	table_remove(&qp_shard(qp)->endpoints, &qp->core.endpoint.by_number);
 	list_remove(&qp->in_shard);
 	task_cancel(&qp->transmit);
@@ -67,20 +61,4 @@ void qps_stop(const struct ibv_context *context)
 {
 	for_each_qp(qp)
 		stop(qp, context);
-}
-
-void device_publish_traffic(struct soft_device *device)
-{
-	struct counters now = device->retired, more;
-
-	data_shards_lock();
-	for_each_qp(qp)
-		if (qp->device == device)
-			add_traffic(&now, qp);
-	data_shards_unlock();
-	more = (struct counters){ now.sent - device->published.sent,
-				  now.received - device->published.received };
-	if ((more.sent || more.received) &&
-	    !counters_add(device->nic->guid, more, &(struct counters){ 0 }))
-		device->published = now;
 }

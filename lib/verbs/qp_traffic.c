@@ -113,6 +113,7 @@ bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct pa
 	is_taken = qp_receive(&qp->core, packet, from);
 	unlock_windows();
 	direct_wake_update(qp, false);
+	qp->received_packets += is_taken;
 	qp->received_bytes += is_taken ? packet->length : 0;
 	return is_taken;
 }

@@ -75,7 +75,7 @@ static int publish(struct soft_srq *srq)
 
 static int check_depth(uint32_t max_wr)
 {
-	return max_wr ? refuse_above("max_wr", max_wr, limits.of[LIMIT_WR])
+	return max_wr ? refuse_above("max_wr", max_wr, adapter.limits[LIMIT_SRQ_WR])
 		      : refuse(EINVAL, "max_wr is 0");
 }
 
@@ -95,7 +95,7 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 		return refuse(EINVAL, "comp_mask lacks the bits %#x", needed & ~init->comp_mask);
 	err = check_part(context, init, pd) ?: check_depth(init->attr.max_wr);
 	if (!err)
-		err = refuse_above("max_sge", init->attr.max_sge, limits.of[LIMIT_SRQ_SGE])
+		err = refuse_above("max_sge", init->attr.max_sge, adapter.limits[LIMIT_SRQ_SGE])
 			      ?: pd_check(init->pd);
 	if (err || type != IBV_SRQT_XRC)
 		return err;
@@ -119,7 +119,7 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
 	}
-	err = recv_queue_init(&srq->rq, init->pd, limits_queue_depth(init->attr.max_wr, LIMIT_WR),
+	err = recv_queue_init(&srq->rq, init->pd, queue_depth_for(init->attr.max_wr, LIMIT_SRQ_WR),
 			      init->attr.max_sge);
 	if (!err)
 		err = LOCKED(publish(srq));
@@ -206,7 +206,8 @@ static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 	if (!err && mask & IBV_SRQ_MAX_WR)
 		err = refuse_above("the number of posted receives", work_queue_count(&rq->queue),
 				   depth)
-			      ?: work_queue_resize(&rq->queue, limits_queue_depth(depth, LIMIT_WR));
+			      ?: work_queue_resize(&rq->queue,
+						   queue_depth_for(depth, LIMIT_SRQ_WR));
 	if (err)
 		return err;
 	rq->limit = limit;

@@ -83,6 +83,7 @@ enum aeth_syndrome {
 enum {
 	PACKET_MAX_HEADERS = 44, /* BTH, XRCETH and AtomicETH */
 	PKEY_DEFAULT = 0xffff,
+	PKEY_FULL_MEMBER = 0x8000,
 	PSN_MASK = 0xffffff,
 	QPN_MASK = 0xffffff,
 	QPN_MULTICAST = 0xffffff,
@@ -131,7 +132,7 @@ bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size);
 /* Whether @pkey is the default partition's. A limited member's key has the top bit clear. */
 static inline bool pkey_is_default(uint16_t pkey)
 {
-	return (pkey | 0x8000) == PKEY_DEFAULT;
+	return (pkey | PKEY_FULL_MEMBER) == PKEY_DEFAULT;
 }
 
 /* How far @a is ahead of @b on the 24-bit circle; negative if it is behind. */

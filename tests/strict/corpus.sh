@@ -73,6 +73,6 @@ check "the variable is as good as the option" \
 	ends 66 'reported 1 bug' env URCM_STRICT=on "${run[@]}" "$work/deregisters-twice"
 check "so is that of --limit" ends 1 Invalid env URCM_LIMIT=sge=4 "${run[@]}" "$work/assumes-many-sges"
 check "an unknown check" ends 2 "at 'no-leaks': expected one of no-queue-size" "${run[@]}" --strict=no-memlock,no-leaks true
-check "an unknown limit" ends 2 "at 'sges=1': expected inline=" "${run[@]}" --limit wr=1,sges=1 true
+check "an unknown limit" ends 2 "at 'sges=1': expected one of inline=" "${run[@]}" --limit wr=1,sges=1 true
 check "a limit out of range" ends 2 "at 'sge=33': expected a number from 1 to 32" "${run[@]}" --limit sge=33 true
 finish

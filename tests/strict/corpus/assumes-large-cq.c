@@ -13,6 +13,6 @@ int main(void)
 
 	open_device();
 	must(!ibv_query_device(context, &device));
-	must(send_cq = ibv_create_cq(context, is_fixed ? device.max_cqe : 100000, NULL, NULL, 0));
+	must(send_cq = ibv_create_cq(context, is_fixed ? device.max_cqe : 1 << 22, NULL, NULL, 0));
 	return close_all();
 }
