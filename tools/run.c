@@ -3,6 +3,7 @@
 #include <error.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,7 +15,7 @@
 #include "host/nic_list.h"
 #include "library.h"
 #include "run.h"
-#include "strict/checks.h"
+#include "strict/suppressions.h"
 #include "supervise.h"
 
 enum {
@@ -24,6 +25,11 @@ enum {
 	OPTION_EXPLAIN,
 	OPTION_STRICT,
 	OPTION_LIMIT,
+	OPTION_ADAPTER,
+	OPTION_PKEYS,
+	OPTION_CHAOS,
+	OPTION_TIME_SCALE,
+	OPTION_SUPPRESSIONS,
 	OPTION_SUMMARY,
 	OPTION_REQUIRE_TRAFFIC
 };
@@ -31,8 +37,8 @@ enum {
 static struct arguments {
 	bool wants_sockets, wants_explanations;
 	struct verdicts verdicts;
-	const char *strict, *capture;
-	char *limits, *nics, *faults; /* lists, which each use of their option extends */
+	const char *strict, *capture, *adapter, *chaos, *time_scale, *suppressions;
+	char *limits, *nics, *faults, *pkeys; /* lists, which each use of their option extends */
 	char **program;
 } given;
 
@@ -86,6 +92,49 @@ static void check_limits(const char *text, struct argp_state *state)
 		refuse_item(state, "--limit", error.item, error.complaint);
 }
 
+/* Only some adapters have partitions, and the variable may be what chooses the adapter. */
+static void check_adapter(const struct arguments *arguments, struct argp_state *state)
+{
+	const char *name = arguments->adapter ?: getenv("URCM_ADAPTER");
+	struct adapter chosen = { 0 };
+	struct adapter_error error = adapter_read_name(&chosen, name ?: "plain");
+
+	if (error.item && arguments->adapter)
+		argp_error(state, "--adapter '%s': %s", name, error.complaint);
+	if (arguments->pkeys && (error = adapter_read_pkeys(&chosen, arguments->pkeys)).item)
+		refuse_item(state, "--pkeys", error.item, error.complaint);
+}
+
+static const char *checked(const char *option, enum setting_id setting, const char *text,
+			   struct argp_state *state)
+{
+	if (!setting_parse(setting, text, &(uint32_t){ 0 }))
+		argp_error(state, "%s '%s': expected %s", option, text,
+			   setting_expects(setting).text);
+	return text;
+}
+
+__attribute__((format(printf, 1, 2))) static void complain(const char *format, ...)
+{
+	g_autofree char *text = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	text = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	error(0, 0, "%s", text);
+}
+
+/* Each process reads the file again, wherever its working directory is. */
+static const char *checked_suppressions(const char *path)
+{
+	if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+		error(EXIT_USAGE, 0, "--suppressions: %s is not a regular file", path);
+	if (!suppressions_read(path, complain))
+		exit(EXIT_USAGE);
+	return realpath(path, NULL);
+}
+
 /* Returns whether @text turns any check on. @source names the option or the variable. */
 static bool check_strict(const char *source, const char *text, struct argp_state *state)
 {
@@ -115,7 +164,7 @@ static bool take_switch(enum setting_id setting)
 
 static void finish_arguments(struct arguments *arguments, struct argp_state *state)
 {
-	const char *inherited = getenv("URCM_STRICT");
+	const char *inherited = getenv("URCM_STRICT"), *chaos = getenv("URCM_CHAOS");
 	struct verdicts *verdicts = &arguments->verdicts;
 
 	if (!arguments->program)
@@ -127,10 +176,17 @@ static void finish_arguments(struct arguments *arguments, struct argp_state *sta
 		if (!arguments->strict && inherited && !getenv(TALLY_VARIABLE) &&
 		    check_strict("URCM_STRICT", inherited, state))
 			arguments->strict = inherited;
+		if (!arguments->chaos && chaos && *chaos && !getenv(TALLY_VARIABLE))
+			arguments->chaos = checked("URCM_CHAOS", SETTING_CHAOS, chaos, state);
+		check_adapter(arguments, state);
 		return;
 	}
 	if (arguments->nics)
 		argp_error(state, "--nic works only with --device soft");
+	if (arguments->adapter || arguments->pkeys || arguments->chaos || arguments->time_scale ||
+	    arguments->suppressions)
+		argp_error(state, "--adapter, --pkeys, --chaos, --time-scale and --suppressions "
+				  "work only with --device soft");
 	if ((arguments->capture || arguments->faults) && !library_choose().has_own_cm)
 		argp_error(state,
 			   "--capture and --fault work only with --device soft or --cm user");
@@ -162,6 +218,16 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	} else if (key == OPTION_LIMIT) {
 		extend(&arguments->limits, text);
 		check_limits(text, state);
+	} else if (key == OPTION_ADAPTER) {
+		arguments->adapter = text;
+	} else if (key == OPTION_PKEYS) {
+		extend(&arguments->pkeys, text);
+	} else if (key == OPTION_CHAOS) {
+		arguments->chaos = checked("--chaos", SETTING_CHAOS, text ?: "on", state);
+	} else if (key == OPTION_TIME_SCALE) {
+		arguments->time_scale = checked("--time-scale", SETTING_TIME_SCALE, text, state);
+	} else if (key == OPTION_SUPPRESSIONS) {
+		arguments->suppressions = checked_suppressions(text);
 	} else if (key == OPTION_SUMMARY) {
 		arguments->verdicts.prints_summary = true;
 	} else if (key == OPTION_REQUIRE_TRAFFIC) {
@@ -227,6 +293,33 @@ static void begin_capture(const char *path)
 	set_variable("URCM_CAPTURE", full_path);
 }
 
+static void begin_chaos(const char *text, struct verdicts *verdicts)
+{
+	enum seed_choice choice = setting_choose_seed(text, &verdicts->seed);
+	g_autofree char *number = g_strdup_printf("%u", verdicts->seed);
+
+	verdicts->has_seed = choice != SEED_NONE;
+	set_variable("URCM_CHAOS", verdicts->has_seed ? number : "off");
+	if (choice == SEED_DRAWN)
+		error(0, 0, "--chaos=%s", number);
+}
+
+static char *list_limits(int key, const char *text, void *input)
+{
+	GString *help = g_string_new(text);
+
+	if (key != ARGP_KEY_HELP_POST_DOC)
+		return g_string_free(help, !text);
+	g_string_append(help, "\n\nLimits:");
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		g_string_append_printf(help, "%s%s",
+				       !limit	   ? "\n  "
+				       : limit % 8 ? ", "
+						   : ",\n  ",
+				       adapter_limit_name(limit));
+	return g_string_free(help, false);
+}
+
 static const struct argp_option options[] = {
 	{ "sockets", OPTION_SOCKETS, NULL, 0,
 	  "Carry the program's TCP connections over RDMA, as rsockets" },
@@ -240,6 +333,15 @@ static const struct argp_option options[] = {
 	  "Be no more forgiving than hardware, and report misuse of verbs" },
 	{ "limit", OPTION_LIMIT, "LIMIT=N,...", 0,
 	  "Lower the device's limits to an adapter's, as below" },
+	{ "adapter", OPTION_ADAPTER, "NAME", 0,
+	  "Behave as this kind of adapter: infiniband, roce, soft-roce or plain" },
+	{ "pkeys", OPTION_PKEYS, "PKEY,...", 0, "Give an InfiniBand port these partitions" },
+	{ "chaos", OPTION_CHAOS, "SEED", OPTION_ARG_OPTIONAL,
+	  "Delay, reorder and lose whatever the specification lets a device" },
+	{ "time-scale", OPTION_TIME_SCALE, "FACTOR", 0,
+	  "Multiply the timeouts of QPs and of the CM, by 0.001 to 1000" },
+	{ "suppressions", OPTION_SUPPRESSIONS, "FILE", 0,
+	  "Leave out the reports that the CHECK:PATTERN lines of FILE match" },
 	{ "summary", OPTION_SUMMARY, NULL, 0,
 	  "Print the connections, bytes and errors of all its processes at the end" },
 	{ "require-traffic", OPTION_REQUIRE_TRAFFIC, NULL, 0,
@@ -248,18 +350,19 @@ static const struct argp_option options[] = {
 };
 static const struct argp_child children[] = { { &device_argp }, { 0 } };
 const struct argp run_argp = {
-	options, parse_option, "PROGRAM [ARGUMENT...]",
+	options,
+	parse_option,
+	"PROGRAM [ARGUMENT...]",
 	"Run an unmodified RDMA program, and all that it starts, on urcm."
 	"\vFaults:\n"
 	"  loss=1%, reorder=1%, duplicate=1%, delay=2ms   of each packet that it sends\n"
 	"  seed=N               make the same choices again\n"
 	"  drop=RTU[:N|:all]    drop the first CM message of a kind, or N, or all\n"
 	"  reject=REASON[:N]    reject every connection, or the first N\n\n"
-	"Limits:\n"
-	"  inline, sge, srq_sge, wr, cqe, rd_atomic, qp, cq, mr, ah\n\n"
 	"urcm(1) lists the checks of --strict. "
 	"With URCM_LOG=debug in the environment, each state change is printed.",
-	children
+	children,
+	list_limits
 };
 
 int run_program(void (*before_exec)(void))
@@ -281,7 +384,14 @@ int run_program(void (*before_exec)(void))
 	set_variable("URCM_FAULT", given.faults);
 	set_variable("URCM_LIMIT", given.limits);
 	set_variable("URCM_STRICT", given.strict);
-	if (given.strict || given.verdicts.prints_summary || given.verdicts.requires_traffic)
+	set_variable("URCM_ADAPTER", given.adapter);
+	set_variable("URCM_PKEYS", given.pkeys);
+	set_variable("URCM_TIME_SCALE", given.time_scale);
+	set_variable(SUPPRESSIONS_VARIABLE, given.suppressions);
+	if (given.chaos)
+		begin_chaos(given.chaos, &given.verdicts);
+	if (given.strict || given.verdicts.has_seed || given.verdicts.prints_summary ||
+	    given.verdicts.requires_traffic)
 		supervise(given.verdicts);
 	if (before_exec)
 		before_exec();

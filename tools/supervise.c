@@ -101,6 +101,8 @@ static void finish(const struct tally_file *file, int status, struct verdicts ve
 	for (enum tally_counter counter = 0; counter < TALLY_COUNT; counter++)
 		tally_add(counter, counts[counter] = file->tally->counts[counter]);
 	verdict = judge(counts, verdicts);
+	if (verdicts.has_seed && (status || verdict))
+		error(0, 0, "the run failed with --chaos=%u", verdicts.seed);
 	if (WIFSIGNALED(status))
 		signals_die_of(WTERMSIG(status));
 	exit(WEXITSTATUS(status) ? WEXITSTATUS(status) : verdict);

@@ -1,4 +1,7 @@
-/* The settings in the environment that are a number, or one of a few words. */
+/*
+ * The settings in the environment that are a number, or one of a few words. Letter case and
+ * surrounding space make no difference.
+ */
 #pragma once
 
 #include "base/util.h"
@@ -17,6 +20,8 @@ enum setting_id {
 	SETTING_REQUIRE_TRAFFIC,
 	SETTING_FAILOVER,
 	SETTING_CM_PORT,
+	SETTING_CHAOS, /* the seed. With "off" there is no value, and "on" draws and prints one */
+	SETTING_TIME_SCALE, /* in thousandths */
 	SETTING_COUNT
 };
 
@@ -40,3 +45,8 @@ struct setting_text setting_expects(enum setting_id id);
 bool setting_parse(enum setting_id id, const char *text, uint32_t *value);
 /* Reads the environment, and reports an invalid value on standard error. */
 bool setting_read(enum setting_id id, uint32_t *value);
+
+enum seed_choice { SEED_NONE, SEED_GIVEN, SEED_DRAWN };
+
+/* Read a value of SETTING_CHAOS. 0 and 1 are seeds, and for "on" a random seed is drawn. */
+enum seed_choice setting_choose_seed(const char *text, uint32_t *seed);

@@ -6,14 +6,13 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "strict/symbols.h"
 
-void backtrace_prepare(void)
+bool backtrace_prepare(void)
 {
 	struct backtrace first;
 
 	backtrace_take(&first);
-	symbols_load();
+	return symbols_load();
 }
 
 void backtrace_take(struct backtrace *trace)
@@ -62,25 +61,6 @@ static struct module module_of(uintptr_t address)
 	return module;
 }
 
-/* Prints a line for each function that is inlined there too. Returns false after main(). */
-static bool print_frame(struct symbols *symbols, int *number, const void *return_address)
-{
-	uintptr_t call = (uintptr_t)return_address - 1;
-	struct module module = module_of(call);
-	struct place places[MAX_INLINED];
-	int count = symbols_find(symbols, call, places);
-
-	for (const struct place *place = places; place < places + count; place++) {
-		if (place->file)
-			log_line("    #%d %s %s:%d", (*number)++, place->function, place->file,
-				 place->line);
-		else
-			log_line("    #%d %s (%s+%#jx)", (*number)++, place->function, module.path,
-				 (uintmax_t)(call - module.base));
-	}
-	return strcmp(places[count - 1].function, "main") != 0;
-}
-
 /* Our own thread's stack has only our frames, libevent's and libc's. */
 static bool is_runtime_frame(const void *frame)
 {
@@ -91,41 +71,84 @@ static bool is_runtime_frame(const void *frame)
 	       strstr(module.path, "/libpthread.so") || strstr(module.path, "/libasan.so");
 }
 
-struct frames {
-	void *const *first, *const *end;
+struct search {
+	void *const *next, *const *end;
+	bool (*test)(const struct frame *frame, void *argument);
+	void *argument;
+	bool has_found;
 };
 
-static void print_frames(const struct frames *frames, struct symbols *symbols)
+static void search_frames(struct search *search, struct symbols *symbols)
 {
-	void *const *frame = frames->first;
-	int number = 0;
+	for (; search->next < search->end; search->next++) {
+		uintptr_t call = (uintptr_t)*search->next - 1;
+		struct module module = module_of(call);
+		struct place places[MAX_INLINED];
+		int count = symbols_find(symbols, call, places);
 
-	while (frame < frames->end && print_frame(symbols, &number, *frame))
-		frame++;
+		for (const struct place *place = places; place < places + count; place++) {
+			struct frame frame = { *place, module.path, call - module.base };
+
+			search->has_found = search->test(&frame, search->argument);
+			if (search->has_found ||
+			    (place->function && strcmp(place->function, "main") == 0))
+				return;
+		}
+	}
 }
 
-static void *print_with_symbols(void *frames)
+static void *search_with_symbols(void *search)
 {
 	struct symbols *symbols = symbols_open();
 
-	print_frames(frames, symbols);
+	search_frames(search, symbols);
 	symbols_close(symbols);
 	return NULL;
 }
 
 /* libdw needs far more stack than the calling thread may have, so it gets a thread of its own. */
+bool backtrace_search(const struct backtrace *trace, bool wants_places,
+		      bool (*test)(const struct frame *frame, void *argument), void *argument)
+{
+	struct search search = { trace->frames, trace->frames + trace->count, test, argument };
+	int cancel_state, saved_errno = errno;
+	pthread_t thread;
+
+	while (search.next < search.end && is_runtime_frame(*search.next))
+		search.next++;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	if (wants_places && search.next < search.end &&
+	    !thread_start_joinable(&thread, search_with_symbols, &search))
+		pthread_join(thread, NULL);
+	else
+		search_frames(&search, NULL);
+	pthread_setcancelstate(cancel_state, NULL);
+	errno = saved_errno;
+	return search.has_found;
+}
+
+struct listing {
+	const char *heading;
+	int count;
+};
+
+static bool print_frame(const struct frame *frame, void *argument)
+{
+	const char *function = frame->place.function ?: "?";
+	struct listing *listing = argument;
+
+	if (!listing->count)
+		log_line("  %s:", listing->heading);
+	if (frame->place.file)
+		log_line("    #%d %s %s:%d", listing->count++, function, frame->place.file,
+			 frame->place.line);
+	else
+		log_line("    #%d %s (%s+%#jx)", listing->count++, function, frame->module,
+			 (uintmax_t)frame->offset);
+	return false;
+}
+
 void backtrace_print(const struct backtrace *trace, const char *heading)
 {
-	struct frames frames = { trace->frames, trace->frames + trace->count };
-	pthread_t printer;
-
-	while (frames.first < frames.end && is_runtime_frame(*frames.first))
-		frames.first++;
-	if (frames.first == frames.end)
-		return;
-	log_line("  %s:", heading);
-	if (thread_start_joinable(&printer, print_with_symbols, &frames))
-		print_frames(&frames, NULL);
-	else
-		pthread_join(printer, NULL);
+	backtrace_search(trace, true, print_frame, &(struct listing){ heading });
 }

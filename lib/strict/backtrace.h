@@ -1,7 +1,7 @@
 /* Recording where the program made a call, and printing that later. */
 #pragma once
 
-#include <stdint.h>
+#include "strict/symbols.h"
 
 enum { BACKTRACE_FRAMES = 20 };
 
@@ -10,13 +10,29 @@ struct backtrace {
 	void *frames[BACKTRACE_FRAMES];
 };
 
-/* Load the unwinder and, if it is installed, libdw. Neither can be loaded under our locks. */
-void backtrace_prepare(void);
+/* Load the unwinder and libdw, which cannot be done under our locks. Returns false without libdw.
+ */
+bool backtrace_prepare(void);
 
 void backtrace_take(struct backtrace *trace);
 
 /* Equal for two backtraces of the same place. */
 uint64_t backtrace_hash(const struct backtrace *trace);
+
+/* One call in a backtrace. A function that was inlined has a frame too. */
+struct frame {
+	struct place place;
+	const char *module; /* the path of the program or library */
+	uintptr_t offset;   /* in that module */
+};
+
+/*
+ * Give @test the program's frames, from the innermost to main(), until it returns true. Returns
+ * whether it did. With @wants_places, @test runs on another thread while this one waits; otherwise
+ * each place is unknown.
+ */
+bool backtrace_search(const struct backtrace *trace, bool wants_places,
+		      bool (*test)(const struct frame *frame, void *argument), void *argument);
 
 /* Print the program's frames under @heading. Prints nothing if all frames are the library's. */
 void backtrace_print(const struct backtrace *trace, const char *heading);

@@ -8,6 +8,7 @@
 #include "base/fork.h"
 #include "base/log.h"
 #include "base/tally.h"
+#include "strict/suppressions.h"
 
 enum { MAX_PRINTED = 100 };
 
@@ -82,7 +83,7 @@ void strict_start(void)
 		log_line("ignoring URCM_STRICT from '%s' on: expected on, off or no-CHECK", bad);
 	if (!checks)
 		return;
-	backtrace_prepare();
+	suppressions_start();
 	on_exit(fail_on_exit, NULL);
 	strict_checks = checks;
 }

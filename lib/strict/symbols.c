@@ -1,12 +1,9 @@
 #include "strict/symbols.h"
 
-#include <stdbool.h>
-#include <stdlib.h>
-
-#if __has_include(<elfutils/libdwfl.h>)
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "isolation/rebind.h"
@@ -27,7 +24,7 @@ static struct {
 	LIBDW_CALLS(DECLARE)
 } libdw;
 
-void symbols_load(void)
+bool symbols_load(void)
 {
 	void *library = rebind_open("libdw.so.1");
 
@@ -35,6 +32,7 @@ void symbols_load(void)
 	if (library) {
 		LIBDW_CALLS(LOAD)
 	}
+	return libdw.is_loaded;
 }
 
 /* The standard search for separate debug files may ask a server, so we use none. */
@@ -95,7 +93,7 @@ static int add_call_sites(Dwfl_Module *module, uintptr_t address, struct place *
 			libdw.dwarf_filesrc(files, number_of(scope, DW_AT_call_file), NULL, NULL),
 			(int)number_of(scope, DW_AT_call_line)
 		};
-		places[count++ - 1].function = libdw.dwarf_diename(scope) ?: "?";
+		places[count++ - 1].function = libdw.dwarf_diename(scope);
 	}
 	free(innermost);
 	free(scopes);
@@ -108,29 +106,9 @@ int symbols_find(struct symbols *symbols, uintptr_t address, struct place places
 	Dwfl_Line *line = module ? libdw.dwfl_module_getsrc(module, address) : NULL;
 	const char *function = module ? libdw.dwfl_module_addrname(module, address) : NULL;
 
-	places[0] = (struct place){ function ? function : "?" };
+	places[0] = (struct place){ function };
 	if (!line)
 		return 1;
 	places[0].file = libdw.dwfl_lineinfo(line, NULL, &places[0].line, NULL, NULL, NULL);
 	return add_call_sites(module, address, places);
 }
-#else
-void symbols_load(void)
-{
-}
-
-struct symbols *symbols_open(void)
-{
-	return NULL;
-}
-
-void symbols_close(struct symbols *symbols)
-{
-}
-
-int symbols_find(struct symbols *symbols, uintptr_t address, struct place places[MAX_INLINED])
-{
-	places[0] = (struct place){ "?" };
-	return 1;
-}
-#endif

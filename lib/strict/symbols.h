@@ -1,17 +1,18 @@
-/* Functions and source lines for addresses, from libdw. It is optional, to build and to run. */
+/* Functions and source lines for addresses, from libdw. We can run without it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { MAX_INLINED = 8 };
 
 struct place {
-	const char *function; /* "?" if unknown */
-	const char *file;     /* NULL if unknown */
+	const char *function, *file; /* NULL if unknown */
 	int line;
 };
 
-void symbols_load(void);
+/* Returns whether libdw is installed. */
+bool symbols_load(void);
 
 /* Read this process's modules. The other calls take the NULL that this returns without libdw. */
 struct symbols *symbols_open(void);

@@ -9,6 +9,10 @@ keeps_pid() {
 	wait $! && [[ $(<"$work/pid") == "$!" ]]
 }
 
+draws_a_seed() {
+	ends 0 $'--chaos=([0-9]+)\n([0-9]+)$' "$@" printenv URCM_CHAOS && [[ ${BASH_REMATCH[1]} == "${BASH_REMATCH[2]}" ]]
+}
+
 # It does no more than load our library and use it.
 build_program() {
 	$CC -x c - -o "$work/program" "$@" <<-'C'
@@ -67,6 +71,25 @@ check "no program" ends 2 'needs a program' "$urcm" run
 check "an unknown command" ends 2 "unknown command 'walk'" "$urcm" walk
 check "an unknown option" ends 2 "unrecognized option '--fast'" "$urcm" run --fast true
 check "an unknown device" ends 2 "soft or real, not 'hard'" "$urcm" run --device hard true
+check "options set their variables" ends 0 $'^InfiniBand\n0xffff,0x8001\n7\n0.25$' "${run[@]}" --pkeys 0xffff --adapter InfiniBand \
+	--pkeys 0x8001 --chaos=7 --time-scale 0.25 printenv URCM_ADAPTER URCM_PKEYS URCM_CHAOS URCM_TIME_SCALE
+check "an unknown adapter" ends 2 "--adapter 'iwarp': expected infiniband" "${run[@]}" --adapter iwarp true
+check "partitions on Ethernet" ends 2 'only the adapter infiniband' "${run[@]}" --pkeys 0x8001 true
+check "a seed that is too large" ends 2 'from 0 to 4294967295' "${run[@]}" --chaos=4294967296 true
+check "a seed is drawn and printed" draws_a_seed "${run[@]}" --chaos
+check "also for the variable" draws_a_seed env URCM_CHAOS=' On' "${run[@]}"
+check "which can be off" ends 1 '^$' env URCM_CHAOS=no "${run[@]}" false
+check "a failure names the seed" ends 1 'failed with --chaos=0$' "${run[@]}" --chaos=0 false
+for factor in 0 0.0009 1000.1 -1 1x ''; do
+	check "the time scale '$factor'" ends 2 'from 0.001 to 1000' "${run[@]}" --time-scale "$factor" true
+done
+check "the least and greatest time scales" ends 0 '^$' "${run[@]}" --time-scale 0.001 --time-scale 1000 true
+for word in 1 YES ' true ' $'On\r'; do
+	check "'$word' turns a setting on" ends 67 'no process moved' env URCM_REQUIRE_TRAFFIC="$word" "${run[@]}" true
+done
+check "and False turns it off" ends 0 '^$' env URCM_REQUIRE_TRAFFIC=False "${run[@]}" true
+check "the help has every limit" ends 0 'inline, sge,.* memlock' "$urcm" run --help
+check "an adapter needs the software device" ends 2 'only with --device soft' "$urcm" run --device real --adapter roce true
 if [[ ! -e /dev/infiniband ]]; then
 	check "without hardware the software device is chosen" ends 0 urcm0 "${run[@]:0:${#run[@]}-2}" ibv_devices
 	check "and the kernel backend finds none" ends 1 'No RDMA devices' "${run[@]}" --device real ucmatose
