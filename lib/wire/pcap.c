@@ -11,7 +11,7 @@ enum {
 	LINK_TYPE_RAW = 101,
 	RECORD_HEADER_SIZE = 16,
 	MAX_PAYLOAD = 65400,
-	FIRST_SOURCE_PORT = 0xc000,
+	FIRST_SOURCE_PORT = 0xd000, /* tcpdump takes RoCE's first, 0xc000, for another protocol */
 };
 
 void pcap_put_header(uint8_t out[PCAP_HEADER_SIZE])

@@ -63,6 +63,7 @@ for_each_pair "$pairs_to_capture" check_pair "captured by us"
 stop "$pid"
 check_whole_connections "by a link"
 check "the checksums are right" has_none 'ip.checksum.status == 0 || udp.checksum.status == 0'
+check "tcpdump takes it for no other protocol" has_none 'udp.srcport == 49152'
 check "it is private" test "$(stat -c %a "$work/capture")" = 600
 
 # counts SENDS: each ping is two. A SEND may be repeated, but each CM packet has a PSN of its own.
