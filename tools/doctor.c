@@ -10,10 +10,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/items.h"
 #include "base/setting.h"
 #include "carrier/tap/fault_plan.h"
 #include "holders.h"
+#include "host/adapter.h"
+#include "host/scratch.h"
 #include "library.h"
+#include "strict/checks.h"
 #include "wire/icrc.h"
 
 static unsigned problems;
@@ -161,6 +165,29 @@ static void report_choice(void)
 	report(true, "library", "%s", library);
 }
 
+static char *complain_at(const char *item, const char *complaint)
+{
+	g_autofree char *text = item ? g_strndup(item, strcspn(item, ",")) : NULL;
+	g_autofree char *escaped = item ? g_strescape(text, NULL) : NULL;
+
+	return item ? g_strdup_printf("at '%s': %s", escaped, complaint) : NULL;
+}
+
+static char *why_adapter_ignores(const char *variable, const char *text)
+{
+	struct adapter_error error = { 0 };
+	struct adapter chosen = { 0 };
+
+	adapter_read_name(&chosen, getenv("URCM_ADAPTER") ?: "");
+	if (strcmp(variable, "URCM_ADAPTER") == 0)
+		error = adapter_read_name(&chosen, text);
+	else if (strcmp(variable, "URCM_LIMIT") == 0)
+		error = adapter_read_limits(&chosen, text);
+	else if (strcmp(variable, "URCM_PKEYS") == 0)
+		error = adapter_read_pkeys(&chosen, text);
+	return item_is_last(text) ? NULL : complain_at(error.item, error.complaint);
+}
+
 /* Returns why the library would ignore this value of @variable, or NULL if it is valid. */
 static char *why_ignored(const char *variable, const char *text)
 {
@@ -169,11 +196,14 @@ static char *why_ignored(const char *variable, const char *text)
 	if (strcmp(variable, "URCM_FAULT") == 0 &&
 	    (reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &(const char *){ NULL })))
 		return g_strdup(reason);
+	if (strcmp(variable, "URCM_STRICT") == 0)
+		return complain_at(strict_parse(text, &(unsigned){ 0 }),
+				   "expected on, off, or no-CHECK for a check in urcm(1)");
 	for (enum setting_id id = 0; id < SETTING_COUNT; id++)
 		if (strcmp(variable, settings[id].variable) == 0 &&
 		    !setting_parse(id, text, &(uint32_t){ 0 }))
 			return g_strconcat("expected ", setting_expects(id).text, NULL);
-	return NULL;
+	return why_adapter_ignores(variable, text);
 }
 
 static void report_settings(void)
@@ -190,6 +220,25 @@ static void report_settings(void)
 		reason = *text ? why_ignored(name, text) : NULL;
 		report(!reason, "setting", "%s=%s%s%s", name, value, reason ? " is ignored: " : "",
 		       reason ? reason : "");
+	}
+}
+
+static void check_temporary_directory(void)
+{
+	g_autofree char *path = g_build_filename(scratch_parent(), "urcm-doctor-XXXXXX", NULL);
+	g_autofree char *parent = g_strescape(scratch_parent(), NULL);
+	int fd = mkstemp(path);
+
+	if (fd >= 0 && write(fd, "\n", 1) == 1)
+		report(true, "TMPDIR", "the device's files can be written in %s", parent);
+	else
+		report(false, "TMPDIR",
+		       "the device's files cannot be written in %s (%s), so programs such as UCX "
+		       "will find no device; set TMPDIR to a directory that you can write",
+		       parent, strerror(errno));
+	if (fd >= 0) {
+		unlink(path);
+		close(fd);
 	}
 }
 
@@ -286,8 +335,6 @@ static void check_rdma(const char *host)
 	const struct probe *probe = library_load();
 	char own_host[NI_MAXHOST] = "";
 
-	/* If the file size limit is too low for shared memory, report that and do not be killed. */
-	signal(SIGXFSZ, SIG_IGN);
 	probe->examine(host, library_choose().is_real, own_host, report);
 	if (!*own_host || !ping_new_server(probe, own_host))
 		report_low_limits();
@@ -315,8 +362,12 @@ int doctor_main(int argc, char **argv)
 
 	parse_arguments(&argp, argc, argv, &host);
 	setlinebuf(stdout);
+	/* If the file size limit is too low, report that and do not be killed. */
+	signal(SIGXFSZ, SIG_IGN);
 	report_choice();
 	report_settings();
+	if (!library_choose().is_real)
+		check_temporary_directory();
 	if (check_port_holders("/proc/net/udp") + check_port_holders("/proc/net/udp6") == 0)
 		report(true, "port 4791", "nobody has it");
 	if (check_getrandom())

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backend/kernel/modules.h"
@@ -62,10 +63,22 @@ static bool has_node(const char *pattern, const char *chardev_type)
 	return any_file_matches(pattern);
 }
 
+/* The software device's nodes are /dev/null. With liburcm-paths, looking would write its tree. */
+static bool is_inside_software_device(void)
+{
+	struct stat node, null;
+
+	return dlsym(RTLD_DEFAULT, "urcm_write_device_files") ||
+	       (!stat("/dev/infiniband/rdma_cm", &node) && !stat("/dev/null", &null) &&
+		node.st_rdev == null.st_rdev);
+}
+
 static struct choice choose_by_nodes(void)
 {
 	if (stated_cm == CM_KERNEL)
 		return (struct choice){ true, "--cm says so" };
+	if (is_inside_software_device())
+		return (struct choice){ false, "an enclosing urcm command uses it" };
 	if (!has_node("/dev/infiniband/uverbs*", "uverbs"))
 		return (struct choice){ false, "/dev/infiniband has no device" };
 	if (stated_cm == CM_USER)

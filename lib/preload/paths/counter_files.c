@@ -4,15 +4,30 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "host/counters.h"
+#include "host/scratch.h"
+#include "preload/paths/ports.h"
 #include "runtime/name.h"
 
-enum { BYTES_PER_UNIT = 4 }; /* of the two data counters, on every adapter */
+/* Linux's names. Every adapter counts data in units of 4 bytes. */
+static const struct {
+	const char *name;
+	unsigned unit;
+} files[COUNTER_COUNT] = {
+	[COUNTER_SENT_BYTES] = { "port_xmit_data", 4 },
+	[COUNTER_RECEIVED_BYTES] = { "port_rcv_data", 4 },
+	[COUNTER_SENT_PACKETS] = { "port_xmit_packets", 1 },
+	[COUNTER_RECEIVED_PACKETS] = { "port_rcv_packets", 1 },
+	[COUNTER_SEND_DISCARDS] = { "port_xmit_discards", 1 },
+	[COUNTER_RECEIVE_ERRORS] = { "port_rcv_errors", 1 },
+	[COUNTER_BAD_PKEYS] = { "port_rcv_constraint_errors", 1 },
+};
 
 /* A process adds its traffic before it answers. One that is stopped is given a second. */
 static void ask_for_status(const char *name, size_t length)
@@ -44,15 +59,30 @@ static void ask_every_process(void)
 		fclose(sockets);
 }
 
+static int start_counting(const struct port *port, void *unused)
+{
+	return counters_create(port->device.node_guid);
+}
+
+void counter_files_collect(void)
+{
+	int err = ports_visit(start_counting, NULL);
+
+	if (err)
+		log_warn("cannot keep the ports' counters in %s: %s", scratch_parent(),
+			 error_text(err));
+	ask_every_process();
+}
+
 /* The new file takes the old one's place at once, so no reader sees half a number. */
-static int write_counter(int directory, const char *name, uint64_t bytes)
+static int write_counter(int directory, const char *name, uint64_t value)
 {
 	char temporary[32], text[32];
-	int length = sprintf(text, "%" PRIu64 "\n", bytes / BYTES_PER_UNIT), fd, written;
+	int length = sprintf(text, "%" PRIu64 "\n", value), fd, written;
 
 	sprintf(temporary, ".new-%d", (int)sys(gettid, 0));
 	fd = sys(openat, directory, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
-		 S_IRUSR | S_IWUSR);
+		 S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
 	if (fd < 0)
 		return fd;
 	written = sys(write, fd, text, (size_t)length);
@@ -62,34 +92,29 @@ static int write_counter(int directory, const char *name, uint64_t bytes)
 	return sys_result(renameat(directory, temporary, directory, name));
 }
 
-static int write_counters(__be64 guid)
+static int write_port(const struct port *port, void *root)
 {
-	char path[SCRATCH_PATH_SIZE];
 	struct counters totals = { 0 };
-	int err =
-		counters_create(guid, path) ?: counters_add(guid, (struct counters){ 0 }, &totals);
-	int directory = err ? err : scratch_open(path);
+	int directory, err = counters_add(port->device.node_guid, &(struct counters){ 0 }, &totals);
+	char *path;
 
+	if (err && err != -ENOENT)
+		return err;
+	if (asprintf(&path, "%s/sys/class/infiniband/%s/ports/1/counters", (const char *)root,
+		     port->context->device->name) < 0)
+		return -ENOMEM;
+	directory = sys(openat, AT_FDCWD, path, O_DIRECTORY | O_CLOEXEC);
+	free(path);
 	if (directory < 0)
 		return directory;
-	err = write_counter(directory, "port_xmit_data", totals.sent)
-		      ?: write_counter(directory, "port_rcv_data", totals.received);
+	err = 0;
+	for (enum counter i = 0; !err && i < COUNTER_COUNT; i++)
+		err = write_counter(directory, files[i].name, totals.of[i] / files[i].unit);
 	sys(close, directory);
 	return err;
 }
 
-void counter_files_refresh(void)
+int counter_files_write(const char *root)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-
-	ask_every_process();
-	for (size_t i = 0; devices && devices[i]; i++) {
-		int err = write_counters(ibv_get_device_guid(devices[i]));
-
-		if (err)
-			log_warn("cannot update the counters of %s: %s", devices[i]->name,
-				 error_text(err));
-	}
-	if (devices)
-		ibv_free_device_list(devices);
+	return ports_visit(write_port, (void *)root);
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "host/counters.h"
+#include "preload/paths/ports.h"
 #include "wire/bytes.h"
 #include "wire/gid.h"
 
@@ -92,75 +92,104 @@ static void add_rate(const struct place *port, const struct ibv_port_attr *attr)
 		 lanes[width], speeds[speed].name);
 }
 
-/* Only entries that are in use get files. Sets @interface to that of the first, if it is empty. */
-static void add_gids(const struct place *port, struct ibv_context *context, uint8_t port_num,
-		     int count, char interface[IF_NAMESIZE])
+/* Only entries that are in use get files. */
+static void add_gids(const struct place *directory, const struct port *port)
 {
-	struct place gids = place_at(port->out, "%s/gids", port->directory);
-	struct place types = place_at(port->out, "%s/gid_attrs/types", port->directory);
-	struct place ndevs = place_at(port->out, "%s/gid_attrs/ndevs", port->directory);
+	struct place gids = place_at(directory->out, "%s/gids", directory->directory);
+	struct place attrs = place_at(directory->out, "%s/gid_attrs", directory->directory);
 
-	for (int index = 0; index < count; index++) {
-		char name[16], ndev[IF_NAMESIZE];
-		struct ibv_gid_entry entry;
+	for (const struct ibv_gid_entry *entry = port->gids; entry < port->gids + port->gid_count;
+	     entry++) {
+		char name[32], ndev[IF_NAMESIZE];
 
-		if (ibv_query_gid_ex(context, port_num, index, &entry, 0) ||
-		    !if_indextoname(entry.ndev_ifindex, ndev))
-			continue;
-		snprintf(name, sizeof(name), "%d", index);
-		add_hex(&gids, name, &entry.gid, sizeof(entry.gid));
-		add_file(&types, name,
-			 entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
-		add_file(&ndevs, name, "%s", ndev);
-		if (!interface[0])
-			memcpy(interface, ndev, sizeof(ndev));
+		snprintf(name, sizeof(name), "%u", entry->gid_index);
+		add_hex(&gids, name, &entry->gid, sizeof(entry->gid));
+		snprintf(name, sizeof(name), "types/%u", entry->gid_index);
+		add_file(&attrs, name,
+			 entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+		snprintf(name, sizeof(name), "ndevs/%u", entry->gid_index);
+		if (entry->ndev_ifindex && if_indextoname(entry->ndev_ifindex, ndev))
+			add_file(&attrs, name, "%s", ndev);
 	}
 }
 
-/* The counters change all the time, so they are outside the tree, which never does. */
-static void add_counters(const struct place *port, struct ibv_device *device)
+static int add_pkeys(const struct place *directory, const struct port *port)
 {
-	char directory[SCRATCH_PATH_SIZE];
+	for (int index = 0; index < port->attr.pkey_tbl_len; index++) {
+		char name[32];
+		__be16 pkey;
 
-	if (!counters_create(ibv_get_device_guid(device), directory))
-		add_entry(port, LISTING_SYMLINK, "counters", directory);
-}
-
-static int add_port(const struct place *device, struct ibv_context *context, uint8_t port_num)
-{
-	struct place port = place_at(device->out, "%s/ports/%u", device->directory, port_num);
-	struct place net = place_at(device->out, "%s/device/net", device->directory);
-	char interface[IF_NAMESIZE] = "";
-	struct ibv_port_attr attr;
-	__be16 pkey;
-
-	if (ibv_query_port(context, port_num, &attr) || ibv_query_pkey(context, port_num, 0, &pkey))
-		return -errno;
-	add_states(&port, &attr);
-	add_rate(&port, &attr);
-	add_file(&port, "link_layer",
-		 attr.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
-	add_file(&port, "cap_mask", "0x%08x", attr.port_cap_flags);
-	add_file(&port, "lid", "0x%x", attr.lid);
-	add_file(&port, "lid_mask_count", "%u", attr.lmc);
-	add_file(&port, "sm_lid", "0x%x", attr.sm_lid);
-	add_file(&port, "sm_sl", "%u", attr.sm_sl);
-	add_file(&port, "pkeys/0", "0x%04x", be16toh(pkey));
-	add_counters(&port, context->device);
-	add_gids(&port, context, port_num, attr.gid_tbl_len, interface);
-	add_entry(&net, LISTING_DIRECTORY, interface, "");
+		if (ibv_query_pkey(port->context, ONLY_PORT, index, &pkey))
+			return -errno;
+		snprintf(name, sizeof(name), "pkeys/%d", index);
+		add_file(directory, name, "0x%04x", be16toh(pkey));
+	}
 	return 0;
 }
 
-/* Programs only check that the node is a character device that they may open, as /dev/null is. */
-static void add_node(FILE *out, const struct ibv_device *device)
+/* The counters of what cannot happen without a cable or a switch. counter_files.c has the rest. */
+static void add_idle_counters(const struct place *port)
 {
-	struct place verbs = place_at(out, "sys/class/infiniband_verbs/%s", device->dev_name);
+	static const char *const names[] = { "excessive_buffer_overrun_errors",
+					     "link_downed",
+					     "link_error_recovery",
+					     "local_link_integrity_errors",
+					     "port_rcv_remote_physical_errors",
+					     "port_rcv_switch_relay_errors",
+					     "port_xmit_constraint_errors",
+					     "port_xmit_wait",
+					     "symbol_error",
+					     "VL15_dropped" };
+	struct place counters = place_at(port->out, "%s/counters", port->directory);
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		add_file(&counters, names[i], "0");
+}
+
+static int add_port(const struct place *device, const struct port *port)
+{
+	struct place directory = place_at(device->out, "%s/ports/1", device->directory);
+	const struct ibv_port_attr *attr = &port->attr;
+
+	add_states(&directory, attr);
+	add_rate(&directory, attr);
+	add_file(&directory, "link_layer",
+		 attr->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
+	add_file(&directory, "cap_mask", "0x%08x", attr->port_cap_flags);
+	add_file(&directory, "lid", "0x%x", attr->lid);
+	add_file(&directory, "lid_mask_count", "%u", attr->lmc);
+	add_file(&directory, "sm_lid", "0x%x", attr->sm_lid);
+	add_file(&directory, "sm_sl", "%u", attr->sm_sl);
+	add_idle_counters(&directory);
+	add_gids(&directory, port);
+	return add_pkeys(&directory, port);
+}
+
+/* Programs only check that a node is a character device that they may open, as /dev/null is. */
+static void add_node(FILE *out, const char *name)
+{
+	add_entry(&(struct place){ out, "dev/infiniband" }, LISTING_SYMLINK, name, "/dev/null");
+}
+
+static void add_verbs_node(FILE *out, const char *name, const struct ibv_device *device)
+{
+	struct place verbs = place_at(out, "sys/class/infiniband_verbs/%s", name);
 
 	add_file(&verbs, "ibdev", "%s", device->name);
 	add_file(&verbs, "dev", "1:3");
-	add_entry(&(struct place){ out, "dev/infiniband" }, LISTING_SYMLINK, device->dev_name,
-		  "/dev/null");
+	add_node(out, name);
+}
+
+/* Programs look for the node by the device's dev_name, and scripts by the name that Linux gives. */
+static void add_nodes(const struct place *device, const struct port *port)
+{
+	struct place below = place_at(device->out, "%s/device/infiniband_verbs", device->directory);
+	char uverbs[32];
+
+	snprintf(uverbs, sizeof(uverbs), "uverbs%u", port->index);
+	add_verbs_node(device->out, port->context->device->dev_name, port->context->device);
+	add_verbs_node(device->out, uverbs, port->context->device);
+	add_entry(&below, LISTING_DIRECTORY, uverbs, "");
 }
 
 /*
@@ -181,51 +210,26 @@ static void add_pci_function(FILE *out, const char *name, const struct ibv_devic
 		  from_class.directory);
 }
 
-/*
- * A @slot of 0 is for the only device. If this were inlined, its many buffers would also be on the
- * stack during ibv_get_device_list(), which needs a lot of its own.
- */
-NOINLINE static int add_device(FILE *out, struct ibv_context *context, unsigned slot)
+static int add_device(const struct port *port, void *out)
 {
-	struct place device = place_at(out, "sys/class/infiniband/%s", context->device->name);
-	struct ibv_device_attr attr;
-	int err = -ibv_query_device(context, &attr);
+	const char *name = port->context->device->name;
+	const struct ibv_device_attr *attr = &port->device;
+	struct place device = place_at(out, "sys/class/infiniband/%s", name);
+	struct place net = place_at(out, "%s/device/net", device.directory);
 
-	if (err)
-		return err;
-	if (slot)
-		add_pci_function(out, context->device->name, &attr, slot);
+	if (!port->is_alone)
+		add_pci_function(out, name, attr, port->index + 1);
 	add_file(&device, "node_type", "1: CA");
-	add_file(&device, "node_desc", "%s", context->device->name);
-	add_hex(&device, "node_guid", &attr.node_guid, sizeof(attr.node_guid));
-	add_hex(&device, "sys_image_guid", &attr.sys_image_guid, sizeof(attr.sys_image_guid));
-	add_file(&device, "fw_ver", "%s", attr.fw_ver);
-	add_file(&device, "hw_rev", "%x", attr.hw_ver);
+	add_file(&device, "node_desc", "%s", name);
+	add_hex(&device, "node_guid", &attr->node_guid, sizeof(attr->node_guid));
+	add_hex(&device, "sys_image_guid", &attr->sys_image_guid, sizeof(attr->sys_image_guid));
+	add_file(&device, "fw_ver", "%s", attr->fw_ver);
+	add_file(&device, "hw_rev", "%x", attr->hw_ver);
 	add_file(&device, "hca_type", "urcm");
 	add_file(&device, "device/numa_node", "-1");
-	add_node(out, context->device);
-	for (unsigned port_num = 1; !err && port_num <= attr.phys_port_cnt; port_num++)
-		err = add_port(&device, context, port_num);
-	return err;
-}
-
-/*
- * Opening a device would start the loop in a program that has only looked at a file. The software
- * device answers queries on a context that does no more than name it.
- */
-static int add_devices(FILE *out)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	int err = devices ? 0 : -errno;
-
-	for (unsigned i = 0; devices && !err && devices[i]; i++) {
-		struct verbs_context named = { .context.device = devices[i] };
-
-		err = add_device(out, &named.context, devices[1] ? i + 1 : 0);
-	}
-	if (devices)
-		ibv_free_device_list(devices);
-	return err;
+	add_entry(&net, LISTING_DIRECTORY, port->interface, "");
+	add_nodes(&device, port);
+	return add_port(&device, port);
 }
 
 int listing_make(struct listing *listing)
@@ -237,11 +241,11 @@ int listing_make(struct listing *listing)
 	out = open_memstream(&listing->entries, &listing->size);
 	if (!out)
 		return -ENOMEM;
-	add_entry(&(struct place){ out, "dev" }, LISTING_DIRECTORY, "infiniband", "");
+	add_node(out, "rdma_cm");
 	add_entry(&(struct place){ out, "sys/class" }, LISTING_DIRECTORY, "infiniband", "");
 	add_file(&(struct place){ out, "sys/class/infiniband_verbs" }, "abi_version", "%d",
 		 IB_USER_VERBS_ABI_VERSION);
-	err = add_devices(out);
+	err = ports_visit(add_device, out);
 	if (!err && ferror(out))
 		err = -ENOMEM;
 	return fclose(out) || !listing->entries ? -ENOMEM : err;

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/types.h>
 
-#include "preload/paths/counter_files.h"
 #include "preload/paths/tree.h"
 #include "preload/replace.h"
 
@@ -32,9 +31,8 @@ static const char *redirect(const char *path, char buffer[MAX_REDIRECTED])
 	      is_under(path, "/sys/class/infiniband_verbs")))
 		return path;
 	saved_errno = errno;
-	is_redirected = tree_find(buffer) && strlen(buffer) + strlen(path) < MAX_REDIRECTED;
-	if (is_redirected && strstr(path, "/counters"))
-		counter_files_refresh();
+	is_redirected = tree_find(buffer, strstr(path, "/counters")) &&
+			strlen(buffer) + strlen(path) < MAX_REDIRECTED;
 	errno = saved_errno;
 	if (!is_redirected)
 		return path;

@@ -1,7 +1,6 @@
 /*
- * A tree never changes: its name contains a checksum of its contents, and a change of the devices
- * leads to another tree. All of a user's processes that see the same devices therefore share one.
- * No process removes it. Each writes it once, with the same bytes, so writers cannot conflict.
+ * A tree is named after a checksum of its contents, so a change of the devices leads to another
+ * tree, and only its counters are ever replaced. Threads that write one tree write the same bytes.
  */
 #include "preload/paths/tree.h"
 
@@ -15,42 +14,25 @@
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/util.h"
+#include "preload/paths/counter_files.h"
 #include "preload/paths/listing.h"
+#include "preload/paths/sweep.h"
 
-enum { MAX_NAMES_TRIED = 16 };
-
-/* Returns the root's descriptor or -errno. A name that another user controls is passed over. */
-static int open_root(char root[SCRATCH_PATH_SIZE], uint32_t checksum, bool *is_new)
-{
-	for (int attempt = 0; attempt < MAX_NAMES_TRIED; attempt++) {
-		int err, fd;
-
-		snprintf(root, SCRATCH_PATH_SIZE, "%s/urcm-%u-%08x-%d", scratch_parent(), geteuid(),
-			 checksum, attempt);
-		err = sys(mkdirat, AT_FDCWD, root, S_IRWXU);
-		if (err && err != -EEXIST)
-			return err;
-		*is_new = !err;
-		fd = scratch_open(root);
-		if (fd >= 0 || fd == -EMFILE || fd == -ENFILE)
-			return fd;
-	}
-	return -EACCES;
-}
+enum { DIRECTORY_MODE = 0755, FILE_MODE = 0644 };
 
 /* Create every directory that @path passes through. A failure shows when @path is created. */
 static void make_parents(int top, char *path)
 {
 	for (char *slash = path; (slash = strchr(slash, '/')); *slash++ = '/') {
 		*slash = '\0';
-		sys(mkdirat, top, path, S_IRWXU);
+		sys(mkdirat, top, path, DIRECTORY_MODE);
 	}
 }
 
-/* The file is not truncated, because another process may be reading it. */
+/* The file is not truncated, because another thread may be reading it. */
 static int write_file(int top, const char *path, const char *text)
 {
-	int fd = sys(openat, top, path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	int fd = sys(openat, top, path, O_WRONLY | O_CREAT | O_CLOEXEC, FILE_MODE);
 	int written = fd < 0 ? fd : sys(write, fd, text, strlen(text));
 
 	if (fd >= 0)
@@ -67,15 +49,17 @@ static int create(int top, enum listing_kind kind, const char *path, const char 
 	if (kind == LISTING_FILE)
 		return write_file(top, path, text);
 	err = kind == LISTING_SYMLINK ? sys(symlinkat, text, top, path)
-				      : sys(mkdirat, top, path, S_IRWXU);
+				      : sys(mkdirat, top, path, DIRECTORY_MODE);
 	return err == -EEXIST ? 0 : err;
 }
 
-static int write_entries(int top, const struct listing *listing)
+static int write_tree(const char *root, const struct listing *listing)
 {
+	int err = 0, top = sys(openat, AT_FDCWD, root, O_DIRECTORY | O_CLOEXEC);
 	char *entry = listing->entries;
-	int err = 0;
 
+	if (top < 0)
+		return top;
 	while (!err && entry < listing->entries + listing->size) {
 		char *path = entry + 1, *text = path + strlen(path) + 1;
 
@@ -86,33 +70,50 @@ static int write_entries(int top, const struct listing *listing)
 		}
 		entry = text + strlen(text) + 1;
 	}
-	return err;
-}
-
-static int write_tree(char root[SCRATCH_PATH_SIZE], const struct listing *listing)
-{
-	/* The checksum of the root that this process has written last. */
-	static _Atomic uint32_t written;
-	bool is_new = false;
-	int top = open_root(root, libdeflate_crc32(0, listing->entries, listing->size), &is_new);
-	uint32_t checksum = libdeflate_crc32(0, root, strlen(root));
-	int err = 0;
-
-	if (top < 0)
-		return top;
-	if (is_new || written != checksum)
-		err = write_entries(top, listing);
-	written = err ? 0 : checksum;
 	sys(close, top);
 	return err;
 }
 
-bool tree_find(char root[SCRATCH_PATH_SIZE])
+/* @wants_counters asks for their latest values. A new tree has those that were collected last. */
+static int update_tree(char root[SCRATCH_PATH_SIZE], const struct listing *listing,
+		       bool wants_counters)
+{
+	/* The checksum of the root that this process has written last. */
+	static _Atomic uint32_t written;
+	int err = sweep_claim_directory(root);
+	uint32_t checksum;
+
+	if (err)
+		return err;
+	sprintf(root + strlen(root), "/%08x", libdeflate_crc32(0, listing->entries, listing->size));
+	checksum = libdeflate_crc32(0, root, strlen(root));
+	err = sys(mkdirat, AT_FDCWD, root, DIRECTORY_MODE);
+	if (wants_counters)
+		counter_files_collect();
+	if (err == -EEXIST && written == checksum)
+		return wants_counters ? counter_files_write(root) : 0;
+	written = 0;
+	if (!err || err == -EEXIST)
+		err = write_tree(root, listing) ?: counter_files_write(root);
+	written = err ? 0 : checksum;
+	return err;
+}
+
+EXPORT int urcm_write_device_files(const char *root)
+{
+	struct listing listing;
+	int err = listing_make(&listing) ?: write_tree(root, &listing) ?: counter_files_write(root);
+
+	free(listing.entries);
+	return err;
+}
+
+bool tree_find(char root[SCRATCH_PATH_SIZE], bool wants_counters)
 {
 	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 	struct listing listing;
 	int query_err = listing_make(&listing);
-	int err = query_err ? query_err : write_tree(root, &listing);
+	int err = query_err ? query_err : update_tree(root, &listing, wants_counters);
 
 	free(listing.entries);
 	if (!err || atomic_flag_test_and_set(&has_warned))
@@ -124,6 +125,6 @@ bool tree_find(char root[SCRATCH_PATH_SIZE])
 	else
 		log_warn("cannot write the device's files in '%s' (%s), so programs such as UCX "
 			 "will not see it; set TMPDIR",
-			 root, strerror(-err));
+			 scratch_parent(), strerror(-err));
 	return false;
 }
