@@ -6,7 +6,7 @@
 #include "base/list.h"
 
 /* Changes with the layout of a notice or of a link. Processes talk only if theirs are equal. */
-enum { LINK_FORMAT = 5 };
+enum { LINK_FORMAT = 6 };
 
 enum notice_kind {
 	NOTICE_HELLO,	 /* the first from the end that has connected */

@@ -91,7 +91,10 @@ static uint32_t number_at(unsigned index, uint32_t place)
 	       place % NUMBERS_PER_SLOT;
 }
 
-/* The cursor goes round all of the shard's numbers, so that each comes back as late as it can. */
+/*
+ * The cursor goes round all of the shard's numbers, so that each comes back as late as it can. The
+ * home slot's first number is not given out, so that it can stand for the process itself.
+ */
 int slots_add_number(struct shard *shard, struct table *table, struct table_node *node)
 {
 	int err = polling_start(shard);
@@ -106,7 +109,7 @@ int slots_add_number(struct shard *shard, struct table *table, struct table_node
 		shard->qpn_cursor = random_u32() / 2;
 	do
 		number = number_at(shard->index, ++shard->qpn_cursor % count_numbers(shard->index));
-	while (table_find(table, number));
+	while (number == number_at(0, 0) || table_find(table, number));
 	table_insert(table, node, number);
 	return 0;
 }
