@@ -26,15 +26,12 @@ def descriptors_per_peer(processes: int) -> float:
     return (own(f"links {processes}") - own("links 2")) / (processes - 2)
 
 
-def instructions_per_send() -> float:
-    """The difference between two runs leaves out the cost of starting and connecting."""
-    def total(count: int) -> float:
-        said = output_of(f"{urcm()} valgrind --tool=callgrind --callgrind-out-file=/dev/null "
-                         f"--log-fd=1 bench/sends {count}")
-        return numbers_in(said, r"==\d+== Collected")[-1]
-
+def instructions(step: str) -> float:
     need("valgrind")
-    return (total(30000) - total(10000)) / 20000
+    said = output_of(f"{urcm()} valgrind --tool=callgrind --callgrind-out-file=/dev/null "
+                     f"--fair-sched=yes --toggle-collect=counted* --log-fd=1 "
+                     f"bench/repeat {step} 1000")
+    return numbers_in(said, r"==\d+== Collected")[-1] / 1000
 
 
 def perftest(test: str, size: int, count: int, host: str = "", prefix: str = "") -> list[float]:

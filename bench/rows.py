@@ -77,8 +77,8 @@ def small_messages() -> Iterator[Row]:
                   "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"), target)
     yield Row("send-rate", "`ib_send_bw`, 8 B", m.message_rate, "M/s",
               "UCX `tag_bw`, sm", m.ucx_message_rate, 1.5)
-    yield Row("instructions", "A SEND, its receive and both completions", m.instructions_per_send,
-              "instructions", target=1200)
+    yield Row("instructions", "A SEND, its receive and both completions",
+              partial(m.instructions, "send"), "instructions", target=1500)
 
 
 def large_messages() -> Iterator[Row]:
