@@ -10,6 +10,8 @@ enum { EXIT_USAGE = 2, EXIT_FAILED = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND 
 
 /* In each, argv[0] is the subcommand's full name, such as "urcm run". */
 int run_main(int argc, char **argv);
+int hosts_main(int argc, char **argv);
+int on_main(int argc, char **argv);
 int inject_main(int argc, char **argv);
 int ls_main(int argc, char **argv);
 int ping_main(int argc, char **argv);

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <error.h>
+#include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "command.h"
+#include "hosts/host.h"
 #include "runtime/name.h"
 
 /* /proc/PID/stat begins "PID (NAME) STATE PARENT", and the name may itself hold brackets. */
@@ -50,9 +53,7 @@ static int connect_to(const char *name, struct holder *holder)
 }
 
 /* Read the whole list first, because each connection adds to it. */
-void holders_connect(const char *prefix,
-		     void (*visit)(const struct holder *holder, int fd, void *context),
-		     void *context)
+static void connect_on(const char *host, const char *prefix, holder_visitor *visit, void *context)
 {
 	g_autofree char *wanted = g_strconcat(" @" NAME_PREFIX, prefix, NULL), *list = NULL;
 	char *lines;
@@ -66,8 +67,63 @@ void holders_connect(const char *prefix,
 		int fd = name ? connect_to(name + 2, &holder) : -1;
 
 		if (fd >= 0) {
+			g_strlcpy(holder.host, host, sizeof(holder.host));
 			visit(&holder, fd, context);
 			close(fd);
 		}
 	}
+}
+
+void holders_connect_here(const char *prefix, holder_visitor *visit, void *context)
+{
+	connect_on("", prefix, visit, context);
+}
+
+static char *network_of(unsigned host)
+{
+	return g_strdup_printf(HOST_DIRECTORY "/%s", host, namespace_paths[SPACE_NET]);
+}
+
+/* A process that has changed its user, or made a network namespace of its own, finds none. */
+static bool is_on_a_host(int own_network, unsigned count)
+{
+	for (unsigned host = 1; host <= count; host++) {
+		g_autofree char *path = network_of(host);
+
+		if (namespace_is(path, own_network))
+			return true;
+	}
+	return false;
+}
+
+static void connect_on_each_host(unsigned count, const char *prefix, holder_visitor *visit,
+				 void *context)
+{
+	for (unsigned host = 1; host <= count; host++) {
+		g_autofree char *path = network_of(host), *name = g_strdup_printf(HOST_NAME, host);
+		int network = open(path, O_RDONLY | O_CLOEXEC);
+
+		/* A host that has crashed has no namespace. */
+		if (network < 0 && errno == ENOENT)
+			continue;
+		if (network < 0 || setns(network, CLONE_NEWNET))
+			error(EXIT_FAILED, errno, "cannot enter %s", name);
+		connect_on(name, prefix, visit, context);
+		close(network);
+	}
+}
+
+void holders_connect(const char *prefix, holder_visitor *visit, void *context)
+{
+	int own_network = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	unsigned count = host_count();
+
+	if (is_on_a_host(own_network, count)) {
+		connect_on_each_host(count, prefix, visit, context);
+		if (setns(own_network, CLONE_NEWNET))
+			error(EXIT_FAILED, errno, "cannot return to this host");
+	} else {
+		holders_connect_here(prefix, visit, context);
+	}
+	close(own_network);
 }

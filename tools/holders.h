@@ -16,7 +16,11 @@ struct holder {
 
 struct holder holder_of_pid(pid_t pid, uid_t user);
 
-/* Connect to each name that begins with @prefix, pass the connection to @visit, and close it. */
-void holders_connect(const char *prefix,
-		     void (*visit)(const struct holder *holder, int fd, void *context),
-		     void *context);
+typedef void holder_visitor(const struct holder *holder, int fd, void *context);
+
+/*
+ * Connect to each name that begins with @prefix, pass the connection to @visit, and close it. The
+ * first does so in this network namespace. Under urcm hosts, the second does so on every host.
+ */
+void holders_connect_here(const char *prefix, holder_visitor *visit, void *context);
+void holders_connect(const char *prefix, holder_visitor *visit, void *context);

@@ -12,8 +12,9 @@ static const struct command {
 	const char *name;
 	int (*main)(int argc, char **argv);
 } commands[] = {
-	{ "run", run_main },	   { "ls", ls_main },	      { "ping", ping_main },
-	{ "doctor", doctor_main }, { "inject", inject_main },
+	{ "run", run_main },	   { "hosts", hosts_main }, { "on", on_main },
+	{ "ls", ls_main },	   { "ping", ping_main },   { "doctor", doctor_main },
+	{ "inject", inject_main },
 };
 
 /* Moves the subcommand's name to argv[1], so that it also gets the options written before it. */
@@ -30,7 +31,8 @@ static error_t find_command(int key, char *text, struct argp_state *state)
 		if (strcmp(text, commands[i].name) == 0)
 			*found = &commands[i];
 	if (!*found)
-		argp_error(state, "unknown command '%s'; it is run, ls, ping, doctor or inject",
+		argp_error(state,
+			   "unknown command '%s'; it is run, hosts, on, ls, ping, doctor or inject",
 			   text);
 	memmove(&state->argv[2], &state->argv[1], (state->next - 2) * sizeof(char *));
 	state->next = state->argc;
@@ -55,11 +57,13 @@ int main(int argc, char **argv)
 	static const struct argp argp = {
 		options, find_command, "COMMAND [ARGUMENT...]",
 		"RDMA programs on any Linux machine, with or without the hardware.\n\n"
-		"  run PROGRAM...     run an unmodified RDMA program on urcm\n"
-		"  ls                 list listeners and connections\n"
-		"  ping ADDRESS       time a connection to 'urcm ping --server'\n"
-		"  doctor [ADDRESS]   find out what would stop RDMA from working here\n"
-		"  inject PID FAULT   make a running program's device, port or QP fail"
+		"  run PROGRAM...        run an unmodified RDMA program on urcm\n"
+		"  hosts N COMMAND...    run a command in a private cluster of N hosts\n"
+		"  on HOST COMMAND...    in such a cluster, run a command on another host\n"
+		"  ls                    list listeners and connections\n"
+		"  ping ADDRESS          time a connection to 'urcm ping --server'\n"
+		"  doctor [ADDRESS]      find out what would stop RDMA from working here\n"
+		"  inject TARGET FAULT   make a device, a QP, a host or a network fail"
 		"\vEach command has a --help of its own. See also urcm(1) and urcm(7)."
 	};
 	static char name[sizeof("urcm doctor")];

@@ -1,0 +1,191 @@
+/*
+ * urcm hosts: runs a command among several hosts. This process stays outside their PID namespace,
+ * as the parent of their init and of the command.
+ */
+#include <errno.h>
+#include <error.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../library.h"
+#include "../run.h"
+#include "base/items.h"
+#include "base/signals.h"
+#include "confine.h"
+#include "init.h"
+#include "mounts.h"
+
+enum { OPTION_NETWORKS = 1024 };
+
+static struct cluster cluster = { .network_count = 1 };
+
+/* Arguments */
+
+static unsigned read_count(const char *text, unsigned most, const char *what,
+			   struct argp_state *state)
+{
+	const char *rest = text;
+	uint64_t count = 0;
+
+	if (!item_read_number(&rest, 1, most, &count) || !item_is_last(rest))
+		argp_error(state, "expected a number of %s from 1 to %u, not '%s'", what, most,
+			   text);
+	return count;
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+	if (key == OPTION_NETWORKS)
+		cluster.network_count = read_count(text, MAX_NETWORKS, "networks", state);
+	else if (key == ARGP_KEY_ARG && !cluster.host_count)
+		cluster.host_count = read_count(text, MAX_HOSTS, "hosts", state);
+	else
+		return ARGP_ERR_UNKNOWN;
+	return 0;
+}
+
+static void read_arguments(int argc, char **argv)
+{
+	static const struct argp_option options[] = {
+		{ "networks", OPTION_NETWORKS, "N", 0,
+		  "Connect the hosts by N networks, and give each a device for each" },
+		{ 0 }
+	};
+	/* The text before \v describes urcm run. */
+	const struct argp run = { run_argp.options, run_argp.parser, NULL,
+				  strchr(run_argp.doc, '\v'), run_argp.children };
+	const struct argp_child children[] = { { &run }, { 0 } };
+	const struct argp argp = {
+		options, parse_option, "COUNT COMMAND [ARGUMENT...]",
+		"Make COUNT hosts on a private network, and run a command on host1 as urcm run "
+		"does. "
+		"It can use the others with 'urcm on', and break them with 'urcm inject'.",
+		children
+	};
+
+	/* The machine's own devices are not on the hosts' networks. */
+	parse_arguments(&device_argp, 2, (char *[]){ argv[0], "--device=soft", NULL }, NULL);
+	parse_arguments(&argp, argc, argv, NULL);
+	if (library_choose().is_real)
+		error(EXIT_USAGE, 0, "the hosts have only the software device");
+}
+
+/* The command */
+
+/* Leaves alone a variable that the user has set. */
+static void suggest(const char *name, const char *value)
+{
+	if (setenv(name, value, 0))
+		error(EXIT_FAILED, errno, "cannot set %s", name);
+}
+
+static void set_variables(void)
+{
+	g_autofree char *path = g_strconcat(HOSTS_BIN ":", getenv("PATH") ?: "/bin:/usr/bin", NULL);
+	g_autoptr(GString) nics = g_string_new("eth0");
+
+	unsetenv("PATH");
+	suggest("PATH", path);
+	for (unsigned network = 1; network < cluster.network_count; network++)
+		g_string_append_printf(nics, ",eth%u", network);
+	if (cluster.network_count > 1)
+		suggest("URCM_NIC", nics->str);
+	/* For Open MPI 4, Open MPI 5 and MPICH. */
+	suggest("OMPI_MCA_plm_rsh_agent", HOSTS_REMOTE_SHELL);
+	suggest("PRTE_MCA_plm_ssh_agent", HOSTS_REMOTE_SHELL);
+	suggest("HYDRA_LAUNCHER", "rsh");
+	suggest("HYDRA_LAUNCHER_EXEC", HOSTS_REMOTE_SHELL);
+}
+
+static _Noreturn void run_command(void)
+{
+	host_enter(1);
+	set_variables();
+	exit(run_program(NULL));
+}
+
+/* The two children */
+
+static pid_t start_child(void)
+{
+	pid_t child = fork();
+
+	if (child < 0)
+		error(EXIT_FAILED, errno, "cannot fork");
+	return child;
+}
+
+static pid_t start_init(void)
+{
+	int ready[2];
+	pid_t init;
+
+	if (pipe2(ready, O_CLOEXEC))
+		error(EXIT_FAILED, errno, "cannot make a pipe");
+	init = start_child();
+	if (!init) {
+		close(ready[0]);
+		init_main(cluster, ready[1]);
+	}
+	close(ready[1]);
+	/* Otherwise init has said what went wrong. */
+	if (read(ready[0], &(char){ 0 }, 1) != 1)
+		_exit(EXIT_FAILED);
+	close(ready[0]);
+	return init;
+}
+
+/* A terminal's signals go to the whole process group, so the command has had those already. */
+static int await_command(pid_t command, const sigset_t *signals)
+{
+	siginfo_t info;
+	int status;
+
+	while (waitpid(command, &status, WNOHANG) != command)
+		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
+		    info.si_code != SI_KERNEL)
+			kill(command, info.si_signo);
+	return status;
+}
+
+/* Returns the command's wait status. */
+static int run_to_end(void)
+{
+	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
+					 SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD };
+	sigset_t signals, old;
+	pid_t command;
+
+	sigemptyset(&signals);
+	for (size_t i = 0; i < G_N_ELEMENTS(passed_on); i++)
+		sigaddset(&signals, passed_on[i]);
+	sigprocmask(SIG_BLOCK, &signals, &old);
+	command = start_child();
+	if (!command) {
+		sigprocmask(SIG_SETMASK, &old, NULL);
+		run_command();
+	}
+	return await_command(command, &signals);
+}
+
+int hosts_main(int argc, char **argv)
+{
+	pid_t init;
+	int status;
+
+	read_arguments(argc, argv);
+	signal(SIGCHLD, SIG_DFL);
+	confine();
+	init = start_init();
+	status = run_to_end();
+	/* Init is reaped only after every other process of the run has ended. */
+	kill(init, SIGKILL);
+	waitpid(init, NULL, 0);
+	if (WIFSIGNALED(status))
+		signals_die_of(WTERMSIG(status));
+	/* No exit handler is run, since our /proc now shows a PID namespace that has ended. */
+	_exit(WEXITSTATUS(status));
+}
