@@ -20,9 +20,9 @@ count() {
 	local instructions calls
 
 	"${run[@]}" valgrind --quiet --tool=callgrind --fair-sched=yes --collect-systime=yes \
-		--zero-before='counted*' --toggle-collect='counted*' \
+		--dump-before=counted --dump-after=counted \
 		--callgrind-out-file="$work/profile" bench/repeat "$1" $repetitions || return
-	read -r _ instructions calls _ < <(grep '^totals:' "$work/profile")
+	read -r _ instructions calls _ < <(grep '^totals:' "$work/profile.2")
 	((instructions > 0)) || return
 	[[ $1 != client ]] || instructions=0
 	echo $(((instructions + repetitions / 2) / repetitions)) \

@@ -29,7 +29,7 @@ def descriptors_per_peer(processes: int) -> float:
 def instructions(step: str) -> float:
     need("valgrind")
     said = output_of(f"{urcm()} valgrind --tool=callgrind --callgrind-out-file=/dev/null "
-                     f"--fair-sched=yes --toggle-collect=counted* --log-fd=1 "
+                     f"--fair-sched=yes --toggle-collect=counted --log-fd=1 "
                      f"bench/repeat {step} 1000")
     return numbers_in(said, r"==\d+== Collected")[-1] / 1000
 
