@@ -7,6 +7,7 @@ enum {
 	MAX_SGE = 32,
 	MAX_INLINE = 1024,
 	MAX_QUEUE_DEPTH = 1 << 16,
+	MAX_DEVICE_MEMORY = 128 << 10,
 	MAX_FETCHES = 128,     /* READs, atomics and flushes in flight on a QP, each way */
 	MAX_MESSAGE = 1 << 30, /* at the smallest MTU, a quarter of all PSNs */
 };

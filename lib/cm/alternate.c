@@ -65,8 +65,8 @@ struct mad_path cm_describe_path(const struct path *path, unsigned ack_timeout)
 {
 	return (struct mad_path){ .local_gid = path->local,
 				  .remote_gid = path->remote,
-				  .local_lid = MAD_LID_PERMISSIVE,
-				  .remote_lid = MAD_LID_PERMISSIVE,
+				  .local_lid = LID_PERMISSIVE,
+				  .remote_lid = LID_PERMISSIVE,
 				  .flow_label = path->flow_label,
 				  .traffic_class = path->traffic_class,
 				  .hop_limit = path->hop_limit,

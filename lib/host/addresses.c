@@ -24,8 +24,12 @@ void host_name_nics(void)
 		list.entries[0] = (struct nic_names){ .device = "urcm0" };
 	}
 	host.nic_count = list.count;
-	for (unsigned i = 0; i < list.count; i++)
+	for (unsigned i = 0; i < list.count; i++) {
 		nic_init(&host.nics[i], &list.entries[i]);
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			host.nics[i].earlier_on_interface += strcmp(list.entries[earlier].interface,
+								    list.entries[i].interface) == 0;
+	}
 }
 
 /* The default NIC keeps its interface until that is deleted, unless it is lo. */
@@ -158,13 +162,20 @@ struct nic *host_nic_of(const union ibv_gid *gid, unsigned scope)
 	return gid_is_loopback(gid) ? first : NULL;
 }
 
-int host_gid_index(struct nic *nic, const union ibv_gid *gid, unsigned scope)
+union ibv_gid host_port_address(const union ibv_gid *gid, unsigned scope)
+{
+	const struct nic *nic = adapter_is_infiniband() ? host_nic_of(gid, scope) : NULL;
+
+	return nic ? nic->subnet.address : *gid;
+}
+
+int host_gid_index(struct nic *nic, const union ibv_gid *gid, unsigned scope, bool is_v1)
 {
 	int index = host_find(gid, scope);
-	struct gid_entry entry = { *gid };
+	struct gid_entry entry = { *gid, .is_v1 = is_v1 };
 
-	if (index < 0)
-		return index;
+	if (index < 0 || adapter_is_infiniband())
+		return MIN(index, 0);
 	entry.ifindex =
 		is_on_nic(nic, gid, scope) ? nic->interface.index : host.table[index].ifindex;
 	return gid_table_index(&nic->gids, &entry);
@@ -227,5 +238,9 @@ int host_route(struct path *path, enum ibv_mtu *mtu)
 	/* The route to our own address is through lo, but Linux takes the interface's MTU. */
 	if (index >= 0)
 		*mtu = host.table[index].mtu;
+	/* The kernel fragments those of an InfiniBand port's packets that the route cannot carry.
+	 */
+	if (adapter_is_infiniband())
+		*mtu = IBV_MTU_4096;
 	return 0;
 }

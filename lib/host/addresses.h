@@ -59,8 +59,11 @@ bool host_has_on(const union ibv_gid *gid, unsigned ifindex);
  */
 struct nic *host_nic_of(const union ibv_gid *gid, unsigned scope);
 
+/* For a local address on InfiniBand, the one that its port stands on. On Ethernet, itself. */
+union ibv_gid host_port_address(const union ibv_gid *gid, unsigned scope);
+
 /* The index by which an address vector on @nic names a local address, or -EADDRNOTAVAIL. */
-int host_gid_index(struct nic *nic, const union ibv_gid *gid, unsigned scope);
+int host_gid_index(struct nic *nic, const union ibv_gid *gid, unsigned scope, bool is_v1);
 
 /*
  * Complete a path whose remote address is set, from the routing table: the local address unless

@@ -165,6 +165,13 @@ struct interface snapshot_main_interface(const struct snapshot *snapshot)
 	return best ? describe(snapshot, best) : (struct interface){ 0 };
 }
 
+static unsigned host_bits_of(const struct ifaddrs *entry)
+{
+	union ibv_gid mask = address_gid(entry->ifa_netmask ?: entry->ifa_addr);
+
+	return mask.global.interface_id ? __builtin_ctzll(be64toh(mask.global.interface_id)) : 64;
+}
+
 enum { PLACE_FIRST, PLACE_EXTERNAL, PLACE_LAST, PLACE_COUNT };
 
 static unsigned order_of(const struct ifaddrs *entry, const char *first)
@@ -189,8 +196,8 @@ unsigned snapshot_addresses(const struct snapshot *snapshot, const char *first,
 			if (interface.index)
 				addresses[count++] =
 					(struct host_address){ address_gid(entry->ifa_addr),
-							       interface.index, interface.mtu,
-							       is_external(entry) };
+							       interface.index, host_bits_of(entry),
+							       interface.mtu, is_external(entry) };
 		}
 	}
 	return count;

@@ -19,8 +19,9 @@ struct interface {
 struct host_address {
 	union ibv_gid gid;
 	unsigned ifindex;
-	enum ibv_mtu mtu; /* the interface's */
-	bool is_external; /* the interface has a carrier, and is not lo */
+	uint8_t host_bits; /* that follow its subnet's prefix */
+	enum ibv_mtu mtu;  /* the interface's */
+	bool is_external;  /* the interface has a carrier, and is not lo */
 
 	/* The kernel's route to it, once that has been asked for; until the table is read again. */
 	union ibv_gid route_source;

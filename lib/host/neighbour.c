@@ -71,7 +71,7 @@ static int read_neighbour(const struct nlmsghdr *message, void *hop)
 	return MNL_CB_OK;
 }
 
-static int state_of_next_hop(struct mnl_socket *netlink, const struct path *path)
+static struct hop next_hop(struct mnl_socket *netlink, const struct path *path)
 {
 	alignas(struct nlmsghdr) char buffer[MESSAGE_SIZE];
 	struct nlmsghdr *message = (struct nlmsghdr *)buffer;
@@ -88,7 +88,23 @@ static int state_of_next_hop(struct mnl_socket *netlink, const struct path *path
 	neighbour->ndm_ifindex = (int)hop.ifindex;
 	put_gid(message, NDA_DST, &hop.gid);
 	ask(netlink, message, read_neighbour, &hop);
-	return hop.state;
+	return hop;
+}
+
+static struct hop find_next_hop(const struct path *path)
+{
+	struct hop hop = { .gid = path->remote, .state = NO_ENTRY };
+	struct mnl_socket *netlink;
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (netlink) {
+		hop = next_hop(netlink, path);
+		mnl_socket_close(netlink);
+	}
+	pthread_setcancelstate(cancel_state, NULL);
+	return hop;
 }
 
 static void trigger_resolution(const struct path *path)
@@ -104,20 +120,19 @@ static void trigger_resolution(const struct path *path)
 
 bool neighbour_is_known(const struct path *path)
 {
-	struct mnl_socket *netlink;
-	int cancel_state, state = NO_ENTRY;
+	int state = find_next_hop(path).state;
 
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	netlink = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	if (netlink) {
-		state = state_of_next_hop(netlink, path);
-		if (state == NO_ENTRY || state == NUD_NONE || state == NUD_FAILED) {
-			trigger_resolution(path);
-			state = state_of_next_hop(netlink, path);
-		}
-		mnl_socket_close(netlink);
+	if (state == NO_ENTRY || state == NUD_NONE || state == NUD_FAILED) {
+		trigger_resolution(path);
+		state = find_next_hop(path).state;
 	}
-	pthread_setcancelstate(cancel_state, NULL);
 	/* If even a packet has made no entry, the link is of a kind that needs none. */
 	return state != NUD_NONE && state != NUD_INCOMPLETE && state != NUD_FAILED;
+}
+
+bool neighbour_is_router(const struct path *path)
+{
+	struct hop hop = find_next_hop(path);
+
+	return !gid_equal(&hop.gid, &path->remote);
 }

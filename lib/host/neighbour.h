@@ -8,3 +8,6 @@
  * looking for it yet, an empty datagram to the remote host's discard port makes it start.
  */
 bool neighbour_is_known(const struct path *path);
+
+/* Whether the next hop is a router, and not the remote host itself. */
+bool neighbour_is_router(const struct path *path);

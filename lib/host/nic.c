@@ -29,14 +29,14 @@ static __be64 make_guid(const struct nic *nic)
 	if (memcmp(mac, &no_mac, sizeof(no_mac)) != 0)
 		hash = libdeflate_crc32(hash, mac, sizeof(*mac));
 	else
-		hash = libdeflate_crc32(hash, &nic->gids.listed[0].gid, sizeof(union ibv_gid));
+		hash = libdeflate_crc32(hash, &nic->gids.main.gid, sizeof(union ibv_gid));
 	return htobe64((uint64_t)NIC_VENDOR_ID << 40 | hash);
 }
 
 static bool lists(const struct nic *nic, const struct host_address *address)
 {
 	return address->ifindex == nic->interface.index ||
-	       (nic_is_default(nic) && address->is_external);
+	       (nic_is_default(nic) && address->is_external && adapter.kind == ADAPTER_PLAIN);
 }
 
 static void update_gids(struct nic *nic, const struct host_address *addresses, unsigned count)
@@ -49,14 +49,29 @@ static void update_gids(struct nic *nic, const struct host_address *addresses, u
 		if (lists(nic, &addresses[i]))
 			entries[listed++] =
 				(struct gid_entry){ addresses[i].gid, addresses[i].ifindex };
-	if (gid_table_update(&nic->gids, entries, listed, nic->interface.index))
+	if (gid_table_update(&nic->gids, entries, listed, &nic->interface))
 		nic->changes |= NIC_GIDS_CHANGED;
+}
+
+/* The devices of one interface share its port's LID and GID, and differ only in this GUID. */
+static void update_subnet(struct nic *nic, const struct host_address *addresses, unsigned count)
+{
+	for (const struct host_address *address = addresses; address < addresses + count;
+	     address++) {
+		if (address->ifindex != nic->gids.main.ifindex ||
+		    !gid_equal(&address->gid, &nic->gids.main.gid))
+			continue;
+		nic->subnet = subnet_around(&address->gid, address->host_bits);
+		nic->guid = port_gid_at(&address->gid).global.interface_id |
+			    htobe64((uint64_t)nic->earlier_on_interface << 32);
+	}
 }
 
 static void update_state(struct nic *nic)
 {
 	bool is_present = !nic->is_forced_out && (nic_is_default(nic) || nic->interface.index);
-	bool is_active = is_present && nic->interface.has_carrier && !nic->is_forced_down;
+	bool is_active = is_present && nic->interface.has_carrier && !nic->is_forced_down &&
+			 (nic->gids.main.ifindex || !adapter_is_infiniband());
 
 	/* A second change undoes one that has not been announced. */
 	if (is_active != nic->is_active)
@@ -79,6 +94,8 @@ void nic_update(struct nic *nic, const struct interface *interface,
 	}
 	nic->interface = *interface;
 	update_gids(nic, addresses, count);
+	if (adapter_is_infiniband())
+		update_subnet(nic, addresses, count);
 	update_state(nic);
 	if (!nic->guid && nic->is_present)
 		nic->guid = make_guid(nic);

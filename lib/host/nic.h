@@ -5,11 +5,10 @@
  */
 #pragma once
 
+#include "host/adapter.h"
 #include "host/gid_table.h"
 #include "host/nic_list.h"
-
-/* A locally administered OUI, so that no program takes us for a vendor that it knows. */
-enum { NIC_VENDOR_ID = 0x027572 };
+#include "wire/infiniband.h"
 
 /* What has happened to a NIC, and has yet to be announced to the program. */
 enum nic_change {
@@ -28,13 +27,16 @@ enum nic_fault {
 };
 
 struct nic {
-	struct nic_names names; /* the default NIC names no interface */
+	struct nic_names names;	       /* the default NIC names no interface */
+	unsigned earlier_on_interface; /* how many NICs before this one name the same */
 	struct interface interface;
 	struct gid_table gids;
-	__be64 guid; /* 0 until it first has an interface; then it never changes */
+	struct subnet subnet; /* of an InfiniBand port, around the main address */
+	__be64 guid; /* 0 until it first has an interface; then only InfiniBand's follows the subnet
+		      */
 
 	bool is_present, is_active;
-	bool is_forced_out, has_warned;
+	bool is_forced_out, has_warned, has_warned_of_subnet;
 	/* The data path may read this without the control lock, to lose the device's packets. */
 	_Atomic bool is_forced_down;
 

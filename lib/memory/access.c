@@ -191,6 +191,11 @@ bool piece_access_with_lock(struct piece piece, struct access access)
 	const char *release = NULL;
 	bool is_done;
 
+	if (pin->is_null) {
+		if (access.kind == ACCESS_READ)
+			memset(access.bytes, 0, piece.length);
+		return true;
+	}
 	lock_take(&pins_lock);
 	is_done = pin->is_on_demand ? access_on_demand(piece, access)
 				    : access_extents(pin, bytes, access, &release);

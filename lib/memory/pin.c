@@ -29,11 +29,11 @@ int pin_add(struct pin *pin, struct range bytes)
 
 	list_init(&pin->extents);
 	pin->is_observed = pin->checks || checkers_are_present();
-	pin->needs_lock = pin->is_observed || pin->is_on_demand;
+	pin->needs_lock = pin->is_observed || pin->is_on_demand || pin->is_null;
 	lock_take(&pins_lock);
 	if (pin->is_on_demand)
 		on_demand_count++;
-	else if (bytes.start < bytes.end)
+	else if (bytes.start < bytes.end && !pin->is_null)
 		err = extents_add(pin, bytes);
 	pin_count += !err;
 	lock_release(&pins_lock);

@@ -23,10 +23,11 @@ struct pin_checks {
 	void (*has_written)(struct range bytes);
 };
 
-/* Its owner sets the first three members, and zeroes the rest. */
+/* Its owner sets the first four members, and zeroes the rest. */
 struct pin {
 	int rights;	   /* PROT_READ, with PROT_WRITE if the device may write */
 	bool is_on_demand; /* it has whichever pages are mapped at the time of an access */
+	bool is_null;	   /* it has no pages: reads give zeros, and writes are discarded */
 	const struct pin_checks *checks; /* NULL without --strict */
 
 	bool is_observed; /* by --strict, a sanitizer or Valgrind */

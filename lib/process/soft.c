@@ -23,7 +23,7 @@ static void init(void)
 static int find_port(const union ibv_gid *gid, unsigned scope, struct device_port *port)
 {
 	struct nic *nic = host_nic_of(gid, scope);
-	int index = nic ? host_gid_index(nic, gid, scope)
+	int index = nic ? host_gid_index(nic, gid, scope, false)
 			: refuse(ENODEV, "no device serves %s", gid_text(gid).text);
 
 	if (index < 0)

@@ -62,6 +62,8 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const str
 	packet->opcode = opcode;
 	packet->transport = TRANSPORT_RC;
 	packet->mig_req = true;
+	packet->pkey = qp->pkey;
+	packet->marks = qp->path.marks;
 	packet->dest_qpn = qp->attr.dest_qp_num;
 	out = (struct outgoing){ &qp->path, packet, packet_size(packet) };
 	if (carrier->reserve(&qp->endpoint, &out))
@@ -205,7 +207,9 @@ static bool receive_message(struct qp *qp, const struct packet *packet)
 				  .imm_data = has_immediate ? packet->immediate : 0,
 				  .qp_num = qp->domain.qpn,
 				  .src_qp = qp->attr.dest_qp_num,
-				  .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0 },
+				  .wc_flags = has_immediate ? IBV_WC_WITH_IMM : 0,
+				  .slid = qp->peer_lid,
+				  .sl = qp->peer_sl },
 		packet->solicited);
 	responses_queue_ack(qp, AETH_ACK, packet->psn);
 	return true;

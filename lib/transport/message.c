@@ -62,7 +62,9 @@ static void complete(struct qp *qp, const struct packet *last)
 {
 	work_complete_recv(qp,
 			   &(struct ibv_wc){ .byte_len = qp->responder.received,
-					     .src_qp = qp->attr.dest_qp_num },
+					     .src_qp = qp->attr.dest_qp_num,
+					     .slid = qp->peer_lid,
+					     .sl = qp->peer_sl },
 			   last);
 }
 

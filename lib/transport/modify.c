@@ -76,7 +76,7 @@ struct attribute {
 
 static const struct attribute attributes[] = {
 	ANY(ACCESS_FLAGS, qp_access_flags),
-	RANGED(PKEY_INDEX, pkey_index, 0, 0),
+	ANY(PKEY_INDEX, pkey_index),
 	RANGED(PORT, port_num, 1, 1),
 	ANY(QKEY, qkey),
 	ANY(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
@@ -92,7 +92,7 @@ static const struct attribute attributes[] = {
 	RANGED(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
 	RANGED(DEST_QPN, dest_qp_num, 0, QPN_MASK),
 	ANY(ALT_PATH, alt_ah_attr),
-	RANGED(ALT_PATH, alt_pkey_index, 0, 0),
+	ANY(ALT_PATH, alt_pkey_index),
 	RANGED(ALT_PATH, alt_port_num, 1, 1),
 	RANGED(ALT_PATH, alt_timeout, 0, 31),
 	RANGED(PATH_MIG_STATE, path_mig_state, IBV_MIG_MIGRATED, IBV_MIG_ARMED),

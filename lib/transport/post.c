@@ -40,9 +40,9 @@ static int copy_local(const struct qp *qp, const struct ibv_send_wr *wr, struct 
 		return refuse(EINVAL,
 			      "%" PRIu64 " bytes are inline, and the QP's max_inline_data is %u",
 			      length, qp->attr.cap.max_inline_data);
-	if (length > MAX_MESSAGE)
-		return refuse(EINVAL, "the message has %" PRIu64 " bytes, and max_msg_sz is %d",
-			      length, MAX_MESSAGE);
+	if (length > qp->max_message)
+		return refuse(EINVAL, "the message has %" PRIu64 " bytes, and max_msg_sz is %u",
+			      length, qp->max_message);
 	if ((is_atomic(wr->opcode) && length < sizeof(uint64_t)) ||
 	    (wr->opcode == WR_ATOMIC_WRITE && length != sizeof(uint64_t)))
 		return refuse(EINVAL, "an atomic needs 8 bytes, and its SGEs have %" PRIu64,

@@ -49,6 +49,7 @@ int qp_init(struct qp *qp, struct ibv_qp_cap *cap)
 	int err;
 
 	assert(cap->max_send_sge <= MAX_SGE && cap->max_recv_sge <= MAX_SGE);
+	qp->max_message = qp->max_message ?: MAX_MESSAGE;
 	qp->attr.cap = *cap;
 	err = init_send_queue(qp, &qp->attr.cap);
 	if (!err)
@@ -100,7 +101,7 @@ COLD static void send_cnp(struct qp *qp, const struct packet *packet, const stru
 {
 	bool is_datagram = qp->type == IBV_QPT_UD;
 	struct path to = is_datagram ? *from : qp->path;
-	struct packet cnp = { OP_CNP, TRANSPORT_CNP,
+	struct packet cnp = { OP_CNP, TRANSPORT_CNP, .pkey = qp->pkey,
 			      .dest_qpn = is_datagram ? packet->src_qpn : qp->attr.dest_qp_num };
 	struct outgoing out = { &to, &cnp, packet_size(&cnp) };
 

@@ -15,6 +15,7 @@
 #include "transport/pacer.h"
 #include "transport/queue.h"
 #include "transport/round_trip.h"
+#include "wire/infiniband.h"
 #include "wire/packet.h"
 #include "wire/path.h"
 
@@ -124,12 +125,20 @@ struct qp {
 	struct recv_queue *rq; /* shared, or NULL for one of the QP's own */
 	enum ibv_qp_type type;
 	bool signals_all;
+	uint32_t max_message;	     /* or 0, for MAX_MESSAGE */
 	struct strict_sends *strict; /* for lib/strict */
 
 	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */
 	struct cwnd *cwnd;     /* of a reliable QP on a lossy carrier, or NULL */
 	uint32_t segment_size; /* the largest payload of one packet */
+	uint16_t pkey;
+
+	/* These three are zero unless the port is InfiniBand's. The last two are the connected
+	 * peer's. */
+	struct subnet subnet;
+	uint16_t peer_lid;
+	uint8_t peer_sl;
 
 	struct ibv_qp_attr attr; /* the state, and every attribute that has been set */
 	struct work_queue sq;
@@ -149,7 +158,7 @@ int qp_init(struct qp *qp, struct ibv_qp_cap *cap);
 /* May follow a failed qp_init(). If the QP has been used, call work_stop_sending() first. */
 void qp_free(struct qp *qp);
 
-/* Check a transition, its mask and its values. The device checks the address vector. */
+/* Check a transition, its mask and its values. The device checks address vectors and P_Keys. */
 int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /* Apply what qp_check_modify() has passed. */

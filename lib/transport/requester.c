@@ -194,9 +194,14 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 
 	assert(wqe->first_psn <= req->next_psn && req->next_psn < end_psn(qp, wqe));
 	describe(qp, wqe, offset, &packet);
-	err = message_map(qp, wqe, offset, packet.length, &payload)
-		      ? same_reason(-EFAULT)
-		      : work_emit(qp, &qp->path, &packet, &payload);
+	/* As on an adapter, the local key of a READ or an atomic is checked when its answer comes.
+	 */
+	if (work_returns_data(wqe->opcode))
+		err = work_emit(qp, &qp->path, &packet, NULL);
+	else if (message_map(qp, wqe, offset, packet.length, &payload))
+		err = same_reason(-EFAULT);
+	else
+		err = work_emit(qp, &qp->path, &packet, &payload);
 
 	/* Completions are in order, so the error is reported once earlier requests complete. */
 	if (err == -EFAULT && req->cursor == qp->sq.head)
@@ -471,7 +476,7 @@ static enum ibv_wc_status store_response(struct qp *qp, const struct packet *pac
 	if (!work_is_rd_atomic(wqe->opcode) || is_read != (wqe->opcode == IBV_WR_RDMA_READ) ||
 	    length != MIN(asked_for(qp, wqe, qp->requester.unacked_psn), qp->segment_size))
 		return bad_response(packet);
-	status = work_map(qp, wqe, offset, length, &span);
+	status = message_map(qp, wqe, offset, length, &span);
 	if (!status &&
 	    !span_write(&span, is_read ? packet->payload : (const uint8_t *)&packet->original))
 		return same_reason(IBV_WC_LOC_PROT_ERR);

@@ -31,6 +31,8 @@ int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 		return -EAGAIN;
 	packet->transport = work_transport(qp);
 	packet->mig_req = qp->attr.path_mig_state == IBV_MIG_MIGRATED;
+	packet->pkey = qp->pkey;
+	packet->marks |= to->marks;
 	out.size = packet_size(packet);
 	err = carrier->reserve(&qp->endpoint, &out);
 	if (err)

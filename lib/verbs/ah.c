@@ -7,58 +7,20 @@
 
 static const struct object_type ah_type = { "AH", free };
 
-/* Only the existence of a route is checked. The program chooses the hop limit and the MTU. */
-static int choose_carrier(struct path *path)
+int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path)
 {
-	struct path route = *path;
-	enum ibv_mtu mtu;
-	int err;
+	struct nic *nic = port_nic(device);
+	int err = port_check_number(attr->port_num) ?: port_check_present(nic) ?: av_resolve(nic, attr, path);
 
-	if (gid_is_ipv4(&path->local) != gid_is_ipv4(&path->remote))
-		return refuse(EINVAL,
-			      "the source GID %s and the dgid %s are of different IP versions",
-			      gid_text(&path->local).text, gid_text(&path->remote).text);
-	/* A group is reached through the interface of the source address, even on this host. */
-	if (gid_is_multicast(&path->remote)) {
-		path->peer = PEER_OTHER_HOST;
-		return udp_port_open(path, ROCE_PORT);
-	}
-	err = host_route(&route, &mtu);
-	if (err)
-		return because(err, "the kernel gives no route from %s to the dgid %s",
-			       gid_text(&path->local).text, gid_text(&path->remote).text);
-	path->scope = route.scope;
-	path->peer = route.peer;
-	return path->peer == PEER_OTHER_HOST ? udp_port_open(path, ROCE_PORT) : 0;
-}
-
-static int check_vector(const struct ibv_ah_attr *attr)
-{
-	if (!attr->is_global)
-		return refuse(EINVAL, "is_global is 0, but an Ethernet port has no LIDs and needs "
-				      "a GRH; give the program a GID index, such as 0");
-	if (gid_is_any(&attr->grh.dgid))
-		return refuse(EINVAL,
-			      "the dgid is zero; the peer may have chosen an empty GID entry");
-	return port_check_number(attr->port_num);
-}
-
-int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr, struct path *path)
-{
-	struct gid_entry source;
-	int err = check_vector(attr) ?: port_check_present(port_nic(context)) ?: port_read_gid(context, attr->grh.sgid_index, &source);
-
-	if (err)
+	if (err || path->peer != PEER_OTHER_HOST || gid_is_any(&path->remote))
 		return err;
-	*path = (struct path){ .local = source.gid,
-			       .remote = attr->grh.dgid,
-			       .scope = gid_is_link_local(&source.gid) ? source.ifindex : 0,
-			       .flow_label = attr->grh.flow_label,
-			       .peer = PEER_UNKNOWN,
-			       .traffic_class = attr->grh.traffic_class,
-			       .hop_limit = attr->grh.hop_limit };
-	return host_find(&path->remote, path->scope) < 0 || host.forces_wire ? choose_carrier(path)
-									     : 0;
+	return udp_port_open(path, ROCE_PORT);
+}
+
+static void add_users(const struct soft_ah *ah, int count)
+{
+	pd_add_users(ah->ibv.pd, OBJECT_AH, count);
+	gid_table_add_users(&ah->device->nic->gids, ah->gid_index, count);
 }
 
 static int publish(struct soft_ah *ah, const struct ibv_ah_attr *attr)
@@ -66,11 +28,11 @@ static int publish(struct soft_ah *ah, const struct ibv_ah_attr *attr)
 	int err = process_enter_again();
 
 	if (!err)
-		err = ah_resolve(ah->ibv.context, attr, &ah->path);
+		err = ah_resolve(ah->device, attr, &ah->path);
 	if (!err)
 		err = handle_add(&ah->handle, OBJECT_AH, &ah->ibv.handle);
 	if (!err)
-		pd_add_users(ah->ibv.pd, OBJECT_AH, 1);
+		add_users(ah, 1);
 	return err;
 }
 
@@ -82,6 +44,8 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	if (!ah)
 		return NULL;
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	ah->device = soft_device(pd->context->device);
+	ah->gid_index = attr->grh.sgid_index;
 	err = LOCKED_WITH_RETRIES(publish(ah, attr));
 	if (err) {
 		free(ah);
@@ -99,46 +63,52 @@ EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 		return verbs_errno(err);
 	control_lock();
 	handle_remove(&soft_ah(ah)->handle, OBJECT_AH);
-	pd_add_users(ah->pd, OBJECT_AH, -1);
+	add_users(soft_ah(ah), -1);
 	control_unlock();
 	lifetime_end(&ah_type, ah);
 	return 0;
 }
 
-static int index_of_source(const struct ibv_context *context, const union ibv_gid *gid)
+static int describe_roce_sender(struct soft_device *device, const struct path *from,
+				struct ibv_ah_attr *attr)
 {
-	int index = host_adopt(gid, 0);
-
-	if (index < 0)
+	if (host_adopt(&from->local, 0) < 0)
 		return refuse(EINVAL, "the GRH's destination %s is not an address of this host",
-			      gid_text(gid).text);
-	return host_gid_index(port_nic(context), gid, 0);
+			      gid_text(&from->local).text);
+	*attr = av_describe(port_nic(device), from);
+	return 0;
+}
+
+static int describe_sender(struct soft_device *device, const struct ibv_wc *wc,
+			   const struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+	struct path from;
+
+	*attr = (struct ibv_ah_attr){ .port_num = DEVICE_PORT };
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return adapter_is_infiniband() ? 0 : refuse(EINVAL, "wc_flags lacks IBV_WC_GRH");
+	if (!grh || !grh_decode(&from, (const uint8_t *)grh))
+		return refuse(EINVAL,
+			      "grh holds no header; it is the first 40 bytes of the receive");
+	if (!adapter_is_infiniband())
+		return LOCKED(describe_roce_sender(device, &from, attr));
+	attr->is_global = true;
+	attr->grh = (struct ibv_global_route){ from.remote, from.flow_label, 0, from.hop_limit,
+					       from.traffic_class };
+	return 0;
 }
 
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	int index, err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(wc) ?: refuse_null(grh) ?: refuse_null(attr);
-	struct path from;
+	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(wc) ?: refuse_null(attr);
 
+	if (!err)
+		err = describe_sender(soft_device(context->device), wc, grh, attr);
 	if (err)
 		return verbs_minus_one(err);
-	if (!(wc->wc_flags & IBV_WC_GRH))
-		return verbs_minus_one(refuse(EINVAL, "wc_flags lacks IBV_WC_GRH"));
-	if (!grh_decode(&from, (const uint8_t *)grh))
-		return verbs_minus_one(refuse(
-			EINVAL, "grh holds no IP header; it is the first 40 bytes of the receive"));
-	index = LOCKED(index_of_source(context, &from.local));
-	if (index < 0)
-		return verbs_minus_one(index);
-	*attr = (struct ibv_ah_attr){ .grh = { .dgid = from.remote,
-					       .flow_label = from.flow_label,
-					       .sgid_index = index,
-					       .hop_limit = from.hop_limit,
-					       .traffic_class = from.traffic_class },
-				      .sl = wc->sl,
-				      .is_global = 1,
-				      .port_num = port_num };
+	attr->dlid = wc->slid;
+	attr->sl = wc->sl;
 	return 0;
 }
 

@@ -62,7 +62,7 @@ EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr 
 		.max_srq = MAX_OBJECTS,
 		.max_srq_wr = limit[LIMIT_SRQ_WR],
 		.max_srq_sge = limit[LIMIT_SRQ_SGE],
-		.max_pkeys = 1,
+		.max_pkeys = adapter.pkey_count,
 		.local_ca_ack_delay = OUR_ACK_DELAY,
 		.phys_port_cnt = 1,
 	};
@@ -88,6 +88,7 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 {
 	struct ibv_device_attr_ex ours = {
 		.completion_timestamp_mask = UINT64_MAX,
+		.max_dm_size = MAX_DEVICE_MEMORY,
 		.hca_core_clock = NS_PER_MS, /* in kHz: a tick is a nanosecond */
 #ifndef LACKS_PHYS_PORT_CNT_EX
 		.phys_port_cnt_ex = 1,

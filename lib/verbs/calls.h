@@ -25,17 +25,20 @@ static inline uint32_t queue_depth_for(uint32_t wanted, enum limit limit)
 }
 
 /* port.c */
-struct nic *port_nic(const struct ibv_context *context);
+struct nic *port_nic(struct soft_device *device);
 /* Each returns 0, or an error whose reason it has recorded. The first needs no lock. */
 int port_check_number(unsigned port_num);
 int port_check_present(const struct nic *nic);
-int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry);
 /* Let other hosts reach @qp, if it is a UD QP that needs that. Only -ERESTART is an error. */
 int port_expose_for_datagrams(const struct soft_qp *qp);
-enum ibv_mtu port_active_mtu(const struct ibv_context *context);
+enum ibv_mtu port_active_mtu(struct soft_device *device);
 
-/* memory.c */
+/* pd.c */
 void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count);
+
+/* memory.c. The first takes the lock itself, and counts the region in *@users. */
+struct ibv_mr *mr_in_device_memory(struct ibv_pd *pd, void *start, size_t length, unsigned access,
+				   unsigned *users);
 /* Regions and windows, by key. These change under every shard's lock, and are read under any. */
 extern struct table regions;
 extern unsigned window_count;
@@ -112,15 +115,16 @@ void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
 
 /* qp_traffic.c. The first fills in all that qp_init() needs. The others hold the shard's lock. */
 void qp_attach(struct soft_qp *qp, struct shard *shard);
+bool qp_shares_partition(const struct soft_qp *qp, const struct packet *packet);
 bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct path *from);
 /* ACKs may wait in a link until the program polls. Receive them, to count outstanding requests. */
 void qp_take_answers(struct soft_qp *qp);
 
-/*
- * ah.c: the path that an address vector names. Its peer is PEER_UNKNOWN if it stays on this host.
- */
-int ah_resolve(const struct ibv_context *context, const struct ibv_ah_attr *attr,
-	       struct path *path);
+/* ah.c: as av_resolve(), and open the UDP port that the path needs. */
+int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path);
+
+/* qp_state.c: let the QP use another entry of the GID table, or with GID_INDEX_NONE, none. */
+void qp_use_gid(struct soft_qp *qp, unsigned index);
 
 /* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */
 int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns);
@@ -132,6 +136,9 @@ void device_retire_traffic(const struct soft_qp *qp);
 int qp_table_add(struct soft_qp *qp);
 void qp_table_remove(struct soft_qp *qp);
 struct soft_qp *qp_table_find(uint32_t qpn);
+
+/* unsupported.c: fill in the calls that verbs.h would otherwise refuse without a word. */
+void unsupported_add_calls(struct verbs_context *context);
 
 /* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
 struct users_text {
@@ -157,6 +164,15 @@ struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_i
 int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values);
 int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 			 struct ibv_device_attr_ex *attr, size_t size);
+struct ibv_td *soft_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int soft_dealloc_td(struct ibv_td *td);
+struct ibv_pd *soft_alloc_parent_domain(struct ibv_context *context,
+					struct ibv_parent_domain_init_attr *attr);
+struct ibv_mr *soft_alloc_null_mr(struct ibv_pd *pd);
+struct ibv_dm *soft_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr);
+int soft_free_dm(struct ibv_dm *dm);
+struct ibv_mr *soft_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
+			      unsigned access);
 struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type);
 int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 int soft_dealloc_mw(struct ibv_mw *mw);

@@ -50,6 +50,8 @@ static int publish(struct soft_cq *cq, unsigned comp_vector)
 		return err;
 	cq->shard = shard_choose(comp_vector);
 	list_append(&all_cqs, &cq->in_all);
+	if (cq->parent_domain)
+		pd_add_users(cq->parent_domain, OBJECT_CQ, 1);
 	if (cq->ibv.channel)
 		channel_join(cq);
 	return 0;
@@ -76,6 +78,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
+	cq->parent_domain = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
 	cq->batch = (struct mutex)MUTEX_INIT(MUTEX_BATCH);
 	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
 	err = LOCKED(publish(cq, attr->comp_vector));
@@ -103,6 +106,8 @@ static int withdraw(struct soft_cq *cq)
 			      users_of(&cq->ibv, cq->users).text);
 	handle_remove(&cq->handle, OBJECT_CQ);
 	list_remove(&cq->in_all);
+	if (cq->parent_domain)
+		pd_add_users(cq->parent_domain, OBJECT_CQ, -1);
 	async_discard(cq->ibv.context, &cq->async);
 	if (cq->ibv.channel)
 		channel_leave(cq);

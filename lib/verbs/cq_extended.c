@@ -5,6 +5,7 @@
 enum {
 	STAMPS =
 		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	KNOWN_MEMBERS = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
 	KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | STAMPS,
 	KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
@@ -100,6 +101,14 @@ static void set_calls(struct ibv_cq_ex *ex)
 	ex->read_completion_wallclock_ns = read_completion_wallclock_ns;
 }
 
+static int check_parent_domain(struct ibv_pd *pd)
+{
+	int err = pd_check(pd);
+
+	return err || pd_protection(pd) != pd ? err
+					      : refuse(EINVAL, "parent_domain is an ordinary PD");
+}
+
 struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	uint32_t flags = attr && attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
@@ -107,9 +116,11 @@ struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_i
 
 	if (!attr)
 		return verbs_null(refuse_null(attr));
-	if (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS)
-		return verbs_null(
-			refuse_bits("comp_mask", attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS));
+	if (attr->comp_mask & ~KNOWN_MEMBERS)
+		return verbs_null(refuse_bits("comp_mask", attr->comp_mask & ~KNOWN_MEMBERS));
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+	    verbs_errno(check_parent_domain(attr->parent_domain)))
+		return NULL;
 	if (flags & ~KNOWN_FLAGS)
 		return verbs_null(refuse_bits("flags", flags & ~KNOWN_FLAGS));
 	if (attr->wc_flags & ~(uint64_t)KNOWN_FIELDS)

@@ -80,6 +80,8 @@ void device_raise_changes(struct soft_device *device)
 	device->nic->changes = 0;
 	if (changes & NIC_GIDS_CHANGED)
 		raise_in_all(device, IBV_EVENT_GID_CHANGE);
+	if (changes & NIC_GIDS_CHANGED && adapter_is_infiniband())
+		raise_in_all(device, IBV_EVENT_LID_CHANGE);
 	if (changes & NIC_STATE_CHANGED)
 		raise_in_all(device,
 			     device->nic->is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
@@ -127,6 +129,13 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 	context->verbs = (struct verbs_context){
 		.query_port = soft_query_port,
 		.advise_mr = soft_advise_mr,
+		.alloc_null_mr = soft_alloc_null_mr,
+		.reg_dm_mr = soft_reg_dm_mr,
+		.alloc_dm = soft_alloc_dm,
+		.free_dm = soft_free_dm,
+		.alloc_parent_domain = soft_alloc_parent_domain,
+		.dealloc_td = soft_dealloc_td,
+		.alloc_td = soft_alloc_td,
 		.query_rt_values = soft_query_rt_values,
 		.create_cq_ex = soft_create_cq_ex,
 		.query_device_ex = soft_query_device_ex,
@@ -150,6 +159,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 			     .mutex = PTHREAD_MUTEX_INITIALIZER,
 			     .abi_compat = __VERBS_ABI_IS_EXTENDED },
 	};
+	unsupported_add_calls(&context->verbs);
 	err = LOCKED(attach(soft_device(dev), context));
 	if (err) {
 		free(context);

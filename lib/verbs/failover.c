@@ -14,6 +14,7 @@ int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t pati
 	cwnd_put(&qp_shard(qp)->cwnds, alt->cwnd);
 	alt->cwnd = cwnd;
 	alt->path = *path;
+	alt->path.marks &= MARK_ROCE_V1;
 	alt->patience_ns = patience_ns;
 	return 0;
 }
@@ -40,16 +41,7 @@ static struct soft_qp *lock_connected(uint32_t qpn)
 /* This may read the host's addresses, so it is called before the QP's shard is locked. */
 static struct ibv_ah_attr address_vector(const struct path *path)
 {
-	struct nic *nic = host_nic_of(&path->local, path->scope);
-	int index = nic ? host_gid_index(nic, &path->local, path->scope) : -1;
-
-	return (struct ibv_ah_attr){ .grh = { .dgid = path->remote,
-					      .flow_label = path->flow_label,
-					      .sgid_index = index < 0 ? GID_INDEX_NONE : index,
-					      .hop_limit = path->hop_limit,
-					      .traffic_class = path->traffic_class },
-				     .is_global = 1,
-				     .port_num = DEVICE_PORT };
+	return av_describe(host_nic_of(&path->local, path->scope), path);
 }
 
 static bool load(struct soft_qp *qp, struct path path, const struct ibv_ah_attr *av)

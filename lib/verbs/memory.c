@@ -1,4 +1,4 @@
-/* Protection domains and memory regions. */
+/* Memory regions. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -18,20 +18,16 @@ enum {
 struct soft_mr {
 	struct ibv_mr ibv;
 	struct region region;
+	unsigned *dm_users; /* of the device memory that it is in, or NULL */
 	struct handle handle;
 };
 
 #define soft_mr(mr) container_of(mr, struct soft_mr, ibv)
 
-static const struct object_type pd_type = { "PD", free }, mr_type = { "MR", free };
+static const struct object_type mr_type = { "MR", free };
 
 struct table regions;
 unsigned window_count;
-
-void pd_add_users(struct ibv_pd *pd, enum object_kind kind, int count)
-{
-	soft_pd(pd)->users[kind] += count;
-}
 
 static struct ibv_pd *pd_of(const struct region *region)
 {
@@ -48,51 +44,6 @@ static int check_no_windows(const struct region *region)
 	if (region->window_count)
 		return refuse(EBUSY, "%u memory window(s) are still bound to the region",
 			      region->window_count);
-	return 0;
-}
-
-EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
-{
-	int err = context_check(context);
-	struct soft_pd *pd = err ? verbs_null(err) : calloc(1, sizeof(*pd));
-
-	if (!pd)
-		return NULL;
-	pd->ibv.context = context;
-	err = LOCKED(handle_add(&pd->handle, OBJECT_PD, &pd->ibv.handle));
-	if (err) {
-		free(pd);
-		return verbs_null(err);
-	}
-	lifetime_begin(&pd_type, pd);
-	return &pd->ibv;
-}
-
-static int withdraw_pd(struct soft_pd *pd)
-{
-	const unsigned *users = pd->users;
-
-	for (enum object_kind kind = 0; kind < OBJECT_KIND_COUNT; kind++)
-		if (users[kind])
-			return refuse(EBUSY,
-				      "the PD is still used by %u QP(s), %u MR(s), %u SRQ(s), %u "
-				      "AH(s) and %u MW(s)",
-				      users[OBJECT_QP], users[OBJECT_MR], users[OBJECT_SRQ],
-				      users[OBJECT_AH], users[OBJECT_MW]);
-	handle_remove(&pd->handle, OBJECT_PD);
-	return 0;
-}
-
-EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
-{
-	int err = pd_check(pd);
-
-	if (err || POSTPONED(ibv_dealloc_pd, pd))
-		return verbs_errno(err);
-	err = LOCKED(withdraw_pd(soft_pd(pd)));
-	if (err)
-		return verbs_errno(err);
-	lifetime_end(&pd_type, pd);
 	return 0;
 }
 
@@ -181,7 +132,7 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 	err = refuse_above("length", mr->length, adapter.limits[LIMIT_MR_SIZE]);
 	if (err)
 		return err;
-	*region = (struct region){ .pd = mr->pd,
+	*region = (struct region){ .pd = pd_protection(mr->pd),
 				   .base = (uintptr_t)mr->addr,
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 				   .length = mr->length,
@@ -205,6 +156,8 @@ static int publish_mr(struct soft_mr *mr)
 	err = regions_add(&mr->region);
 	if (err)
 		goto remove_pin;
+	if (mr->dm_users)
+		++*mr->dm_users;
 	return 0;
 
 remove_pin:
@@ -214,28 +167,69 @@ remove_handle:
 	return err;
 }
 
-EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-				       unsigned access)
+/* Returns NULL, having explained why @call fails, for a bad PD. */
+static struct soft_mr *new_mr(const char *call, struct ibv_pd *pd, void *addr, size_t length)
 {
-	struct soft_mr *mr =
-		pd ? calloc(1, sizeof(*mr)) : verbs_no_object("ibv_reg_mr", pd_check(pd));
-	int err;
+	int err = pd_check(pd);
+	struct soft_mr *mr = err ? verbs_no_object(call, err) : calloc(1, sizeof(*mr));
 
-	if (!mr)
-		return NULL;
-	mr->ibv =
-		(struct ibv_mr){ .context = pd->context, .pd = pd, .addr = addr, .length = length };
-	err = describe(&mr->region, &mr->ibv, iova, access);
+	if (mr)
+		mr->ibv = (struct ibv_mr){ pd->context, pd, addr, length };
+	return mr;
+}
+
+/* Give the region its key; or free it, if that fails or describing it has given @err. */
+static struct ibv_mr *finish_mr(const char *call, struct soft_mr *mr, int err)
+{
 	if (!err)
 		err = LOCKED(publish_mr(mr));
 	if (err) {
 		free_pin(mr->region.pin);
 		free(mr);
-		return verbs_no_object("ibv_reg_mr", err);
+		return verbs_no_object(call, err);
 	}
 	mr->ibv.lkey = mr->ibv.rkey = mr->region.key;
 	lifetime_begin(&mr_type, mr);
 	return &mr->ibv;
+}
+
+EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				       unsigned access)
+{
+	struct soft_mr *mr = new_mr("ibv_reg_mr", pd, addr, length);
+
+	return mr ? finish_mr("ibv_reg_mr", mr, describe(&mr->region, &mr->ibv, iova, access))
+		  : NULL;
+}
+
+struct ibv_mr *mr_in_device_memory(struct ibv_pd *pd, void *start, size_t length, unsigned access,
+				   unsigned *users)
+{
+	struct soft_mr *mr = new_mr("ibv_reg_dm_mr", pd, start, length);
+	int err;
+
+	if (!mr)
+		return NULL;
+	err = describe(&mr->region, &mr->ibv, 0, access);
+	mr->ibv.addr = NULL;
+	mr->dm_users = users;
+	return finish_mr("ibv_reg_dm_mr", mr, err);
+}
+
+/* It covers every address, and has no right that a peer could use. */
+struct ibv_mr *soft_alloc_null_mr(struct ibv_pd *pd)
+{
+	struct soft_mr *mr = new_mr("ibv_alloc_null_mr", pd, NULL, SIZE_MAX);
+
+	if (!mr)
+		return NULL;
+	mr->region = (struct region){ .pd = pd_protection(pd),
+				      .length = SIZE_MAX,
+				      .access = IBV_ACCESS_LOCAL_WRITE,
+				      .pin = calloc(1, sizeof(struct pin)) };
+	if (mr->region.pin)
+		mr->region.pin->is_null = true;
+	return finish_mr("ibv_alloc_null_mr", mr, mr->region.pin ? 0 : -ENOMEM);
 }
 
 /* The brackets keep verbs.h's macros of the same names from being expanded. */
@@ -280,6 +274,8 @@ static int replace(struct region *region, struct region *new)
 static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd *pd,
 			 bool has_range, int access)
 {
+	if (soft_mr(mr)->dm_users || soft_mr(mr)->region.pin->is_null)
+		return refuse(EOPNOTSUPP, "a null region, or one of device memory, cannot change");
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
 		return refuse(EINVAL, "flags has unknown bits: %#x",
 			      flags & ~IBV_REREG_MR_FLAGS_SUPPORTED);
@@ -330,6 +326,8 @@ static int withdraw_mr(struct soft_mr *mr)
 	if (err)
 		return err;
 	pin_remove(mr->region.pin);
+	if (mr->dm_users)
+		--*mr->dm_users;
 	handle_remove(&mr->handle, OBJECT_MR);
 	return 0;
 }

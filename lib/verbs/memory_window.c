@@ -35,7 +35,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	if (!mw)
 		return NULL;
 	mw->ibv = (struct ibv_mw){ .context = pd->context, .pd = pd, .type = type };
-	mw->region = (struct region){ .pd = pd, .window_type = type };
+	mw->region = (struct region){ .pd = pd_protection(pd), .window_type = type };
 	err = LOCKED(publish(mw));
 	if (err) {
 		free(mw);

@@ -9,6 +9,7 @@
 #include "base/mutex.h"
 #include "carrier/shm/board.h"
 #include "host/adapter.h"
+#include "host/address_vector.h"
 #include "runtime/event_queue.h"
 #include "runtime/process.h"
 #include "strict/lifetime.h"
@@ -26,6 +27,8 @@ struct soft_context {
 
 struct soft_pd {
 	struct ibv_pd ibv;
+	struct ibv_pd *protection; /* itself, or the PD that a parent domain is within */
+	struct ibv_td *td;
 	struct handle handle;
 	unsigned users[OBJECT_KIND_COUNT];
 };
@@ -55,8 +58,9 @@ struct soft_cq {
 		struct ibv_cq_ex ex;
 	};
 	struct shard *shard;
-	struct mutex batch;	 /* held from the start of an extended poll to its end */
-	struct cq_entry current; /* the one that such a poll has reached */
+	struct ibv_pd *parent_domain; /* or NULL */
+	struct mutex batch;	      /* held from the start of an extended poll to its end */
+	struct cq_entry current;      /* the one that such a poll has reached */
 
 	/* Guarded as verbs/cq_lock.h says. */
 	atomic_uint other_shards; /* a bit for each, other than its own, whose QPs complete here */
@@ -116,6 +120,8 @@ struct soft_srq {
 
 struct soft_ah {
 	struct ibv_ah ibv;
+	struct soft_device *device;
+	unsigned gid_index;
 	struct path path;
 	struct handle handle;
 };
@@ -148,6 +154,7 @@ struct soft_qp {
 
 	const struct xrc_domain *xrc_domain; /* of an XRC target */
 	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
+	unsigned gid_index;		     /* that its address vector uses, or GID_INDEX_NONE */
 	unsigned group_count;		     /* that it is attached to */
 	bool blocks_own_multicast;
 	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
@@ -169,6 +176,12 @@ struct soft_qp {
 #define for_each_qp(qp)                                                                            \
 	for_each_data_shard(qp_shard_)                                                             \
 		list_for_each_entry(struct soft_qp, qp, &qp_shard_->qps, in_shard)
+
+/* The PD whose keys serve for @pd, which may be NULL. */
+static inline struct ibv_pd *pd_protection(struct ibv_pd *pd)
+{
+	return pd ? soft_pd(pd)->protection : NULL;
+}
 
 static inline struct shard *qp_shard(const struct soft_qp *qp)
 {

@@ -4,7 +4,7 @@
 static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned access,
 		      uintptr_t *start)
 {
-	struct domain domain = { &regions, pd };
+	struct domain domain = { &regions, pd_protection(pd) };
 	const struct region *region = memory_at_index(&domain, sge->lkey);
 
 	if (!region || region->key != sge->lkey || region->window_type)

@@ -1,4 +1,4 @@
-/* The device's one Ethernet port, and its tables of GIDs and P_Keys. */
+/* The device's one port, and its tables of GIDs and P_Keys. */
 #include <rdma/rdma_cma.h>
 
 #include "carrier/udp/port.h"
@@ -11,16 +11,16 @@ enum {
 	PHYSICAL_POLLING = 2,
 	PHYSICAL_DISABLED = 3,
 	PHYSICAL_LINK_UP = 5,
-	SYSFS_GID_TYPE_ROCE_V2 = 1,
+	SUBNET_TIMEOUT = 18, /* OpenSM's default */
 };
 
 /* libibverbs exports this one to its own tools, and declares it in no public header. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index, int *type);
 
-struct nic *port_nic(const struct ibv_context *context)
+struct nic *port_nic(struct soft_device *device)
 {
 	host_fill();
-	return soft_device(context->device)->nic;
+	return device->nic;
 }
 
 int port_check_number(unsigned port_num)
@@ -35,22 +35,11 @@ int port_check_present(const struct nic *nic)
 	return nic->is_present ? 0 : refuse(ENODEV, "%s has been removed", nic->names.device);
 }
 
-int port_read_gid(const struct ibv_context *context, unsigned index, struct gid_entry *entry)
+enum ibv_mtu port_active_mtu(struct soft_device *device)
 {
-	int err = gid_table_read(&port_nic(context)->gids, index, entry);
+	const struct interface *interface = &port_nic(device)->interface;
 
-	if (err == -ENODATA)
-		return refuse(ENODATA, "GID index %u is an empty entry", index);
-	return err ? refuse(EINVAL, "GID index %u is beyond the table's %u entries", index,
-			    GID_TABLE_LENGTH)
-		   : 0;
-}
-
-enum ibv_mtu port_active_mtu(const struct ibv_context *context)
-{
-	const struct interface *interface = &port_nic(context)->interface;
-
-	return interface->index ? interface->mtu : IBV_MTU_4096;
+	return interface->index && !adapter_is_infiniband() ? interface->mtu : IBV_MTU_4096;
 }
 
 static int expose(struct soft_device *device, const struct host_address *address)
@@ -89,11 +78,24 @@ int port_expose_for_datagrams(const struct soft_qp *qp)
 	return err;
 }
 
-static int describe_link(const struct ibv_context *context, struct ibv_port_attr *attr)
+/* There is no subnet manager. Programs only look for its LID to see that the subnet is up. */
+static void describe_infiniband(const struct nic *nic, struct ibv_port_attr *attr)
 {
-	const struct nic *nic = port_nic(context);
+	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
+	attr->port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_SYS_IMAGE_GUID_SUP;
+	attr->flags = 0;
+	attr->lid = nic->subnet.lid;
+	attr->sm_lid = nic->is_active;
+	attr->subnet_timeout = SUBNET_TIMEOUT;
+}
 
-	attr->active_mtu = port_active_mtu(context);
+static int describe_link(struct soft_device *device, struct ibv_port_attr *attr)
+{
+	const struct nic *nic = port_nic(device);
+
+	if (adapter_is_infiniband())
+		describe_infiniband(nic, attr);
+	attr->active_mtu = port_active_mtu(device);
 	attr->state = nic->is_active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	if (nic->is_active)
 		attr->phys_state = PHYSICAL_LINK_UP;
@@ -107,10 +109,11 @@ int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_po
 {
 	struct ibv_port_attr ours = {
 		.max_mtu = IBV_MTU_4096,
-		.gid_tbl_len = GID_TABLE_LENGTH,
+		.gid_tbl_len = (int)av_gid_table_length(),
 		.port_cap_flags = IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
-		.max_msg_sz = MAX_MESSAGE,
-		.pkey_tbl_len = 1,
+		.max_msg_sz = adapter.limits[LIMIT_MESSAGE],
+		.bad_pkey_cntr = drop_counts[DROP_BAD_PKEY],
+		.pkey_tbl_len = adapter.pkey_count,
 		.max_vl_num = 1,
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_25_GBPS,
@@ -120,7 +123,7 @@ int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_po
 	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(attr);
 
 	if (!err)
-		err = LOCKED(describe_link(context, &ours));
+		err = LOCKED(describe_link(soft_device(context->device), &ours));
 	if (err)
 		return verbs_errno(err);
 	memset(attr, 0, size);
@@ -145,6 +148,13 @@ EXPORT int verbs_query_port_speed(struct ibv_context *context, uint32_t port_num
 	return verbs_errno(err);
 }
 
+static uint32_t type_of(const struct gid_entry *entry)
+{
+	if (adapter_is_infiniband())
+		return IBV_GID_TYPE_IB;
+	return entry->is_v1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
+}
+
 /* Returns -ENODATA, with a zero GID, for an empty entry. */
 static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32_t index,
 		    struct ibv_gid_entry *entry)
@@ -153,11 +163,11 @@ static int read_gid(const struct ibv_context *context, uint32_t port_num, uint32
 	int err = refuse_null(context) ?: port_check_number(port_num);
 
 	if (!err)
-		err = LOCKED(port_read_gid(context, index, &found));
+		err = LOCKED(av_read_gid(port_nic(soft_device(context->device)), index, &found));
 	*entry = (struct ibv_gid_entry){ .gid = found.gid,
 					 .gid_index = index,
 					 .port_num = port_num,
-					 .gid_type = IBV_GID_TYPE_ROCE_V2,
+					 .gid_type = type_of(&found),
 					 .ndev_ifindex = found.ifindex };
 	return err;
 }
@@ -189,7 +199,8 @@ EXPORT int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, uns
 	int err = refuse_null(type) ?: read_gid_or_zero(context, port_num, index, &entry);
 
 	if (!err)
-		*type = SYSFS_GID_TYPE_ROCE_V2;
+		*type = entry.gid_type ==
+			IBV_GID_TYPE_ROCE_V2; /* 0 is both InfiniBand and RoCE v1 */
 	return verbs_minus_one(err);
 }
 
@@ -221,7 +232,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	struct ibv_gid_entry entry;
 	size_t count = 0;
 
-	for (uint32_t index = 0; !err && index < GID_TABLE_LENGTH; index++) {
+	for (uint32_t index = 0; !err && index < av_gid_table_length(); index++) {
 		if (read_gid(context, DEVICE_PORT, index, &entry))
 			continue;
 		if (count == max_entries)
@@ -238,10 +249,10 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int ind
 {
 	int err = port_check_number(port_num) ?: refuse_null(pkey);
 
-	if (!err && index)
-		err = refuse(EINVAL, "index is %d, and the P_Key table has one entry", index);
 	if (!err)
-		*pkey = htobe16(PKEY_DEFAULT);
+		err = refuse_above("index", (unsigned)index, adapter.pkey_count - 1);
+	if (!err)
+		*pkey = htobe16(adapter.pkeys[index]);
 	return verbs_minus_one(err);
 }
 
@@ -249,7 +260,8 @@ EXPORT int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __b
 {
 	int err = port_check_number(port_num);
 
-	if (!err && be16toh(pkey) != PKEY_DEFAULT)
-		err = refuse(EINVAL, "pkey is %#x, and the only P_Key is 0xffff", be16toh(pkey));
-	return verbs_minus_one(err);
+	for (unsigned i = 0; !err && i < adapter.pkey_count; i++)
+		if (adapter.pkeys[i] == be16toh(pkey))
+			return (int)i;
+	return verbs_minus_one(err ?: refuse(EINVAL, "the port has no P_Key %#x", be16toh(pkey)));
 }

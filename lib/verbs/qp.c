@@ -132,6 +132,7 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	if (!qp)
 		return NULL;
 	qp->device = soft_device(context->device);
+	qp->gid_index = GID_INDEX_NONE;
 	qp->first.ibv = (struct ibv_qp){ .context = context,
 					 .qp_context = init->qp_context,
 					 .pd = init->pd,
@@ -147,6 +148,7 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	list_init(&qp->handles);
 	qp_attach(qp, shard_for(init));
 	qp->core.signals_all = init->sq_sig_all;
+	qp->core.max_message = adapter.limits[LIMIT_MESSAGE];
 	return qp;
 }
 

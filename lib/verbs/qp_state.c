@@ -4,6 +4,31 @@
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
 
+void qp_use_gid(struct soft_qp *qp, unsigned index)
+{
+	gid_table_add_users(&qp->device->nic->gids, qp->gid_index, -1);
+	gid_table_add_users(&qp->device->nic->gids, index, 1);
+	qp->gid_index = index;
+}
+
+/* Copy what the data path needs to know of the port, and of the attributes that index its tables.
+ */
+static void follow_port(struct soft_qp *qp)
+{
+	struct qp *core = &qp->core;
+	const struct ibv_ah_attr *av = &core->attr.ah_attr;
+
+	core->pkey = adapter.pkeys[core->attr.pkey_index];
+	if (core->type == IBV_QPT_UD)
+		core->segment_size = 128U << port_active_mtu(qp->device);
+	qp_use_gid(qp, av->is_global ? av->grh.sgid_index : GID_INDEX_NONE);
+	if (!adapter_is_infiniband())
+		return;
+	core->subnet = qp->device->nic->subnet;
+	core->peer_lid = av->dlid;
+	core->peer_sl = av->sl;
+}
+
 /* @now has the attributes that the mask leaves out. */
 static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
 {
@@ -15,6 +40,7 @@ static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_
 		return -ENOMEM;
 	core->cwnd = cwnd;
 	core->path = *path;
+	core->path.marks &= MARK_ROCE_V1;
 	core->segment_size =
 		path->peer == PEER_OTHER_HOST ? 128U << now->path_mtu : SHM_SEGMENT_SIZE;
 	/*
@@ -52,9 +78,8 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		err = set_av(qp, &paths[0], mask & IBV_QP_DEST_QPN ? attr : &core->attr);
 	if (err)
 		return err;
-	if (core->type == IBV_QPT_UD)
-		core->segment_size = 128U << port_active_mtu(ibv->context);
 	qp_modify(core, attr, mask);
+	follow_port(qp);
 	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
 		cwnd_put(&qp_shard(qp)->cwnds, old_cwnd);
@@ -69,12 +94,26 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
-static int resolve(struct ibv_qp *qp, const struct ibv_ah_attr *av, struct path *path)
+static int resolve(struct soft_qp *qp, const struct ibv_ah_attr *av, struct path *path)
 {
-	return gid_is_multicast(&av->grh.dgid)
+	return av->is_global && gid_is_multicast(&av->grh.dgid)
 		       ? refuse(EINVAL,
 				"dgid is a multicast address, which a connected QP cannot have")
-		       : ah_resolve(qp->context, av, path);
+		       : ah_resolve(qp->device, av, path);
+}
+
+static int check_pkeys(const struct ibv_qp_attr *attr, int mask)
+{
+	unsigned last = adapter.pkey_count - 1;
+	int err = mask & IBV_QP_ALT_PATH
+			  ? refuse_above("alt_pkey_index", attr->alt_pkey_index, last)
+			  : 0;
+
+	if (err || !(mask & IBV_QP_PKEY_INDEX))
+		return err;
+	if (attr->pkey_index <= last && !adapter.pkeys[attr->pkey_index])
+		return refuse(EINVAL, "pkey_index %u is an empty entry", attr->pkey_index);
+	return refuse_above("pkey_index", attr->pkey_index, last);
 }
 
 static int check_limits(const struct ibv_qp_attr *attr, int mask)
@@ -98,16 +137,17 @@ static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 
 	if (!qp_is_live(qp))
 		return refuse(EINVAL, "the QP was created before a fork, or its context is closed");
+	host_fill();
 	if (mask & IBV_QP_AV)
-		av_err = resolve(ibv, &attr->ah_attr, &paths[0]);
+		av_err = resolve(qp, &attr->ah_attr, &paths[0]);
 	if (mask & IBV_QP_ALT_PATH && !av_err)
-		av_err = resolve(ibv, &attr->alt_ah_attr, &paths[1]);
+		av_err = resolve(qp, &attr->alt_ah_attr, &paths[1]);
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR && !av_err)
 		av_err = port_expose_for_datagrams(qp);
 	shard_lock(qp_shard(qp));
 	strict_send_now(&qp->core);
 	qp_take_answers(qp);
-	err = qp_check_modify(&qp->core, attr, mask) ?: check_limits(attr, mask);
+	err = qp_check_modify(&qp->core, attr, mask) ?: check_pkeys(attr, mask) ?: check_limits(attr, mask);
 	if (!err)
 		err = av_err ? av_err : apply(ibv, attr, mask, paths);
 	shard_unlock(qp_shard(qp));

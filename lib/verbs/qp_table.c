@@ -35,6 +35,7 @@ void qp_table_remove(struct soft_qp *qp)
 {
 	assert(shard_is_locked(control_shard) && shard_is_locked(qp_shard(qp)));
 	direct_wake_hide_qp(qp);
+	qp_use_gid(qp, GID_INDEX_NONE);
 	if (qp_is_live(qp))
 		device_retire_traffic(qp);
 	table_remove(&qp_shard(qp)->endpoints, &qp->core.endpoint.by_number);

@@ -118,21 +118,37 @@ bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct pa
 	return is_taken;
 }
 
+/* A QP that has no peer yet is left to drop the packet for being in the wrong state. */
 static bool is_from_peer(const struct qp *qp, const struct packet *packet, const struct path *from)
 {
-	if (qp->type == IBV_QPT_UD)
+	if (qp->type == IBV_QPT_UD || qp->attr.qp_state < IBV_QPS_RTR)
 		return true;
 	if (carrier_kind_of(from) != carrier_kind_of(&qp->path))
-		return false;
+		return because(false, "its address vector leads to another host than the sender's");
+	if ((packet->marks ^ qp->path.marks) & MARK_ROCE_V1)
+		return because(false, "one end's GID is RoCE v1, and the other's is RoCE v2");
 	if (from->peer != PEER_OTHER_HOST)
-		return shm_is_in(qp->attr.dest_qp_num, from->peer);
-	return path_same_ends(&qp->path, from) || migration_is_requested(qp, packet, from);
+		return shm_is_in(qp->attr.dest_qp_num, from->peer) ||
+		       because(false, "its dest_qp_num %#x is not in the sender's process",
+			       qp->attr.dest_qp_num);
+	return path_same_ends(&qp->path, from) || migration_is_requested(qp, packet, from) ||
+	       because(false, "it is from %s to %s, and the QP's address vector has other GIDs",
+		       gid_text(&from->remote).text, gid_text(&from->local).text);
+}
+
+bool qp_shares_partition(const struct soft_qp *qp, const struct packet *packet)
+{
+	return pkeys_match(packet->pkey, qp->core.pkey) ||
+	       because(false, "the packet has P_Key %#06x, and the QP has %#06x", packet->pkey,
+		       qp->core.pkey);
 }
 
 COLD static bool drop(struct endpoint *endpoint, enum drop_reason reason, const struct path *from)
 {
 	if (endpoint)
 		endpoint->drops[reason]++;
+	if (endpoint && reason != DROP_UNEXPECTED)
+		explain("QP %#x drops a packet", (uint32_t)endpoint->by_number.key);
 	drop_packet(reason, from);
 	return false;
 }
@@ -149,6 +165,8 @@ HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet,
 	qp = container_of(endpoint, struct soft_qp, core.endpoint);
 	if (!is_from_peer(&qp->core, packet, from))
 		return drop(endpoint, DROP_WRONG_SENDER, from);
+	if (!qp_shares_partition(qp, packet))
+		return drop(endpoint, DROP_BAD_PKEY, from);
 	return qp_deliver(qp, packet, from) || drop(endpoint, DROP_UNEXPECTED, from);
 }
 
@@ -198,8 +216,9 @@ void qp_attach(struct soft_qp *qp, struct shard *shard)
 					      .path = &qp->core.path,
 					      .is_port_down = &qp->device->nic->is_forced_down },
 				.timers = &shard->timers,
-				.domain = { &regions, ibv->pd },
+				.domain = { &regions, pd_protection(ibv->pd) },
 				.rq = ibv->srq ? &soft_srq(ibv->srq)->rq : NULL,
-				.type = ibv->qp_type };
+				.type = ibv->qp_type,
+				.pkey = adapter.pkeys[0] };
 	qp->transmit.run = transmit;
 }

@@ -119,8 +119,8 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
 	}
-	err = recv_queue_init(&srq->rq, init->pd, queue_depth_for(init->attr.max_wr, LIMIT_SRQ_WR),
-			      init->attr.max_sge);
+	err = recv_queue_init(&srq->rq, pd_protection(init->pd),
+			      queue_depth_for(init->attr.max_wr, LIMIT_SRQ_WR), init->attr.max_sge);
 	if (!err)
 		err = LOCKED(publish(srq));
 	if (err) {

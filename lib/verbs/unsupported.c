@@ -3,7 +3,7 @@
  * and crash, so each fails here as it does on a device without the feature. No argument is read,
  * so they are defined by name alone, which also serves for those newer than our headers.
  */
-#include "verbs/objects.h"
+#include "verbs/calls.h"
 
 static void lacks(const char *call)
 {
@@ -59,4 +59,41 @@ EXPORT int refused_query_ece(void) __asm__("ibv_query_ece");
 EXPORT int refused_query_ece(void)
 {
 	return errno = EOPNOTSUPP;
+}
+
+/* The calls that verbs.h makes through the context. The others need an object of one of these. */
+
+/* clang-format off */
+#define CONTEXT_CALLS(X) \
+	X(struct ibv_flow *, ibv_create_flow, ibv_create_flow, NULL, \
+	  struct ibv_qp *qp, struct ibv_flow_attr *attr) \
+	X(struct ibv_flow_action *, ibv_create_flow_action_esp, create_flow_action_esp, NULL, \
+	  struct ibv_context *context, struct ibv_flow_action_esp_attr *attr) \
+	X(struct ibv_wq *, ibv_create_wq, create_wq, NULL, \
+	  struct ibv_context *context, struct ibv_wq_init_attr *attr) \
+	X(struct ibv_rwq_ind_table *, ibv_create_rwq_ind_table, create_rwq_ind_table, NULL, \
+	  struct ibv_context *context, struct ibv_rwq_ind_table_init_attr *attr) \
+	X(struct ibv_counters *, ibv_create_counters, create_counters, NULL, \
+	  struct ibv_context *context, struct ibv_counters_init_attr *attr) \
+	X(int, ibv_modify_cq, modify_cq, errno, \
+	  struct ibv_cq *cq, struct ibv_modify_cq_attr *attr) \
+	X(int, ibv_modify_qp_rate_limit, modify_qp_rate_limit, errno, \
+	  struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *attr) \
+	X(int, ibv_post_srq_ops, post_srq_ops, (*bad = first, errno), \
+	  struct ibv_srq *srq, struct ibv_ops_wr *first, struct ibv_ops_wr **bad)
+/* clang-format on */
+
+#define DEFINE_MEMBER(type, name, member, result, ...)                                             \
+	static type refused_##member(__VA_ARGS__)                                                  \
+	{                                                                                          \
+		lacks(#name);                                                                      \
+		return result;                                                                     \
+	}
+#define SET_MEMBER(type, name, member, ...) context->member = refused_##member;
+
+CONTEXT_CALLS(DEFINE_MEMBER)
+
+void unsupported_add_calls(struct verbs_context *context)
+{
+	CONTEXT_CALLS(SET_MEMBER)
 }

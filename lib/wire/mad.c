@@ -226,6 +226,7 @@ void mad_encode(const struct mad *mad, uint8_t out[MAD_SIZE])
 
 	memset(out, 0, MAD_SIZE);
 	memcpy(out, preamble, sizeof(preamble));
+	put_be(&out[6], 2, mad->sender_lid);
 	put_be(&out[8], 8, mad->transaction);
 	put_be(&out[16], 2, mad->attribute);
 	put_be(&out[20], 4, mad->ece_options);
@@ -244,6 +245,7 @@ bool mad_decode(struct mad *mad, const uint8_t in[MAD_SIZE])
 		return false;
 	layout = &layouts[attribute];
 	*mad = (struct mad){ .attribute = attribute,
+			     .sender_lid = get_be(&in[6], 2),
 			     .transaction = get_be(&in[8], 8),
 			     .ece_options = get_be(&in[20], 4) };
 	for (size_t i = 0; i < layout->field_count; i++)

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/util.h"
+#include "wire/infiniband.h"
 
 #define MAD_QKEY UINT32_C(0x80010000)
 enum {
@@ -12,7 +13,6 @@ enum {
 	MAD_QPN = 1,
 	MAD_MAX_PRIVATE = 224,
 	MAD_MAX_ARI = 72,
-	MAD_LID_PERMISSIVE = 0xffff
 };
 
 /* The ACK delay that we advertise: our QPs acknowledge within 4.096 us x 2^15. */
@@ -75,6 +75,8 @@ struct mad_path {
 struct mad {
 	enum mad_attribute attribute;
 	uint64_t transaction;
+	uint32_t sender_lid; /* on InfiniBand, in a reserved field of the header, for want of an LRH
+			      */
 	uint32_t ece_options, ece_vendor;
 	uint32_t local_id, remote_id; /* a SIDR request id is the requester's */
 	uint64_t service_id, guid;

@@ -108,9 +108,13 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 	put(&out, 1,
 	    (packet->solicited ? BTH_SOLICITED : 0) | (packet->mig_req ? BTH_MIG_REQ : 0) |
 		    pad << BTH_PAD_SHIFT);
-	put(&out, 2, PKEY_DEFAULT);
-	put(&out, 4, (traits & PACKET_CNP ? BTH_BECN : 0U) << 24 | (packet->dest_qpn & QPN_MASK));
-	put(&out, 4, (packet->ack_request ? BTH_ACK_REQUEST : 0U) << 24 | (packet->psn & PSN_MASK));
+	put(&out, 2, packet->pkey ?: PKEY_DEFAULT);
+	put(&out, 4,
+	    (traits & PACKET_CNP ? BTH_BECN : (unsigned)packet->marks >> 8) << 24 |
+		    (packet->dest_qpn & QPN_MASK));
+	put(&out, 4,
+	    ((packet->ack_request ? BTH_ACK_REQUEST : 0U) | (uint8_t)packet->marks) << 24 |
+		    (packet->psn & PSN_MASK));
 	if (traits & PACKET_DETH) {
 		put(&out, 4, packet->qkey);
 		put(&out, 4, packet->src_qpn & QPN_MASK);
@@ -208,9 +212,11 @@ static bool decode(struct packet *packet, uint8_t first, const uint8_t *in, size
 		return false;
 	if (!(traits & PACKET_PAYLOAD) && size != headers)
 		return false;
-	if (!pkey_is_default(get_be(&copy[2], 2)))
+	packet->pkey = get_be(&copy[2], 2);
+	if (!(packet->pkey & ~PKEY_FULL_MEMBER))
 		return false;
 
+	packet->marks = (copy[4] << 8 & MARK_READS) | (copy[8] & ~BTH_ACK_REQUEST);
 	packet->solicited = copy[1] & BTH_SOLICITED;
 	packet->mig_req = copy[1] & BTH_MIG_REQ;
 	packet->dest_qpn = get_be(&copy[4], 4) & QPN_MASK;

@@ -89,6 +89,22 @@ enum {
 	QPN_MULTICAST = 0xffffff,
 };
 
+/*
+ * What RoCEv2 has no field for, and we therefore put in the BTH's reserved bits. Other receivers
+ * ignore those. The low byte follows the AckReq bit, and the high byte follows BECN.
+ */
+enum packet_mark {
+	/* In a datagram from an InfiniBand port, whose LRH would have said these. */
+	MARK_SL = 0x0f,
+	MARK_NO_GRH = 0x10,
+	/* The source GID's type is RoCE v1. */
+	MARK_ROCE_V1 = 0x20,
+	/* In a request under --strict: its QP's path MTU, and its READs and atomics in flight. */
+	MARK_MTU = 0x07,
+	MARK_READS_SHIFT = 8,
+	MARK_READS = 0x3f << MARK_READS_SHIFT,
+};
+
 /* Members of headers that the opcode does not have are ignored, and are not decoded. */
 struct packet {
 	uint8_t opcode, transport;
@@ -96,6 +112,8 @@ struct packet {
 	bool ack_request;
 	uint8_t syndrome;		/* AETH */
 	uint8_t placement, selectivity; /* FETH */
+	uint16_t pkey;			/* 0 is sent as PKEY_DEFAULT */
+	uint16_t marks;
 	uint32_t dest_qpn, psn;
 	uint32_t qkey, src_qpn; /* DETH */
 	uint32_t msn;		/* AETH */
@@ -133,6 +151,12 @@ bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size);
 static inline bool pkey_is_default(uint16_t pkey)
 {
 	return (pkey | PKEY_FULL_MEMBER) == PKEY_DEFAULT;
+}
+
+/* Two ends of one partition can talk unless both are limited members. */
+static inline bool pkeys_match(uint16_t a, uint16_t b)
+{
+	return (a | PKEY_FULL_MEMBER) == (b | PKEY_FULL_MEMBER) && (a | b) & PKEY_FULL_MEMBER;
 }
 
 /* How far @a is ahead of @b on the 24-bit circle; negative if it is behind. */

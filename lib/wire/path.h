@@ -10,7 +10,8 @@ enum { PEER_OTHER_HOST = 0, PEER_UNKNOWN = 0xfff };
 struct path {
 	union ibv_gid local, remote;
 	uint32_t scope; /* the interface, if the addresses are link-local; else 0 */
-	uint32_t flow_label;
+	uint32_t flow_label : 24;
+	uint32_t marks : 8; /* the enum packet_mark that each packet on the path is sent with */
 	uint32_t
 		capture_id; /* of a packet from a link: the capture that its sender has put it in */
 	uint16_t peer;	    /* the process at the other end */
@@ -20,6 +21,9 @@ struct path {
 
 /* The low two bits of a traffic class are for ECN. Both are set in a packet that met congestion. */
 enum { ECN_MASK = 3, ECN_CONGESTION = 3 };
+
+/* A path on which every packet is lost, as it is to a LID that no port has. */
+#define PATH_TO_NOWHERE ((struct path){ .peer = PEER_OTHER_HOST })
 
 /* Turn it into the path that the other end sees, which knows this end as @peer. */
 static inline void path_reverse(struct path *path, uint16_t peer)

@@ -53,46 +53,55 @@ static enum cm_admission check_path(struct request *request)
 		verdict = CM_BAD_PATH;
 	if (verdict != CM_ADMITTED)
 		return verdict;
-	if (!pkey_is_default(mad->pkey))
+	if (adapter_find_pkey(mad->pkey) < 0 ||
+	    !pkeys_match(mad->pkey, adapter.pkeys[adapter_find_pkey(mad->pkey)]) ||
+	    adapter_is_infiniband() != lid_is_unicast(mad->sender_lid))
 		return CM_BAD_PATH;
 	if (mad->attribute == MAD_SIDR_REQ)
 		return CM_ADMITTED;
-	if (!gid_equal(&mad->local_gid, &path->remote) ||
-	    !gid_equal(&mad->remote_gid, &path->local))
+	if (!adapter_is_infiniband() && (!gid_equal(&mad->local_gid, &path->remote) ||
+					 !gid_equal(&mad->remote_gid, &path->local)))
 		return CM_BAD_PATH;
 	return mad->mtu < IBV_MTU_256 || mad->mtu > mtu ? CM_BAD_MTU : CM_ADMITTED;
 }
 
-/* Another host reaches only the address that it sent to, whatever its header says. */
-static bool read_header(struct request *request)
+/* On Ethernet, another host reaches only the address that it sent to, whatever its header says. */
+static bool fits_path(const struct request *request)
 {
 	const struct ip_header *header = &request->header;
 	const struct path *path = &request->path;
 
-	if (!ip_header_decode(&request->header, request->mad->private_data))
-		return false;
-	if (!header->ip_version)
-		return true;
-	if (gid_is_any(&header->src))
-		return false;
-	if (path->peer != PEER_OTHER_HOST)
-		return is_ours(request, &header->dst);
+	if (path->peer != PEER_OTHER_HOST || adapter_is_infiniband())
+		return !gid_is_any(&header->src) && is_ours(request, &header->dst);
 	return gid_equal(&header->dst, &path->local) && gid_equal(&header->src, &path->remote);
 }
 
-static void set_ib_addresses(struct backend_id *child, const struct request *request)
+static bool read_header(struct request *request)
 {
-	const struct mad *mad = request->mad;
+	const struct ip_header *header = &request->header;
 
+	if (!ip_header_decode(&request->header, request->mad->private_data))
+		return because(false, "byte 0 of its private data, the header's version, is not 0");
+	return !header->ip_version || fits_path(request) ||
+	       because(false,
+		       "its private data is taken for an IP CM header, since the top half of byte "
+		       "1 "
+		       "is %u, and that header's addresses are wrong; with AF_IB, keep byte 1 zero",
+		       header->ip_version);
+}
+
+static void set_ib_addresses(struct backend_id *child, const struct mad *mad,
+			     const struct ibv_sa_path_rec *record)
+{
 	child->local.ib = (struct sockaddr_ib){ .sib_family = AF_IB,
 						.sib_pkey = htobe16(mad->pkey),
 						.sib_flowinfo = htobe32(mad->flow_label) };
 	child->remote.any.sa_family = AF_IB;
 	if (mad->attribute == MAD_REQ) {
 		child->remote = child->local;
-		address_set_gid(&child->remote, &request->path.remote, 0);
+		address_set_gid(&child->remote, &record->dgid, 0);
 	}
-	address_set_gid(&child->local, &request->path.local, 0);
+	address_set_gid(&child->local, &record->sgid, 0);
 	address_set_service(&child->local, mad->service_id);
 }
 
@@ -100,28 +109,33 @@ static void describe_child(struct backend_id *child, const struct request *reque
 {
 	const struct ip_header *header = &request->header;
 	const struct mad *mad = request->mad;
+	struct ibv_sa_path_rec record = {
+		.dgid = request->path.remote,
+		.sgid = request->path.local,
+		.flow_label = htobe32(mad->flow_label),
+		.hop_limit = adapter_is_infiniband() ? mad->hop_limit : request->path.hop_limit,
+		.traffic_class = mad->traffic_class,
+		.pkey = htobe16(mad->pkey),
+		.sl = mad->sl,
+		.mtu = mad->mtu,
+		.packet_life_time = mad->ack_timeout - (mad->ack_timeout > 0),
+	};
 
 	child->path = request->path;
+	child->pkey = mad->pkey;
+	child->dlid = mad->sender_lid;
 	child->is_muted = true;
+	if (adapter_is_infiniband())
+		infiniband_describe_route(child, &record);
 	if (is_ib) {
-		set_ib_addresses(child, request);
+		set_ib_addresses(child, mad, &record);
 	} else {
 		child->local = address_from_ip(&header->dst, child->path.scope,
 					       service_id_port(mad->service_id));
 		child->remote = address_from_ip(&header->src, child->path.scope, header->src_port);
 	}
 	if (mad->attribute == MAD_REQ)
-		route_adopt(child, &(struct ibv_sa_path_rec){
-					   .dgid = mad->local_gid,
-					   .sgid = mad->remote_gid,
-					   .flow_label = htobe32(mad->flow_label),
-					   .hop_limit = child->path.hop_limit,
-					   .traffic_class = mad->traffic_class,
-					   .pkey = htobe16(mad->pkey),
-					   .sl = mad->sl,
-					   .mtu = mad->mtu,
-					   .packet_life_time =
-						   mad->ack_timeout - (mad->ack_timeout > 0) });
+		route_adopt(child, &record);
 	id_set_state(child, ID_CONNECTING);
 }
 
@@ -184,8 +198,10 @@ static enum cm_admission judge(struct cm *cm, struct request *request, struct cm
 
 	if (verdict != CM_ADMITTED)
 		return verdict;
-	if (!read_header(request))
+	if (!read_header(request)) {
+		explain("a request from %s is rejected", gid_text(&request->path.remote).text);
 		return CM_REFUSED;
+	}
 	destination = destination_of(request->mad, &request->path.local, request->path.scope);
 	port = port_find_listener(&destination);
 	if (!port)

@@ -20,8 +20,10 @@ static int choose_address(struct backend_id *id, const union address *address,
 {
 	union ibv_gid gid = address_gid(&address->any);
 	unsigned scope = address_scope(&address->any);
-	int index;
+	int index, err = infiniband_names_gid(address) ? infiniband_find_local(address, &gid) : 0;
 
+	if (err)
+		return err;
 	if (address_is_mapped(address))
 		return refuse(EADDRNOTAVAIL, "an IPv4-mapped address must be given as AF_INET");
 	if (gid_is_any(&gid))
@@ -39,9 +41,7 @@ static int choose_address(struct backend_id *id, const union address *address,
 	/* As on Linux, loopback can be bound although no real device serves it. */
 	if (gid_is_loopback(&gid) && devices.are_real)
 		return 0;
-	/* IP over InfiniBand has no meaning on an Ethernet port. */
-	return id->space == RDMA_PS_IPOIB ? refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port")
-					  : hotplug_bind(id, &gid, scope);
+	return hotplug_bind(id, &gid, scope);
 }
 
 static int choose_service(const struct backend_id *id, const union address *address,
@@ -91,6 +91,8 @@ int bind_to(struct backend_id *id, const union address *address, bool only_to_co
 		return err;
 	}
 	id->local = *address;
+	if (infiniband_names_gid(address) && address->ib.sib_pkey)
+		id->pkey = be16toh(address->ib.sib_pkey);
 	address_set_service(&id->local, id->port.binding.service_id);
 	id->path = (struct path){ .local = binding.gid, .scope = binding.scope };
 	id_set_state(id, ID_BOUND);

@@ -2,6 +2,8 @@
 
 #include <rdma/ib.h>
 
+#include "host/addresses.h"
+
 struct destination destination_of(const struct mad *request, const union ibv_gid *gid,
 				  unsigned scope)
 {
@@ -9,7 +11,7 @@ struct destination destination_of(const struct mad *request, const union ibv_gid
 
 	ip_header_decode(&header, request->private_data);
 	return (struct destination){ .service_id = request->service_id,
-				     .gid = *gid,
+				     .gid = host_port_address(gid, scope),
 				     .ip = header.dst,
 				     .ip_version = header.ip_version,
 				     .scope = scope };
@@ -21,13 +23,16 @@ static bool is_at(const struct binding *binding, const union ibv_gid *gid, uint3
 	       (!binding->scope || !scope || binding->scope == scope);
 }
 
-/* A GID is an IP address, so an AF_IB binding conflicts with the IP binding of the same one. */
+/* On Ethernet a GID is an IP address, so an AF_IB binding conflicts with the IP binding of the same
+ * one. */
 int binding_conflict(const struct binding *a, const struct binding *b)
 {
 	if (a->is_family_only && b->is_family_only && a->family != b->family)
 		return 0;
 	if (gid_is_any(&a->gid) || gid_is_any(&b->gid))
 		return -EADDRNOTAVAIL;
+	if (adapter_is_infiniband() && (a->family == AF_IB) != (b->family == AF_IB))
+		return 0;
 	return is_at(a, &b->gid, b->scope) ? -EADDRINUSE : 0;
 }
 

@@ -1,4 +1,4 @@
-/* Linux's rules for sharing a port, and for which listener gets a request. No state, no I/O. */
+/* Linux's rules for sharing a port, and for which listener gets a request. */
 #pragma once
 
 #include "wire/mad.h"
@@ -7,7 +7,7 @@
 /* What an id is bound to. */
 struct binding {
 	uint64_t service_id;
-	union ibv_gid gid; /* zero for a wildcard of any family */
+	union ibv_gid gid; /* an IP address, also for AF_IB; zero for a wildcard */
 	uint32_t scope;
 	sa_family_t family;
 	bool is_family_only;

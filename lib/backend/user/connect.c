@@ -20,7 +20,11 @@ static void add_path(const struct backend_id *id, struct mad *request)
 	request->local_gid = record->sgid;
 	request->remote_gid = record->dgid;
 	request->subnet_local = record->hop_limit <= 1;
-	request->local_lid = request->remote_lid = request->subnet_local ? 0 : MAD_LID_PERMISSIVE;
+	request->local_lid = request->remote_lid = request->subnet_local ? 0 : LID_PERMISSIVE;
+	if (adapter_is_infiniband()) {
+		request->local_lid = be16toh(record->slid);
+		request->remote_lid = be16toh(record->dlid);
+	}
 	request->pkey = be16toh(record->pkey);
 	request->mtu = record->mtu;
 	request->flow_label = be32toh(record->flow_label);
@@ -95,6 +99,7 @@ static int find_listener(struct backend_id *id, const struct mad *request)
 /* On this host the request starts its timer at once, and is sent when the listener is found. */
 static int send_request(struct backend_id *id, struct mad *request)
 {
+	bool is_lost = gid_is_any(&id->path.remote);
 	unsigned reason;
 	int slot, err = manager_start();
 
@@ -102,11 +107,11 @@ static int send_request(struct backend_id *id, struct mad *request)
 		return err;
 	reason = faults_take_rejection();
 	err = cm_open(&manager.cm, &id->conn,
-		      reason ? &(struct path){ .peer = PEER_UNKNOWN } : &id->path);
+		      reason || is_lost ? &(struct path){ .peer = PEER_UNKNOWN } : &id->path);
 	if (err)
 		return err;
 
-	slot = reason ? same_reason(-EINPROGRESS) : find_listener(id, request);
+	slot = reason || is_lost ? same_reason(-EINPROGRESS) : find_listener(id, request);
 	if (slot < 0 && slot != -EINPROGRESS && slot != -ECONNREFUSED) {
 		cm_abandon(&id->conn);
 		return slot;

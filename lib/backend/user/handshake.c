@@ -21,7 +21,8 @@ struct mad handshake_offer(const struct backend_id *id, enum mad_attribute attri
 			     .ece_options = attribute == MAD_SIDR_REQ ? 0 : ece->options,
 			     .ece_vendor = ece->vendor_id,
 			     .qpn = param->qp_num & QPN_MASK,
-			     .qkey = RDMA_UDP_QKEY,
+			     .sender_lid = id->device.nic ? id->device.nic->subnet.lid : 0,
+			     .qkey = id_qkey(id),
 			     .starting_psn = id->options[URCM_OPTION_STARTING_PSN],
 			     .responder_resources = param->responder_resources,
 			     .initiator_depth = param->initiator_depth,
@@ -114,13 +115,16 @@ int backend_disconnect(struct backend_id *id)
 
 static int qp_attr(const struct backend_id *id, struct ibv_qp_attr *attr, int *mask)
 {
-	int err;
+	int err, pkey_index = adapter_find_pkey(id->pkey);
 
 	if (!id->device.nic || id_has_ended(id))
 		return refuse(EINVAL, "the id has no device");
+	if (pkey_index < 0)
+		return refuse(ENOENT, "the port has no P_Key %#06x", id->pkey);
+	attr->pkey_index = pkey_index;
 	if (id_is_datagram(id) || !id->conn.cm) {
 		attr->port_num = id->device.port.number;
-		attr->qkey = id_is_datagram(id) ? RDMA_UDP_QKEY : 0;
+		attr->qkey = id_is_datagram(id) ? id_qkey(id) : 0;
 		*mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 			(id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 		return 0;

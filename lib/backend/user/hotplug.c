@@ -4,9 +4,12 @@
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope)
 {
 	struct device_port port;
-	int index, err = devices.find_port(gid, scope, &port);
 	struct nic *nic;
+	int index, err;
 
+	if (id->space == RDMA_PS_IPOIB && !adapter_is_infiniband())
+		return refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port");
+	err = devices.find_port(gid, scope, &port);
 	if (err)
 		return err;
 	index = host_find(gid, scope);

@@ -107,6 +107,7 @@ struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type
 	id->serial = ++manager.last_serial;
 	id->space = space;
 	id->qp_type = qp_type;
+	id->pkey = adapter.pkeys[0];
 	options_init(id, listener);
 	list_init(&id->events);
 	list_append(&manager.ids, &id->in_all);

@@ -19,9 +19,14 @@ static int post_joined(struct backend_id *id, struct backend_group *group, const
 
 	*param = (struct rdma_ud_param){ .ah_attr = route_ah_attr(id),
 					 .qp_num = QPN_MULTICAST,
-					 .qkey = RDMA_UDP_QKEY };
+					 .qkey = id_qkey(id) };
 	param->ah_attr.grh.dgid = *gid;
 	param->ah_attr.grh.hop_limit = GROUP_HOP_LIMIT;
+	if (adapter_is_infiniband()) {
+		param->ah_attr.dlid = group_mlid(gid);
+		param->ah_attr.is_global = true;
+		param->ah_attr.grh.hop_limit = 0;
+	}
 	return events_post(id, &event);
 }
 
@@ -29,24 +34,37 @@ static bool can_join(const struct backend_id *id, const union ibv_gid *gid)
 {
 	return id_is_datagram(id) && id->device.nic &&
 	       (id->state == ID_BOUND || id->state == ID_ADDR_RESOLVED) && gid_is_multicast(gid) &&
-	       gid_is_ipv4(gid) == gid_is_ipv4(&id->path.local);
+	       (adapter_is_infiniband() || gid_is_ipv4(gid) == gid_is_ipv4(&id->path.local));
 }
 
-static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_only,
+static int receive_from(const struct backend_id *id, const union ibv_gid *gid,
+			struct backend_group *group)
+{
+	const struct nic *nic = id->device.nic;
+
+	if (!adapter_is_infiniband())
+		return group_join(gid, id->device.ifindex, &group->membership);
+	return group_join((union ibv_gid[]){ subnet_group_of(&nic->subnet, gid) },
+			  nic->interface.index, &group->membership);
+}
+
+static int join(struct backend_id *id, const struct sockaddr *address, bool is_send_only,
 		struct backend_group *group)
 {
-	int err = can_join(id, gid) ? 0
-				    : refuse(EINVAL, "joining needs a UD id with a device, and a "
-						     "group of the id's IP version");
+	union ibv_gid gid =
+		adapter_is_infiniband() ? infiniband_mgid(id, address) : address_gid(address);
+	int err = can_join(id, &gid) ? 0
+				     : refuse(EINVAL, "joining needs a UD id with a device, and a "
+						      "group of the id's IP version");
 
 	if (devices.are_real)
 		return refuse(EOPNOTSUPP, "on a real device, multicast needs the kernel's CM");
 	if (!err && host_find(&id->path.local, id->path.scope) < 0)
 		err = refuse(EADDRNOTAVAIL, "the id's address is no longer on this host");
 	if (!err && !is_send_only)
-		err = group_join(gid, id->device.ifindex, &group->membership);
+		err = receive_from(id, &gid, group);
 	if (!err)
-		err = post_joined(id, group, gid);
+		err = post_joined(id, group, &gid);
 	if (err)
 		group_leave(group->membership);
 	return err;
@@ -55,14 +73,13 @@ static int join(struct backend_id *id, const union ibv_gid *gid, bool is_send_on
 int backend_join(struct backend_id *id, const struct sockaddr *address, bool is_send_only,
 		 void *owner, struct backend_group **group)
 {
-	union ibv_gid gid = address_gid(address);
 	int err;
 
 	*group = calloc(1, sizeof(**group));
 	if (!*group)
 		return -ENOMEM;
 	(*group)->owner = owner;
-	err = LOCKED(join(id, &gid, is_send_only, *group));
+	err = LOCKED(join(id, address, is_send_only, *group));
 	if (err)
 		free(*group);
 	return err;

@@ -6,7 +6,7 @@ enum { MAX_BACKLOG = 1024 };
 
 static bool covers(const struct backend_id *id, const struct path *at)
 {
-	struct destination destination = { .gid = at->local,
+	struct destination destination = { .gid = host_port_address(&at->local, at->scope),
 					   .ip = at->local,
 					   .ip_version = gid_is_ipv4(&at->local) ? 4 : 6,
 					   .scope = at->scope };

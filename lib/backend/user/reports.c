@@ -25,7 +25,7 @@ static void describe_lookup(const struct backend_id *id, const struct mad *reply
 {
 	if (reply->status) {
 		event->event = RDMA_CM_EVENT_UNREACHABLE;
-	} else if (reply->qkey != RDMA_UDP_QKEY) {
+	} else if (reply->qkey != id_qkey(id)) {
 		event->event = RDMA_CM_EVENT_ADDR_ERROR;
 		event->status = -EINVAL;
 	} else {
@@ -39,9 +39,11 @@ static void describe_lookup(const struct backend_id *id, const struct mad *reply
 static void receive_last_data(const struct cm_conn *conn)
 {
 	struct shard *shard = devices.are_real ? NULL : own_shard_of(conn->local.qpn);
+	struct path at = { host_port_address(&conn->path.local, conn->path.scope),
+			   .scope = conn->path.scope };
 
 	if (shard && conn->path.peer == PEER_OTHER_HOST)
-		udp_port_drain(shard, &conn->path);
+		udp_port_drain(shard, &at);
 	else if (shard)
 		shm_drain(shard, address_of_qpn(conn->remote.qpn));
 }
@@ -77,6 +79,8 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 		reports_describe(cause, 0, &event);
 		event.rdma.status = (int)cause->status;
 	}
+	if ((what == CM_EVENT_REPLY || what == CM_EVENT_SIDR_REPLY) && !cause->status)
+		infiniband_learn_lid(id, cause->sender_lid);
 	if (what == CM_EVENT_SIDR_REPLY)
 		describe_lookup(id, cause, &event.rdma);
 	if (event.rdma.event == RDMA_CM_EVENT_DISCONNECTED) {

@@ -5,7 +5,7 @@
 /* A wildcard as the destination means this host. */
 static union ibv_gid stand_in_for_wildcard(const struct backend_id *id, sa_family_t family)
 {
-	const struct gid_entry *main_entry = &host.nics[0].gids.listed[0];
+	const struct gid_entry *main_entry = &host.nics[0].gids.main;
 
 	host_fill();
 	if (id->device.nic)
@@ -23,6 +23,8 @@ static int find_path(struct backend_id *id, union address *dst)
 			     .scope = address_scope(&dst->any) };
 	int err;
 
+	if (infiniband_names_gid(dst))
+		return infiniband_aim(id, dst);
 	if (address_is_mapped(dst))
 		return refuse(ENETUNREACH, "an IPv4-mapped address must be given as AF_INET");
 	if (gid_is_any(&path.remote))
@@ -43,10 +45,15 @@ static int find_path(struct backend_id *id, union address *dst)
 static int finish_resolving(struct backend_id *id, int status)
 {
 	struct id_device old = id->device;
+	union ibv_gid local = id->path.local;
 	int err;
 
 	if (!status && !old.nic)
 		status = hotplug_bind(id, &id->path.local, id->path.scope);
+	if (infiniband_names_gid(&id->remote))
+		local = port_gid_at(&local);
+	else if (!status && adapter_is_infiniband())
+		status = infiniband_find_lid(id);
 	err = events_post_plain(id, status ? RDMA_CM_EVENT_ADDR_ERROR : RDMA_CM_EVENT_ADDR_RESOLVED,
 				status);
 	if (err || status) {
@@ -57,7 +64,7 @@ static int finish_resolving(struct backend_id *id, int status)
 	id->hides_device = false;
 	id->mtu = MIN(id->mtu, id->device.port.max_mtu);
 	id->port.binding.gid = id->path.local;
-	address_set_gid(&id->local, &id->path.local, id->path.scope);
+	address_set_gid(&id->local, &local, id->path.scope);
 	id_set_state(id, ID_ADDR_RESOLVED);
 	return 0;
 }
@@ -69,27 +76,34 @@ static void look_for_neighbour(struct timer *timer)
 	uint64_t waited_ns = control_shard->timers.now_ns() - id->resolving_since_ns;
 
 	if (neighbour_is_known(&id->path))
-		finish_resolving(id, 0);
+		id->neighbour_found(id, 0);
 	else if (waited_ns >= id->resolving_limit_ns)
-		finish_resolving(id, refuse(ETIMEDOUT, "the next hop does not answer"));
+		id->neighbour_found(id, refuse(ETIMEDOUT, "the next hop does not answer"));
 	else
 		timer_start(
 			&control_shard->timers, timer,
 			MIN(waited_ns / 4 + 100 * NS_PER_US, id->resolving_limit_ns - waited_ns));
 }
 
-static int await_neighbour(struct backend_id *id, int timeout_ms)
+int resolve_neighbour(struct backend_id *id, int timeout_ms,
+		      void (*found)(struct backend_id *id, int status))
 {
 	int err = process_start();
 
 	if (err)
 		return err;
 	id_set_state(id, ID_RESOLVING);
+	id->neighbour_found = found;
 	id->timer.fire = look_for_neighbour;
 	id->resolving_since_ns = control_shard->timers.now_ns();
 	id->resolving_limit_ns = (uint32_t)timeout_ms * NS_PER_MS;
 	look_for_neighbour(&id->timer);
 	return 0;
+}
+
+static void address_found(struct backend_id *id, int status)
+{
+	finish_resolving(id, status);
 }
 
 /* Whatever goes wrong after the bind, the id stays bound, as on Linux. */
@@ -112,12 +126,10 @@ static int resolve_addr(struct backend_id *id, const struct sockaddr *src_addr,
 		err = find_path(id, &dst);
 	if (err)
 		return err;
-	if (id->space == RDMA_PS_IPOIB)
-		return finish_resolving(id,
-					refuse(EINVAL, "RDMA_PS_IPOIB needs an InfiniBand port"));
-	if (gid_is_multicast(&id->path.remote) || host_find(&id->path.remote, id->path.scope) >= 0)
+	if (infiniband_names_gid(&dst) || gid_is_multicast(&id->path.remote) ||
+	    host_find(&id->path.remote, id->path.scope) >= 0)
 		return finish_resolving(id, 0);
-	return await_neighbour(id, timeout_ms);
+	return resolve_neighbour(id, timeout_ms, address_found);
 }
 
 int backend_resolve_addr(struct backend_id *id, const struct sockaddr *src,

@@ -15,6 +15,7 @@
 #include "carrier/shm/shm.h"
 #include "carrier/udp/port.h"
 #include "cm/cm.h"
+#include "host/address_vector.h"
 #include "runtime/event_queue.h"
 #include "runtime/process.h"
 #include "wire/address.h"
@@ -102,9 +103,12 @@ struct backend_id {
 	bool hides_device; /* from the program, until it resolves an address */
 	struct path path;
 	enum ibv_mtu mtu;
+	uint16_t pkey;
+	uint16_t dlid; /* on InfiniBand: the peer's, as far as we know it */
 	struct ibv_sa_path_rec record;
 	struct timer
 		timer; /* for the next step of resolving, connecting or finding a second path */
+	void (*neighbour_found)(struct backend_id *id, int status);
 	uint64_t resolving_since_ns, resolving_limit_ns;
 
 	/* Options. */
@@ -125,12 +129,19 @@ struct backend_id {
 static inline bool packet_is_mad(const struct packet *packet)
 {
 	return packet->transport == TRANSPORT_UD && packet->opcode == OP_SEND_ONLY &&
-	       packet->qkey == MAD_QKEY && packet->length == MAD_SIZE;
+	       packet->qkey == MAD_QKEY && pkey_is_default(packet->pkey) &&
+	       packet->length == MAD_SIZE;
 }
 
 static inline bool id_is_datagram(const struct backend_id *id)
 {
 	return id->qp_type == IBV_QPT_UD;
+}
+
+/* IPoIB's is that of its broadcast group, which OpenSM sets to this by default. */
+static inline uint32_t id_qkey(const struct backend_id *id)
+{
+	return id->space == RDMA_PS_IPOIB ? 0x0b1b : RDMA_UDP_QKEY;
 }
 
 static inline bool id_has_ended(const struct backend_id *id)
@@ -188,6 +199,28 @@ int failover_name_path(struct backend_id *id, const void *value, size_t size);
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope);
 /* The host has changed: give ids any DEVICE_REMOVAL or ADDR_CHANGE that they are owed. */
 void hotplug_check_soon(void);
+
+/* infiniband.c: what differs on an InfiniBand port. */
+bool infiniband_names_gid(const union address *address);
+/* The IP address of the local port that has the GID of @address, or :: for a wildcard. */
+int infiniband_find_local(const union address *address, union ibv_gid *ip);
+/* Set the id's path, peer and P_Key for an AF_IB destination. */
+int infiniband_aim(struct backend_id *id, const union address *dst);
+/* Set id->dlid for an id whose path has been found by IP. Returns an event's status. */
+int infiniband_find_lid(struct backend_id *id);
+/* Give @record the id's LIDs and GIDs. */
+void infiniband_describe_route(const struct backend_id *id, struct ibv_sa_path_rec *record);
+/* Send where a path record of the program's says. */
+int infiniband_follow_route(struct backend_id *id, const struct ibv_sa_path_rec *record);
+/* The peer has told us its LID, which may not be the one that we have guessed. */
+void infiniband_learn_lid(struct backend_id *id, uint16_t lid);
+struct ibv_ah_attr infiniband_ah_attr(const struct ibv_sa_path_rec *record);
+/* The group that a join of @address is for. */
+union ibv_gid infiniband_mgid(const struct backend_id *id, const struct sockaddr *address);
+
+/* resolve.c: call @found once the next hop has answered, or with -ETIMEDOUT. */
+int resolve_neighbour(struct backend_id *id, int timeout_ms,
+		      void (*found)(struct backend_id *id, int status));
 
 /* libfabric.c: whether libfabric may be looking for a device with this bind. Holds no lock. */
 bool libfabric_may_be_probing(const union address *address);

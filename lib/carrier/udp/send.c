@@ -78,7 +78,7 @@ static unsigned run_length(const struct udp_queue *queue, unsigned first)
 {
 	unsigned count = 1;
 
-	if (!queue->sender->has_gso || queue->cannot_batch)
+	if (queue->packets[first].size > queue->sender->largest_segment || queue->cannot_batch)
 		return 1;
 	while (first + count < queue->count && queue->packets[first + count].place)
 		count++;

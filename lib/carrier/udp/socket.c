@@ -6,6 +6,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "wire/packet.h"
 
 enum { BUFFER_BYTES = 8 << 20 /* or as much as the system allows */ };
 
@@ -66,9 +67,18 @@ static bool has_gso(int fd)
 	return size == SOME_SIZE;
 }
 
+/* A packet that has to be fragmented cannot share its datagram. @index is that of our address. */
+static uint16_t largest_segment(int index)
+{
+	if (!adapter_is_infiniband() || index < 0)
+		return UINT16_MAX;
+	return (128U << host_address_at(index)->mtu) + PACKET_MAX_HEADERS + ICRC_SIZE;
+}
+
 /*
  * An unconnected socket that may not fragment counts IPv4 ids from 0 in each send, as the ICRC
- * assumes.
+ * assumes. An InfiniBand port's MTU may exceed the interface's, so its socket does fragment. Its
+ * peers are all urcm, which accepts an ICRC for any id.
  */
 int udp_open_sender(struct udp_sender *sender, const struct path *at)
 {
@@ -79,7 +89,8 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 
 	if (fd < 0)
 		return fd;
-	set_option(fd, names->level, names->mtu_discovery, IP_PMTUDISC_DO);
+	set_option(fd, names->level, names->mtu_discovery,
+		   adapter_is_infiniband() ? IP_PMTUDISC_DONT : IP_PMTUDISC_DO);
 	set_option(fd, names->level, names->errors, 1);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_BYTES);
 	/* IPv4 sends to a group through the source address's interface. IPv6 has to be told to. */
@@ -89,7 +100,8 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 	sys(getsockname, fd, &address, &(socklen_t){ sizeof(address) });
 	sys(getsockopt, fd, names->level, gid_is_ipv4(&at->local) ? IP_TTL : IPV6_UNICAST_HOPS,
 	    &hop_limit, &(socklen_t){ sizeof(hop_limit) });
-	*sender = (struct udp_sender){ fd, address_port(&address.any), hop_limit, has_gso(fd) };
+	*sender = (struct udp_sender){ fd, address_port(&address.any), hop_limit,
+				       has_gso(fd) ? largest_segment(index) : 0 };
 	return 0;
 }
 
