@@ -151,10 +151,20 @@ void backlogs_discard(struct shard *shard)
 		free_backlog(backlog);
 }
 
+void carrier_send(struct shard *shard, const struct carrier *by, const struct packet *packet,
+		  const struct path *to)
+{
+	struct endpoint sender = { by, shard };
+
+	assert(shard_is_locked(shard));
+	if (find(shard, by, to->peer) || !try_to_send(&sender, packet, to))
+		backlog_add(shard, by, packet, to, 0);
+	task_cancel(&sender.resume);
+}
+
 void carrier_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])
 {
 	static uint32_t psn;
-	struct endpoint sender = { carriers, control_shard };
 	struct packet packet = { .opcode = OP_SEND_ONLY,
 				 .transport = TRANSPORT_UD,
 				 .dest_qpn = MAD_QPN,
@@ -164,8 +174,5 @@ void carrier_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE])
 				 .payload = mad,
 				 .length = MAD_SIZE };
 
-	assert(shard_is_locked(control_shard));
-	if (find(control_shard, carriers, to->peer) || !try_to_send(&sender, &packet, to))
-		backlog_add(control_shard, carriers, &packet, to, 0);
-	task_cancel(&sender.resume);
+	carrier_send(control_shard, carriers, &packet, to);
 }

@@ -1,7 +1,7 @@
 /*
- * Packets that wait to be sent, because their sender cannot: CM messages while a carrier is full,
- * and those that a fault delays. Each peer has its own backlog in each shard, so that a stopped
- * process holds up no other. Calls hold the shard's lock.
+ * Packets that wait to be sent, because their sender cannot: messages and relayed XRC packets while
+ * a carrier is full, and those that a fault delays. Each peer has its own backlog in each shard, so
+ * that a stopped process holds up no other. Calls hold the shard's lock.
  */
 #pragma once
 
@@ -32,5 +32,9 @@ bool backlog_blocks(struct endpoint *sender, const struct path *to);
 void backlogs_flush(struct shard *shard);
 void backlogs_discard(struct shard *shard);
 
-/* Send a CM message now, or when there is room. The caller holds the control lock. */
+/* Send a packet by one of the carriers @by: now, or when there is room. */
+void carrier_send(struct shard *shard, const struct carrier *by, const struct packet *packet,
+		  const struct path *to);
+
+/* The same for a CM message. The caller holds the control lock. */
 void carrier_send_mad(const struct path *to, const uint8_t mad[MAD_SIZE]);

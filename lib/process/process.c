@@ -48,6 +48,8 @@ void process_peer_gone(const struct path *path)
 {
 	if (path->peer != PEER_OTHER_HOST)
 		udp_ports_survive(path->peer);
+	if (path->peer != PEER_OTHER_HOST && devices.peer_gone)
+		devices.peer_gone(path->peer);
 	manager_peer_gone(path);
 }
 

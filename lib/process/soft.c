@@ -42,7 +42,7 @@ static void follow_host(void)
 static void reset(bool in_child)
 {
 	qps_stop(NULL);
-	xrc_release_names();
+	xrc_reset();
 	for (unsigned i = 0; in_child && i < host.nic_count; i++)
 		soft_devices[i].published = soft_devices[i].retired;
 }
@@ -70,6 +70,7 @@ const struct devices devices = { .init = init,
 				 .follow_host = follow_host,
 				 .reset = reset,
 				 .receive = receive,
+				 .peer_gone = xrc_peer_gone,
 				 .have_qps = qps_exist,
 				 .publish_traffic = publish_traffic,
 				 .describe_qps = describe_qps,

@@ -117,6 +117,13 @@ COLD static void send_cnp(struct qp *qp, const struct packet *packet, const stru
 	carrier_of(&qp->endpoint, &to)->commit(&qp->endpoint, &out);
 }
 
+void qp_note_request(struct qp *qp)
+{
+	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->responder.has_seen_request)
+		qp->ops->raise(qp, IBV_EVENT_COMM_EST);
+	qp->responder.has_seen_request = true;
+}
+
 HOT NOINLINE static bool receive_any(struct qp *qp, const struct packet *packet,
 				     const struct path *from)
 {
@@ -133,9 +140,7 @@ HOT NOINLINE static bool receive_any(struct qp *qp, const struct packet *packet,
 		return is_sending(qp) && requester_receive(qp, packet);
 	if (qp->type == IBV_QPT_XRC_SEND)
 		return false;
-	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->responder.has_seen_request)
-		qp->ops->raise(qp, IBV_EVENT_COMM_EST);
-	qp->responder.has_seen_request = true;
+	qp_note_request(qp);
 	return (qp->type == IBV_QPT_UC ? unreliable_receive : responder_receive)(qp, packet);
 }
 

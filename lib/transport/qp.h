@@ -185,6 +185,9 @@ int qp_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
 /* Returns false if the packet is dropped. On a connected QP, the owner checks its source. */
 bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from);
 
+/* A request has come. The first in RTR raises IBV_EVENT_COMM_EST. qp_receive() calls this. */
+void qp_note_request(struct qp *qp);
+
 /* Send every packet that is due, until the carrier is full. */
 void qp_transmit(struct qp *qp);
 

@@ -183,7 +183,7 @@ static bool send_atomic_result(struct qp *qp, struct rd_atomic_queue *queue,
 }
 
 /* The program is told once: by a receive completion if there was one to fail, else by an event. */
-static void end_connection(struct qp *qp, uint8_t syndrome)
+void responses_end_connection(struct qp *qp, uint8_t syndrome)
 {
 	bool is_access = syndrome == AETH_NAK_ACCESS;
 	enum ibv_wc_status cause = is_access ? same_reason(IBV_WC_REM_ACCESS_ERR)
@@ -216,5 +216,5 @@ void responses_transmit(struct qp *qp)
 		return;
 	resp->has_pending_ack = false;
 	if (responses_are_final(qp))
-		end_connection(qp, resp->syndrome);
+		responses_end_connection(qp, resp->syndrome);
 }

@@ -24,3 +24,6 @@ void responses_queue_atomic(struct qp *qp, uint32_t psn, uint64_t original);
 bool responses_repeat_atomic(struct qp *qp, uint32_t psn);
 
 void responses_transmit(struct qp *qp);
+
+/* Enter the error state, once a NAK with this @syndrome has been sent. */
+void responses_end_connection(struct qp *qp, uint8_t syndrome);

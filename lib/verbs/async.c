@@ -72,26 +72,21 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	return verbs_minus_one(err);
 }
 
+bool event_is_about_qp(enum ibv_event_type type)
+{
+	return (type >= IBV_EVENT_QP_FATAL && type <= IBV_EVENT_PATH_MIG_ERR) ||
+	       type == IBV_EVENT_QP_LAST_WQE_REACHED;
+}
+
 static struct event_acks *acks_of(const struct ibv_async_event *event)
 {
-	switch (event->event_type) {
-	case IBV_EVENT_CQ_ERR:
+	enum ibv_event_type type = event->event_type;
+
+	if (type == IBV_EVENT_CQ_ERR)
 		return &soft_cq(event->element.cq)->async;
-	case IBV_EVENT_SRQ_ERR:
-	case IBV_EVENT_SRQ_LIMIT_REACHED:
+	if (type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED)
 		return &soft_srq(event->element.srq)->async;
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-	case IBV_EVENT_COMM_EST:
-	case IBV_EVENT_SQ_DRAINED:
-	case IBV_EVENT_PATH_MIG:
-	case IBV_EVENT_PATH_MIG_ERR:
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		return &qp_handle(event->element.qp)->async;
-	default:
-		return NULL;
-	}
+	return event_is_about_qp(type) ? &qp_handle(event->element.qp)->async : NULL;
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)

@@ -50,6 +50,7 @@ int regions_remove(struct region *region);
 /* async.c. Any shard's lock is enough for raising. */
 void async_raise(struct ibv_context *context, struct ibv_async_event event,
 		 struct event_acks *acks);
+bool event_is_about_qp(enum ibv_event_type type);
 /* Discard the queued events about one object, or all if @acks is NULL. */
 void async_discard(struct ibv_context *context, const struct event_acks *acks);
 /* Block, without the lock, until the program has acknowledged those it was given. */
@@ -112,6 +113,13 @@ void multicast_detach_all(struct soft_qp *qp);
 /* qp.c */
 /* @handle->handle has been through handle_add(). */
 void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle);
+/* An XRC target without a handle or a number, and with one reference. NULL without memory. */
+struct soft_qp *qp_create_hidden(struct xrc_domain *domain);
+/* End a QP that no process has a handle on any more. This holds its shard's lock too. */
+void qp_stop_if_unheld(struct soft_qp *qp);
+/* These two need no lock. The first drops a reference, and frees the QP with the last. */
+void qp_put(struct soft_qp *qp);
+int qp_destroy_handle(struct qp_handle *handle);
 
 /* qp_traffic.c. The first fills in all that qp_init() needs. The others hold the shard's lock. */
 void qp_attach(struct soft_qp *qp, struct shard *shard);
@@ -123,7 +131,9 @@ void qp_take_answers(struct soft_qp *qp);
 /* ah.c: as av_resolve(), and open the UDP port that the path needs. */
 int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path);
 
-/* qp_state.c: let the QP use another entry of the GID table, or with GID_INDEX_NONE, none. */
+/* qp_state.c: ibv_modify_qp() for a QP of this process. It may return -ERESTART. */
+int qp_change(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask);
+/* Let the QP use another entry of the GID table, or with GID_INDEX_NONE, none. */
 void qp_use_gid(struct soft_qp *qp, unsigned index);
 
 /* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */

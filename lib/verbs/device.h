@@ -37,7 +37,11 @@ void device_publish_traffic(struct soft_device *device);
 /* Stop the QPs of a context that is closing, or all for NULL. This holds every shard's lock. */
 void qps_stop(const struct ibv_context *context);
 bool qps_exist(void);
-void xrc_release_names(void);
+
+/* Forget the XRC domains and targets that we share: with anyone, or with a process that has died.
+ */
+void xrc_reset(void);
+void xrc_peer_gone(uint16_t slot);
 
 /* As the receive function of struct carrier: the first for a data shard, the second for groups. */
 bool qps_receive(struct shard *shard, const struct packet *packet, const struct path *from);

@@ -152,10 +152,16 @@ struct soft_qp {
 	struct task transmit;
 	uint32_t next_signalled; /* no entry of the send queue before this one is signalled */
 
-	const struct xrc_domain *xrc_domain; /* of an XRC target */
-	struct builder *builder;	     /* if it was made for the ibv_wr_* calls */
-	unsigned gid_index;		     /* that its address vector uses, or GID_INDEX_NONE */
-	unsigned group_count;		     /* that it is attached to */
+	/* An XRC target's. See verbs/xrc.h. */
+	struct xrc_domain *xrc_domain;
+	struct list holders; /* the stand-ins that other processes have for it */
+	struct xrc_relay *relay;
+	bool is_stand_in, is_deputy;
+	uint16_t owner_slot; /* of the target that either of those is for; 0 once that has died */
+
+	struct builder *builder; /* if it was made for the ibv_wr_* calls */
+	unsigned gid_index;	 /* that its address vector uses, or GID_INDEX_NONE */
+	unsigned group_count;	 /* that it is attached to */
 	bool blocks_own_multicast;
 	bool has_lost_completion; /* to a full CQ, and has yet to enter the error state for that */
 	uint64_t received_packets, received_bytes;

@@ -5,6 +5,7 @@
 #include "transport/work.h"
 #include "verbs/calls.h"
 #include "verbs/cq_lock.h"
+#include "verbs/xrc.h"
 
 enum {
 	KNOWN_ATTRIBUTES = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD |
@@ -118,23 +119,22 @@ void qp_add_handle(struct soft_qp *qp, struct qp_handle *handle)
 /* A QP is in the shard of the receive queue that it may share, or else in its CQ's. */
 static struct shard *shard_for(const struct ibv_qp_init_attr_ex *init)
 {
-	if (init->xrcd)
+	if (init->qp_type == IBV_QPT_XRC_RECV)
 		return XRC_SHARD;
 	if (init->srq)
 		return soft_srq(init->srq)->shard;
 	return soft_cq(init->recv_cq ? init->recv_cq : init->send_cq)->shard;
 }
 
-static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
+static struct soft_qp *new_qp(struct soft_device *device, const struct ibv_qp_init_attr_ex *init)
 {
 	struct soft_qp *qp = calloc(1, sizeof(*qp));
 
 	if (!qp)
 		return NULL;
-	qp->device = soft_device(context->device);
+	qp->device = device;
 	qp->gid_index = GID_INDEX_NONE;
-	qp->first.ibv = (struct ibv_qp){ .context = context,
-					 .qp_context = init->qp_context,
+	qp->first.ibv = (struct ibv_qp){ .qp_context = init->qp_context,
 					 .pd = init->pd,
 					 .send_cq = init->send_cq,
 					 .recv_cq = init->recv_cq,
@@ -146,6 +146,7 @@ static struct soft_qp *new_qp(struct ibv_context *context, const struct ibv_qp_i
 	}
 	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	list_init(&qp->handles);
+	list_init(&qp->holders);
 	qp_attach(qp, shard_for(init));
 	qp->core.signals_all = init->sq_sig_all;
 	qp->core.max_message = adapter.limits[LIMIT_MESSAGE];
@@ -207,10 +208,12 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 {
 	struct ibv_qp_init_attr_ex init = relevant_part(attr);
 	int err = context_check(context) ?: check(context, &init);
-	struct soft_qp *qp = err ? verbs_no_object("ibv_create_qp", err) : new_qp(context, &init);
+	struct soft_qp *qp = err ? verbs_no_object("ibv_create_qp", err)
+				 : new_qp(soft_device(context->device), &init);
 
 	if (!qp)
 		return NULL;
+	qp->first.ibv.context = context;
 	err = create_queues(qp, &init.cap);
 	if (!err && init.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		err = builder_create(qp, init.send_ops_flags);
@@ -223,6 +226,22 @@ struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init
 	attr->cap = init.cap;
 	lifetime_begin(&qp_type, qp);
 	return &qp->first.ibv;
+}
+
+struct soft_qp *qp_create_hidden(struct xrc_domain *domain)
+{
+	struct ibv_qp_init_attr_ex init = { .qp_type = IBV_QPT_XRC_RECV };
+	struct soft_qp *qp = new_qp(domain->device, &init);
+
+	if (qp && create_queues(qp, &init.cap)) {
+		free_qp(qp);
+		return NULL;
+	}
+	if (qp) {
+		qp->xrc_domain = domain;
+		qp->references = 1;
+	}
+	return qp;
 }
 
 /* The extended attributes begin with the plain ones. */
@@ -239,6 +258,25 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 	return qp;
 }
 
+void qp_stop_if_unheld(struct soft_qp *qp)
+{
+	if (!list_is_empty(&qp->handles) || !list_is_empty(&qp->holders))
+		return;
+	if (qp->is_stand_in)
+		xrc_close(qp);
+	work_stop_sending(&qp->core);
+	qp_table_remove(qp);
+	cwnd_put(&qp_shard(qp)->cwnds, qp->core.cwnd);
+	cwnd_put(&qp_shard(qp)->cwnds, qp->core.alternate.cwnd);
+	qp->core.cwnd = qp->core.alternate.cwnd = NULL;
+}
+
+void qp_put(struct soft_qp *qp)
+{
+	if (--qp->references == 0)
+		lifetime_end(&qp_type, qp);
+}
+
 static int withdraw(struct qp_handle *handle)
 {
 	struct soft_qp *qp = handle->qp;
@@ -252,32 +290,30 @@ static int withdraw(struct qp_handle *handle)
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
-	if (list_is_empty(&qp->handles)) {
-		work_stop_sending(&qp->core);
-		qp_table_remove(qp);
-		cwnd_put(&qp_shard(qp)->cwnds, qp->core.cwnd);
-		cwnd_put(&qp_shard(qp)->cwnds, qp->core.alternate.cwnd);
-		qp->core.cwnd = qp->core.alternate.cwnd = NULL;
-	}
+	qp_stop_if_unheld(qp);
 	shard_unlock(qp_shard(qp));
 	return 0;
 }
 
-EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
+int qp_destroy_handle(struct qp_handle *handle)
 {
-	int err = qp_check(ibv);
-	struct soft_qp *qp;
+	struct soft_qp *qp = handle->qp;
+	int err = LOCKED(withdraw(handle));
 
-	if (err || POSTPONED(ibv_destroy_qp, ibv))
-		return verbs_errno(err);
-	err = LOCKED(withdraw(qp_handle(ibv)));
 	if (err)
-		return verbs_errno(err);
-	qp = soft_qp(ibv);
-	async_await_acks(__func__, &qp_handle(ibv)->async);
-	if (ibv != &qp->first.ibv)
-		free(qp_handle(ibv));
-	if (--qp->references == 0)
-		lifetime_end(&qp_type, qp);
+		return err;
+	async_await_acks("ibv_destroy_qp", &handle->async);
+	if (handle != &qp->first)
+		free(handle);
+	qp_put(qp);
 	return 0;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	int err = qp_check(qp);
+
+	if (err || POSTPONED(ibv_destroy_qp, qp))
+		return verbs_errno(err);
+	return verbs_errno(qp_destroy_handle(qp_handle(qp)));
 }

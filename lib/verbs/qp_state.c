@@ -3,6 +3,7 @@
 #include "transport/cwnd_table.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
+#include "verbs/xrc.h"
 
 void qp_use_gid(struct soft_qp *qp, unsigned index)
 {
@@ -80,6 +81,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		return err;
 	qp_modify(core, attr, mask);
 	follow_port(qp);
+	xrc_relay_follow(qp);
 	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
 		cwnd_put(&qp_shard(qp)->cwnds, old_cwnd);
@@ -129,7 +131,7 @@ static int check_limits(const struct ibv_qp_attr *attr, int mask)
 }
 
 /* Resolving the address vector can take every shard's lock, so it comes before we take one. */
-static int modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+int qp_change(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 {
 	struct soft_qp *qp = soft_qp(ibv);
 	struct path paths[2] = { 0 };
@@ -166,7 +168,22 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
 		    POSTPONED(enter_error_state, qp)))
 		return verbs_errno(err);
-	return verbs_errno(LOCKED_WITH_RETRIES(modify(qp, attr, mask)));
+	if (soft_qp(qp)->is_stand_in)
+		return verbs_errno(xrc_modify(soft_qp(qp), attr, mask));
+	return verbs_errno(LOCKED_WITH_RETRIES(qp_change(qp, attr, mask)));
+}
+
+static int read_attributes(struct qp_handle *handle, struct ibv_qp_attr *attr)
+{
+	struct soft_qp *qp = handle->qp;
+
+	if (qp->is_stand_in)
+		return xrc_query(qp, attr);
+	shard_lock(qp_shard(qp));
+	*attr = qp->core.attr;
+	handle->ibv.state = attr->qp_state;
+	shard_unlock(qp_shard(qp));
+	return 0;
 }
 
 /* The mask names the least that is to be returned. All attributes are filled in. */
@@ -175,12 +192,11 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 {
 	int err = refuse_null(attr) ?: refuse_null(init) ?: qp_check(qp);
 
-	if (err || call_is_reentrant())
-		return verbs_errno(err ? err : -EDEADLK);
-	shard_lock(qp_shard(soft_qp(qp)));
-	*attr = soft_qp(qp)->core.attr;
-	qp->state = attr->cur_qp_state = attr->qp_state;
-	shard_unlock(qp_shard(soft_qp(qp)));
+	if (!err)
+		err = call_is_reentrant() ? -EDEADLK : read_attributes(qp_handle(qp), attr);
+	if (err)
+		return verbs_errno(err);
+	attr->cur_qp_state = attr->qp_state;
 	*init = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
 					   .send_cq = qp->send_cq,
 					   .recv_cq = qp->recv_cq,

@@ -2,6 +2,7 @@
 #include "carrier/shm/slots.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
+#include "verbs/xrc.h"
 
 struct soft_qp *qp_table_find(uint32_t qpn)
 {
@@ -28,6 +29,8 @@ int qp_table_add(struct soft_qp *qp)
 		return err;
 	qp->core.domain.qpn = qp->core.endpoint.by_number.key;
 	list_append(&shard->qps, &qp->in_shard);
+	if (qp->xrc_domain)
+		xrc_domain_add_targets(qp->xrc_domain, 1);
 	return 0;
 }
 
@@ -38,24 +41,32 @@ void qp_table_remove(struct soft_qp *qp)
 	qp_use_gid(qp, GID_INDEX_NONE);
 	if (qp_is_live(qp))
 		device_retire_traffic(qp);
+	if (qp_is_live(qp) && qp->xrc_domain) {
+		xrc_relay_free(qp);
+		xrc_forget_stand_ins(qp);
+		xrc_domain_add_targets(qp->xrc_domain, -1);
+	}
 	table_remove(&qp_shard(qp)->endpoints, &qp->core.endpoint.by_number);
 	list_remove(&qp->in_shard);
 	task_cancel(&qp->transmit);
 	task_cancel(&qp->core.endpoint.resume);
 }
 
-/* An XRC target stays while another context has a handle on it. */
+/* An XRC target stays while another context or process has a handle on it. */
 static void stop(struct soft_qp *qp, const struct ibv_context *context)
 {
 	list_for_each_entry(struct qp_handle, handle, &qp->handles, in_qp)
 		if (handle->ibv.context == context)
 			list_remove(&handle->in_qp);
-	if (context && !list_is_empty(&qp->handles))
+	if (context &&
+	    (!list_is_empty(&qp->handles) || !list_is_empty(&qp->holders) || qp->is_deputy))
 		return;
 	qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
 	strict_forget_sends(&qp->core);
 	multicast_detach_all(qp);
 	qp_table_remove(qp);
+	if (qp->is_deputy)
+		qp_put(qp);
 }
 
 void qps_stop(const struct ibv_context *context)

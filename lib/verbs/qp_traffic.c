@@ -6,6 +6,7 @@
 #include "transport/migration.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
+#include "verbs/xrc.h"
 
 static struct soft_qp *owner_of(struct qp *core)
 {
@@ -65,17 +66,13 @@ static void raise_event(struct qp *core, enum ibv_event_type type)
 		event.element.qp = &handle->ibv;
 		async_raise(handle->ibv.context, event, &handle->async);
 	}
+	xrc_raise(owner_of(core), type);
 }
 
 static struct recv_queue *find_srq(struct qp *core, uint32_t srqn)
 {
-	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 	struct soft_srq *srq = srq_find(owner_of(core), srqn);
 
-	if (!srq && number_is_foreign(srqn) && !atomic_flag_test_and_set(&has_warned))
-		log_warn("QP %#x refuses a request for XRC queue %#x: processes cannot share an "
-			 "XRC domain",
-			 core->domain.qpn, srqn);
 	return srq ? &srq->rq : NULL;
 }
 
@@ -83,6 +80,8 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 {
 	tally_add(TALLY_CONNECTIONS,
 		  core->attr.qp_state == IBV_QPS_RTR && core->type != IBV_QPT_UD);
+	if (cause)
+		xrc_relay_follow(owner_of(core));
 	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, qp_state_name(old),
 		  qp_state_name(core->attr.qp_state), cause ? ": " : "",
 		  cause ? wc_status_name(cause) : "");
@@ -153,6 +152,24 @@ COLD static bool drop(struct endpoint *endpoint, enum drop_reason reason, const 
 	return false;
 }
 
+/* Drops the packet if it returns false. */
+static bool is_welcome(struct soft_qp *qp, const struct packet *packet, const struct path *from)
+{
+	if (!is_from_peer(&qp->core, packet, from))
+		return drop(&qp->core.endpoint, DROP_WRONG_SENDER, from);
+	return qp_shares_partition(qp, packet) || drop(&qp->core.endpoint, DROP_BAD_PKEY, from);
+}
+
+NOINLINE static bool receive_at_target(struct soft_qp *qp, const struct packet *packet,
+				       const struct path *from)
+{
+	if (qp->relay && packet_traits(packet) & PACKET_RESPONSE &&
+	    xrc_relay_response(qp, packet, from->peer))
+		return true;
+	return is_welcome(qp, packet, from) && (xrc_relay_request(qp, packet, from) ||
+						drop(&qp->core.endpoint, DROP_UNEXPECTED, from));
+}
+
 HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet,
 			      const struct path *from)
 {
@@ -161,13 +178,12 @@ HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet,
 
 	assert(shard_is_locked(shard));
 	if (!endpoint)
-		return drop(NULL, DROP_NO_RECEIVER, from);
+		return !xrc_take_message(packet, from) && drop(NULL, DROP_NO_RECEIVER, from);
 	qp = container_of(endpoint, struct soft_qp, core.endpoint);
-	if (!is_from_peer(&qp->core, packet, from))
-		return drop(endpoint, DROP_WRONG_SENDER, from);
-	if (!qp_shares_partition(qp, packet))
-		return drop(endpoint, DROP_BAD_PKEY, from);
-	return qp_deliver(qp, packet, from) || drop(endpoint, DROP_UNEXPECTED, from);
+	if (qp->xrc_domain)
+		return receive_at_target(qp, packet, from);
+	return is_welcome(qp, packet, from) &&
+	       (qp_deliver(qp, packet, from) || drop(endpoint, DROP_UNEXPECTED, from));
 }
 
 NOINLINE void qp_take_answers(struct soft_qp *qp)

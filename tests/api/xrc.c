@@ -1,5 +1,7 @@
 /* XRC: domains, their queues and their QPs, by hand and through the CM. */
 #include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "pair.h"
@@ -16,6 +18,16 @@ static struct ibv_xrcd *open_domain(int flags)
 						  file, flags });
 }
 
+static void post_to_srq(struct node *node, struct ibv_srq *srq)
+{
+	struct ibv_recv_wr wr = {
+		0, NULL, &(struct ibv_sge){ (uintptr_t)node->memory, MEMORY_SIZE, node->mr->lkey },
+		1
+	};
+
+	assert_ok(ibv_post_srq_recv(srq, &wr, &(struct ibv_recv_wr *){ NULL }));
+}
+
 /* With one receive, for all of the node's memory. */
 static struct ibv_srq *create_srq(struct node *node, struct ibv_xrcd *domain)
 {
@@ -27,17 +39,13 @@ static struct ibv_srq *create_srq(struct node *node, struct ibv_xrcd *domain)
 					     node->pd,
 					     domain,
 					     node->cq };
-	struct ibv_recv_wr wr = {
-		0, NULL, &(struct ibv_sge){ (uintptr_t)node->memory, MEMORY_SIZE, node->mr->lkey },
-		1
-	};
 	struct ibv_srq *srq = ibv_create_srq_ex(node->context, &init);
 
-	assert_ok(ibv_post_srq_recv(srq, &wr, &(struct ibv_recv_wr *){ NULL }));
+	post_to_srq(node, srq);
 	return srq;
 }
 
-static void make_xrc_pair(void)
+static void make_target(void)
 {
 	xrcd = open_domain(O_CREAT);
 	far.qp = ibv_create_qp_ex(far.context,
@@ -45,6 +53,11 @@ static void make_xrc_pair(void)
 								 .comp_mask = IBV_QP_INIT_ATTR_XRCD,
 								 .xrcd = xrcd });
 	ck_assert_ptr_nonnull(far.qp);
+}
+
+static void make_xrc_pair(void)
+{
+	make_target();
 	make_pair(IBV_QPT_XRC_SEND);
 }
 
@@ -137,42 +150,208 @@ TEST(a_target_lives_until_its_last_handle_goes)
 }
 END_TEST
 
-static void hold_domain(int parent, uint16_t port)
+/* Between processes */
+
+enum { SHARERS = 2, MESSAGE = 200000 };
+
+/* Has an SRQ in the domain, and reports each message that comes, after posting a receive for it. */
+static void own_a_queue(int parent, uint16_t port)
 {
+	struct ibv_srq *srq;
 	uint32_t srqn;
 
-	make_xrc_pair();
-	assert_ok(ibv_get_srq_num(create_srq(&far, xrcd), &srqn));
-	tell(parent, far.qp->qp_num);
+	far = (struct node){ 0 };
+	xrcd = open_domain(0);
+	srq = create_srq(&far, xrcd);
+	assert_ok(ibv_get_srq_num(srq, &srqn));
 	tell(parent, srqn);
+	tell(parent, (uintptr_t)far.memory);
+	tell(parent, far.mr->rkey);
+	for (uint64_t qpn; (qpn = hear(parent));) {
+		struct ibv_wc wc = completion(far.cq, IBV_WC_SUCCESS);
+
+		ck_assert_uint_eq(wc.qp_num, qpn);
+		post_to_srq(&far, srq);
+		tell(parent, wc.byte_len);
+		tell(parent, far.memory[wc.byte_len - 1]);
+	}
+}
+
+static struct sharer {
+	struct process process;
+	uint32_t srqn, rkey;
+	uint64_t address;
+} sharers[SHARERS];
+
+static void share_domain(void)
+{
+	file = memfd_create("domain", 0);
+	make_xrc_pair();
+	for (struct sharer *sharer = sharers; sharer < sharers + SHARERS; sharer++) {
+		sharer->process = spawn(own_a_queue, 0);
+		sharer->srqn = hear(sharer->process.fd);
+		sharer->address = hear(sharer->process.fd);
+		sharer->rkey = hear(sharer->process.fd);
+	}
+}
+
+static struct ibv_send_wr *request_to(const struct sharer *sharer, enum ibv_wr_opcode opcode,
+				      uint32_t length)
+{
+	struct ibv_send_wr *wr = request(opcode, length);
+
+	wr->qp_type.xrc.remote_srqn = sharer->srqn;
+	wr->wr.rdma.remote_addr = sharer->address;
+	*(opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ? &wr->wr.atomic.rkey : &wr->wr.rdma.rkey) =
+		sharer->rkey;
+	return wr;
+}
+
+static void expect_message(const struct sharer *sharer, uint32_t length)
+{
+	tell(sharer->process.fd, far.qp->qp_num);
+	ck_assert_uint_eq(hear(sharer->process.fd), length);
+	ck_assert_uint_eq(hear(sharer->process.fd), near.memory[length - 1]);
+}
+
+/* The second message for each queue finds no receive at first. */
+LOOP_TEST(requests_reach_the_queues_of_other_processes_in_order, 3)
+{
+	setenv("URCM_LINK", _i ? "udp" : "auto", true);
+	setenv("URCM_FAULT", _i == 2 ? "loss=3%,duplicate=3%,seed=1" : "", true);
+	share_domain();
+	post(&near, request_to(&sharers[0], IBV_WR_SEND, MESSAGE));
+	post(&near, request_to(&sharers[1], IBV_WR_SEND, MESSAGE - 1));
+	post(&near, request_to(&sharers[0], IBV_WR_SEND, 3));
+	post(&near, request_to(&sharers[1], IBV_WR_SEND, 4));
+	expect_message(&sharers[0], MESSAGE);
+	expect_message(&sharers[1], MESSAGE - 1);
+	expect_message(&sharers[0], 3);
+	expect_message(&sharers[1], 4);
+	for (int i = 0; i < 4; i++)
+		completion(near.cq, IBV_WC_SUCCESS);
+	perform_at(create_srq(&far, xrcd), IBV_WR_SEND, 8, IBV_WC_SUCCESS);
+	completion(far.cq, IBV_WC_SUCCESS);
+
+	*(uint64_t *)near.memory = 0;
+	for (int i = 0; i < 40; i++) {
+		perform(&near,
+			request_to(&sharers[i % SHARERS],
+				   i < SHARERS ? IBV_WR_RDMA_WRITE : IBV_WR_ATOMIC_FETCH_AND_ADD,
+				   8),
+			IBV_WC_SUCCESS);
+		ck_assert_uint_eq(*(uint64_t *)near.memory, i < SHARERS ? 0 : i / SHARERS - 1);
+	}
+	memset(near.memory, 0, MESSAGE);
+	perform(&near, request_to(&sharers[0], IBV_WR_RDMA_READ, MESSAGE), IBV_WC_SUCCESS);
+	ck_assert_uint_eq(*(uint64_t *)near.memory, 19);
+	ck_assert_uint_ne(near.memory[MESSAGE - 1], 0);
+}
+END_TEST
+
+TEST(a_queue_gives_no_access_to_another_processes_memory)
+{
+	struct ibv_send_wr *wr;
+
+	share_domain();
+	wr = request_to(&sharers[0], IBV_WR_RDMA_WRITE, 8);
+	wr->qp_type.xrc.remote_srqn = sharers[1].srqn;
+	perform(&near, wr, IBV_WC_REM_ACCESS_ERR);
+	expect_async(far.context, IBV_EVENT_QP_ACCESS_ERR);
+	ck_assert_int_eq(qp_state(far.qp), IBV_QPS_ERR);
+}
+END_TEST
+
+TEST(a_request_is_not_acknowledged_before_its_queues_process_has_it)
+{
+	share_domain();
+	stop(sharers[0].process);
+	post(&near, request_to(&sharers[0], IBV_WR_SEND, 8));
+	expect_no_completion(&near);
+	kill(sharers[0].process.pid, SIGCONT);
+	completion(near.cq, IBV_WC_SUCCESS);
+	expect_message(&sharers[0], 8);
+}
+END_TEST
+
+TEST(a_killed_process_fails_only_requests_for_its_queues)
+{
+	share_domain();
+	perform(&near, request_to(&sharers[0], IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+	kill_now(sharers[0].process);
+	perform(&near, request_to(&sharers[1], IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+	expect_message(&sharers[1], 8);
+	perform(&near, request_to(&sharers[0], IBV_WR_SEND, 8), IBV_WC_REM_INV_REQ_ERR);
+}
+END_TEST
+
+/* Creates a target, and destroys its handle and closes the domain when it is told to. */
+static void own_a_target(int parent, uint16_t port)
+{
+	make_target();
+	tell(parent, far.qp->qp_num);
+	hear(parent);
+	assert_ok(ibv_destroy_qp(far.qp) || ibv_close_xrcd(xrcd));
+	tell(parent, 0);
 	hear(parent);
 }
 
-TEST(sharing_a_domain_between_processes_is_refused_in_words)
+static struct process open_foreign_target(void)
 {
-	struct process holder;
-	struct ibv_send_wr *wr;
+	struct process owner;
 	uint32_t qpn;
-	int log;
 
 	file = memfd_create("domain", 0);
-	holder = spawn(hold_domain, 0);
-	qpn = hear(holder.fd);
-	log = capture_stderr();
-	assert_null(open_domain(0), EOPNOTSUPP);
-	expect_log(log, "another process", "cannot share");
+	owner = spawn(own_a_target, 0);
+	qpn = hear(owner.fd);
 	assert_null(open_domain(O_CREAT | O_EXCL), EINVAL);
-	make_xrc_pair();
-	assert_null(open_target(xrcd, qpn), EOPNOTSUPP);
-	expect_log(log, "QP number", "cannot share");
+	xrcd = open_domain(0);
+	assert_null(open_target(xrcd, qpn ^ 1), EINVAL);
+	far.qp = open_target(xrcd, qpn);
+	ck_assert_ptr_nonnull(far.qp);
+	make_pair(IBV_QPT_XRC_SEND);
+	return owner;
+}
 
-	wr = request(IBV_WR_SEND, 8);
-	wr->qp_type.xrc.remote_srqn = hear(holder.fd);
-	perform(&near, wr, IBV_WC_REM_INV_REQ_ERR);
-	expect_log(log, "XRC queue", "cannot share");
-	kill_now(holder);
+TEST(another_processes_target_outlives_its_creators_handle)
+{
+	struct process owner = open_foreign_target();
+	uint32_t qpn = far.qp->qp_num;
+
+	tell(owner.fd, 0);
+	hear(owner.fd);
+	perform_at(create_srq(&far, xrcd), IBV_WR_SEND, 8, IBV_WC_SUCCESS);
+	ck_assert_uint_eq(completion(far.cq, IBV_WC_SUCCESS).qp_num, qpn);
+	ck_assert_int_eq(qp_state(far.qp), IBV_QPS_RTS);
+	move_to(far.qp, IBV_QPS_ERR);
+	ck_assert_ptr_eq(expect_async(far.context, IBV_EVENT_QP_LAST_WQE_REACHED).element.qp,
+			 far.qp);
+	assert_ok(ibv_destroy_qp(far.qp));
+	assert_null(open_target(xrcd, qpn), EINVAL);
 }
 END_TEST
+
+TEST(a_target_fails_with_its_process_and_the_domain_stays)
+{
+	kill_now(open_foreign_target());
+	expect_async(far.context, IBV_EVENT_QP_FATAL);
+	ck_assert_int_eq(qp_state(far.qp), IBV_QPS_ERR);
+	assert_ok(ibv_destroy_qp(far.qp));
+	assert_null(open_domain(O_CREAT | O_EXCL), EINVAL);
+	assert_ok(ibv_close_xrcd(xrcd));
+	assert_null(open_domain(0), EAGAIN);
+}
+END_TEST
+
+TEST(a_target_cannot_be_opened_through_another_file)
+{
+	open_foreign_target();
+	file = memfd_create("other", 0);
+	assert_null(open_target(open_domain(O_CREAT), far.qp->qp_num), EINVAL);
+}
+END_TEST
+
+/* Through the CM */
 
 static void open_typed(struct end *end, enum ibv_qp_type type, int flags, uint16_t port)
 {

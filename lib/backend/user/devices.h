@@ -32,6 +32,7 @@ extern const struct devices {
 
 	/* Only software devices have the rest. */
 	bool (*receive)(struct shard *shard, const struct packet *packet, const struct path *from);
+	void (*peer_gone)(uint16_t slot);
 	bool (*have_qps)(void);
 	void (*publish_traffic)(void);
 	void (*describe_qps)(void);
