@@ -109,7 +109,7 @@ void host_enter(unsigned host)
 	if (err)
 		error(EXIT_FAILED, -err,
 		      "cannot enter " HOST_NAME ", which takes the user and the capabilities that "
-						"urcm hosts gave its command",
+		      "urcm hosts gave its command",
 		      host);
 	namespaces_close(&namespaces);
 	/* The descriptor serves where the user may not search the directory's parents. */

@@ -15,6 +15,7 @@
 #include "base/items.h"
 #include "base/signals.h"
 #include "confine.h"
+#include "device_files.h"
 #include "init.h"
 #include "mounts.h"
 
@@ -54,9 +55,7 @@ static void read_arguments(int argc, char **argv)
 		  "Connect the hosts by N networks, and give each a device for each" },
 		{ 0 }
 	};
-	/* The text before \v describes urcm run. */
-	const struct argp run = { run_argp.options, run_argp.parser, NULL,
-				  strchr(run_argp.doc, '\v'), run_argp.children };
+	struct argp run = run_argp;
 	const struct argp_child children[] = { { &run }, { 0 } };
 	const struct argp argp = {
 		options, parse_option, "COUNT COMMAND [ARGUMENT...]",
@@ -66,6 +65,9 @@ static void read_arguments(int argc, char **argv)
 		children
 	};
 
+	/* Leave out the parts of the help that describe urcm run itself. */
+	run.args_doc = NULL;
+	run.doc = strchr(run.doc, '\v');
 	/* The machine's own devices are not on the hosts' networks. */
 	parse_arguments(&device_argp, 2, (char *[]){ argv[0], "--device=soft", NULL }, NULL);
 	parse_arguments(&argp, argc, argv, NULL);
@@ -104,7 +106,7 @@ static _Noreturn void run_command(void)
 {
 	host_enter(1);
 	set_variables();
-	exit(run_program(NULL));
+	exit(run_program(device_files_write));
 }
 
 /* The two children */

@@ -1,0 +1,6 @@
+/* The devices' files in /sys and /dev, as real files for programs that make their own system calls.
+ */
+#pragma once
+
+/* Write those of every host, for the devices that this process's URCM_* variables describe. */
+void device_files_write(void);
