@@ -9,7 +9,8 @@
 
 enum { PATIENCE_S = 2 };
 
-static struct lock lock = LOCK_INIT(LOCK_ACKS);
+/* The condition variable needs this one to be a pthread mutex. */
+static struct lock lock = { 1U << LOCK_ACKS, WORD_MUTEX, .mutex = PTHREAD_MUTEX_INITIALIZER };
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 void acks_lock(void)

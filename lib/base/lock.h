@@ -1,6 +1,7 @@
 /*
- * Our locks, and the order in which a thread may take them. Each is a pthread mutex, so
- * ThreadSanitizer, Helgrind and DRD understand it without being told.
+ * Our locks, and the order in which a thread may take them. Each is a futex, which takes a tenth of
+ * the instructions of a pthread mutex. Under ThreadSanitizer, Helgrind and DRD it is such a mutex
+ * after all, since they understand that without being told.
  *
  * No thread sleeps or reaches a cancellation point while it holds one.
  */
@@ -31,15 +32,24 @@ enum lock_rank {
 	LOCK_PINS,				   /* see memory/pin.h */
 };
 
+enum lock_word {
+	WORD_UNUSED, /* the first thread to take the lock makes it WORD_FREE or WORD_MUTEX */
+	WORD_FREE,
+	WORD_TAKEN,
+	WORD_CONTENDED, /* it is taken, and a thread may be asleep on it */
+	WORD_MUTEX,	/* the pthread mutex is the lock, for good */
+};
+
 struct lock {
-	pthread_mutex_t mutex;
 	unsigned rank_bit;
+	unsigned word; /* an enum lock_word, and only accessed atomically */
 	atomic_uint waiters;
+	pthread_mutex_t mutex;
 };
 
 #define LOCK_INIT(rank)                                                                            \
 	{                                                                                          \
-		PTHREAD_MUTEX_INITIALIZER, 1U << (rank)                                            \
+		1U << (rank), .mutex = PTHREAD_MUTEX_INITIALIZER                                   \
 	}
 
 /* What this thread holds, as one bit for each rank; and the calls that base/postpone.h keeps. */
@@ -49,7 +59,9 @@ extern _Thread_local struct lock_state {
 } lock_state __attribute__((tls_model("initial-exec")));
 
 /* The slow paths of the calls below. */
+bool lock_try_again(struct lock *lock);
 void lock_wait(struct lock *lock, unsigned held);
+void lock_hand_over(struct lock *lock);
 void lock_let_waiters_pass(const struct lock *lock);
 void postponed_run(void);
 
@@ -58,13 +70,19 @@ static inline bool lock_is_held(const struct lock *lock)
 	return lock_state.held & lock->rank_bit;
 }
 
+static inline bool lock_replace_word(struct lock *lock, unsigned old, unsigned new)
+{
+	return __atomic_compare_exchange_n(&lock->word, &old, new, false, __ATOMIC_SEQ_CST,
+					   __ATOMIC_SEQ_CST);
+}
+
 static inline void lock_take(struct lock *lock)
 {
 	unsigned held = lock_state.held;
 
 	assert(held < lock->rank_bit);
 	lock_state.held = held | lock->rank_bit;
-	if (pthread_mutex_trylock(&lock->mutex))
+	if (!lock_replace_word(lock, WORD_FREE, WORD_TAKEN))
 		lock_wait(lock, held);
 }
 
@@ -74,7 +92,7 @@ static inline bool lock_try(struct lock *lock)
 
 	assert(held < lock->rank_bit);
 	lock_state.held = held | lock->rank_bit;
-	if (!pthread_mutex_trylock(&lock->mutex))
+	if (lock_replace_word(lock, WORD_FREE, WORD_TAKEN) || lock_try_again(lock))
 		return true;
 	lock_state.held = held;
 	return false;
@@ -93,11 +111,15 @@ static inline void lock_release(struct lock *lock)
 	unsigned held = lock_state.held & ~lock->rank_bit;
 
 	assert(lock_is_held(lock));
-	pthread_mutex_unlock(&lock->mutex);
+	if (!lock_replace_word(lock, WORD_TAKEN, WORD_FREE))
+		lock_hand_over(lock);
 	lock_state.held = held;
 	if (lock_state.postponed && !held)
 		postponed_run();
 }
+
+/* Whether the lock stays taken until @end_ns. The caller holds no lock. */
+bool lock_is_stuck(struct lock *lock, uint64_t end_ns);
 
 /*
  * For each phase of a fork: hold the lock, so that the child copies no half-made change. A signal

@@ -106,15 +106,11 @@ void data_shards_unlock(void)
 
 bool shards_are_stuck(void)
 {
-	struct timespec limit;
+	uint64_t end_ns = clock_now_ns() + NS_PER_S;
 
-	clock_gettime(CLOCK_REALTIME, &limit);
-	limit.tv_sec++;
-	for_each_shard(shard) {
-		if (pthread_mutex_timedlock(&shard->lock.mutex, &limit))
+	for_each_shard(shard)
+		if (lock_is_stuck(&shard->lock, end_ns))
 			return true;
-		pthread_mutex_unlock(&shard->lock.mutex);
-	}
 	return false;
 }
 
