@@ -89,11 +89,13 @@ static void check_on_programs(struct timer *timer)
 
 static bool claim_and_send(struct link *link, const struct board_claim *claim)
 {
+	int fd = link->shard->token_fd;
 	bool is_sent;
 
 	if (!board_claim(claim))
 		return false;
-	is_sent = !token_send(link->shard->token_fd, &claim->address);
+	/* Until the claim, the peer may read the packet and have to send a token of its own. */
+	is_sent = descriptor_is_ours(fd) && !token_send(fd, &claim->address);
 	board_report(link->their_board, claim, is_sent);
 	if (!is_sent)
 		ring_doorbell(link);
@@ -107,8 +109,7 @@ static bool send_token(struct link *link, const struct board_claim *claim)
 
 	if (shard->token_fd < 0)
 		shard->token_fd = descriptor_adopt(token_open_sender());
-	if (!descriptor_is_ours(shard->token_fd) ||
-	    ring_is_released(&link->out, link->out.position))
+	if (shard->token_fd < 0 || ring_is_released(&link->out, link->out.position))
 		return false;
 	/* The claim is a barrier, so an owner that has seen it sees this too. */
 	store_relaxed(&link->ours->is_claiming, 1);
