@@ -359,6 +359,7 @@ int link_offer(struct shard *shard, struct peer *peer, uint16_t address, struct 
 			shared_unmap(ours);
 			return err;
 		}
+		peer->offered_rings |= ring_bit(shard->index, index_of_address(address));
 	}
 	if (link->theirs)
 		link->theirs->has_offered = true;

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/list.h"
+#include "base/lock.h"
 
 /* Changes with the layout of a notice or of a link. Processes talk only if theirs are equal. */
 enum { LINK_FORMAT = 6 };
@@ -26,9 +27,17 @@ struct notice {
 struct peer {
 	uint16_t slot;
 	bool is_own_user;
-	int fd;		     /* the socket on which we send */
-	struct list sockets; /* for carrier/shm/peers.c */
+	int fd;				/* the socket on which we send */
+	struct list sockets;		/* for carrier/shm/peers.c */
+	_Atomic uint64_t offered_rings; /* the ring_bit() of each that we have sent it */
 };
+
+/* Stands for the ring from one data shard to another, by their indexes. */
+static inline uint64_t ring_bit(unsigned from, unsigned to)
+{
+	return from < SHARD_COUNT && to < SHARD_COUNT ? UINT64_C(1) << (from * SHARD_COUNT + to)
+						      : 0;
+}
 
 /* Send a notice without waiting, and with it a copy of @passed_fd unless that is negative. */
 int peer_notify(const struct peer *peer, struct notice notice, int passed_fd);

@@ -11,6 +11,7 @@ struct shared {
 	_Atomic uint32_t capture_id;  /* the writer's packets are in that capture already */
 	_Atomic uint32_t round;	      /* see link_peer_round() */
 	_Atomic uint32_t has_offered; /* the reader has sent us the ring for the other direction */
+	_Atomic uint64_t offered_rings; /* between control shards: as of the latest record */
 	alignas(RING_ALIGN) _Atomic uint32_t is_claiming; /* see wake_has_claimer() */
 	struct ring_memory ring;
 };

@@ -72,6 +72,8 @@ HOT static void commit(struct endpoint *sender, const struct outgoing *out)
 	const struct packet *packet = out->packet;
 	struct link *link = out->link;
 
+	if (sender->shard == control_shard && link->peer)
+		store_relaxed(&link->ours->offered_rings, load_relaxed(&link->peer->offered_rings));
 	link_commit(link, path_size(packet) ? RECORD_DATAGRAM : RECORD_PACKET,
 		    path_size(packet) + out->size, 0);
 	if (!link->their_board || !wakes_program(link, packet))
@@ -140,9 +142,22 @@ static bool drain(struct shard *shard, uint16_t address)
 	return has_ring;
 }
 
+/* Each CM message tells which rings its sender has offered, so most need no look at the socket. */
+static bool may_have_offered(const struct shard *shard, uint16_t address)
+{
+	const struct link *link =
+		link_find(control_shard, shard_address(slot_of_address(address), SHARD_COUNT));
+	uint64_t bit = ring_bit(index_of_address(address), shard->index);
+
+	if (address == shard_address(home_slot, shard->index))
+		return false;
+	return !bit || !link || !link->is_receiving || !link->peer ||
+	       load_relaxed(&link->theirs->offered_rings) & bit;
+}
+
 void shm_drain(struct shard *shard, uint16_t address)
 {
-	if (drain(shard, address) || address == shard_address(home_slot, shard->index))
+	if (drain(shard, address) || !may_have_offered(shard, address))
 		return;
 	peers_catch_up(slot_of_address(address));
 	drain(shard, address);
