@@ -9,6 +9,9 @@
 #include "base/descriptor.h"
 #include "base/signals.h"
 
+/* A program that does watch the descriptor waits for a late token once in so many events. */
+enum { FIRST_PROMPT_EVENTS = 32, PROMPT_EVENTS_AFTER_DELAY = 4096 };
+
 /* The socket */
 
 static struct list all_queues = LIST_INIT(all_queues);
@@ -66,7 +69,8 @@ static void update_token(struct event_queue *queue)
 	if (list_is_empty(&queue->items) && queue->tokens && is_intact(queue))
 		while (list_is_empty(&queue->items) && queue->tokens && read_token(queue))
 			continue;
-	if (!list_is_empty(&queue->items) && !queue->tokens && !queue->takers && is_intact(queue))
+	if (!list_is_empty(&queue->items) && !queue->tokens && !queue->takers &&
+	    !list_is_linked(&queue->late_token.node) && is_intact(queue))
 		send_token(queue);
 }
 
@@ -82,7 +86,9 @@ int event_queue_open(struct lock *lock, int *public_fd, struct event_queue **new
 		free(queue);
 		return fd;
 	}
-	*queue = (struct event_queue){ .lock = lock, .public_fd = public_fd };
+	*queue = (struct event_queue){ .lock = lock,
+				       .public_fd = public_fd,
+				       .prompt_events = FIRST_PROMPT_EVENTS };
 	list_init(&queue->items);
 	use_socket(queue, fd);
 	list_append(&all_queues, &queue->in_all);
@@ -107,6 +113,7 @@ void event_queue_close(struct event_queue *queue)
 	if (is_intact(queue))
 		sys(close, queue->fd);
 	task_cancel(&queue->flush);
+	task_cancel(&queue->late_token);
 	list_remove(&queue->in_all);
 	queue->is_closed = true;
 	queue->changes++;
@@ -135,6 +142,8 @@ static void renew(struct event_queue *queue, bool in_child)
 {
 	if (in_child)
 		queue->waiters = queue->takers = 0;
+	task_cancel(&queue->late_token);
+	queue->has_blocked = false;
 	if (!is_intact(queue))
 		use_socket(queue, descriptor_move_up(token_open_socket()));
 	else if (in_child)
@@ -188,12 +197,57 @@ static void flush_after_batch(struct task *task)
  */
 void event_queue_post(struct event_queue *queue, struct list *item)
 {
+	task_cancel(&queue->late_token);
 	event_queue_add(queue, item);
 	queue->flush.run = flush_after_batch;
 	if (queue->owes_wakeup && queue->lock == &control_shard->lock)
 		shard_defer(control_shard, &queue->flush);
 	else
 		event_queue_flush(queue);
+}
+
+static void delay_token(struct event_queue *queue)
+{
+	queue->was_read = false;
+	shard_retry(control_shard, &queue->late_token);
+}
+
+/* A program that has stopped taking its events may be watching the descriptor. */
+static void send_late_token(struct task *task)
+{
+	struct event_queue *queue = container_of(task, struct event_queue, late_token);
+
+	if (list_is_empty(&queue->items))
+		return;
+	if (queue->was_read) {
+		delay_token(queue);
+		return;
+	}
+	queue->has_blocked = false;
+	queue->prompt_events = PROMPT_EVENTS_AFTER_DELAY;
+	update_token(queue);
+	event_queue_flush(queue);
+}
+
+/* In polling mode the loop wakes every tick anyway. A waiter that is asleep needs the token. */
+static bool may_delay_token(const struct event_queue *queue)
+{
+	return !queue->prompt_events && queue->has_blocked && control_shard->polling.is_on &&
+	       queue->waiters == queue->takers;
+}
+
+void event_queue_post_soon(struct event_queue *queue, struct list *item)
+{
+	assert(queue->lock == &control_shard->lock);
+	if (!may_delay_token(queue)) {
+		queue->prompt_events -= queue->prompt_events > 0;
+		event_queue_post(queue, item);
+		return;
+	}
+	queue->late_token.run = send_late_token;
+	if (!list_is_linked(&queue->late_token.node))
+		delay_token(queue);
+	event_queue_add(queue, item);
 }
 
 void event_queue_move_to_back(struct event_queue *queue, struct list *item)
@@ -267,6 +321,7 @@ static int spin(struct event_queue *queue, struct shard *shard)
 
 	if (!end_ns || sys(fcntl, queue->fd, F_GETFL, 0L) & O_NONBLOCK)
 		return 0;
+	queue->has_blocked = true;
 	queue->takers++;
 	lock_release(queue->lock);
 	signals_hold(&old);
@@ -354,6 +409,7 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 		free_if_unused(queue);
 		return result;
 	}
+	queue->was_read = true;
 	*item = queue->items.next;
 	return 0;
 }

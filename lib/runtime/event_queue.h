@@ -31,6 +31,12 @@ struct event_queue {
 	/* A waiter first spins on @shard, if the owner has set one. */
 	struct shard *shard;
 	struct spin spin;
+
+	/* For event_queue_post_soon(). */
+	struct task late_token;
+	unsigned prompt_events; /* how many more are signalled at once, in any case */
+	bool has_blocked;	/* the program has waited in event_queue_wait() */
+	bool was_read;		/* since @late_token was put off */
 };
 
 /*
@@ -55,6 +61,12 @@ void event_queues_renew(bool in_child);
 
 /* The rest are called under the queue's lock. */
 void event_queue_post(struct event_queue *queue, struct list *item);
+
+/*
+ * The same for a CM event that might as well have happened a few milliseconds later. A program
+ * that keeps blocking in event_queue_wait() takes it before then, which saves sending its token.
+ */
+void event_queue_post_soon(struct event_queue *queue, struct list *item);
 
 /*
  * The same in two steps, so that a batch of items wakes watchers once. An item that is queued
