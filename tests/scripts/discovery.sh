@@ -6,6 +6,7 @@ enter_namespace
 PATH=$PATH:/usr/sbin
 export TMPDIR=$work
 port=/sys/class/infiniband/urcm0/ports/1
+infiniband=("${run[@]}" --adapter infiniband)
 
 # prints TEXT COMMAND...
 prints() {
@@ -95,6 +96,15 @@ counts_errors() {
 		eventually prints 1 cat $port/counters/port_rcv_errors && stop "$pid"
 }
 
+agree_on_lid() {
+	local lid
+
+	lid=$(($("${infiniband[@]}" cat $port/lid)))
+	((lid)) && ends 0 "port_lid:\s+${lid}[^0-9].*InfiniBand" "${infiniband[@]}" ibv_devinfo &&
+		ends 0 "Base lid: ${lid}[^0-9].*InfiniBand" "${infiniband[@]}" ibstat &&
+		ends 0 "subnet_prefix fe80:[0:]+ lid $lid sm_lid 1 " "${infiniband[@]}" rdma link
+}
+
 # rdma_says PATTERN ARGUMENT...: with two devices.
 rdma_says() {
 	ends 0 "$1" "${run[@]}" --nic rxe0=eth0 --nic lo rdma "${@:2}"
@@ -158,10 +168,14 @@ check "chdir" prints '4: ACTIVE' sh -c "cd $port && cat state"
 check "ls -l" lists_in_full
 if command -v ibstat >/dev/null; then
 	check ibstat ends 0 'State: Active.*Rate: 100.*Link layer: Ethernet' "${run[@]}" ibstat
+	check "all agree on the LID" agree_on_lid
 	check ibstatus ends 0 'ffff:0a4d:0002.*4: ACTIVE.*100 Gb/sec' "${run[@]}" ibstatus
 else
 	echo "skipped: ibstat and ibstatus, since infiniband-diags is not installed"
 fi
+check "InfiniBand's P_Keys, GID and interface" ends 0 '^0xffff.0x0001.0x0000.fe80:[^ ]*.IB/RoCE v1.eth0$' "${infiniband[@]}" \
+	--pkeys 0xffff,1 sh -c "cd $port && cat pkeys/0 pkeys/1 pkeys/127 gids/* gid_attrs/*/* && ls ../../device/net"
+check "RoCE's two GID types" prints $'IB/RoCE v1\nRoCE v2' --adapter roce cat $port/gid_attrs/types/{0,1}
 check "rdma link" rdma_says '^link rxe0/1 state ACTIVE physical_state LINK_UP netdev eth0 .link urcm1/1 .* lo $' link
 check "rdma link, of one port" rdma_says '^link urcm1/1 state ACTIVE physical_state LINK_UP netdev lo $' link show urcm1/1
 check "rdma -d dev" rdma_says "^0: rxe0: node_type ca .*caps: .*1: urcm1: " -d dev
