@@ -103,9 +103,12 @@ install-exec-hook:
 uninstall-hook:
 	rm -f '$(DESTDIR)$(pkglibdir)/link/librdmacm.so'
 
-EXTRA_DIST = LICENSE NEWS README.md docs lib/librdmacm.map lib/preload/verbs/shim.map \
-	quickstart \
-	debian/changelog debian/control debian/copyright debian/docs debian/rules debian/source/format
+# They are laid out as in this tree, so that their links work.
+dist_doc_DATA = LICENSE NEWS README.md
+pagesdir = $(docdir)/docs
+pages_DATA = $(wildcard $(srcdir)/docs/*.md $(srcdir)/docs/*.svg)
+
+EXTRA_DIST = docs lib/librdmacm.map lib/preload/verbs/shim.map
 
 EXTRA_PROGRAMS =
 CLEANFILES = $(EXTRA_PROGRAMS)
@@ -117,5 +120,6 @@ include lib/isolation/isolation.am
 include examples/examples.am
 include man/man.am
 include tools/tools.am
+include packaging/packaging.am
 include tests/tests.am
 include bench/bench.am

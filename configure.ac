@@ -30,6 +30,9 @@ PKG_CHECK_MODULES([TOOL], [jansson >= 2.8 glib-2.0 >= 2.58])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
 
+AC_CHECK_HEADER([elfutils/libdwfl.h], [],
+	[AC_MSG_ERROR([urcm needs the headers of libdw, from libdw-dev or elfutils-devel])])
+
 # lib/isolation loads libevent by its SONAME, which differs between releases.
 AC_MSG_CHECKING([for the SONAME of libevent])
 given_libs=$LIBS

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "isolation/dependency.h"
 
 enum { EXIT_CANNOT_LINK = 127 };
 
@@ -18,7 +19,7 @@ static _Noreturn void give_up(const struct private_copy *copy, const char *actio
 /* dlopen() finds the file. Its copy is unloaded at once, unless the program uses it. */
 static void open_file(const struct private_copy *copy, struct elf_file *file)
 {
-	void *handle = dlopen(copy->soname, RTLD_LAZY | RTLD_LOCAL);
+	void *handle = dependency_open(copy->soname, RTLD_LAZY | RTLD_LOCAL);
 	const struct link_map *found;
 	int err;
 

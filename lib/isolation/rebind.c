@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "isolation/dependency.h"
 #include "isolation/elf_file.h"
 
 struct rebinding {
@@ -83,11 +84,11 @@ static int rebind_tree(struct rebinding rebinding)
 
 void *rebind_open(const char *soname)
 {
-	void *library = dlopen(soname, RTLD_NOW | RTLD_NOLOAD);
+	void *library = dependency_open(soname, RTLD_NOW | RTLD_NOLOAD);
 
 	if (library)
 		return library;
-	library = dlopen(soname, RTLD_NOW | RTLD_LOCAL);
+	library = dependency_open(soname, RTLD_NOW | RTLD_LOCAL);
 	if (library && rebind_tree((struct rebinding){ library, dlopen(LIBC_SO, RTLD_LAZY),
 						       object_of(library) })) {
 		dlclose(library);

@@ -77,14 +77,10 @@ else
 	echo "skipped: a static libevent, because libevent_core.a is not installed"
 fi
 
-if [[ -e $(file_of libdw.so) ]]; then
-	impostors libdw.so libelf.so.1 libz.so.1 | shared_library libdwarfs.so
-	build buggy "$srcdir/tests/strict/corpus/deregisters-twice.c" "$srcdir/tests/strict/rig.c" "$work/libdwarfs.so"
-	check "a report of --strict in a program that has the names of libdw and its dependencies" \
-		ends 66 'deregisters-twice.c:[0-9]+' "${run[@]}" --strict "$work/buggy"
-else
-	echo "skipped: source lines beside impostors, because libdw-dev is not installed"
-fi
+impostors libdw.so libelf.so.1 libz.so.1 | shared_library libdwarfs.so
+build buggy "$srcdir/tests/strict/corpus/deregisters-twice.c" "$srcdir/tests/strict/rig.c" "$work/libdwarfs.so"
+check "a report of --strict in a program that has the names of libdw and its dependencies" \
+	ends 66 'deregisters-twice.c:[0-9]+' "${run[@]}" --strict "$work/buggy"
 
 # Some distributions pack their libraries' relocations. This one has a table that needs several.
 mkdir "$work/packed"
