@@ -1,117 +1,11 @@
-/* urcm ls: prints the status of each process as JSON, or as a table of the same values. */
-#include <fcntl.h>
+/* urcm ls: prints the status of each process as JSON, or as tables of the same values. */
 #include <jansson.h>
-#include <poll.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/fd_passing.h"
 #include "command.h"
-#include "holders.h"
-#include "process/status.h"
-
-/* An id with its QP, or either one alone. A missing record is all zero. */
-struct endpoint {
-	struct status_record id, qp;
-};
-
-struct process {
-	struct holder holder;
-	bool has_answered;
-	uint64_t drops[DROP_REASON_COUNT];
-	GArray *endpoints;
-};
-
-/* Asking the processes */
-
-enum { REPLY_TIMEOUT_MS = 1000, MAX_RECORDS = 1 << 22 };
-
-/* The reply is untrusted, so accept only a memfd: reading any other file might block. */
-static FILE *receive_report(int fd)
-{
-	char greeting[sizeof(STATUS_GREETING)];
-	int report;
-
-	poll(&(struct pollfd){ fd, POLLIN }, 1, REPLY_TIMEOUT_MS);
-	report = fd_receive(fd, greeting, sizeof(greeting));
-	if (report < 0)
-		return NULL;
-	if (memcmp(greeting, STATUS_GREETING, sizeof(greeting)) == 0 &&
-	    fcntl(report, F_GET_SEALS) >= 0 && lseek(report, 0, SEEK_SET) == 0)
-		return fdopen(report, "r");
-	close(report);
-	return NULL;
-}
-
-static void read_records(struct process *process, FILE *report)
-{
-	struct status_record record;
-
-	for (int i = 0; i < MAX_RECORDS && fread(&record, sizeof(record), 1, report); i++) {
-		struct endpoint endpoint = { 0 };
-
-		record.state[sizeof(record.state) - 1] = '\0';
-		g_strcanon(record.state, G_CSET_A_2_Z, '_');
-		*(record.kind == STATUS_ID ? &endpoint.id : &endpoint.qp) = record;
-		if (record.kind == STATUS_PROCESS)
-			memcpy(process->drops, record.drops, sizeof(record.drops));
-		else
-			g_array_append_val(process->endpoints, endpoint);
-	}
-}
-
-/* Listeners have no QP number, so they sort first. A QP sorts just after its id. */
-static int by_qp_number(const void *left, const void *right)
-{
-	const struct endpoint *a = left, *b = right;
-	int64_t difference = (int64_t)(a->id.qpn | a->qp.qpn) - (b->id.qpn | b->qp.qpn);
-
-	return difference ? (difference > 0) - (difference < 0) : a->qp.kind - b->qp.kind;
-}
-
-static void join_ids_and_qps(GArray *endpoints)
-{
-	struct endpoint *all = (struct endpoint *)endpoints->data;
-	unsigned kept = 0;
-
-	g_array_sort(endpoints, by_qp_number);
-	for (unsigned i = 0; i < endpoints->len; i++)
-		if (kept && all[i].qp.kind && all[i].qp.qpn == all[kept - 1].id.qpn)
-			all[kept - 1].qp = all[i].qp;
-		else
-			all[kept++] = all[i];
-	g_array_set_size(endpoints, kept);
-}
-
-static void query_process(const struct holder *holder, int fd, void *processes)
-{
-	struct process process = { *holder };
-	FILE *report;
-
-	if (geteuid() != 0 && holder->user != geteuid())
-		return;
-	process.endpoints = g_array_new(false, false, sizeof(struct endpoint));
-	report = holder->is_stopped ? NULL : receive_report(fd);
-	if (report) {
-		process.has_answered = true;
-		read_records(&process, report);
-		join_ids_and_qps(process.endpoints);
-		fclose(report);
-	}
-	g_array_append_val(processes, process);
-}
-
-static int by_pid(const void *a, const void *b)
-{
-	return ((const struct process *)a)->holder.pid - ((const struct process *)b)->holder.pid;
-}
-
-static void clear_process(void *process)
-{
-	g_array_unref(((struct process *)process)->endpoints);
-}
+#include "survey.h"
 
 /* As JSON */
 
@@ -155,14 +49,38 @@ static json_t *drops_json(const uint64_t drops[DROP_REASON_COUNT])
 	return object;
 }
 
+static json_t *cq_handle_json(uint32_t handle)
+{
+	return handle == STATUS_NO_CQ ? NULL : json_integer(handle);
+}
+
+static json_t *queues_json(const struct status_record *qp)
+{
+	static const char *const waits[WAIT_COUNT] = {
+		[WAIT_RECEIVE] = "RNR", [WAIT_ACK] = "ACK", [WAIT_RTS] = "RTS", [WAIT_TURN] = "turn"
+	};
+	const struct status_queues *queues = &qp->queues;
+
+	/* clang-format off */
+	return json_pack("{s:o? s:o? s:s? s:o? s:o? s:o?}",
+		"outstanding_sends", qp->kind ? json_integer(queues->sends) : NULL,
+		"posted_receives",   qp->kind ? json_integer(queues->receives) : NULL,
+		"waits_for",         waits[queues->wait],
+		"waited_ms",         queues->waited_ns ? json_integer(queues->waited_ns / NS_PER_MS) : NULL,
+		"send_cq",           qp->kind ? cq_handle_json(queues->send_cq) : NULL,
+		"recv_cq",           qp->kind ? cq_handle_json(queues->recv_cq) : NULL);
+	/* clang-format on */
+}
+
 static json_t *endpoint_json(const struct endpoint *endpoint)
 {
 	const struct status_record *id = &endpoint->id, *qp = &endpoint->qp;
 	const struct status_record *id_or_qp = id->kind ? id : qp;
 	const char *carrier = id_or_qp->peer == PEER_OTHER_HOST ? "udp" : "shm";
+	json_t *object, *queues = queues_json(qp);
 
 	/* clang-format off */
-	return json_pack("{s:s? s:o? s:o? s:s? s:s? s:o? s:o? s:s? s:s? s:I s:I s:I s:o}",
+	object = json_pack("{s:s? s:o? s:o? s:s? s:s? s:o? s:o? s:s? s:s? s:I s:I s:I s:o}",
 		"port_space",      space_name(id->port_space),
 		"local",           address_json(id_or_qp, &id_or_qp->local),
 		"peer",            address_json(id_or_qp, &id_or_qp->remote),
@@ -177,6 +95,30 @@ static json_t *endpoint_json(const struct endpoint *endpoint)
 		"retransmissions", (json_int_t)id->resent + (json_int_t)qp->resent,
 		"drops",           drops_json(qp->drops));
 	/* clang-format on */
+	json_object_update(object, queues);
+	json_decref(queues);
+	return object;
+}
+
+static json_t *cq_json(const struct status_cq *cq)
+{
+	static const char *const armings[ARMING_COUNT] = {
+		[ARMING_OFF] = "no", [ARMING_SOLICITED] = "solicited", [ARMING_ON] = "yes"
+	};
+
+	return json_pack("{s:I s:I s:s? s:I}", "cq", (json_int_t)cq->handle, "unpolled_completions",
+			 (json_int_t)cq->completions, "armed", armings[cq->arming], "sleepers",
+			 (json_int_t)cq->sleepers);
+}
+
+static json_t *events_json(const struct status_events *events)
+{
+	static const char *const sources[SOURCE_COUNT] = { "cm", "completion", "async" };
+
+	return json_pack("{s:s s:I s:s? s:o?}", "kind", sources[events->source], "count",
+			 (json_int_t)events->count, "oldest",
+			 events->source == SOURCE_CM ? events->name : NULL, "cq",
+			 events->source == SOURCE_COMPLETION ? json_integer(events->cq) : NULL);
 }
 
 static json_t *process_json(const struct process *process)
@@ -184,36 +126,47 @@ static json_t *process_json(const struct process *process)
 	const struct holder *holder = &process->holder;
 	const char *why_unanswered = holder->is_stopped ? "stopped" : "silent";
 	g_autofree char *name = g_utf8_make_valid(holder->name, -1);
-	json_t *endpoints = json_array();
+	json_t *endpoints = json_array(), *cqs = json_array(), *unfetched = json_array();
 
-	for (unsigned i = 0; i < process->endpoints->len; i++)
-		json_array_append_new(endpoints, endpoint_json(&g_array_index(process->endpoints,
-									      struct endpoint, i)));
-	return json_pack("{s:i s:s s:I s:s s:o s:o}", "pid", holder->pid, "name", name, "uid",
-			 (json_int_t)holder->user, "state",
-			 process->has_answered ? "running" : why_unanswered, "drops",
-			 drops_json(process->drops), "endpoints", endpoints);
+	for_each_element(const struct endpoint, endpoint, process->endpoints)
+		json_array_append_new(endpoints, endpoint_json(endpoint));
+	for_each_element(const struct status_cq, cq, process->cqs)
+		json_array_append_new(cqs, cq_json(cq));
+	for_each_element(const struct status_events, events, process->events)
+		json_array_append_new(unfetched, events_json(events));
+	/* clang-format off */
+	return json_pack("{s:s* s:i s:s s:I s:s s:o s:o s:o s:o}",
+		"host",             *holder->host ? holder->host : NULL,
+		"pid",              holder->pid,
+		"name",             name,
+		"uid",              (json_int_t)holder->user,
+		"state",            process->has_answered ? "running" : why_unanswered,
+		"drops",            drops_json(process->drops),
+		"endpoints",        endpoints,
+		"cqs",              cqs,
+		"unfetched_events", unfetched);
+	/* clang-format on */
 }
 
-static void print_json(const struct process *processes, unsigned count)
+static void print_json(const GArray *processes)
 {
 	json_t *array = json_array();
 
-	for (unsigned i = 0; i < count; i++)
-		json_array_append_new(array, process_json(&processes[i]));
+	for_each_element(const struct process, process, processes)
+		json_array_append_new(array, process_json(process));
 	json_dumpf(array, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
 	putchar('\n');
 	json_decref(array);
 }
 
-/* As a table */
+/* As tables */
 
-static struct column {
+struct column {
 	const char *title, *key;
-	int width;
-} columns[] = {
-	{ "PID" },
-	{ "PROCESS" },
+};
+
+/* Each table starts with HOST if there are several, PID and PROCESS. These columns follow. */
+static const struct column endpoint_columns[] = {
 	{ "SPACE", "port_space" },
 	{ "LOCAL", "local" },
 	{ "PEER", "peer" },
@@ -226,9 +179,19 @@ static struct column {
 	{ "RECEIVED", "bytes_received" },
 	{ "RESENT", "retransmissions" },
 	{ "DROPS", "drops" },
+	{ "SENDS", "outstanding_sends" },
+	{ "RECVS", "posted_receives" },
+	{ "WAITS", "waits_for" },
+	{ 0 },
 };
 
-enum { COLUMN_COUNT = G_N_ELEMENTS(columns) };
+static const struct column cq_columns[] = {
+	{ "CQ", "cq" },
+	{ "UNPOLLED", "unpolled_completions" },
+	{ "ARMED", "armed" },
+	{ "SLEEPERS", "sleepers" },
+	{ 0 },
+};
 
 static char *value_text(json_t *value, bool is_hex)
 {
@@ -247,59 +210,93 @@ static char *value_text(json_t *value, bool is_hex)
 	return g_string_free(text, false);
 }
 
-static void add_cell(GPtrArray *cells, char *text)
+/* Without a @process, this adds the titles. */
+static void add_line(GPtrArray *cells, const struct column *columns, bool has_hosts,
+		     const struct process *process, const json_t *object)
 {
-	struct column *column = &columns[cells->len % COLUMN_COUNT];
-
-	column->width = MAX(column->width, (int)strlen(text));
-	g_ptr_array_add(cells, text);
+	if (has_hosts)
+		g_ptr_array_add(cells, g_strdup(!process		? "HOST"
+						: *process->holder.host ? process->holder.host
+									: "-"));
+	g_ptr_array_add(cells,
+			process ? g_strdup_printf("%d", process->holder.pid) : g_strdup("PID"));
+	g_ptr_array_add(cells, g_strdup(process ? process->holder.label : "PROCESS"));
+	for (const struct column *column = columns; column->title; column++)
+		g_ptr_array_add(cells, process ? value_text(json_object_get(object, column->key),
+							    strcmp(column->key, "qpn") == 0)
+					       : g_strdup(column->title));
 }
 
-static void add_lines(GPtrArray *cells, const struct process *process)
+static void print_cells(const GPtrArray *cells, unsigned column_count)
 {
-	for (unsigned i = 0; i < process->endpoints->len; i++) {
-		json_t *endpoint =
-			endpoint_json(&g_array_index(process->endpoints, struct endpoint, i));
+	g_autofree int *widths = g_new0(int, column_count);
 
-		add_cell(cells, g_strdup_printf("%d", process->holder.pid));
-		add_cell(cells, g_strdup(process->holder.label));
-		for (const struct column *column = &columns[2]; column < &columns[COLUMN_COUNT];
-		     column++)
-			add_cell(cells, value_text(json_object_get(endpoint, column->key),
-						   strcmp(column->key, "qpn") == 0));
-		json_decref(endpoint);
+	for (unsigned i = 0; i < cells->len; i++)
+		widths[i % column_count] =
+			MAX(widths[i % column_count], (int)strlen(cells->pdata[i]));
+	for (unsigned i = 0; i < cells->len; i++)
+		if ((i + 1) % column_count)
+			printf("%-*s ", widths[i % column_count], (char *)cells->pdata[i]);
+		else
+			puts(cells->pdata[i]);
+}
+
+/* Print a line for each element of the array @member, in the JSON of each process. */
+static void print_table(const GArray *processes, const char *member, const struct column *columns)
+{
+	g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
+	bool has_hosts = false;
+	unsigned column_count;
+
+	for_each_element(const struct process, process, processes)
+		has_hosts |= *process->holder.host != '\0';
+	add_line(cells, columns, has_hosts, NULL, NULL);
+	column_count = cells->len;
+	for_each_element(const struct process, process, processes) {
+		json_t *whole = process_json(process), *object;
+		size_t i;
+
+		json_array_foreach(json_object_get(whole, member), i, object)
+			add_line(cells, columns, has_hosts, process, object);
+		json_decref(whole);
 	}
+	print_cells(cells, column_count);
 }
 
-static void print_process_note(const struct process *process)
+static void print_notes(const struct process *process)
 {
 	const struct holder *holder = &process->holder;
+	g_autofree char *name = g_strdup_printf("%s%s%d %s", holder->host, *holder->host ? " " : "",
+						holder->pid, holder->label);
 	json_t *drops = drops_json(process->drops);
 	g_autofree char *text = value_text(drops, false);
 
 	if (!process->has_answered)
-		printf("%d %s %s\n", holder->pid, holder->label,
+		printf("%s %s\n", name,
 		       holder->is_stopped ? "is stopped, and cannot answer" : "does not answer");
 	else if (json_object_size(drops))
-		printf("%d %s has dropped in all: %s\n", holder->pid, holder->label, text);
+		printf("%s has dropped in all: %s\n", name, text);
 	json_decref(drops);
+	for_each_element(const struct status_events, events, process->events) {
+		g_autofree char *unfetched = survey_events_text(events);
+
+		printf("%s has not fetched %s\n", name, unfetched);
+	}
 }
 
-static void print_table(const struct process *processes, unsigned count)
+static void print_tables(const GArray *processes)
 {
-	g_autoptr(GPtrArray) cells = g_ptr_array_new_with_free_func(g_free);
+	bool has_cqs = false;
 
-	for (unsigned i = 0; i < COLUMN_COUNT; i++)
-		add_cell(cells, g_strdup(columns[i].title));
-	for (unsigned i = 0; i < count; i++)
-		add_lines(cells, &processes[i]);
-	for (unsigned i = 0; i < cells->len; i++)
-		if ((i + 1) % COLUMN_COUNT)
-			printf("%-*s ", columns[i % COLUMN_COUNT].width, (char *)cells->pdata[i]);
-		else
-			puts(cells->pdata[i]);
-	for (unsigned i = 0; i < count; i++)
-		print_process_note(&processes[i]);
+	print_table(processes, "endpoints", endpoint_columns);
+	for_each_element(const struct process, process, processes) {
+		print_notes(process);
+		has_cqs |= process->cqs->len > 0;
+	}
+	if (has_cqs) {
+		putchar('\n');
+		print_table(processes, "cqs", cq_columns);
+	}
 }
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
@@ -316,18 +313,17 @@ int ls_main(int argc, char **argv)
 						      { 0 } };
 	static const struct argp argp = {
 		options, parse_option, NULL,
-		"List your listeners, connections and QPs on the software device, in this network "
+		"List your listeners, connections, QPs and CQs on the software device, in this "
+		"network "
 		"namespace. Root sees those of all users."
 		"\vFor the kernel's devices, use 'rdma resource show cm_id'."
 	};
 	bool wants_json = false;
-	g_autoptr(GArray) processes = g_array_new(false, false, sizeof(struct process));
+	g_autoptr(GArray) processes = NULL;
 
 	parse_arguments(&argp, argc, argv, &wants_json);
 	json_set_alloc_funcs(g_malloc, g_free);
-	g_array_set_clear_func(processes, clear_process);
-	holders_connect("status/", query_process, processes);
-	g_array_sort(processes, by_pid);
-	(wants_json ? print_json : print_table)((struct process *)processes->data, processes->len);
+	processes = survey_take();
+	(wants_json ? print_json : print_tables)(processes);
 	return EXIT_SUCCESS;
 }

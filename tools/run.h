@@ -8,6 +8,7 @@ extern const struct argp run_argp;
 
 /*
  * Run the program as those options say. @before_exec may be NULL, and is called in the process that
- * then becomes the program. Returns an exit status only if the program cannot be run.
+ * then becomes the program, once for each run of --repeat or --sweep. Returns an exit status only
+ * if the program cannot be run.
  */
 int run_program(void (*before_exec)(void));

@@ -3,135 +3,220 @@
 #include <errno.h>
 #include <error.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/random.h"
+#include "base/clock.h"
 #include "base/signals.h"
-#include "base/tally.h"
 #include "command.h"
-#include "strict/report.h"
+#include "process_tree.h"
+#include "stuck.h"
+#include "tally_file.h"
 
-struct tally_file {
-	char *directory, *path;
-	struct tally *tally;
-};
+#define HALT_CHECK_INTERVAL_NS (20 * NS_PER_MS)
 
-/* A process that has changed its user must still open the file, so only a secret name guards it. */
-static struct tally_file create_tally(void)
+/* The signals that we wait for, and the settings that the program is to inherit. */
+static struct {
+	sigset_t awaited, old_mask;
+	sighandler_t old_on_child;
+} signals;
+
+/* Starting the program */
+
+static void block_signals(void)
 {
-	static const struct tally empty = { TALLY_MAGIC };
-	g_autofree char *name = g_strdup_printf("%016" PRIx64, random_u64());
-	g_autofree char *relative = NULL;
-	struct tally_file file = { g_build_filename(g_get_tmp_dir(), "urcm-XXXXXX", NULL) };
-	int fd;
+	static const int awaited[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM,
+				       SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD };
+	sigset_t blocked;
 
-	if (random_prepare())
-		exit(EXIT_FAILED);
-	if (!mkdtemp(file.directory) || chmod(file.directory, 0711))
-		error(EXIT_FAILED, errno, "cannot make a directory in %s", g_get_tmp_dir());
-	relative = g_build_filename(file.directory, name, NULL);
-	file.path = g_canonicalize_filename(relative, NULL);
-	fd = open(file.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd < 0 || fchmod(fd, 0666) || write(fd, &empty, sizeof(empty)) != sizeof(empty) ||
-	    close(fd) || !(file.tally = tally_map(file.path)))
-		error(EXIT_FAILED, errno, "cannot create %s", file.path);
-	return file;
+	signals.old_on_child = signal(SIGCHLD, SIG_DFL);
+	sigemptyset(&signals.awaited);
+	for (size_t i = 0; i < G_N_ELEMENTS(awaited); i++)
+		sigaddset(&signals.awaited, awaited[i]);
+	/* A closed standard error must not keep us from ending the processes. */
+	blocked = signals.awaited;
+	sigaddset(&blocked, SIGPIPE);
+	sigprocmask(SIG_BLOCK, &blocked, &signals.old_mask);
+}
+
+/* The parent cannot pass on SIGKILL, so the kernel is asked to. */
+static pid_t fork_bound_child(void)
+{
+	pid_t parent = getpid(), child = fork();
+
+	if (child < 0)
+		error(EXIT_FAILED, errno, "cannot fork");
+	if (!child && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
+		error(EXIT_FAILED, errno, "cannot start the program");
+	return child;
+}
+
+static void hide(void)
+{
+	int null = open("/dev/null", O_RDWR);
+
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (dup2(null, fd) < 0)
+			error(EXIT_FAILED, errno, "cannot open /dev/null");
+	if (null > STDERR_FILENO)
+		close(null);
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+}
+
+static _Noreturn void start_program(const struct supervision *supervision, const char *tally_path)
+{
+	for (char **variable = supervision->variables; variable && *variable; variable++)
+		if (putenv(*variable))
+			error(EXIT_FAILED, errno, "cannot set %s", *variable);
+	if (setenv(TALLY_VARIABLE, tally_path, 1))
+		error(EXIT_FAILED, errno, "cannot set " TALLY_VARIABLE);
+	if (supervision->is_hidden)
+		hide();
+	signal(SIGCHLD, signals.old_on_child);
+	sigprocmask(SIG_SETMASK, &signals.old_mask, NULL);
+	exit(supervision->become_program());
+}
+
+/* Waiting for it */
+
+static bool asks_us_to_end(int number)
+{
+	struct sigaction action;
+
+	return (number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM) &&
+	       !sigaction(number, NULL, &action) && action.sa_handler != SIG_IGN;
 }
 
 /* A terminal's signals go to the whole process group, so the child has had those already. */
-static int await_child(pid_t child, const sigset_t *signals)
+static void await_signal(pid_t child, uint64_t longest_ns, struct outcome *outcome)
 {
+	struct timespec wait = clock_timespec(MIN(longest_ns, 3600 * NS_PER_S));
 	siginfo_t info;
+
+	if (sigtimedwait(&signals.awaited, &info, &wait) < 0 || info.si_signo == SIGCHLD ||
+	    info.si_pid == child)
+		return;
+	if (info.si_code != SI_KERNEL)
+		kill(child, info.si_signo);
+	if (asks_us_to_end(info.si_signo))
+		outcome->interruption = info.si_signo;
+}
+
+/* Orphans that we have adopted are reaped too. */
+static bool has_ended(pid_t child, struct outcome *outcome)
+{
+	pid_t reaped;
 	int status;
 
-	while (waitpid(child, &status, WNOHANG) != child)
-		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
-		    info.si_code != SI_KERNEL && info.si_pid != child)
-			kill(child, info.si_signo);
-	return status;
+	while ((reaped = waitpid(-1, &status, WNOHANG)) > 0 && reaped != child)
+		continue;
+	if (reaped == child)
+		outcome->wait_status = status;
+	return reaped == child;
 }
 
-static void print_summary(const uint64_t *counts)
+static enum ending await_child(pid_t child, const struct supervision *supervision,
+			       const struct tally *counted, struct outcome *outcome)
 {
-	fprintf(stderr,
-		"urcm: summary of all processes\n"
-		"  connections        %" PRIu64 " (each end counts)\n"
-		"  bytes sent         %" PRIu64 "\n"
-		"  bytes received     %" PRIu64 "\n"
-		"  error completions  %" PRIu64 " (and %" PRIu64 " flushed)\n",
-		counts[TALLY_CONNECTIONS], counts[TALLY_SENT_BYTES], counts[TALLY_RECEIVED_BYTES],
-		counts[TALLY_ERRORS], counts[TALLY_FLUSHES]);
-}
+	uint64_t start_ns = clock_now_ns(), limit_ns = supervision->timeout_ns ?: UINT64_MAX;
 
-/* Returns the exit status for a program that has itself succeeded. */
-static int judge(const uint64_t *counts, struct verdicts verdicts)
-{
-	int status = 0;
+	for (;;) {
+		bool is_over = has_ended(child, outcome);
 
-	if (verdicts.prints_summary)
-		print_summary(counts);
-	if (verdicts.requires_traffic && !counts[TALLY_PACKETS] && !counts[TALLY_SENT_BYTES]) {
-		error(0, 0, "--require-traffic: no process moved any RDMA traffic");
-		status = EXIT_NO_TRAFFIC;
+		outcome->duration_ns = clock_now_ns() - start_ns;
+		if (supervision->halts && counted->counts[TALLY_HALTS])
+			return ENDED_BY_BUG;
+		if (is_over)
+			return ENDED_BY_ITSELF;
+		if (outcome->duration_ns >= limit_ns)
+			return ENDED_BY_TIMEOUT;
+		await_signal(child,
+			     MIN(limit_ns - outcome->duration_ns,
+				 supervision->halts ? HALT_CHECK_INTERVAL_NS : UINT64_MAX),
+			     outcome);
 	}
-	if (counts[TALLY_BUGS]) {
-		error(0, 0, "--strict has reported %" PRIu64 " bug%s", counts[TALLY_BUGS],
-		      counts[TALLY_BUGS] == 1 ? "" : "s");
-		status = STRICT_EXIT_STATUS;
-	}
-	return status;
 }
 
-static void finish(const struct tally_file *file, int status, struct verdicts verdicts)
+/*
+ * A shell that executes us in its own place leaves us its children. They are no part of the run,
+ * and must not be ended with it. So in that case only a new child of ours returns, to supervise.
+ */
+static void leave_other_children(void)
 {
-	uint64_t counts[TALLY_COUNT];
-	int verdict;
+	struct outcome outcome = { 0 };
+	pid_t child;
 
-	unlink(file->path);
-	rmdir(file->directory);
-	/* Add the counts to those of an enclosing urcm run. */
-	tally_start();
+	if (waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT))
+		return;
+	child = fork_bound_child();
+	if (!child)
+		return;
+	while (!has_ended(child, &outcome))
+		await_signal(child, UINT64_MAX, &outcome);
+	if (WIFSIGNALED(outcome.wait_status))
+		signals_die_of(WTERMSIG(outcome.wait_status));
+	exit(WEXITSTATUS(outcome.wait_status));
+}
+
+static void become_supervisor(const struct supervision *supervision)
+{
+	static bool has_begun;
+
+	if (has_begun)
+		return;
+	has_begun = true;
+	block_signals();
+	if (supervision->timeout_ns || supervision->halts || supervision->ends_leftovers) {
+		leave_other_children();
+		process_tree_adopt_orphans();
+	}
+}
+
+/* Ending it */
+
+static json_t *explain_timeout(const struct supervision *supervision)
+{
+	json_t *waits = stuck_explain();
+
+	if (!supervision->is_hidden) {
+		error(0, 0, "--timeout: the run has not ended after %g s",
+		      (double)supervision->timeout_ns / NS_PER_S);
+		stuck_print(waits);
+	}
+	return waits;
+}
+
+struct outcome supervise(const struct supervision *supervision)
+{
+	struct outcome outcome = { 0 };
+	struct tally_file file;
+	pid_t child;
+
+	become_supervisor(supervision);
+	file = tally_file_create();
+	child = fork_bound_child();
+	if (!child)
+		start_program(supervision, file.path);
+	outcome.ending = await_child(child, supervision, file.tally, &outcome);
+	outcome.waits =
+		outcome.ending == ENDED_BY_TIMEOUT ? explain_timeout(supervision) : json_array();
+	if (outcome.ending != ENDED_BY_ITSELF || supervision->ends_leftovers)
+		process_tree_end();
 	for (enum tally_counter counter = 0; counter < TALLY_COUNT; counter++)
-		tally_add(counter, counts[counter] = file->tally->counts[counter]);
-	verdict = judge(counts, verdicts);
-	if (verdicts.has_seed && (status || verdict))
-		error(0, 0, "the run failed with --chaos=%u", verdicts.seed);
-	if (WIFSIGNALED(status))
-		signals_die_of(WTERMSIG(status));
-	exit(WEXITSTATUS(status) ? WEXITSTATUS(status) : verdict);
+		outcome.counts[counter] = file.tally->counts[counter];
+	for (enum call call = 0; call < CALL_COUNT; call++)
+		outcome.most_calls[call] = file.tally->most_calls[call];
+	outcome.findings = tally_file_collect(&file, !supervision->is_hidden);
+	tally_file_remove(&file);
+	return outcome;
 }
 
-void supervise(struct verdicts verdicts)
+void outcome_free(struct outcome *outcome)
 {
-	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-					 SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD };
-	static struct tally_file file;
-	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
-	pid_t parent = getpid(), child;
-	sigset_t signals, old;
-
-	sigemptyset(&signals);
-	for (size_t i = 0; i < G_N_ELEMENTS(passed_on); i++)
-		sigaddset(&signals, passed_on[i]);
-	sigprocmask(SIG_BLOCK, &signals, &old);
-	file = create_tally();
-	child = fork();
-	if (child < 0)
-		error(EXIT_FAILED, errno, "cannot fork");
-	if (child)
-		finish(&file, await_child(child, &signals), verdicts);
-
-	/* The parent cannot pass on SIGKILL, so the kernel is asked to. */
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent ||
-	    setenv(TALLY_VARIABLE, file.path, 1))
-		error(EXIT_FAILED, errno, "cannot start the program");
-	signal(SIGCHLD, on_child);
-	sigprocmask(SIG_SETMASK, &old, NULL);
+	json_decref(outcome->findings);
+	json_decref(outcome->waits);
 }

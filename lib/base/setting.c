@@ -25,6 +25,7 @@ const struct setting settings[SETTING_COUNT] = {
 	[SETTING_CM_PORT] = { "URCM_CM_PORT", UINT16_MAX },
 	[SETTING_CHAOS] = { "URCM_CHAOS", UINT32_MAX },
 	[SETTING_TIME_SCALE] = { "URCM_TIME_SCALE", 1000 * 1000 },
+	[SETTING_HALT_ON_ERROR] = { "URCM_HALT_ON_ERROR", 1, { "off", "on" } },
 };
 
 struct setting_text setting_expects(enum setting_id id)

@@ -22,6 +22,7 @@ enum setting_id {
 	SETTING_CM_PORT,
 	SETTING_CHAOS, /* the seed. With "off" there is no value, and "on" draws and prints one */
 	SETTING_TIME_SCALE, /* in thousandths */
+	SETTING_HALT_ON_ERROR,
 	SETTING_COUNT
 };
 

@@ -8,6 +8,7 @@
 #include "base/sys.h"
 
 struct tally *tally;
+static char *tally_path;
 
 struct tally *tally_map(const char *path)
 {
@@ -30,8 +31,19 @@ void tally_start(void)
 
 	if (!path || !*path)
 		return;
-	tally = tally_map(path);
+	tally_path = strdup(path);
+	tally = tally_path ? tally_map(path) : NULL;
 	if (!tally)
 		log_warn("urcm run will not count this process: cannot use %s: %s", path,
 			 error_text(-errno));
+}
+
+void tally_append(const void *data, size_t size)
+{
+	int err = tally ? log_append(tally_path, 0, data, size) : 0;
+
+	/* The file goes when urcm run ends, and a daemon may outlive that. */
+	if (err && err != -ENOENT)
+		log_warn("urcm run will not list this report: cannot write to %s: %s", tally_path,
+			 error_text(err));
 }

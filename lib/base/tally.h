@@ -1,7 +1,7 @@
 /*
  * Totals for a whole process tree, behind urcm run's --summary, --require-traffic and --strict.
  * They are in a file that URCM_TALLY names and that every process maps, so a process that is killed
- * has still been counted.
+ * has still been counted. The findings of --strict (strict/finding.h) follow them in the file.
  */
 #pragma once
 
@@ -18,6 +18,7 @@ enum tally_counter {
 	TALLY_ERRORS,  /* error completions, other than flushes */
 	TALLY_FLUSHES, /* completions with IBV_WC_WR_FLUSH_ERR */
 	TALLY_BUGS,    /* that --strict has found */
+	TALLY_HALTS,   /* processes that have ended themselves after reporting a bug */
 	TALLY_COUNT
 };
 
@@ -29,7 +30,7 @@ struct tally {
 };
 
 /* Changes with the layout. */
-#define TALLY_MAGIC "urcm tally 2"
+#define TALLY_MAGIC "urcm tally 3"
 
 /* NULL unless this process has a tally. */
 extern struct tally *tally;
@@ -39,6 +40,9 @@ struct tally *tally_map(const char *path);
 
 /* Map the one that the variable names, if any. A failure is named on standard error. */
 void tally_start(void);
+
+/* Add to the end of the file, in one piece. Does nothing without a tally. */
+void tally_append(const void *data, size_t size);
 
 static inline void tally_add(enum tally_counter counter, uint64_t amount)
 {

@@ -43,12 +43,26 @@ static void describe_id(const struct backend_id *id)
 					.qp_type = id->qp_type,
 					.local = id->local,
 					.remote = id->remote,
-					.resent = id->conn.repeats };
+					.resent = id->conn.repeats,
+					.is_unfetched = !id->channel };
 
 	if (id->state == ID_LISTENING)
 		status_put(&record, "LISTEN");
 	else if (id->conn.cm && id->conn.state != CM_IDLE)
 		status_put(&record, cm_state_name(id->conn.state));
+}
+
+static void describe_events(const struct backend_id *id)
+{
+	struct status_record record = { STATUS_EVENTS, .events = { SOURCE_CM, id->queued_events } };
+	const struct queued_event *oldest;
+
+	if (!id->queued_events)
+		return;
+	oldest = container_of(id->events.next, struct queued_event, in_id);
+	strncpy(record.events.name, rdma_event_str(oldest->event.rdma.event),
+		sizeof(record.events.name) - 1);
+	status_put(&record, "");
 }
 
 static void describe_all(void)
@@ -58,8 +72,10 @@ static void describe_all(void)
 	for (size_t i = 0; i < DROP_REASON_COUNT; i++)
 		process.drops[i] = drop_counts[i];
 	status_put(&process, "");
-	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)
+	list_for_each_entry(struct backend_id, id, &manager.ids, in_all) {
 		describe_id(id);
+		describe_events(id);
+	}
 	if (devices.describe_qps)
 		devices.describe_qps();
 }

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <link.h>
+#include <string.h>
 
-#include "base/log.h"
 #include "base/thread.h"
 
 bool backtrace_prepare(void)
@@ -66,7 +66,7 @@ static bool is_runtime_frame(const void *frame)
 {
 	struct module module = module_of((uintptr_t)frame);
 
-	return module.base == module_of((uintptr_t)backtrace_print).base ||
+	return module.base == module_of((uintptr_t)backtrace_take).base ||
 	       strstr(module.path, "/libevent_core") || strstr(module.path, "/libc.so") ||
 	       strstr(module.path, "/libpthread.so") || strstr(module.path, "/libasan.so");
 }
@@ -125,30 +125,4 @@ bool backtrace_search(const struct backtrace *trace, bool wants_places,
 	pthread_setcancelstate(cancel_state, NULL);
 	errno = saved_errno;
 	return search.has_found;
-}
-
-struct listing {
-	const char *heading;
-	int count;
-};
-
-static bool print_frame(const struct frame *frame, void *argument)
-{
-	const char *function = frame->place.function ?: "?";
-	struct listing *listing = argument;
-
-	if (!listing->count)
-		log_line("  %s:", listing->heading);
-	if (frame->place.file)
-		log_line("    #%d %s %s:%d", listing->count++, function, frame->place.file,
-			 frame->place.line);
-	else
-		log_line("    #%d %s (%s+%#jx)", listing->count++, function, frame->module,
-			 (uintmax_t)frame->offset);
-	return false;
-}
-
-void backtrace_print(const struct backtrace *trace, const char *heading)
-{
-	backtrace_search(trace, true, print_frame, &(struct listing){ heading });
 }

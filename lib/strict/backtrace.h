@@ -33,6 +33,3 @@ struct frame {
  */
 bool backtrace_search(const struct backtrace *trace, bool wants_places,
 		      bool (*test)(const struct frame *frame, void *argument), void *argument);
-
-/* Print the program's frames under @heading. Prints nothing if all frames are the library's. */
-void backtrace_print(const struct backtrace *trace, const char *heading);

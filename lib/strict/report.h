@@ -21,8 +21,9 @@ struct witness {
 };
 
 /*
- * Print a finding, with its witnesses, unless the same has been printed before. The list
- * ends with a NULL heading, and its first entry tells findings apart. The caller holds strict_lock.
+ * Print a finding with its witnesses, unless it has been printed before or a suppression covers one
+ * of them. The list ends with a NULL heading, and its first entry tells findings apart. After a
+ * bug, this does not return if URCM_HALT_ON_ERROR is on. The caller holds strict_lock.
  */
 COLD void strict_report(enum strict_check check, const struct witness *witnesses,
 			const char *format, ...) __attribute__((format(printf, 3, 4)));

@@ -161,6 +161,8 @@ if [[ -e /usr/share/bash-completion/bash_completion ]]; then
 	check "a value after =" offers 'urcm doctor --device=r' real
 	check "an option with a hyphen" offers 'urcm run --req' --require-traffic
 	check "a check" offers 'urcm run --strict=no-me' no-memlock
+	check "an adapter" offers 'urcm run --adapter inf' infiniband
+	check "a program after --timeout" offers 'urcm run --timeout 5 ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a fault to inject" offers 'urcm inject 1 port-d' port-down
 	check "a limit" offers 'urcm run --limit inl' inline=
 	check "a program after --strict" offers 'urcm run --strict ibv_rc_p' '(ibv_rc_pingpong ?)+'
