@@ -79,16 +79,11 @@ void holders_connect_here(const char *prefix, holder_visitor *visit, void *conte
 	connect_on("", prefix, visit, context);
 }
 
-static char *network_of(unsigned host)
-{
-	return g_strdup_printf(HOST_DIRECTORY "/%s", host, namespace_paths[SPACE_NET]);
-}
-
 /* A process that has changed its user, or made a network namespace of its own, finds none. */
 static bool is_on_a_host(int own_network, unsigned count)
 {
 	for (unsigned host = 1; host <= count; host++) {
-		g_autofree char *path = network_of(host);
+		g_autofree char *path = host_path(host, SPACE_NET);
 
 		if (namespace_is(path, own_network))
 			return true;
@@ -100,7 +95,8 @@ static void connect_on_each_host(unsigned count, const char *prefix, holder_visi
 				 void *context)
 {
 	for (unsigned host = 1; host <= count; host++) {
-		g_autofree char *path = network_of(host), *name = g_strdup_printf(HOST_NAME, host);
+		g_autofree char *path = host_path(host, SPACE_NET);
+		g_autofree char *name = g_strdup_printf(HOST_NAME, host);
 		int network = open(path, O_RDONLY | O_CLOEXEC);
 
 		/* A host that has crashed has no namespace. */

@@ -22,7 +22,7 @@ struct request {
 	const char *target_text, *fault;
 	pid_t pid; /* 0 if the target is hosts */
 	struct target target;
-	bool is_for_processes, takes_descendants;
+	bool is_for_processes, is_none, takes_descendants;
 	unsigned done_count;
 	char *complaint; /* why the last process that refused did so */
 };
@@ -56,6 +56,7 @@ static const char *read_fault(struct request *request, const char *text)
 	const char *complaint = host_fault_read(&fault, text);
 
 	request->fault = text;
+	request->is_none = fault.is_none;
 	request->is_for_processes = request->pid || fault.kind == HOST_FOR_PROCESSES;
 	if (strlen(text) >= STATUS_LINE_SIZE)
 		return "too long";
@@ -155,6 +156,13 @@ static char *send_to_processes(struct request *request)
 				: "no process there is using the software device");
 }
 
+static char *send_to_hosts(struct request *request)
+{
+	if (request->is_none && names_whole_hosts(&request->target))
+		holders_connect("status/", visit, request);
+	return host_fault_send(request->target_text, request->fault) ?: request->complaint;
+}
+
 int inject_main(int argc, char **argv)
 {
 	static const struct argp argp = {
@@ -177,8 +185,9 @@ int inject_main(int argc, char **argv)
 		"Faults of hosts, or of the paths between two groups, for TCP too:\n"
 		"  isolate                lose every frame\n"
 		"  loss=1%,delay=2ms,...  harm frames; also reorder=, duplicate= and seed=\n"
+		"  none                   end that harm\n"
 		"  crash                  end the hosts' processes, and send nothing\n"
-		"  heal                   end those faults, and restart a crashed host\n\n"
+		"  heal                   end all of these, and restart a crashed host\n\n"
 		"HOSTS is a list such as host2,host3. host2-eth1 is host2 on one network only."
 	};
 	struct request request = { 0 };
@@ -188,8 +197,8 @@ int inject_main(int argc, char **argv)
 	for (unsigned host = 1; host <= MAX_HOSTS; host++)
 		if (request.target.networks[0][host] || request.target.networks[1][host])
 			host_require(host, EXIT_FAILURE);
-	complaint = request.is_for_processes ? send_to_processes(&request)
-					     : host_fault_send(request.target_text, request.fault);
+	complaint =
+		request.is_for_processes ? send_to_processes(&request) : send_to_hosts(&request);
 	if (complaint)
 		error(0, 0, "%s%s: %s", request.pid ? "process " : "", request.target_text,
 		      complaint);

@@ -66,6 +66,7 @@ check "healing one host" cuts 10.77.0. '13 23 34' host2,host3 isolate host1:host
 check "one network" cuts 10.77.1. '12 23 24' host2-eth1 isolate
 check "leaves the other" cuts 10.77.0. '' host2-eth1 isolate
 check "a host's loss" cuts 10.77.1. '14 24 34' host4 loss=100%
+check "none ends it, but not an isolation" cuts 10.77.0. 12 host4 loss=100% host1:host2 isolate host4 none host1:host2 none
 
 loses_some() {
 	urcm inject host1:host2 loss=50%,seed=1 && send 1 host2 some 100 && heal_and_drain &&
@@ -128,6 +129,9 @@ check "but not from another host" urcm on host2 "${ping[@]}" -t 60
 heal_all
 check "a host's processes take their faults" urcm inject host3 reject=28
 check "which they show" ends 1 'rejected' "${ping[@]}" -t 60
+urcm inject host3 none
+urcm inject host1:host3 loss=2%,delay=100us
+check "none ends those, and RDMA survives loss" "${ping[@]}" -t 60 -b 300000
 check "no process there" ends 1 'no process there' urcm inject host4 fatal
 
 check "host1 cannot crash" ends 1 'host1 runs the command' urcm inject host1,host2 crash

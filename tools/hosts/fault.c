@@ -83,7 +83,9 @@ const char *host_fault_read(struct host_fault *fault, const char *text)
 	for (; fault->kind < G_N_ELEMENTS(words); fault->kind++)
 		if (is_word(text, words[fault->kind]))
 			return NULL;
-	return read_plan(fault, text);
+	fault->kind = HOST_IMPAIR;
+	fault->is_none = is_word(text, "none");
+	return fault->is_none ? NULL : read_plan(fault, text);
 }
 
 char *host_fault_send(const char *target, const char *fault)

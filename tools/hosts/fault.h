@@ -22,6 +22,7 @@ struct target {
 struct host_fault {
 	enum { HOST_ISOLATE, HOST_HEAL, HOST_CRASH, HOST_IMPAIR, HOST_FOR_PROCESSES } kind;
 	struct fault_plan plan; /* of HOST_IMPAIR */
+	bool is_none;		/* the plan is empty, and is for the hosts' processes too */
 };
 
 /* These two return NULL, or what is wrong with @text. */

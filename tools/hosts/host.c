@@ -50,6 +50,11 @@ bool namespace_is(const char *path, int fd)
 	return !stat(path, &a) && !fstat(fd, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+char *host_path(unsigned host, int space)
+{
+	return g_strdup_printf(HOST_DIRECTORY "/%s", host, namespace_paths[space]);
+}
+
 static bool host_exists(unsigned host)
 {
 	g_autofree char *directory = g_strdup_printf(HOST_DIRECTORY, host);
@@ -95,17 +100,19 @@ bool host_read_name(const char **text, unsigned *host, uint8_t *networks)
 void host_enter(unsigned host)
 {
 	g_autofree char *directory = g_strdup_printf(HOST_DIRECTORY, host);
+	g_autofree char *network = host_path(host, SPACE_NET);
 	g_autofree char *working_path = getcwd(NULL, 0);
 	int working_fd = open(".", O_PATH | O_CLOEXEC);
 	struct namespaces namespaces;
 	int err = namespaces_open(&namespaces, directory);
 
-	if (err == -ENOENT)
+	if (!err)
+		err = namespaces_enter(&namespaces);
+	/* A crash that began before we entered may have missed this process. */
+	if (err == -ENOENT || (!err && !namespace_is(network, namespaces.fds[SPACE_NET])))
 		error(EXIT_FAILED, 0,
 		      HOST_NAME " has crashed; 'urcm inject " HOST_NAME " heal' restarts it", host,
 		      host);
-	if (!err)
-		err = namespaces_enter(&namespaces);
 	if (err)
 		error(EXIT_FAILED, -err,
 		      "cannot enter " HOST_NAME ", which takes the user and the capabilities that "

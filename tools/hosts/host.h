@@ -43,6 +43,9 @@ void namespaces_close(const struct namespaces *namespaces);
 /* Whether @path and @fd are the same namespace. */
 bool namespace_is(const char *path, int fd);
 
+/* Where one of a host's namespaces is. The caller frees the path. */
+char *host_path(unsigned host, int space);
+
 /* Returns 0 outside urcm hosts. */
 unsigned host_count(void);
 

@@ -36,15 +36,10 @@ static void open_own_namespaces(struct namespaces *namespaces)
 		confine_fail("open the namespaces in /proc/self");
 }
 
-static char *published_path(unsigned host, int space)
-{
-	return g_strdup_printf(HOST_DIRECTORY "/%s", host, namespace_paths[space]);
-}
-
 static void publish(unsigned host)
 {
 	for (int space = 0; space < SPACE_COUNT; space++) {
-		g_autofree char *path = published_path(host, space);
+		g_autofree char *path = host_path(host, space);
 		g_autofree char *target =
 			g_strdup_printf("/proc/1/fd/%d", hosts[host].namespaces.fds[space]);
 
@@ -113,7 +108,7 @@ static void crash(unsigned number)
 	struct host *host = &hosts[number];
 
 	for (int space = 0; space < SPACE_COUNT; space++) {
-		g_autofree char *path = published_path(number, space);
+		g_autofree char *path = host_path(number, space);
 
 		unlink(path);
 	}
