@@ -1,7 +1,9 @@
 #!/bin/bash
-# Each of examples/, without the launcher.
+# Each of examples/, without urcm run.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
+# shellcheck source=tests/hosts/common.sh
+. "$srcdir/tests/hosts/common.sh"
 
 echoes() {
 	local port
@@ -25,5 +27,12 @@ check af-ib ends 0 'TCP: reached service 0x106.*UDP: reached service 0x111.*IB: 
 if "$srcdir/tests/in-namespace" true; then
 	check multicast ends 0 '^received: to all members$' \
 		"$srcdir/tests/in-namespace" examples/multicast 10.77.0.2 239.1.1.1
+fi
+if allows_hosts; then
+	check "a replicated value outlives a partition and a crash" ends 0 \
+		'version 1: first.*version 2: second.*no answer, status 124.*version 2: second$' \
+		"${hosts[@]}" 4 "$srcdir/examples/replica-demo" examples
+else
+	echo "skipped: the replicas, since this system does not let us make the hosts"
 fi
 finish
