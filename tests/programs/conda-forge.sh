@@ -1,19 +1,27 @@
 #!/bin/bash
 # Programs that bring their own libibverbs, newer than the system's: conda-forge's rdma-core 65, UCX,
-# libfabric and Open MPI. They are installed once, in the build directory, before the test enters its
-# network namespace.
+# libfabric, Open MPI and MPICH. They are installed once, in the build directory, before the test enters
+# its hosts.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
+# shellcheck source=tests/hosts/common.sh
+. "$srcdir/tests/hosts/common.sh"
 # shellcheck source=tests/scripts/pairs.sh
 . "$srcdir/tests/scripts/pairs.sh"
-prefix=$PWD/conda-forge
-if [[ ! -e $prefix/installed ]]; then
+prefix=$PWD/conda-forge mpich=$PWD/conda-forge/mpich
+
+# install_once PREFIX PACKAGE...
+install_once() {
+	[[ ! -e $1/installed ]] || return 0
 	need micromamba
-	micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-		rdma-core=65 ucx libfabric openmpi >/dev/null || skip "micromamba could not install the packages"
-	touch "$prefix/installed"
-fi
-enter_namespace
+	micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+		"${@:2}" >/dev/null || skip "micromamba could not install the packages"
+	touch "$1/installed"
+}
+
+install_once "$prefix" rdma-core=65 ucx libfabric openmpi
+install_once "$mpich" mpich
+enter_hosts --networks 2 2
 # shellcheck source=tests/programs/mpi_common.sh
 . "$srcdir/tests/programs/mpi_common.sh"
 
@@ -72,10 +80,15 @@ done >"$pairs"
 check "our declarations match rdma-core 65's" same_declarations
 check "a program that needs it through a library" ends 0 '^urcm0$' "${run[@]}" "$work/links"
 check "a program that loads it, and then a vendor's library" ends 0 '^urcm0$' "${run[@]}" "$work/loads" "$work/libuser.so"
-for_each_pair . check_pair "from rdma-core 65"
+server_host=1 for_each_pair . check_pair "from rdma-core 65"
 
 # The wrapper would otherwise look for conda-forge's own compiler.
 OMPI_CC=$CC "$prefix/bin/mpicc" -O2 "$srcdir/tests/programs/mpi_check.c" -o "$work/mpi_check"
 check_mpi "$prefix/bin/mpirun" "$work/mpi_check"
+MPICH_CC=$CC "$mpich/bin/mpicc" -O2 "$srcdir/tests/programs/mpi_check.c" "-Wl,-rpath,$mpich/lib" -o "$work/mpich_check"
+check "MPICH, on two hosts" sends_at_least $((2 << 20)) ends 0 '2 ranks passed' \
+	env UCX_TLS=rc,self UCX_NET_DEVICES=urcm0:1 timeout -k 2 90 "$mpich/bin/mpiexec" -hosts host1,host2 "$work/mpich_check"
+UCX_FENCE_MODE=weak check "ucp_get, with the setting of docs/recipes.md" \
+	ends 0 'Final: +100 ' ucx_pair "$prefix/bin/ucx_perftest" -t ucp_get -n 100 -w 0
 check_two_nics "$prefix/bin/ucx_perftest"
 finish

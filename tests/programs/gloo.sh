@@ -2,20 +2,20 @@
 # Gloo's ibverbs transport, on one host and on two.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
+# shellcheck source=tests/hosts/common.sh
+. "$srcdir/tests/hosts/common.sh"
 need c++
 echo '#include <gloo/config.h>' | c++ -E -x c++ - &>/dev/null || skip "libgloo-dev is not installed"
-enter_namespace
-# shellcheck source=tests/programs/two_hosts.sh
-. "$srcdir/tests/programs/two_hosts.sh"
+enter_hosts 2
 c++ "$srcdir/tests/programs/gloo_allreduce.cc" -o "$work/allreduce" -lgloo -pthread
 
-# sums PREFIX: on 4 ranks, of which the odd ones are started with PREFIX.
+# sums HOST: on 4 ranks, of which the odd ones are on HOST.
 sums() {
-	local prefixes=(env "$1") store rank pids=() status=0
+	local places=(host1 "$1") store rank pids=() status=0
 
-	store=$(mktemp -d)
+	store=$(mktemp -d -p "$work")
 	for rank in 0 1 2 3; do
-		${prefixes[rank % 2]} timeout 60 "${run[@]}" "$work/allreduce" $rank 4 "$store" &
+		urcm on "${places[rank % 2]}" timeout 60 "$work/allreduce" $rank 4 "$store" &
 		pids+=($!)
 	done
 	for pid in "${pids[@]}"; do
@@ -25,6 +25,6 @@ sums() {
 }
 
 # In the ring, each rank passes on 1 MiB three times.
-check "allreduce on one host" sends_at_least $((12 << 20)) sums env
-check "allreduce on two hosts" sends_at_least $((6 << 20)) sums far
+check "allreduce on one host" sends_at_least $((12 << 20)) sums host1
+check "allreduce on two hosts" sends_at_least $((6 << 20)) sums host2
 finish

@@ -2,8 +2,10 @@
 # The system's Open MPI, UCX and libfabric, on one host and on two.
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run this with make check-programs}/tests/scripts/common.sh"
+# shellcheck source=tests/hosts/common.sh
+. "$srcdir/tests/hosts/common.sh"
 need mpicc.openmpi mpirun.openmpi ucx_perftest
-enter_namespace
+enter_hosts --networks 2 2
 # shellcheck source=tests/programs/mpi_common.sh
 . "$srcdir/tests/programs/mpi_common.sh"
 
