@@ -63,6 +63,9 @@ check "which has their packets" test "$(stat -c %s "$work/capture")" -gt 4000
 $CC -g -D_GNU_SOURCE -I "$srcdir/include" "$srcdir"/tests/strict/{corpus/deregisters-twice,rig}.c \
 	lib/real/.libs/librdmacm.so -libverbs -o "$work/bug"
 check "and --strict" ends 66 'has reported 1 bug' inside "urcm on host2 $work/bug || true" --strict
+check "--timeout" ends 124 'has not ended' inside 'urcm on host2 sleep 600' --timeout 200ms
+check "--repeat heals the hosts for each run" ends 0 'host2.*host2' \
+	inside 'urcm on host2 uname -n; urcm inject host2 crash' --repeat 2
 
 for count in 0 255 three; do
 	check "$count hosts" ends 2 'a number of hosts from 1 to 254' "$urcm" hosts $count true

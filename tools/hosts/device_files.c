@@ -12,6 +12,11 @@
 #include "host.h"
 #include "preload/paths/tree.h"
 
+bool device_files_exist(void)
+{
+	return access(HOSTS_DIRECTORY "/host1/sys", F_OK) == 0;
+}
+
 static _Noreturn void write_on(unsigned host)
 {
 	g_autofree char *directory = g_strdup_printf(HOST_DIRECTORY, host);

@@ -2,5 +2,9 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
+bool device_files_exist(void);
+
 /* Write those of every host, for the devices that this process's URCM_* variables describe. */
 void device_files_write(void);

@@ -12,29 +12,27 @@
 
 const char *const namespace_paths[SPACE_COUNT] = { "ns/net", "ns/uts", "ns/ipc", "ns/mnt", "root" };
 
-int namespaces_open(struct namespaces *namespaces, const char *directory)
+bool namespaces_open(struct namespaces *namespaces, const char *directory)
 {
 	for (int i = 0; i < SPACE_COUNT; i++) {
 		g_autofree char *path = g_build_filename(directory, namespace_paths[i], NULL);
 
 		namespaces->fds[i] = open(path, O_CLOEXEC | (i == SPACE_ROOT ? O_PATH : O_RDONLY));
 		if (namespaces->fds[i] < 0) {
-			int err = -errno;
-
 			while (i--)
 				close(namespaces->fds[i]);
-			return err;
+			return false;
 		}
 	}
-	return 0;
+	return true;
 }
 
-int namespaces_enter(const struct namespaces *namespaces)
+bool namespaces_enter(const struct namespaces *namespaces)
 {
 	for (int i = 0; i < SPACE_ROOT; i++)
 		if (setns(namespaces->fds[i], 0))
-			return -errno;
-	return fchdir(namespaces->fds[SPACE_ROOT]) || chroot(".") ? -errno : 0;
+			return false;
+	return !fchdir(namespaces->fds[SPACE_ROOT]) && !chroot(".");
 }
 
 void namespaces_close(const struct namespaces *namespaces)
@@ -97,28 +95,35 @@ bool host_read_name(const char **text, unsigned *host, uint8_t *networks)
 	return true;
 }
 
-void host_enter(unsigned host)
+static void enter_namespaces(unsigned host)
 {
 	g_autofree char *directory = g_strdup_printf(HOST_DIRECTORY, host);
 	g_autofree char *network = host_path(host, SPACE_NET);
-	g_autofree char *working_path = getcwd(NULL, 0);
-	int working_fd = open(".", O_PATH | O_CLOEXEC);
 	struct namespaces namespaces;
-	int err = namespaces_open(&namespaces, directory);
 
-	if (!err)
-		err = namespaces_enter(&namespaces);
-	/* A crash that began before we entered may have missed this process. */
-	if (err == -ENOENT || (!err && !namespace_is(network, namespaces.fds[SPACE_NET])))
-		error(EXIT_FAILED, 0,
-		      HOST_NAME " has crashed; 'urcm inject " HOST_NAME " heal' restarts it", host,
-		      host);
-	if (err)
-		error(EXIT_FAILED, -err,
-		      "cannot enter " HOST_NAME ", which takes the user and the capabilities that "
+	if (namespaces_open(&namespaces, directory) && namespaces_enter(&namespaces)) {
+		/* A crash that began before we entered may have missed this process. */
+		bool is_up = namespace_is(network, namespaces.fds[SPACE_NET]);
+
+		namespaces_close(&namespaces);
+		if (is_up)
+			return;
+	} else if (errno != ENOENT) {
+		error(EXIT_FAILED, errno,
+		      "cannot enter " HOST_NAME " without the user and the capabilities that "
 		      "urcm hosts gave its command",
 		      host);
-	namespaces_close(&namespaces);
+	}
+	error(EXIT_FAILED, 0,
+	      HOST_NAME " has crashed; 'urcm inject " HOST_NAME " heal' restarts it", host, host);
+}
+
+void host_enter(unsigned host)
+{
+	g_autofree char *working_path = getcwd(NULL, 0);
+	int working_fd = open(".", O_PATH | O_CLOEXEC);
+
+	enter_namespaces(host);
 	/* The descriptor serves where the user may not search the directory's parents. */
 	if ((!working_path || chdir(working_path)) && fchdir(working_fd))
 		error(EXIT_FAILED, 0, "cannot enter the working directory on " HOST_NAME, host);

@@ -35,9 +35,9 @@ struct namespaces {
 /* Their paths within /proc/PID or a host's directory. */
 extern const char *const namespace_paths[SPACE_COUNT];
 
-/* These two return 0 or -errno. Entering leaves the process in the root directory. */
-int namespaces_open(struct namespaces *namespaces, const char *directory);
-int namespaces_enter(const struct namespaces *namespaces);
+/* These two set errno if they fail. Entering leaves the process in the root directory. */
+bool namespaces_open(struct namespaces *namespaces, const char *directory);
+bool namespaces_enter(const struct namespaces *namespaces);
 void namespaces_close(const struct namespaces *namespaces);
 
 /* Whether @path and @fd are the same namespace. */

@@ -16,6 +16,7 @@
 #include "base/signals.h"
 #include "confine.h"
 #include "device_files.h"
+#include "fault.h"
 #include "init.h"
 #include "mounts.h"
 
@@ -102,11 +103,32 @@ static void set_variables(void)
 	suggest("HYDRA_LAUNCHER_EXEC", HOSTS_REMOTE_SHELL);
 }
 
+static void heal_all(void)
+{
+	g_autoptr(GString) all = g_string_new("host1");
+	g_autofree char *complaint = NULL;
+
+	for (unsigned host = 2; host <= cluster.host_count; host++)
+		g_string_append_printf(all, "," HOST_NAME, host);
+	complaint = host_fault_send(all->str, "heal");
+	if (complaint)
+		error(EXIT_FAILED, 0, "%s", complaint);
+}
+
+/* Under --repeat and --sweep, later runs find the hosts as the previous run has left them. */
+static void prepare_hosts(void)
+{
+	if (device_files_exist())
+		heal_all();
+	else
+		device_files_write();
+}
+
 static _Noreturn void run_command(void)
 {
 	host_enter(1);
 	set_variables();
-	exit(run_program(device_files_write));
+	exit(run_program(prepare_hosts));
 }
 
 /* The two children */

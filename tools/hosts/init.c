@@ -1,6 +1,5 @@
 #include "init.h"
 
-#include <errno.h>
 #include <glob.h>
 #include <libmnl/libmnl.h>
 #include <poll.h>
@@ -31,8 +30,7 @@ static struct namespaces home;
 
 static void open_own_namespaces(struct namespaces *namespaces)
 {
-	errno = -namespaces_open(namespaces, "/proc/self");
-	if (errno)
+	if (!namespaces_open(namespaces, "/proc/self"))
 		confine_fail("open the namespaces in /proc/self");
 }
 
@@ -61,8 +59,7 @@ static void boot(unsigned number)
 	mounts_make_own(number);
 	host->netlink = links_prepare_host();
 	open_own_namespaces(&host->namespaces);
-	errno = -namespaces_enter(&home);
-	if (errno)
+	if (!namespaces_enter(&home))
 		confine_fail("leave %s", name);
 	switch_plug(number, host->namespaces.fds[SPACE_NET], host->netlink);
 	publish(number);
