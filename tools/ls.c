@@ -229,7 +229,7 @@ static void add_line(GPtrArray *cells, const struct column *columns, bool has_ho
 
 static void print_cells(const GPtrArray *cells, unsigned column_count)
 {
-	g_autofree int *widths = g_new0(int, column_count);
+	int *widths = g_new0(int, column_count);
 
 	for (unsigned i = 0; i < cells->len; i++)
 		widths[i % column_count] =
@@ -239,6 +239,7 @@ static void print_cells(const GPtrArray *cells, unsigned column_count)
 			printf("%-*s ", widths[i % column_count], (char *)cells->pdata[i]);
 		else
 			puts(cells->pdata[i]);
+	g_free(widths);
 }
 
 /* Print a line for each element of the array @member, in the JSON of each process. */

@@ -12,13 +12,16 @@ struct slot_holder {
 
 struct scene scene;
 
-static GArray *earlier; /* a survey from before scene.processes */
-static GArray *ends;	/* a struct end for each QP, by number */
-static GArray *slots;	/* of struct slot_holder, or NULL until it is needed */
+enum { WATCHING_MS = 200 };
+
+static GHashTable *earlier;  /* the keys of the first survey's endpoints and events */
+static GHashTable *busy_cqs; /* their keys */
+static GArray *ends;	     /* a struct end for each QP, by number */
+static GArray *slots;	     /* of struct slot_holder, or NULL until it is needed */
 
 /* The other end */
 
-static bool have_same_ip(const union address *a, const union address *b)
+bool have_same_ip(const union address *a, const union address *b)
 {
 	union ibv_gid first = address_gid(&a->any), second = address_gid(&b->any);
 
@@ -100,33 +103,12 @@ const struct holder *scene_silent_holder(const struct process *process,
 
 /* Processes */
 
-static const struct process *find_process(const GArray *survey, pid_t pid)
+const struct process *scene_find(pid_t pid)
 {
-	for_each_element(const struct process, process, survey)
+	for_each_element(const struct process, process, scene.processes)
 		if (process->holder.pid == pid)
 			return process;
 	return NULL;
-}
-
-const struct process *scene_find(pid_t pid)
-{
-	return find_process(scene.processes, pid);
-}
-
-static uint32_t progress_of(const struct process *process)
-{
-	uint32_t sum = 0;
-
-	for_each_element(const struct endpoint, endpoint, process->endpoints)
-		sum += endpoint->qp.qpn + endpoint->qp.queues.progress;
-	return sum;
-}
-
-bool scene_is_busy(const struct process *process)
-{
-	const struct process *before = find_process(earlier, process->holder.pid);
-
-	return before && before->has_answered && progress_of(before) != progress_of(process);
 }
 
 static bool is_ours(const struct process *process)
@@ -150,11 +132,85 @@ bool scene_involves(const struct process *process)
 	return is_ours(process);
 }
 
+/* What has changed between the surveys. A key stands for one object in one state. */
+
+static char *endpoint_key(const struct process *process, const struct endpoint *endpoint)
+{
+	const struct status_record *id = &endpoint->id, *qp = &endpoint->qp;
+
+	return g_strdup_printf("%d %s %s %u %s %u %d", process->holder.pid, id->state,
+			       id->kind ? address_text(&id->remote.any).text : "",
+			       id->qpn | qp->qpn, qp->state, qp->queues.progress,
+			       qp->queues.sends > 0);
+}
+
+static char *events_key(const struct process *process, const struct status_events *events)
+{
+	return g_strdup_printf("%d events %u %u %s", process->holder.pid, events->source,
+			       events->cq, events->name);
+}
+
+static char *cq_key(const struct process *process, uint32_t handle)
+{
+	return g_strdup_printf("%d %u", process->holder.pid, handle);
+}
+
+/* Frees @key. */
+static bool has_key(GHashTable *set, char *key)
+{
+	bool is_found = g_hash_table_contains(set, key);
+
+	g_free(key);
+	return is_found;
+}
+
+bool scene_endpoint_is_still(const struct process *process, const struct endpoint *endpoint)
+{
+	return has_key(earlier, endpoint_key(process, endpoint));
+}
+
+bool scene_cq_is_still(const struct process *process, uint32_t handle)
+{
+	return !has_key(busy_cqs, cq_key(process, handle));
+}
+
+bool scene_events_are_still(const struct process *process, const struct status_events *events)
+{
+	return has_key(earlier, events_key(process, events)) &&
+	       (events->source != SOURCE_COMPLETION || scene_cq_is_still(process, events->cq));
+}
+
+static void take_first_survey(void)
+{
+	g_autoptr(GArray) processes = survey_take();
+
+	earlier = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	for_each_element(const struct process, process, processes) {
+		for_each_element(const struct endpoint, endpoint, process->endpoints)
+			g_hash_table_add(earlier, endpoint_key(process, endpoint));
+		for_each_element(const struct status_events, events, process->events)
+			g_hash_table_add(earlier, events_key(process, events));
+	}
+}
+
+static void list_busy_cqs(const struct process *process)
+{
+	for_each_element(const struct endpoint, endpoint, process->endpoints) {
+		if (endpoint->qp.kind && !scene_endpoint_is_still(process, endpoint)) {
+			g_hash_table_add(busy_cqs, cq_key(process, endpoint->qp.queues.send_cq));
+			g_hash_table_add(busy_cqs, cq_key(process, endpoint->qp.queues.recv_cq));
+		}
+	}
+}
+
 void scene_take(void)
 {
-	earlier = survey_take();
-	g_usleep(SCENE_WATCHING_MS * G_TIME_SPAN_MILLISECOND);
+	take_first_survey();
+	g_usleep(WATCHING_MS * G_TIME_SPAN_MILLISECOND);
 	scene = (struct scene){ process_tree_list(), survey_take() };
+	busy_cqs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	for_each_element(const struct process, process, scene.processes)
+		list_busy_cqs(process);
 	ends = g_array_new(false, false, sizeof(struct end));
 	list_ends();
 }
@@ -163,7 +219,8 @@ void scene_free(void)
 {
 	g_clear_pointer(&slots, g_array_unref);
 	g_array_unref(ends);
-	g_array_unref(earlier);
+	g_hash_table_unref(busy_cqs);
+	g_hash_table_unref(earlier);
 	g_array_unref(scene.processes);
 	g_array_unref(scene.tree);
 }

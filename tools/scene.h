@@ -3,23 +3,25 @@
 
 #include "survey.h"
 
-/* The time for which a process is watched, to see whether it is still making progress. */
-enum { SCENE_WATCHING_MS = 200 };
-
 extern struct scene {
 	GArray *tree;	   /* a struct holder for each of our descendants */
 	GArray *processes; /* a survey, which includes other runs' processes */
 } scene;
 
-/* Fill in @scene, which the calls below need. */
+/* Fill in @scene, which the calls below need. This takes two surveys, a fifth of a second apart. */
 void scene_take(void);
 void scene_free(void);
 
 /* Whether it is one of our descendants, or has a QP that is connected to one. */
 bool scene_involves(const struct process *process);
 
-/* Whether any of its requests completed, or any arrived, while it was watched. */
-bool scene_is_busy(const struct process *process);
+/*
+ * Whether an object of @process has stayed as it was between the two surveys. Otherwise it is in
+ * use, and its state is only a passing one. A CQ is in use if any of its QPs is.
+ */
+bool scene_endpoint_is_still(const struct process *process, const struct endpoint *endpoint);
+bool scene_cq_is_still(const struct process *process, uint32_t handle);
+bool scene_events_are_still(const struct process *process, const struct status_events *events);
 
 /* Returns NULL if that process does not use the software device. */
 const struct process *scene_find(pid_t pid);
@@ -39,6 +41,8 @@ struct end scene_peer_of(struct end end);
  */
 const struct holder *scene_silent_holder(const struct process *process,
 					 const struct status_record *record, unsigned slot);
+
+bool have_same_ip(const union address *a, const union address *b);
 
 static inline bool record_is_in(const struct status_record *record, const char *state)
 {

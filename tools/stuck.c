@@ -10,8 +10,7 @@
 
 enum { MAX_SENTENCES_OF_A_KIND = 10 };
 
-/* The kinds of sentence, in the order of printing. The first are likely causes, the last effects.
- */
+/* The kinds of sentence, in the order of printing: likely causes first, and then effects. */
 enum kind {
 	SLEEP,
 	SEND,
@@ -22,7 +21,7 @@ enum kind {
 	BUSY,
 	RECEIVE,
 	LISTEN,
-	ALIVE,
+	OTHER,
 	KIND_COUNT
 };
 
@@ -49,6 +48,13 @@ __attribute__((format(printf, 1, 2))) static const char *text(const char *format
 static const char *counted(unsigned count, const char *noun)
 {
 	return text("%u %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+static const char *ip_of(const union address *address)
+{
+	union ibv_gid gid = address_gid(&address->any);
+
+	return text("%s", gid_text(&gid).text);
 }
 
 static const char *holder_name(const struct holder *holder)
@@ -87,7 +93,6 @@ static const char *missing_peer(struct end end)
 	const struct status_record *qp = end.qp;
 	const struct holder *owner =
 		scene_silent_holder(end.process, qp, slot_of_qpn(qp->remote_qpn));
-	union ibv_gid gid = address_gid(&qp->remote.any);
 
 	if (owner)
 		return text("QP %#x of %s, which %s", qp->remote_qpn, holder_name(owner),
@@ -95,14 +100,12 @@ static const char *missing_peer(struct end end)
 	if (qp->peer != PEER_OTHER_HOST)
 		return text("QP %#x, which is gone or never existed", qp->remote_qpn);
 	return text("QP %#x at %s, which is gone or cannot be seen from here", qp->remote_qpn,
-		    gid_text(&gid).text);
+		    ip_of(&qp->remote));
 }
 
 /* Names the peer with the reason why nothing can pass between the two, or returns NULL. */
 static const char *unfit_peer(struct end end, struct end peer)
 {
-	if (!peer.qp)
-		return missing_peer(end);
 	if (record_is_in(peer.qp, "ERR"))
 		return text("%s, which is in the error state", end_name(peer));
 	if (!record_has_peer(peer.qp))
@@ -111,6 +114,9 @@ static const char *unfit_peer(struct end end, struct end peer)
 	if (peer.qp->remote_qpn != end.qp->qpn)
 		return text("%s, which is connected to another QP, %#x", end_name(peer),
 			    peer.qp->remote_qpn);
+	if (end.qp->peer == PEER_OTHER_HOST && !have_same_ip(&peer.qp->remote, &end.qp->local))
+		return text("%s, which is connected to another address, %s", end_name(peer),
+			    ip_of(&peer.qp->remote));
 	return NULL;
 }
 
@@ -127,7 +133,9 @@ static const char *unanswering_peer(struct end end, struct end peer)
 
 static const char *peer_without_receive(struct end end, struct end peer)
 {
-	if (!peer.qp && end.qp->peer == PEER_OTHER_HOST)
+	if (!peer.qp && end.qp->peer != PEER_OTHER_HOST)
+		return missing_peer(end);
+	if (!peer.qp)
 		return text("QP %#x of another host, which has no receive posted",
 			    end.qp->remote_qpn);
 	return unfit_peer(end, peer)
@@ -157,7 +165,8 @@ static void explain_send(struct end end)
 		say(SEND, "%s has not yet sent %s", end_name(end), request);
 	else
 		say(SEND, "%s %s for an answer to %s from %s", end_name(end), waits, request,
-		    unfit_peer(end, peer) ?: unanswering_peer(end, peer));
+		    peer.qp ? unfit_peer(end, peer) ?: unanswering_peer(end, peer)
+			    : missing_peer(end));
 }
 
 /* Whether nothing but a new message can give this QP's program something to do. */
@@ -178,6 +187,8 @@ static void explain_receive(struct end end)
 		say(RECEIVE, "%s has %s posted, but is still in INIT", end_name(end), posted);
 	else if (!record_has_peer(end.qp))
 		say(RECEIVE, "%s has %s posted, and no datagram comes", end_name(end), posted);
+	else if (!peer.qp)
+		say(RECEIVE, "%s waits to receive from %s", end_name(end), missing_peer(end));
 	else if (unfit_peer(end, peer))
 		say(RECEIVE, "%s waits to receive from %s", end_name(end), unfit_peer(end, peer));
 	else if (!waits_to_receive(peer) && !peer.qp->queues.sends)
@@ -231,8 +242,8 @@ static void explain_cq(const struct process *process, const struct status_cq *cq
 
 static bool is_request_of(const struct status_record *child, const struct status_record *id)
 {
-	return child->kind && child != id &&
-	       !strcmp(address_text(&child->remote.any).text, address_text(&id->local.any).text);
+	return strcmp(address_text(&child->remote.any).text, address_text(&id->local.any).text) ==
+	       0;
 }
 
 static const char *fate_of_request(const struct status_record *child)
@@ -243,8 +254,7 @@ static const char *fate_of_request(const struct status_record *child)
 
 static bool is_unanswered(const struct status_record *id)
 {
-	return g_str_has_suffix(id->state, "REQ_RCVD") && !record_is_in(id, "DREQ_RCVD") &&
-	       !record_is_in(id, "MRA_REQ_RCVD");
+	return record_is_in(id, "REQ_RCVD") || record_is_in(id, "SIDR_REQ_RCVD");
 }
 
 static const char *silent_listener(const struct process *process, const struct status_record *id)
@@ -271,8 +281,10 @@ static void explain_id(const struct process *process, const struct status_record
 		say(HANDSHAKE, "%s waits for an answer to its connection request to %s%s", name,
 		    peer, silent_listener(process, id));
 	else if (is_unanswered(id) && !id->is_unfetched)
-		say(HANDSHAKE, "%s has a connection request from %s, and %s", name, peer,
-		    fate_of_request(id));
+		say(HANDSHAKE,
+		    "%s has fetched a connection request from %s, but has neither accepted nor "
+		    "rejected it",
+		    name, peer);
 	else if (record_is_in(id, "REP_SENT") || record_is_in(id, "MRA_REP_RCVD"))
 		say(HANDSHAKE, "%s has accepted %s, and waits for that end to finish connecting",
 		    name, peer);
@@ -288,34 +300,48 @@ static void explain_id(const struct process *process, const struct status_record
 
 /* Processes */
 
-/* The queues of a busy process mean nothing, except for a request that has been waiting for long.
- */
-static void explain_busy_process(const struct process *process)
+static void explain_endpoint(const struct process *process, const struct endpoint *endpoint)
 {
-	say(BUSY, "%s is still making progress", name_of(process));
-	for_each_element(const struct endpoint, endpoint, process->endpoints)
-		if (endpoint->qp.queues.waited_ns >= SCENE_WATCHING_MS * NS_PER_MS)
-			explain_send((struct end){ process, &endpoint->qp });
+	struct end end = { process, &endpoint->qp };
+
+	explain_id(process, &endpoint->id);
+	if (end.qp->queues.wait)
+		explain_send(end);
+	else if (waits_to_receive(end))
+		explain_receive(end);
 }
 
-static void explain_idle_process(const struct process *process)
+static void explain_process(const struct process *process)
 {
-	for_each_element(const struct endpoint, endpoint, process->endpoints) {
-		struct end end = { process, &endpoint->qp };
+	unsigned busy_count = 0;
 
-		explain_id(process, &endpoint->id);
-		if (end.qp->queues.wait)
-			explain_send(end);
-		else if (waits_to_receive(end))
-			explain_receive(end);
-	}
+	for_each_element(const struct endpoint, endpoint, process->endpoints)
+		if (scene_endpoint_is_still(process, endpoint))
+			explain_endpoint(process, endpoint);
+		else
+			busy_count++;
 	for_each_element(const struct status_cq, cq, process->cqs)
-		explain_cq(process, cq);
+		if (scene_cq_is_still(process, cq->handle))
+			explain_cq(process, cq);
 	for_each_element(const struct status_events, events, process->events) {
 		g_autofree char *unfetched = survey_events_text(events);
 
-		say(EVENT, "%s has not fetched %s", name_of(process), unfetched);
+		if (scene_events_are_still(process, events))
+			say(EVENT, "%s has not fetched %s", name_of(process), unfetched);
 	}
+	if (busy_count)
+		say(BUSY, "%s is still making progress on %s", name_of(process),
+		    counted(busy_count, "endpoint"));
+}
+
+static const char *life_of(const struct holder *holder)
+{
+	g_autofree char *status = NULL;
+
+	g_file_get_contents(text("/proc/%d/status", holder->pid), &status, NULL, NULL);
+	if (!status || (strstr(status, "\nState:\tZ") && strstr(status, "\nThreads:\t1\n")))
+		return "has ended, and its parent has not waited for it";
+	return holder->is_stopped ? "is stopped" : "has not ended either";
 }
 
 static void explain_all(void)
@@ -328,18 +354,15 @@ static void explain_all(void)
 		subject_count++;
 		if (!process->has_answered)
 			say(SILENT, "%s %s", name_of(process), silence_of(&process->holder));
-		else if (scene_is_busy(process))
-			explain_busy_process(process);
 		else
-			explain_idle_process(process);
+			explain_process(process);
 	}
 	if (!subject_count)
 		say(SILENT, "no process of the run is seen to have a QP or a listener on the "
 			    "software device");
 	for_each_element(const struct holder, member, scene.tree)
 		if (!scene_find(member->pid))
-			say(ALIVE, "%s %s", holder_name(member),
-			    member->is_stopped ? "is stopped" : "has not ended either");
+			say(OTHER, "%s %s", holder_name(member), life_of(member));
 }
 
 static json_t *take_sentences(void)

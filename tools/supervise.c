@@ -204,7 +204,8 @@ struct outcome supervise(const struct supervision *supervision)
 	outcome.ending = await_child(child, supervision, file.tally, &outcome);
 	outcome.waits =
 		outcome.ending == ENDED_BY_TIMEOUT ? explain_timeout(supervision) : json_array();
-	if (outcome.ending != ENDED_BY_ITSELF || supervision->ends_leftovers)
+	if (outcome.ending != ENDED_BY_ITSELF || supervision->ends_leftovers ||
+	    (outcome.interruption && supervision->timeout_ns))
 		process_tree_end();
 	for (enum tally_counter counter = 0; counter < TALLY_COUNT; counter++)
 		outcome.counts[counter] = file.tally->counts[counter];

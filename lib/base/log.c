@@ -67,7 +67,7 @@ __attribute__((constructor(101))) static void choose_file(void)
 	if (prefix && strlen(prefix) >= sizeof(file_prefix))
 		log_line("ignoring " LOG_FILE_VARIABLE ": it is too long");
 	else if (prefix)
-		memcpy(file_prefix, prefix, strlen(prefix));
+		memcpy(file_prefix, prefix, strlen(prefix) + 1);
 }
 
 /* No descriptor stays open, so the program cannot close ours, and a child gets its own file. */

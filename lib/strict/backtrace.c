@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/thread.h"
@@ -88,8 +89,11 @@ static void search_frames(struct search *search, struct symbols *symbols)
 
 		for (const struct place *place = places; place < places + count; place++) {
 			struct frame frame = { *place, module.path, call - module.base };
+			char *demangled = symbols_demangle(place->function);
 
+			frame.place.function = demangled ?: place->function;
 			search->has_found = search->test(&frame, search->argument);
+			free(demangled);
 			if (search->has_found ||
 			    (place->function && strcmp(place->function, "main") == 0))
 				return;

@@ -4,6 +4,7 @@
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "isolation/rebind.h"
@@ -24,15 +25,27 @@ static struct {
 	LIBDW_CALLS(DECLARE)
 } libdw;
 
+/* A program that has C++ names has the C++ runtime too. */
+static char *(*demangle)(const char *name, char *buffer, size_t *size, int *status);
+
 bool symbols_load(void)
 {
 	void *library = rebind_open("libdw.so.1");
 
+	demangle = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+	dlerror();
 	libdw.is_loaded = library != NULL;
 	if (library) {
 		LIBDW_CALLS(LOAD)
 	}
 	return libdw.is_loaded;
+}
+
+char *symbols_demangle(const char *name)
+{
+	return demangle && name && strncmp(name, "_Z", 2) == 0
+		       ? demangle(name, NULL, NULL, &(int){ 0 })
+		       : NULL;
 }
 
 /* The standard search for separate debug files may ask a server, so we use none. */

@@ -18,5 +18,8 @@ bool symbols_load(void);
 struct symbols *symbols_open(void);
 void symbols_close(struct symbols *symbols);
 
+/* Returns a C++ name as it is in the source, for the caller to free; or NULL for any other name. */
+char *symbols_demangle(const char *name);
+
 /* Returns how many places there are, at least 1: each function after those inlined into it. */
 int symbols_find(struct symbols *symbols, uintptr_t address, struct place places[MAX_INLINED]);

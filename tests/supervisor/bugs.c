@@ -6,6 +6,9 @@ static void deregister_again(void)
 	must(ibv_dereg_mr(mr) == EINVAL);
 }
 
+/* This has the symbol of a C++ method. */
+static void destroy_twice(void) __asm__("_ZN5Queue5closeEv");
+
 static void destroy_twice(void)
 {
 	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);

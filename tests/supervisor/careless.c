@@ -11,6 +11,7 @@ int main(void)
 	open_device();
 	second = ibv_alloc_pd(context);
 	must(second || !is_fixed);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): this is the bug to be found */
 	must(second->context == context && !ibv_dealloc_pd(second));
 	send_cq = ibv_create_cq(context, 1, NULL, NULL, 0);
 	if (!send_cq && !is_fixed)

@@ -8,13 +8,16 @@
 need jq
 
 build "$srcdir/tests/supervisor/bugs.c"
+flags=(-g -D_GNU_SOURCE -I "$srcdir/include")
+$CC "${flags[@]}" -shared -fPIC "$srcdir/tests/strict/rig.c" lib/real/.libs/librdmacm.so -libverbs -o "$work/librig.so"
+$CC "${flags[@]}" "$srcdir/tests/supervisor/bugs.c" "$work/librig.so" -libverbs -o "$work/bugs-with-library"
 cd "$work"
 mkdir tmp logs
 export TMPDIR=$work/tmp
 strict=("${run[@]}" --strict)
 
 check "the summary names each bug, whatever became of standard error" \
-	ends 66 $'^urcm: --strict has reported 2 bugs\n  use-after-destroy in process [0-9]+ .bugs., at [^ ]*bugs.c:6: the MR.*bugs.c:13: the CQ' \
+	ends 66 $'^urcm: --strict has reported 2 bugs\n  use-after-destroy in process [0-9]+ .bugs., at [^ ]*bugs.c:6: the MR.*bugs.c:16: the CQ' \
 	"${strict[@]}" --report report sh -c './bugs >/dev/null 2>&1; true'
 check "the report has them too" jq -e '.status == 66 and .command[0] == "sh" and .totals.bugs == 2 and .timed_out == false and
 	(.findings | map([.kind, .check]) == [["bug", "use-after-destroy"], ["bug", "use-after-destroy"], ["warning", "leak"]]) and
@@ -28,19 +31,21 @@ check "a program is not taken for the report's file" ends 2 'would overwrite' "$
 check "an enclosing run names the bugs too" ends 66 'reported 2 bugs.*the MR' \
 	"${strict[@]}" sh -c '"$0" run --device soft --strict ./bugs >/dev/null 2>&1; true' "$urcm"
 
-# suppressed_by LINES STATUS PATTERN
+# suppressed_by LINES STATUS PATTERN [PROGRAM]
 suppressed_by() {
 	printf '%b' "$1" >suppressions
-	ends "$2" "$3" "${strict[@]}" --suppressions suppressions sh -c 'cd logs && ../bugs'
+	ends "$2" "$3" "${strict[@]}" --suppressions suppressions sh -c 'cd logs && LD_PRELOAD=$LD_PRELOAD:libstdc++.so.6 "$0"' "${4:-../bugs}"
 }
 
 check "a suppression by function" suppressed_by 'use-after-destroy:deregister' 66 'reported 1 bug.*the CQ'
 check "by a function of a later backtrace" suppressed_by 'use-after-destroy:^open_device$' 66 'reported 1 bug.*the CQ'
 check "by source file, as people type it" suppressed_by \
 	'\xef\xbb\xbf# ours\r\n\r\n Use-After-Destroy : supervisor/b*s.c \r\nleak:^rig.c$\r\n' 0 '^went on$'
+check "by a C++ name" suppressed_by 'use-after-destroy:^Queue::close()$' 66 'reported 1 bug.*the MR'
+check "by library" suppressed_by 'use-after-destroy:^librig.so$' 66 'reported 1 bug.*the CQ' ../bugs-with-library
 check "by program" suppressed_by 'use-after-destroy:^bugs$\n' 0 '^[^E]*warning: leak'
 check "those of other places and checks do nothing" suppressed_by \
-	'use-after-destroy:^again\nuse-after-destroy:deregister$\nuse-after-destroy:d?stroy\ncq-overflow:*\nlate-send:main\n' 66 'reported 2 bugs'
+	'use-after-destroy:^again\nuse-after-destroy:deregister$\nuse-after-destroy:d?register\ncq-overflow:*\nlate-send:main\n' 66 'reported 2 bugs'
 check "each wrong line is named" suppressed_by 'leak:a\nleaks:b\n\nmain\nleak: \n' 2 \
 	"suppressions:2: in 'leaks:b': no check.*:4: .*CHECK:PATTERN.*:5: .*after the colon"
 check "the library skips those of the variable's file" ends 66 'suppressions:2: .*reported 2 bugs' \

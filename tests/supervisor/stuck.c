@@ -70,16 +70,6 @@ static void peer_in_init(void)
 	send_to(receiver->qp_num);
 }
 
-static void peer_gone(void)
-{
-	uint32_t peer;
-
-	create_pair();
-	peer = receiver->qp_num;
-	must(!ibv_destroy_qp(receiver));
-	send_to(peer);
-}
-
 static void peer_elsewhere(void)
 {
 	create_pair();
@@ -87,7 +77,7 @@ static void peer_elsewhere(void)
 	send_to(receiver->qp_num);
 }
 
-static void peer_stopped(void)
+static void send_to_child_after(int signal)
 {
 	uint32_t peer;
 	int ends[2];
@@ -98,11 +88,21 @@ static void peer_stopped(void)
 	if (!child) {
 		must(write(ends[1], &receiver->qp_num, sizeof(peer)) == sizeof(peer));
 		for (;;)
-			raise(SIGSTOP);
+			raise(signal);
 	}
 	must(read(ends[0], &peer, sizeof(peer)) == sizeof(peer));
-	must(waitpid(child, NULL, WUNTRACED) == child);
+	must(!waitid(P_PID, child, &(siginfo_t){ 0 }, WEXITED | WSTOPPED | WNOWAIT));
 	send_to(peer);
+}
+
+static void peer_stopped(void)
+{
+	send_to_child_after(SIGSTOP);
+}
+
+static void peer_gone(void)
+{
+	send_to_child_after(SIGKILL);
 }
 
 static void lost_wake_up(void)
@@ -167,8 +167,10 @@ static void *deliver_for_ever(void *unused)
 	}
 }
 
+/* One pair of QPs is stuck, and another is not. */
 static void busy(void)
 {
+	no_receive();
 	connect_pair();
 	start_thread(deliver_for_ever);
 }

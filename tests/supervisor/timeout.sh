@@ -15,19 +15,17 @@ for way in no_receive peer_{in_init,gone,elsewhere,stopped} lost_wake_up unarmed
 done
 all_ways=(sh -c 'for way in "$0"/*; do "$way" & done; wait' "$work/ways")
 
-# times_out_after PATTERN ARGUMENT...: for urcm run. A slow machine gets more time, until the output
-# matches. It is then in $work/said.
-times_out_after() {
-	local time
-
+# in_time COMMAND...: a slow machine gets more $time for its run, until the command succeeds.
+in_time() {
 	for time in 500ms 2s 8 0.5m; do
-		! ends 124 "$1" "${run[@]}" --timeout $time "${@:2}" || return 0
+		! "$@" || return 0
 	done
 	false
 }
 
-said() {
-	grep -E "^  $1\$" "$work/explanation" || ! cat "$work/explanation"
+# times_out PATTERN ARGUMENT...: for urcm run.
+times_out() {
+	ends 124 "$1" "${run[@]}" --timeout "$time" "${@:2}"
 }
 
 # qp WAY: a pattern for one of that program's QPs.
@@ -35,26 +33,39 @@ qp() {
 	echo "QP 0x[0-9a-f]+ of process [0-9]+ \($1\)"
 }
 
-check "stuck programs time out" times_out_after $'^(stuck\n){13}urcm: --timeout.*busy. is still making progress' \
-	--report "$work/report" "${all_ways[@]}"
-cp "$work/said" "$work/explanation"
 unanswered="(waits|has waited .* s) for an answer to its SEND with wr_id 0 from"
-check "no receive" said "$(qp no_receive) has waited [0-9.]+ s for a receive on $(qp no_receive), which has none posted.*RNR.*"
-check "a peer in INIT" said "$(qp peer_in_init) $unanswered $(qp peer_in_init), which is in INIT.*"
-check "a peer that is gone" said "$(qp peer_gone) $unanswered QP 0x[0-9a-f]+, which is gone.*"
-check "a peer that is aimed elsewhere" said "$(qp peer_elsewhere) $unanswered .*, which is connected to another QP.*"
-check "a stopped peer" said "$(qp peer_stopped) $unanswered $(qp peer_stopped), which is stopped"
-check "a QP in SQD" said "$(qp async_event) is in SQD.*"
-check "a lost wake-up" said "CQ .*lost_wake_up.* already held 1 unpolled completion, and a thread sleeps.*lost wake-up.*"
-check "an unarmed CQ" said "CQ .*unarmed. is not armed, but a thread sleeps.*1 unpolled completion"
-check "a completion event" said ".*cq_event. has not fetched 1 completion event of CQ [0-9]+"
-check "an asynchronous event" said ".*async_event. has not fetched 1 asynchronous event"
-check "an unfetched request" said ".*unfetched. waits for an answer to its connection request to 127.0.0.1:.* has not fetched it.*"
-check "an unanswered one" said ".*unanswered. waits for an answer .* has neither accepted nor rejected it"
-check "both ends receive" said "$(qp both_receive) and its peer, .* are both waiting to receive.*"
-check "that is said once" test "$(grep -c both_receive "$work/explanation")" = 1
-check "a busy process is not blamed" test "$(grep -c '(busy)' "$work/explanation")" = 1
-check "only one wake-up was lost" test "$(grep -c 'lost wake-up' "$work/explanation")" = 1
+sentences=(
+	"$(qp no_receive) has waited [0-9.]+ s for a receive on $(qp no_receive), which has none posted.*RNR.*"
+	"$(qp peer_in_init) $unanswered $(qp peer_in_init), which is in INIT.*"
+	"$(qp peer_gone) $unanswered QP 0x[0-9a-f]+, which is gone.*"
+	".*peer_gone. has ended, and its parent has not waited for it"
+	"$(qp peer_elsewhere) $unanswered .*, which is connected to another QP.*"
+	"$(qp peer_stopped) $unanswered $(qp peer_stopped), which is stopped"
+	"$(qp async_event) is in SQD.*"
+	"CQ .*lost_wake_up.* already held 1 unpolled completion, and a thread sleeps.*lost wake-up.*"
+	"CQ .*unarmed. is not armed, but a thread sleeps.*1 unpolled completion"
+	".*cq_event. has not fetched 1 completion event of CQ [0-9]+"
+	".*async_event. has not fetched 1 asynchronous event"
+	".*unfetched. waits for an answer to its connection request to 127.0.0.1:.* has not fetched it.*"
+	".*unanswered. waits for an answer .* has neither accepted nor rejected it"
+	"$(qp both_receive) and its peer, .* are both waiting to receive.*"
+	"$(qp busy) has waited .* none posted.*"
+	".*busy. is still making progress on 2 endpoints"
+)
+
+explains_each_way() {
+	local sentence
+
+	times_out '' --report "$work/report" "${all_ways[@]}" || return
+	for sentence in "${sentences[@]}"; do
+		grep -qxE "  $sentence" "$work/said" || ! echo "missing: $sentence" || return
+	done
+}
+
+check "each way of being stuck is explained" in_time explains_each_way
+check "a pair of QPs is named once" test "$(grep -c both_receive "$work/said")" = 1
+check "busy QPs are not blamed" test "$(grep -c '(busy)' "$work/said")" = 2
+check "only one wake-up was lost" test "$(grep -c 'lost wake-up' "$work/said")" = 1
 check "the report has the sentences" jq -e '.status == 124 and .timed_out and any(.waits[]; test("none posted"))' "$work/report"
 check "no process is left" ends 0 '^\[\]$' "$urcm" ls --json
 
@@ -75,13 +86,12 @@ check "ls: a CM event" eventually lists unfetched \
 check "ls: a completion event" eventually lists cq_event '.unfetched_events[0].kind == "completion"'
 check "ls: an asynchronous event" eventually lists async_event '.unfetched_events[0].kind == "async"'
 check "ls: as tables" eventually ends 0 'SENDS +RECVS +WAITS.* 1 +0 +RNR.*has not fetched.*UNPOLLED.*unarmed +[0-9]+ +1 +no +1' "$urcm" ls
-check "another run's processes are left out" times_out_after $'s\n  no process of the run [^\n]*\n  process [0-9]+ .sleep. has not ended either$' sleep 600
-"$urcm" ls --json | jq '.[].pid' >"$work/pids"
+check "another run's processes are left out" in_time times_out $'s\n  no process of the run [^\n]*\n  process [0-9]+ .sleep. has not ended either$' sleep 600
 check "a signal is passed on" stop "$pid"
-xargs kill -KILL <"$work/pids"
+check "and the processes that it leaves are ended" ends 0 '^\[\]$' "$urcm" ls --json
 
 ends_an_escaper() {
-	times_out_after '^[0-9]+' sh -c '(setsid sh -c "trap \"\" TERM; echo \$\$; exec sleep 600" &); sleep 600' &&
+	in_time times_out '^[0-9]+' sh -c '(setsid sh -c "trap \"\" TERM; echo \$\$; exec sleep 600" &); sleep 600' &&
 		[[ ! -e /proc/$(head -n 1 "$work/said") ]]
 }
 
