@@ -142,6 +142,7 @@ static int refuse_subnet_query(const char *node, const struct rdma_addrinfo *hin
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			    const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
+	WATCH_CALL(rdma_getaddrinfo, api_result);
 	static const struct rdma_addrinfo no_hints;
 	int err = node || service || hints ? refuse_null(res) ?: devices_check()
 					   : refuse(EINVAL, "node, service and hints are all NULL");

@@ -9,7 +9,9 @@
 #include "base/mutex.h"
 #include "base/postpone.h"
 #include "base/reason.h"
+#include "strict/call_watch.h"
 #include "strict/lifetime.h"
+#include "strict/refusal.h"
 
 /* An open device. All ids share it, and it stays open because programs keep their PDs and CQs. */
 struct device {
@@ -80,6 +82,7 @@ static inline int api_result_of(const char *call, int err)
 }
 
 #define api_result(err) api_result_of(__func__, err)
+#define api_null(err) (api_result(err), NULL)
 
 /* channel.c: under --strict, returns -EACCES unless the process still has these credentials. */
 int credentials_check(const struct credentials *opener);

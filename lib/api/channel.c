@@ -25,14 +25,16 @@ int credentials_check(const struct credentials *opener)
 	now = current_credentials();
 	if (memcmp(&now, opener, sizeof(now)) == 0)
 		return 0;
-	return refuse(EACCES,
-		      "the event channel was created as user %u and group %u, and the process has "
-		      "changed its credentials since",
-		      opener->users[1], opener->groups[1]);
+	return strict_refuse(
+		STRICT_SETUID, EACCES,
+		"the event channel was created as user %u and group %u, and the process has "
+		"changed its credentials since",
+		opener->users[1], opener->groups[1]);
 }
 
 EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 {
+	WATCH_CALL(rdma_create_event_channel, api_null);
 	struct channel *channel = calloc(1, sizeof(*channel));
 	int err = channel ? devices_check() : -ENOMEM;
 
@@ -40,8 +42,7 @@ EXPORT struct rdma_event_channel *rdma_create_event_channel(void)
 		err = backend_open_channel(&channel->backend, &channel->rdma.fd);
 	if (err) {
 		free(channel);
-		api_result(err);
-		return NULL;
+		return api_null(err);
 	}
 	if (strict_has(STRICT_SETUID))
 		channel->opener = current_credentials();

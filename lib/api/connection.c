@@ -1,5 +1,6 @@
 /* Making and ending connections. */
 #include "api/api.h"
+#include "base/caps.h"
 #include "wire/mad.h"
 
 enum { RETRY_DEFAULT = 7 };
@@ -8,6 +9,15 @@ enum { RETRY_DEFAULT = 7 };
 static uint8_t choose_depth(uint8_t given, uint8_t max)
 {
 	return given == RDMA_MAX_RESP_RES ? max : given;
+}
+
+static int check_depth(const char *name, uint8_t depth, uint8_t limit)
+{
+	if (depth > limit && depth <= MAX_FETCHES && strict_has(STRICT_LIMITS))
+		return strict_refuse(STRICT_LIMITS, EINVAL,
+				     "%s is %u, above the device's limit of %u", name, depth,
+				     limit);
+	return refuse_above(name, depth, limit);
 }
 
 static int refuse_without_qp(void)
@@ -52,14 +62,15 @@ static int complete_param(const struct id *id, const struct rdma_conn_param *giv
 		return 0;
 	if (!qp && !given)
 		return refuse_without_qp();
-	return refuse_above("responder_resources", param->responder_resources,
-			    device->max_responder_resources)
-		       ?: refuse_above("initiator_depth", param->initiator_depth,
-				       device->max_initiator_depth);
+	return check_depth("responder_resources", param->responder_resources,
+			   device->max_responder_resources)
+		       ?: check_depth("initiator_depth", param->initiator_depth,
+				      device->max_initiator_depth);
 }
 
 EXPORT int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
+	WATCH_CALL(rdma_listen, api_result);
 	int err = id_check(id) ?: backend_listen(id_of(id)->backend, backlog);
 
 	if (err)
@@ -100,6 +111,7 @@ static int start_connecting(struct id *id, const struct rdma_conn_param *given)
 
 EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
+	WATCH_CALL(rdma_connect, api_result);
 	struct id *sync_id = api_sync_id(id);
 	int err = id_check(id) ?: start_connecting(id_of(id), conn_param);
 
@@ -131,6 +143,7 @@ static int accept_request(struct id *id, const struct rdma_conn_param *given)
 
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
+	WATCH_CALL(rdma_accept, api_result);
 	struct id *sync_id = api_sync_id(id);
 	int err = id_check(id) ?: accept_request(id_of(id), conn_param);
 
@@ -154,27 +167,32 @@ static int reject(struct rdma_cm_id *id, enum rej_reason reason, const void *dat
 
 EXPORT int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
+	WATCH_CALL(rdma_reject, api_result);
 	return reject(id, REJ_CONSUMER, private_data, private_data_len);
 }
 
 EXPORT int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 			   uint8_t private_data_len)
 {
+	WATCH_CALL(rdma_reject, api_result);
 	return reject(id, REJ_VENDOR_OPTION, private_data, private_data_len);
 }
 
 EXPORT int rdma_establish(struct rdma_cm_id *id)
 {
+	WATCH_CALL(rdma_establish, api_result);
 	return api_result(check_no_qp(id) ?: backend_establish(id_of(id)->backend));
 }
 
 EXPORT int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
+	WATCH_CALL(rdma_notify, api_result);
 	return api_result(id_check(id) ?: backend_notify(id_of(id)->backend, event));
 }
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
+	WATCH_CALL(rdma_disconnect, api_result);
 	struct id *sync_id = api_sync_id(id);
 	int err = id_check_bound(id);
 

@@ -187,6 +187,9 @@ static int open_all(struct ibv_device **list, struct ibv_context **contexts)
 
 EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 {
+	if (num_devices)
+		*num_devices = 0;
+	WATCH_CALL(rdma_get_devices, api_null);
 	struct ibv_context **contexts = NULL;
 	struct ibv_device **list;
 	int count, result = list_devices(&list, &count);
@@ -199,13 +202,12 @@ EXPORT struct ibv_context **rdma_get_devices(int *num_devices)
 		result = contexts ? open_all(list, contexts) : -ENOMEM;
 		ibv_free_device_list(list);
 	}
-	if (num_devices)
-		*num_devices = MAX(result, 0);
+	if (num_devices && result > 0)
+		*num_devices = result;
 	if (result > 0)
 		return contexts;
 	free(contexts);
-	api_result(result);
-	return NULL;
+	return api_null(result);
 }
 
 EXPORT void rdma_free_devices(struct ibv_context **list)

@@ -62,6 +62,7 @@ static int set_up_active(struct id *id, const struct rdma_addrinfo *info, struct
 EXPORT int rdma_create_ep(struct rdma_cm_id **rdma, struct rdma_addrinfo *res, struct ibv_pd *pd,
 			  struct ibv_qp_init_attr *qp_init_attr)
 {
+	WATCH_CALL(rdma_create_ep, api_result);
 	struct id *id;
 	int err = refuse_null(rdma) ?: refuse_null(res);
 
@@ -98,6 +99,7 @@ static int create_child_qp(const struct id *listener, struct rdma_cm_id *child)
 /* Several threads may call this on one listener, so the listener's id->event is not used. */
 EXPORT int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id)
 {
+	WATCH_CALL(rdma_get_request, api_result);
 	const struct id *listener = api_sync_id(listen);
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *child;

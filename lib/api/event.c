@@ -5,7 +5,9 @@
 
 #include "api/api.h"
 #include "base/acks.h"
+#include "base/checkers.h"
 #include "base/clock.h"
+#include "strict/suppressions.h"
 
 struct event {
 	struct backend_event backend; /* holds the struct rdma_cm_event that the program sees */
@@ -195,17 +197,32 @@ static int get_event(struct rdma_event_channel *channel, struct rdma_cm_event **
 
 EXPORT int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
+	WATCH_CALL(rdma_get_cm_event, api_result);
 	return api_result(get_event(channel, event, NULL));
 }
 
 EXPORT int urcm_get_cm_event_timeout(struct rdma_event_channel *channel,
 				     struct rdma_cm_event **event, int timeout_ms)
 {
+	WATCH_CALL(rdma_get_cm_event, api_result);
 	return api_result(get_event(channel, event, &timeout_ms));
+}
+
+/* The library keeps the memory for a while, and the event must not seem to be still there. */
+static void scramble(struct event *event)
+{
+	struct backtrace here;
+
+	backtrace_take(&here);
+	if (suppressions_cover(STRICT_SCRAMBLE, &here))
+		return;
+	memset(&event->backend, STRICT_POISON, sizeof(event->backend));
+	checkers_forbid(&event->backend, sizeof(event->backend));
 }
 
 EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 {
+	WATCH_CALL(rdma_ack_cm_event, api_result);
 	int err = rdma ? lifetime_check(event_of(rdma)) : refuse(EINVAL, "event is NULL");
 
 	if (err)
@@ -213,8 +230,11 @@ EXPORT int rdma_ack_cm_event(struct rdma_cm_event *rdma)
 	if (POSTPONED(rdma_ack_cm_event, rdma))
 		return 0;
 	mark_acked(event_of(rdma));
-	if (!event_of(rdma)->is_dispatched)
-		lifetime_end(&event_type, event_of(rdma));
+	if (event_of(rdma)->is_dispatched)
+		return 0;
+	if (strict_has(STRICT_SCRAMBLE))
+		scramble(event_of(rdma));
+	lifetime_end(&event_type, event_of(rdma));
 	return 0;
 }
 

@@ -74,6 +74,7 @@ int id_create(struct rdma_event_channel *channel, void *context, enum rdma_port_
 EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **rdma,
 			  void *context, enum rdma_port_space ps)
 {
+	WATCH_CALL(rdma_create_id, api_result);
 	struct id *id;
 	int err = rdma ? id_create(channel, context, ps, default_qp_type(ps), &id)
 		       : refuse(EINVAL, "id is NULL");
@@ -139,6 +140,7 @@ int id_refresh(struct id *id)
 
 EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 {
+	WATCH_CALL(rdma_destroy_id, api_result);
 	unsigned fetched;
 	struct id *id;
 	int err = id_check(rdma);
@@ -184,6 +186,7 @@ static int migrate(struct id *id, struct rdma_event_channel *channel, bool is_pr
 
 EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
+	WATCH_CALL(rdma_migrate_id, api_result);
 	int err = id_check(id);
 
 	if (!err && id_of(id)->is_synchronous && (!channel || channel == id->channel))
@@ -204,6 +207,7 @@ EXPORT int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *cha
 EXPORT int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
 			   size_t optlen)
 {
+	WATCH_CALL(rdma_set_option, api_result);
 	int err = id_check(id);
 
 	if (!err && !optval && optlen)

@@ -42,6 +42,7 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 				  struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
 {
+	WATCH_CALL(rdma_join_multicast, api_result);
 	enum { BOTH = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS };
 	const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
 	struct id *sync_id = api_sync_id(id);
@@ -151,6 +152,7 @@ void multicast_leave_all(struct id *id)
 
 EXPORT int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+	WATCH_CALL(rdma_leave_multicast, api_result);
 	struct group *group;
 	int err = id_check(id) ?: check_address(addr);
 

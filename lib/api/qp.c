@@ -219,6 +219,7 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 
 EXPORT int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *qp_init_attr)
 {
+	WATCH_CALL(rdma_create_qp, api_result);
 	struct ibv_qp_init_attr_ex attr;
 	struct saved_cqs old;
 	int err = id_check_bound(id) ?: refuse_null(qp_init_attr);
@@ -273,6 +274,7 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *id)
 
 EXPORT int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
 {
+	WATCH_CALL(rdma_init_qp_attr, api_result);
 	struct ibv_qp_attr attr;
 	int err = id_check(id) ?: refuse_null(qp_attr) ?: refuse_null(qp_attr_mask);
 
@@ -316,6 +318,7 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 
 EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
+	WATCH_CALL(rdma_create_srq, api_result);
 	int err = id_check_bound(id) ?: refuse_null(attr);
 	struct saved_cqs old;
 

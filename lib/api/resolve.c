@@ -14,6 +14,7 @@ int check_address(const struct sockaddr *address)
 
 EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+	WATCH_CALL(rdma_bind_addr, api_result);
 	int err = id_check(id) ?: check_address(addr) ?: backend_bind(id_of(id)->backend, addr);
 
 	return api_result(err ? err : id_refresh(id_of(id)));
@@ -22,6 +23,7 @@ EXPORT int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 			     struct sockaddr *dst_addr, int timeout_ms)
 {
+	WATCH_CALL(rdma_resolve_addr, api_result);
 	struct id *sync_id = api_sync_id(id);
 	struct sockaddr_storage old_peer;
 	int err;
@@ -42,6 +44,7 @@ EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
+	WATCH_CALL(rdma_resolve_route, api_result);
 	struct id *sync_id = api_sync_id(id);
 	int err = id_check_bound(id) ?: backend_resolve_route(id_of(id)->backend, timeout_ms);
 

@@ -1,5 +1,7 @@
 #include "base/checkers.h"
 
+#include <stdint.h>
+
 #if __has_include(<valgrind/helgrind.h>)
 #include <valgrind/helgrind.h>
 #include <valgrind/memcheck.h>
@@ -13,6 +15,7 @@
 #define VALGRIND_HG_CLEAN_MEMORY(start, size)
 #define ANNOTATE_HAPPENS_BEFORE(key)
 #define ANNOTATE_HAPPENS_AFTER(key)
+#define VALGRIND_MAKE_MEM_NOACCESS(start, size) 0
 #define VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(start, size) 0
 #endif
 
@@ -20,6 +23,11 @@
 #define IN_SANITIZER __attribute__((weak, visibility("default")))
 IN_SANITIZER void AnnotateIgnoreWritesBegin(const char *file, int line);
 IN_SANITIZER void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+/* And AddressSanitizer's has these. */
+IN_SANITIZER void __asan_loadN(uintptr_t start, uintptr_t size);
+IN_SANITIZER void __asan_storeN(uintptr_t start, uintptr_t size);
+IN_SANITIZER void __asan_poison_memory_region(const volatile void *start, size_t size);
 
 /* These are in the runtime of every sanitizer that has an allocator of its own. */
 typedef void malloc_hook(const volatile void *block, size_t size);
@@ -91,6 +99,19 @@ void checkers_happens_after(const void *key)
 void checkers_mark_defined(const void *start, size_t size)
 {
 	(void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(start, size);
+}
+
+void checkers_check_address(const void *start, size_t size, bool is_write)
+{
+	if (__asan_loadN && size)
+		(is_write ? __asan_storeN : __asan_loadN)((uintptr_t)start, size);
+}
+
+void checkers_forbid(const void *start, size_t size)
+{
+	if (__asan_poison_memory_region)
+		__asan_poison_memory_region(start, size);
+	(void)VALGRIND_MAKE_MEM_NOACCESS(start, size);
 }
 
 void checkers_code_has_changed(const void *start, size_t size)

@@ -34,6 +34,13 @@ void checkers_happens_after(const void *key);
 /* These bytes count as initialised. */
 void checkers_mark_defined(const void *start, size_t size);
 
+/* Have AddressSanitizer check an access of ours. It sees only the longer ones by itself. */
+void checkers_check_address(const void *start, size_t size, bool is_write);
+
+/* Have AddressSanitizer and memcheck report any access to this part of a block, until it is freed.
+ */
+void checkers_forbid(const void *start, size_t size);
+
 /* Tell Valgrind that we have overwritten these instructions. */
 void checkers_code_has_changed(const void *start, size_t size);
 

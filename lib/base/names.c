@@ -26,6 +26,8 @@ const char *wc_status_name(enum ibv_wc_status status)
 		STATUS(BAD_RESP_ERR),	   STATUS(LOC_ACCESS_ERR), STATUS(REM_INV_REQ_ERR),
 		STATUS(REM_ACCESS_ERR),	   STATUS(REM_OP_ERR),	   STATUS(RETRY_EXC_ERR),
 		STATUS(RNR_RETRY_EXC_ERR), STATUS(FATAL_ERR),	   STATUS(WR_FLUSH_ERR),
+		STATUS(LOC_QP_OP_ERR),	   STATUS(REM_ABORT_ERR),  STATUS(RESP_TIMEOUT_ERR),
+		STATUS(GENERAL_ERR),
 	};
 
 	return status < ARRAY_SIZE(names) && names[status] ? names[status] : "an unknown error";

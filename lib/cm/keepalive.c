@@ -1,5 +1,6 @@
 #include "cm/keepalive.h"
 
+#include "base/time_scale.h"
 #include <assert.h>
 
 #include "cm/alternate.h"
@@ -15,7 +16,7 @@ enum { PROBES = 9, STEPS = 20 };
 /* How long to wait before the next probe, or after the last one. */
 static uint64_t wait_ns(const struct cm_conn *conn)
 {
-	uint64_t limit_ns = conn->limits.keepalive_ms * NS_PER_MS;
+	uint64_t limit_ns = time_scaled(conn->limits.keepalive_ms * NS_PER_MS);
 
 	if (!limit_ns)
 		return UNLIMITED_INTERVAL_NS;

@@ -1,6 +1,7 @@
 /* The CM's timeouts. Messages carry each as an exponent n, which stands for 4.096 us x 2^n. */
 #pragma once
 
+#include "base/time_scale.h"
 #include "base/util.h"
 
 enum {
@@ -15,7 +16,7 @@ enum {
 /* Linux rounds to powers of two of a millisecond, and so do we. */
 static inline uint64_t cm_time_ns(unsigned exponent)
 {
-	return NS_PER_MS << (exponent > 8 ? exponent - 8 : 0);
+	return time_scaled(NS_PER_MS << (exponent > 8 ? exponent - 8 : 0));
 }
 
 /* A QP's ACK timeout: roughly a round trip plus the peer's ACK delay. All three are exponents. */

@@ -49,6 +49,7 @@ static int rights_for(bool is_writing)
  */
 static void apply_for_checkers(struct access access, uintptr_t address, size_t length)
 {
+	checkers_check_address((void *)address, length, access.kind != ACCESS_READ);
 	if (access.is_remote)
 		checkers_begin_hiding();
 	access.copier = NULL;
@@ -117,17 +118,14 @@ static const char *damage_to(const struct extent *extent, bool for_writing)
 
 const char *pin_find_damage(const struct pin *pin, struct range bytes, bool for_writing)
 {
-	const char *damage = NULL;
-
-	lock_take(&pins_lock);
+	assert(lock_is_held(&pins_lock));
 	list_for_each_entry(const struct extent, extent, &pin->extents, in_pin) {
 		struct range part = overlap(extent, bytes);
 
-		if (!damage && part.start < part.end)
-			damage = damage_to(extent, for_writing);
+		if (part.start < part.end && damage_to(extent, for_writing))
+			return damage_to(extent, for_writing);
 	}
-	lock_release(&pins_lock);
-	return damage;
+	return NULL;
 }
 
 static bool access_extent(const struct extent *extent, struct range part, struct access access)
@@ -197,10 +195,13 @@ bool piece_access_with_lock(struct piece piece, struct access access)
 		return true;
 	}
 	lock_take(&pins_lock);
-	is_done = pin->is_on_demand ? access_on_demand(piece, access)
-				    : access_extents(pin, bytes, access, &release);
+	if (pin->is_on_demand)
+		is_done = access_on_demand(piece, access);
+	else
+		is_done = (pin->checks && pin->checks->intercept(&piece, &access)) ||
+			  access_extents(pin, bytes, access, &release);
 	if (pin->checks && access.kind != ACCESS_READ)
-		pin->checks->has_written(bytes);
+		pin->checks->has_written(&piece, &access);
 	lock_release(&pins_lock);
 	if (release)
 		warn_once(piece, release);

@@ -43,6 +43,8 @@ int pin_add(struct pin *pin, struct range bytes)
 void pin_remove(struct pin *pin)
 {
 	lock_take(&pins_lock);
+	if (pin->checks)
+		pin->checks->will_go(pin);
 	extents_remove(pin);
 	on_demand_count -= pin->is_on_demand;
 	pin_count--;

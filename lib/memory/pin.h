@@ -14,13 +14,18 @@
 
 struct pin;
 
-/* The checks of --strict. */
+struct piece;
+struct access;
+
+/* The checks of --strict and --chaos. All but the first are called under pins_lock. */
 struct pin_checks {
 	/* A last check of bytes that a key allows. It records its reason for false. */
 	bool (*admits)(const struct pin *pin, uint32_t key, struct range bytes, unsigned access);
 
-	/* pins_lock is held from before the bytes are written until after this call. */
-	void (*has_written)(struct range bytes);
+	/* Before each access. Returns true if it has carried the access out itself. */
+	bool (*intercept)(const struct piece *piece, const struct access *access);
+	void (*has_written)(const struct piece *piece, const struct access *access);
+	void (*will_go)(const struct pin *pin);
 };
 
 /* Its owner sets the first four members, and zeroes the rest. */
@@ -52,7 +57,10 @@ int pin_add(struct pin *pin, struct range bytes);
 /* The same lock is held, and no access to the pin is under way. */
 void pin_remove(struct pin *pin);
 
-/* What has become of some of @bytes, such as "unmapped"; or NULL if they are as registered. */
+/*
+ * What has become of some of @bytes, such as "unmapped"; or NULL if they are as registered. The
+ * caller holds pins_lock.
+ */
 const char *pin_find_damage(const struct pin *pin, struct range bytes, bool for_writing);
 
 /* Accessing. The caller holds a shard's lock. */

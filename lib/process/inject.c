@@ -1,4 +1,5 @@
 /* Carrying out urcm inject. */
+#include "backend/user/user.h"
 #include "carrier/tap/tap.h"
 #include "process/injection.h"
 #include "verbs/calls.h"
@@ -18,7 +19,10 @@ static const char *harm_devices(const struct injection *injection)
 		if (nic->is_forced_out ||
 		    (injection->device && strcmp(injection->device, nic->names.device) != 0))
 			continue;
-		host_inject(nic, faults[injection->kind]);
+		if (injection->kind == INJECT_UNREACHABLE)
+			hotplug_lose_neighbours(nic);
+		else
+			host_inject(nic, faults[injection->kind]);
 		complaint = NULL;
 	}
 	if (!complaint && injection->kind == INJECT_PORT_DOWN)
@@ -46,6 +50,24 @@ static const char *harm_qp(const struct injection *injection)
 	return complaint;
 }
 
+static const char *plan_failures(const struct failure_plan *plan)
+{
+	int err = 0;
+
+	call_watch_start();
+	if (!failures_set(plan))
+		return NULL;
+	calls_are_watched = true;
+	data_shards_lock();
+	for_each_qp(qp)
+		err = err ?: qp_watch(qp);
+	data_shards_unlock();
+	for (unsigned i = 0; i < host.nic_count; i++)
+		list_for_each_entry(struct soft_context, context, &soft_devices[i].contexts, in_all)
+			context_watch_calls(&context->verbs.context);
+	return err ? "it is out of memory" : NULL;
+}
+
 const char *injection_carry_out(const char *text)
 {
 	struct injection injection;
@@ -59,5 +81,5 @@ const char *injection_carry_out(const char *text)
 	if (injection.kind < INJECT_PLAN)
 		return harm_qp(&injection);
 	tap_harm(&injection.plan);
-	return NULL;
+	return plan_failures(&injection.plan.failures);
 }

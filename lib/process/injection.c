@@ -12,6 +12,7 @@ static const char *const names[INJECT_PLAN] = {
 	[INJECT_FATAL] = "fatal",
 	[INJECT_REMOVAL] = "remove",
 	[INJECT_ADDR_CHANGE] = "addr-change",
+	[INJECT_UNREACHABLE] = "unreachable",
 	[INJECT_QP_ERROR] = "qp-error",
 	[INJECT_CUT] = "cut",
 };
@@ -35,9 +36,8 @@ static const char *read_plan(const char *text, struct fault_plan *plan)
 		*complaint = strcmp(text, "none") == 0 ? NULL : fault_plan_read(plan, text, &item);
 
 	if (complaint && !strchr(text, '='))
-		return "expected port-down, port-up, fatal, remove, addr-change, qp-error=QPN, "
-		       "cut=QPN, "
-		       "none, or the faults of urcm run --fault";
+		return "expected port-down, port-up, fatal, remove, addr-change, unreachable, "
+		       "qp-error=QPN, cut=QPN, none, or the faults of urcm run --fault";
 	return complaint;
 }
 

@@ -10,6 +10,7 @@ enum injection_kind {
 	INJECT_FATAL,
 	INJECT_REMOVAL,
 	INJECT_ADDR_CHANGE,
+	INJECT_UNREACHABLE,
 	/* These are for one QP. */
 	INJECT_QP_ERROR,
 	INJECT_CUT,

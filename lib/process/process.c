@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/setting.h"
 #include "base/sys.h"
+#include "base/time_scale.h"
 #include "carrier/backlog.h"
 #include "carrier/shm/peers.h"
 #include "carrier/tap/tap.h"
@@ -80,6 +81,7 @@ static void prepare(void)
 	carriers[CARRIER_UDP] = udp_carrier;
 	carriers[CARRIER_SHM].receive = carriers[CARRIER_UDP].receive = receive;
 	host.notice.run = follow_host;
+	time_scale_start();
 	manager_init();
 	devices.init();
 	atomic_exchange(&is_prepared, true);

@@ -3,16 +3,19 @@
 
 #include "backend/user/user.h"
 #include "base/tally.h"
+#include "carrier/shm/wake.h"
 #include "process/describe.h"
 #include "process/injection.h"
 #include "process/process.h"
+#include "strict/chaos.h"
+#include "strict/pins.h"
 #include "verbs/calls.h"
-
-static struct soft_device soft_devices[MAX_NICS]; /* one for each of the host's NICs */
 
 static void init(void)
 {
 	strict_start();
+	chaos_start();
+	boards_are_off |= strict_checks & CHAOS_FREEDOMS;
 	adapter_start(strict_has(STRICT_LIMITS));
 	tally_start();
 	host_name_nics();
@@ -41,6 +44,8 @@ static void follow_host(void)
 /* In a forked child, the traffic so far is for the parent to publish. */
 static void reset(bool in_child)
 {
+	if (in_child)
+		strict_disown_pins();
 	qps_stop(NULL);
 	xrc_reset();
 	for (unsigned i = 0; in_child && i < host.nic_count; i++)
@@ -114,13 +119,16 @@ static int list_devices(struct ibv_device **list)
 
 EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
+	if (num_devices)
+		*num_devices = 0;
+	WATCH_CALL(ibv_get_device_list, verbs_null);
 	struct ibv_device **list = calloc(MAX_NICS + 1, sizeof(struct ibv_device *));
 	int count;
 
 	process_prepare();
 	count = list ? LOCKED(list_devices(list)) : -ENOMEM;
-	if (num_devices)
-		*num_devices = MAX(count, 0);
+	if (num_devices && count > 0)
+		*num_devices = count;
 	if (count >= 0)
 		return list;
 	free(list);

@@ -62,7 +62,7 @@ const char *strict_parse(const char *text, unsigned *checks)
 		item_read_word(&rest, "0");
 	if (item_is_last(rest))
 		return NULL;
-	*checks = (1U << STRICT_CHECK_COUNT) - 1;
+	*checks = STRICT_CHECKS;
 	while (!item_is_last(text)) {
 		const char *item = text;
 

@@ -41,9 +41,16 @@ enum strict_check {
 	STRICT_NAME_COUNT
 };
 
-/* A bit for each check. It is set once, by strict_start(), before any object exists. */
+/* Each byte of what the program must not read. */
+enum { STRICT_POISON = 0xdb };
+
+#define STRICT_CHECKS ((1U << STRICT_CHECK_COUNT) - 1)
+#define CHAOS_FREEDOMS (((1U << STRICT_NAME_COUNT) - 1) & ~STRICT_CHECKS)
+
+/* A bit for each check and freedom that is on. It is set before any object exists. */
 extern unsigned strict_checks;
 
+/* Also true under --chaos alone. */
 static inline bool strict_is_on(void)
 {
 	return __builtin_expect(strict_checks, 0);

@@ -1,26 +1,31 @@
 #include "strict/pins.h"
 
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 
-#include "base/sys.h"
+#include "host/adapter.h"
+#include "strict/frees.h"
+#include "strict/late_write.h"
+#include "strict/loans.h"
+#include "strict/refusal.h"
 #include "strict/report.h"
 
 enum { WRITES_REMEMBERED = 4096 };
 
 struct strict_pin {
 	struct pin pin;
-	size_t locked_bytes;
-	pid_t process;
+	struct range pages;
+	unsigned generation;
 	struct backtrace registered;
 };
 
-/* What counts against RLIMIT_MEMLOCK. Guarded by strict_lock. */
-static struct {
-	pid_t process; /* a forked child starts from nothing */
-	uint64_t bytes;
-} locked;
+#define strict_pin(pin_) container_of(pin_, struct strict_pin, pin)
+
+/* It grows in a process that has left its regions to another, by forking. */
+static atomic_uint generation;
+
+/* What counts against the limit on locked memory. */
+static _Atomic uint64_t locked_bytes;
 
 /* The device's latest writes. Guarded by pins_lock. */
 static struct {
@@ -28,36 +33,88 @@ static struct {
 	struct range ranges[WRITES_REMEMBERED];
 } writes;
 
-/* Using memory */
+/* Checking a key's use */
+
+static void report_use(enum strict_check check, const struct pin *pin, uint32_t key,
+		       struct range bytes, unsigned access, const char *fault)
+{
+	struct backtrace here;
+
+	backtrace_take(&here);
+	lock_take(&strict_lock);
+	strict_report(check,
+		      WITNESSES({ "registered at", &strict_pin(pin)->registered },
+				{ "noticed during", &here }),
+		      "%s to %s %zu bytes at %p with key %#x, but %s",
+		      access & ACCESS_REMOTE ? "a peer wants" : "a work request is",
+		      access & ACCESS_WRITING ? "write" : "read", (size_t)(bytes.end - bytes.start),
+		      (void *)bytes.start, key, fault);
+	lock_release(&strict_lock);
+}
+
+/* Parent and child have the same pages only in a shared mapping. */
+static bool is_parents(const struct pin *pin, struct range bytes)
+{
+	struct mapping mapping;
+
+	return strict_pin(pin)->generation != generation && !mapping_find(bytes.start, &mapping) &&
+	       !mapping.is_shared;
+}
 
 static bool admits(const struct pin *pin, uint32_t key, struct range bytes, unsigned access)
 {
-	bool is_write = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-				  IBV_ACCESS_REMOTE_ATOMIC);
-	const char *damage =
-		strict_has(STRICT_STALE_MEMORY) ? pin_find_damage(pin, bytes, is_write) : NULL;
-	struct backtrace here;
+	const char *damage;
+	char fault[100];
 
+	if (strict_has(STRICT_FORKED_REGION) && is_parents(pin, bytes))
+		report_use(STRICT_FORKED_REGION, pin, key, bytes, access,
+			   "the region was registered before a fork, and an adapter would use the "
+			   "parent's pages");
+	if (!strict_has(STRICT_STALE_MEMORY))
+		return true;
+	lock_take(&pins_lock);
+	damage = pin_find_damage(pin, bytes, access & ACCESS_WRITING);
+	lock_release(&pins_lock);
 	if (!damage)
 		return true;
-	lock_take(&strict_lock);
-	backtrace_take(&here);
-	strict_report(STRICT_STALE_MEMORY,
-		      WITNESSES({ "registered at",
-				  &container_of(pin, struct strict_pin, pin)->registered },
-				{ "noticed during", &here }),
-		      "%s to %s %zu bytes at %p with key %#x, but that memory was %s while it was "
-		      "registered",
-		      access & ACCESS_REMOTE ? "a peer wants" : "a work request is",
-		      is_write ? "write" : "read", (size_t)(bytes.end - bytes.start),
-		      (void *)bytes.start, key, damage);
-	lock_release(&strict_lock);
+	snprintf(fault, sizeof(fault), "that memory was %s while it was registered", damage);
+	report_use(STRICT_STALE_MEMORY, pin, key, bytes, access, fault);
 	return because(false, "the memory of key %#x was %s", key, damage);
 }
 
-static void remember_write(struct range bytes)
+/* Accessing memory */
+
+static struct range range_of(const struct piece *piece)
 {
-	writes.ranges[writes.count++ % WRITES_REMEMBERED] = bytes;
+	return (struct range){ piece->start, piece->start + piece->length };
+}
+
+/* Posted buffers do not overlap a lent one, so any local write to that is its own request's. */
+static bool is_for_borrower(const struct access *access)
+{
+	return access->kind == ACCESS_WRITE && !access->is_remote;
+}
+
+static bool intercept(const struct piece *piece, const struct access *access)
+{
+	if (is_for_borrower(access))
+		loans_inspect(range_of(piece));
+	else
+		loans_return(NULL, range_of(piece));
+	return late_write_intercept(*piece, *access);
+}
+
+static void has_written(const struct piece *piece, const struct access *access)
+{
+	writes.ranges[writes.count++ % WRITES_REMEMBERED] = range_of(piece);
+	if (is_for_borrower(access))
+		loans_take_written(range_of(piece));
+}
+
+static void will_go(const struct pin *pin)
+{
+	late_write_finish(true);
+	loans_return(pin, strict_pin(pin)->pages);
 }
 
 uint64_t strict_write_count(void)
@@ -92,78 +149,70 @@ bool strict_has_written(const struct span *span, uint64_t since)
 
 /* Registering memory */
 
-/* CAP_IPC_LOCK does not count within a user namespace, so ask the kernel by trying. */
-static bool may_exceed(size_t limit)
+/* The limit holds without --strict too, unless that has turned it off by name. */
+static bool has_memlock_limit(void)
 {
-	size_t size = limit + getpagesize();
-	void *range =
-		mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	bool may;
+	return adapter.limits[LIMIT_MEMLOCK] != UINT64_MAX &&
+	       (strict_has(STRICT_MEMLOCK) || !(strict_checks & STRICT_CHECKS));
+}
 
-	if (range == MAP_FAILED)
-		return false;
-	may = !sys(mlock2, range, size, MLOCK_ONFAULT);
-	munmap(range, size);
-	return may;
+bool strict_wants_pins(void)
+{
+	return strict_is_on() || has_memlock_limit();
 }
 
 /* As on Linux, whole pages count, and a page that is in two regions counts twice. */
-static int check_memlock(uint64_t bytes)
+static int count_as_locked(uint64_t bytes)
 {
-	struct rlimit limit;
+	uint64_t limit = adapter.limits[LIMIT_MEMLOCK],
+		 before = atomic_fetch_add(&locked_bytes, bytes);
 
-	if (!strict_has(STRICT_MEMLOCK) || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    locked.bytes + bytes <= limit.rlim_cur || may_exceed(limit.rlim_cur))
+	if (before + bytes <= limit || !has_memlock_limit())
 		return 0;
-	if (!limit.rlim_cur)
-		return refuse(EPERM, "RLIMIT_MEMLOCK (ulimit -l) is 0");
-	return refuse(ENOMEM,
-		      "pinning %ju bytes on top of %ju would exceed RLIMIT_MEMLOCK (ulimit -l), "
-		      "which is %ju bytes",
-		      (uintmax_t)bytes, (uintmax_t)locked.bytes, (uintmax_t)limit.rlim_cur);
-}
-
-static int count_as_locked(const struct strict_pin *pin)
-{
-	int err;
-
-	lock_take(&strict_lock);
-	if (locked.process != pin->process)
-		locked.bytes = 0;
-	locked.process = pin->process;
-	err = check_memlock(pin->locked_bytes);
-	if (!err)
-		locked.bytes += pin->locked_bytes;
-	lock_release(&strict_lock);
-	return err;
+	locked_bytes -= bytes;
+	if (!limit)
+		return strict_refuse(STRICT_MEMLOCK, EPERM, "the limit on locked memory is 0");
+	return strict_refuse(
+		STRICT_MEMLOCK, ENOMEM,
+		"pinning %ju bytes on top of %ju would exceed the limit on locked memory, "
+		"which is %ju bytes",
+		(uintmax_t)bytes, (uintmax_t)before, (uintmax_t)limit);
 }
 
 int strict_create_pin(const struct pin *model, struct range pages, struct pin **pin)
 {
-	static const struct pin_checks checks = { admits, remember_write };
+	static const struct pin_checks checks = { admits, intercept, has_written, will_go };
 	struct strict_pin *ours = malloc(sizeof(*ours));
-	int err;
+	int err = ours ? count_as_locked(pages.end - pages.start) : -ENOMEM;
 
-	if (!ours)
-		return -ENOMEM;
-	*ours = (struct strict_pin){ *model, pages.end - pages.start, getpid() };
+	if (err) {
+		free(ours);
+		return err;
+	}
+	*ours = (struct strict_pin){ *model, pages, generation };
 	ours->pin.checks = &checks;
 	backtrace_take(&ours->registered);
-	err = count_as_locked(ours);
-	if (err)
-		free(ours);
-	else
-		*pin = &ours->pin;
-	return err;
+	if (strict_has(STRICT_POSTED_BUFFER))
+		frees_watch();
+	*pin = &ours->pin;
+	return 0;
 }
 
 void strict_free_pin(struct pin *pin)
 {
-	struct strict_pin *ours = container_of(pin, struct strict_pin, pin);
+	struct strict_pin *ours = strict_pin(pin);
 
-	lock_take(&strict_lock);
-	if (ours->process == locked.process)
-		locked.bytes -= ours->locked_bytes;
-	lock_release(&strict_lock);
+	if (ours->generation == generation)
+		locked_bytes -= ours->pages.end - ours->pages.start;
 	free(ours);
+}
+
+void strict_disown_pins(void)
+{
+	lock_take(&pins_lock);
+	generation++;
+	locked_bytes = 0;
+	late_write_finish(false);
+	loans_abandon();
+	lock_release(&pins_lock);
 }

@@ -1,11 +1,19 @@
-/* The checks of --strict on registered memory: its use after release, and RLIMIT_MEMLOCK. */
+/* The checks of --strict on registered memory: its use after a release or a fork, and its amount.
+ */
 #pragma once
 
 #include "memory/region.h"
 
-/* Allocate a copy of @model whose every use is checked, and count @pages against RLIMIT_MEMLOCK. */
+/* Whether pins are to be made by the next call. */
+bool strict_wants_pins(void);
+
+/* Allocate a copy of @model whose every use is checked, and count @pages as locked. Holds no lock.
+ */
 int strict_create_pin(const struct pin *model, struct range pages, struct pin **pin);
 void strict_free_pin(struct pin *pin);
+
+/* This process has forked, and the other keeps the regions that exist. */
+void strict_disown_pins(void);
 
 /* A position in the sequence of the device's writes to registered memory. */
 uint64_t strict_write_count(void);

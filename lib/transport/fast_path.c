@@ -9,7 +9,8 @@ enum { LONGEST_PAYLOAD = 1024 };
 
 static bool is_usual(const struct qp *qp)
 {
-	return qp->type == IBV_QPT_RC && !qp->cwnd && qp->attr.path_mig_state == IBV_MIG_MIGRATED &&
+	return qp->type == IBV_QPT_RC && !qp->cwnd && !qp->strict &&
+	       qp->attr.path_mig_state == IBV_MIG_MIGRATED &&
 	       (qp->attr.qp_state == IBV_QPS_RTS ||
 		(qp->attr.qp_state == IBV_QPS_RTR && qp->responder.has_seen_request));
 }

@@ -73,13 +73,15 @@ struct requester {
 	struct round_trip trip;
 
 	struct timer timer;
-	uint64_t wait_ns;      /* the duration of the running timer */
-	uint64_t silence_ns;   /* time spent in timeouts since the last progress */
-	uint64_t rnr_since_ns; /* when the first RNR NAK since the last progress came, or 0 */
-	uint8_t rnr_retries;   /* used since the last progress */
-	bool has_progressed;   /* since the timer was started */
-	bool has_gone_back;    /* since the last progress */
-	bool is_in_rnr_wait;   /* the timer is running for an RNR NAK */
+	uint64_t wait_ns;	/* the duration of the running timer */
+	uint64_t silence_ns;	/* time spent in timeouts since the last progress */
+	uint64_t rnr_since_ns;	/* when the first RNR NAK since the last progress came, or 0 */
+	uint8_t resends;	/* since the last progress, if the QP counts them */
+	bool has_explained_rnr; /* since the last progress */
+	uint8_t rnr_retries;	/* used since the last progress */
+	bool has_progressed;	/* since the timer was started */
+	bool has_gone_back;	/* since the last progress */
+	bool is_in_rnr_wait;	/* the timer is running for an RNR NAK */
 };
 
 struct rd_atomic_queue;
@@ -100,6 +102,7 @@ struct responder {
 
 	/* Responses still to be sent: first those in @rd_atomics, then one ACK or NAK. */
 	struct rd_atomic_queue *rd_atomics;
+	bool holds_reads; /* for --chaos: none is sent for now */
 	bool has_pending_ack;
 	uint8_t syndrome;
 	uint32_t ack_psn;
@@ -125,8 +128,12 @@ struct qp {
 	struct recv_queue *rq; /* shared, or NULL for one of the QP's own */
 	enum ibv_qp_type type;
 	bool signals_all;
-	uint32_t max_message;	     /* or 0, for MAX_MESSAGE */
-	struct strict_sends *strict; /* for lib/strict */
+	uint32_t max_message; /* or 0, for MAX_MESSAGE */
+
+	/* For lib/strict. A QP that it watches never takes the fast path. */
+	struct strict_qp *strict;
+	bool counts_resends; /* each one against retry_cnt, and at an adapter's pace */
+	bool marks_reads;    /* with MARK_READS */
 
 	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */
@@ -193,5 +200,8 @@ void qp_transmit(struct qp *qp);
 
 /* Raise IBV_EVENT_QP_FATAL and enter the error state. Not to be called from one of qp_ops. */
 void qp_fail_fatally(struct qp *qp, const char *reason);
+
+/* What attr.timeout stands for, under URCM_TIME_SCALE; or TIMER_NEVER. */
+uint64_t qp_timeout_ns(const struct qp *qp);
 
 const char *qp_state_name(enum ibv_qp_state state);

@@ -34,6 +34,7 @@ static inline void *work_queue_at(const struct work_queue *queue, uint32_t index
 struct recv_wqe {
 	uint64_t wr_id;
 	uint32_t sge_count;
+	uint32_t ticket; /* for lib/strict, which writes it before the entry is posted */
 	struct ibv_sge sges[];
 };
 

@@ -8,9 +8,13 @@
 
 #include <assert.h>
 
+#include "base/time_scale.h"
 #include "transport/message.h"
 #include "transport/migration.h"
 #include "transport/work.h"
+
+/* An RNR wait that lasts this long is explained, since it may never end. */
+#define LONG_RNR_NS NS_PER_S
 
 enum {
 	ACK_INTERVAL_PACKETS = 8,
@@ -100,14 +104,19 @@ static void update_cwnd(struct requester *req)
 	cwnd_charge(&req->share, is_probing(req) ? 0 : req->next_psn - req->unacked_psn);
 }
 
-static uint64_t timeout_ns(const struct qp *qp)
+uint64_t qp_timeout_ns(const struct qp *qp)
 {
-	return qp->attr.timeout ? (uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout : TIMER_NEVER;
+	return qp->attr.timeout ? time_scaled((uint64_t)TIMEOUT_UNIT_NS << qp->attr.timeout)
+				: TIMER_NEVER;
 }
 
 static uint64_t resend_wait_ns(const struct qp *qp)
 {
-	return round_trip_wait(&qp->requester.trip, qp->requester.silence_ns, timeout_ns(qp));
+	uint64_t timeout_ns = qp_timeout_ns(qp);
+	uint64_t wait_ns =
+		round_trip_wait(&qp->requester.trip, qp->requester.silence_ns, timeout_ns);
+
+	return qp->counts_resends ? MIN(wait_ns, MAX(timeout_ns / 2, NS_PER_MS)) : wait_ns;
 }
 
 static void start_timer(struct qp *qp, uint64_t wait_ns)
@@ -166,6 +175,16 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	}
 }
 
+/* How many READs and atomics are in flight, with the one at the cursor. */
+COLD static uint16_t reads_mark(const struct qp *qp)
+{
+	unsigned count = 1;
+
+	for (uint32_t index = qp->sq.head; index != qp->requester.cursor; index++)
+		count += work_is_rd_atomic(work_send_at(qp, index)->opcode);
+	return MIN(count << MARK_READS_SHIFT, (unsigned)MARK_READS);
+}
+
 /* Whether the request at the cursor may send its next packet, if there is room. */
 static bool has_next(const struct qp *qp)
 {
@@ -194,6 +213,8 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 
 	assert(wqe->first_psn <= req->next_psn && req->next_psn < end_psn(qp, wqe));
 	describe(qp, wqe, offset, &packet);
+	if (is_rd_atomic && qp->marks_reads)
+		packet.marks = reads_mark(qp);
 	/* As on an adapter, the local key of a READ or an atomic is checked when its answer comes.
 	 */
 	if (work_returns_data(wqe->opcode))
@@ -300,13 +321,37 @@ static void notice_loss(struct qp *qp)
 {
 	if (qp->requester.has_gone_back)
 		return;
+	if (qp->counts_resends && qp->requester.resends++ >= qp->attr.retry_cnt) {
+		work_fail_send(qp, because(IBV_WC_RETRY_EXC_ERR,
+					   "a packet was lost, and all %u retries are used",
+					   qp->attr.retry_cnt));
+		return;
+	}
 	cwnd_lost(&qp->requester.share);
 	go_back(qp);
 }
 
 static uint64_t give_up_after_ns(const struct qp *qp)
 {
-	return qp->attr.timeout ? timeout_ns(qp) * (qp->attr.retry_cnt + 1) : TIMER_NEVER;
+	return qp->attr.timeout ? qp_timeout_ns(qp) * (qp->attr.retry_cnt + 1) : TIMER_NEVER;
+}
+
+/*
+ * An adapter resends once for each timeout. So that one loss does not cost a test seconds, the
+ * first resend is early if there is another to spare.
+ */
+static bool takes_resend(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	if (!qp->counts_resends || !qp->attr.timeout)
+		return true;
+	if (req->resends >= qp->attr.retry_cnt ||
+	    (req->silence_ns < (req->resends + 1) * qp_timeout_ns(qp) &&
+	     (req->resends || qp->attr.retry_cnt < 2)))
+		return false;
+	req->resends++;
+	return true;
 }
 
 /* Handle a timeout. Returns false to give up, which happens only after a retransmission. */
@@ -328,7 +373,8 @@ static bool retry_after_timeout(struct qp *qp)
 		round_trip_timed_out(&req->trip, qp->timers);
 	}
 	req->silence_ns += req->wait_ns;
-	go_back(qp);
+	if (takes_resend(qp))
+		go_back(qp);
 	return true;
 }
 
@@ -362,6 +408,19 @@ static uint64_t rnr_wait_ns(unsigned code)
 	return ((n % 2 && n > 1 ? 15 : 10) * NS_PER_US) << n / 2;
 }
 
+COLD static void explain_long_rnr(struct qp *qp)
+{
+	struct requester *req = &qp->requester;
+
+	if (req->has_explained_rnr || qp->timers->now_ns() - req->rnr_since_ns < LONG_RNR_NS)
+		return;
+	req->has_explained_rnr = true;
+	because((void)0, "QP %#x has no receive posted, and answers RNR; rnr_retry is %u%s",
+		qp->attr.dest_qp_num, qp->attr.rnr_retry,
+		qp->attr.rnr_retry == RNR_RETRY_FOREVER ? ", which means for ever" : "");
+	explain("QP %#x has waited a second to send", qp->domain.qpn);
+}
+
 static void start_rnr_wait(struct qp *qp, unsigned code)
 {
 	struct requester *req = &qp->requester;
@@ -376,7 +435,9 @@ static void start_rnr_wait(struct qp *qp, unsigned code)
 	}
 	req->is_in_rnr_wait = true;
 	req->rnr_since_ns = req->rnr_since_ns ?: qp->timers->now_ns();
-	req->silence_ns = 0;
+	req->silence_ns = req->resends = 0;
+	if (reason_is_wanted())
+		explain_long_rnr(qp);
 	go_back(qp);
 	start_timer(qp, rnr_wait_ns(code));
 }
@@ -403,9 +464,9 @@ static void advance(struct qp *qp, uint64_t psn)
 
 	if (req->is_in_rnr_wait || req->wait_ns > 2 * req->trip.wait_ns)
 		start_timer(qp, resend_wait_ns(qp));
-	req->is_in_rnr_wait = req->has_gone_back = false;
+	req->is_in_rnr_wait = req->has_gone_back = req->has_explained_rnr = false;
 	req->has_progressed = true;
-	req->silence_ns = req->rnr_since_ns = req->rnr_retries = 0;
+	req->silence_ns = req->rnr_since_ns = req->rnr_retries = req->resends = 0;
 	update_cwnd(req);
 	if (req->cursor != qp->sq.tail || qp->attr.sq_draining)
 		qp->ops->wake(qp);
@@ -525,6 +586,7 @@ void requester_change_path(struct qp *qp)
 	cwnd_end_turn(&req->share, false);
 	cwnd_charge(&req->share, 0);
 	req->share.cwnd = qp->cwnd;
+	req->resends = 0;
 	round_trip_init(&req->trip, qp->cwnd != NULL);
 	if (!req->is_in_rnr_wait)
 		timer_stop(qp->timers, &req->timer);

@@ -204,7 +204,8 @@ void responses_transmit(struct qp *qp)
 	while (queue && queue->head != queue->tail) {
 		struct response *response = &queue->pending[queue->head % MAX_FETCHES];
 
-		if (!(response->is_read ? send_read_part(qp, queue, response)
+		if (resp->holds_reads ||
+		    !(response->is_read ? send_read_part(qp, queue, response)
 					: send_atomic_result(qp, queue, response)))
 			return;
 	}

@@ -1,9 +1,14 @@
 /* Address vectors and address handles. */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "carrier/udp/port.h"
+#include "host/neighbour.h"
 #include "verbs/calls.h"
 #include "wire/grh.h"
+
+/* How long Linux waits for the MAC address of a RoCE address vector. */
+#define NEIGHBOUR_WAIT_NS NS_PER_S
 
 static const struct object_type ah_type = { "AH", free };
 
@@ -15,6 +20,25 @@ int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struc
 	if (err || path->peer != PEER_OTHER_HOST || gid_is_any(&path->remote))
 		return err;
 	return udp_port_open(path, ROCE_PORT);
+}
+
+/* A vector that is bad for another reason is left for ah_resolve() to refuse. */
+int ah_await_neighbour(struct soft_device *device, const struct ibv_ah_attr *attr)
+{
+	uint64_t deadline_ns;
+	struct path path;
+
+	if (!strict_has(STRICT_NEIGHBOUR) || adapter_is_infiniband() ||
+	    LOCKED(av_resolve(port_nic(device), attr, &path)) || path.peer != PEER_OTHER_HOST ||
+	    gid_is_any(&path.remote) || gid_is_multicast(&path.remote))
+		return 0;
+	for (deadline_ns = clock_now_ns() + NEIGHBOUR_WAIT_NS; !neighbour_is_known(&path);
+	     pause_briefly())
+		if (clock_now_ns() > deadline_ns)
+			return strict_refuse(STRICT_NEIGHBOUR, ETIMEDOUT,
+					     "no neighbour answers for the dgid %s",
+					     gid_text(&path.remote).text);
+	return 0;
 }
 
 static void add_users(const struct soft_ah *ah, int count)
@@ -38,6 +62,7 @@ static int publish(struct soft_ah *ah, const struct ibv_ah_attr *attr)
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+	WATCH_CALL(ibv_create_ah, verbs_null);
 	int err = refuse_null(attr) ?: pd_check(pd);
 	struct soft_ah *ah = err ? verbs_null(err) : calloc(1, sizeof(*ah));
 
@@ -46,7 +71,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
 	ah->device = soft_device(pd->context->device);
 	ah->gid_index = attr->grh.sgid_index;
-	err = LOCKED_WITH_RETRIES(publish(ah, attr));
+	err = ah_await_neighbour(ah->device, attr) ?: LOCKED_WITH_RETRIES(publish(ah, attr));
 	if (err) {
 		free(ah);
 		return verbs_null(err);
@@ -57,6 +82,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
+	WATCH_CALL(ibv_destroy_ah, verbs_errno);
 	int err = object_check(ah, soft_ah, "AH");
 
 	if (err || POSTPONED(ibv_destroy_ah, ah))

@@ -48,6 +48,7 @@ void async_discard(struct ibv_context *context, const struct event_acks *acks)
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
+	WATCH_CALL(ibv_get_async_event, verbs_minus_one);
 	struct event_queue *queue;
 	struct lock *lock;
 	struct list *node;

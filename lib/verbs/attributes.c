@@ -21,6 +21,7 @@ EXPORT __be64 ibv_get_device_guid(struct ibv_device *dev)
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
+	WATCH_CALL(ibv_query_device, verbs_errno);
 	int limit[LIMIT_COUNT];
 	__be64 guid;
 
@@ -86,6 +87,7 @@ static void describe_paging(struct ibv_device_attr_ex *attr)
 int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
 			 struct ibv_device_attr_ex *attr, size_t size)
 {
+	WATCH_CALL(ibv_query_device, verbs_errno);
 	struct ibv_device_attr_ex ours = {
 		.completion_timestamp_mask = UINT64_MAX,
 		.max_dm_size = MAX_DEVICE_MEMORY,
@@ -104,4 +106,15 @@ int soft_query_device_ex(struct ibv_context *context, const struct ibv_query_dev
 	memset(attr, 0, size);
 	memcpy(attr, &ours, MIN(size, sizeof(ours)));
 	return 0;
+}
+
+int check_limit(const char *name, uint64_t value, enum limit limit)
+{
+	if (adapter_is_strict_about(limit, value))
+		return strict_refuse(
+			STRICT_LIMITS, EINVAL,
+			"%s is %ju, above a ConnectX's limit of %ju; --limit %s= changes that",
+			name, (uintmax_t)value, (uintmax_t)adapter.limits[limit],
+			adapter_limit_name(limit));
+	return refuse_above(name, value, adapter.limits[limit]);
 }

@@ -58,8 +58,16 @@ static int post_all(struct soft_qp *qp, const struct work_queue *requests)
 	return 0;
 }
 
+static int end_batch(struct ibv_qp_ex *ex, int err)
+{
+	finish(ex);
+	return verbs_result("ibv_wr_complete", err);
+}
+
 static int complete(struct ibv_qp_ex *ex)
 {
+#define as_batch_error(err) end_batch(ex, err)
+	WATCH_CALL(ibv_wr_complete, as_batch_error);
 	const struct builder *builder = builder_of(ex);
 	int err = builder->err;
 
@@ -72,8 +80,7 @@ static int complete(struct ibv_qp_ex *ex)
 		err = post_all(qp, &builder->requests);
 		shard_unlock(qp_shard(qp));
 	}
-	finish(ex);
-	return verbs_result("ibv_wr_complete", err);
+	return end_batch(ex, err);
 }
 
 /* Operations */

@@ -1,7 +1,8 @@
 /* The calls between the files of lib/verbs. Unless noted, the caller holds the control lock. */
 #pragma once
 
-#include "strict/queues.h"
+#include "strict/call_watch.h"
+#include "strict/refusal.h"
 #include "verbs/objects.h"
 
 /* Returns -EINVAL unless the member @part of @init is an object of @wanted, which is a context. */
@@ -15,6 +16,9 @@
 #define refuse_bits(name, bits)                                                                    \
 	refuse(EOPNOTSUPP, name " has bits that the device does not support: %#jx",                \
 	       (uintmax_t)(bits))
+
+/* attributes.c: refuse_above() for one of the adapter's limits. */
+int check_limit(const char *name, uint64_t value, enum limit limit);
 
 /* How many entries a queue gets that is asked to hold @wanted, which is within that limit. */
 static inline uint32_t queue_depth_for(uint32_t wanted, enum limit limit)
@@ -131,6 +135,9 @@ void qp_take_answers(struct soft_qp *qp);
 /* ah.c: as av_resolve(), and open the UDP port that the path needs. */
 int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path);
 
+/* ah.c: under --strict, wait for the neighbour that @attr leads to. This takes the lock itself. */
+int ah_await_neighbour(struct soft_device *device, const struct ibv_ah_attr *attr);
+
 /* qp_state.c: ibv_modify_qp() for a QP of this process. It may return -ERESTART. */
 int qp_change(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 /* Let the QP use another entry of the GID table, or with GID_INDEX_NONE, none. */
@@ -149,6 +156,11 @@ struct soft_qp *qp_table_find(uint32_t qpn);
 
 /* unsupported.c: fill in the calls that verbs.h would otherwise refuse without a word. */
 void unsupported_add_calls(struct verbs_context *context);
+
+/* watched.c. The last needs no lock for a new QP, and does nothing unless there is cause. */
+void context_watch_calls(struct ibv_context *context);
+int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_size);
+int qp_watch(struct soft_qp *qp);
 
 /* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
 struct users_text {

@@ -25,6 +25,7 @@ static int open_queue(struct soft_channel *channel)
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
+	WATCH_CALL(ibv_create_comp_channel, verbs_null);
 	struct soft_channel *channel =
 		context ? malloc(sizeof(*channel)) : verbs_null(refuse_null(context));
 	int err;
@@ -55,6 +56,7 @@ static int close_queue(struct soft_channel *channel)
 
 EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
+	WATCH_CALL(ibv_destroy_comp_channel, verbs_errno);
 	struct soft_channel *channel;
 	int err = ibv ? lifetime_check(ibv) : refuse(EINVAL, "the channel is NULL");
 
@@ -310,6 +312,7 @@ static void receive_for_event(struct soft_cq *cq)
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv,
 			    void **cq_context)
 {
+	WATCH_CALL(ibv_get_cq_event, verbs_minus_one);
 	struct event_queue *queue;
 	struct lock *lock;
 	struct list *node;

@@ -29,11 +29,9 @@ static const struct object_type cq_type = { "CQ", free_cq, count_unacked };
 
 static int check_size(int64_t cqe)
 {
-	uint32_t limit = adapter.limits[LIMIT_CQE];
-
-	if (cqe < 1 || cqe > limit)
-		return refuse(EINVAL, "cqe is %d, and must be from 1 to %u", (int)cqe, limit);
-	return 0;
+	if (cqe < 1)
+		return refuse(EINVAL, "cqe is %d, and must be at least 1", (int)cqe);
+	return check_limit("cqe", cqe, LIMIT_CQE);
 }
 
 /* Adapters add one entry to the requested size, and then round it up. */
@@ -79,6 +77,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
 	cq->parent_domain = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
+	cq->strict.ibv = &cq->ibv;
 	cq->batch = (struct mutex)MUTEX_INIT(MUTEX_BATCH);
 	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);
 	err = LOCKED(publish(cq, attr->comp_vector));
@@ -93,6 +92,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 				    struct ibv_comp_channel *channel, int comp_vector)
 {
+	WATCH_CALL(ibv_create_cq, verbs_null);
 	struct ibv_cq_init_attr_ex attr = { cqe, cq_context, channel, comp_vector };
 	struct soft_cq *cq = cq_create(context, &attr, sizeof(struct ibv_wc));
 
@@ -116,6 +116,7 @@ static int withdraw(struct soft_cq *cq)
 
 EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 {
+	WATCH_CALL(ibv_destroy_cq, verbs_errno);
 	int err = cq_check(ibv);
 	struct soft_cq *cq;
 
@@ -133,6 +134,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 
 EXPORT int ibv_resize_cq(struct ibv_cq *ibv, int cqe)
 {
+	WATCH_CALL(ibv_resize_cq, verbs_errno);
 	struct work_queue *entries;
 	int err = cq_check(ibv) ?: check_size(cqe);
 

@@ -36,7 +36,8 @@ int soft_query_rt_values(struct ibv_context *context, struct ibv_values_ex *valu
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct soft_cq *cq = container_of(ex, struct soft_cq, ex);
-	int count = cq_poll(cq, 1, &cq->current, cq->entries.entry_size);
+	int count = (load_relaxed(&calls_are_watched) ? cq_poll_watched : cq_poll)(
+		cq, 1, &cq->current, cq->entries.entry_size);
 
 	if (count <= 0)
 		return count ? -count : ENOENT;
@@ -111,6 +112,7 @@ static int check_parent_domain(struct ibv_pd *pd)
 
 struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
+	WATCH_CALL(ibv_create_cq, verbs_null);
 	uint32_t flags = attr && attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 	struct soft_cq *cq;
 

@@ -4,6 +4,8 @@
 
 #include "verbs/calls.h"
 
+struct soft_device soft_devices[MAX_NICS];
+
 static void free_context(void *context)
 {
 	free(soft_context(context));
@@ -111,11 +113,14 @@ static int attach(struct soft_device *device, struct soft_context *context)
 	/* The device takes no commands, but programs dup() cmd_fd, so it has to be valid. */
 	ibv->cmd_fd = ibv->async_fd;
 	list_append(&device->contexts, &context->in_all);
+	if (calls_are_watched)
+		context_watch_calls(ibv);
 	return 0;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 {
+	WATCH_CALL(ibv_open_device, verbs_null);
 	struct soft_context *context;
 	int err;
 
@@ -171,6 +176,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *dev)
 
 EXPORT int ibv_close_device(struct ibv_context *context)
 {
+	WATCH_CALL(ibv_close_device, verbs_minus_one);
 	struct lock *events_lock;
 	int err = context_check(context);
 

@@ -26,6 +26,9 @@ struct soft_device {
 };
 
 /* For a structure that is zero. This opens nothing, and needs no lock. */
+/* One for each of the host's NICs. */
+extern struct soft_device soft_devices[MAX_NICS];
+
 void device_init(struct soft_device *device, struct nic *nic);
 
 /* Give the device's contexts an event for each change of its NIC. If that failed, so do its QPs. */

@@ -37,6 +37,7 @@ static int check_copy(struct ibv_dm *dm, uint64_t offset, size_t length)
 
 static int soft_memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
+	WATCH_CALL(ibv_memcpy_to_dm, verbs_errno);
 	int err = check_copy(dm, offset, length);
 
 	if (!err)
@@ -46,6 +47,7 @@ static int soft_memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *fro
 
 static int soft_memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
+	WATCH_CALL(ibv_memcpy_from_dm, verbs_errno);
 	int err = check_copy(dm, offset, length);
 
 	if (!err)
@@ -71,6 +73,7 @@ static int check_request(const struct ibv_alloc_dm_attr *attr)
 
 struct ibv_dm *soft_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
+	WATCH_CALL(ibv_alloc_dm, verbs_null);
 	int err = context_check(context) ?: refuse_null(attr) ?: check_request(attr);
 	struct soft_dm *dm = err ? verbs_null(err) : malloc(sizeof(*dm));
 
@@ -99,6 +102,7 @@ static int withdraw(struct soft_dm *dm)
 
 int soft_free_dm(struct ibv_dm *dm)
 {
+	WATCH_CALL(ibv_free_dm, verbs_errno);
 	int err = lifetime_check(dm);
 
 	if (err || POSTPONED(soft_free_dm, dm))
@@ -114,6 +118,7 @@ int soft_free_dm(struct ibv_dm *dm)
 struct ibv_mr *soft_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset, size_t length,
 			      unsigned access)
 {
+	WATCH_CALL(ibv_reg_dm_mr, verbs_null);
 	int err = refuse_null(dm) ?: lifetime_check(dm) ?: (check_range(soft_dm(dm), offset, length) ? refuse(EINVAL, "%s", reason_text()) : 0);
 
 	if (!err &&

@@ -88,7 +88,7 @@ static int create_pin(struct region *region)
 			   .is_on_demand = region->access & IBV_ACCESS_ON_DEMAND };
 
 	hooks_review();
-	if (strict_is_on() && !pin.is_on_demand)
+	if (strict_wants_pins() && !pin.is_on_demand)
 		return strict_create_pin(&pin, pages_of(region->base, region->length),
 					 &region->pin);
 	region->pin = malloc(sizeof(pin));
@@ -129,7 +129,9 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 	if (mr->length > UINTPTR_MAX - (uintptr_t)mr->addr || mr->length > UINT64_MAX - iova)
 		return refuse(EINVAL, "%zu bytes from this address or iova wrap around",
 			      mr->length);
-	err = refuse_above("length", mr->length, adapter.limits[LIMIT_MR_SIZE]);
+	if (!mr->length && strict_has(STRICT_EMPTY_REGION))
+		return strict_refuse(STRICT_EMPTY_REGION, EINVAL, "length is 0");
+	err = check_limit("length", mr->length, LIMIT_MR_SIZE);
 	if (err)
 		return err;
 	*region = (struct region){ .pd = pd_protection(mr->pd),
@@ -196,6 +198,7 @@ static struct ibv_mr *finish_mr(const char *call, struct soft_mr *mr, int err)
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned access)
 {
+	WATCH_CALL(ibv_reg_mr, verbs_null);
 	struct soft_mr *mr = new_mr("ibv_reg_mr", pd, addr, length);
 
 	return mr ? finish_mr("ibv_reg_mr", mr, describe(&mr->region, &mr->ibv, iova, access))
@@ -219,6 +222,7 @@ struct ibv_mr *mr_in_device_memory(struct ibv_pd *pd, void *start, size_t length
 /* It covers every address, and has no right that a peer could use. */
 struct ibv_mr *soft_alloc_null_mr(struct ibv_pd *pd)
 {
+	WATCH_CALL(ibv_alloc_null_mr, verbs_null);
 	struct soft_mr *mr = new_mr("ibv_alloc_null_mr", pd, NULL, SIZE_MAX);
 
 	if (!mr)
@@ -294,6 +298,7 @@ static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd
 EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
 {
+	WATCH_CALL(ibv_rereg_mr, verbs_minus_one);
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
 	struct region *region, new = { 0 };
 	struct ibv_mr changed;
@@ -334,6 +339,7 @@ static int withdraw_mr(struct soft_mr *mr)
 
 EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 {
+	WATCH_CALL(ibv_dereg_mr, verbs_errno);
 	int err = mr_check(mr);
 
 	if (err || POSTPONED(ibv_dereg_mr, mr))

@@ -27,6 +27,7 @@ static int publish(struct soft_mw *mw)
 
 struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
+	WATCH_CALL(ibv_alloc_mw, verbs_null);
 	int err = type == IBV_MW_TYPE_1 || type == IBV_MW_TYPE_2
 			  ? pd_check(pd)
 			  : refuse(EINVAL, "type is %u, and must be 1 or 2", type);
@@ -48,6 +49,7 @@ struct ibv_mw *soft_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 
 int soft_dealloc_mw(struct ibv_mw *ibv)
 {
+	WATCH_CALL(ibv_dealloc_mw, verbs_errno);
 	struct soft_mw *mw = soft_mw(ibv);
 	int err = object_check(ibv, soft_mw, "MW");
 
@@ -64,6 +66,7 @@ int soft_dealloc_mw(struct ibv_mw *ibv)
 /* Binds a type 1 window. The device chooses its new key. */
 int soft_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
+	WATCH_CALL(ibv_bind_mw, verbs_errno);
 	struct ibv_send_wr wr = { .wr_id = bind->wr_id,
 				  .opcode = IBV_WR_BIND_MW,
 				  .send_flags = bind->send_flags,

@@ -127,6 +127,7 @@ void multicast_detach_all(struct soft_qp *qp)
 
 EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
+	WATCH_CALL(ibv_attach_mcast, verbs_errno);
 	int err = refuse_null(gid) ?: qp_check(qp);
 
 	return verbs_errno(err ? err : LOCKED(attach(soft_qp(qp), gid, lid)));
@@ -134,6 +135,7 @@ EXPORT int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 
 EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
+	WATCH_CALL(ibv_detach_mcast, verbs_errno);
 	int err = refuse_null(gid) ?: qp_check(qp);
 
 	return verbs_errno(err ? err : LOCKED(detach(find(soft_qp(qp), gid))));

@@ -13,6 +13,7 @@
 #include "runtime/event_queue.h"
 #include "runtime/process.h"
 #include "strict/lifetime.h"
+#include "strict/watch.h"
 #include "transport/qp.h"
 #include "verbs/device.h"
 #include "verbs/handles.h"
@@ -84,6 +85,7 @@ struct soft_cq {
 	bool is_leaving;
 	bool has_unacked; /* once it is leaving; guarded by the lock of base/acks.h */
 
+	struct strict_cq strict;
 	unsigned users;
 	struct list in_all;
 	struct event_acks async;
@@ -108,6 +110,7 @@ struct soft_srq {
 	struct ibv_srq ibv;
 	struct shard *shard; /* which its QPs take too */
 	struct recv_queue rq;
+	struct strict_receives strict;
 	unsigned users;
 	struct event_acks async;
 	struct handle handle;

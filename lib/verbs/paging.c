@@ -23,6 +23,7 @@ static int find_range(struct ibv_pd *pd, const struct ibv_sge *sge, unsigned acc
 int soft_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		   struct ibv_sge *sges, uint32_t count)
 {
+	WATCH_CALL(ibv_advise_mr, verbs_errno);
 	bool writes = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
 	int err = pd_check(pd);
 

@@ -59,6 +59,7 @@ static int create(struct ibv_context *context, struct ibv_pd *within, struct ibv
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
+	WATCH_CALL(ibv_alloc_pd, verbs_null);
 	struct ibv_pd *pd = NULL;
 
 	verbs_errno(context_check(context) ?: create(context, NULL, NULL, &pd));
@@ -79,6 +80,7 @@ static int check_parent(const struct ibv_context *context,
 struct ibv_pd *soft_alloc_parent_domain(struct ibv_context *context,
 					struct ibv_parent_domain_init_attr *attr)
 {
+	WATCH_CALL(ibv_alloc_parent_domain, verbs_null);
 	int err = refuse_null(attr) ?: check_parent(context, attr);
 	struct ibv_pd *pd = NULL;
 
@@ -105,6 +107,7 @@ static int withdraw(struct soft_pd *pd)
 
 EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 {
+	WATCH_CALL(ibv_dealloc_pd, verbs_errno);
 	int err = pd_check(pd);
 
 	if (err || POSTPONED(ibv_dealloc_pd, pd))
@@ -119,6 +122,7 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 
 struct ibv_td *soft_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
+	WATCH_CALL(ibv_alloc_td, verbs_null);
 	int err = context_check(context) ?: refuse_null(attr) ?: refuse_above("comp_mask", attr->comp_mask, 0);
 	struct soft_td *td = err ? verbs_null(err) : calloc(1, sizeof(*td));
 
@@ -138,6 +142,7 @@ static int check_unused(const struct soft_td *td)
 
 int soft_dealloc_td(struct ibv_td *td)
 {
+	WATCH_CALL(ibv_dealloc_td, verbs_errno);
 	int err = lifetime_check(td);
 
 	if (err || POSTPONED(soft_dealloc_td, td))

@@ -107,6 +107,7 @@ static int describe_link(struct soft_device *device, struct ibv_port_attr *attr)
 int soft_query_port(struct ibv_context *context, uint8_t port_num, struct ibv_port_attr *attr,
 		    size_t size)
 {
+	WATCH_CALL(ibv_query_port, verbs_errno);
 	struct ibv_port_attr ours = {
 		.max_mtu = IBV_MTU_4096,
 		.gid_tbl_len = (int)av_gid_table_length(),
@@ -184,6 +185,7 @@ static int read_gid_or_zero(const struct ibv_context *context, uint32_t port_num
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
 			 union ibv_gid *gid)
 {
+	WATCH_CALL(ibv_query_gid, verbs_minus_one);
 	struct ibv_gid_entry entry;
 	int err = refuse_null(gid) ?: read_gid_or_zero(context, port_num, index, &entry);
 
@@ -217,6 +219,7 @@ static int check_entry_format(uint32_t flags, size_t entry_size)
 EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 			     struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
+	WATCH_CALL(ibv_query_gid, verbs_errno);
 	int err = refuse_null(entry) ?: check_entry_format(flags, entry_size);
 
 	if (err)
@@ -228,6 +231,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uin
 EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				    size_t max_entries, uint32_t flags, size_t entry_size)
 {
+	WATCH_CALL(ibv_query_gid, -verbs_errno);
 	int err = refuse_null(context) ?: refuse_null(entries) ?: check_entry_format(flags, entry_size);
 	struct ibv_gid_entry entry;
 	size_t count = 0;
@@ -247,6 +251,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
+	WATCH_CALL(ibv_query_pkey, verbs_minus_one);
 	int err = port_check_number(port_num) ?: refuse_null(pkey);
 
 	if (!err)

@@ -44,7 +44,8 @@ HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_re
 
 	if (!err) {
 		shard_lock(qp_shard(qp));
-		while (wr && !(err = qp_post_recv(&qp->core, wr)))
+		while (wr && !(err = qp->core.strict ? strict_post_recv(&qp->core, wr)
+						     : qp_post_recv(&qp->core, wr)))
 			wr = wr->next;
 		direct_wake_update(qp, false);
 		shard_unlock(qp_shard(qp));

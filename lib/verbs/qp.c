@@ -61,15 +61,15 @@ static int check_parts(const struct ibv_context *context, const struct ibv_qp_in
 	return err;
 }
 
-static int check_cap(const struct ibv_qp_cap *cap, const uint64_t *limit)
+static int check_cap(const struct ibv_qp_cap *cap)
 {
-	int err = refuse_above("max_send_wr", cap->max_send_wr, limit[LIMIT_WR])
-			  ?: refuse_above("max_recv_wr", cap->max_recv_wr, limit[LIMIT_WR]);
+	int err = check_limit("max_send_wr", cap->max_send_wr, LIMIT_WR)
+			  ?: check_limit("max_recv_wr", cap->max_recv_wr, LIMIT_WR);
 
 	if (!err)
-		err = refuse_above("max_send_sge", cap->max_send_sge, limit[LIMIT_SGE])
-			      ?: refuse_above("max_recv_sge", cap->max_recv_sge, limit[LIMIT_SGE]);
-	return err ?: refuse_above("max_inline_data", cap->max_inline_data, limit[LIMIT_INLINE]);
+		err = check_limit("max_send_sge", cap->max_send_sge, LIMIT_SGE)
+			      ?: check_limit("max_recv_sge", cap->max_recv_sge, LIMIT_SGE);
+	return err ?: check_limit("max_inline_data", cap->max_inline_data, LIMIT_INLINE);
 }
 
 static int check(const struct ibv_context *context, const struct ibv_qp_init_attr_ex *init)
@@ -86,7 +86,7 @@ static int check(const struct ibv_context *context, const struct ibv_qp_init_att
 	if (init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB)
 		return refuse_bits("create_flags",
 				   init->create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
-	return check_parts(context, init) ?: check_cap(&init->cap, adapter.limits);
+	return check_parts(context, init) ?: check_cap(&init->cap);
 }
 
 static void add_users(struct qp_handle *handle, int count)
@@ -201,11 +201,12 @@ static int create_queues(struct soft_qp *qp, struct ibv_qp_cap *cap)
 	err = qp_init(&qp->core, cap);
 	cap->max_inline_data = qp->core.attr.cap.max_inline_data =
 		MIN(cap->max_inline_data, adapter.limits[LIMIT_INLINE]);
-	return err ?: strict_add_sends(&qp->core);
+	return err ?: qp_watch(qp);
 }
 
 struct ibv_qp *soft_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	WATCH_CALL(ibv_create_qp, verbs_null);
 	struct ibv_qp_init_attr_ex init = relevant_part(attr);
 	int err = context_check(context) ?: check(context, &init);
 	struct soft_qp *qp = err ? verbs_no_object("ibv_create_qp", err)
@@ -285,7 +286,7 @@ static int withdraw(struct qp_handle *handle)
 		return refuse(EBUSY, "the QP is still attached to %u multicast group(s)",
 			      qp->group_count);
 	shard_lock(qp_shard(qp));
-	strict_send_now(&qp->core);
+	strict_before_change(&qp->core);
 	handle_remove(&handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);
@@ -311,6 +312,7 @@ int qp_destroy_handle(struct qp_handle *handle)
 
 EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 {
+	WATCH_CALL(ibv_destroy_qp, verbs_errno);
 	int err = qp_check(qp);
 
 	if (err || POSTPONED(ibv_destroy_qp, qp))

@@ -81,6 +81,8 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		return err;
 	qp_modify(core, attr, mask);
 	follow_port(qp);
+	if (core->strict)
+		strict_after_change(core, port_active_mtu(qp->device));
 	xrc_relay_follow(qp);
 	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
@@ -88,7 +90,6 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		core->endpoint.is_cut = false;
-		strict_forget_sends(&qp->core);
 		cq_purge(ibv->send_cq, ibv->qp_num);
 		cq_purge(ibv->recv_cq, ibv->qp_num);
 	}
@@ -120,13 +121,12 @@ static int check_pkeys(const struct ibv_qp_attr *attr, int mask)
 
 static int check_limits(const struct ibv_qp_attr *attr, int mask)
 {
-	uint32_t limit = adapter.limits[LIMIT_RD_ATOMIC];
 	int err = mask & IBV_QP_MAX_QP_RD_ATOMIC
-			  ? refuse_above("max_rd_atomic", attr->max_rd_atomic, limit)
+			  ? check_limit("max_rd_atomic", attr->max_rd_atomic, LIMIT_RD_ATOMIC)
 			  : 0;
 
 	if (!err && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
-		err = refuse_above("max_dest_rd_atomic", attr->max_dest_rd_atomic, limit);
+		err = check_limit("max_dest_rd_atomic", attr->max_dest_rd_atomic, LIMIT_RD_ATOMIC);
 	return err;
 }
 
@@ -147,7 +147,7 @@ int qp_change(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR && !av_err)
 		av_err = port_expose_for_datagrams(qp);
 	shard_lock(qp_shard(qp));
-	strict_send_now(&qp->core);
+	strict_before_change(&qp->core);
 	qp_take_answers(qp);
 	err = qp_check_modify(&qp->core, attr, mask) ?: check_pkeys(attr, mask) ?: check_limits(attr, mask);
 	if (!err)
@@ -163,10 +163,14 @@ static void enter_error_state(struct ibv_qp *qp)
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+	WATCH_CALL(ibv_modify_qp, verbs_errno);
 	int err = refuse_null(attr) ?: qp_check(qp);
 
 	if (err || (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR &&
 		    POSTPONED(enter_error_state, qp)))
+		return verbs_errno(err);
+	err = mask & IBV_QP_AV ? ah_await_neighbour(soft_qp(qp)->device, &attr->ah_attr) : 0;
+	if (err)
 		return verbs_errno(err);
 	if (soft_qp(qp)->is_stand_in)
 		return verbs_errno(xrc_modify(soft_qp(qp), attr, mask));
@@ -190,6 +194,7 @@ static int read_attributes(struct qp_handle *handle, struct ibv_qp_attr *attr)
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
+	WATCH_CALL(ibv_query_qp, verbs_errno);
 	int err = refuse_null(attr) ?: refuse_null(init) ?: qp_check(qp);
 
 	if (!err)

@@ -37,6 +37,7 @@ int qp_table_add(struct soft_qp *qp)
 void qp_table_remove(struct soft_qp *qp)
 {
 	assert(shard_is_locked(control_shard) && shard_is_locked(qp_shard(qp)));
+	strict_forget_work(&qp->core);
 	direct_wake_hide_qp(qp);
 	qp_use_gid(qp, GID_INDEX_NONE);
 	if (qp_is_live(qp))
@@ -62,7 +63,6 @@ static void stop(struct soft_qp *qp, const struct ibv_context *context)
 	    (!list_is_empty(&qp->handles) || !list_is_empty(&qp->holders) || qp->is_deputy))
 		return;
 	qp_modify(&qp->core, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, IBV_QP_STATE);
-	strict_forget_sends(&qp->core);
 	multicast_detach_all(qp);
 	qp_table_remove(qp);
 	if (qp->is_deputy)

@@ -109,7 +109,8 @@ bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct pa
 	bool is_taken;
 
 	lock_windows();
-	is_taken = qp_receive(&qp->core, packet, from);
+	is_taken = qp->core.strict ? strict_receive(&qp->core, packet, from)
+				   : qp_receive(&qp->core, packet, from);
 	unlock_windows();
 	direct_wake_update(qp, false);
 	qp->received_packets += is_taken;

@@ -75,8 +75,7 @@ static int publish(struct soft_srq *srq)
 
 static int check_depth(uint32_t max_wr)
 {
-	return max_wr ? refuse_above("max_wr", max_wr, adapter.limits[LIMIT_SRQ_WR])
-		      : refuse(EINVAL, "max_wr is 0");
+	return max_wr ? check_limit("max_wr", max_wr, LIMIT_SRQ_WR) : refuse(EINVAL, "max_wr is 0");
 }
 
 static int check(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init,
@@ -95,7 +94,7 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 		return refuse(EINVAL, "comp_mask lacks the bits %#x", needed & ~init->comp_mask);
 	err = check_part(context, init, pd) ?: check_depth(init->attr.max_wr);
 	if (!err)
-		err = refuse_above("max_sge", init->attr.max_sge, adapter.limits[LIMIT_SRQ_SGE])
+		err = check_limit("max_sge", init->attr.max_sge, LIMIT_SRQ_SGE)
 			      ?: pd_check(init->pd);
 	if (err || type != IBV_SRQT_XRC)
 		return err;
@@ -104,6 +103,7 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 
 struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
 {
+	WATCH_CALL(ibv_create_srq, verbs_null);
 	enum ibv_srq_type type =
 		init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
 	int err = context_check(context) ?: check(context, init, type);
@@ -115,6 +115,7 @@ struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_i
 	srq->ibv = (struct ibv_srq){ .context = context,
 				     .srq_context = init->srq_context,
 				     .pd = init->pd };
+	list_init(&srq->strict.loans);
 	if (type == IBV_SRQT_XRC) {
 		srq->xrcd = soft_xrcd(init->xrcd);
 		srq->cq = init->cq;
@@ -164,6 +165,7 @@ static int withdraw(struct soft_srq *srq)
 	async_discard(srq->ibv.context, &srq->async);
 	shard_lock(srq->shard);
 	table_remove(&by_number, &srq->by_number);
+	strict_forget_receives(&srq->strict);
 	shard_unlock(srq->shard);
 	add_users(srq, -1);
 	return 0;
@@ -171,6 +173,7 @@ static int withdraw(struct soft_srq *srq)
 
 EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 {
+	WATCH_CALL(ibv_destroy_srq, verbs_errno);
 	int err = srq_check(ibv);
 	struct soft_srq *srq;
 
@@ -187,6 +190,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
+	WATCH_CALL(ibv_query_srq, verbs_errno);
 	int err = refuse_null(attr) ?: srq_check(srq);
 
 	if (err)
@@ -217,6 +221,7 @@ static int modify(struct recv_queue *rq, struct ibv_srq_attr *attr, int mask)
 
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
+	WATCH_CALL(ibv_modify_srq, verbs_errno);
 	int err = refuse_null(attr) ?: srq_check(srq);
 
 	if (!err && mask & ~(IBV_SRQ_LIMIT | IBV_SRQ_MAX_WR))
@@ -229,6 +234,12 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 	return verbs_errno(err);
 }
 
+static int post_one(struct soft_srq *srq, const struct ibv_recv_wr *wr)
+{
+	return strict_is_on() ? strict_post_srq_recv(&srq->strict, &srq->rq, &regions, wr)
+			      : recv_queue_post(&srq->rq, wr);
+}
+
 int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct soft_srq *srq = soft_srq(ibv);
@@ -236,7 +247,7 @@ int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_r
 
 	if (!err) {
 		shard_lock(srq->shard);
-		while (wr && !(err = recv_queue_post(&srq->rq, wr)))
+		while (wr && !(err = post_one(srq, wr)))
 			wr = wr->next;
 		shard_unlock(srq->shard);
 	}

@@ -161,6 +161,7 @@ static int open_domain(struct soft_xrcd *xrcd, int fd, int flags)
 
 struct ibv_xrcd *soft_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
+	WATCH_CALL(ibv_open_xrcd, verbs_null);
 	int err = refuse_null(attr);
 	struct soft_xrcd *xrcd;
 
@@ -194,6 +195,7 @@ static int close_xrcd(struct soft_xrcd *xrcd)
 
 int soft_close_xrcd(struct ibv_xrcd *xrcd)
 {
+	WATCH_CALL(ibv_close_xrcd, verbs_errno);
 	if (POSTPONED(soft_close_xrcd, xrcd))
 		return 0;
 	return verbs_errno(LOCKED(close_xrcd(soft_xrcd(xrcd))));

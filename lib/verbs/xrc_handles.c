@@ -314,6 +314,7 @@ static int check_open(const struct ibv_context *context, const struct ibv_qp_ope
 
 struct ibv_qp *soft_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
 {
+	WATCH_CALL(ibv_open_qp, verbs_null);
 	int err = refuse_null(attr) ?: check_open(context, attr);
 	struct qp_handle *handle = NULL;
 

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "carrier/tap/faults.h"
 #include "cm/timing.h"
-#include "strict/checks.h"
+#include "strict/refusal.h"
 
 static void add_path(const struct backend_id *id, struct mad *request)
 {
@@ -167,7 +167,11 @@ static bool may_come_too_early(const struct backend_id *id, const struct mad *re
 {
 	return refusal->status ==
 		       (id_is_datagram(id) ? SIDR_NO_LISTENER : REJ_INVALID_SERVICE_ID) &&
-	       id->early_tries < 3 && !id->connects_once && !strict_has(STRICT_CONNECT_ONCE);
+	       id->early_tries < 3 && !id->connects_once &&
+	       (!strict_has(STRICT_CONNECT_ONCE) ||
+		strict_because(
+			STRICT_CONNECT_ONCE, false,
+			"nobody listens at the peer's port yet, and the request is not repeated"));
 }
 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal)

@@ -1,9 +1,48 @@
 /* The events that wait on a channel. */
 #include "backend/user/user.h"
 #include "base/log.h"
+#include "strict/chaos.h"
+#include "strict/late_write.h"
 
 /* The limit for one id. Only events that the program writes itself can reach it. */
 enum { MAX_QUEUED_EVENTS = 1 << 16 };
+
+/* Put all of the id's events on @channel, in order. */
+static void move_events(struct backend_id *id, struct backend_channel *channel)
+{
+	timer_stop(&control_shard->timers, &id->late_events);
+	list_for_each_entry(struct queued_event, event, &id->events, in_id) {
+		event_queue_withdraw(id->channel->events, &event->in_channel);
+		event_queue_post(channel->events, &event->in_channel);
+	}
+}
+
+static void end_delay(struct timer *timer)
+{
+	struct backend_id *id = container_of(timer, struct backend_id, late_events);
+
+	late_write_land();
+	move_events(id, id->channel);
+}
+
+/*
+ * --chaos may keep an event off its channel for a while, and the id's later events with it. A
+ * request is never late, because its child's events must not overtake it.
+ */
+static bool is_late(struct backend_id *id, enum rdma_cm_event_type type)
+{
+	uint64_t delay_ns;
+
+	if (timer_is_running(&id->late_events))
+		return true;
+	if (id->state == ID_LISTENING || type > RDMA_CM_EVENT_MULTICAST_ERROR)
+		return false;
+	delay_ns = chaos_choose_here(CHAOS_LATE_EVENT, type);
+	id->late_events.fire = end_delay;
+	if (delay_ns)
+		timer_start(&control_shard->timers, &id->late_events, delay_ns);
+	return delay_ns;
+}
 
 int events_post(struct backend_id *id, const struct backend_event *event)
 {
@@ -20,6 +59,9 @@ int events_post(struct backend_id *id, const struct backend_event *event)
 	id->queued_events++;
 	id->queued_requests += event->child != NULL;
 	list_append(&id->events, &queued->in_id);
+	if (strict_is_on() && is_late(id, event->rdma.event))
+		return 0;
+	late_write_land();
 	event_queue_post(id->channel->events, &queued->in_channel);
 	return 0;
 }
@@ -41,6 +83,7 @@ static void remove_event(struct queued_event *queued)
 
 void events_discard(struct backend_id *id)
 {
+	timer_stop(&control_shard->timers, &id->late_events);
 	list_for_each_entry(struct queued_event, queued, &id->events, in_id) {
 		if (queued->event.child)
 			id_dispose(queued->event.child);
@@ -107,12 +150,7 @@ static int migrate(struct backend_id *id, struct backend_channel *channel, unsig
 		return channel->events
 			       ? refuse(EINVAL, "the id has been destroyed, or its device removed")
 			       : refuse(EBADF, "the event channel has been destroyed");
-	list_for_each_entry(struct queued_event, event, &id->events, in_id) {
-		struct list *item = &event->in_channel;
-
-		event_queue_withdraw(id->channel->events, item);
-		event_queue_post(channel->events, item);
-	}
+	move_events(id, channel);
 	id_set_channel(id, channel);
 	*fetched = id->fetched;
 	return 0;

@@ -81,3 +81,11 @@ void hotplug_check_soon(void)
 	if (manager.ids_in_use)
 		timer_start(&control_shard->timers, &manager.hotplug_timer, 0);
 }
+
+/* Linux tells the ids that have resolved a route, and leaves their connections as they are. */
+void hotplug_lose_neighbours(const struct nic *nic)
+{
+	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)
+		if (id->device.nic == nic && id->has_resolved_route && !id_has_ended(id))
+			events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+}

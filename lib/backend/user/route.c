@@ -33,6 +33,7 @@ int route_set(struct backend_id *id, const struct ibv_sa_path_rec *record)
 	if (err)
 		return err;
 	route_adopt(id, record);
+	id->has_resolved_route = true;
 	id_set_state(id, ID_ROUTE_RESOLVED);
 	return 0;
 }

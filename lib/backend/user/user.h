@@ -93,13 +93,14 @@ struct backend_id {
 
 	struct backend_channel *channel; /* NULL in a child whose request is still queued */
 	struct list events;		 /* that are queued; a request is its listener's */
+	struct timer late_events; /* runs while --chaos keeps some of those off the channel */
 	unsigned queued_events, fetched;
 	bool is_muted; /* a child that has not been accepted */
 
 	union address local, remote;
 	struct port port;
 	struct id_device device;
-	bool has_record;
+	bool has_record, has_resolved_route;
 	bool hides_device; /* from the program, until it resolves an address */
 	struct path path;
 	enum ibv_mtu mtu;
@@ -199,6 +200,8 @@ int failover_name_path(struct backend_id *id, const void *value, size_t size);
 int hotplug_bind(struct backend_id *id, const union ibv_gid *gid, unsigned scope);
 /* The host has changed: give ids any DEVICE_REMOVAL or ADDR_CHANGE that they are owed. */
 void hotplug_check_soon(void);
+/* Act as if every neighbour of @nic had got another MAC address. */
+void hotplug_lose_neighbours(const struct nic *nic);
 
 /* infiniband.c: what differs on an InfiniBand port. */
 bool infiniband_names_gid(const union address *address);

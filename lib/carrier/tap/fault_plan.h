@@ -1,6 +1,7 @@
 /* The faults that URCM_FAULT and urcm run --fault ask for, read from their text. No I/O. */
 #pragma once
 
+#include "base/failures.h"
 #include "wire/mad.h"
 
 #define FAULT_EVERY UINT64_MAX
@@ -13,6 +14,7 @@ struct fault_plan {
 	/* How many are still to be dropped, of each CM message, and to be rejected. */
 	uint64_t drops[MAD_APR + 1], rejections;
 	unsigned reason;
+	struct failure_plan failures;
 };
 
 /* Returns NULL, or what is wrong, and then *item is the start of the bad one in @text. */

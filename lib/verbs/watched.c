@@ -1,0 +1,80 @@
+/*
+ * The calls that post and poll, as WATCH_CALL() sees them. A context has these in place of the
+ * plain ones only while calls are watched, so that otherwise the data path pays nothing.
+ */
+#include "strict/chaos.h"
+#include "verbs/calls.h"
+
+#define as_poll_error(err) (-verbs_result("ibv_poll_cq", err))
+
+static int refuse_list(const char *call, int err, void *bad_wr, void *first)
+{
+	if (bad_wr)
+		memcpy(bad_wr, &first, sizeof(first));
+	return verbs_result(call, err);
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+#define as_send_error(err) refuse_list("ibv_post_send", err, bad_wr, wr)
+	WATCH_CALL(ibv_post_send, as_send_error);
+	return soft_post_send(qp, wr, bad_wr);
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+#define as_recv_error(err) refuse_list("ibv_post_recv", err, bad_wr, wr)
+	WATCH_CALL(ibv_post_recv, as_recv_error);
+	return soft_post_recv(qp, wr, bad_wr);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+#define as_srq_error(err) refuse_list("ibv_post_srq_recv", err, bad_wr, wr)
+	WATCH_CALL(ibv_post_srq_recv, as_srq_error);
+	return soft_post_srq_recv(srq, wr, bad_wr);
+}
+
+/* A busy loop would use up its place's early visits, so only its first empty poll may stall. */
+int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+{
+	WATCH_CALL(ibv_poll_cq, as_poll_error);
+	static _Thread_local bool was_empty;
+	int taken = cq_poll(cq, count, entries, entry_size);
+
+	if (scope_.is_outermost && (taken || !was_empty))
+		chaos_stall(scope_.place + !taken);
+	was_empty = !taken;
+	return taken;
+}
+
+static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	return cq_poll_watched(soft_cq(cq), count, wc, sizeof(*wc));
+}
+
+static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
+{
+#define as_notify_error(err) verbs_result("ibv_req_notify_cq", err)
+	WATCH_CALL(ibv_req_notify_cq, as_notify_error);
+	return soft_req_notify_cq(cq, solicited_only);
+}
+
+/* The program's threads may be reading these pointers. */
+void context_watch_calls(struct ibv_context *context)
+{
+	__atomic_store_n(&context->ops.post_send, post_send, __ATOMIC_RELAXED);
+	__atomic_store_n(&context->ops.post_recv, post_recv, __ATOMIC_RELAXED);
+	__atomic_store_n(&context->ops.post_srq_recv, post_srq_recv, __ATOMIC_RELAXED);
+	__atomic_store_n(&context->ops.poll_cq, poll_cq, __ATOMIC_RELAXED);
+	__atomic_store_n(&context->ops.req_notify_cq, req_notify_cq, __ATOMIC_RELAXED);
+}
+
+int qp_watch(struct soft_qp *qp)
+{
+	struct ibv_cq *recv_cq = qp->first.ibv.recv_cq;
+
+	if (qp->core.strict || !(strict_is_on() || failures_include_requests()))
+		return 0;
+	return strict_watch_qp(&qp->core, recv_cq ? &soft_cq(recv_cq)->strict : NULL);
+}
