@@ -6,6 +6,8 @@
 . "$srcdir/tests/hosts/common.sh"
 need socat
 enter_hosts --networks 2 4
+# urcm ping loads the library itself, and the other programs start faster without it.
+unset LD_PRELOAD
 
 # Each host appends the datagrams that it gets to one file.
 for host in 1 2 3 4; do

@@ -52,13 +52,14 @@ static void advise(int failure)
 void confine_fail(const char *what, ...)
 {
 	int failure = errno;
-	g_autofree char *text = NULL;
 	va_list arguments;
+	char *text;
 
 	va_start(arguments, what);
 	text = g_strdup_vprintf(what, arguments);
 	va_end(arguments);
 	error(0, failure, "cannot %s", text);
+	g_free(text);
 	if (failure == EPERM || failure == EACCES || failure == ENOSPC)
 		advise(failure);
 	exit(EXIT_FAILED);
