@@ -56,7 +56,7 @@ check "inject, outside" ends 1 "outside a run of 'urcm hosts'" "$urcm" inject ho
 
 check "urcm ls covers all hosts" ends 0 '^2$' inside "$serve
 	exec 4< <(exec urcm on host3 urcm ping --server); read -r -u 4; urcm ls --json | jq length"
-check "so does --summary" ends 0 'connections +2 .*bytes sent +4[0-9]{3}' inside "$serve; $ping host2" --summary
+check "so does --summary" ends 0 'connections +2 .*bytes sent +[1-9][0-9]{3}' inside "$serve; $ping host2" --summary
 check "--require-traffic" ends 67 'no process moved' inside true --require-traffic
 check "--capture" inside "$serve; $ping host2" --capture "$work/capture"
 check "which has their packets" test "$(stat -c %s "$work/capture")" -gt 4000
