@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -24,6 +25,12 @@ def connection_rate(kind: str) -> float:
 def descriptors_per_peer(processes: int) -> float:
     """Beyond a run with one peer. This includes up to two that each shard opens on demand."""
     return (own(f"links {processes}") - own("links 2")) / (processes - 2)
+
+
+def hosts(count: int) -> float:
+    start = time.monotonic()
+    output_of(f"{shlex.quote(str(setup.build.resolve() / 'urcm'))} hosts {count} true")
+    return time.monotonic() - start
 
 
 def instructions(step: str) -> float:

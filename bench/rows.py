@@ -124,6 +124,7 @@ def scale() -> Iterator[Row]:
     yield Row("mesh", "64 processes, all connected, 100 messages each way",
               own("scale mesh 64"), "s")
     yield Row("mesh-memory", "Memory of each of those processes", own("scale mesh 64", 1), "KiB")
+    yield Row("hosts", "Starting and ending `urcm hosts 64`", partial(m.hosts, 64), "s", target=1)
 
 
 def links() -> Iterator[Row]:

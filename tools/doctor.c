@@ -95,7 +95,7 @@ static void check_port_holder(const struct udp_socket *socket)
 	struct holder holder = { 0 };
 	bool is_urcm;
 
-	holders_connect(name, copy_holder, &holder);
+	holders_connect_here(name, copy_holder, &holder);
 	is_urcm = *holder.label && holder.user == socket->user;
 	/* The name identifies the process that opened the socket, which may have ended since. */
 	if (!is_urcm || strcmp(holder.name, "?") == 0)

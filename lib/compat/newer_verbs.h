@@ -23,6 +23,18 @@ enum { FLUSH_RANGE, FLUSH_MR };
 #define DEVICE_FLUSH_GLOBAL (UINT64_C(1) << 38)
 #define DEVICE_ATOMIC_WRITE (UINT64_C(1) << 40)
 
+enum { CQ_INIT_ATTR_MASK_PD = 1 << 1 };
+
+/* The member of struct ibv_cq_init_attr_ex that follows flags, or NULL if the mask lacks it. */
+static inline struct ibv_pd *cq_init_attr_parent_domain(const struct ibv_cq_init_attr_ex *attr)
+{
+	size_t offset = offsetof(struct ibv_cq_init_attr_ex, flags) + sizeof(attr->flags);
+
+	return attr->comp_mask & CQ_INIT_ATTR_MASK_PD
+		       ? *(struct ibv_pd *const *)((const char *)attr + offset)
+		       : NULL;
+}
+
 /* struct ibv_qp_ex, with the members that follow wr_abort. */
 struct qp_ex {
 	char older_members[offsetof(struct ibv_qp_ex, wr_abort) + sizeof(void (*)(void))];

@@ -32,6 +32,8 @@ static int find_port(const union ibv_gid *gid, unsigned scope, struct device_por
 	if (index < 0)
 		return index;
 	*port = (struct device_port){ -1, nic->guid, 1, index, IBV_MTU_4096 };
+	if (strict_has(STRICT_PATH_MTU))
+		port->max_mtu = port_active_mtu(&soft_devices[nic - host.nics]);
 	return 0;
 }
 

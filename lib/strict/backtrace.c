@@ -62,14 +62,16 @@ static struct module module_of(uintptr_t address)
 	return module;
 }
 
-/* Our own thread's stack has only our frames, libevent's and libc's. */
+/* Our own thread's stack has only our frames, libc's and libevent's, whose copy may have no name.
+ */
 static bool is_runtime_frame(const void *frame)
 {
 	struct module module = module_of((uintptr_t)frame);
 
 	return module.base == module_of((uintptr_t)backtrace_take).base ||
-	       strstr(module.path, "/libevent_core") || strstr(module.path, "/libc.so") ||
-	       strstr(module.path, "/libpthread.so") || strstr(module.path, "/libasan.so");
+	       strcmp(module.path, "?") == 0 || strstr(module.path, "/libevent_core") ||
+	       strstr(module.path, "/libc.so") || strstr(module.path, "/libpthread.so") ||
+	       strstr(module.path, "/libasan.so");
 }
 
 struct search {

@@ -76,7 +76,7 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 				   .cq_context = attr->cq_context,
 				   .cqe = (int)cq->entries.depth,
 				   .mutex = PTHREAD_MUTEX_INITIALIZER };
-	cq->parent_domain = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? attr->parent_domain : NULL;
+	cq->parent_domain = cq_init_attr_parent_domain(attr);
 	cq->strict.ibv = &cq->ibv;
 	cq->batch = (struct mutex)MUTEX_INIT(MUTEX_BATCH);
 	cq->lock = (struct lock)LOCK_INIT(LOCK_SHARED_CQ);

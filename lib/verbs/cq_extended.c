@@ -5,7 +5,7 @@
 enum {
 	STAMPS =
 		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
-	KNOWN_MEMBERS = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
+	KNOWN_MEMBERS = IBV_CQ_INIT_ATTR_MASK_FLAGS | CQ_INIT_ATTR_MASK_PD,
 	KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | STAMPS,
 	KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
@@ -120,8 +120,8 @@ struct ibv_cq_ex *soft_create_cq_ex(struct ibv_context *context, struct ibv_cq_i
 		return verbs_null(refuse_null(attr));
 	if (attr->comp_mask & ~KNOWN_MEMBERS)
 		return verbs_null(refuse_bits("comp_mask", attr->comp_mask & ~KNOWN_MEMBERS));
-	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
-	    verbs_errno(check_parent_domain(attr->parent_domain)))
+	if (attr->comp_mask & CQ_INIT_ATTR_MASK_PD &&
+	    verbs_errno(check_parent_domain(cq_init_attr_parent_domain(attr))))
 		return NULL;
 	if (flags & ~KNOWN_FLAGS)
 		return verbs_null(refuse_bits("flags", flags & ~KNOWN_FLAGS));

@@ -52,7 +52,7 @@ diagram_is_current() {
 
 mapfile -t socket_calls < <(exports | grep -vE '^(rdma_|urcm_)')
 mapfile -t variables < <(grep -rohE '"URCM_[A-Z_]+"' "$srcdir/lib" | tr -d '"')
-mapfile -t options < <(for command in run ls ping doctor inject; do "$urcm" $command --help; done |
+mapfile -t options < <(for command in run hosts on ls ping doctor inject; do "$urcm" $command --help; done |
 	grep -oE -- '--[a-z-]+' | grep -vx -- --usage | cut -c3-)
 
 # Its remarks on style depend on which other pages this machine has.

@@ -164,6 +164,7 @@ if [[ -e /usr/share/bash-completion/bash_completion ]]; then
 	check "an adapter" offers 'urcm run --adapter inf' infiniband
 	check "a program after --timeout" offers 'urcm run --timeout 5 ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a fault to inject" offers 'urcm inject 1 port-d' port-down
+	check "a program among hosts" offers 'urcm hosts --networks 2 3 ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a limit" offers 'urcm run --limit inl' inline=
 	check "a program after --strict" offers 'urcm run --strict ibv_rc_p' '(ibv_rc_pingpong ?)+'
 	check "a program" offers 'urcm run --device soft --fault loss=1% ibv_rc_p' '(ibv_rc_pingpong ?)+'
