@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <libgen.h>
+#include <limits.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,9 +23,12 @@ static char *find_bundled(const char *soname)
 
 	if (!dladdr1((void *)find_bundled, &(Dl_info){ 0 }, (void **)&self, RTLD_DL_LINKMAP))
 		return NULL;
-	own_path = realpath(*self->l_name ? self->l_name : "/proc/self/exe", NULL);
-	if (!own_path || asprintf(&path, "%s/%sbundled/urcm-%s", dirname(own_path),
-				  *self->l_name ? "" : "../lib/urcm/", soname) < 0)
+	/* liburcm-paths replaces realpath(), and so may get libc's oldest, which allocates nothing.
+	 */
+	own_path = malloc(PATH_MAX);
+	if (!own_path || !realpath(*self->l_name ? self->l_name : "/proc/self/exe", own_path) ||
+	    asprintf(&path, "%s/%sbundled/urcm-%s", dirname(own_path),
+		     *self->l_name ? "" : "../lib/urcm/", soname) < 0)
 		path = NULL;
 	free(own_path);
 	return path;
