@@ -50,11 +50,12 @@ static bool is_for_sysfs(enum call call)
 	return backtrace_search(&here, false, is_in_paths_library, NULL);
 }
 
-/* cq_poll_watched() has a rule of its own. */
+/* Many races lie just before a CQ is armed. cq_poll_watched() has a rule of its own. */
 static void stall(const struct call_scope *scope, bool is_after)
 {
 	if (scope->call != CALL_ibv_poll_cq)
-		chaos_stall(scope->place + is_after);
+		chaos_stall(scope->place + is_after,
+			    scope->call == CALL_ibv_req_notify_cq && !is_after);
 }
 
 struct call_scope call_enter(enum call call)

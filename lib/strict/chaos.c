@@ -8,8 +8,6 @@
 #include "base/sys.h"
 #include "strict/suppressions.h"
 
-#define LONGEST_DELAY_NS (50 * NS_PER_MS)
-
 enum {
 	FREEDOM_COUNT = STRICT_NAME_COUNT - STRICT_CHECK_COUNT,
 	PLACE_COUNT = 1 << 14, /* places that share a counter merely age sooner */
@@ -53,18 +51,36 @@ NOINLINE uint64_t chaos_place(void)
 	return mix((uintptr_t)__builtin_return_address(0) % 4096, frame - first_frame);
 }
 
+/* How a freedom is used on the early visits of a place. */
+struct habit {
+	unsigned sixteenths; /* the chance */
+	unsigned longest_ms;
+};
+
+static const struct habit insistent = { 9, 60 };
+
 /*
- * In sixteenths. One delay often hides what another would show, so each seed favours one freedom,
- * and consecutive seeds take them in turn.
+ * A slow call or a late completion also gives all else time to catch up, and so hides what the
+ * other freedoms would show. Each is therefore brief, except under every fourth seed.
  */
-static unsigned early_chance(enum strict_check freedom)
+static struct habit habit_of(enum strict_check freedom)
 {
-	if (seed % FREEDOM_COUNT == freedom - STRICT_CHECK_COUNT)
-		return freedom == CHAOS_SLOW_CALL ? 10 : 14;
-	return freedom == CHAOS_SLOW_CALL ? 2 : 5;
+	switch (freedom) {
+	case CHAOS_SLOW_CALL:
+		return seed % 4 == 0 ? (struct habit){ 5, 40 } : (struct habit){ 4, 2 };
+	case CHAOS_LATE_COMPLETION:
+		return seed % 4 == 2 ? insistent : (struct habit){ 8, 4 };
+	case CHAOS_LATE_SEND:
+		return (struct habit){ 7, 40 };
+	case CHAOS_LOST_PACKET:
+	case CHAOS_LOST_DATAGRAM:
+		return (struct habit){ 3, 20 };
+	default:
+		return (struct habit){ 11, 80 };
+	}
 }
 
-uint64_t chaos_choose(enum strict_check freedom, uint64_t place)
+static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit habit)
 {
 	_Atomic uint32_t *delay_count = &delays[freedom - STRICT_CHECK_COUNT];
 	uint64_t key = mix(place, freedom), visit, cast, delay_ns;
@@ -74,16 +90,20 @@ uint64_t chaos_choose(enum strict_check freedom, uint64_t place)
 	visit = visits[key % PLACE_COUNT]++;
 	cast = mix(mix(key, seed), visit);
 	visit = MAX(visit, (uint64_t)EARLY_VISITS);
-	if ((cast >> 32) % (16 * visit) >= (uint64_t)early_chance(freedom) * EARLY_VISITS)
+	if ((cast >> 32) % (16 * visit) >= (uint64_t)habit.sixteenths * EARLY_VISITS)
 		return 0;
-	delay_ns = (uint32_t)cast % LONGEST_DELAY_NS * EARLY_VISITS / visit;
+	delay_ns = (uint32_t)cast % (habit.longest_ms * NS_PER_MS) * EARLY_VISITS / visit;
 	/* A program with very many places must not wait long at each. */
 	return 1 + delay_ns * EARLY_DELAYS / MAX((*delay_count)++, (uint32_t)EARLY_DELAYS);
 }
 
-uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place)
+uint64_t chaos_choose(enum strict_check freedom, uint64_t place)
 {
-	uint64_t delay_ns = chaos_choose(freedom, place);
+	return choose(freedom, place, habit_of(freedom));
+}
+
+static uint64_t unless_suppressed(enum strict_check freedom, uint64_t delay_ns)
+{
 	struct backtrace here;
 
 	if (!delay_ns)
@@ -92,10 +112,17 @@ uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place)
 	return suppressions_cover(freedom, &here) ? 0 : delay_ns;
 }
 
-/* The system call is no cancellation point, as libc's would be. A signal may end it early. */
-void chaos_stall(uint64_t place)
+uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place)
 {
-	struct timespec delay = clock_timespec(chaos_choose_here(CHAOS_SLOW_CALL, place));
+	return unless_suppressed(freedom, chaos_choose(freedom, place));
+}
+
+/* The system call is no cancellation point, as libc's would be. A signal may end it early. */
+void chaos_stall(uint64_t place, bool insists)
+{
+	uint64_t delay_ns =
+		choose(CHAOS_SLOW_CALL, place, insists ? insistent : habit_of(CHAOS_SLOW_CALL));
+	struct timespec delay = clock_timespec(unless_suppressed(CHAOS_SLOW_CALL, delay_ns));
 
 	if (delay.tv_nsec)
 		sys(ppoll, NULL, 0L, &delay, NULL, 0L);

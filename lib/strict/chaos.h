@@ -22,5 +22,6 @@ uint64_t chaos_choose(enum strict_check freedom, uint64_t place);
 /* The same, unless a suppression covers the caller. */
 uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place);
 
-/* Hold the calling thread, if that is the choice. It holds none of our locks. */
-void chaos_stall(uint64_t place);
+/* Hold the calling thread, if that is the choice. It holds none of our locks. With @insists, that
+ * is likely and long under every seed. */
+void chaos_stall(uint64_t place, bool insists);
