@@ -115,8 +115,7 @@ static bool report_frame(const struct frame *frame, void *argument)
 	return false;
 }
 
-/* A place for a debugger's breakpoint. urcm(1) documents its name and its arguments. */
-static void urcm_on_report(const char *check, const char *message)
+__attribute__((used)) void urcm_on_report(const char *check, const char *message)
 {
 	__asm__ volatile("" : : "r"(check), "r"(message));
 }

@@ -28,4 +28,7 @@ struct witness {
 COLD void strict_report(enum strict_check check, const struct witness *witnesses,
 			const char *format, ...) __attribute__((format(printf, 3, 4)));
 
+/* Called after each bug's report, as a place for a breakpoint. urcm(1) documents it. */
+void urcm_on_report(const char *check, const char *message);
+
 #define WITNESSES(...) ((const struct witness[]){ __VA_ARGS__, { 0 } })

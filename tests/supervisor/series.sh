@@ -37,6 +37,22 @@ check "SIGTERM ends the series, even if the program succeeds" stops_when_asked
 for count in 0 -1 2x ''; do
 	check "the count '$count'" ends 2 'expected a number from 1' "${run[@]}" --repeat "$count" true
 done
+
+# A slow machine gets more time, until only the run that does hang is taken for one.
+sweeps_careless() {
+	local time
+
+	for time in 1 5 30; do
+		! ends 1 'failing 6 calls.*2 of 6 runs' "${run[@]}" --sweep --timeout $time --report report ./careless || return 0
+	done
+	false
+}
+
+check "a sweep" sweeps_careless
+check "it names the hang and the crash" grep -zE 'a hang with fail=ibv_create_cq:1.*a crash with fail=ibv_alloc_pd:2: Segm' said
+check "so does its report" jq -e '.runs == 7 and (.sweep | map(.result) == ["hang", "crash"])' report
+check "its command repeats the crash" repeats_with '.sweep[1].repeat_command | sub("--timeout [0-9]+"; "")' 139 ''
+check "a program that copes passes" ends 0 '0 of 6 runs' env FIXED=1 "${run[@]}" --sweep --timeout 1m ./careless
 check "a sweep is not repeated" ends 2 'cannot be combined' "${run[@]}" --repeat 2 --sweep true
 check "a sweep of a program that fails anyway" ends 4 'has to succeed first' "${run[@]}" --sweep sh -c 'exit 4'
 check "or that uses no RDMA" ends 1 'made no set-up call' "${run[@]}" --sweep true
