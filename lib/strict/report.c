@@ -17,7 +17,7 @@ enum { MAX_PLACES = 100 };
 
 struct lock strict_lock = LOCK_INIT(LOCK_STRICT);
 
-/* The hashes of the latest MAX_PLACES places to be added. */
+/* The hashes of the places that have been reported. */
 struct places {
 	unsigned count;
 	uint64_t hashes[MAX_PLACES];
@@ -26,7 +26,7 @@ struct places {
 static struct {
 	atomic_bool has_bug;
 	bool halts;
-	struct places bugs, refusals, suppressed;
+	struct places bugs, others;
 	struct finding latest; /* too large for the stack of the program's thread */
 } findings;
 
@@ -34,38 +34,24 @@ static struct {
 
 static bool places_have(const struct places *places, uint64_t hash)
 {
-	for (unsigned i = 0; i < MIN(places->count, (unsigned)MAX_PLACES); i++)
+	for (unsigned i = 0; i < places->count; i++)
 		if (places->hashes[i] == hash)
 			return true;
 	return false;
 }
 
-static void places_add(struct places *places, uint64_t hash)
-{
-	places->hashes[places->count++ % MAX_PLACES] = hash;
-}
-
 static bool is_suppressed(enum strict_check check, const struct witness *witnesses)
 {
-	uint64_t hash = check;
-
 	for (const struct witness *witness = witnesses; witness->heading; witness++)
-		hash = hash * 31 + backtrace_hash(witness->trace);
-	if (places_have(&findings.suppressed, hash))
-		return true;
-	for (const struct witness *witness = witnesses; witness->heading; witness++) {
-		if (suppressions_cover(check, witness->trace)) {
-			places_add(&findings.suppressed, hash);
+		if (suppressions_cover(check, witness->trace))
 			return true;
-		}
-	}
 	return false;
 }
 
 /* Bugs have a limit of their own, so that no number of other findings can hide one. */
 static bool is_to_be_reported(enum strict_check check, const struct witness *witnesses)
 {
-	struct places *reported = finding_is_bug(check) ? &findings.bugs : &findings.refusals;
+	struct places *reported = finding_is_bug(check) ? &findings.bugs : &findings.others;
 	uint64_t hash = backtrace_hash(witnesses->trace) + check;
 
 	if (check == STRICT_LEAK || check == STRICT_UNACKED_EVENT)
@@ -73,7 +59,7 @@ static bool is_to_be_reported(enum strict_check check, const struct witness *wit
 	if (reported->count == MAX_PLACES || places_have(reported, hash) ||
 	    is_suppressed(check, witnesses))
 		return false;
-	places_add(reported, hash);
+	reported->hashes[reported->count++] = hash;
 	return true;
 }
 
@@ -174,7 +160,7 @@ ON_FORK(FORK_STRICT)
 {
 	if (phase == FORK_IN_CHILD) {
 		findings.has_bug = false;
-		findings.bugs.count = findings.refusals.count = 0;
+		findings.bugs.count = findings.others.count = 0;
 	}
 	lock_hold_over_fork(&strict_lock, phase);
 }

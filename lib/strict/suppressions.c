@@ -13,6 +13,8 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+enum { CACHE_BITS = 12 };
+
 struct suppression {
 	struct suppression *next;
 	char glob[];
@@ -156,8 +158,24 @@ static bool covers_frame(const struct frame *frame, void *argument)
 	       is_suppressed(check, frame->place.file);
 }
 
-bool suppressions_cover(enum strict_check check, const struct backtrace *trace)
+static bool search(enum strict_check check, const struct backtrace *trace)
 {
 	return covers_frame(&(struct frame){ .module = program_invocation_name }, &check) ||
 	       backtrace_search(trace, suppressions[check] != NULL, covers_frame, &check);
+}
+
+/* Each entry of the cache is the hash of a check and a place, with the answer as its lowest bit. */
+bool suppressions_cover(enum strict_check check, const struct backtrace *trace)
+{
+	static _Atomic uint64_t cache[1 << CACHE_BITS];
+	uint64_t hash = (backtrace_hash(trace) + check + 1) * UINT64_C(0x9e3779b97f4a7c15);
+	_Atomic uint64_t *entry = &cache[hash >> (64 - CACHE_BITS)];
+	uint64_t cached = load_relaxed(entry);
+
+	if (cached >> 1 != hash >> 1) {
+		cached = (hash & ~UINT64_C(1)) | search(check, trace);
+		/* Helgrind sees no race with an exchange. */
+		atomic_exchange(entry, cached);
+	}
+	return cached & 1;
 }

@@ -15,7 +15,7 @@ void suppressions_start(void);
 
 /*
  * Whether a suppression for @check matches a frame of @trace, or the program's own name. Any thread
- * may call this under any lock. It can take milliseconds, so the caller should keep the answer.
+ * may call this under any lock. The first call for a place can take milliseconds.
  */
 bool suppressions_cover(enum strict_check check, const struct backtrace *trace);
 
