@@ -43,7 +43,8 @@ const char *strict_check_name(enum strict_check check)
 static bool read_item(const char **text, unsigned *checks)
 {
 	if (!item_read_word(text, "no-"))
-		return item_read_name(text, "on") || item_read_name(text, "1");
+		return item_read_name(text, "on") || item_read_name(text, "1") ||
+		       item_read_name(text, "yes") || item_read_name(text, "true");
 	for (enum strict_check check = 0; check < STRICT_CHECK_COUNT; check++) {
 		if (item_read_name(text, strict_check_name(check))) {
 			*checks &= ~(1U << check);
@@ -58,8 +59,9 @@ const char *strict_parse(const char *text, unsigned *checks)
 	const char *rest = text;
 
 	*checks = 0;
-	if (!item_read_word(&rest, "off"))
-		item_read_word(&rest, "0");
+	if (!item_read_name(&rest, "off") && !item_read_name(&rest, "no") &&
+	    !item_read_name(&rest, "false"))
+		item_read_name(&rest, "0");
 	if (item_is_last(rest))
 		return NULL;
 	*checks = STRICT_CHECKS;

@@ -88,6 +88,9 @@ for word in 1 YES ' true ' $'On\r'; do
 	check "'$word' turns a setting on" ends 67 'no process moved' env URCM_REQUIRE_TRAFFIC="$word" "${run[@]}" true
 done
 check "and False turns it off" ends 0 '^$' env URCM_REQUIRE_TRAFFIC=False "${run[@]}" true
+for word in Yes true no FALSE; do
+	check "URCM_STRICT=$word" ends 0 '^$' env URCM_STRICT=$word "${run[@]}" true
+done
 check "the help has every limit" ends 0 'inline, sge,.* memlock' "$urcm" run --help
 check "an adapter needs the software device" ends 2 'only with --device soft' "$urcm" run --device real --adapter roce true
 if [[ ! -e /dev/infiniband ]]; then
