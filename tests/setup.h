@@ -99,8 +99,8 @@ static inline bool setup_move_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr,
 }
 
 /*
- * Take @qp from RESET to RTS, for a peer on this host. This fills in the port, the address and the
- * MTU, and takes the other attributes that the QP's type needs from @attr.
+ * Take @qp from RESET to RTS, for a peer on this host. This fills in the port, the address and a
+ * missing MTU, and takes the other attributes that the QP's type needs from @attr.
  */
 static inline bool setup_start_qp(struct ibv_qp *qp, struct ibv_qp_attr attr)
 {
@@ -119,7 +119,7 @@ static inline bool setup_start_qp(struct ibv_qp *qp, struct ibv_qp_attr attr)
 	}
 	attr.port_num = attr.ah_attr.port_num = 1;
 	attr.ah_attr.is_global = true;
-	attr.path_mtu = IBV_MTU_1024;
+	attr.path_mtu = attr.path_mtu ? attr.path_mtu : IBV_MTU_1024;
 	return !ibv_query_gid(qp->context, 1, 0, &attr.ah_attr.grh.dgid) &&
 	       setup_move_qp(qp, &attr, IBV_QPS_INIT, to_init) &&
 	       setup_move_qp(qp, &attr, IBV_QPS_RTR, to_rtr) &&

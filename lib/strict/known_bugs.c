@@ -5,5 +5,12 @@ const struct known_bug known_bugs[] = {
 	{ CHAOS_LOST_DATAGRAM, "ibv_u[cd]_pingpong" },
 	{ CHAOS_LOST_DATAGRAM, "udaddy" },
 	{ CHAOS_LOST_DATAGRAM, "mckey" },
+	/* Its sender destroys its QPs without waiting for a completion. */
+	{ CHAOS_LATE_SEND, "mckey" },
+	/* With -R, perftest writes each handshake message into the buffer that it has posted. */
+	{ STRICT_POSTED_BUFFER, "ib_*_bw" },
+	{ STRICT_POSTED_BUFFER, "ib_*_lat" },
+	/* UCX 1.13's receive SGEs are too long, and run into the next element of its pool. */
+	{ STRICT_POSTED_BUFFER, "libuct_ib.so*" },
 	{ 0 }
 };

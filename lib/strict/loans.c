@@ -14,7 +14,6 @@ enum {
 	MOST_LENT = 64 << 10,
 	/* Fewer bytes of poison than this, among bytes that the program wrote, are its own too. */
 	SHORTEST_POISON = 4,
-	KNOWN_PLACES = 64,
 };
 
 /* Guarded by pins_lock. No two lent buffers overlap. */
@@ -159,20 +158,6 @@ bool loans_exist(void)
 
 /* A loan's life */
 
-/* A suppression takes long to match, so the answers for the latest places are kept. */
-static bool is_suppressed(const struct backtrace *trace)
-{
-	static _Atomic uint64_t known[KNOWN_PLACES];
-	uint64_t hash = backtrace_hash(trace);
-	_Atomic uint64_t *entry = &known[(hash >> 32) % KNOWN_PLACES];
-	uint64_t answer = *entry;
-
-	if ((answer | 1) != (hash | 1))
-		*entry = answer =
-			(hash & ~UINT64_C(1)) | suppressions_cover(STRICT_POSTED_BUFFER, trace);
-	return answer & 1;
-}
-
 static bool describe(struct lent_buffer *buffer, const struct domain *domain,
 		     const struct ibv_sge *sge)
 {
@@ -222,7 +207,8 @@ struct loan *loan_begin(const struct domain *domain, const struct ibv_sge *sges,
 		head.count += describe(&buffers[head.count], domain, &sges[i]);
 	if (head.count)
 		backtrace_take(&head.posted);
-	for (unsigned i = 0; i < head.count && !is_suppressed(&head.posted); i++)
+	for (unsigned i = 0;
+	     i < head.count && !suppressions_cover(STRICT_POSTED_BUFFER, &head.posted); i++)
 		size += buffers[i].lent.end - buffers[i].lent.start;
 	loan = malloc(sizeof(head) + head.count * sizeof(*buffers) + size);
 	if (!loan)

@@ -196,7 +196,7 @@ static void fail_peer(struct qp *qp, enum ibv_wc_status status)
 	if (status == IBV_WC_REM_ACCESS_ERR) {
 		bad.opcode = work_returns_data(work_send_at(qp, qp->sq.head)->opcode)
 				     ? OP_READ_REQUEST
-				     : OP_WRITE_FIRST;
+				     : OP_WRITE_ONLY;
 		bad.dma_length = 1;
 	}
 	if (qp->type != IBV_QPT_UD && qp->type != IBV_QPT_UC &&

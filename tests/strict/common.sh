@@ -8,3 +8,8 @@ build() {
 	[[ -e ${work:?}/rig.o ]] || $CC "${flags[@]}" -c "$srcdir/tests/strict/rig.c" -o "$work/rig.o"
 	$CC "${flags[@]}" "$1" "$work/rig.o" lib/real/.libs/librdmacm.so -libverbs -o "$work/$(basename "$1" .c)"
 }
+
+# field NAME: from the first comment of the program in $source.
+field() {
+	sed -n "s/^ \* $1: //p" "${source:?}"
+}

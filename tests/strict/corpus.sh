@@ -5,6 +5,7 @@
 #   options    further options for urcm run
 #   status     its exit status when it is caught
 #   says       a pattern for its output when it is caught
+#   twin       a pattern for its twin's output; by default there is none
 #   unchecked  its exit status and a pattern, with the check off; by default it succeeds in silence
 # shellcheck source=tests/scripts/common.sh
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
@@ -12,19 +13,17 @@
 . "$srcdir/tests/strict/common.sh"
 need valgrind
 
-# Root needs no user namespace, and so can change its user for the setuid check. It gives up
-# CAP_IPC_LOCK, which would exempt it from the memlock check.
+# Root needs no user namespace, and so can change its user for the setuid check.
 if [[ -z ${URCM_TEST_NAMESPACE:-} ]] && unshare --net setpriv --reuid 65534 true 2>/dev/null; then
 	rm -rf "$work"
-	URCM_TEST_NAMESPACE=root exec setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock \
-		unshare --net sh -c 'ip link set lo up && exec "$@"' - "$0"
+	URCM_TEST_NAMESPACE=root exec unshare --net sh -ec 'ip link set lo up
+		ip link add eth0 up type veth peer name far
+		ip link set far up
+		ip address add 10.77.0.2/24 dev eth0
+		exec "$@"' - "$0"
 fi
 enter_namespace
 ulimit -c 0
-
-field() {
-	sed -n "s/^ \* $1: //p" "$source"
-}
 
 # is_missed ARGUMENT...: for urcm run.
 is_missed() {
@@ -47,7 +46,8 @@ for source in "$srcdir"/tests/strict/corpus/*.c; do
 	build "$source"
 	strict=(timeout 60 "${run[@]}" --strict "${options[@]}" "$work/$name")
 	check "$name is caught" ends "$(field status)" "$(field says)" "${strict[@]}"
-	check "its twin is not" ends 0 '^$' env FIXED=1 "${strict[@]}"
+	twin=$(field twin)
+	check "its twin is not" ends 0 "${twin:-^$}" env FIXED=1 "${strict[@]}"
 	if [[ $kind == none ]]; then
 		check "$name without its options" is_missed --strict "$work/$name"
 	elif [[ $kind != use-after-destroy ]]; then
@@ -62,6 +62,8 @@ done
 ends_quietly=(ends 0 '^$' "${run[@]}")
 build "$srcdir/tests/strict/correct.c"
 check "what only looks like a bug" "${ends_quietly[@]}" --strict "$work/correct"
+check "ulimit -l is no limit" "${ends_quietly[@]}" --strict prlimit --memlock=65536 "$work/registers-whole-pool"
+check "--limit memlock needs no --strict" ends 1 'refusal: memlock' "${run[@]}" --limit memlock=65536 "$work/registers-whole-pool"
 check "without --strict a reused buffer passes" "${ends_quietly[@]}" "$work/overwrites-send-buffer"
 check "a bug fails the run, whatever the parent exits with" \
 	ends 66 'reported 1 bug' "${run[@]}" --strict sh -c "$work/deregisters-twice; true"

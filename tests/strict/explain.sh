@@ -27,7 +27,7 @@ ibv_destroy_cq: EBUSY: the CQ is still used by 3 QP\(s\), such as QP 0x
 ibv_dealloc_pd: EBUSY: the PD is still used by 3 QP\(s\), 1 MR\(s\), 0 SRQ
 rdma_resolve_route: EINVAL: the id has no device yet
 drops a packet: the datagram from QP .* has Q_Key 0x2, and this QP has 0x1
-drops a packet: the datagram to send has 8192 bytes, and the port's MTU is 1024
+IBV_WC_LOC_LEN_ERR: the datagram has 8192 bytes, and the port's MTU is 1024
 IBV_WC_LOC_LEN_ERR: its SGEs hold 40 bytes, and the message needs at least 48, which includes 40 for the GRH
 refuses a request from QP .*: rkey 0x[0-9a-f]+ allows 4096 bytes at 0x7f00, and the WRITE ends at 0x9000
 the WRITE with wr_id 0 completes with IBV_WC_REM_ACCESS_ERR: QP .* refused the rkey
@@ -45,7 +45,7 @@ build "$srcdir/tests/strict/corpus/overwrites-send-buffer.c"
 traffic="FIXED=1 $work/overwrites-send-buffer"
 check "a summary of two processes" ends 0 'connections +4 .*sent +4000.*received +4000.*completions +0 ' \
 	"${run[@]}" --summary sh -c "$traffic; $traffic"
-check "a summary of errors" ends 0 'error completions +6 \(and 1 flushed\)' \
+check "a summary of errors" ends 0 'error completions +7 \(and 1 flushed\)' \
 	env URCM_SUMMARY=on "${run[@]}" "$work/mistakes"
 check "an inner run counts for the outer" ends 0 'sent +2000.*sent +4000' \
 	"${run[@]}" --summary sh -c "$traffic; $urcm run --device soft --summary env $traffic"

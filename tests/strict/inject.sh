@@ -75,6 +75,18 @@ rates_change() {
 		inject none && sees pair 0x && sees write ^success
 }
 
+neighbour_changes() {
+	sees connect '' && sees cm CONNECT_REQUEST && inject unreachable && sees cm UNREACHABLE && sees write ^success
+}
+
+chosen_request_fails() {
+	inject fail-send=RNR_RETRY_EXC_ERR:2 && sees write ^success && sees write '^RNR retry' && sees write Flushed
+}
+
+chosen_call_fails() {
+	inject fail=ibv_post_send:2:EIO && sees write ^success && sees write '^Input/output error' && sees write ^success
+}
+
 mistakes_are_named() {
 	ends 1 'no such QP' inject qp-error=1 && ends 1 'no such device' inject fatal=mlx5_0 &&
 		kill -STOP "$pid" && eventually grep -q '^State:.T' "/proc/$pid/status" &&
@@ -83,7 +95,7 @@ mistakes_are_named() {
 
 for test in port_goes_down_and_up connection_waits_for_port device_fails device_is_removed \
 	address_changes one_qp_fails one_connection_is_cut cut_qp_sends_nothing rates_change \
-	mistakes_are_named; do
+	neighbour_changes chosen_request_fails chosen_call_fails mistakes_are_named; do
 	check "$test" with_victim "$test"
 done
 check "through urcm run --strict" with_victim device_fails --strict

@@ -39,10 +39,11 @@ static void drop_datagrams(void)
 	must(post_receive(piece(mr, memory, 40)));
 	wr.wr.ud.remote_qpn = qp->qp_num;
 	wr.wr.ud.remote_qkey = 2;
-	must(post(qp, wr, piece(region, large, 8)) &&
-	     post(qp, wr, piece(region, large, sizeof(large))));
+	must(post(qp, wr, piece(region, large, 8)));
 	wr.wr.ud.remote_qkey = 1;
 	must(post(qp, wr, piece(region, large, 8)) && next_status(recv_cq) == IBV_WC_LOC_LEN_ERR);
+	must(post(qp, wr, piece(region, large, sizeof(large))) &&
+	     next_status(send_cq) == IBV_WC_LOC_LEN_ERR);
 }
 
 /* Each error ends its pair of QPs. */

@@ -8,7 +8,16 @@ struct ibv_comp_channel *channel;
 struct ibv_cq *send_cq, *recv_cq;
 struct ibv_qp *sender, *receiver;
 struct ibv_mr *mr;
-char memory[4096];
+_Alignas(uint64_t) char memory[4096];
+struct ibv_qp_attr attributes = { .qkey = 1,
+				  .qp_access_flags = RIGHTS,
+				  .ah_attr.grh.hop_limit = 1,
+				  .max_rd_atomic = 1,
+				  .max_dest_rd_atomic = 1,
+				  .min_rnr_timer = 1,
+				  .timeout = 14,
+				  .retry_cnt = 3,
+				  .rnr_retry = 1 };
 
 void give_up(const char *step)
 {
@@ -43,18 +52,15 @@ struct ibv_ah_attr own_address(void)
 
 void start_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 {
-	struct ibv_qp_attr attr = { .qkey = 1,
-				    .dest_qp_num = peer->qp_num,
-				    .qp_access_flags = RIGHTS,
-				    .ah_attr.grh.hop_limit = 1,
-				    .max_rd_atomic = 1,
-				    .max_dest_rd_atomic = 1,
-				    .min_rnr_timer = 1,
-				    .timeout = 14,
-				    .retry_cnt = 3,
-				    .rnr_retry = 1 };
+	attributes.dest_qp_num = peer->qp_num;
+	must(setup_start_qp(qp, attributes));
+}
 
-	must(setup_start_qp(qp, attr));
+void restart_qp(struct ibv_qp *qp, const struct ibv_qp *peer, enum ibv_mtu mtu)
+{
+	must(setup_move_qp(qp, &attributes, IBV_QPS_RESET, 0));
+	attributes.path_mtu = mtu;
+	start_qp(qp, peer);
 }
 
 void add_pair(uint32_t depth, int cqe, int comp_vector)
@@ -127,7 +133,28 @@ bool post_write(struct ibv_sge sge, struct ibv_sge target, unsigned flags)
 		    sge);
 }
 
-enum ibv_wc_status next_status(struct ibv_cq *cq)
+bool post_remote(enum ibv_wr_opcode opcode, void *local, void *remote, uint32_t length,
+		 unsigned flags)
+{
+	struct ibv_send_wr wr = { .opcode = opcode,
+				  .send_flags = flags,
+				  .wr.rdma = { (uintptr_t)remote, mr->rkey } };
+
+	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		wr.wr.atomic.compare_add = 1;
+		wr.wr.atomic.rkey = mr->rkey;
+	}
+	return post(sender, wr, piece(mr, local, length));
+}
+
+bool is_all(const char *bytes, char value, size_t count)
+{
+	while (count && bytes[count - 1] == value)
+		count--;
+	return !count;
+}
+
+struct ibv_wc next_completion(struct ibv_cq *cq)
 {
 	struct ibv_wc wc;
 	int count;
@@ -135,7 +162,12 @@ enum ibv_wc_status next_status(struct ibv_cq *cq)
 	while (!(count = ibv_poll_cq(cq, 1, &wc)))
 		continue;
 	must(count == 1);
-	return wc.status;
+	return wc;
+}
+
+enum ibv_wc_status next_status(struct ibv_cq *cq)
+{
+	return next_completion(cq).status;
 }
 
 char *map_pages(void *address, size_t pages)

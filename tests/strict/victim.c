@@ -27,8 +27,10 @@ static void write_once(void)
 	struct timespec start, end;
 
 	clock_gettime(CLOCK_MONOTONIC, &start);
-	must(post_write(piece(mr, memory, 8), piece(mr, memory + 8, 8), IBV_SEND_SIGNALED));
-	printf("%s", ibv_wc_status_str(next_status(send_cq)));
+	if (post_write(piece(mr, memory, 8), piece(mr, memory + 8, 8), IBV_SEND_SIGNALED))
+		printf("%s", ibv_wc_status_str(next_status(send_cq)));
+	else
+		printf("%s", strerror(errno));
 	clock_gettime(CLOCK_MONOTONIC, &end);
 	printf(" after %ld ms", (long)((end.tv_sec - start.tv_sec) * 1000 +
 				       (end.tv_nsec - start.tv_nsec) / 1000000));

@@ -79,7 +79,7 @@ static void set_up(struct ifinfomsg *header)
 
 static void put_name(const char *kind, unsigned number)
 {
-	char name[IFNAMSIZ];
+	char name[2 * IFNAMSIZ]; /* the kernel refuses one that is too long */
 
 	snprintf(name, sizeof(name), "%s%u", kind, number);
 	mnl_attr_put_strz(message, IFLA_IFNAME, name);

@@ -87,5 +87,6 @@ void hotplug_lose_neighbours(const struct nic *nic)
 {
 	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)
 		if (id->device.nic == nic && id->has_resolved_route && !id_has_ended(id))
-			events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+			events_post_plain(id, RDMA_CM_EVENT_UNREACHABLE,
+					  because(-ETIMEDOUT, "urcm inject has asked for that"));
 }

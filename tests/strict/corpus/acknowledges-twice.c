@@ -4,7 +4,7 @@
  * check: use-after-destroy
  * status: 66
  * says: ERROR: use-after-destroy: the CM event .* acknowledged
- * unchecked: 1 ^failed: .*rdma_ack_cm_event
+ * unchecked: 99 Invalid write
  */
 #include "../rig.h"
 

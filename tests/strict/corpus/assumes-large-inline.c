@@ -3,7 +3,8 @@
  *
  * check: limits
  * status: 1
- * says: failed: qp: Invalid argument
+ * says: refusal: limits: max_inline_data is 1024.*failed: qp: Invalid argument
+ * twin: refusal: limits
  */
 #include "../rig.h"
 

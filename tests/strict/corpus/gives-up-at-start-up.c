@@ -4,7 +4,8 @@
  * check: connect-once
  * options: --fault reject=8:1
  * status: 1
- * says: failed: type == RDMA_CM_EVENT_CONNECT_REQUEST
+ * says: refusal: connect-once.*failed: type == RDMA_CM_EVENT_CONNECT_REQUEST
+ * twin: refusal: connect-once
  */
 #include "../rig.h"
 

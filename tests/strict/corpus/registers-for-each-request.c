@@ -2,8 +2,9 @@
  * Registers the same buffer again and again, and each region counts against the limit.
  *
  * check: memlock
+ * options: --limit memlock=262144
  * status: 1
- * says: failed: regions.*Cannot allocate memory
+ * says: refusal: memlock.*failed: regions.*Cannot allocate memory
  */
 #include "../rig.h"
 
@@ -12,7 +13,6 @@ int main(void)
 	char *buffer = map_pages(NULL, 1);
 	struct ibv_mr *regions[8];
 
-	must(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 4 * PAGE, 4 * PAGE }));
 	open_device();
 	for (int i = 0; i < 8; i++) {
 		must(regions[i] = ibv_reg_mr(pd, buffer, PAGE, RIGHTS));
