@@ -354,7 +354,8 @@ static struct ibv_ah *look_up_server(void)
 	return ibv_create_ah(client.id->pd, &client.event.param.ud.ah_attr);
 }
 
-static void send_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length)
+static void try_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length,
+			 enum ibv_wc_status status)
 {
 	struct ibv_sge sge = piece(&client, 0, length);
 	struct ibv_send_wr wr = request(IBV_WR_SEND, &sge, 1);
@@ -362,7 +363,12 @@ static void send_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length)
 	wr.wr.ud.ah = ah;
 	wr.wr.ud.remote_qpn = server.id->qp->qp_num;
 	wr.wr.ud.remote_qkey = qkey;
-	perform(wr, IBV_WC_SUCCESS);
+	perform(wr, status);
+}
+
+static void send_datagram(struct ibv_ah *ah, uint32_t qkey, uint32_t length)
+{
+	try_datagram(ah, qkey, length, IBV_WC_SUCCESS);
 }
 
 TEST(a_datagram_can_be_answered_from_its_completion)
@@ -391,7 +397,6 @@ TEST(datagrams_that_do_not_fit_are_lost_and_the_qp_carries_on)
 	struct ibv_ah *ah = look_up_server();
 
 	send_datagram(ah, RDMA_UDP_QKEY + 1, 1);
-	send_datagram(ah, RDMA_UDP_QKEY, 4097);
 	send_datagram(ah, 0x80000000, 2); /* asks for the QP's own key */
 	ck_assert_uint_eq(completion(server.id->recv_cq, IBV_WC_SUCCESS).byte_len, 42);
 	send_datagram(ah, RDMA_UDP_QKEY, 3); /* no receive is posted */
@@ -401,5 +406,16 @@ TEST(datagrams_that_do_not_fit_are_lost_and_the_qp_carries_on)
 	send_datagram(ah, RDMA_UDP_QKEY, 5);
 	completion(server.id->recv_cq, IBV_WC_LOC_LEN_ERR);
 	ck_assert_uint_eq(completion(server.id->recv_cq, IBV_WC_SUCCESS).byte_len, 45);
+	assert_ok(ibv_destroy_ah(ah));
+}
+
+TEST(a_datagram_above_the_mtu_fails_at_the_sender)
+{
+	struct ibv_ah *ah = look_up_server();
+
+	send_datagram(ah, RDMA_UDP_QKEY + 1, 4096);
+	try_datagram(ah, RDMA_UDP_QKEY, 4097, IBV_WC_LOC_LEN_ERR);
+	ck_assert_int_eq(ibv_poll_cq(server.id->recv_cq, 1, &(struct ibv_wc){ 0 }), 0);
+	try_datagram(ah, RDMA_UDP_QKEY, 1, IBV_WC_WR_FLUSH_ERR);
 	assert_ok(ibv_destroy_ah(ah));
 }

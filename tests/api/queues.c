@@ -193,7 +193,8 @@ TEST(what_the_device_lacks_is_refused)
 			    &(struct ibv_cq_init_attr_ex){ 1, .wc_flags = IBV_WC_EX_WITH_CVLAN }),
 		    EOPNOTSUPP);
 	assert_null(ibv_import_pd(near.context, 0), EOPNOTSUPP);
-	assert_null(ibv_alloc_dm(near.context, &(struct ibv_alloc_dm_attr){ 8 }), EOPNOTSUPP);
+	assert_null(ibv_create_counters(near.context, &(struct ibv_counters_init_attr){ 0 }),
+		    EOPNOTSUPP);
 	ck_assert_int_eq(ibv_query_ece(near.qp, &(struct ibv_ece){ 0 }), EOPNOTSUPP);
 }
 END_TEST

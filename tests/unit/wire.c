@@ -167,6 +167,11 @@ static const struct {
 	  "ac00ffff 00010203 00040506 000a0b0c 1112131415161718 21222324 00000001" },
 	{ { OP_ACK, TRANSPORT_XRC, BTH, .syndrome = AETH_ACK },
 	  "b100ffff 00010203 00040506 1f000000" },
+	{ { OP_SEND_ONLY, BTH, .pkey = 0x1234 }, "04001234 00010203 00040506" },
+	{ { OP_SEND_ONLY, TRANSPORT_UD, BTH, .marks = MARK_NO_GRH | 5 },
+	  "6400ffff 00010203 15040506 00000000 00000000" },
+	{ { OP_SEND_ONLY, BTH, .ack_request = true, .marks = MARK_ROCE_V1 | MARK_READS | MARK_MTU },
+	  "0400ffff 3f010203 a7040506" },
 };
 
 static void assert_encodes_as(const struct packet *packet, const uint8_t *expected, size_t size)
@@ -196,7 +201,7 @@ static const char *const malformed_packets[] = {
 	"0400ffff 00010203 00040506 5a",		/* not padded */
 	"0410ffff 00010203 00040506",			/* more pad than payload */
 	"0401ffff 00010203 00040506",			/* version 1 */
-	"04001234 00010203 00040506",			/* another partition */
+	"04008000 00010203 00040506",			/* the invalid P_Key */
 	"1500ffff 00010203 00040506",			/* no such opcode */
 	"3100ffff 00010203 00040506 1f000000",		/* UC has no ACK */
 	"6000ffff 00010203 00040506 01234567 000a0b0c", /* nor UD a first part */
