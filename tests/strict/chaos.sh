@@ -46,6 +46,7 @@ repeats_its_choices() {
 
 build "$srcdir/tests/strict/lists-datagrams.c"
 check "a seed makes the same choices again, and another seed others" repeats_its_choices
+check "the example's bug is reported" ends 66 'buffer-reuse.*hasty.c' "${run[@]}" --strict --chaos=1 --repeat 10 examples/hasty
 check "--chaos needs no --strict" ends 1 'failed: is_all' "${run[@]}" --chaos=1 --repeat 40 "$work/polls-first-byte"
 check "the variable draws a seed, and prints it" ends 0 'URCM_CHAOS=[0-9]+|--chaos=[0-9]+' \
 	env URCM_CHAOS=on FIXED=1 "${run[@]}" "$work/polls-first-byte"
