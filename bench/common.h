@@ -1,8 +1,10 @@
 /* What the benchmark programs share. They use only public calls, and stop at the first failure. */
 #pragma once
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <error.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <rdma/rdma_verbs.h>
 #include <sched.h>
@@ -93,6 +95,17 @@ static inline bool fork_server(void)
 
 	pin(pid != 0);
 	return pid == 0;
+}
+
+/* The client moves to the network namespace of a file. Returns the server's address, in host order.
+ */
+static inline in_addr_t take_place(bool is_server, const char *address, const char *namespace)
+{
+	struct in_addr server;
+
+	MUST(inet_aton(address, &server));
+	MUST(is_server || !setns(open(namespace, O_RDONLY | O_CLOEXEC), CLONE_NEWNET));
+	return ntohl(server.s_addr);
 }
 
 /* Zeroed memory that is shared with the children that are forked later. */

@@ -116,6 +116,12 @@ def busy_loops(count: int) -> Iterator[None]:
         yield
 
 
+def over_veth(command: str) -> float:
+    """Run one of our programs that starts both ends, with its client on the second host."""
+    set_links("mtu 1500")
+    return own(f"{command} {ADDRESS} {setup.far_namespace}")
+
+
 def veth_latency() -> float:
     set_links("mtu 9000")
     return perftest("send_lat", 8, 20000, setup.far, small_buffers())[5]

@@ -1,8 +1,10 @@
 /*
- * requests rdma|tcp|unix CONNECTIONS CORES: thousands of requests a second.
+ * requests rdma|tcp|unix CONNECTIONS CORES [ADDRESS NAMESPACE]: thousands of requests a second.
  *
  * Each connection has one 64-byte request in flight. Client and server both sleep in epoll, by RDMA
- * on a completion channel for each connection. With 1 for CORES they share a core.
+ * on a completion channel for each connection. With 1 for CORES they share a core. With the last
+ * two arguments the server is at that address, and the client in the network namespace of that
+ * file.
  */
 #include <netinet/tcp.h>
 #include <string.h>
@@ -22,6 +24,7 @@ struct connection {
 };
 
 static struct connection connections[MAX_CONNECTIONS];
+static in_addr_t host = INADDR_LOOPBACK;
 
 static void post_receive(struct connection *connection)
 {
@@ -73,6 +76,7 @@ static void connect_rdma(int count, bool is_server, pthread_barrier_t *barrier)
 	struct peer peer;
 
 	peer_open(&peer, DEPTH);
+	peer.host = host;
 	peer.has_channels = peer.posts_own_receives = true;
 	if (is_server)
 		peer_listen(&peer, PORT);
@@ -95,7 +99,7 @@ static void connect_rdma(int count, bool is_server, pthread_barrier_t *barrier)
 static void connect_sockets(int family, int count, bool is_server, pthread_barrier_t *barrier)
 {
 	static const struct sockaddr name = { AF_UNIX, "\0bench" };
-	const struct sockaddr *address = family == AF_UNIX ? &name : loopback(PORT);
+	const struct sockaddr *address = family == AF_UNIX ? &name : ipv4(host, PORT);
 	int listener = socket(family, SOCK_STREAM, 0);
 
 	MUST(!setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
@@ -134,19 +138,22 @@ static double exchange(int epoll_fd, double duration_us)
 
 int main(int argc, char **argv)
 {
-	int count = argc == 4 ? count_from(argv[2]) : 0,
-	    cores = argc == 4 ? count_from(argv[3]) : 0;
-	const char *kind = argc == 4 ? argv[1] : "";
+	bool has_arguments = argc == 4 || argc == 6;
+	int count = has_arguments ? count_from(argv[2]) : 0,
+	    cores = has_arguments ? count_from(argv[3]) : 0;
+	const char *kind = has_arguments ? argv[1] : "";
 	bool is_rdma = strcmp(kind, "rdma") == 0, is_unix = strcmp(kind, "unix") == 0, is_server;
 	pthread_barrier_t *barrier = barrier_new(2);
 	int epoll_fd;
 
 	if (!count || count > MAX_CONNECTIONS || !cores || cores > 2 ||
 	    (!is_rdma && !is_unix && strcmp(kind, "tcp") != 0))
-		error(2, 0, "usage: requests rdma|tcp|unix CONNECTIONS 1|2");
+		error(2, 0, "usage: requests rdma|tcp|unix CONNECTIONS 1|2 [ADDRESS NAMESPACE]");
 	is_server = fork_server();
 	if (cores == 1)
 		pin(0);
+	if (argc == 6)
+		host = take_place(is_server, argv[4], argv[5]);
 	if (is_rdma)
 		connect_rdma(count, is_server, barrier);
 	else

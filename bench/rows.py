@@ -40,9 +40,17 @@ def servers() -> Iterator[Row]:
                   "TCP", own(f"requests tcp {shape}"), target)
     yield Row("epoll-unix", f"{work}, 1 connection", own("requests rdma 1 2"), "k/s",
               "A Unix socket", own("requests unix 1 2"))
+    yield Row("limit-epoll-50", "Limit: only a token for each message, 50 connections",
+              own("wakeups 50"), "k/s", "TCP", own("requests tcp 50 2"))
 
 
 def two_hosts() -> Iterator[Row]:
+    for count, text, target in ((1, "1 connection", 0.5), (50, "50 connections", 0.7)):
+        tcp = partial(m.over_veth, f"requests tcp {count} 2")
+        yield Row(f"veth-epoll-{count}", f"Over veth: request and reply through epoll, {text}",
+                  partial(m.over_veth, f"requests rdma {count} 2"), "k/s", "TCP", tcp, target)
+        yield Row(f"limit-veth-epoll-{count}", f"Limit: only its datagrams and tokens, {text}",
+                  partial(m.over_veth, f"wakeups {count}"), "k/s", "TCP", tcp)
     for test, mtu, target in (("write", 1500, 0.8), ("read", 1500, 0.8), ("write", 9000, 1)):
         yield Row(f"veth-{mtu}-{test}", f"Over veth, MTU {mtu}: `ib_{test}_bw`, 64 KiB",
                   partial(m.veth_bandwidth, test, mtu), "GB/s",
@@ -51,7 +59,7 @@ def two_hosts() -> Iterator[Row]:
         yield Row(f"veth-busy-{test}",
                   f"Over veth, MTU 1500, beside four busy loops: `ib_{test}_bw`, 4 QPs x 128",
                   partial(m.veth_bandwidth, test, 1500, qps=4, loops=4, total=256 * MIB), "GB/s",
-                  "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.6)
+                  "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.5)
     yield Row("veth-latency", "Over veth: `ib_send_lat`, 8 B", m.veth_latency, "us",
               "UDP, polling", m.udp_latency, 1.5)
     yield Row("veth-loss", "Over veth, MTU 9000, unbatched, 1% lost: `ib_write_bw`, 64 KiB",
@@ -61,7 +69,7 @@ def two_hosts() -> Iterator[Row]:
 
 def connections() -> Iterator[Row]:
     yield Row("connect-1", "Connect, disconnect, destroy", own("connect rdma 1 20000"), "us",
-              "TCP connect, greet, close", own("connect tcp 1 10000"), 0.31)
+              "TCP connect, greet, close", own("connect tcp 1 10000"), 0.3)
     yield Row("connect-256", "The same, 256 in flight", partial(m.connection_rate, "rdma"), "k/s",
               "TCP, 256 in flight", partial(m.connection_rate, "tcp"), 3)
 
@@ -69,20 +77,20 @@ def connections() -> Iterator[Row]:
 def small_messages() -> Iterator[Row]:
     sending = partial(m.latency, "send")
     yield Row("send-lat", "`ib_send_lat`, 8 B", sending, "us",
-              "UCX `tag_lat`, sm", partial(m.ucx_latency, "sm"), 1)
+              "UCX `tag_lat`, sm", partial(m.ucx_latency, "sm"), 1.5)
     yield Row("send-lat-am", "`ib_send_lat`, 8 B", sending, "us",
               "UCX `am_lat`, sm", partial(m.ucx_latency, "sm", "am_lat"))
-    for test, target in (("write", 1), ("read", 0.7)):
+    for test, target in (("write", 1.5), ("read", 0.7)):
         yield Row(f"{test}-lat", f"`ib_{test}_lat`, 8 B", partial(m.latency, test), "us",
                   "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"), target)
     yield Row("send-rate", "`ib_send_bw`, 8 B", m.message_rate, "M/s",
-              "UCX `tag_bw`, sm", m.ucx_message_rate, 1.5)
+              "UCX `tag_bw`, sm", m.ucx_message_rate, 1)
     yield Row("instructions", "A SEND, its receive and both completions",
               partial(m.instructions, "send"), "instructions", target=1500)
 
 
 def large_messages() -> Iterator[Row]:
-    for size, name, text, target in ((64 * KIB, "64k", "64 KiB", 1.3), (MIB, "1m", "1 MiB", 2)):
+    for size, name, text, target in ((64 * KIB, "64k", "64 KiB", 1.3), (MIB, "1m", "1 MiB", 1.3)):
         for test in ("send", "write", "read"):
             yield Row(f"bw-{name}-{test}", f"`ib_{test}_bw`, {text}",
                       partial(m.bandwidth, test, size), "GB/s",

@@ -29,6 +29,7 @@ class Failed(Exception):
 class Setup:
     build: Path = Path(".")  # the directory whose urcm is being measured
     far: str = ""  # the words that run a command on the second host
+    far_namespace: str = ""  # the file of its network namespace
 
 
 setup = Setup()
@@ -116,6 +117,7 @@ def second_host() -> Iterator[None]:
         assert holder.stdout
         holder.stdout.readline()
         setup.far = f"nsenter --net --target {holder.pid}"
+        setup.far_namespace = f"/proc/{holder.pid}/ns/net"
         output_of(f"{shlex.quote(str(SOURCE))}/tests/scripts/second-host {holder.pid}")
         yield
 

@@ -1,0 +1,127 @@
+/*
+ * The limits of bench/requests, in thousands of requests a second: only the system calls by which
+ * urcm carries a message to a program that sleeps in epoll, with none of urcm's work.
+ *
+ * wakeups CONNECTIONS                    on one host, a token to the receiver's socket
+ * wakeups CONNECTIONS ADDRESS NAMESPACE  between hosts, a datagram to a second thread, which sends
+ *                                        that token and an ACK for each message
+ */
+#include <sys/epoll.h>
+
+#include "common.h"
+
+enum { PORT = 18500, MAX_CONNECTIONS = 256, BATCH = 16, MESSAGE_SIZE = 80, ACK_SIZE = 20 };
+enum { WARM_UP_US = 200000, DURATION_US = 1000000 };
+
+static bool is_server;
+static int channels[MAX_CONNECTIONS], token_fd, udp_fd = -1;
+
+static struct sockaddr *channel_name(bool of_server, int connection)
+{
+	static _Thread_local struct sockaddr name;
+
+	name = (struct sockaddr){ AF_UNIX, { 0, 'w', (char)of_server, (char)connection } };
+	return &name;
+}
+
+static void send_token(bool to_server, int connection)
+{
+	MUST(sendto(token_fd, "", 1, 0, channel_name(to_server, connection),
+		    sizeof(struct sockaddr)) == 1);
+}
+
+static void send_message(int connection)
+{
+	uint8_t message[MESSAGE_SIZE] = { connection };
+
+	if (udp_fd < 0)
+		send_token(!is_server, connection);
+	else
+		MUST(send(udp_fd, message, sizeof(message), 0) > 0);
+}
+
+/* A batch's ACKs leave as one datagram, as they do with GSO. */
+static void *relay(void *unused)
+{
+	static uint8_t bytes[BATCH][MESSAGE_SIZE * BATCH], acks[BATCH * ACK_SIZE];
+	struct mmsghdr messages[BATCH];
+	struct iovec pieces[BATCH];
+
+	for (int i = 0; i < BATCH; i++) {
+		pieces[i] = (struct iovec){ bytes[i], sizeof(bytes[i]) };
+		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &pieces[i], .msg_iovlen = 1 };
+	}
+	for (;;) {
+		int count = recvmmsg(udp_fd, messages, BATCH, MSG_WAITFORONE, NULL);
+		size_t ack_bytes = 0;
+
+		for (int i = 0; i < count; i++) {
+			if (messages[i].msg_len == MESSAGE_SIZE) {
+				send_token(is_server, bytes[i][0]);
+				ack_bytes += ACK_SIZE;
+			}
+		}
+		/* The odd byte tells ACKs from a message. */
+		if (ack_bytes)
+			send(udp_fd, acks, ack_bytes - 1, 0);
+	}
+	return NULL;
+}
+
+static void start_relay(in_addr_t host, pthread_barrier_t *barrier)
+{
+	struct sockaddr peer = *ipv4(host, PORT);
+
+	udp_fd = socket(AF_INET, SOCK_DGRAM, 0);
+	MUST(!is_server || !bind(udp_fd, &peer, sizeof(peer)));
+	pthread_barrier_wait(barrier);
+	MUST(is_server ? recvfrom(udp_fd, NULL, 0, 0, &peer, &(socklen_t){ sizeof(peer) }) == 0
+		       : sendto(udp_fd, "", 0, 0, &peer, sizeof(peer)) == 0);
+	MUST(!connect(udp_fd, &peer, sizeof(peer)));
+	MUST(!pthread_create(&(pthread_t){ 0 }, NULL, relay, NULL));
+}
+
+static double exchange(int epoll_fd, double duration_us)
+{
+	double start_us = now_us(), elapsed_us;
+	struct epoll_event events[MAX_CONNECTIONS];
+	long messages = 0;
+
+	do {
+		int count = epoll_wait(epoll_fd, events, MAX_CONNECTIONS, -1);
+
+		for (int i = 0; i < count; i++, messages++) {
+			MUST(recv(channels[events[i].data.fd], &(char){ 0 }, 1, 0) == 1);
+			send_message(events[i].data.fd);
+		}
+	} while ((elapsed_us = now_us() - start_us) < duration_us);
+	return 1000 * (double)messages / elapsed_us;
+}
+
+int main(int argc, char **argv)
+{
+	int epoll_fd, count = argc == 2 || argc == 4 ? count_from(argv[1]) : 0;
+	pthread_barrier_t *barrier = barrier_new(2);
+
+	if (!count || count > MAX_CONNECTIONS)
+		error(2, 0, "usage: wakeups CONNECTIONS [ADDRESS NAMESPACE]");
+	is_server = fork_server();
+	if (argc == 4)
+		start_relay(take_place(is_server, argv[2], argv[3]), barrier);
+	token_fd = socket(AF_UNIX, SOCK_DGRAM, 0);
+	epoll_fd = epoll_create1(0);
+	for (int i = 0; i < count; i++) {
+		channels[i] = socket(AF_UNIX, SOCK_DGRAM, 0);
+		MUST(!bind(channels[i], channel_name(is_server, i), sizeof(struct sockaddr)));
+		MUST(!epoll_ctl(epoll_fd, EPOLL_CTL_ADD, channels[i],
+				&(struct epoll_event){ EPOLLIN, { .fd = i } }));
+	}
+	pthread_barrier_wait(barrier);
+	if (is_server)
+		for (;;)
+			exchange(epoll_fd, DURATION_US);
+	for (int i = 0; i < count; i++)
+		send_message(i);
+	exchange(epoll_fd, WARM_UP_US);
+	return printf("%f\n", exchange(epoll_fd, DURATION_US)) < 0;
+}
