@@ -41,7 +41,7 @@ stays_within() {
 [[ -z ${SANITIZER_RUNTIME:-} ]] || skip "a sanitizer changes the counts"
 if [[ ${1:-} == --record ]]; then
 	printf '# %s\n# step, instructions, system calls\n' "$(this_build)" >"$work/record"
-	for step in send write connection client; do
+	for step in send long-send connection client; do
 		counts=$(count $step)
 		echo "$step $counts" >>"$work/record"
 	done

@@ -2,7 +2,7 @@
  * repeat STEP COUNT: takes a step that many times in counted(), for callgrind to count.
  *
  * send        an 8-byte SEND, its receive and both completions
- * write       an 8-byte WRITE and its completion, which take the transport's general path
+ * long-send   the same with a few bytes more than the transport's fast path takes
  * connection  both ends of a connection that is made, disconnected and destroyed
  * client      the client's end of that, with the server in another process
  *
@@ -11,12 +11,12 @@
  */
 #include "peer.h"
 
-enum { PORT = 18500, DEPTH = 16, MESSAGE_SIZE = 8, WARM_UP = 50 };
+enum { PORT = 18500, DEPTH = 16, SHORT = 8, LONG = 1028, WARM_UP = 50 };
 
 static struct peer peer;
 static struct rdma_cm_id *client, *server;
 static struct ibv_mr *mr;
-static char buffers[2][MESSAGE_SIZE];
+static char buffers[2][LONG];
 
 /* This replaces libc's. The time is decades ahead, so the kernel rings no alarm either. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
@@ -31,31 +31,44 @@ static void connect_pair(void)
 	MUST((client = peer_step(&peer)) && (server = peer_step(&peer)));
 }
 
-static void one_send(void)
+static void send_all(int count, size_t size)
 {
-	MUST(!rdma_post_recv(server, NULL, buffers[0], MESSAGE_SIZE, mr));
-	MUST(!rdma_post_send(client, NULL, buffers[1], MESSAGE_SIZE, mr, IBV_SEND_SIGNALED));
-	peer_await(peer.cq);
-	peer_await(peer.cq);
+	struct rdma_cm_id *from = client, *to = server;
+	struct ibv_mr *region = mr;
+	struct ibv_cq *cq = peer.cq;
+
+	while (count--) {
+		MUST(!rdma_post_recv(to, NULL, buffers[0], size, region));
+		MUST(!rdma_post_send(from, NULL, buffers[1], size, region, IBV_SEND_SIGNALED));
+		peer_await(cq);
+		peer_await(cq);
+	}
 }
 
-static void one_write(void)
+static void short_sends(int count)
 {
-	MUST(!rdma_post_write(client, NULL, buffers[1], MESSAGE_SIZE, mr, IBV_SEND_SIGNALED,
-			      (uintptr_t)buffers[0], mr->rkey));
-	peer_await(peer.cq);
+	send_all(count, SHORT);
 }
 
-static void one_connection(void)
+static void long_sends(int count)
 {
-	connect_pair();
-	MUST(!rdma_disconnect(client) && !peer_step(&peer) && !peer_step(&peer));
+	send_all(count, LONG);
 }
 
-static void one_client(void)
+static void connections(int count)
 {
-	peer_dial(&peer, PORT);
-	MUST((client = peer_step(&peer)) && !rdma_disconnect(client) && !peer_step(&peer));
+	while (count--) {
+		connect_pair();
+		MUST(!rdma_disconnect(client) && !peer_step(&peer) && !peer_step(&peer));
+	}
+}
+
+static void clients(int count)
+{
+	while (count--) {
+		peer_dial(&peer, PORT);
+		MUST((client = peer_step(&peer)) && !rdma_disconnect(client) && !peer_step(&peer));
+	}
 }
 
 static void start_pair(void)
@@ -64,7 +77,7 @@ static void start_pair(void)
 	peer.posts_own_receives = true;
 	peer_listen(&peer, PORT);
 	connect_pair();
-	MUST((mr = rdma_reg_write(client, buffers, sizeof(buffers))));
+	MUST((mr = rdma_reg_msgs(client, buffers, sizeof(buffers))));
 }
 
 static void start_server(void)
@@ -83,17 +96,18 @@ static void start_server(void)
 
 static const struct step {
 	const char *name;
-	void (*start)(void), (*take)(void);
-} steps[] = { { "send", start_pair, one_send },
-	      { "write", start_pair, one_write },
-	      { "connection", start_pair, one_connection },
-	      { "client", start_server, one_client },
+	void (*start)(void), (*repeat)(int count);
+} steps[] = { { "send", start_pair, short_sends },
+	      { "long-send", start_pair, long_sends },
+	      { "connection", start_pair, connections },
+	      { "client", start_server, clients },
 	      { NULL } };
 
 __attribute__((noinline)) static void counted(const struct step *step, int count)
 {
-	while (count--)
-		step->take();
+	step->repeat(count);
+	/* A tail call would hide the end of this function. */
+	__asm__ volatile("");
 }
 
 int main(int argc, char **argv)
@@ -103,10 +117,9 @@ int main(int argc, char **argv)
 	while (argc == 3 && step->name && strcmp(step->name, argv[1]) != 0)
 		step++;
 	if (argc != 3 || !step->name)
-		error(2, 0, "usage: repeat send|write|connection|client COUNT");
+		error(2, 0, "usage: repeat send|long-send|connection|client COUNT");
 	step->start();
-	for (int i = 0; i < WARM_UP; i++)
-		step->take();
+	step->repeat(WARM_UP);
 	counted(step, count_from(argv[2]));
 	return 0;
 }

@@ -1,4 +1,4 @@
-/* An intrusive, circular list. A head is initialised; a node that is in no list is all zero. */
+/* An intrusive, circular list. A head is initialised; a node in no list has no next. */
 #pragma once
 
 #include "base/util.h"
@@ -90,6 +90,6 @@ static inline struct list *list_pop(struct list *head)
 		return NULL;
 	head->next = node->next;
 	head->next->prev = head;
-	node->next = node->prev = NULL;
+	node->next = NULL;
 	return node;
 }

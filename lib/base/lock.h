@@ -108,7 +108,7 @@ static inline void lock_take_after_waiters(struct lock *lock)
 
 static inline void lock_release(struct lock *lock)
 {
-	unsigned held = lock_state.held & ~lock->rank_bit;
+	unsigned held = lock_state.held ^ lock->rank_bit;
 
 	assert(lock_is_held(lock));
 	if (!lock_replace_word(lock, WORD_TAKEN, WORD_FREE))

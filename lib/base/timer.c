@@ -64,6 +64,7 @@ static void start_at(struct timers *timers, struct timer *timer, uint64_t due_ns
 {
 	timer_stop(timers, timer);
 	timer->due_ns = due_ns;
+	timers->needs_review = true;
 	put(&timers->first, meld(timers->first, timer));
 }
 

@@ -19,6 +19,7 @@ struct timer {
 struct timers {
 	uint64_t (*now_ns)(void);
 	struct timer *first;
+	bool needs_review; /* starting a timer sets this, for an owner that has an alarm */
 };
 
 static inline bool timer_is_running(const struct timer *timer)

@@ -11,6 +11,7 @@
 #include "carrier/drops.h"
 #include "wire/packet.h"
 
+struct link;
 struct shard;
 
 /* What the carriers know of a QP, or of another sender. Its owner sets the first three members. */
@@ -18,6 +19,13 @@ struct endpoint {
 	const struct carrier *carriers; /* the two that it uses, by enum carrier_kind */
 	struct shard *shard;
 	struct task resume; /* runs when a carrier that was full has room again */
+
+	/* For carrier/shm: the link of the latest packet. See shm_known_link(). */
+	struct known_link {
+		struct link *link;
+		uint32_t qpn, closed_links;
+		bool has_short_cut; /* the owner sets this, and a change of link clears it */
+	} known;
 
 	/* For carrier/shm, to tell whether an answer may still come. */
 	struct answer_wait {
@@ -31,6 +39,12 @@ struct endpoint {
 
 	/* Only a QP has the rest. */
 	struct table_node by_number;
+	/*
+	 * A short cut past carrier.receive, for a packet in a link. Returns false, having done
+	 * nothing, unless it is from the QP's peer, valid, and of the commonest kinds.
+	 */
+	bool (*receive_usual)(struct endpoint *qp, const struct link *link, const uint8_t *bytes,
+			      uint32_t size);
 	const struct path *path;
 	const _Atomic bool *is_port_down; /* urcm inject sets this and the next */
 	bool is_cut;

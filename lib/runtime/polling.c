@@ -36,6 +36,7 @@ static void set_mode(struct shard *shard, bool is_on)
 	shard->slack_ns = is_on ? TIMER_SLACK_NS : 0;
 	if (is_on && !timer_is_running(&polling->tick))
 		timer_start(&shard->timers, &polling->tick, POLLING_TICK_NS);
+	shard->timers.needs_review = true;
 	update_mask(shard);
 }
 
@@ -229,6 +230,7 @@ int polling_start(struct shard *shard)
 		return shard->alarm_fd;
 	shard->polling.tick.fire = tick;
 	shard->alarm_ns = TIMER_NEVER;
+	shard->timers.needs_review = true;
 	shard->alarm = watch_open(shard, shard->alarm_fd, alarm_rang, shard);
 	return shard->alarm ? 0 : -ENOMEM;
 }

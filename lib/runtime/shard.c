@@ -70,6 +70,15 @@ COLD void shard_set_alarm(struct shard *shard)
 		timerfd_settime(shard->alarm_fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
+NOINLINE void shard_advance_alarm(struct shard *shard)
+{
+	const struct timer *first = shard->timers.first;
+
+	shard->timers.needs_review = false;
+	if (first && first->due_ns + shard->slack_ns < shard->alarm_ns)
+		shard_set_alarm(shard);
+}
+
 /* Locks */
 
 void control_lock(void)

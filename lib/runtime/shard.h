@@ -11,6 +11,7 @@
 
 #include <errno.h>
 
+#include "base/hint.h"
 #include "base/postpone.h"
 #include "base/spin.h"
 #include "base/table.h"
@@ -54,7 +55,7 @@ struct shard {
 	struct list backlogs;
 	struct table links_by_address;
 	struct list links, active_links;
-	unsigned active_link_count;
+	unsigned active_link_count, closed_links;
 	struct timer link_review, link_backstop;
 	struct board *board; /* NULL until a channel is ready for peers' tokens */
 	int token_fd;
@@ -92,6 +93,9 @@ struct shard *shard_choose(unsigned index);
 /* Set the alarm for the first timer, plus the slack. The caller holds the lock. */
 void shard_set_alarm(struct shard *shard);
 
+/* The same, but only if that brings it forward. */
+void shard_advance_alarm(struct shard *shard);
+
 /* Run @task again in a millisecond or two, since nothing will say when it can succeed. */
 void shard_retry(struct shard *shard, struct task *task);
 
@@ -123,8 +127,8 @@ static inline void shard_lock(struct shard *shard)
 static inline void shard_unlock(struct shard *shard)
 {
 	shard_run_tasks(shard);
-	if (shard->timers.first && shard->timers.first->due_ns + shard->slack_ns < shard->alarm_ns)
-		shard_set_alarm(shard);
+	if (unlikely(shard->timers.needs_review))
+		shard_advance_alarm(shard);
 	lock_release(&shard->lock);
 }
 

@@ -1,5 +1,6 @@
 #include "transport/fast_path.h"
 
+#include "base/hint.h"
 #include "transport/requester.h"
 #include "transport/responses.h"
 #include "transport/work.h"
@@ -7,32 +8,34 @@
 /* Longer ones gain nothing here, and are copied with more care. */
 enum { LONGEST_PAYLOAD = 1024 };
 
-static bool is_usual(const struct qp *qp)
+bool fast_path_still_applies(const struct qp *qp)
 {
-	return qp->type == IBV_QPT_RC && !qp->cwnd && !qp->strict &&
-	       qp->attr.path_mig_state == IBV_MIG_MIGRATED &&
+	return !qp->strict && qp->attr.path_mig_state == IBV_MIG_MIGRATED;
+}
+
+bool fast_path_applies(const struct qp *qp)
+{
+	return qp->type == IBV_QPT_RC && !qp->cwnd && fast_path_still_applies(qp) &&
 	       (qp->attr.qp_state == IBV_QPS_RTS ||
 		(qp->attr.qp_state == IBV_QPS_RTR && qp->responder.has_seen_request));
 }
 
 static bool is_short(const struct qp *qp, uint32_t length)
 {
-	return length <= MIN(qp->segment_size, LONGEST_PAYLOAD);
+	return length <= LONGEST_PAYLOAD && length <= qp->segment_size;
 }
 
-/* Find the first @length bytes of a buffer. False if the key or the region needs more thought. */
+/* Find the first @length bytes of a buffer. Any error is left for the general path to report. */
 static bool find_bytes(const struct domain *domain, const struct ibv_sge *sge, uint32_t length,
 		       unsigned access, struct piece *piece)
 {
-	const struct region *region = memory_at_index(domain, sge->lkey);
+	const struct region *region =
+		length > sge->length ? NULL
+				     : memory_find(domain, sge->lkey, sge->addr, length, access);
 
-	if (!region || region->key != sge->lkey || region->window_type ||
-	    (region->pin && load_relaxed(&region->pin->needs_lock)) ||
-	    (region->access & access) != access || length > sge->length ||
-	    !region_holds(region, sge->addr, length))
-		return false;
-	*piece = region_piece(region, sge->addr, length);
-	return true;
+	if (region)
+		*piece = region_piece(region, sge->addr, length);
+	return region;
 }
 
 /* The same for the range that a peer's WRITE or READ names. */
@@ -48,15 +51,71 @@ static bool find_remote_bytes(const struct qp *qp, const struct packet *packet, 
 static bool store_payload(const struct packet *packet, struct piece target)
 {
 	return piece_access(target,
-			    (struct access){ ACCESS_WRITE, .bytes = (uint8_t *)packet->payload });
+			    (struct access){ ACCESS_WRITE, packet_traits(packet) & PACKET_WRITE,
+					     (uint8_t *)packet->payload });
+}
+
+static bool is_a_write(enum ibv_wr_opcode opcode)
+{
+	return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+/* Posting */
+
+bool fast_path_post(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct send_wqe *wqe = work_send_at(qp, qp->sq.tail);
+	const struct ibv_sge *sge = wr->sg_list;
+	bool is_write = is_a_write(wr->opcode);
+
+	if (unlikely((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM &&
+		      !is_write) ||
+		     wr->num_sge != 1 || !sge || sge->length > qp->segment_size ||
+		     work_queue_count(&qp->sq) == qp->sq.depth))
+		return false;
+	if (!(wr->send_flags & IBV_SEND_INLINE))
+		wqe->sges[0] = *sge;
+	else if (likely(sge->length && sge->length <= qp->attr.cap.max_inline_data))
+		memcpy(wqe->sges, (const void *)(uintptr_t)sge->addr, sge->length);
+	else
+		return false;
+	wqe->wr_id = wr->wr_id;
+	wqe->first_psn = qp->requester.posted_psn++;
+	wqe->length = sge->length;
+	wqe->sge_count = 1;
+	wqe->opcode = wr->opcode;
+	wqe->flags = wr->send_flags | (qp->signals_all ? IBV_SEND_SIGNALED : 0);
+	wqe->immediate = wr->imm_data;
+	if (is_write) {
+		wqe->remote.address = wr->wr.rdma.remote_addr;
+		wqe->remote.rkey = wr->wr.rdma.rkey;
+	}
+	qp->sq.tail++;
+	return true;
+}
+
+bool fast_path_post_recv(struct qp *qp, const struct ibv_recv_wr *wr)
+{
+	struct work_queue *queue = &qp->own_rq.queue;
+	struct recv_wqe *wqe;
+
+	/* A QP that has an SRQ has no room here. */
+	if (unlikely(qp->type != IBV_QPT_RC || qp->strict || qp->attr.qp_state != IBV_QPS_RTS ||
+		     wr->num_sge != 1 || !wr->sg_list || work_queue_count(queue) == queue->depth))
+		return false;
+	wqe = work_queue_at(queue, queue->tail++);
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = 1;
+	wqe->sges[0] = *wr->sg_list;
+	return true;
 }
 
 /* Sending */
 
 /* Callers give a constant @opcode, so that the compiler leaves out the headers of all others. */
-static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const struct piece *payload)
+static bool emit(struct qp *qp, struct fast_calls calls, uint8_t opcode, struct packet *packet,
+		 const struct piece *payload)
 {
-	const struct carrier *carrier = carrier_of(&qp->endpoint, &qp->path);
 	struct outgoing out;
 	uint8_t *body;
 
@@ -67,92 +126,88 @@ static bool emit(struct qp *qp, uint8_t opcode, struct packet *packet, const str
 	packet->marks = qp->path.marks;
 	packet->dest_qpn = qp->attr.dest_qp_num;
 	out = (struct outgoing){ &qp->path, packet, packet_size(packet) };
-	if (carrier->reserve(&qp->endpoint, &out))
+	if (unlikely(calls.reserve(&qp->endpoint, &out)))
 		return false;
-	/* Say it again, or the compiler has to allow for the carrier's having changed them. */
-	packet->opcode = opcode;
-	packet->transport = TRANSPORT_RC;
 	body = packet_encode(packet, out.room.bytes);
 	if (payload && packet->length &&
-	    !piece_access(*payload, (struct access){ ACCESS_READ, .bytes = body }))
+	    !piece_access(*payload, (struct access){ ACCESS_READ, opcode == OP_READ_ONLY, body }))
 		return false;
-	carrier->commit(&qp->endpoint, &out);
+	calls.commit(&qp->endpoint, &out);
 	qp->sent_packets++;
 	qp->sent_bytes += packet->length;
 	return true;
 }
 
-static bool send_ack(struct qp *qp)
+bool fast_path_acknowledge_with(struct qp *qp, struct fast_calls calls)
 {
 	struct responder *resp = &qp->responder;
 	struct packet ack = { .psn = resp->ack_psn, .syndrome = AETH_ACK, .msn = resp->msn };
 
-	if (resp->syndrome != AETH_ACK || !emit(qp, OP_ACK, &ack, NULL))
+	if (unlikely(responses_have_data_waiting(qp) || resp->syndrome != AETH_ACK ||
+		     !emit(qp, calls, OP_ACK, &ack, NULL)))
 		return false;
 	resp->has_pending_ack = false;
 	return true;
 }
 
-static bool emit_request(struct qp *qp, const struct send_wqe *wqe, const struct piece *payload)
+static bool emit_request(struct qp *qp, struct fast_calls calls, uint8_t opcode,
+			 const struct send_wqe *wqe)
 {
-	struct packet packet = { .psn = qp->requester.next_psn & PSN_MASK,
-				 .ack_request = true,
-				 .solicited = wqe->flags & IBV_SEND_SOLICITED,
-				 .immediate = wqe->immediate,
-				 .address = wqe->remote.address,
-				 .rkey = wqe->remote.rkey,
-				 .dma_length = wqe->length,
-				 .length = wqe->length };
-
-	switch (wqe->opcode) {
-	case IBV_WR_SEND:
-		return emit(qp, OP_SEND_ONLY, &packet, payload);
-	case IBV_WR_SEND_WITH_IMM:
-		return emit(qp, OP_SEND_ONLY_IMM, &packet, payload);
-	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		return emit(qp, OP_WRITE_ONLY_IMM, &packet, payload);
-	case IBV_WR_RDMA_READ:
-		packet.solicited = false;
-		packet.length = 0;
-		return !qp->requester.rd_atomics && emit(qp, OP_READ_REQUEST, &packet, NULL);
-	default:
-		return false;
-	}
-}
-
-static bool send_request(struct qp *qp, const struct send_wqe *wqe)
-{
-	struct requester *req = &qp->requester;
-	bool is_read = wqe->opcode == IBV_WR_RDMA_READ;
+	bool is_read = opcode == OP_READ_REQUEST;
 	struct piece payload = { NULL, (uintptr_t)wqe->sges, wqe->length };
 
-	if (wqe->flags & IBV_SEND_FENCE || !is_short(qp, wqe->length) || req->is_in_rnr_wait ||
-	    req->next_psn != req->highest_psn ||
-	    req->next_psn - req->unacked_psn >= REQUESTER_MAX_PSNS_IN_FLIGHT)
+	if (unlikely(!is_read && !(wqe->flags & IBV_SEND_INLINE) && wqe->length &&
+		     !find_bytes(&qp->domain, wqe->sges, wqe->length, 0, &payload)))
 		return false;
-	if (wqe->length && !is_read && !(wqe->flags & IBV_SEND_INLINE) &&
-	    !find_bytes(&qp->domain, wqe->sges, wqe->length, 0, &payload))
+	return emit(qp, calls, opcode,
+		    &(struct packet){ .psn = qp->requester.next_psn & PSN_MASK,
+				      .ack_request = true,
+				      .solicited = !is_read && wqe->flags & IBV_SEND_SOLICITED,
+				      .immediate = wqe->immediate,
+				      .address = wqe->remote.address,
+				      .rkey = wqe->remote.rkey,
+				      .dma_length = wqe->length,
+				      .length = is_read ? 0 : wqe->length },
+		    &payload);
+}
+
+static bool send_request(struct qp *qp, struct fast_calls calls, const struct send_wqe *wqe)
+{
+	struct requester *req = &qp->requester;
+
+	if (unlikely(wqe->flags & IBV_SEND_FENCE || !is_short(qp, wqe->length) ||
+		     req->is_in_rnr_wait || req->next_psn != req->highest_psn ||
+		     req->next_psn - req->unacked_psn >= REQUESTER_MAX_PSNS_IN_FLIGHT))
 		return false;
-	if (!emit_request(qp, wqe, &payload))
+	if (likely(wqe->opcode == IBV_WR_SEND))
+		return emit_request(qp, calls, OP_SEND_ONLY, wqe);
+	if (wqe->opcode == IBV_WR_SEND_WITH_IMM)
+		return emit_request(qp, calls, OP_SEND_ONLY_IMM, wqe);
+	if (wqe->opcode == IBV_WR_RDMA_WRITE)
+		return emit_request(qp, calls, OP_WRITE_ONLY, wqe);
+	if (wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		return emit_request(qp, calls, OP_WRITE_ONLY_IMM, wqe);
+	if (unlikely(wqe->opcode != IBV_WR_RDMA_READ || req->rd_atomics ||
+		     !emit_request(qp, calls, OP_READ_REQUEST, wqe)))
 		return false;
-	req->highest_psn = ++req->next_psn;
-	req->rd_atomics += is_read;
-	req->cursor++;
+	req->rd_atomics++;
 	return true;
 }
 
 /* The requester is left to start the timer, which an ACK does not stop. */
-bool fast_path_transmit(struct qp *qp)
+bool fast_path_transmit_with(struct qp *qp, struct fast_calls calls)
 {
 	struct requester *req = &qp->requester;
 
-	if (!is_usual(qp) || responses_have_data_waiting(qp) ||
-	    (qp->responder.has_pending_ack && !send_ack(qp)))
+	if (unlikely(responses_have_data_waiting(qp) || (unlikely(qp->responder.has_pending_ack) &&
+							 !fast_path_acknowledge_with(qp, calls))))
 		return false;
-	while (req->cursor != qp->sq.tail)
-		if (!send_request(qp, work_send_at(qp, req->cursor)))
+	for (; req->cursor != qp->sq.tail; req->cursor++) {
+		if (unlikely(!send_request(qp, calls, work_send_at(qp, req->cursor))))
 			return false;
-	return timer_is_running(&req->timer) || !work_queue_count(&qp->sq);
+		req->highest_psn = ++req->next_psn;
+	}
+	return likely(timer_is_running(&req->timer)) || !work_queue_count(&qp->sq);
 }
 
 /* Receiving */
@@ -172,35 +227,62 @@ static void accept_request(struct responder *resp)
 	resp->msn++;
 }
 
-/* Where the payload of a SEND or a WRITE goes. */
-static bool find_target(const struct qp *qp, const struct packet *packet,
-			const struct recv_wqe *wqe, struct piece *target)
+/* The same for a SEND or a WRITE, whose ACK is then pending. */
+static void accept_message(struct responder *resp, const struct packet *packet)
 {
-	if (packet->opcode == OP_WRITE_ONLY_IMM)
-		return packet->length == packet->dma_length &&
-		       find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_WRITE, target);
-	return wqe->sge_count &&
-	       find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd }, wqe->sges,
-			  packet->length, IBV_ACCESS_LOCAL_WRITE, target);
+	accept_request(resp);
+	resp->has_pending_ack = true;
+	resp->syndrome = AETH_ACK;
+	resp->ack_psn = packet->psn;
 }
 
-static bool receive_message(struct qp *qp, const struct packet *packet)
+static bool is_next_message(const struct qp *qp, const struct packet *packet)
+{
+	return is_next_request(qp, packet) && packet->ack_request && is_short(qp, packet->length);
+}
+
+static bool store_write(const struct qp *qp, const struct packet *packet)
+{
+	struct piece target;
+
+	return packet->length && packet->length == packet->dma_length &&
+	       find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_WRITE, &target) &&
+	       store_payload(packet, target);
+}
+
+static bool store_send(const struct qp *qp, const struct packet *packet, const struct recv_wqe *wqe)
+{
+	struct piece target;
+
+	return !packet->length ||
+	       (likely(wqe->sge_count &&
+		       find_bytes(&(struct domain){ qp->domain.regions, qp->rq->pd }, wqe->sges,
+				  packet->length, IBV_ACCESS_LOCAL_WRITE, &target)) &&
+		store_payload(packet, target));
+}
+
+static bool receive_write(struct qp *qp, const struct packet *packet)
+{
+	if (unlikely(!is_next_message(qp, packet) || !store_write(qp, packet)))
+		return false;
+	accept_message(&qp->responder, packet);
+	return true;
+}
+
+/* A SEND, or a WRITE with immediate data. */
+static bool receive_message(struct qp *qp, struct fast_calls calls, const struct packet *packet)
 {
 	struct work_queue *receives = &qp->rq->queue;
 	const struct recv_wqe *wqe = work_queue_at(receives, receives->head);
 	bool has_immediate = packet->opcode != OP_SEND_ONLY;
 	bool is_write = packet->opcode == OP_WRITE_ONLY_IMM;
-	struct piece target;
 
-	if (!is_next_request(qp, packet) || !packet->ack_request || !is_short(qp, packet->length) ||
-	    work_queue_count(receives) <= qp->rq->limit || (is_write && !packet->length))
-		return false;
-	if (packet->length &&
-	    !(find_target(qp, packet, wqe, &target) && store_payload(packet, target)))
+	if (unlikely(!is_next_message(qp, packet) || work_queue_count(receives) <= qp->rq->limit ||
+		     !(is_write ? store_write(qp, packet) : store_send(qp, packet, wqe))))
 		return false;
 	receives->head++;
-	accept_request(&qp->responder);
-	qp->ops->complete_recv(
+	accept_message(&qp->responder, packet);
+	calls.complete_recv(
 		qp,
 		&(struct ibv_wc){ .wr_id = wqe->wr_id,
 				  .opcode = is_write ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
@@ -212,12 +294,11 @@ static bool receive_message(struct qp *qp, const struct packet *packet)
 				  .slid = qp->peer_lid,
 				  .sl = qp->peer_sl },
 		packet->solicited);
-	responses_queue_ack(qp, AETH_ACK, packet->psn);
 	return true;
 }
 
 /* A QP's first READ is left to the responder, which prepares for a retransmitted one. */
-static bool serve_read(struct qp *qp, const struct packet *packet)
+static bool serve_read(struct qp *qp, struct fast_calls calls, const struct packet *packet)
 {
 	struct responder *resp = &qp->responder;
 	struct packet response = { .psn = packet->psn,
@@ -226,11 +307,12 @@ static bool serve_read(struct qp *qp, const struct packet *packet)
 				   .length = packet->dma_length };
 	struct piece source;
 
-	if (!is_next_request(qp, packet) || !is_short(qp, packet->dma_length) ||
-	    !qp->attr.max_dest_rd_atomic || !resp->rd_atomics || responses_have_data_waiting(qp))
+	if (unlikely(!is_next_request(qp, packet) || !is_short(qp, packet->dma_length) ||
+		     !qp->attr.max_dest_rd_atomic || !resp->rd_atomics ||
+		     responses_have_data_waiting(qp)))
 		return false;
-	if (!find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_READ, &source) ||
-	    !emit(qp, OP_READ_ONLY, &response, &source))
+	if (unlikely(!find_remote_bytes(qp, packet, IBV_ACCESS_REMOTE_READ, &source) ||
+		     !emit(qp, calls, OP_READ_ONLY, &response, &source)))
 		return false;
 	accept_request(resp);
 	resp->has_pending_ack = false;
@@ -252,12 +334,13 @@ static bool receive_read_response(struct qp *qp, const struct packet *packet)
 	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head);
 	struct piece target;
 
-	if (!req->rd_atomics || !is_only_waiting(qp) || wqe->opcode != IBV_WR_RDMA_READ ||
-	    packet->psn != (req->unacked_psn & PSN_MASK) || packet->length != wqe->length ||
-	    !wqe->length || !is_short(qp, wqe->length))
+	if (unlikely(!req->rd_atomics || !is_only_waiting(qp) || wqe->opcode != IBV_WR_RDMA_READ ||
+		     packet->psn != (req->unacked_psn & PSN_MASK) ||
+		     packet->length != wqe->length || !wqe->length || !is_short(qp, wqe->length)))
 		return false;
-	if (!find_bytes(&qp->domain, wqe->sges, wqe->length, IBV_ACCESS_LOCAL_WRITE, &target) ||
-	    !store_payload(packet, target))
+	if (unlikely(!find_bytes(&qp->domain, wqe->sges, wqe->length, IBV_ACCESS_LOCAL_WRITE,
+				 &target) ||
+		     !store_payload(packet, target)))
 		return false;
 	req->unacked_psn++;
 	req->rd_atomics--;
@@ -266,41 +349,81 @@ static bool receive_read_response(struct qp *qp, const struct packet *packet)
 	return true;
 }
 
+/* The oldest request is a SEND or a WRITE. */
+static void complete_oldest(struct qp *qp, struct fast_calls calls)
+{
+	const struct send_wqe *wqe = work_send_at(qp, qp->sq.head++);
+
+	if (wqe->flags & IBV_SEND_SIGNALED)
+		calls.complete_send(qp, &(struct ibv_wc){ .wr_id = wqe->wr_id,
+							  .opcode = is_a_write(wqe->opcode)
+									    ? IBV_WC_RDMA_WRITE
+									    : IBV_WC_SEND,
+							  .byte_len = wqe->length,
+							  .qp_num = qp->domain.qpn });
+}
+
 /* With everything sent and no READ or atomic outstanding, an ACK only completes requests. */
-static bool receive_ack(struct qp *qp, const struct packet *packet)
+static bool receive_ack(struct qp *qp, struct fast_calls calls, const struct packet *packet)
 {
 	struct requester *req = &qp->requester;
 	uint64_t end_psn = req->unacked_psn + ((packet->psn - req->unacked_psn) & PSN_MASK) + 1;
 
-	if (packet->syndrome != AETH_ACK || end_psn > req->next_psn || req->rd_atomics ||
-	    !is_only_waiting(qp))
+	if (unlikely(packet->syndrome != AETH_ACK || end_psn > req->next_psn || req->rd_atomics ||
+		     !is_only_waiting(qp)))
 		return false;
 	req->unacked_psn = end_psn;
 	req->has_progressed = true;
 	while (work_queue_count(&qp->sq) > 1 &&
 	       work_send_at(qp, qp->sq.head + 1)->first_psn <= end_psn)
-		work_complete_send(qp, IBV_WC_SUCCESS);
+		complete_oldest(qp, calls);
 	if (end_psn == req->posted_psn)
-		work_complete_send(qp, IBV_WC_SUCCESS);
+		complete_oldest(qp, calls);
 	return true;
 }
 
-bool fast_path_receive(struct qp *qp, const struct packet *packet)
+bool fast_path_receive_with(struct qp *qp, struct fast_calls calls, const struct packet *packet)
 {
-	if (packet->transport != TRANSPORT_RC || !is_usual(qp))
+	if (unlikely(packet->transport != TRANSPORT_RC))
 		return false;
 	switch (packet->opcode) {
 	case OP_ACK:
-		return receive_ack(qp, packet);
+		return receive_ack(qp, calls, packet);
 	case OP_SEND_ONLY:
 	case OP_SEND_ONLY_IMM:
 	case OP_WRITE_ONLY_IMM:
-		return receive_message(qp, packet);
+		return receive_message(qp, calls, packet);
+	case OP_WRITE_ONLY:
+		return receive_write(qp, packet);
 	case OP_READ_REQUEST:
-		return serve_read(qp, packet);
+		return serve_read(qp, calls, packet);
 	case OP_READ_ONLY:
 		return receive_read_response(qp, packet);
 	default:
 		return false;
 	}
+}
+
+/* With the QP's own calls */
+
+static struct fast_calls calls_of(const struct qp *qp)
+{
+	const struct carrier *carrier = carrier_of(&qp->endpoint, &qp->path);
+
+	return (struct fast_calls){ carrier->reserve, carrier->commit, qp->ops->complete_send,
+				    qp->ops->complete_recv };
+}
+
+bool fast_path_transmit(struct qp *qp)
+{
+	return fast_path_applies(qp) && fast_path_transmit_with(qp, calls_of(qp));
+}
+
+bool fast_path_receive(struct qp *qp, const struct packet *packet)
+{
+	if (!fast_path_applies(qp) || !fast_path_receive_with(qp, calls_of(qp), packet))
+		return false;
+	if (qp->responder.has_pending_ack)
+		qp->ops->wake(qp);
+	return true;
 }

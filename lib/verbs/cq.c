@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "base/hint.h"
 #include "base/log.h"
 #include "verbs/calls.h"
 #include "verbs/cq_lock.h"
@@ -167,34 +168,56 @@ COLD static void overflow(struct soft_cq *cq, const struct ibv_wc *lost)
 		&cq->async);
 }
 
-static bool add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
+static bool is_full(const struct soft_cq *cq)
 {
-	struct ibv_wc *entry;
+	return work_queue_count(&cq->entries) == cq->entries.depth;
+}
 
-	if (work_queue_count(&cq->entries) == cq->entries.depth) {
-		if (!cq->ignores_overflow) {
-			overflow(cq, wc);
-			return false;
-		}
+/* Returns false if @wc is lost. */
+static bool make_room(struct soft_cq *cq, const struct ibv_wc *wc)
+{
+	if (!is_full(cq))
+		return true;
+	if (cq->ignores_overflow)
 		cq->entries.head++;
-	}
-	entry = work_queue_at(&cq->entries, cq->entries.tail++);
+	else
+		overflow(cq, wc);
+	return cq->ignores_overflow;
+}
+
+static void add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
+{
+	struct ibv_wc *entry = work_queue_at(&cq->entries, cq->entries.tail++);
+
 	*entry = *wc;
-	if (cq->entries.entry_size > sizeof(*wc))
+	if (unlikely(cq->entries.entry_size > sizeof(*wc)))
 		cq_stamp(container_of(entry, struct cq_entry, wc));
-	if (cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
+	if (unlikely(cq->arming) &&
+	    cq->arming >= (solicited || wc->status ? CQ_ARMED_SOLICITED : CQ_ARMED))
 		channel_notify(cq);
-	return true;
+}
+
+NOINLINE static bool add_under_lock(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
+{
+	bool is_added;
+
+	cq_lock_entries(cq);
+	is_added = make_room(cq, wc);
+	if (is_added)
+		add_entry(cq, wc, solicited);
+	cq_unlock_entries(cq);
+	return is_added;
 }
 
 bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 {
-	bool is_added;
+	struct soft_cq *cq = soft_cq(ibv);
 
-	cq_lock_entries(soft_cq(ibv));
-	is_added = add_entry(soft_cq(ibv), wc, solicited);
-	cq_unlock_entries(soft_cq(ibv));
-	return is_added;
+	assert(lock_state.held & cq_shard_set(cq) << LOCK_SHARD);
+	if (unlikely(cq_is_shared(cq) || is_full(cq)))
+		return add_under_lock(cq, wc, solicited);
+	add_entry(cq, wc, solicited);
+	return true;
 }
 
 void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
@@ -217,30 +240,33 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
 	cq_unlock_entries(soft_cq(ibv));
 }
 
-static int take_entries(struct soft_cq *cq, int count, uint8_t *entries, size_t entry_size)
+/* The CQ has at least @count, which is not 0. */
+static void take_entries(struct soft_cq *cq, uint32_t count, uint8_t *entries, size_t entry_size)
 {
-	int taken = 0;
+	struct work_queue *queue = &cq->entries;
+	uint32_t head = queue->head, end = head + count, tail = queue->tail;
 
-	for (; taken < count && work_queue_count(&cq->entries); taken++)
-		entries = mempcpy(entries, work_queue_at(&cq->entries, cq->entries.head++),
-				  entry_size);
+	do
+		entries = (uint8_t *)memcpy(entries, work_queue_at(queue, head), entry_size) +
+			  entry_size;
+	while (++head != end);
+	queue->head = end;
 	/* An empty CQ restarts at its first entry, so that most of a large one is never touched. */
-	if (!work_queue_count(&cq->entries))
-		cq->entries.head = cq->entries.tail = 0;
-	return taken;
+	if (end == tail)
+		queue->head = queue->tail = 0;
 }
 
-int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+/* The caller has called cq_lock(), which this undoes. */
+static int poll_locked(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
-	int taken, err = call_is_reentrant() ? -EDEADLK : lifetime_check(&cq->ibv);
 	bool yields;
+	int taken;
 
-	if (err)
-		return -verbs_result("ibv_poll_cq", err);
-	cq_lock(cq);
 	if ((int)work_queue_count(&cq->entries) < count)
 		cq_visit_shards(cq, polling_poll, cq->arming);
-	taken = take_entries(cq, count, entries, entry_size);
+	taken = MIN(MAX(count, 0), (int)work_queue_count(&cq->entries));
+	if (taken)
+		take_entries(cq, taken, entries, entry_size);
 	if (strict_is_on())
 		strict_note_poll(cq_shard_set(cq), taken, entries, entry_size);
 	cq->empty_polls = taken ? 0 : cq->empty_polls + 1;
@@ -251,7 +277,43 @@ int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 	return taken;
 }
 
+NOINLINE int cq_poll(struct soft_cq *cq, int count, void *entries, size_t entry_size)
+{
+	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(&cq->ibv);
+
+	if (err)
+		return -verbs_result("ibv_poll_cq", err);
+	cq_lock(cq);
+	return poll_locked(cq, count, entries, entry_size);
+}
+
+/* The caller holds the lock of the CQ's own shard, and may well come back for it at once. */
+HOT NOINLINE static int poll_for_more(struct soft_cq *cq, int count, struct ibv_wc *wc)
+{
+	const struct lock *lock = &cq->shard->lock;
+	int taken;
+
+	if (cq_is_shared(cq))
+		cq_lock_shared(cq);
+	taken = poll_locked(cq, count, wc, sizeof(*wc));
+	if (load_relaxed(&lock->waiters))
+		lock_let_waiters_pass(lock);
+	return taken;
+}
+
+/* A CQ that holds as many completions as are asked for has only to copy them. */
 HOT int soft_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
-	return cq_poll(soft_cq(ibv), count, wc, sizeof(*wc));
+	struct soft_cq *cq = soft_cq(ibv);
+	struct lock *lock = &cq->shard->lock;
+
+	if (unlikely(call_is_reentrant() || strict_is_on()))
+		return cq_poll(cq, count, wc, sizeof(*wc));
+	lock_take(lock);
+	if (cq_is_shared(cq) || count - 1U >= work_queue_count(&cq->entries))
+		return poll_for_more(cq, count, wc);
+	take_entries(cq, count, (uint8_t *)wc, sizeof(*wc));
+	cq->empty_polls = 0;
+	lock_release(lock);
+	return count;
 }

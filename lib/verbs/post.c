@@ -1,6 +1,9 @@
 /* Posting lists of work requests. */
+#include "base/hint.h"
+#include "transport/fast_path.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
+#include "verbs/short_cut.h"
 
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr)
 {
@@ -18,23 +21,55 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 	return sq_stage(qp, staged, wr, &soft_ah(wr->wr.ud.ah)->path);
 }
 
+/* @bad_wr may be NULL, and otherwise points to a pointer to either kind of request. */
+static int end_call(const char *call, int err, void *bad_wr, void *wr)
+{
+	if (err && bad_wr)
+		memcpy(bad_wr, &wr, sizeof(wr));
+	return verbs_result(call, err);
+}
+
+/* These two finish a call that holds the lock, with the requests that the short cut has left. */
+
+HOT NOINLINE static int post_sends(struct soft_qp *qp, struct ibv_send_wr *wr,
+				   struct ibv_send_wr **bad_wr)
+{
+	uint32_t staged = 0;
+	int err = 0;
+
+	for (; wr && !(err = post_stage(qp, staged, wr)); wr = wr->next)
+		staged++;
+	if (staged)
+		sq_post(qp, staged);
+	shard_unlock(qp_shard(qp));
+	return end_call("ibv_post_send", err, bad_wr, wr);
+}
+
+HOT NOINLINE static int post_receives(struct soft_qp *qp, struct ibv_recv_wr *wr,
+				      struct ibv_recv_wr **bad_wr)
+{
+	int err = 0;
+
+	while (wr && !(err = qp->core.strict ? strict_post_recv(&qp->core, wr)
+					     : qp_post_recv(&qp->core, wr)))
+		wr = wr->next;
+	direct_wake_update(qp, false);
+	shard_unlock(qp_shard(qp));
+	return end_call("ibv_post_recv", err, bad_wr, wr);
+}
+
 HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct soft_qp *qp = soft_qp(ibv);
-	uint32_t staged = 0;
-	int err = -EDEADLK;
 
-	if (!call_is_reentrant()) {
-		shard_lock(qp_shard(qp));
-		for (err = 0; wr && !(err = post_stage(qp, staged, wr)); wr = wr->next)
-			staged++;
-		if (staged)
-			sq_post(qp, staged);
-		shard_unlock(qp_shard(qp));
-	}
-	if (err && bad_wr)
-		*bad_wr = wr;
-	return verbs_errno(err);
+	if (unlikely(call_is_reentrant()))
+		return end_call("ibv_post_send", -EDEADLK, bad_wr, wr);
+	shard_lock(qp_shard(qp));
+	for (; wr; wr = wr->next)
+		if (unlikely(!short_cut_post(qp, wr)))
+			return post_sends(qp, wr, bad_wr);
+	shard_unlock(qp_shard(qp));
+	return 0;
 }
 
 HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -42,15 +77,13 @@ HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_re
 	struct soft_qp *qp = soft_qp(ibv);
 	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(ibv);
 
-	if (!err) {
-		shard_lock(qp_shard(qp));
-		while (wr && !(err = qp->core.strict ? strict_post_recv(&qp->core, wr)
-						     : qp_post_recv(&qp->core, wr)))
-			wr = wr->next;
-		direct_wake_update(qp, false);
-		shard_unlock(qp_shard(qp));
-	}
-	if (err && bad_wr)
-		*bad_wr = wr;
-	return verbs_errno(err);
+	if (unlikely(err))
+		return end_call("ibv_post_recv", err, bad_wr, wr);
+	shard_lock(qp_shard(qp));
+	for (; wr; wr = wr->next)
+		if (unlikely(!fast_path_post_recv(&qp->core, wr)))
+			return post_receives(qp, wr, bad_wr);
+	direct_wake_update(qp, false);
+	lock_release(&qp_shard(qp)->lock);
+	return 0;
 }

@@ -6,6 +6,7 @@
 #include "transport/migration.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
+#include "verbs/short_cut.h"
 #include "verbs/xrc.h"
 
 static struct soft_qp *owner_of(struct qp *core)
@@ -13,7 +14,7 @@ static struct soft_qp *owner_of(struct qp *core)
 	return container_of(core, struct soft_qp, core);
 }
 
-static void wake(struct qp *core)
+void qp_wake(struct qp *core)
 {
 	struct soft_qp *qp = owner_of(core);
 
@@ -21,20 +22,20 @@ static void wake(struct qp *core)
 }
 
 /* The transport is in the middle of a step here, so the QP fails later, in transmit(). */
-static void add_completion(struct qp *core, struct ibv_cq *cq, const struct ibv_wc *wc,
-			   bool solicited)
+void qp_add_completion(struct qp *core, struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited)
 {
 	if (wc->status)
 		tally_add(wc->status == IBV_WC_WR_FLUSH_ERR ? TALLY_FLUSHES : TALLY_ERRORS, 1);
 	if (cq_add(cq, wc, solicited) || core->attr.qp_state == IBV_QPS_ERR)
 		return;
 	owner_of(core)->has_lost_completion = true;
-	wake(core);
+	short_cut_review(owner_of(core));
+	qp_wake(core);
 }
 
 HOT static void complete_send(struct qp *core, const struct ibv_wc *wc)
 {
-	add_completion(core, owner_of(core)->first.ibv.send_cq, wc, false);
+	qp_add_completion(core, owner_of(core)->first.ibv.send_cq, wc, false);
 }
 
 /* An XRC queue has its own CQ, and may be destroyed while a message to it is under way. */
@@ -44,9 +45,9 @@ HOT static void complete_recv(struct qp *core, const struct ibv_wc *wc, bool sol
 	const struct soft_srq *srq;
 
 	if (!qp->xrc_domain)
-		add_completion(core, qp->first.ibv.recv_cq, wc, solicited);
+		qp_add_completion(core, qp->first.ibv.recv_cq, wc, solicited);
 	else if ((srq = srq_find(qp, core->responder.srqn)))
-		add_completion(core, srq->cq, wc, solicited);
+		qp_add_completion(core, srq->cq, wc, solicited);
 }
 
 static void raise_event(struct qp *core, enum ibv_event_type type)
@@ -80,6 +81,7 @@ static void trace(struct qp *core, enum ibv_qp_state old, enum ibv_wc_status cau
 {
 	tally_add(TALLY_CONNECTIONS,
 		  core->attr.qp_state == IBV_QPS_RTR && core->type != IBV_QPT_UD);
+	short_cut_review(owner_of(core));
 	if (cause)
 		xrc_relay_follow(owner_of(core));
 	log_debug("qp %#x: %s -> %s%s%s", core->domain.qpn, qp_state_name(old),
@@ -197,7 +199,7 @@ NOINLINE void qp_take_answers(struct soft_qp *qp)
 
 /* Sending */
 
-static void send_packets(struct soft_qp *qp)
+HOT static void send_packets(struct soft_qp *qp)
 {
 	assert(shard_is_locked(qp_shard(qp)));
 	if (qp->has_lost_completion) {
@@ -208,13 +210,18 @@ static void send_packets(struct soft_qp *qp)
 	lock_windows();
 	qp_transmit(&qp->core);
 	unlock_windows();
+	if (!qp->core.endpoint.known.has_short_cut)
+		short_cut_review(qp);
 	if (qp->core.requester.cursor != qp->core.sq.tail || qp->core.attr.qp_state != IBV_QPS_RTS)
 		direct_wake_update(qp, false);
 }
 
-HOT static void transmit(struct task *task)
+static void transmit(struct task *task)
 {
-	send_packets(container_of(task, struct soft_qp, transmit));
+	struct soft_qp *qp = container_of(task, struct soft_qp, transmit);
+
+	if (!short_cut_transmit(qp))
+		send_packets(qp);
 }
 
 static void resume(struct task *task)
@@ -224,12 +231,13 @@ static void resume(struct task *task)
 
 void qp_attach(struct soft_qp *qp, struct shard *shard)
 {
-	static const struct qp_ops ops = { wake,	complete_send, complete_recv,
+	static const struct qp_ops ops = { qp_wake,	complete_send, complete_recv,
 					   raise_event, find_srq,      trace };
 	const struct ibv_qp *ibv = &qp->first.ibv;
 
 	qp->core = (struct qp){ .ops = &ops,
 				.endpoint = { carriers, shard, .resume.run = resume,
+					      .receive_usual = short_cut_receive,
 					      .path = &qp->core.path,
 					      .is_port_down = &qp->device->nic->is_forced_down },
 				.timers = &shard->timers,

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "base/hint.h"
 #include "wire/bytes.h"
 
 enum {
@@ -95,7 +96,10 @@ size_t packet_size(const struct packet *packet)
 
 static inline void put(uint8_t **out, size_t size, uint64_t value)
 {
-	put_be(*out, size, value);
+	if (size == 4)
+		memcpy(*out, &(uint32_t){ htobe32(value) }, size);
+	else
+		put_be(*out, size, value);
 	*out += size;
 }
 
@@ -103,12 +107,12 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 {
 	unsigned traits = packet_traits(packet);
 	unsigned pad = pad_size(packet->length);
+	unsigned flags = (packet->solicited ? BTH_SOLICITED : 0) |
+			 (packet->mig_req ? BTH_MIG_REQ : 0) | pad << BTH_PAD_SHIFT;
 
-	put(&out, 1, packet->transport << BTH_OPCODE_BITS | packet->opcode);
-	put(&out, 1,
-	    (packet->solicited ? BTH_SOLICITED : 0) | (packet->mig_req ? BTH_MIG_REQ : 0) |
-		    pad << BTH_PAD_SHIFT);
-	put(&out, 2, packet->pkey ?: PKEY_DEFAULT);
+	put(&out, 4,
+	    (uint32_t)(packet->transport << BTH_OPCODE_BITS | packet->opcode) << 24 | flags << 16 |
+		    (packet->pkey ?: PKEY_DEFAULT));
 	put(&out, 4,
 	    (traits & PACKET_CNP ? BTH_BECN : (unsigned)packet->marks >> 8) << 24 |
 		    (packet->dest_qpn & QPN_MASK));
@@ -143,15 +147,27 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 4, packet->invalidate_rkey);
 	if (traits & PACKET_CNP)
 		out = (uint8_t *)memset(out, 0, CNP_RESERVED_SIZE) + CNP_RESERVED_SIZE;
+	/* The payload, which is written later, overwrites the rest of this word. */
 	if (pad)
-		memset(out + packet->length, 0, pad);
+		memset(out + packet->length + pad - 4, 0, 4);
 	return out;
 }
 
+static uint32_t get_word(const uint8_t *in)
+{
+	uint32_t word;
+
+	memcpy(&word, in, sizeof(word));
+	return be32toh(word);
+}
+
+/* @size is 4 or 8. */
 static inline uint64_t get(const uint8_t **in, size_t size)
 {
+	uint64_t high = size == 8 ? get_word(*in) : 0;
+
 	*in += size;
-	return get_be(*in - size, size);
+	return high << 32 | get_word(*in - 4);
 }
 
 static void decode_extended_headers(struct packet *packet, unsigned traits, const uint8_t *in)
@@ -195,38 +211,35 @@ static void decode_extended_headers(struct packet *packet, unsigned traits, cons
 /* @first is the first byte, which the caller has read. */
 static bool decode(struct packet *packet, uint8_t first, const uint8_t *in, size_t size)
 {
-	uint8_t copy[BTH_SIZE];
-	unsigned traits, pad;
+	uint32_t flags = get_word(in), qpn = get_word(in + 4), psn = get_word(in + 8);
+	unsigned traits, pad = flags >> 16 >> BTH_PAD_SHIFT & 3;
 	size_t headers;
 
-	memcpy(copy, in, sizeof(copy));
-	/* Keeps the compiler from reading @in again in place of the copy. */
+	/* Keeps the compiler from reading @in again in place of those copies. */
 	atomic_signal_fence(memory_order_seq_cst);
 
 	packet->transport = first >> BTH_OPCODE_BITS;
 	packet->opcode = first % ARRAY_SIZE(traits_of);
 	traits = packet_traits(packet);
 	headers = headers_size(traits);
-	pad = copy[1] >> BTH_PAD_SHIFT & 3;
-	if (!traits || copy[1] & BTH_VERSION_MASK || size < headers + pad)
+	if (unlikely(!traits || flags >> 16 & BTH_VERSION_MASK ||
+		     (traits & PACKET_PAYLOAD ? size < headers + pad : size != headers || pad)))
 		return false;
-	if (!(traits & PACKET_PAYLOAD) && size != headers)
-		return false;
-	packet->pkey = get_be(&copy[2], 2);
-	if (!(packet->pkey & ~PKEY_FULL_MEMBER))
+	packet->pkey = flags;
+	if (unlikely(!(packet->pkey & ~PKEY_FULL_MEMBER)))
 		return false;
 
-	packet->marks = (copy[4] << 8 & MARK_READS) | (copy[8] & ~BTH_ACK_REQUEST);
-	packet->solicited = copy[1] & BTH_SOLICITED;
-	packet->mig_req = copy[1] & BTH_MIG_REQ;
-	packet->dest_qpn = get_be(&copy[4], 4) & QPN_MASK;
-	packet->ack_request = copy[8] & BTH_ACK_REQUEST;
-	packet->psn = get_be(&copy[8], 4) & PSN_MASK;
+	packet->marks = (qpn >> 16 & MARK_READS) | (psn >> 24 & ~BTH_ACK_REQUEST);
+	packet->solicited = flags >> 16 & BTH_SOLICITED;
+	packet->mig_req = flags >> 16 & BTH_MIG_REQ;
+	packet->dest_qpn = qpn & QPN_MASK;
+	packet->ack_request = psn >> 24 & BTH_ACK_REQUEST;
+	packet->psn = psn & PSN_MASK;
 	decode_extended_headers(packet, traits, &in[BTH_SIZE]);
 	/* Keeps the compiler from reading @in again in place of the decoded members. */
 	atomic_signal_fence(memory_order_seq_cst);
 	packet->payload = in + headers;
-	packet->length = size - headers - pad;
+	packet->length = traits & PACKET_PAYLOAD ? size - headers - pad : 0;
 	return true;
 }
 
@@ -240,21 +253,12 @@ bool packet_decode(struct packet *packet, const uint8_t *in, size_t size)
 	return has_bth(size) && decode(packet, *(const volatile uint8_t *)in, in, size);
 }
 
-/* Each case is compiled for its one opcode. */
-HOT bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size)
+uint32_t packet_peek_qpn(const uint8_t *in)
 {
-	switch (has_bth(size) ? *(const volatile uint8_t *)in : -1) {
-	case OP_ACK:
-		return decode(packet, OP_ACK, in, size);
-	case OP_SEND_ONLY:
-		return decode(packet, OP_SEND_ONLY, in, size);
-	case OP_SEND_ONLY_IMM:
-		return decode(packet, OP_SEND_ONLY_IMM, in, size);
-	case OP_WRITE_ONLY_IMM:
-		return decode(packet, OP_WRITE_ONLY_IMM, in, size);
-	case OP_READ_ONLY:
-		return decode(packet, OP_READ_ONLY, in, size);
-	default:
-		return false;
-	}
+	return get_word(in + 4) & QPN_MASK;
+}
+
+bool packet_decode_as(struct packet *packet, uint8_t first, const uint8_t *in, size_t size)
+{
+	return likely(has_bth(size)) && decode(packet, first, in, size);
 }

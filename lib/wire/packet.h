@@ -144,8 +144,11 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out);
  */
 bool packet_decode(struct packet *packet, const uint8_t *in, size_t size);
 
-/* The same but faster, and false for all but RC's commonest packets that cause completions. */
-bool packet_decode_usual(struct packet *packet, const uint8_t *in, size_t size);
+/* The same, if the caller has read the @first byte. With a constant, little code is left. */
+bool packet_decode_as(struct packet *packet, uint8_t first, const uint8_t *in, size_t size);
+
+/* The destination QP of what may be a packet. 8 bytes at @in can be read. */
+uint32_t packet_peek_qpn(const uint8_t *in);
 
 /* Whether @pkey is the default partition's. A limited member's key has the top bit clear. */
 static inline bool pkey_is_default(uint16_t pkey)

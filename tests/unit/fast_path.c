@@ -1,4 +1,4 @@
-/* The fast path has checks of its own, which a QP reaches only after its first request. */
+/* The fast path must refuse what the general path does. A QP reaches it after its first request. */
 #include <string.h>
 
 #include "harness.h"
@@ -6,7 +6,8 @@
 
 enum { OFFSET = 64, LENGTH = 32, SETTLE_MS = 1000 };
 
-static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE_WITH_IMM };
+static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE,
+					      IBV_WR_RDMA_WRITE_WITH_IMM };
 
 static void connect_and_use(enum ibv_wr_opcode opcode)
 {

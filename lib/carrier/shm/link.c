@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "base/hint.h"
 #include "base/log.h"
 #include "carrier/shm/records.h"
 #include "carrier/shm/wake.h"
@@ -15,8 +16,9 @@ enum {
 	/* This many links stay active even when idle: polling them costs less than a wake-up. */
 	ALWAYS_ACTIVE = 8,
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
-	BATCH_RECORDS = 64,
 	BATCH_BYTES = 32 << 10,
+	/* Each record counts as this much longer, so that a batch has at most 64. */
+	RECORD_OVERHEAD = BATCH_BYTES / 64 - RING_ALIGN,
 	/*
 	 * How many of the process's rings may use all of their memory at once. The rest stay lean.
 	 */
@@ -75,7 +77,7 @@ static NOINLINE void activate(struct link *link)
 
 static void defer_flush(struct link *link)
 {
-	if (!list_is_linked(&link->in_active))
+	if (unlikely(!list_is_linked(&link->in_active)))
 		activate(link);
 	shard_defer(link->shard, &link->flush);
 }
@@ -182,7 +184,8 @@ uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_u
 	uint32_t spare = is_urgent ? 0 : URGENT_ROOM;
 
 	assert(shard_is_locked(link->shard));
-	return ring_has_room(&link->out, size, spare) || make_room(link, size, spare, waiter)
+	return likely(ring_has_room(&link->out, size, spare)) ||
+			       make_room(link, size, spare, waiter)
 		       ? ring_reserve(&link->out, size, body)
 		       : NULL;
 }
@@ -241,26 +244,35 @@ static bool can_receive(const struct link *link)
 	return ring_has_records(&link->in) && !link->is_broken && !link->is_receiving;
 }
 
-static NOINLINE void receive_batch(struct link *link)
+COLD static void break_off(struct link *link)
 {
-	struct path from = { .peer = link->slot, .capture_id = link->capture_id };
+	link->is_broken = true;
+	if (link->peer)
+		peer_break_off(link->peer);
+}
+
+HOT static NOINLINE void receive_batch(struct link *link)
+{
 	uint64_t limit = link->in.position + BATCH_BYTES;
 	struct ring_record record;
-	int result = 1;
+	int result;
 
 	assert(shard_is_locked(link->shard));
 	link->is_receiving = true;
-	for (int i = 0; i < BATCH_RECORDS && link->in.position < limit && result > 0; i++) {
-		result = ring_read(&link->in, &record);
-		if (result > 0 && !record_receive(link->shard, link->peer, &record, &from))
-			result = -EPROTO;
+	while ((result = ring_read(&link->in, &record))) {
+		if (unlikely(result < 0 || !record_receive(link, record))) {
+			break_off(link);
+			break;
+		}
+		limit -= RECORD_OVERHEAD;
+		if (link->in.position >= limit)
+			break;
 	}
 	link->is_receiving = false;
-	link->is_broken = result < 0;
-	if (link->is_broken && link->peer)
-		peer_break_off(link->peer);
 	/* The flush goes last: a peer that sees its records released must also see our answers. */
 	link->has_read = true;
+	if (link->shard->tasks.prev == &link->flush.node)
+		return;
 	task_cancel(&link->flush);
 	defer_flush(link);
 }
@@ -295,7 +307,7 @@ HOT static void flush(struct task *task)
 
 	if (link->has_read)
 		ring_release(&link->in);
-	if (link->is_blocked) {
+	if (unlikely(link->is_blocked)) {
 		resume_senders(link);
 		task_cancel(task);
 	}
@@ -304,7 +316,7 @@ HOT static void flush(struct task *task)
 		wake_loop(link);
 	link->written = 0;
 	link->has_read = false;
-	if (link->out.is_spread && !timer_is_running(&link->trim))
+	if (unlikely(link->out.is_spread) && !timer_is_running(&link->trim))
 		trim_later(link);
 	if (!link->peer && can_receive(link))
 		receive_batch(link);
@@ -402,6 +414,7 @@ void link_close(struct link *link)
 {
 	struct shard *shard = link->shard;
 
+	shard->closed_links++;
 	task_cancel(&link->round_end);
 	list_move_all(&shard->tasks, &link->waiters);
 	task_cancel(&link->flush);

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "carrier/carrier.h"
-#include "carrier/shm/notice.h"
-#include "carrier/shm/ring.h"
-#include "runtime/shard.h"
+#include "carrier/shm/link.h"
 
 enum {
 	RECORD_PACKET = 1, /* of a connected QP */
@@ -17,6 +15,5 @@ static inline enum traffic traffic_of(const struct packet *packet)
 	return packet_is_one_sided(packet) ? TRAFFIC_ONE_SIDED : TRAFFIC_AWAITED;
 }
 
-/* Deliver a record's packet, which came @from the link's peer. False if it breaks the rules. */
-bool record_receive(struct shard *shard, const struct peer *peer, const struct ring_record *record,
-		    const struct path *from);
+/* Deliver the packet of a record that has come by @link. False if it breaks the rules. */
+bool record_receive(const struct link *link, struct ring_record record);

@@ -7,6 +7,8 @@
 
 #include <errno.h>
 
+#include "base/hint.h"
+
 enum {
 	HEADER_SIZE = 4,
 	LEAD_SHIFT = 20,
@@ -57,7 +59,13 @@ static void look_at_reader(struct ring *ring)
 	ring->released = atomic_load_explicit(&ring->memory->released, memory_order_acquire);
 }
 
-bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
+/* Such a record needs no skip, and no lead. */
+static bool is_small_and_early(const struct ring *ring, uint32_t size)
+{
+	return size < LARGE && ring->position % RING_SIZE < EARLY_END;
+}
+
+static NOINLINE bool has_room_for_any(struct ring *ring, uint32_t size, uint32_t spare)
 {
 	uint64_t end =
 		ring->position + skip_needed(ring, size) + footprint(size) + CLEAR_AHEAD + spare;
@@ -65,6 +73,14 @@ bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
 	if (end - ring->released > RING_SIZE)
 		look_at_reader(ring);
 	return end - ring->released <= RING_SIZE;
+}
+
+bool ring_has_room(struct ring *ring, uint32_t size, uint32_t spare)
+{
+	return likely(is_small_and_early(ring, size) &&
+		      ring->position - ring->released <=
+			      RING_SIZE - footprint(LARGE - 1) - CLEAR_AHEAD - (uint64_t)spare) ||
+	       has_room_for_any(ring, size, spare);
 }
 
 static void prefetch_for_writing(const volatile void *place)
@@ -77,23 +93,23 @@ static void prefetch_for_writing(const volatile void *place)
 #endif
 }
 
-static void clear_until(struct ring *ring, uint64_t end)
-{
-	for (; ring->cleared < end; ring->cleared += RING_ALIGN)
-		store_relaxed(word_at(ring, ring->cleared), 0);
-}
-
+/* This works on a copy of the ring, or the compiler would read each member again after a store. */
 static void publish(struct ring *ring, uint32_t word, uint32_t length)
 {
-	uint64_t next = ring->position + length;
+	const struct ring old = *ring;
+	uint64_t next = old.position + length, cleared = old.cleared;
 
-	ring->cleared = MAX(ring->cleared, next);
-	clear_until(ring, next + RING_ALIGN);
+	if (unlikely(cleared <= next)) {
+		store_relaxed(word_at(&old, next), 0);
+		cleared = next + RING_ALIGN;
+	}
 	/* Pairs with the load in ring_read(). */
-	atomic_store_explicit(word_at(ring, ring->position), word, memory_order_release);
+	atomic_store_explicit(word_at(&old, old.position), word, memory_order_release);
+	for (; cleared < next + CLEAR_AHEAD; cleared += RING_ALIGN)
+		store_relaxed(word_at(&old, cleared), 0);
+	prefetch_for_writing(word_at(&old, next + FETCH_AHEAD));
 	ring->position = next;
-	clear_until(ring, next + CLEAR_AHEAD);
-	prefetch_for_writing(word_at(ring, next + FETCH_AHEAD));
+	ring->cleared = cleared;
 }
 
 static bool ends_early(struct ring *ring, uint32_t size)
@@ -119,17 +135,17 @@ static NOINLINE uint8_t *reserve_any(struct ring *ring, uint32_t size, uint32_t 
 
 uint8_t *ring_reserve(struct ring *ring, uint32_t size, uint32_t body)
 {
-	if (size >= LARGE || ring->position % RING_SIZE >= EARLY_END || ring->is_reserved)
+	if (unlikely(!is_small_and_early(ring, size) || ring->is_reserved))
 		return reserve_any(ring, size, body);
 	ring->is_reserved = true;
-	ring->lead = 0;
 	return (uint8_t *)(word_at(ring, ring->position) + 1);
 }
 
 void ring_commit(struct ring *ring, unsigned kind, uint32_t size)
 {
 	ring->is_reserved = false;
-	publish(ring, kind << KIND_SHIFT | ring->lead << LEAD_SHIFT | size, footprint(size));
+	publish(ring, kind << KIND_SHIFT | (size >= LARGE ? ring->lead << LEAD_SHIFT : 0) | size,
+		footprint(size));
 }
 
 bool ring_is_released(const struct ring *ring, uint64_t position)
@@ -142,7 +158,7 @@ bool ring_has_records(const struct ring *ring)
 	return ring->memory && load_relaxed(word_at(ring, ring->position));
 }
 
-int ring_read(struct ring *ring, struct ring_record *record)
+static int read_any(struct ring *ring, struct ring_record *record)
 {
 	uint32_t word = atomic_load_explicit(word_at(ring, ring->position), memory_order_acquire);
 	uint32_t lead;
@@ -161,6 +177,23 @@ int ring_read(struct ring *ring, struct ring_record *record)
 	    footprint(record->size) > left_before_end(ring))
 		return -EPROTO;
 	ring->position += footprint(record->size);
+	return 1;
+}
+
+int ring_read(struct ring *ring, struct ring_record *record)
+{
+	uint64_t position = ring->position;
+	_Atomic uint32_t *place = word_at(ring, position);
+	uint32_t word = atomic_load_explicit(place, memory_order_acquire);
+	uint32_t kind = word >> KIND_SHIFT, size = word % (1 << KIND_SHIFT);
+
+	if (!word)
+		return 0;
+	if (unlikely(kind == KIND_SKIP_TO_START || size >= LARGE ||
+		     position % RING_SIZE >= EARLY_END))
+		return read_any(ring, record);
+	*record = (struct ring_record){ kind, size, (const uint8_t *)(place + 1) };
+	ring->position = position + footprint(size);
 	return 1;
 }
 

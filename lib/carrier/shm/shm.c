@@ -34,27 +34,48 @@ COLD static int wait_or_lose(struct endpoint *sender, const struct outgoing *out
 	return -EAGAIN;
 }
 
-HOT static int reserve(struct endpoint *sender, struct outgoing *out)
+/* CM messages to all processes have one QP number, so their link is never taken for known. */
+static NOINLINE int find_link(struct endpoint *sender, const struct path *to, uint32_t qpn)
+{
+	struct shard *shard = sender->shard;
+	struct link *link;
+	int err = link_to(shard,
+			  shard == control_shard ? shard_address(to->peer, SHARD_COUNT)
+						 : address_of_qpn(qpn),
+			  &link);
+
+	if (!err)
+		sender->known =
+			(struct known_link){ link, shard == control_shard ? UINT32_MAX : qpn,
+					     shard->closed_links };
+	return err;
+}
+
+int shm_reserve_in_known_link(struct endpoint *sender, struct outgoing *out)
 {
 	const struct packet *packet = out->packet;
-	int err = link_to(sender->shard,
-			  sender->shard == control_shard ? shard_address(out->to->peer, SHARD_COUNT)
-							 : address_of_qpn(packet->dest_qpn),
-			  &out->link);
-	uint8_t *bytes = err ? NULL
-			     : reserve_record(out->link, path_size(packet) + out->size, packet,
-					      &sender->resume);
+	struct link *link = out->link = sender->known.link;
+	uint8_t *bytes =
+		reserve_record(link, path_size(packet) + out->size, packet, &sender->resume);
 
-	if (!bytes)
-		return wait_or_lose(sender, out, err);
+	if (unlikely(!bytes))
+		return -EAGAIN;
 	if (path_size(packet))
 		bytes = mempcpy(bytes, out->to, sizeof(*out->to));
-	out->room = (struct room){ bytes, &out->link->copier };
+	out->room = (struct room){ bytes, &link->copier };
 	return 0;
 }
 
+HOT static int reserve(struct endpoint *sender, struct outgoing *out)
+{
+	uint32_t qpn = out->packet->dest_qpn;
+	int err = shm_known_link(sender, qpn) ? 0 : find_link(sender, out->to, qpn);
+
+	return err || shm_reserve_in_known_link(sender, out) ? wait_or_lose(sender, out, err) : 0;
+}
+
 /* The peer's board tells of RC packets that end a message, or that answer one with success. */
-static NOINLINE bool wakes_program(struct link *link, const struct packet *packet)
+static bool wakes_program(struct link *link, const struct packet *packet)
 {
 	unsigned traits = packet_traits(packet);
 	bool is_ack = packet->opcode == OP_ACK;
@@ -67,16 +88,16 @@ static NOINLINE bool wakes_program(struct link *link, const struct packet *packe
 							  is_ack });
 }
 
-HOT static void commit(struct endpoint *sender, const struct outgoing *out)
+HOT void shm_commit(struct endpoint *sender, const struct outgoing *out)
 {
 	const struct packet *packet = out->packet;
 	struct link *link = out->link;
 
-	if (sender->shard == control_shard && link->peer)
+	if (path_size(packet) && sender->shard == control_shard && link->peer)
 		store_relaxed(&link->ours->offered_rings, load_relaxed(&link->peer->offered_rings));
 	link_commit(link, path_size(packet) ? RECORD_DATAGRAM : RECORD_PACKET,
 		    path_size(packet) + out->size, 0);
-	if (!link->their_board || !wakes_program(link, packet))
+	if (likely(!link->their_board) || !wakes_program(link, packet))
 		link->written |= traffic_of(packet);
 	sender->wait.sent_until = link->out.position;
 	sender->wait.has_begun = false;
@@ -115,7 +136,7 @@ static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
 	return link->theirs ? may_hold_answer(&sender->wait, link, psn) : link->ours->has_offered;
 }
 
-const struct carrier shm_carrier = { reserve, commit, is_in_transit };
+const struct carrier shm_carrier = { reserve, shm_commit, is_in_transit };
 
 /* The control shard's calls */
 

@@ -11,6 +11,30 @@ enum { SHM_SEGMENT_SIZE = 64 << 10 };
 /* Its receive function is left for the owner to set. */
 extern const struct carrier shm_carrier;
 
+/*
+ * These may be called in place of its first two members, unless it is tapped. The first is for a
+ * packet that shm_known_link() has the link of.
+ */
+int shm_reserve_in_known_link(struct endpoint *sender, struct outgoing *out);
+void shm_commit(struct endpoint *sender, const struct outgoing *out);
+
+static inline bool shm_is_tapped(void)
+{
+	return carriers[CARRIER_SHM].commit != shm_commit;
+}
+
+/* Whether the link of the sender's latest packet is sure to exist still, if there was one. */
+static inline bool shm_knows_link(const struct endpoint *sender)
+{
+	return sender->known.closed_links == sender->shard->closed_links;
+}
+
+/* That link, if the packet was for the QP @qpn; or NULL. */
+static inline struct link *shm_known_link(const struct endpoint *sender, uint32_t qpn)
+{
+	return sender->known.qpn == qpn && shm_knows_link(sender) ? sender->known.link : NULL;
+}
+
 /* Whether the QP @qpn is in the process whose home is @slot. The caller holds any shard's lock. */
 static inline bool shm_is_in(uint32_t qpn, uint16_t slot)
 {

@@ -1,0 +1,11 @@
+/*
+ * Hints for the functions that every packet goes through. After a dozen checks without one, the
+ * compiler takes the rest of the function for rare, and makes it small instead of fast.
+ */
+#pragma once
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* HOT can miss an inline function, once the linker has merged or split its copies. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
