@@ -103,9 +103,9 @@ static const struct step {
 	      { "client", start_server, clients },
 	      { NULL } };
 
-__attribute__((noinline)) static void counted(const struct step *step, int count)
+__attribute__((noinline)) static void counted(void (*repeat)(int count), int count)
 {
-	step->repeat(count);
+	repeat(count);
 	/* A tail call would hide the end of this function. */
 	__asm__ volatile("");
 }
@@ -120,6 +120,6 @@ int main(int argc, char **argv)
 		error(2, 0, "usage: repeat send|long-send|connection|client COUNT");
 	step->start();
 	step->repeat(WARM_UP);
-	counted(step, count_from(argv[2]));
+	counted(step->repeat, count_from(argv[2]));
 	return 0;
 }
