@@ -35,7 +35,7 @@ static const struct {
 	[LIMIT_SGE]       = { "sge",       1,    { MAX_SGE,         30,          32 } },
 	[LIMIT_SRQ_SGE]   = { "srq_sge",   1,    { MAX_SGE,         31,          27 } },
 	[LIMIT_WR]        = { "wr",        1,    { MAX_QUEUE_DEPTH, 32768,       MAX_QUEUE_DEPTH } },
-	[LIMIT_SRQ_WR]    = { "srq_wr",    1,    { MAX_QUEUE_DEPTH, 32767,       16384 } },
+	[LIMIT_SRQ_WR]    = { "srq_wr",    1,    { MAX_QUEUE_DEPTH, 32767,       MAX_QUEUE_DEPTH } },
 	[LIMIT_CQE]       = { "cqe",       1,    { MAX_CQE,         4194303,     32767 } },
 	[LIMIT_RD_ATOMIC] = { "rd_atomic", 1,    { MAX_FETCHES,     16,          128 } },
 	[LIMIT_QP]        = { "qp",        1,    { MAX_OBJECTS,     131072,      1048560 } },
