@@ -31,8 +31,9 @@ static int check_copy(struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	int err = lifetime_check(dm) ?: check_range(soft_dm(dm), offset, length);
 
-	return err || offset % WORD_SIZE == 0 ? err
-					      : refuse(EINVAL, "the offset is not a multiple of 4");
+	if (!err && (offset | length) % WORD_SIZE)
+		return refuse(EINVAL, "the offset and the length must be multiples of 4");
+	return err;
 }
 
 static int soft_memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)

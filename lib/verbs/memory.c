@@ -308,8 +308,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		return verbs_minus_one(err);
 	region = &soft_mr(ibv)->region;
 	changed = *ibv;
-	if (flags & IBV_REREG_MR_CHANGE_PD)
-		changed.pd = pd;
+	/* A region does not hold the parent domain that it was registered in, which may be gone. */
+	changed.pd = flags & IBV_REREG_MR_CHANGE_PD ? pd : pd_of(region);
 	if (moves) {
 		changed.addr = addr;
 		changed.length = length;
@@ -318,6 +318,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
 	if (!err)
 		err = LOCKED(replace(region, &new));
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		changed.pd = ibv->pd;
 	if (!err)
 		*ibv = changed;
 	free_pin(new.pin);

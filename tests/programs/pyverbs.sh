@@ -27,6 +27,6 @@ passes() {
 for link in auto udp; do
 	URCM_LINK=$link check "no failure or error, URCM_LINK=$link" run_all
 	check "all 10 rdmacm tests pass" passes '^test_rdmacm.* ' 10
-	check "at least 122 pass" passes '(^| )' 122
+	check "at least 140 pass" passes '(^| )' 140
 done
 finish
