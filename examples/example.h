@@ -65,15 +65,14 @@ static inline struct rdma_cm_event expect(struct rdma_event_channel *channel,
 	return copy;
 }
 
-/* An id on @channel, with a route to the address of @listener and a QP. */
+/* An id on @channel, with a route to @address and a QP. */
 static inline struct rdma_cm_id *open_towards(struct rdma_event_channel *channel,
-					      struct rdma_cm_id *listener)
+					      enum rdma_port_space space, struct sockaddr *address)
 {
 	struct rdma_cm_id *id;
 
-	must(!rdma_create_id(channel, &id, NULL, listener->ps), "rdma_create_id");
-	must(!rdma_resolve_addr(id, NULL, rdma_get_local_addr(listener), 2000),
-	     "rdma_resolve_addr");
+	must(!rdma_create_id(channel, &id, NULL, space), "rdma_create_id");
+	must(!rdma_resolve_addr(id, NULL, address, 2000), "rdma_resolve_addr");
 	expect(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
 	must(!rdma_resolve_route(id, 2000), "rdma_resolve_route");
 	expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);

@@ -29,10 +29,13 @@ if "$srcdir/tests/in-namespace" true; then
 		"$srcdir/tests/in-namespace" examples/multicast 10.77.0.2 239.1.1.1
 fi
 if allows_hosts; then
+	check "af-ib between InfiniBand hosts" ends 0 \
+		'0x1061d2f at LID 2.*0x1111d2f at LID 2.*0x13f1d2f at LID 2$' \
+		"${hosts[@]}" --adapter infiniband 2 "$srcdir/examples/af-ib-demo" examples
 	check "a replicated value outlives a partition and a crash" ends 0 \
 		'version 1: first.*version 2: second.*no answer, status 124.*version 2: second$' \
 		"${hosts[@]}" 4 "$srcdir/examples/replica-demo" examples
 else
-	echo "skipped: the replicas, since this system does not let us make the hosts"
+	echo "skipped: the examples with several hosts, since this system does not let us make the hosts"
 fi
 finish
