@@ -35,7 +35,7 @@ start_program() {
 # A server is ready once it listens by TCP or the kernel's CM, or holds a port's name and sleeps.
 is_listening() {
 	case $name in
-	mckey*) ip maddr | grep -qE '239.1.1.1|ff05::77' && sleep 0.1 ;;
+	mckey*) ip maddr | grep -qE ' (239\.|ff[01]5::)' && sleep 0.1 ;;
 	rstream* | riostream) holds_port || kernel_listens ;; # these never sleep
 	udpong) [[ $(ss -Hul sport 7174) ]] ;;
 	*) has_listener ;;
@@ -43,7 +43,7 @@ is_listening() {
 }
 
 kernel_listens() {
-	[[ -e /dev/infiniband ]] && rdma resource show cm_id | grep -q LISTEN
+	[[ -e /dev/infiniband ]] && rdma resource show cm_id 2>&1 | grep -q LISTEN
 }
 
 has_listener() {
