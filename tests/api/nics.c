@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "pair.h"
 #include "wire/hosts.h"
 
 /* A new host, with 10.1.0.1 on one and 10.2.0.1 on two. Their far ends are far-one and far-two. */
@@ -58,16 +59,8 @@ static void expect_gids(struct ibv_context *context, const char *main_address, c
 	ck_assert_str_eq(text, others);
 }
 
-static struct ibv_port_attr port_of(struct ibv_context *context)
-{
-	struct ibv_port_attr port;
-
-	assert_ok(ibv_query_port(context, 1, &port));
-	return port;
-}
-
 /* GID changes before it are passed over, since their number depends on timing. */
-static void expect_async(struct ibv_context *context, enum ibv_event_type type)
+static void expect_port_event(struct ibv_context *context, enum ibv_event_type type)
 {
 	struct ibv_async_event event;
 
@@ -116,10 +109,10 @@ TEST(other_gids_keep_their_index_when_the_main_address_changes)
 	make_host("");
 	context = open_device(0);
 	run("ip addr add 10.3.0.1/24 dev one");
-	expect_async(context, IBV_EVENT_GID_CHANGE);
+	expect_port_event(context, IBV_EVENT_GID_CHANGE);
 	expect_gids(context, "10.1.0.1", "10.2.0.1 10.3.0.1");
 	run("ip addr del 10.1.0.1/24 dev one");
-	expect_async(context, IBV_EVENT_GID_CHANGE);
+	expect_port_event(context, IBV_EVENT_GID_CHANGE);
 	expect_gids(context, "10.3.0.1", "10.2.0.1 10.3.0.1");
 }
 
@@ -224,13 +217,13 @@ LOOP_TEST(the_port_follows_its_link_and_carrier, COUNT(outages))
 	context = open_device(0);
 	guid = ibv_get_device_guid(context->device);
 	run(outages[_i].down);
-	expect_async(context, IBV_EVENT_PORT_ERR);
+	expect_port_event(context, IBV_EVENT_PORT_ERR);
 	ck_assert_int_eq(port_of(context).state, IBV_PORT_DOWN);
 	ck_assert_uint_eq(ibv_get_device_guid(context->device), guid);
 	if (*outages[_i].nics)
 		ck_assert_int_eq(port_of(open_device(1)).state, IBV_PORT_ACTIVE);
 	run(outages[_i].up);
-	expect_async(context, IBV_EVENT_PORT_ACTIVE);
+	expect_port_event(context, IBV_EVENT_PORT_ACTIVE);
 	ck_assert_int_eq(port_of(context).state, IBV_PORT_ACTIVE);
 	ck_assert_uint_eq(ibv_get_device_guid(context->device), guid);
 }
@@ -253,8 +246,8 @@ TEST(deleting_an_interface_removes_its_device)
 	make_host("one,two");
 	connect_across_devices();
 	run("ip link del one");
-	expect_async(server.id->verbs, IBV_EVENT_PORT_ERR);
-	expect_async(server.id->verbs, IBV_EVENT_DEVICE_FATAL);
+	expect_port_event(server.id->verbs, IBV_EVENT_PORT_ERR);
+	expect_port_event(server.id->verbs, IBV_EVENT_DEVICE_FATAL);
 	expect(&server, RDMA_CM_EVENT_DEVICE_REMOVAL, 0);
 	ck_assert_ptr_eq(server.event.id, server.id);
 	completion(server.id->recv_cq, IBV_WC_WR_FLUSH_ERR);

@@ -3,6 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+enum {
+	RC_TO_RTR = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+		    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+	RC_TO_RTS = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+		    IBV_QP_MAX_QP_RD_ATOMIC,
+};
+
 struct node near, far;
 
 void open_node(struct node *node)
@@ -122,4 +129,68 @@ struct ibv_async_event expect_async(struct ibv_context *context, enum ibv_event_
 	ck_assert_str_eq(ibv_event_type_str(event.event_type), ibv_event_type_str(type));
 	ibv_ack_async_event(&event);
 	return event;
+}
+
+void aim_along(struct ibv_qp *qp, struct ibv_qp_attr attr)
+{
+	bool is_connected = qp->qp_type != IBV_QPT_UD;
+
+	attr.port_num = attr.ah_attr.port_num = 1;
+	attr.path_mtu = IBV_MTU_1024;
+	attr.retry_cnt = attr.rnr_retry = 7;
+	assert_step(setup_move_qp(qp, &attr, IBV_QPS_INIT,
+				  IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+					  (is_connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY)));
+	assert_step(setup_move_qp(qp, &attr, IBV_QPS_RTR, is_connected ? RC_TO_RTR : 0));
+	assert_step(
+		setup_move_qp(qp, &attr, IBV_QPS_RTS, is_connected ? RC_TO_RTS : IBV_QP_SQ_PSN));
+}
+
+void start_datagrams(struct node *node, uint16_t pkey_index)
+{
+	create_qp(node, IBV_QPT_UD, 0);
+	aim_along(node->qp, (struct ibv_qp_attr){ .pkey_index = pkey_index });
+	receive_at(node, 0, 1024);
+}
+
+void send_along(struct node *node, struct ibv_ah_attr av, uint32_t qpn, const char *text)
+{
+	struct ibv_send_wr wr = { .sg_list = &(struct ibv_sge){ (uintptr_t)text, strlen(text) + 1 },
+				  .num_sge = 1,
+				  .opcode = IBV_WR_SEND,
+				  .send_flags = IBV_SEND_INLINE };
+
+	av.port_num = 1;
+	wr.wr.ud.ah = ibv_create_ah(node->pd, &av);
+	wr.wr.ud.remote_qpn = qpn;
+	ck_assert_ptr_nonnull(wr.wr.ud.ah);
+	post(node, &wr);
+	assert_ok(ibv_destroy_ah(wr.wr.ud.ah));
+}
+
+struct ibv_wc expect_datagram(struct node *node, const char *text)
+{
+	struct ibv_wc wc = completion(node->cq, IBV_WC_SUCCESS);
+
+	ck_assert_str_eq((char *)node->memory + sizeof(struct ibv_grh), text);
+	return wc;
+}
+
+union ibv_gid gid_of(const char *text)
+{
+	const union address *address = (const union address *)ip(text, 0);
+	union ibv_gid gid;
+
+	if (address->any.sa_family == AF_INET)
+		return gid_from_ipv4(&address->v4.sin_addr);
+	memcpy(&gid, &address->v6.sin6_addr, sizeof(gid));
+	return gid;
+}
+
+struct ibv_port_attr port_of(struct ibv_context *context)
+{
+	struct ibv_port_attr port;
+
+	assert_ok(ibv_query_port(context, 1, &port));
+	return port;
 }

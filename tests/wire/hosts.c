@@ -52,6 +52,12 @@ void make_hosts(void)
 	run(AWAIT_CARRIER);
 }
 
+void make_hosts_with(const char *adapter)
+{
+	assert_ok(setenv("URCM_ADAPTER", adapter, 1));
+	make_hosts();
+}
+
 struct process spawn_far(void (*body)(int parent, uint16_t port), uint16_t port)
 {
 	struct process process;

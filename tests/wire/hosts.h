@@ -7,6 +7,11 @@
 #define NEAR "10.77.0.2"
 #define FAR "10.77.0.1"
 
+/* Their ports, if the adapter is infiniband. */
+#define NEAR_GID "fe80::275:7200:a4d:2"
+#define FAR_GID "fe80::275:7200:a4d:1"
+enum { NEAR_LID = 2, FAR_LID = 1 };
+
 /* A command that makes a host drop those of the RoCE packets that reach it which nft matches. */
 #define DROP(which)                                                                                \
 	"nft 'add table inet faults; add chain inet faults in { type filter hook input priority "  \
@@ -17,6 +22,8 @@ enum { PORT = 7471 };
 
 /* Call it before anything else. The test is then on the near host; each has an interface eth0. */
 void make_hosts(void);
+/* The same, with that kind of adapter in both. */
+void make_hosts_with(const char *adapter);
 
 /* Make this thread, and the processes that it starts, part of one host. */
 void go_far(void);
