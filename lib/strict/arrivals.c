@@ -156,22 +156,16 @@ static struct write_order choose_order(struct qp *qp, const struct packet *packe
 	const struct region *region = memory_at_index(
 		&qp->domain,
 		traits & PACKET_FIRST ? packet->rkey : qp->responder.write_target.lkey);
-	struct write_order order = { EARLY_ALL,
-				     traits & PACKET_WRITE && region &&
-					     region->access & IBV_ACCESS_RELAXED_ORDERING };
 	uint64_t delay_ns =
 		traits & PACKET_LAST ? watched_choose(qp, CHAOS_LATE_WRITE, packet->opcode) : 0;
 
-	if (!delay_ns)
-		return order;
-	if (order.is_relaxed && delay_ns & 4)
-		order.early = EARLY_LAST_WORD;
-	else
-		order.early = delay_ns & 1   ? EARLY_FIRST_WORD
-			      : delay_ns & 2 ? EARLY_MIDDLE
-					     : EARLY_NONE;
-	timer_start(qp->timers, &qp->strict->arrivals.write_timer, delay_ns);
-	return order;
+	if (delay_ns)
+		timer_start(qp->timers, &qp->strict->arrivals.write_timer, delay_ns);
+	/* Programs poll the first word more often than any other. */
+	return (struct write_order){ .is_late = delay_ns,
+				     .first_early = delay_ns % 4 == 0,
+				     .is_relaxed = traits & PACKET_WRITE && region &&
+						   region->access & IBV_ACCESS_RELAXED_ORDERING };
 }
 
 /* Receives that --fault fails */

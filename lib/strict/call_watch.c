@@ -50,12 +50,29 @@ static bool is_for_sysfs(enum call call)
 	return backtrace_search(&here, false, is_in_paths_library, NULL);
 }
 
-/* Many races lie just before a CQ is armed. cq_poll_watched() has a rule of its own. */
+static enum stall_point point_at(enum call call, bool is_after)
+{
+	switch (call) {
+	case CALL_ibv_req_notify_cq:
+		return is_after ? STALL_AFTER_ARMING : STALL_BEFORE_ARMING;
+	case CALL_rdma_resolve_addr:
+	case CALL_rdma_resolve_route:
+	case CALL_rdma_connect:
+	case CALL_rdma_accept:
+	case CALL_rdma_disconnect:
+	case CALL_ibv_post_send:
+	case CALL_ibv_wr_complete:
+		return is_after ? STALL_AFTER_STARTING : STALL_ELSEWHERE;
+	default:
+		return STALL_ELSEWHERE;
+	}
+}
+
+/* cq_poll_watched() has a rule of its own. */
 static void stall(const struct call_scope *scope, bool is_after)
 {
 	if (scope->call != CALL_ibv_poll_cq)
-		chaos_stall(scope->place + is_after,
-			    scope->call == CALL_ibv_req_notify_cq && !is_after);
+		chaos_stall(scope->place + is_after, point_at(scope->call, is_after));
 }
 
 struct call_scope call_enter(enum call call)
@@ -66,6 +83,10 @@ struct call_scope call_enter(enum call call)
 	if (is_in_call || call_is_reentrant() || !call_watch_start() || is_for_sysfs(call))
 		return (struct call_scope){ 0 };
 	is_in_call = true;
+	if (call == CALL_rdma_listen)
+		chaos_side = SIDE_PASSIVE;
+	else if (call == CALL_rdma_connect && chaos_side == SIDE_UNKNOWN)
+		chaos_side = SIDE_ACTIVE;
 	scope.place = chaos_place() * CALL_COUNT + 2 * (uint64_t)call;
 	stall(&scope, false);
 	error = failures_take(call);

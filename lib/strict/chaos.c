@@ -12,12 +12,13 @@ enum {
 	FREEDOM_COUNT = STRICT_NAME_COUNT - STRICT_CHECK_COUNT,
 	PLACE_COUNT = 1 << 14, /* places that share a counter merely age sooner */
 	EARLY_VISITS = 8,
-	EARLY_DELAYS = 32,
 };
+
+_Atomic enum side chaos_side;
 
 static uint32_t seed;
 static _Atomic uint32_t visits[PLACE_COUNT];
-static _Atomic uint32_t delays[FREEDOM_COUNT];
+static _Atomic uint64_t wanted_ns[FREEDOM_COUNT]; /* in all, before any was shortened */
 
 void chaos_start(void)
 {
@@ -57,33 +58,54 @@ struct habit {
 	unsigned longest_ms;
 };
 
-static const struct habit insistent = { 9, 60 };
+static const struct habit dominant = { 14, 160 }, eager = { 14, 80 }, quiet = { 4, 1 };
 
 /*
- * A slow call or a late completion also gives all else time to catch up, and so hides what the
- * other freedoms would show. Each is therefore brief, except under every fourth seed.
+ * A delay gives all else time to catch up, and so hides what another delay would show. Therefore
+ * the seeds take turns at what is slow.
  */
-static struct habit habit_of(enum strict_check freedom)
+enum turn { SLOW_PASSIVE_THREADS, SLOW_EVENTS, SLOW_ACTIVE_THREADS, SLOW_COMPLETIONS, TURN_COUNT };
+
+static struct habit habit_at(enum stall_point point)
 {
+	enum turn turn = seed % TURN_COUNT;
+	bool is_slow = (turn == SLOW_PASSIVE_THREADS && chaos_side != SIDE_ACTIVE) ||
+		       (turn == SLOW_ACTIVE_THREADS && chaos_side != SIDE_PASSIVE);
+
+	if (point == STALL_BEFORE_ARMING && seed % 3)
+		return dominant;
+	if (point == STALL_AFTER_ARMING && seed % 3 == 0)
+		return (struct habit){ 12, 30 };
+	if (!is_slow)
+		return quiet;
+	return point == STALL_AFTER_STARTING ? (struct habit){ 12, 80 } : (struct habit){ 4, 30 };
+}
+
+/* Every other QP is slow to send, so that its neighbours overtake it. */
+static struct habit habit_of(enum strict_check freedom, uint64_t place)
+{
+	enum turn turn = seed % TURN_COUNT;
+
 	switch (freedom) {
-	case CHAOS_SLOW_CALL:
-		return seed % 4 == 0 ? (struct habit){ 5, 40 } : (struct habit){ 4, 2 };
-	case CHAOS_LATE_COMPLETION:
-		return seed % 4 == 2 ? insistent : (struct habit){ 8, 4 };
 	case CHAOS_LATE_SEND:
-		return (struct habit){ 7, 40 };
+		return turn == (place % 2 ? SLOW_COMPLETIONS : SLOW_EVENTS)
+			       ? (struct habit){ 13, 40 }
+			       : quiet;
+	case CHAOS_LATE_COMPLETION:
+		return turn == SLOW_COMPLETIONS ? (struct habit){ 11, 80 } : quiet;
+	case CHAOS_LATE_EVENT:
+		return turn == SLOW_EVENTS ? dominant : quiet;
 	case CHAOS_LOST_PACKET:
 	case CHAOS_LOST_DATAGRAM:
 		return (struct habit){ 3, 20 };
 	default:
-		return (struct habit){ 11, 80 };
+		return eager;
 	}
 }
 
 static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit habit)
 {
-	_Atomic uint32_t *delay_count = &delays[freedom - STRICT_CHECK_COUNT];
-	uint64_t key = mix(place, freedom), visit, cast, delay_ns;
+	uint64_t key = mix(place, freedom), visit, cast, delay_ns, total_ns;
 
 	if (!strict_has(freedom))
 		return 0;
@@ -94,12 +116,13 @@ static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit h
 		return 0;
 	delay_ns = (uint32_t)cast % (habit.longest_ms * NS_PER_MS) * EARLY_VISITS / visit;
 	/* A program with very many places must not wait long at each. */
-	return 1 + delay_ns * EARLY_DELAYS / MAX((*delay_count)++, (uint32_t)EARLY_DELAYS);
+	total_ns = wanted_ns[freedom - STRICT_CHECK_COUNT] += delay_ns;
+	return 1 + delay_ns * NS_PER_S / MAX(total_ns, NS_PER_S);
 }
 
 uint64_t chaos_choose(enum strict_check freedom, uint64_t place)
 {
-	return choose(freedom, place, habit_of(freedom));
+	return choose(freedom, place, habit_of(freedom, place));
 }
 
 static uint64_t unless_suppressed(enum strict_check freedom, uint64_t delay_ns)
@@ -118,10 +141,9 @@ uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place)
 }
 
 /* The system call is no cancellation point, as libc's would be. A signal may end it early. */
-void chaos_stall(uint64_t place, bool insists)
+void chaos_stall(uint64_t place, enum stall_point point)
 {
-	uint64_t delay_ns =
-		choose(CHAOS_SLOW_CALL, place, insists ? insistent : habit_of(CHAOS_SLOW_CALL));
+	uint64_t delay_ns = choose(CHAOS_SLOW_CALL, place, habit_at(point));
 	struct timespec delay = clock_timespec(unless_suppressed(CHAOS_SLOW_CALL, delay_ns));
 
 	if (delay.tv_nsec)

@@ -13,15 +13,21 @@
 /* Read URCM_CHAOS, and add the freedoms to strict_checks. Call this once, after strict_start(). */
 void chaos_start(void);
 
+/* Whether the process has listened, or has only connected. The two sides are slow in turn. */
+extern _Atomic enum side { SIDE_UNKNOWN, SIDE_ACTIVE, SIDE_PASSIVE } chaos_side;
+
 /* Names the caller, and roughly its own callers, by the same number in every run. */
 uint64_t chaos_place(void);
 
-/* How long to use @freedom for, on this visit to @place; 0 if not at all. */
+/* How long to use @freedom for, on this visit to @place; 0 if not at all. For CHAOS_LATE_SEND, the
+ * lowest bit of @place tells a QP from the one made before it. */
 uint64_t chaos_choose(enum strict_check freedom, uint64_t place);
 
 /* The same, unless a suppression covers the caller. */
 uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place);
 
-/* Hold the calling thread, if that is the choice. It holds none of our locks. With @insists, that
- * is likely and long under every seed. */
-void chaos_stall(uint64_t place, bool insists);
+/* Most races lie around the arming of a CQ, or just after a call whose outcome comes by itself. */
+enum stall_point { STALL_ELSEWHERE, STALL_BEFORE_ARMING, STALL_AFTER_ARMING, STALL_AFTER_STARTING };
+
+/* Hold the calling thread, if that is the choice. It holds none of our locks. */
+void chaos_stall(uint64_t place, enum stall_point point);

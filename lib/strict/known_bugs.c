@@ -7,6 +7,9 @@ const struct known_bug known_bugs[] = {
 	{ CHAOS_LOST_DATAGRAM, "mckey" },
 	/* Its sender destroys its QPs without waiting for a completion. */
 	{ CHAOS_LATE_SEND, "mckey" },
+	/* Its server sends the client its port, and only then listens. */
+	{ STRICT_CONNECT_ONCE, "qperf" },
+	{ CHAOS_SLOW_CALL, "qperf" },
 	/* With -R, perftest writes each handshake message into the buffer that it has posted. */
 	{ STRICT_POSTED_BUFFER, "ib_*_bw" },
 	{ STRICT_POSTED_BUFFER, "ib_*_lat" },

@@ -9,27 +9,40 @@ _Thread_local struct write_order next_write;
 /* Guarded by pins_lock. */
 static struct {
 	const struct pin *_Atomic pin; /* NULL if no write is late */
-	struct range bytes, landed;
-	bool is_relaxed;
+	struct range bytes;
+	struct write_order order;
 	uint8_t data[SHM_SEGMENT_SIZE];
 } late;
 
-/* Checkers cannot see how the program orders a peer's accesses, so these are hidden from them. */
-static void store(uintptr_t start, uintptr_t end)
+/*
+ * Store the words that are early, or the others. Checkers cannot see how the program orders a
+ * peer's accesses, so these are hidden from them.
+ */
+static void store_words(bool early)
 {
+	struct range bytes = late.bytes;
+	unsigned index = 0;
+
 	checkers_begin_hiding();
-	write_end_last((uint8_t *)start, late.data + (start - late.bytes.start), end - start);
+	for (uintptr_t start = bytes.start, end; start < bytes.end; start = end, index++) {
+		bool is_early;
+
+		end = MIN(roundup(start + 1, sizeof(uint64_t)), bytes.end);
+		is_early = end == bytes.end ? late.order.is_relaxed && index
+					    : index % 2 == late.order.first_early;
+		if (is_early == early)
+			write_end_last((uint8_t *)start, late.data + (start - bytes.start),
+				       end - start);
+	}
 	checkers_end_hiding();
-	checkers_forget_accesses((void *)start, end - start);
-	checkers_mark_defined((void *)start, end - start);
+	checkers_forget_accesses((void *)bytes.start, bytes.end - bytes.start);
+	checkers_mark_defined((void *)bytes.start, bytes.end - bytes.start);
 }
 
 void late_write_finish(bool lands)
 {
-	if (late.pin && lands && !pin_find_damage(late.pin, late.bytes, true)) {
-		store(late.bytes.start, late.landed.start);
-		store(late.landed.end, late.bytes.end);
-	}
+	if (late.pin && lands && !pin_find_damage(late.pin, late.bytes, true))
+		store_words(false);
 	late.pin = NULL;
 }
 
@@ -40,20 +53,6 @@ void late_write_land(void)
 	lock_take(&pins_lock);
 	late_write_finish(true);
 	lock_release(&pins_lock);
-}
-
-/* The parts meet at aligned addresses, so that no word is ever seen half written. */
-static struct range early_range(struct range bytes, enum early_part early)
-{
-	uintptr_t second_word = roundup(bytes.start + 1, sizeof(uint64_t));
-	uintptr_t last_word = (bytes.end - 1) & -sizeof(uint64_t);
-
-	if (early == EARLY_NONE || second_word > last_word)
-		return (struct range){ bytes.start, bytes.start };
-	if (early == EARLY_FIRST_WORD)
-		return (struct range){ bytes.start, second_word };
-	return early == EARLY_MIDDLE ? (struct range){ second_word, last_word }
-				     : (struct range){ last_word, bytes.end };
 }
 
 /* The CPU's atomics on the word are lost if they fall between this load and the late store. */
@@ -76,11 +75,11 @@ bool late_write_intercept(struct piece piece, struct access access)
 {
 	struct range bytes = { piece.start, piece.start + piece.length };
 
-	if (late.pin && late.is_relaxed && next_write.is_relaxed &&
+	if (late.pin && late.order.is_relaxed && next_write.is_relaxed &&
 	    (bytes.end <= late.bytes.start || late.bytes.end <= bytes.start))
 		return false;
 	late_write_finish(true);
-	if (next_write.early == EARLY_ALL || !access.is_remote || access.kind == ACCESS_READ ||
+	if (!next_write.is_late || !access.is_remote || access.kind == ACCESS_READ ||
 	    !piece.length || piece.length > sizeof(late.data) ||
 	    pin_find_damage(piece.pin, bytes, true))
 		return false;
@@ -90,9 +89,8 @@ bool late_write_intercept(struct piece piece, struct access access)
 		return false;
 	late.pin = piece.pin;
 	late.bytes = bytes;
-	late.landed = early_range(bytes, next_write.early);
-	late.is_relaxed = next_write.is_relaxed;
-	store(late.landed.start, late.landed.end);
+	late.order = next_write;
+	store_words(true);
 	return true;
 }
 

@@ -7,13 +7,11 @@
 
 #include "memory/pin.h"
 
-/* Which part of a write lands at once. */
-enum early_part { EARLY_ALL, EARLY_NONE, EARLY_FIRST_WORD, EARLY_MIDDLE, EARLY_LAST_WORD };
-
 /* How this thread's next access for a peer is to be carried out. It zeroes this afterwards. */
 extern _Thread_local struct write_order {
-	enum early_part early;
-	bool is_relaxed; /* it may overtake a late write that is relaxed too */
+	bool is_late;
+	unsigned first_early; /* from this word on, every other one lands at once */
+	bool is_relaxed; /* its last word lands at once, and it may overtake a relaxed late write */
 } next_write;
 
 /* Let the late write land, if there is one. */

@@ -319,7 +319,8 @@ void strict_post_staged(struct qp *qp, uint32_t count)
 	if (sends->is_late && qp->attr.qp_state == IBV_QPS_RTS)
 		return;
 	late_ns = chaos_choose_here(CHAOS_LATE_SEND,
-				    chaos_place() + qp->strict->serial % WATCHED_DISTINCT_QPS);
+				    chaos_place() * WATCHED_DISTINCT_QPS +
+					    qp->strict->serial % WATCHED_DISTINCT_QPS);
 	sends->poster = pthread_self();
 	sends->is_late = late_ns;
 	if ((!holds && !late_ns) || qp->attr.qp_state != IBV_QPS_RTS)

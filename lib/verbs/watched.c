@@ -43,7 +43,7 @@ int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_s
 	int taken = cq_poll(cq, count, entries, entry_size);
 
 	if (scope_.is_outermost && (taken || !was_empty))
-		chaos_stall(scope_.place + !taken, false);
+		chaos_stall(scope_.place + !taken, STALL_ELSEWHERE);
 	was_empty = !taken;
 	return taken;
 }

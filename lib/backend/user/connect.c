@@ -4,6 +4,7 @@
 #include "carrier/tap/faults.h"
 #include "cm/timing.h"
 #include "strict/refusal.h"
+#include "strict/suppressions.h"
 
 static void add_path(const struct backend_id *id, struct mad *request)
 {
@@ -158,6 +159,15 @@ static void request_again(struct timer *timer)
 		fail(id, err);
 }
 
+static bool is_strict_about_order(void)
+{
+	return strict_has(STRICT_CONNECT_ONCE) &&
+	       !suppressions_cover(STRICT_CONNECT_ONCE, &(struct backtrace){ 0 }) &&
+	       strict_because(
+		       STRICT_CONNECT_ONCE, true,
+		       "nobody listens at the peer's port yet, and the request is not repeated");
+}
+
 /*
  * perftest, qperf and others let their client start while the server is still on its way to listen.
  * On Linux the client is slow enough to come second. Ours is not, so it asks again, after 2, 8 and
@@ -167,11 +177,7 @@ static bool may_come_too_early(const struct backend_id *id, const struct mad *re
 {
 	return refusal->status ==
 		       (id_is_datagram(id) ? SIDR_NO_LISTENER : REJ_INVALID_SERVICE_ID) &&
-	       id->early_tries < 3 && !id->connects_once &&
-	       (!strict_has(STRICT_CONNECT_ONCE) ||
-		strict_because(
-			STRICT_CONNECT_ONCE, false,
-			"nobody listens at the peer's port yet, and the request is not repeated"));
+	       id->early_tries < 3 && !id->connects_once && !is_strict_about_order();
 }
 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal)
