@@ -80,7 +80,7 @@ static void finish_serving(struct rdma_cm_id *listener, struct rdma_cm_id *id)
 
 static struct rdma_cm_id *start_connecting(struct sockaddr *address, const struct space *space)
 {
-	struct rdma_cm_id *id = open_towards(open_channel(), space->number, address);
+	struct rdma_cm_id *id = open_to(open_channel(), space->number, address);
 
 	must(!rdma_connect(id, NULL), "rdma_connect");
 	return id;

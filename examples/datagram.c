@@ -21,7 +21,7 @@ int main(int argc, char **argv)
 	     "listening");
 
 	/* Here connecting only asks which QP is behind the port. */
-	sender = open_towards(channel, RDMA_PS_UDP, rdma_get_local_addr(listener));
+	sender = open_towards(channel, listener);
 	must(!rdma_connect(sender, NULL), "rdma_connect");
 
 	receiver = expect(channel, RDMA_CM_EVENT_CONNECT_REQUEST).id;

@@ -66,8 +66,8 @@ static inline struct rdma_cm_event expect(struct rdma_event_channel *channel,
 }
 
 /* An id on @channel, with a route to @address and a QP. */
-static inline struct rdma_cm_id *open_towards(struct rdma_event_channel *channel,
-					      enum rdma_port_space space, struct sockaddr *address)
+static inline struct rdma_cm_id *open_to(struct rdma_event_channel *channel,
+					 enum rdma_port_space space, struct sockaddr *address)
 {
 	struct rdma_cm_id *id;
 
@@ -78,6 +78,13 @@ static inline struct rdma_cm_id *open_towards(struct rdma_event_channel *channel
 	expect(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 	must(!rdma_create_qp(id, NULL, SMALL_QP(id->qp_type)), "rdma_create_qp");
 	return id;
+}
+
+/* The same, with a route to @listener, which is in this process. */
+static inline struct rdma_cm_id *open_towards(struct rdma_event_channel *channel,
+					      struct rdma_cm_id *listener)
+{
+	return open_to(channel, listener->ps, rdma_get_local_addr(listener));
 }
 
 /* Wait for the operation that has just been posted; @posted is what the post returned. */
