@@ -160,3 +160,13 @@ TEST(mr_size_limits_each_region_of_any_adapter)
 	ck_assert_int_eq(attr.max_sge, 30);
 	assert_null(ibv_reg_mr(near.pd, near.memory, MEMORY_SIZE + 1, 0), EINVAL);
 }
+
+TEST(memlock_limits_the_sum_of_the_regions)
+{
+	assert_ok(setenv("URCM_LIMIT", "memlock=1048576", 1));
+	open_node(&near);
+	assert_null(ibv_reg_mr(near.pd, near.memory, 1, 0), ENOMEM);
+	assert_ok(ibv_dereg_mr(near.mr));
+	near.mr = ibv_reg_mr(near.pd, near.memory, 1, 0);
+	ck_assert_ptr_nonnull(near.mr);
+}

@@ -68,8 +68,8 @@ TEST(a_null_region_discards_what_arrives_and_gives_zeros)
 	make_pair(IBV_QPT_RC);
 	null = ibv_alloc_null_mr(near.pd);
 	ck_assert_ptr_nonnull(null);
-	strcpy((char *)near.memory, "near");
-	strcpy((char *)far.memory, "far");
+	memcpy(near.memory, "near", sizeof("near"));
+	memcpy(far.memory, "far", sizeof("far"));
 	perform(&near, request_with(IBV_WR_RDMA_READ, null->lkey), IBV_WC_SUCCESS);
 	ck_assert_str_eq((char *)near.memory, "near");
 	perform(&near, request_with(IBV_WR_RDMA_WRITE, null->lkey), IBV_WC_SUCCESS);

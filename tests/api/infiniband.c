@@ -107,6 +107,37 @@ LOOP_TEST(a_datagram_has_its_senders_lid_and_sl_and_a_grh_only_if_sent_with_one,
 	join(peer);
 }
 
+static void send_a_full_datagram(int parent, uint16_t how)
+{
+	struct ibv_ah_attr av = { .dlid = NEAR_LID, .port_num = 1 };
+	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .num_sge = 1 };
+
+	start_datagrams(&near, 0);
+	fill(near.memory, 4096, 1);
+	wr.sg_list = &(struct ibv_sge){ (uintptr_t)near.memory, 4096, near.mr->lkey };
+	wr.wr.ud.ah = ibv_create_ah(near.pd, &av);
+	wr.wr.ud.remote_qpn = hear(parent);
+	post(&near, &wr);
+	hear(parent);
+	assert_ok(ibv_destroy_ah(wr.wr.ud.ah));
+}
+
+TEST(the_mtu_is_4096_even_over_an_interface_with_1500)
+{
+	struct process peer = spawn_peer(send_a_full_datagram, IS_FAR);
+	uint8_t expected[4096];
+
+	create_qp(&near, IBV_QPT_UD, 0);
+	aim_along(near.qp, (struct ibv_qp_attr){ 0 });
+	receive_at(&near, 0, MEMORY_SIZE);
+	tell(peer.fd, near.qp->qp_num);
+	completion(near.cq, IBV_WC_SUCCESS);
+	fill(expected, sizeof(expected), 1);
+	ck_assert_mem_eq(near.memory + sizeof(struct ibv_grh), expected, sizeof(expected));
+	tell(peer.fd, 0);
+	join(peer);
+}
+
 /* No LID, a free one, one beyond the subnet, a group's, and the right one with a wrong GID. */
 static const struct ibv_ah_attr wrong_vectors[] = {
 	{ .dlid = 0 },

@@ -128,6 +128,23 @@ LOOP_TEST(af_ib_connects_by_the_ports_gid, COUNT(spaces) * COUNT(bindings))
 	expect_gid(rdma_get_local_addr(server.id), NEAR_GID);
 }
 
+static void be_rejected(int parent, uint16_t is_ethernet)
+{
+	assert_ok(is_ethernet ? unsetenv("URCM_ADAPTER") : setenv("URCM_PKEYS", "0x8001", 1));
+	start_connecting(&client, ip(NEAR, hear(parent)));
+	expect(&client, RDMA_CM_EVENT_REJECTED, 12);
+}
+
+LOOP_TEST(a_request_from_another_partition_or_link_layer_is_rejected, 2)
+{
+	struct process peer;
+
+	make_hosts_with("infiniband");
+	peer = spawn_far(be_rejected, _i);
+	tell(peer.fd, listen_at(ip(NEAR, 0)));
+	join(peer);
+}
+
 TEST(af_ib_binds_only_to_the_ports_gid)
 {
 	make_hosts_with("infiniband");
