@@ -24,7 +24,8 @@ struct endpoint {
 	struct known_link {
 		struct link *link;
 		uint32_t qpn, closed_links;
-		bool has_short_cut; /* the owner sets this, and a change of link clears it */
+		/* The QP state for which verbs/short_cut.c is open. A change of link clears it. */
+		uint8_t short_cut_state;
 	} known;
 
 	/* For carrier/shm, to tell whether an answer may still come. */

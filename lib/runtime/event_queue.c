@@ -229,10 +229,10 @@ static void send_late_token(struct task *task)
 	event_queue_flush(queue);
 }
 
-/* In polling mode the loop wakes every tick anyway. A waiter that is asleep needs the token. */
+/* A waiter that is asleep needs the token. */
 static bool may_delay_token(const struct event_queue *queue)
 {
-	return !queue->prompt_events && queue->has_blocked && control_shard->polling.is_on &&
+	return !queue->prompt_events && queue->has_blocked && control_shard->alarm &&
 	       queue->waiters == queue->takers;
 }
 

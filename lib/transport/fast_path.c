@@ -100,7 +100,8 @@ bool fast_path_post_recv(struct qp *qp, const struct ibv_recv_wr *wr)
 	struct recv_wqe *wqe;
 
 	/* A QP that has an SRQ has no room here. */
-	if (unlikely(qp->type != IBV_QPT_RC || qp->strict || qp->attr.qp_state != IBV_QPS_RTS ||
+	if (unlikely(qp->type != IBV_QPT_RC || qp->strict ||
+		     (qp->attr.qp_state != IBV_QPS_RTR && qp->attr.qp_state != IBV_QPS_RTS) ||
 		     wr->num_sge != 1 || !wr->sg_list || work_queue_count(queue) == queue->depth))
 		return false;
 	wqe = work_queue_at(queue, queue->tail++);

@@ -210,7 +210,7 @@ HOT static void send_packets(struct soft_qp *qp)
 	lock_windows();
 	qp_transmit(&qp->core);
 	unlock_windows();
-	if (!qp->core.endpoint.known.has_short_cut)
+	if (!qp->core.endpoint.known.short_cut_state)
 		short_cut_review(qp);
 	if (qp->core.requester.cursor != qp->core.sq.tail || qp->core.attr.qp_state != IBV_QPS_RTS)
 		direct_wake_update(qp, false);

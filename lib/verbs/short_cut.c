@@ -27,18 +27,18 @@ static void complete_recv(struct qp *qp, const struct ibv_wc *wc, bool solicited
 /* Whether it is safe to use CALLS on the link. Memory windows would need a further lock. */
 static bool is_open(const struct qp *qp)
 {
-	return likely(qp->endpoint.known.has_short_cut && shm_knows_link(&qp->endpoint) &&
+	return likely(qp->endpoint.known.short_cut_state && shm_knows_link(&qp->endpoint) &&
 		      fast_path_still_applies(qp) && !shm_is_tapped() && !window_count);
 }
 
 NOINLINE void short_cut_review(struct soft_qp *qp)
 {
 	struct qp *core = &qp->core;
+	bool may_open = fast_path_applies(core) && !qp->has_lost_completion &&
+			core->path.peer != PEER_OTHER_HOST &&
+			shm_known_link(&core->endpoint, core->attr.dest_qp_num);
 
-	core->endpoint.known.has_short_cut =
-		core->attr.qp_state == IBV_QPS_RTS && !qp->has_lost_completion &&
-		fast_path_applies(core) && core->path.peer != PEER_OTHER_HOST &&
-		shm_known_link(&core->endpoint, core->attr.dest_qp_num);
+	core->endpoint.known.short_cut_state = may_open ? core->attr.qp_state : 0;
 }
 
 /* As direct_wake_update(). With a board each message costs system calls anyway. */
@@ -63,7 +63,8 @@ HOT bool short_cut_transmit(struct soft_qp *qp)
 
 bool short_cut_post(struct soft_qp *qp, const struct ibv_send_wr *wr)
 {
-	if (unlikely(!is_open(&qp->core) || !fast_path_post(&qp->core, wr)))
+	if (unlikely(qp->core.endpoint.known.short_cut_state != IBV_QPS_RTS ||
+		     !is_open(&qp->core) || !fast_path_post(&qp->core, wr)))
 		return false;
 	if (unlikely(!transmit(qp)))
 		qp_wake(&qp->core);

@@ -8,8 +8,8 @@
 #include "verbs/objects.h"
 
 /*
- * Open the short cut if the QP is in RTS, and has sent a packet by a link; or else close it. Call
- * this after each change of state, and after the ordinary way has sent.
+ * Open the short cut if the fast path applies and the QP has sent a packet by a link, or else close
+ * it. Call this after each change of state, and after the ordinary way has sent.
  */
 void short_cut_review(struct soft_qp *qp);
 

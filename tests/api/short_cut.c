@@ -89,6 +89,25 @@ TEST(a_qp_in_the_error_state_takes_no_write)
 	ck_assert_int_eq(far.memory[0], 0);
 }
 
+TEST(a_qp_in_rtr_receives_but_takes_no_sends)
+{
+	struct ibv_qp_attr attr;
+
+	make_pair(IBV_QPT_RC);
+	assert_ok(ibv_query_qp(far.qp, &attr, IBV_QP_AV, &(struct ibv_qp_init_attr){ 0 }));
+	move_to(far.qp, IBV_QPS_RESET);
+	assert_step(setup_move_qp(far.qp, &attr, IBV_QPS_INIT,
+				  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+	assert_step(setup_move_qp(far.qp, &attr, IBV_QPS_RTR,
+				  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+	send_one();
+	send_one();
+	ck_assert_int_eq(ibv_post_send(far.qp, request(IBV_WR_SEND, LENGTH),
+				       &(struct ibv_send_wr *){ NULL }),
+			 EINVAL);
+}
+
 /* The new peer is in another shard, and so at the end of another link. */
 TEST(a_qp_that_starts_again_reaches_its_new_peer)
 {
