@@ -82,6 +82,23 @@ static int own_status(const struct outcome *outcome)
 						 : WEXITSTATUS(outcome->wait_status);
 }
 
+/* A read of poison gets no report, so a crash may be all that the user sees of it. */
+static void hint_at_poison(const struct outcome *outcome)
+{
+	const char *text = getenv("URCM_STRICT");
+	unsigned checks = 0;
+
+	if (text && outcome->ending == ENDED_BY_ITSELF && WIFSIGNALED(outcome->wait_status) &&
+	    WTERMSIG(outcome->wait_status) == SIGSEGV)
+		strict_parse(text, &checks);
+	if (checks & (1U << STRICT_SCRAMBLE | 1U << STRICT_POSTED_BUFFER))
+		error(0, 0,
+		      "the program has crashed; if --strict=no-scramble,no-posted-buffer avoids "
+		      "that, it "
+		      "reads a posted buffer, an acknowledged event or an undefined field of a "
+		      "completion");
+}
+
 int verdict_announce(const struct outcome *outcome)
 {
 	const uint64_t *counts = outcome->counts;
@@ -99,6 +116,7 @@ int verdict_announce(const struct outcome *outcome)
 		verdict_list_bugs(outcome);
 		status = STRICT_EXIT_STATUS;
 	}
+	hint_at_poison(outcome);
 	return own_status(outcome) ?: status;
 }
 

@@ -108,19 +108,12 @@ static void describe_async_events(const struct soft_device *device)
 
 void describe_objects(void)
 {
-	const struct soft_device *devices_in_use[MAX_NICS] = { 0 };
-
 	data_shards_lock();
 	for_each_qp(qp)
 		describe_qp(qp);
-	list_for_each_entry(const struct soft_cq, cq, &all_cqs, in_all) {
-		const struct soft_device *device = soft_device(cq->ibv.context->device);
-
+	list_for_each_entry(const struct soft_cq, cq, &all_cqs, in_all)
 		describe_cq(cq);
-		devices_in_use[device->nic - host.nics] = device;
-	}
 	data_shards_unlock();
 	for (unsigned i = 0; i < host.nic_count; i++)
-		if (devices_in_use[i])
-			describe_async_events(devices_in_use[i]);
+		describe_async_events(&soft_devices[i]);
 }

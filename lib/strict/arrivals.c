@@ -221,6 +221,9 @@ bool strict_receive(struct qp *qp, const struct packet *packet, const struct pat
 		consider_late_read(qp);
 	if (traits & (PACKET_WRITE | PACKET_ATOMIC_ETH) && !(traits & PACKET_IMMEDIATE))
 		next_write = choose_order(qp, packet, traits);
+	/* The packet may be for an on-demand region, whose accesses nothing intercepts. */
+	if (!next_write.is_relaxed)
+		late_write_land();
 	is_taken = qp_receive(qp, packet, from);
 	next_write = (struct write_order){ 0 };
 	return is_taken;

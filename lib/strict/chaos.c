@@ -116,7 +116,7 @@ static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit h
 		return 0;
 	delay_ns = (uint32_t)cast % (habit.longest_ms * NS_PER_MS) * EARLY_VISITS / visit;
 	/* A program with very many places must not wait long at each. */
-	total_ns = wanted_ns[freedom - STRICT_CHECK_COUNT] += delay_ns;
+	total_ns = delay_ns + atomic_fetch_add(&wanted_ns[freedom - STRICT_CHECK_COUNT], delay_ns);
 	return 1 + delay_ns * NS_PER_S / MAX(total_ns, NS_PER_S);
 }
 

@@ -1,6 +1,6 @@
 #include "strict/frees.h"
 
-#include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <inttypes.h>
 #include <link.h>
 #include <malloc.h>
@@ -64,18 +64,11 @@ static void *watched_realloc(void *block, size_t size)
 	return block;
 }
 
-/* Redirecting */
-
-static const void *module_of(const void *address)
-{
-	Dl_info info;
-
-	return dladdr(address, &info) ? info.dli_fbase : NULL;
-}
+/* Redirecting. dl_iterate_phdr() lets one thread at a time do this. */
 
 struct walk {
-	uintptr_t skipped[3];	  /* an address in each module that is left alone */
-	unsigned long long loads; /* how many libraries had been loaded at the last walk */
+	unsigned long long loads; /* how many modules the process has ever loaded */
+	bool knows_sizes, is_incomplete;
 };
 
 static bool contains(const struct dl_phdr_info *module, uintptr_t address)
@@ -90,40 +83,57 @@ static bool contains(const struct dl_phdr_info *module, uintptr_t address)
 	return false;
 }
 
-/* A module that cannot be read, such as the vDSO, just goes unwatched. */
-static int redirect(struct dl_phdr_info *module, size_t size, void *argument)
+/* An allocator that replaces free() and not malloc_usable_size() cannot tell us a block's size. */
+static int inspect_allocator(struct dl_phdr_info *module, size_t size, void *argument)
+{
+	struct walk *walk = argument;
+
+	walk->loads = module->dlpi_adds;
+	walk->knows_sizes = contains(module, (uintptr_t)free) &&
+			    contains(module, (uintptr_t)malloc_usable_size);
+	return walk->knows_sizes;
+}
+
+/* Another thread may still be loading the module. Its last step is to protect this segment. */
+static bool is_relocated(const struct dl_phdr_info *module, struct walk *walk)
+{
+	for (int i = 0; i < module->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+		struct mapping mapping;
+
+		if (segment->p_type != PT_GNU_RELRO ||
+		    mapping_find(module->dlpi_addr + segment->p_vaddr, &mapping))
+			continue;
+		walk->is_incomplete |= mapping.is_writable;
+		return !mapping.is_writable;
+	}
+	return false;
+}
+
+/* Our own calls, libc's and the allocator's are left alone. So is a file that cannot be read. */
+static int redirect(struct dl_phdr_info *module, size_t size, void *walk)
 {
 	static const struct import imports[] = { { "free", watched_free },
 						 { "realloc", watched_realloc },
 						 { 0 } };
-	const struct walk *walk = argument;
 
-	for (size_t i = 0; i < ARRAY_SIZE(walk->skipped); i++)
-		if (contains(module, walk->skipped[i]))
-			return 0;
-	rebind_imports(*module->dlpi_name ? module->dlpi_name : "/proc/self/exe", module->dlpi_addr,
-		       imports);
+	if (!contains(module, (uintptr_t)frees_watch) &&
+	    !contains(module, (uintptr_t)gnu_get_libc_version) &&
+	    !contains(module, (uintptr_t)free) && is_relocated(module, walk))
+		rebind_imports(*module->dlpi_name ? module->dlpi_name : "/proc/self/exe",
+			       module->dlpi_addr, imports);
 	return 0;
 }
 
-static int count_loads(struct dl_phdr_info *module, size_t size, void *loads)
-{
-	*(unsigned long long *)loads = module->dlpi_adds;
-	return 1;
-}
-
-/*
- * Our own calls, libc's and the allocator's go straight to the allocator. One that replaces free()
- * and not malloc_usable_size() cannot tell us a block's size, and is not watched.
- */
 void frees_watch(void)
 {
 	static _Atomic unsigned long long watched_loads;
-	struct walk walk = { { (uintptr_t)frees_watch, (uintptr_t)dl_iterate_phdr,
-			       (uintptr_t)malloc_usable_size } };
+	struct walk walk = { 0 };
 
-	dl_iterate_phdr(count_loads, &walk.loads);
-	if (atomic_exchange(&watched_loads, walk.loads) != walk.loads &&
-	    module_of(free) == module_of(malloc_usable_size))
-		dl_iterate_phdr(redirect, &walk);
+	dl_iterate_phdr(inspect_allocator, &walk);
+	if (!walk.knows_sizes || walk.loads == watched_loads)
+		return;
+	dl_iterate_phdr(redirect, &walk);
+	if (!walk.is_incomplete)
+		watched_loads = walk.loads;
 }

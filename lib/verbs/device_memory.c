@@ -1,6 +1,7 @@
 /* Device memory, which the program reaches only by copies and by work requests. */
 #include <stdlib.h>
 
+#include "strict/late_write.h"
 #include "verbs/calls.h"
 
 /* A ConnectX copies whole words, and allocates in blocks. */
@@ -41,6 +42,7 @@ static int soft_memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *fro
 	WATCH_CALL(ibv_memcpy_to_dm, verbs_errno);
 	int err = check_copy(dm, offset, length);
 
+	late_write_land();
 	if (!err)
 		memcpy(soft_dm(dm)->bytes + offset, from, length);
 	return verbs_errno(err);
@@ -51,6 +53,7 @@ static int soft_memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, siz
 	WATCH_CALL(ibv_memcpy_from_dm, verbs_errno);
 	int err = check_copy(dm, offset, length);
 
+	late_write_land();
 	if (!err)
 		memcpy(to, soft_dm(dm)->bytes + offset, length);
 	return verbs_errno(err);

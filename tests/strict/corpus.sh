@@ -69,6 +69,7 @@ check "a bug fails the run, whatever the parent exits with" \
 	ends 66 'reported 1 bug' "${run[@]}" --strict sh -c "$work/deregisters-twice; true"
 check "the process itself fails too" \
 	ends 66 'status 66' "${run[@]}" --strict sh -c "$work/deregisters-twice; echo status \$?"
+check "a crash may be due to poison" ends 139 'has crashed; if --strict=no-scramble' "${run[@]}" --strict bash -c 'kill -SEGV $$'
 check "a failure of its own keeps its status" \
 	ends 3 ERROR "${run[@]}" --strict sh -c "$work/deregisters-twice; exit 3"
 check "the variable is as good as the option" \
@@ -77,4 +78,17 @@ check "so is that of --limit" ends 1 Invalid env URCM_LIMIT=sge=4 "${run[@]}" "$
 check "an unknown check" ends 2 "at 'no-leaks': expected one of no-queue-size" "${run[@]}" --strict=no-memlock,no-leaks true
 check "an unknown limit" ends 2 "at 'sges=1': expected one of inline=" "${run[@]}" --limit wr=1,sges=1 true
 check "a limit out of range" ends 2 "at 'sge=33': expected a number from 1 to 32" "${run[@]}" --limit sge=33 true
+
+# under_asan SOURCE PATTERN
+under_asan() {
+	build "$srcdir/tests/strict/$1" -fsanitize=address &&
+		ends 1 "AddressSanitizer: $2" "${run[@]}" --strict "$work/$(basename "$1" .c)"
+}
+
+if $CC -fsanitize=address -x c - -o "$work/empty" <<<'int main(void) {}' 2>/dev/null && "$work/empty"; then
+	check "ASan sees a read of an acknowledged event" under_asan corpus/reads-acknowledged-event.c use-after-poison
+	check "ASan sees a WRITE of one byte to freed memory" under_asan writes-freed-word.c heap-use-after-free
+else
+	echo "skipped: the checks with AddressSanitizer, which this compiler lacks"
+fi
 finish

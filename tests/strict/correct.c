@@ -95,7 +95,7 @@ static void post_buffer_twice(void)
 {
 	fill('a');
 	must(post_receive(piece(mr, memory, 8)) && post_receive(piece(mr, memory, 8)));
-	for (char value = 'b'; value <= 'c'; value++) {
+	for (int value = 'b'; value <= 'c'; value++) {
 		memset(memory + 8, value, 8);
 		must(post_send(piece(mr, memory + 8, 8)) && succeeds(send_cq) && succeeds(recv_cq));
 		must(is_all(memory, value, 8));

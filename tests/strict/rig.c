@@ -147,7 +147,7 @@ bool post_remote(enum ibv_wr_opcode opcode, void *local, void *remote, uint32_t 
 	return post(sender, wr, piece(mr, local, length));
 }
 
-bool is_all(const char *bytes, char value, size_t count)
+bool is_all(const char *bytes, int value, size_t count)
 {
 	while (count && bytes[count - 1] == value)
 		count--;

@@ -70,7 +70,7 @@ bool post_write(struct ibv_sge sge, struct ibv_sge target, unsigned flags);
 bool post_remote(enum ibv_wr_opcode opcode, void *local, void *remote, uint32_t length,
 		 unsigned flags);
 
-bool is_all(const char *bytes, char value, size_t count);
+bool is_all(const char *bytes, int value, size_t count);
 
 /* Wait for the next completion, and return its status. */
 enum ibv_wc_status next_status(struct ibv_cq *cq);

@@ -15,7 +15,7 @@ int main(void)
 	data[1] = create_qp(IBV_QPT_RC, (struct ibv_qp_cap){ 2, 1, 1, 1 });
 	start_qp(data[0], data[1]);
 	start_qp(data[1], data[0]);
-	for (char value = 1; value <= CHAOS_ATTEMPTS; value++) {
+	for (int value = 1; value <= CHAOS_ATTEMPTS; value++) {
 		struct ibv_send_wr write = { .opcode = IBV_WR_RDMA_WRITE,
 					     .send_flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE,
 					     .wr.rdma = { (uintptr_t)memory + 8, mr->rkey } };

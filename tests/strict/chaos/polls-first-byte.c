@@ -12,7 +12,7 @@ int main(void)
 	char *target = memory + LENGTH;
 
 	open_pair(2, 1);
-	for (char value = 1; value <= CHAOS_ATTEMPTS; value++) {
+	for (int value = 1; value <= CHAOS_ATTEMPTS; value++) {
 		must(post_remote(IBV_WR_RDMA_WRITE, memset(memory, value, LENGTH), target, LENGTH,
 				 0));
 		while (__atomic_load_n(&target[is_fixed ? LENGTH - 1 : 0], __ATOMIC_ACQUIRE) !=
