@@ -163,9 +163,12 @@ TEST(mr_size_limits_each_region_of_any_adapter)
 
 TEST(memlock_limits_the_sum_of_the_regions)
 {
+	int log = capture_stderr();
+
 	assert_ok(setenv("URCM_LIMIT", "memlock=1048576", 1));
 	open_node(&near);
 	assert_null(ibv_reg_mr(near.pd, near.memory, 1, 0), ENOMEM);
+	expect_log(log, "memlock", "1048576 bytes");
 	assert_ok(ibv_dereg_mr(near.mr));
 	near.mr = ibv_reg_mr(near.pd, near.memory, 1, 0);
 	ck_assert_ptr_nonnull(near.mr);

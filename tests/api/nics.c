@@ -118,7 +118,7 @@ TEST(other_gids_keep_their_index_when_the_main_address_changes)
 
 TEST(loopback_aliases_use_up_no_gids)
 {
-	char alias[16];
+	char alias[32];
 
 	make_host("");
 	listen_at(ip("0.0.0.0", PORT));
