@@ -49,15 +49,15 @@ static struct name_text name_of(struct xrc_file file, unsigned number)
 /* Returns 1 if any process has the domain, 0 if none has, or -errno. */
 static int is_held(struct xrc_file file)
 {
-	int fd = -ECONNREFUSED;
+	for (unsigned i = 0; i < MAX_SHARERS; i++) {
+		int fd = name_connect(name_of(file, i).text);
 
-	for (unsigned i = 0; i < MAX_SHARERS && fd == -ECONNREFUSED; i++)
-		fd = name_connect(name_of(file, i).text);
-	if (fd >= 0)
-		sys(close, fd);
-	if (fd == -ECONNREFUSED)
-		return 0;
-	return fd >= 0 || fd == -EAGAIN ? 1 : fd;
+		if (fd >= 0)
+			sys(close, fd);
+		if (fd != -ECONNREFUSED)
+			return fd >= 0 || fd == -EAGAIN ? 1 : fd;
+	}
+	return 0;
 }
 
 static void hang_up(struct name *name, int fd)
