@@ -15,5 +15,7 @@ const struct known_bug known_bugs[] = {
 	{ STRICT_POSTED_BUFFER, "ib_*_lat" },
 	/* UCX 1.13's receive SGEs are too long, and run into the next element of its pool. */
 	{ STRICT_POSTED_BUFFER, "libuct_ib.so*" },
+	/* ofi_rxm closes a connection on DISCONNECTED, and then crashes on its last completion. */
+	{ CHAOS_LATE_COMPLETION, "libfabric.so*" },
 	{ 0 }
 };

@@ -32,6 +32,8 @@ struct xrc_relay {
 
 static struct deputy *find_deputy(const struct xrc_relay *relay, uint16_t slot)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see list_remove() unlink a deputy
+	 */
 	list_for_each_entry(struct deputy, deputy, &relay->deputies, node)
 		if (deputy->slot == slot)
 			return deputy;
@@ -124,12 +126,11 @@ static struct held_packet *first_held(const struct xrc_relay *relay)
 
 static struct held_packet *take_held(struct xrc_relay *relay)
 {
-	struct held_packet *held = first_held(relay);
+	struct list *node = list_pop(&relay->held);
+	struct held_packet *held = node ? container_of(node, struct held_packet, node) : NULL;
 
-	if (held) {
-		list_remove(&held->node);
+	if (held)
 		relay->held_bytes -= sizeof(*held) + held->packet.length;
-	}
 	return held;
 }
 
@@ -272,7 +273,9 @@ void xrc_relay_hear(struct soft_qp *target, uint16_t slot, uint32_t serial, uint
 static void dismiss_all(struct soft_qp *target)
 {
 	discard_held(target->relay);
-	list_for_each_entry(struct deputy, deputy, &target->relay->deputies, node) {
+	for (struct list *node; (node = list_pop(&target->relay->deputies));) {
+		struct deputy *deputy = container_of(node, struct deputy, node);
+
 		tell(target, deputy, XRC_DISMISS);
 		remove_deputy(target->relay, deputy);
 	}
