@@ -71,13 +71,22 @@ static void clients(int count)
 	}
 }
 
+/*
+ * Whether the first connection has to block is up to timing, and decides whether later tokens are
+ * put off. So those are on a new channel, on which nothing ever has to block.
+ */
 static void start_pair(void)
 {
+	struct rdma_cm_id *listener;
+
 	peer_open(&peer, DEPTH);
 	peer.posts_own_receives = true;
-	peer_listen(&peer, PORT);
+	MUST(!rdma_create_id(peer.channel, &listener, &peer, RDMA_PS_TCP));
+	MUST(!rdma_bind_addr(listener, loopback(PORT)) && !rdma_listen(listener, 0));
 	connect_pair();
 	MUST((mr = rdma_reg_msgs(client, buffers, sizeof(buffers))));
+	MUST((peer.channel = rdma_create_event_channel()));
+	MUST(!rdma_migrate_id(listener, peer.channel));
 }
 
 static void start_server(void)
