@@ -7,15 +7,18 @@ const struct known_bug known_bugs[] = {
 	{ CHAOS_LOST_DATAGRAM, "mckey" },
 	/* Its sender destroys its QPs without waiting for a completion. */
 	{ CHAOS_LATE_SEND, "mckey" },
-	/* Its server sends the client its port, and only then listens. */
+	/* Their servers tell the client to connect, and only then listen. */
 	{ STRICT_CONNECT_ONCE, "qperf" },
-	{ CHAOS_SLOW_CALL, "qperf" },
+	{ STRICT_CONNECT_ONCE, "ib_*_bw" },
+	{ STRICT_CONNECT_ONCE, "ib_*_lat" },
 	/* With -R, perftest writes each handshake message into the buffer that it has posted. */
 	{ STRICT_POSTED_BUFFER, "ib_*_bw" },
 	{ STRICT_POSTED_BUFFER, "ib_*_lat" },
 	/* UCX 1.13's receive SGEs are too long, and run into the next element of its pool. */
 	{ STRICT_POSTED_BUFFER, "libuct_ib.so*" },
-	/* ofi_rxm closes a connection on DISCONNECTED, and then crashes on its last completion. */
+	/* If DISCONNECTED overtakes a last message, ofi_rxm reposts its buffer to a freed endpoint.
+	 */
 	{ CHAOS_LATE_COMPLETION, "libfabric.so*" },
+	{ CHAOS_SLOW_CALL, "libfabric.so*" },
 	{ 0 }
 };

@@ -171,13 +171,14 @@ static bool is_strict_about_order(void)
 /*
  * perftest, qperf and others let their client start while the server is still on its way to listen.
  * On Linux the client is slow enough to come second. Ours is not, so it asks again, after 2, 8 and
- * 32 ms.
+ * 32 ms; and twice more under --chaos, which holds servers up.
  */
 static bool may_come_too_early(const struct backend_id *id, const struct mad *refusal)
 {
 	return refusal->status ==
 		       (id_is_datagram(id) ? SIDR_NO_LISTENER : REJ_INVALID_SERVICE_ID) &&
-	       id->early_tries < 3 && !id->connects_once && !is_strict_about_order();
+	       id->early_tries < (strict_checks & CHAOS_FREEDOMS ? 5 : 3) && !id->connects_once &&
+	       !is_strict_about_order();
 }
 
 bool connect_tries_again(struct backend_id *id, const struct mad *refusal)
