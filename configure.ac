@@ -92,6 +92,8 @@ AC_DEFUN([URCM_TUNE], [
 # string instructions that are slow to start.
 AS_IF([test "$enable_sanitizers" = no], [URCM_TUNE([-flto=auto -fuse-linker-plugin])])
 URCM_TUNE([-mstringop-strategy=libcall])
+URCM_TUNE([-fno-tree-slp-vectorize])
+URCM_TUNE([-fno-partial-inlining])
 AC_SUBST([TUNING])
 
 AC_CONFIG_FILES([Makefile librdmacm.pc urcm.pc])

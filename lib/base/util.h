@@ -27,7 +27,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 /* Marks a function that every packet goes through. All that it calls is compiled into it. */
-#define HOT __attribute__((flatten))
+#define HOT __attribute__((flatten, hot))
 /* One that is to stay out of those, and one that is rarely called as well. */
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))

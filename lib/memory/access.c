@@ -15,7 +15,7 @@ void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
 
 	if (!length)
 		return;
-	while (word > length || (uintptr_t)(to + length) % word)
+	while (word > length || (uintptr_t)(to + length) & (word - 1))
 		word /= 2;
 	rest = length - word;
 	if (rest)
@@ -182,8 +182,10 @@ static void warn_once(struct piece piece, const char *release)
 			 (void *)piece.start, release);
 }
 
-bool piece_access_with_lock(struct piece piece, struct access access)
+bool piece_access_with_lock(const struct piece *wanted, const struct access *asked)
 {
+	struct piece piece = *wanted;
+	struct access access = *asked;
 	struct range bytes = { piece.start, piece.start + piece.length };
 	const struct pin *pin = piece.pin;
 	const char *release = NULL;

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/copy.h"
+#include "base/hint.h"
 #include "base/list.h"
 #include "base/lock.h"
 #include "memory/mapping.h"
@@ -85,7 +86,7 @@ struct access {
 void write_end_last(uint8_t *to, const uint8_t *from, size_t length);
 
 /* Carry out @access on memory that is known to allow it. */
-static inline void access_apply(struct access access, uintptr_t address, size_t length)
+static ALWAYS_INLINE void access_apply(struct access access, uintptr_t address, size_t length)
 {
 	uint64_t *word = (uint64_t *)address, original = access.compare;
 
@@ -113,30 +114,40 @@ extern struct pin_hazard {
 /* That of the first shard that this thread has locked. The last one is for a thread with none. */
 static inline struct pin_hazard *own_pin_hazard(void)
 {
-	return &pin_hazards[__builtin_ctz(lock_state.held >> LOCK_SHARD | 1U << SHARD_COUNT)];
+	return &pin_hazards[(unsigned)__builtin_ctz(lock_state.held >> LOCK_SHARD |
+						    1U << SHARD_COUNT)];
 }
 
-COLD bool piece_access_with_lock(struct piece piece, struct access access);
+COLD bool piece_access_with_lock(const struct piece *wanted, const struct access *asked);
 
 /*
  * Returns false, and records the reason, if the piece's pages are missing. A part of a read or a
  * write may then have been done.
  */
-static inline bool piece_access(struct piece piece, struct access access)
+static ALWAYS_INLINE bool piece_access(struct piece piece, struct access access)
 {
-	struct pin_hazard *hazard = own_pin_hazard();
-	bool is_plain = !piece.pin;
+	if (!piece.pin) {
+		access_apply(access, piece.start, piece.length);
+		return true;
+	}
+	if (likely(!load_relaxed(&piece.pin->needs_lock))) {
+		struct pin_hazard *hazard = own_pin_hazard();
+		bool is_plain;
 
-	if (piece.pin && !load_relaxed(&piece.pin->needs_lock)) {
 		/* Pairs with pin_require_lock(): either it sees the hazard, or we see its flag. */
 		hazard->pin = piece.pin;
 		is_plain = !piece.pin->needs_lock;
-	}
-	if (is_plain)
-		access_apply(access, piece.start, piece.length);
-	if (load_relaxed(&hazard->pin))
+		if (likely(is_plain))
+			access_apply(access, piece.start, piece.length);
 		atomic_store_explicit(&hazard->pin, NULL, memory_order_release);
-	return is_plain || piece_access_with_lock(piece, access);
+		if (likely(is_plain))
+			return true;
+	}
+	/* Naming each member lets the compiler keep them in registers until here. */
+	return piece_access_with_lock(&(struct piece){ piece.pin, piece.start, piece.length },
+				      &(struct access){ access.kind, access.is_remote, access.bytes,
+							access.copier, access.swap_add,
+							access.compare });
 }
 
 /* For memory/release.c and memory/extent.c */

@@ -44,7 +44,8 @@ static bool is_late(struct backend_id *id, enum rdma_cm_event_type type)
 	return delay_ns;
 }
 
-int events_post(struct backend_id *id, const struct backend_event *event)
+static int add_event(struct backend_id *id, const struct backend_event *event,
+		     void (*post)(struct event_queue *queue, struct list *item))
 {
 	struct queued_event *queued = reserve_alloc(&manager.reserve);
 
@@ -62,8 +63,14 @@ int events_post(struct backend_id *id, const struct backend_event *event)
 	if (strict_is_on() && is_late(id, event->rdma.event))
 		return 0;
 	late_write_land();
-	event_queue_post(id->channel->events, &queued->in_channel);
+	post(id->channel->events, &queued->in_channel);
 	return 0;
+}
+
+/* On Linux, none of these is sure to be queued when the call that causes it returns. */
+int events_post(struct backend_id *id, const struct backend_event *event)
+{
+	return add_event(id, event, event_queue_post_soon);
 }
 
 int events_post_plain(struct backend_id *id, enum rdma_cm_event_type type, int status)
@@ -165,7 +172,8 @@ static int write_event(struct backend_id *id, const struct backend_event *event)
 {
 	if (id->state == ID_CLOSED)
 		return refuse(EINVAL, "the id has been destroyed, or its device removed");
-	return id->queued_events < MAX_QUEUED_EVENTS ? events_post(id, event) : -ENOMEM;
+	return id->queued_events < MAX_QUEUED_EVENTS ? add_event(id, event, event_queue_post)
+						     : -ENOMEM;
 }
 
 int backend_write_event(struct backend_id *id, enum rdma_cm_event_type type, int status,
