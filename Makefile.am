@@ -34,6 +34,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/descriptor.c lib/base/descriptor.h \
 	lib/base/fd_passing.c lib/base/fd_passing.h \
 	lib/base/fork.c lib/base/fork.h \
+	lib/base/hint.h \
 	lib/base/items.c lib/base/items.h \
 	lib/base/list.h \
 	lib/base/lock.c lib/base/lock.h \

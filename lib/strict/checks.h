@@ -56,6 +56,12 @@ static inline bool strict_is_on(void)
 	return __builtin_expect(strict_checks, 0);
 }
 
+/* Whether any check is on, as opposed to a freedom. */
+static inline bool strict_has_checks(void)
+{
+	return strict_checks & STRICT_CHECKS;
+}
+
 static inline bool strict_has(enum strict_check check)
 {
 	return __builtin_expect(strict_checks >> check & 1, 0);

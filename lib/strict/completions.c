@@ -90,7 +90,7 @@ static void complete_send(struct qp *qp, const struct ibv_wc *wc)
 	if (wc->status)
 		sends_return_buffers(qp);
 	add(qp, &qp->strict->late_sends, wc,
-	    strict_is_on() ? TICKET_FOR_SEND | (qp->sq.head - 1) : 0, false);
+	    strict_has_checks() ? TICKET_FOR_SEND | (qp->sq.head - 1) : 0, false);
 }
 
 static void complete_recv(struct qp *qp, const struct ibv_wc *wc, bool solicited)
@@ -140,7 +140,8 @@ COLD void strict_note_poll(unsigned shard_set, int count, void *entries, size_t 
 	for (int i = 0; i < count; i++) {
 		struct ibv_wc *wc = (void *)((uint8_t *)entries + i * entry_size);
 
-		note_polled(shard_set, wc->qp_num, wc->vendor_err);
+		if (wc->vendor_err)
+			note_polled(shard_set, wc->qp_num, wc->vendor_err);
 		wc->vendor_err = 0;
 	}
 	for_each_data_shard(shard)

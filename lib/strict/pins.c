@@ -153,7 +153,7 @@ bool strict_has_written(const struct span *span, uint64_t since)
 static bool has_memlock_limit(void)
 {
 	return adapter.limits[LIMIT_MEMLOCK] != UINT64_MAX &&
-	       (strict_has(STRICT_MEMLOCK) || !(strict_checks & STRICT_CHECKS));
+	       (strict_has(STRICT_MEMLOCK) || !strict_has_checks());
 }
 
 bool strict_wants_pins(void)

@@ -72,7 +72,7 @@ static int prepare(struct strict_receives *receives, const struct recv_queue *rq
 {
 	struct recv_wqe *wqe = work_queue_at(&rq->queue, rq->queue.tail);
 
-	if (!strict_is_on() || (uint32_t)wr->num_sge > rq->max_sge ||
+	if (!strict_has_checks() || (uint32_t)wr->num_sge > rq->max_sge ||
 	    (wr->num_sge && !wr->sg_list) || work_queue_count(&rq->queue) == rq->queue.depth)
 		return 0;
 	if (strict_has(STRICT_QUEUE_SIZE) && receives->count >= rq->queue.depth)
@@ -118,7 +118,7 @@ int strict_post_srq_recv(struct strict_receives *receives, struct recv_queue *rq
 uint32_t receives_note_complete(struct qp *qp, bool has_failed)
 {
 	struct strict_receives *own = &qp->strict->receives;
-	struct loan *loan = strict_is_on() ? find_loan(qp->responder.recv->ticket) : NULL;
+	struct loan *loan = strict_has_checks() ? find_loan(qp->responder.recv->ticket) : NULL;
 
 	if (!loan)
 		return 0;

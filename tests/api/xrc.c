@@ -345,9 +345,13 @@ END_TEST
 
 TEST(a_target_cannot_be_opened_through_another_file)
 {
+	struct ibv_xrcd *other;
+
 	open_foreign_target();
 	file = memfd_create("other", 0);
-	assert_null(open_target(open_domain(O_CREAT), far.qp->qp_num), EINVAL);
+	other = open_domain(O_CREAT);
+	assert_null(open_target(other, far.qp->qp_num), EINVAL);
+	assert_ok(ibv_close_xrcd(other));
 }
 END_TEST
 
