@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "api/api.h"
+#include "base/checkers.h"
 #include "base/log.h"
 
 /* A list that only grows, at its head. It has no lock, so a fork cannot leave one held. */
@@ -49,6 +50,7 @@ static int open_device(struct ibv_device *ibv, struct device **opened)
 /* libibverbs lists a device by the same pointer for as long as a context has it open. */
 static struct device *search(struct device *head, const struct ibv_device *ibv)
 {
+	checkers_happens_after(&open_devices);
 	while (head && head->verbs->device != ibv)
 		head = head->next;
 	return head;
@@ -69,6 +71,7 @@ static int find_or_open(struct ibv_device *ibv, struct device **found)
 	do {
 		device->next = head;
 		*found = search(head, ibv);
+		checkers_happens_before(&open_devices);
 	} while (!*found && !atomic_compare_exchange_strong(&open_devices, &head, device));
 	if (*found)
 		close_device(device);

@@ -199,23 +199,22 @@ static void add_buffers(struct loan *loan, uint8_t *copies)
 struct loan *loan_begin(const struct domain *domain, const struct ibv_sge *sges, unsigned count,
 			const char *request, uint64_t wr_id)
 {
-	struct loan head = { .request = request, .wr_id = wr_id }, *loan;
-	struct lent_buffer buffers[MAX_SGE];
+	struct backtrace here = { 0 };
 	size_t size = 0;
+	struct loan *loan;
 
-	for (unsigned i = 0; i < count && strict_has(STRICT_POSTED_BUFFER); i++)
-		head.count += describe(&buffers[head.count], domain, &sges[i]);
-	if (head.count)
-		backtrace_take(&head.posted);
-	for (unsigned i = 0;
-	     i < head.count && !suppressions_cover(STRICT_POSTED_BUFFER, &head.posted); i++)
-		size += buffers[i].lent.end - buffers[i].lent.start;
-	loan = malloc(sizeof(head) + head.count * sizeof(*buffers) + size);
+	count = strict_has(STRICT_POSTED_BUFFER) ? count : 0;
+	if (count)
+		backtrace_take(&here);
+	for (unsigned i = 0; i < count && !suppressions_cover(STRICT_POSTED_BUFFER, &here); i++)
+		size += MIN(sges[i].length, (uint32_t)MOST_LENT);
+	loan = malloc(sizeof(*loan) + count * sizeof(*loan->buffers) + size);
 	if (!loan)
 		return NULL;
-	*loan = head;
-	memcpy(loan->buffers, buffers, head.count * sizeof(*buffers));
-	add_buffers(loan, size ? (uint8_t *)&loan->buffers[head.count] : NULL);
+	*loan = (struct loan){ .request = request, .wr_id = wr_id, .posted = here };
+	for (unsigned i = 0; i < count; i++)
+		loan->count += describe(&loan->buffers[loan->count], domain, &sges[i]);
+	add_buffers(loan, size ? (uint8_t *)&loan->buffers[count] : NULL);
 	return loan;
 }
 

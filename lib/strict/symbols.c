@@ -11,10 +11,11 @@
 
 /* clang-format off */
 #define LIBDW_CALLS(X) \
-	X(dwarf_attr) X(dwarf_diename) X(dwarf_filesrc) X(dwarf_formudata) X(dwarf_getscopes) \
-	X(dwarf_getscopes_die) X(dwarf_getsrcfiles) X(dwarf_tag) X(dwfl_addrmodule) X(dwfl_begin) \
-	X(dwfl_end) X(dwfl_lineinfo) X(dwfl_linux_proc_find_elf) X(dwfl_linux_proc_report) \
-	X(dwfl_module_addrdie) X(dwfl_module_addrname) X(dwfl_module_getsrc) X(dwfl_report_end)
+	X(dwarf_attr) X(dwarf_child) X(dwarf_diename) X(dwarf_filesrc) X(dwarf_formudata) \
+	X(dwarf_getsrcfiles) X(dwarf_haspc) X(dwarf_siblingof) X(dwarf_tag) X(dwfl_addrmodule) \
+	X(dwfl_begin) X(dwfl_end) X(dwfl_lineinfo) X(dwfl_linux_proc_find_elf) \
+	X(dwfl_linux_proc_report) X(dwfl_module_addrdie) X(dwfl_module_addrname) \
+	X(dwfl_module_getsrc) X(dwfl_report_end)
 /* clang-format on */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): @name is a name to declare */
 #define DECLARE(name) __typeof__(name) *name;
@@ -84,33 +85,62 @@ static Dwarf_Word number_of(Dwarf_Die *entry, unsigned name)
 	return number;
 }
 
+struct descent {
+	Dwarf_Addr address;
+	Dwarf_Files *files;
+	struct place *places; /* the innermost first */
+	int count;
+};
+
+static void add_call_site(struct descent *descent, Dwarf_Die *call)
+{
+	struct place *callee = &descent->places[descent->count - 1];
+
+	if (descent->count == MAX_INLINED)
+		return;
+	descent->places[descent->count++] =
+		(struct place){ callee->function,
+				libdw.dwarf_filesrc(descent->files,
+						    number_of(call, DW_AT_call_file), NULL, NULL),
+				(int)number_of(call, DW_AT_call_line) };
+	callee->function = libdw.dwarf_diename(call);
+}
+
+/*
+ * Returns whether a scope within @parent has the address. dwarf_getscopes() would do this, but it
+ * fails on code that was inlined at link time.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the program's scopes */
+static bool descend(struct descent *descent, Dwarf_Die *parent)
+{
+	Dwarf_Die scope;
+
+	for (int end = libdw.dwarf_child(parent, &scope); !end;
+	     end = libdw.dwarf_siblingof(&scope, &scope)) {
+		int tag = libdw.dwarf_tag(&scope);
+
+		if (tag == DW_TAG_namespace && descend(descent, &scope))
+			return true;
+		if (libdw.dwarf_haspc(&scope, descent->address) != 1)
+			continue;
+		descend(descent, &scope);
+		if (tag == DW_TAG_inlined_subroutine)
+			add_call_site(descent, &scope);
+		return true;
+	}
+	return false;
+}
+
 /* Much of verbs.h is inlined, so the line that the programmer wants is that of a call site. */
 static int add_call_sites(Dwfl_Module *module, uintptr_t address, struct place *places)
 {
 	Dwarf_Addr bias = 0;
 	Dwarf_Die *unit = libdw.dwfl_module_addrdie(module, address, &bias);
-	Dwarf_Die *innermost = NULL, *scopes = NULL;
-	Dwarf_Files *files = NULL;
-	int depth = 0, count = 1;
+	struct descent descent = { address - bias, NULL, places, 1 };
 
-	if (unit && !libdw.dwarf_getsrcfiles(unit, &files, NULL) &&
-	    libdw.dwarf_getscopes(unit, address - bias, &innermost) > 0)
-		depth = libdw.dwarf_getscopes_die(innermost, &scopes);
-	for (int i = 0; i < depth && count < MAX_INLINED; i++) {
-		Dwarf_Die *scope = &scopes[i];
-
-		if (libdw.dwarf_tag(scope) != DW_TAG_inlined_subroutine)
-			continue;
-		places[count] = (struct place){
-			places[count - 1].function,
-			libdw.dwarf_filesrc(files, number_of(scope, DW_AT_call_file), NULL, NULL),
-			(int)number_of(scope, DW_AT_call_line)
-		};
-		places[count++ - 1].function = libdw.dwarf_diename(scope);
-	}
-	free(innermost);
-	free(scopes);
-	return count;
+	if (unit && !libdw.dwarf_getsrcfiles(unit, &descent.files, NULL))
+		descend(&descent, unit);
+	return descent.count;
 }
 
 int symbols_find(struct symbols *symbols, uintptr_t address, struct place places[MAX_INLINED])

@@ -27,11 +27,11 @@ int strict_watch_qp(struct qp *qp, struct strict_cq *recv_cq);
 /* The rest of the calls on a QP are only for one that is watched. */
 
 /* In place of qp_stage_send(), qp_post_staged(), qp_post_recv() and qp_receive(). */
-int strict_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
-		      const struct path *to);
-void strict_post_staged(struct qp *qp, uint32_t count);
-int strict_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
-bool strict_receive(struct qp *qp, const struct packet *packet, const struct path *from);
+COLD int strict_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
+			   const struct path *to);
+COLD void strict_post_staged(struct qp *qp, uint32_t count);
+COLD int strict_post_recv(struct qp *qp, const struct ibv_recv_wr *wr);
+COLD bool strict_receive(struct qp *qp, const struct packet *packet, const struct path *from);
 
 /* The QP has been modified. @port_mtu is the active MTU of its port. */
 void strict_after_change(struct qp *qp, enum ibv_mtu port_mtu);
@@ -41,8 +41,8 @@ void strict_before_change(struct qp *qp);
 void strict_forget_work(struct qp *qp);
 
 /* In place of recv_queue_post() for an SRQ, while strict_is_on(); and when that SRQ goes. */
-int strict_post_srq_recv(struct strict_receives *receives, struct recv_queue *rq,
-			 const struct table *regions, const struct ibv_recv_wr *wr);
+COLD int strict_post_srq_recv(struct strict_receives *receives, struct recv_queue *rq,
+			      const struct table *regions, const struct ibv_recv_wr *wr);
 void strict_forget_receives(struct strict_receives *receives);
 
 /* A poll has given @count entries. @shard_set has a bit for each of the CQ's shards, all locked. */

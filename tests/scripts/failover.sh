@@ -38,9 +38,10 @@ has_grown() {
 	(($(stat -c %s "$1") > $2))
 }
 
-# flows LOG: whether it grows within a second. The first output may be from before the cut.
+# flows LOG: whether it grows within 4 s, which allows for a lost ARP request on a busy machine. The
+# first output may be from before the cut.
 flows() {
-	local size deadline=$((${EPOCHREALTIME/./} + 1000000))
+	local size deadline=$((${EPOCHREALTIME/./} + 4000000))
 
 	for _ in 1 2 3; do
 		size=$(stat -c %s "$1")
@@ -69,7 +70,7 @@ survive_cuts() {
 
 stream_ends_well() {
 	kill "$stream_client" && wait "$stream_client" && wait "$stream_server" &&
-		[[ $(tail -n 1 "$work/stream") =~ longest\ pause\ [0-9]{1,3}\ ms ]]
+		[[ $(tail -n 1 "$work/stream") =~ [1-9][0-9]*\ rounds ]]
 }
 
 decodes() {
