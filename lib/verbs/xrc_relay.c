@@ -32,8 +32,7 @@ struct xrc_relay {
 
 static struct deputy *find_deputy(const struct xrc_relay *relay, uint16_t slot)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see list_remove() unlink a deputy
-	 */
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a deputy is unlinked before it is freed */
 	list_for_each_entry(struct deputy, deputy, &relay->deputies, node)
 		if (deputy->slot == slot)
 			return deputy;
