@@ -15,7 +15,8 @@ int main(void)
 	struct ibv_mr *mr;
 	int numbers[2];
 
-	must(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP), "rdma_create_id");
+	must(channel != NULL, "rdma_create_event_channel");
+	must(!rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP), "rdma_create_id");
 	must(!rdma_bind_addr(listener, address->ai_src_addr) && !rdma_listen(listener, 1),
 	     "listen");
 	client = open_towards(channel, listener);

@@ -69,7 +69,8 @@ check "a bug fails the run, whatever the parent exits with" \
 	ends 66 'reported 1 bug' "${run[@]}" --strict sh -c "$work/deregisters-twice; true"
 check "the process itself fails too" \
 	ends 66 'status 66' "${run[@]}" --strict sh -c "$work/deregisters-twice; echo status \$?"
-check "a crash may be due to poison" ends 139 'has crashed; if --strict=no-scramble' "${run[@]}" --strict bash -c 'kill -SEGV $$'
+check "a crash may be due to poison" ends 139 'has crashed; if --strict=no-scramble' "${run[@]}" --strict \
+	env -u LD_PRELOAD bash -c 'kill -SEGV $$'
 check "a failure of its own keeps its status" \
 	ends 3 ERROR "${run[@]}" --strict sh -c "$work/deregisters-twice; exit 3"
 check "the variable is as good as the option" \
