@@ -2,8 +2,8 @@
  * UDP packets for a listener and for the accepting end of a live connection, which has requests of
  * its own out. The connector's QP is silenced, and the input speaks in its name.
  */
-#include <poll.h>
 #include <rdma/rdma_verbs.h>
+#include <rdma/urcm.h>
 #include <stdio.h>
 
 #include "backend/user/user.h"
@@ -90,8 +90,14 @@ static void clear_up(void)
 
 	for (int quiet = 0; quiet < ROUNDS; quiet++) {
 		receive_now();
-		for (; poll(&(struct pollfd){ channel->fd, POLLIN }, 1, 0) == 1; quiet = 0)
-			rdma_destroy_id(await(RDMA_CM_EVENT_CONNECT_REQUEST));
+		for (struct rdma_cm_event *event; !urcm_get_cm_event_timeout(channel, &event, 0);
+		     quiet = 0) {
+			struct rdma_cm_id *child = event->id;
+
+			MUST(event->event == RDMA_CM_EVENT_CONNECT_REQUEST);
+			rdma_ack_cm_event(event);
+			rdma_destroy_id(child);
+		}
 	}
 }
 
