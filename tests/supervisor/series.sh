@@ -49,7 +49,8 @@ sweeps_careless() {
 }
 
 check "a sweep" sweeps_careless
-check "it names the hang and the crash" grep -zE 'a hang with fail=ibv_create_cq:1.*a crash with fail=ibv_alloc_pd:2: Segm' said
+# A sanitizer turns the crash into an abort.
+check "it names the hang and the crash" grep -zE 'a hang with fail=ibv_create_cq:1.*a crash with fail=ibv_alloc_pd:2: (Segm|Abort)' said
 check "so does its report" jq -e '.runs == 7 and (.sweep | map(.result) == ["hang", "crash"])' report
 check "its command repeats the crash" repeats_with '.sweep[1].repeat_command | sub("--timeout [0-9]+"; "")' 139 ''
 check "a program that copes passes" ends 0 '0 of 6 runs' env FIXED=1 "${run[@]}" --sweep --timeout 1m ./careless
