@@ -412,9 +412,11 @@ TEST(datagrams_that_do_not_fit_are_lost_and_the_qp_carries_on)
 TEST(a_datagram_above_the_mtu_fails_at_the_sender)
 {
 	struct ibv_ah *ah = look_up_server();
+	struct ibv_port_attr port;
 
-	send_datagram(ah, RDMA_UDP_QKEY + 1, 4096);
-	try_datagram(ah, RDMA_UDP_QKEY, 4097, IBV_WC_LOC_LEN_ERR);
+	assert_ok(ibv_query_port(ah->context, 1, &port));
+	send_datagram(ah, RDMA_UDP_QKEY + 1, 128U << port.active_mtu);
+	try_datagram(ah, RDMA_UDP_QKEY, (128U << port.active_mtu) + 1, IBV_WC_LOC_LEN_ERR);
 	ck_assert_int_eq(ibv_poll_cq(server.id->recv_cq, 1, &(struct ibv_wc){ 0 }), 0);
 	try_datagram(ah, RDMA_UDP_QKEY, 1, IBV_WC_WR_FLUSH_ERR);
 	assert_ok(ibv_destroy_ah(ah));
