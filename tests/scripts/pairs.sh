@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # Running the two halves of a line of programs.txt, or of the file $pairs. Follows common.sh.
 
+# libfabric 1.17 crashes if it sees DISCONNECTED before a last message, as it may after being
+# preempted. So it is told to look for CM events only twice a second, in place of a hundred times.
+export FI_OFI_RXM_CM_PROGRESS_INTERVAL=500000
+
 # for_each_pair PATTERN COMMAND...: with the fields in variables, for the lines whose names match
 # PATTERN.
 for_each_pair() {
