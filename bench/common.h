@@ -97,7 +97,8 @@ static inline bool fork_server(void)
 	return pid == 0;
 }
 
-/* The client moves to the network namespace of a file. Returns the server's address, in host order.
+/*
+ * The client moves to the network namespace of a file. Returns the server's address, in host order.
  */
 static inline in_addr_t take_place(bool is_server, const char *address, const char *namespace)
 {

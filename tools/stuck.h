@@ -1,4 +1,5 @@
-/* Saying who waits for what in a run that has not ended, by joining both ends of each connection.
+/*
+ * Saying who waits for what in a run that has not ended, by joining both ends of each connection.
  */
 #pragma once
 

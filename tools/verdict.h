@@ -6,7 +6,8 @@
 /* The first is for a program that has succeeded without the traffic that was required. */
 enum { EXIT_NO_TRAFFIC = 67, EXIT_TIMED_OUT = 124 };
 
-/* Print what the options ask for, and the bugs. Returns the exit status, as a shell would give it.
+/*
+ * Print what the options ask for, and the bugs. Returns the exit status, as a shell would give it.
  */
 int verdict_announce(const struct outcome *outcome);
 

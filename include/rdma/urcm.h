@@ -31,12 +31,16 @@ enum {
 	/* When rdma_connect() ends UNREACHABLE; 0, the default, leaves that to the retries. */
 	URCM_OPTION_CONNECT_DEADLINE_MS,
 
-	/* How soon a connection ends when its peer on another host is silent; 0, the default, is
-	   never. */
+	/*
+	 * How soon a connection ends when its peer on another host is silent; 0, the default, is
+	 * never.
+	 */
 	URCM_OPTION_KEEPALIVE_MS,
 
-	/* If 1 at both ends, they find an alternate path themselves. Set it before connect or
-	   accept. */
+	/*
+	 * If 1 at both ends, they find an alternate path themselves. Set it before connect or
+	 * accept.
+	 */
 	URCM_OPTION_FAILOVER,
 
 	/* A struct urcm_alternate_path. Set it just before rdma_connect(), or once established. */

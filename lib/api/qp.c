@@ -143,7 +143,10 @@ int qp_make_ready(struct id *id, uint8_t responder_resources, uint8_t initiator_
 	qp = id->rdma.qp;
 	err = qp && !id->is_pending ? set_ece(id, qp) : 0;
 	if (qp && !err)
-		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0) ?: modify_qp_to(id, qp, IBV_QPS_RTR, responder_resources) ?: modify_qp_to(id, qp, IBV_QPS_RTS, initiator_depth);
+		err = modify_qp_to(id, qp, IBV_QPS_INIT, 0);
+	if (qp && !err)
+		err = modify_qp_to(id, qp, IBV_QPS_RTR, responder_resources)
+			      ?: modify_qp_to(id, qp, IBV_QPS_RTS, initiator_depth);
 	id_unlock_qp(id);
 	return err;
 }

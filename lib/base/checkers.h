@@ -37,7 +37,8 @@ void checkers_mark_defined(const void *start, size_t size);
 /* Have AddressSanitizer check an access of ours. It sees only the longer ones by itself. */
 void checkers_check_address(const void *start, size_t size, bool is_write);
 
-/* Have AddressSanitizer and memcheck report any access to this part of a block, until it is freed.
+/*
+ * Have AddressSanitizer and memcheck report any access to this part of a block, until it is freed.
  */
 void checkers_forbid(const void *start, size_t size);
 

@@ -34,8 +34,8 @@ struct endpoint {
 		uint64_t psn;	     /* the rest are from when that was first found unanswered */
 		uint32_t peer_round;
 		bool has_begun;
-		uint64_t read_until; /* once the peer has had its turn: any answer lies before this
-				      */
+		/* Once the peer has had its turn, any answer lies before this position. */
+		uint64_t read_until;
 	} wait;
 
 	/* Only a QP has the rest. */

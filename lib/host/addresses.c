@@ -238,7 +238,8 @@ int host_route(struct path *path, enum ibv_mtu *mtu)
 	/* The route to our own address is through lo, but Linux takes the interface's MTU. */
 	if (index >= 0)
 		*mtu = host.table[index].mtu;
-	/* The kernel fragments those of an InfiniBand port's packets that the route cannot carry.
+	/*
+	 * The kernel fragments those of an InfiniBand port's packets that the route cannot carry.
 	 */
 	if (adapter_is_infiniband())
 		*mtu = IBV_MTU_4096;

@@ -47,7 +47,8 @@ static bool put(struct gid_entry *place, const struct gid_entry *entry)
 	return is_change;
 }
 
-/* The link-local address that a MAC gives (RFC 4291), which Linux lists even if it is not in use.
+/*
+ * The link-local address that a MAC gives (RFC 4291), which Linux lists even if it is not in use.
  */
 static struct gid_entry default_entry(const struct interface *interface)
 {

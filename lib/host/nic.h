@@ -32,8 +32,8 @@ struct nic {
 	struct interface interface;
 	struct gid_table gids;
 	struct subnet subnet; /* of an InfiniBand port, around the main address */
-	__be64 guid; /* 0 until it first has an interface; then only InfiniBand's follows the subnet
-		      */
+	/* 0 until the NIC first has an interface. Only an InfiniBand port's changes later. */
+	__be64 guid;
 
 	bool is_present, is_active;
 	bool is_forced_out, has_warned, has_warned_of_subnet;

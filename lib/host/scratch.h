@@ -19,6 +19,7 @@ int scratch_find(const char *name, char path[SCRATCH_PATH_SIZE]);
 /* The same, but create the directory and @name unless they exist. @type is S_IFDIR or S_IFREG. */
 int scratch_create(const char *name, unsigned type, char path[SCRATCH_PATH_SIZE]);
 
-/* The inode that identifies this thread's namespace of a @kind such as "net", or 0 without /proc.
+/*
+ * The inode that identifies this thread's namespace of a @kind such as "net", or 0 without /proc.
  */
 unsigned scratch_namespace(const char *kind);

@@ -23,7 +23,8 @@ static char *find_bundled(const char *soname)
 
 	if (!dladdr1((void *)find_bundled, &(Dl_info){ 0 }, (void **)&self, RTLD_DL_LINKMAP))
 		return NULL;
-	/* liburcm-paths replaces realpath(), and so may get libc's oldest, which allocates nothing.
+	/*
+	 * liburcm-paths replaces realpath(), and so may get libc's oldest, which allocates nothing.
 	 */
 	own_path = malloc(PATH_MAX);
 	if (!own_path || !realpath(*self->l_name ? self->l_name : "/proc/self/exe", own_path) ||

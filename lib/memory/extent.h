@@ -10,11 +10,11 @@
 #include "memory/pin.h"
 
 enum extent_state {
-	EXTENT_MAPPED,	  /* in a mapping of the program's */
-	EXTENT_SET_ASIDE, /* the program has released its pages, and they are in a mapping of ours
-			   */
-	EXTENT_LOST,	  /* the program has released its pages, and we could not keep them */
-	EXTENT_UNKNOWN,	  /* we had no memory to record what the program did to a part of it */
+	EXTENT_MAPPED, /* in a mapping of the program's */
+	/* The program has released its pages, and they are in a mapping of ours. */
+	EXTENT_SET_ASIDE,
+	EXTENT_LOST,	/* the program has released its pages, and we could not keep them */
+	EXTENT_UNKNOWN, /* we had no memory to record what the program did to a part of it */
 };
 
 struct extent {

@@ -193,7 +193,8 @@ static void flush_after_batch(struct task *task)
 	event_queue_flush(container_of(task, struct event_queue, flush));
 }
 
-/* The CM's events come in batches, and one wake-up as the control lock is released serves them all.
+/*
+ * The CM's events come in batches, and one wake-up as the control lock is released serves them all.
  */
 void event_queue_post(struct event_queue *queue, struct list *item)
 {

@@ -62,7 +62,8 @@ static struct module module_of(uintptr_t address)
 	return module;
 }
 
-/* Our own thread's stack has only our frames, libc's and libevent's, whose copy may have no name.
+/*
+ * Our own thread's stack has only our frames, libc's and libevent's, whose copy may have no name.
  */
 static bool is_runtime_frame(const void *frame)
 {

@@ -10,7 +10,8 @@ struct backtrace {
 	void *frames[BACKTRACE_FRAMES];
 };
 
-/* Load the unwinder and libdw, which cannot be done under our locks. Returns false without libdw.
+/*
+ * Load the unwinder and libdw, which cannot be done under our locks. Returns false without libdw.
  */
 bool backtrace_prepare(void);
 

@@ -19,8 +19,10 @@ extern _Atomic enum side { SIDE_UNKNOWN, SIDE_ACTIVE, SIDE_PASSIVE } chaos_side;
 /* Names the caller, and roughly its own callers, by the same number in every run. */
 uint64_t chaos_place(void);
 
-/* How long to use @freedom for, on this visit to @place; 0 if not at all. For CHAOS_LATE_SEND, the
- * lowest bit of @place tells a QP from the one made before it. */
+/*
+ * How long to use @freedom for, on this visit to @place; 0 if not at all. For CHAOS_LATE_SEND, the
+ * lowest bit of @place tells a QP from the one made before it.
+ */
 uint64_t chaos_choose(enum strict_check freedom, uint64_t place);
 
 /* The same, unless a suppression covers the caller. */

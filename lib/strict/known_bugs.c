@@ -16,7 +16,8 @@ const struct known_bug known_bugs[] = {
 	{ STRICT_POSTED_BUFFER, "ib_*_lat" },
 	/* UCX 1.13's receive SGEs are too long, and run into the next element of its pool. */
 	{ STRICT_POSTED_BUFFER, "libuct_ib.so*" },
-	/* If DISCONNECTED overtakes a last message, ofi_rxm reposts its buffer to a freed endpoint.
+	/*
+	 * If DISCONNECTED overtakes a last message, ofi_rxm reposts its buffer to a freed endpoint.
 	 */
 	{ CHAOS_LATE_COMPLETION, "libfabric.so*" },
 	{ CHAOS_SLOW_CALL, "libfabric.so*" },

@@ -17,7 +17,8 @@ extern _Thread_local struct write_order {
 /* Let the late write land, if there is one. */
 void late_write_land(void);
 
-/* The rest are called under pins_lock. Before any access; returns true if it has been dealt with.
+/*
+ * The rest are called under pins_lock. Before any access; returns true if it has been dealt with.
  */
 bool late_write_intercept(struct piece piece, struct access access);
 

@@ -9,7 +9,8 @@
 #include "strict/suppressions.h"
 
 enum {
-	/* Each byte costs four passes, and a program that misuses a buffer seldom spares its start.
+	/*
+	 * Each byte costs four passes, and a program that misuses a buffer seldom spares its start.
 	 */
 	MOST_LENT = 64 << 10,
 	/* Fewer bytes of poison than this, among bytes that the program wrote, are its own too. */

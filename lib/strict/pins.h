@@ -1,4 +1,5 @@
-/* The checks of --strict on registered memory: its use after a release or a fork, and its amount.
+/*
+ * The checks of --strict on registered memory: its use after a release or a fork, and its amount.
  */
 #pragma once
 
@@ -7,7 +8,8 @@
 /* Whether pins are to be made by the next call. */
 bool strict_wants_pins(void);
 
-/* Allocate a copy of @model whose every use is checked, and count @pages as locked. Holds no lock.
+/*
+ * Allocate a copy of @model whose every use is checked, and count @pages as locked. Holds no lock.
  */
 int strict_create_pin(const struct pin *model, struct range pages, struct pin **pin);
 void strict_free_pin(struct pin *pin);

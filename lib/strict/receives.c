@@ -1,4 +1,5 @@
-/* Receive queues whose slots and buffers stay the device's until the program polls the completion.
+/*
+ * Receive queues whose slots and buffers stay the device's until the program polls the completion.
  */
 #include "strict/lifetime.h"
 #include "strict/loans.h"

@@ -10,6 +10,7 @@
 #define strict_because(check, result, ...)                                                         \
 	(reason_record(0, NULL, __VA_ARGS__), strict_report_refusal(check), result)
 
-/* Report this thread's latest reason. The caller may hold any lock that comes before strict_lock.
+/*
+ * Report this thread's latest reason. The caller may hold any lock that comes before strict_lock.
  */
 COLD void strict_report_refusal(enum strict_check check);

@@ -9,7 +9,8 @@
 
 #define SUPPRESSIONS_VARIABLE "URCM_SUPPRESSIONS"
 
-/* Read the user's file, and call backtrace_prepare(). Call this without a lock, as often as needed.
+/*
+ * Read the user's file, and call backtrace_prepare(). Call this without a lock, as often as needed.
  */
 void suppressions_start(void);
 

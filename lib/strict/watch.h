@@ -20,7 +20,8 @@ struct strict_cq {
 	atomic_bool has_warned;
 };
 
-/* Give a QP its qp->strict, which the caller frees. A new QP needs no lock. @recv_cq may be NULL.
+/*
+ * Give a QP its qp->strict, which the caller frees. A new QP needs no lock. @recv_cq may be NULL.
  */
 int strict_watch_qp(struct qp *qp, struct strict_cq *recv_cq);
 

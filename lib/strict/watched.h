@@ -1,4 +1,5 @@
-/* What is kept of a watched QP, and the calls between the files that share it. See strict/watch.h.
+/*
+ * What is kept of a watched QP, and the calls between the files that share it. See strict/watch.h.
  */
 #pragma once
 

@@ -141,8 +141,10 @@ struct qp {
 	uint32_t segment_size; /* the largest payload of one packet */
 	uint16_t pkey;
 
-	/* These three are zero unless the port is InfiniBand's. The last two are the connected
-	 * peer's. */
+	/*
+	 * These three are zero unless the port is InfiniBand's. The last two are the connected
+	 * peer's.
+	 */
 	struct subnet subnet;
 	uint16_t peer_lid;
 	uint8_t peer_sl;

@@ -215,7 +215,8 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	describe(qp, wqe, offset, &packet);
 	if (is_rd_atomic && qp->marks_reads)
 		packet.marks = reads_mark(qp);
-	/* As on an adapter, the local key of a READ or an atomic is checked when its answer comes.
+	/*
+	 * As on an adapter, the local key of a READ or an atomic is checked when its answer comes.
 	 */
 	if (work_returns_data(wqe->opcode))
 		err = work_emit(qp, &qp->path, &packet, NULL);

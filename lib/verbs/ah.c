@@ -15,8 +15,10 @@ static const struct object_type ah_type = { "AH", free };
 int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path)
 {
 	struct nic *nic = port_nic(device);
-	int err = port_check_number(attr->port_num) ?: port_check_present(nic) ?: av_resolve(nic, attr, path);
+	int err = port_check_number(attr->port_num) ?: port_check_present(nic);
 
+	if (!err)
+		err = av_resolve(nic, attr, path);
 	if (err || path->peer != PEER_OTHER_HOST || gid_is_any(&path->remote))
 		return err;
 	return udp_port_open(path, ROCE_PORT);
@@ -127,8 +129,10 @@ static int describe_sender(struct soft_device *device, const struct ibv_wc *wc,
 EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			       struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	int err = refuse_null(context) ?: port_check_number(port_num) ?: refuse_null(wc) ?: refuse_null(attr);
+	int err = refuse_null(context) ?: port_check_number(port_num);
 
+	if (!err)
+		err = refuse_null(wc) ?: refuse_null(attr);
 	if (!err)
 		err = describe_sender(soft_device(context->device), wc, grh, attr);
 	if (err)

@@ -61,8 +61,11 @@ struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_
 {
 	struct ibv_comp_channel *channel = attr->channel;
 	struct soft_cq *cq;
-	int err = context_check(context) ?: lifetime_check(channel) ?: check_size(attr->cqe) ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
+	int err = context_check(context) ?: lifetime_check(channel);
 
+	if (!err)
+		err = check_size(attr->cqe)
+			      ?: refuse_above("comp_vector", attr->comp_vector, SHARD_COUNT - 1);
 	if (!err && channel && channel->context != context)
 		err = refuse(EINVAL, "the channel belongs to another context");
 	if (err)

@@ -41,7 +41,8 @@ void device_publish_traffic(struct soft_device *device);
 void qps_stop(const struct ibv_context *context);
 bool qps_exist(void);
 
-/* Forget the XRC domains and targets that we share: with anyone, or with a process that has died.
+/*
+ * Forget the XRC domains and targets that we share: with anyone, or with a process that has died.
  */
 void xrc_reset(void);
 void xrc_peer_gone(uint16_t slot);

@@ -70,9 +70,13 @@ static int take_room(size_t length)
 
 static int check_request(const struct ibv_alloc_dm_attr *attr)
 {
-	if (!attr->length)
-		return refuse(EINVAL, "length is 0");
-	return refuse_above("length", attr->length, MAX_DEVICE_MEMORY) ?: refuse_above("comp_mask", attr->comp_mask, 0) ?: refuse_above("log_align_req", attr->log_align_req, MAX_LOG_ALIGNMENT);
+	int err = attr->length ? refuse_above("length", attr->length, MAX_DEVICE_MEMORY)
+			       : refuse(EINVAL, "length is 0");
+
+	if (err)
+		return err;
+	return refuse_above("comp_mask", attr->comp_mask, 0)
+		       ?: refuse_above("log_align_req", attr->log_align_req, MAX_LOG_ALIGNMENT);
 }
 
 struct ibv_dm *soft_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -123,8 +127,10 @@ struct ibv_mr *soft_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t off
 			      unsigned access)
 {
 	WATCH_CALL(ibv_reg_dm_mr, verbs_null);
-	int err = refuse_null(dm) ?: lifetime_check(dm) ?: (check_range(soft_dm(dm), offset, length) ? refuse(EINVAL, "%s", reason_text()) : 0);
+	int err = refuse_null(dm) ?: lifetime_check(dm);
 
+	if (!err && check_range(soft_dm(dm), offset, length))
+		err = refuse(EINVAL, "%s", reason_text());
 	if (!err &&
 	    (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
 		err = refuse(

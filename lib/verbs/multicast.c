@@ -62,7 +62,8 @@ static struct attachment *find(const struct soft_qp *qp, const union ibv_gid *gi
 	return NULL;
 }
 
-/* For the default NIC on Ethernet this is 0, which means any interface that the group is joined on.
+/*
+ * For the default NIC on Ethernet this is 0, which means any interface that the group is joined on.
  */
 static unsigned interface_for(const struct soft_qp *qp)
 {

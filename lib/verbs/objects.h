@@ -208,9 +208,16 @@ static inline int context_check(const struct ibv_context *context)
 	return context ? lifetime_check(context) : refuse(EINVAL, "the context is NULL");
 }
 
+/* @context is a member of @object, so it is read only if that has not been destroyed. */
+static inline int lifetimes_check(const void *object, struct ibv_context *const *context)
+{
+	return lifetime_check(object) ?: lifetime_check(*context);
+}
+
 /* Returns -EINVAL for NULL or a destroyed object, and -ENOENT if the object's handle is wrong. */
 #define object_check(object, ours, kind)                                                           \
-	((object) ? lifetime_check(object) ?: lifetime_check((object)->context) ?: handle_check(&ours(object)->handle, (object)->handle)                          \
+	((object) ? lifetimes_check(object, &(object)->context)                                    \
+			    ?: handle_check(&ours(object)->handle, (object)->handle)               \
 		  : refuse(EINVAL, "the " kind " is NULL"))
 
 static inline int pd_check(struct ibv_pd *pd)

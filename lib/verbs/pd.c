@@ -123,9 +123,12 @@ EXPORT int ibv_dealloc_pd(struct ibv_pd *pd)
 struct ibv_td *soft_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	WATCH_CALL(ibv_alloc_td, verbs_null);
-	int err = context_check(context) ?: refuse_null(attr) ?: refuse_above("comp_mask", attr->comp_mask, 0);
-	struct soft_td *td = err ? verbs_null(err) : calloc(1, sizeof(*td));
+	int err = context_check(context) ?: refuse_null(attr);
+	struct soft_td *td;
 
+	if (!err)
+		err = refuse_above("comp_mask", attr->comp_mask, 0);
+	td = err ? verbs_null(err) : calloc(1, sizeof(*td));
 	if (!td)
 		return NULL;
 	td->ibv.context = context;

@@ -232,10 +232,12 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 				    size_t max_entries, uint32_t flags, size_t entry_size)
 {
 	WATCH_CALL(ibv_query_gid, -verbs_errno);
-	int err = refuse_null(context) ?: refuse_null(entries) ?: check_entry_format(flags, entry_size);
+	int err = refuse_null(context) ?: refuse_null(entries);
 	struct ibv_gid_entry entry;
 	size_t count = 0;
 
+	if (!err)
+		err = check_entry_format(flags, entry_size);
 	for (uint32_t index = 0; !err && index < av_gid_table_length(); index++) {
 		if (read_gid(context, DEVICE_PORT, index, &entry))
 			continue;

@@ -12,7 +12,8 @@ void qp_use_gid(struct soft_qp *qp, unsigned index)
 	qp->gid_index = index;
 }
 
-/* Copy what the data path needs to know of the port, and of the attributes that index its tables.
+/*
+ * Copy what the data path needs to know of the port, and of the attributes that index its tables.
  */
 static void follow_port(struct soft_qp *qp)
 {
@@ -149,7 +150,9 @@ int qp_change(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	shard_lock(qp_shard(qp));
 	strict_before_change(&qp->core);
 	qp_take_answers(qp);
-	err = qp_check_modify(&qp->core, attr, mask) ?: check_pkeys(attr, mask) ?: check_limits(attr, mask);
+	err = qp_check_modify(&qp->core, attr, mask);
+	if (!err)
+		err = check_pkeys(attr, mask) ?: check_limits(attr, mask);
 	if (!err)
 		err = av_err ? av_err : apply(ibv, attr, mask, paths);
 	shard_unlock(qp_shard(qp));

@@ -23,7 +23,8 @@ bool short_cut_transmit(struct soft_qp *qp);
 bool short_cut_receive(struct endpoint *endpoint, const struct link *link, const uint8_t *bytes,
 		       uint32_t size);
 
-/* These two are in verbs/qp_traffic.c. The first has the QP transmit before the lock is released.
+/*
+ * These two are in verbs/qp_traffic.c. The first has the QP transmit before the lock is released.
  */
 void qp_wake(struct qp *core);
 void qp_add_completion(struct qp *core, struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);

@@ -98,7 +98,8 @@ static int check(const struct ibv_context *context, const struct ibv_srq_init_at
 			      ?: pd_check(init->pd);
 	if (err || type != IBV_SRQT_XRC)
 		return err;
-	return check_part(context, init, xrcd) ?: check_part(context, init, cq) ?: cq_check(init->cq);
+	err = check_part(context, init, xrcd) ?: check_part(context, init, cq);
+	return err ? err : cq_check(init->cq);
 }
 
 struct ibv_srq *soft_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)

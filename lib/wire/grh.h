@@ -22,6 +22,8 @@ void grh_encode(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZ
 /* The same for a true GRH, as InfiniBand and RoCE v1 have. @from has GIDs for addresses. */
 void grh_encode_infiniband(const struct path *from, size_t packet_size, uint8_t out[GRH_SIZE]);
 
-/* Sets the addresses, flow label, traffic class and hop limit, and MARK_ROCE_V1 for a true GRH.
- * Returns false if @in has none of the forms. */
+/*
+ * Sets the addresses, flow label, traffic class and hop limit, and MARK_ROCE_V1 for a true GRH.
+ * Returns false if @in has none of the forms.
+ */
 bool grh_decode(struct path *from, const uint8_t in[GRH_SIZE]);

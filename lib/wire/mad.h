@@ -75,8 +75,8 @@ struct mad_path {
 struct mad {
 	enum mad_attribute attribute;
 	uint64_t transaction;
-	uint32_t sender_lid; /* on InfiniBand, in a reserved field of the header, for want of an LRH
-			      */
+	/* Our packets have no LRH, so an InfiniBand port puts its LID in a reserved field. */
+	uint32_t sender_lid;
 	uint32_t ece_options, ece_vendor;
 	uint32_t local_id, remote_id; /* a SIDR request id is the requester's */
 	uint64_t service_id, guid;

@@ -1,4 +1,5 @@
-/* UC, the SQD state, the ibv_wr_* calls, extended CQs, changing a queue's size, and crowds of QPs.
+/*
+ * UC, the SQD state, the ibv_wr_* calls, extended CQs, changing a queue's size, and crowds of QPs.
  */
 #include <time.h>
 

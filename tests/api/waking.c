@@ -315,7 +315,8 @@ TEST(a_stranger_cannot_make_a_channel_readable)
 	part_from(peer);
 }
 
-/* To its owner this looks like a peer that has claimed the arming, and was killed before sending.
+/*
+ * To its owner this looks like a peer that has claimed the arming, and was killed before sending.
  */
 TEST(an_event_still_comes_when_a_peer_spoils_the_board)
 {
@@ -341,7 +342,8 @@ TEST(an_event_still_comes_when_a_peer_cannot_send_its_token)
 	part_from(peer);
 }
 
-/* Afterwards the peer has written a message and claimed the arming, and has yet to send the token.
+/*
+ * Afterwards the peer has written a message and claimed the arming, and has yet to send the token.
  */
 static struct process stall_a_claimer(void)
 {

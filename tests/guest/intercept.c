@@ -1,4 +1,5 @@
-/* urcm makes its system calls through syscall(), and the program's definition of that comes first.
+/*
+ * urcm makes its system calls through syscall(), and the program's definition of that comes first.
  */
 #include "guest/intercept.h"
 

@@ -145,7 +145,8 @@ static void check_failure(const struct end *end, enum ibv_wc_status status)
 	if (status == IBV_WC_WR_FLUSH_ERR)
 		return;
 	REQUIRE(status == IBV_WC_RETRY_EXC_ERR, "correct requests are not refused");
-	/* Once a connection has ended, its CM no longer brings a QP back from a path that is down.
+	/*
+	 * Once a connection has ended, its CM no longer brings a QP back from a path that is down.
 	 */
 	is_protected = end->is_protected && end->conn.state == CM_ESTABLISHED && peer &&
 		       peer->conn.state == CM_ESTABLISHED;

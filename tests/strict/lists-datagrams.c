@@ -1,5 +1,7 @@
-/* Sends messages on a UC connection, which may lose them, and prints the numbers of those that
- * come. */
+/*
+ * Sends messages on a UC connection, which may lose them, and prints the numbers of those that
+ * come.
+ */
 #include "rig.h"
 
 enum { COUNT = 24 };

@@ -1,4 +1,5 @@
-/* Writes to a QP that is in RESET, with the timeout that its argument gives, and prints the status.
+/*
+ * Writes to a QP that is in RESET, with the timeout that its argument gives, and prints the status.
  */
 #include "rig.h"
 

@@ -1,4 +1,5 @@
-/* The devices' files in /sys and /dev, as real files for programs that make their own system calls.
+/*
+ * The devices' files in /sys and /dev, as real files for programs that make their own system calls.
  */
 #pragma once
 

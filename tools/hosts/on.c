@@ -47,8 +47,10 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	return 0;
 }
 
-/* A remote shell is given a command line. MPI's launchers have a space or a quote in its first
- * word. */
+/*
+ * A remote shell is given a command line. MPI's launchers have a space or a quote in its first
+ * word.
+ */
 static bool is_for_shell(const char *first_word)
 {
 	g_autofree char *program = g_find_program_in_path(first_word);

@@ -23,8 +23,10 @@ static bool is_at(const struct binding *binding, const union ibv_gid *gid, uint3
 	       (!binding->scope || !scope || binding->scope == scope);
 }
 
-/* On Ethernet a GID is an IP address, so an AF_IB binding conflicts with the IP binding of the same
- * one. */
+/*
+ * On Ethernet a GID is an IP address, so an AF_IB binding conflicts with the IP binding of the same
+ * one.
+ */
 int binding_conflict(const struct binding *a, const struct binding *b)
 {
 	if (a->is_family_only && b->is_family_only && a->family != b->family)

@@ -74,8 +74,10 @@ int infiniband_aim(struct backend_id *id, const union address *dst)
 	union ibv_gid gid = address_gid(&dst->any);
 	uint16_t pkey = be16toh(id->device.nic ? id->local.ib.sib_pkey : dst->ib.sib_pkey);
 	int index = pkey ? adapter_find_pkey(pkey) : 0;
-	struct nic *nic = id->device.nic ?: find_port(has_gid, &gid) ?: find_port(may_reach, &gid) ?: find_port(has_prefix, &gid);
+	struct nic *nic = id->device.nic ?: find_port(has_gid, &gid);
 
+	if (!nic)
+		nic = find_port(may_reach, &gid) ?: find_port(has_prefix, &gid);
 	if (!nic)
 		return refuse(ENODEV, "no port has the subnet prefix of %s", gid_text(&gid).text);
 	if (index < 0)

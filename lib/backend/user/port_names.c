@@ -98,8 +98,10 @@ static void answer(struct name *name, int fd)
 int port_name_hold(struct name *name, const struct binding *binding)
 {
 	struct name_text text = name_of(binding);
-	int err = process_start() ?: process_check_namespace() ?: name_hold(name, text.text, answer);
+	int err = process_start() ?: process_check_namespace();
 
+	if (!err)
+		err = name_hold(name, text.text, answer);
 	if (err)
 		return err == -EADDRINUSE ? binding_conflict(binding, binding) : err;
 	err = probe(binding, text.text);

@@ -254,7 +254,8 @@ static int read_some_notices(struct peer_socket *socket)
 	int fd, size = fd_peek(socket->fd, notices, sizeof(notices), &fd), err = 0;
 	size_t count = size / sizeof(*notices), done = 0;
 
-	/* The peer has closed a socket with our notices unread, so its links may lack their rings.
+	/*
+	 * The peer has closed a socket with our notices unread, so its links may lack their rings.
 	 */
 	if (size == -ECONNRESET && socket->peer)
 		sys_own(shutdown, socket->peer->fd, SHUT_RDWR);

@@ -11,10 +11,10 @@
 struct udp_sender {
 	int fd;
 	uint16_t port;
-	uint8_t hop_limit;	  /* what a unicast datagram gets if it asks for none */
-	uint16_t largest_segment; /* of the packets that the kernel can split one datagram into, or
-				     0 */
-	uint16_t to_port;	  /* where it sends to, at any address; the owner sets this */
+	uint8_t hop_limit; /* what a unicast datagram gets if it asks for none */
+	/* The largest packet that the kernel can split a datagram into; 0 if it splits none. */
+	uint16_t largest_segment;
+	uint16_t to_port; /* where it sends to, at any address; the owner sets this */
 };
 
 /* A datagram may carry a traffic class, a hop limit and a segment size. */
