@@ -157,3 +157,17 @@ static inline struct sockaddr *loopback(int port)
 {
 	return ipv4(INADDR_LOOPBACK, port);
 }
+
+/* A UDP socket that is connected to the other end's. The server's is at @address. */
+static inline int udp_meet(bool is_server, struct sockaddr *address, pthread_barrier_t *barrier)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	socklen_t size = sizeof(*address);
+
+	MUST(!is_server || !bind(fd, address, size));
+	pthread_barrier_wait(barrier);
+	MUST(is_server ? recvfrom(fd, NULL, 0, 0, address, &size) == 0
+		       : sendto(fd, "", 0, 0, address, size) == 0);
+	MUST(!connect(fd, address, size));
+	return fd;
+}

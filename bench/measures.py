@@ -141,6 +141,11 @@ def veth_bandwidth(test: str, mtu: int, qps: int = 1, loops: int = 0, total: int
     return numbers[4] * size / 1000
 
 
+def datagram_bandwidth(kind: str, loops: int) -> float:
+    with busy_loops(loops):
+        return max(over_veth(f"datagrams {wait} {kind}") for wait in ("poll", "sleep"))
+
+
 def lossy_bandwidth(percent: int) -> float:
     with lossy(percent):
         return veth_bandwidth("write", 9000, total=256 * MIB)

@@ -60,6 +60,11 @@ def two_hosts() -> Iterator[Row]:
                   f"Over veth, MTU 1500, beside four busy loops: `ib_{test}_bw`, 4 QPs x 128",
                   partial(m.veth_bandwidth, test, 1500, qps=4, loops=4, total=256 * MIB), "GB/s",
                   "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.5)
+    for name, text, loops in (("", "", 0), ("busy-", ", beside four busy loops", 4)):
+        for kind, parts in (("crc", "datagrams, copies and CRCs"), ("plain", "datagrams and copies")):
+            yield Row(f"limit-veth-{name}{kind}", f"Limit: only its {parts}{text}",
+                      partial(m.datagram_bandwidth, kind, loops), "GB/s",
+                      "One TCP stream", partial(m.tcp_bandwidth, 1500, loops))
     yield Row("veth-latency", "Over veth: `ib_send_lat`, 8 B", m.veth_latency, "us",
               "UDP, polling", m.udp_latency, 1.5)
     yield Row("veth-loss", "Over veth, MTU 9000, unbatched, 1% lost: `ib_write_bw`, 64 KiB",
@@ -83,6 +88,8 @@ def small_messages() -> Iterator[Row]:
     for test, target in (("write", 1.5), ("read", 0.7)):
         yield Row(f"{test}-lat", f"`ib_{test}_lat`, 8 B", partial(m.latency, test), "us",
                   "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"), target)
+    yield Row("limit-write-lat", "Limit: only waking a thread beside each spinning one",
+              own("spinners"), "us", "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"))
     yield Row("send-rate", "`ib_send_bw`, 8 B", m.message_rate, "M/s",
               "UCX `tag_bw`, sm", m.ucx_message_rate, 1)
     yield Row("instructions", "A SEND, its receive and both completions",

@@ -70,14 +70,7 @@ static void *relay(void *unused)
 
 static void start_relay(in_addr_t host, pthread_barrier_t *barrier)
 {
-	struct sockaddr peer = *ipv4(host, PORT);
-
-	udp_fd = socket(AF_INET, SOCK_DGRAM, 0);
-	MUST(!is_server || !bind(udp_fd, &peer, sizeof(peer)));
-	pthread_barrier_wait(barrier);
-	MUST(is_server ? recvfrom(udp_fd, NULL, 0, 0, &peer, &(socklen_t){ sizeof(peer) }) == 0
-		       : sendto(udp_fd, "", 0, 0, &peer, sizeof(peer)) == 0);
-	MUST(!connect(udp_fd, &peer, sizeof(peer)));
+	udp_fd = udp_meet(is_server, ipv4(host, PORT), barrier);
 	MUST(!pthread_create(&(pthread_t){ 0 }, NULL, relay, NULL));
 }
 

@@ -1,0 +1,86 @@
+/*
+ * The limit of ib_write_bw between hosts, in gigabytes a second: only what any RoCEv2 on UDP
+ * sockets has to do with packets of 1,024 bytes, and none of urcm's protocol.
+ *
+ * datagrams poll|sleep crc|plain ADDRESS NAMESPACE
+ *
+ * The sender copies each payload behind a header, appends its CRC, and sends as many packets as fit
+ * in one datagram. The receiver checks each CRC, copies the payload out, and acknowledges the
+ * datagram. Both either poll or sleep for the other. "plain" leaves out the CRC.
+ */
+#include <libdeflate.h>
+#include <netinet/udp.h>
+
+#include "common.h"
+
+enum { PORT = 18500, HEADER = 12, PAYLOAD = 1024, PACKET = HEADER + PAYLOAD + 4, PACKETS = 62 };
+/* As many datagrams as fit in the usual socket buffer. */
+enum { WINDOW = 6, BUFFER_BYTES = 212992, DURATION_US = 1000000 };
+
+static uint8_t memory[PACKETS][PAYLOAD], datagram[PACKETS][PACKET];
+static int fd, wait_flags;
+static bool has_crc;
+
+static uint32_t crc_of(const uint8_t *packet)
+{
+	return has_crc ? libdeflate_crc32(0, packet, HEADER + PAYLOAD) : 0;
+}
+
+static size_t await(void *bytes, size_t size)
+{
+	ssize_t length;
+
+	while ((length = recv(fd, bytes, size, wait_flags)) < 0)
+		MUST(errno == EAGAIN);
+	return length;
+}
+
+static void receive_datagram(void)
+{
+	MUST(await(datagram, sizeof(datagram)) == sizeof(datagram));
+	for (int i = 0; i < PACKETS; i++) {
+		MUST(!memcmp(&datagram[i][HEADER + PAYLOAD], &(uint32_t){ crc_of(datagram[i]) },
+			     sizeof(uint32_t)));
+		memcpy(memory[i], &datagram[i][HEADER], PAYLOAD);
+	}
+	send(fd, "", 1, 0);
+}
+
+static void send_datagram(void)
+{
+	for (int i = 0; i < PACKETS; i++) {
+		memcpy(&datagram[i][HEADER], memory[i], PAYLOAD);
+		memcpy(&datagram[i][HEADER + PAYLOAD], &(uint32_t){ crc_of(datagram[i]) },
+		       sizeof(uint32_t));
+	}
+	MUST(send(fd, datagram, sizeof(datagram), 0) > 0);
+}
+
+int main(int argc, char **argv)
+{
+	pthread_barrier_t *barrier = barrier_new(2);
+	double start_us, elapsed_us;
+	long count = 0;
+	bool is_server;
+
+	if (argc != 5)
+		error(2, 0, "usage: datagrams poll|sleep crc|plain ADDRESS NAMESPACE");
+	wait_flags = strcmp(argv[1], "poll") == 0 ? MSG_DONTWAIT : 0;
+	has_crc = strcmp(argv[2], "crc") == 0;
+	is_server = fork_server();
+	fd = udp_meet(is_server, ipv4(take_place(is_server, argv[3], argv[4]), PORT), barrier);
+	MUST(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ BUFFER_BYTES }, sizeof(int)));
+	MUST(!setsockopt(fd, IPPROTO_UDP, is_server ? UDP_GRO : UDP_SEGMENT,
+			 &(int){ is_server ? 1 : PACKET }, sizeof(int)));
+	memset(memory, 1, sizeof(memory));
+	pthread_barrier_wait(barrier);
+	if (is_server)
+		for (;;)
+			receive_datagram();
+	for (start_us = now_us(); (elapsed_us = now_us() - start_us) < DURATION_US; count++) {
+		if (count >= WINDOW)
+			await(&(char){ 0 }, 1);
+		send_datagram();
+	}
+	return printf("%f\n", (double)(count * sizeof(memory)) / elapsed_us / 1e3) < 0;
+}
