@@ -9,7 +9,8 @@
 #include "base/sys.h"
 
 /* After this long, the holder is more likely waiting for our core than running on another. */
-#define HANDOVER_NS (2 * NS_PER_US)
+#define HANDOVER_NS NS_PER_US
+#define LONGEST_SLEEP_NS (10 * NS_PER_MS)
 
 _Thread_local struct lock_state lock_state;
 
@@ -18,16 +19,11 @@ static unsigned word_of(const struct lock *lock)
 	return __atomic_load_n(&lock->word, __ATOMIC_RELAXED);
 }
 
-static unsigned exchange_word(struct lock *lock, unsigned new)
-{
-	return __atomic_exchange_n(&lock->word, new, __ATOMIC_SEQ_CST);
-}
-
-static void futex(struct lock *lock, int operation, int value)
+static void futex(struct lock *lock, int operation, const struct timespec *timeout)
 {
 	int saved_errno = errno;
 
-	sys(futex, &lock->word, operation, value, NULL);
+	sys(futex, &lock->has_sleeper, operation, 1, timeout);
 	errno = saved_errno;
 }
 
@@ -51,13 +47,20 @@ static bool try_briefly(struct lock *lock)
 	return true;
 }
 
+/*
+ * A holder that has just missed our flag has already stored WORD_FREE, though we may not see that
+ * at once. So we keep trying for a moment after setting the flag, and no sleep is for good.
+ */
 static void sleep_until_taken(struct lock *lock)
 {
-	if (word_of(lock) == WORD_MUTEX)
+	struct timespec longest = clock_timespec(LONGEST_SLEEP_NS);
+
+	if (word_of(lock) == WORD_MUTEX) {
 		pthread_mutex_lock(&lock->mutex);
-	else
-		while (exchange_word(lock, WORD_CONTENDED) != WORD_FREE)
-			futex(lock, FUTEX_WAIT_PRIVATE, WORD_CONTENDED);
+		return;
+	}
+	for (lock->has_sleeper = 1; !try_briefly(lock); lock->has_sleeper = 1)
+		futex(lock, FUTEX_WAIT_PRIVATE, &longest);
 }
 
 COLD void lock_wait(struct lock *lock, unsigned held)
@@ -73,12 +76,10 @@ COLD void lock_wait(struct lock *lock, unsigned held)
 	lock->waiters--;
 }
 
-COLD void lock_hand_over(struct lock *lock)
+COLD void lock_wake_sleeper(struct lock *lock)
 {
-	if (word_of(lock) == WORD_MUTEX)
-		pthread_mutex_unlock(&lock->mutex);
-	else if (exchange_word(lock, WORD_FREE) == WORD_CONTENDED)
-		futex(lock, FUTEX_WAKE_PRIVATE, 1);
+	if (atomic_exchange(&lock->has_sleeper, 0))
+		futex(lock, FUTEX_WAKE_PRIVATE, NULL);
 }
 
 bool lock_is_stuck(struct lock *lock, uint64_t end_ns)

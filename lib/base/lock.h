@@ -11,6 +11,7 @@
 #include <pthread.h>
 
 #include "base/fork.h"
+#include "base/hint.h"
 #include "base/util.h"
 
 enum { SHARD_COUNT = 8 }; /* of data shards */
@@ -36,14 +37,14 @@ enum lock_word {
 	WORD_UNUSED, /* the first thread to take the lock makes it WORD_FREE or WORD_MUTEX */
 	WORD_FREE,
 	WORD_TAKEN,
-	WORD_CONTENDED, /* it is taken, and a thread may be asleep on it */
-	WORD_MUTEX,	/* the pthread mutex is the lock, for good */
+	WORD_MUTEX, /* the pthread mutex is the lock, for good */
 };
 
 struct lock {
 	unsigned rank_bit;
-	unsigned word; /* an enum lock_word, and only accessed atomically */
+	unsigned word; /* an enum lock_word; all but the holder access it atomically */
 	atomic_uint waiters;
+	atomic_uint has_sleeper; /* the futex: 1 if the next release is to wake a thread */
 	pthread_mutex_t mutex;
 };
 
@@ -61,7 +62,7 @@ extern _Thread_local struct lock_state {
 /* The slow paths of the calls below. */
 bool lock_try_again(struct lock *lock);
 void lock_wait(struct lock *lock, unsigned held);
-void lock_hand_over(struct lock *lock);
+void lock_wake_sleeper(struct lock *lock);
 void lock_let_waiters_pass(const struct lock *lock);
 void postponed_run(void);
 
@@ -106,13 +107,28 @@ static inline void lock_take_after_waiters(struct lock *lock)
 	lock_take(lock);
 }
 
+/*
+ * A fence between the store and the load would cost as much as taking the lock does.
+ * sleep_until_taken() makes up for its absence.
+ */
+static inline void lock_hand_over(struct lock *lock)
+{
+	if (unlikely(lock->word == WORD_MUTEX)) {
+		pthread_mutex_unlock(&lock->mutex);
+		return;
+	}
+	__atomic_store_n(&lock->word, WORD_FREE, __ATOMIC_RELEASE);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (load_relaxed(&lock->has_sleeper))
+		lock_wake_sleeper(lock);
+}
+
 static inline void lock_release(struct lock *lock)
 {
 	unsigned held = lock_state.held ^ lock->rank_bit;
 
 	assert(lock_is_held(lock));
-	if (!lock_replace_word(lock, WORD_TAKEN, WORD_FREE))
-		lock_hand_over(lock);
+	lock_hand_over(lock);
 	lock_state.held = held;
 	if (lock_state.postponed && !held)
 		postponed_run();

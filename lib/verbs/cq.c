@@ -188,11 +188,30 @@ static bool make_room(struct soft_cq *cq, const struct ibv_wc *wc)
 	return cq->ignores_overflow;
 }
 
+/* Unlike an assignment, this lets the compiler keep an inlined caller's @from in registers. */
+static struct ibv_wc *copy_members(struct ibv_wc *to, const struct ibv_wc *from)
+{
+	to->wr_id = from->wr_id;
+	to->status = from->status;
+	to->opcode = from->opcode;
+	to->vendor_err = from->vendor_err;
+	to->byte_len = from->byte_len;
+	to->imm_data = from->imm_data;
+	to->qp_num = from->qp_num;
+	to->src_qp = from->src_qp;
+	to->wc_flags = from->wc_flags;
+	to->pkey_index = from->pkey_index;
+	to->slid = from->slid;
+	to->sl = from->sl;
+	to->dlid_path_bits = from->dlid_path_bits;
+	return to;
+}
+
 static void add_entry(struct soft_cq *cq, const struct ibv_wc *wc, bool solicited)
 {
 	struct ibv_wc *entry = work_queue_at(&cq->entries, cq->entries.tail++);
 
-	*entry = *wc;
+	copy_members(entry, wc);
 	if (unlikely(cq->entries.entry_size > sizeof(*wc)))
 		cq_stamp(container_of(entry, struct cq_entry, wc));
 	if (unlikely(cq->arming) &&
@@ -218,7 +237,7 @@ bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 
 	assert(lock_state.held & cq_shard_set(cq) << LOCK_SHARD);
 	if (unlikely(cq_is_shared(cq) || is_full(cq)))
-		return add_under_lock(cq, wc, solicited);
+		return add_under_lock(cq, copy_members(&(struct ibv_wc){ 0 }, wc), solicited);
 	add_entry(cq, wc, solicited);
 	return true;
 }

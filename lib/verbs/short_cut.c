@@ -76,7 +76,11 @@ bool short_cut_post(struct soft_qp *qp, const struct ibv_send_wr *wr)
 /* While more records wait, the ACK is left to the QP's task, so that it covers those too. */
 static void acknowledge(struct soft_qp *qp, const struct link *link)
 {
-	if (ring_has_records(&link->in) ||
+	bool has_more = ring_has_records(&link->in);
+
+	if (has_more)
+		ring_read_ahead(&link->in);
+	if (has_more ||
 	    unlikely(qp->has_lost_completion || !fast_path_acknowledge_with(&qp->core, CALLS)))
 		qp_wake(&qp->core);
 }

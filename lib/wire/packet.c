@@ -147,9 +147,11 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 4, packet->invalidate_rkey);
 	if (traits & PACKET_CNP)
 		out = (uint8_t *)memset(out, 0, CNP_RESERVED_SIZE) + CNP_RESERVED_SIZE;
-	/* The payload, which is written later, overwrites the rest of this word. */
-	if (pad)
-		memset(out + packet->length + pad - 4, 0, 4);
+	if (pad) {
+		out[packet->length] = 0;
+		out[packet->length + pad / 2] = 0;
+		out[packet->length + pad - 1] = 0;
+	}
 	return out;
 }
 

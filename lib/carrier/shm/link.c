@@ -17,8 +17,8 @@ enum {
 	ALWAYS_ACTIVE = 8,
 	/* A batch is what one acknowledgement, and one release of the ring, covers at most. */
 	BATCH_BYTES = 32 << 10,
-	/* Each record counts as this much longer, so that a batch has at most 64. */
-	RECORD_OVERHEAD = BATCH_BYTES / 64 - RING_ALIGN,
+	/* Each record counts as this much longer, so that a batch has at most 32. */
+	RECORD_OVERHEAD = BATCH_BYTES / 32 - RING_ALIGN,
 	/*
 	 * How many of the process's rings may use all of their memory at once. The rest stay lean.
 	 */

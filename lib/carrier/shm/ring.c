@@ -20,8 +20,9 @@ enum {
 	 * A processor fetches the lines after the one that it watches, so those are cleared early.
 	 * They are taken from the reader's cache earlier still, or each fence would wait for that.
 	 */
-	CLEAR_AHEAD = 4 * RING_ALIGN,
-	FETCH_AHEAD = 12 * RING_ALIGN,
+	CLEAR_AHEAD = 20 * RING_ALIGN,
+	FETCH_AHEAD = 32 * RING_ALIGN,
+	READ_AHEAD = 2 * RING_ALIGN,
 	/* Small records start again here if the reader is near, to keep the rest untouched. */
 	EARLY_END = 52 << 10,
 	NEAR = 16 << 10,
@@ -156,6 +157,11 @@ bool ring_is_released(const struct ring *ring, uint64_t position)
 bool ring_has_records(const struct ring *ring)
 {
 	return ring->memory && load_relaxed(word_at(ring, ring->position));
+}
+
+void ring_read_ahead(const struct ring *ring)
+{
+	__builtin_prefetch((const void *)word_at(ring, ring->position + READ_AHEAD));
 }
 
 static int read_any(struct ring *ring, struct ring_record *record)

@@ -53,6 +53,9 @@ bool ring_is_released(const struct ring *ring, uint64_t position);
 
 bool ring_has_records(const struct ring *ring);
 
+/* Start to fetch later records. Only a reader that is behind gains by this. */
+void ring_read_ahead(const struct ring *ring);
+
 /* Returns 1 with the next record, 0 if there is none, and -EPROTO if the ring is corrupt. */
 int ring_read(struct ring *ring, struct ring_record *record);
 
