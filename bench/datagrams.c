@@ -4,18 +4,20 @@
  *
  * datagrams poll|sleep crc|plain ADDRESS NAMESPACE
  *
- * The sender copies each payload behind a header, appends its CRC, and sends as many packets as fit
- * in one datagram. The receiver checks each CRC, copies the payload out, and acknowledges the
- * datagram. Both either poll or sleep for the other. "plain" leaves out the CRC.
+ * The sender copies each payload behind its headers, appends a CRC, and sends a 64 KiB WRITE with
+ * GSO. That takes two datagrams, because the first packet has a further header. The receiver checks
+ * each CRC, copies the payload out, and acknowledges the WRITE. Each end either polls or sleeps for
+ * the other. "plain" leaves out the CRC.
  */
 #include <libdeflate.h>
 #include <netinet/udp.h>
 
 #include "common.h"
 
-enum { PORT = 18500, HEADER = 12, PAYLOAD = 1024, PACKET = HEADER + PAYLOAD + 4, PACKETS = 62 };
-/* As many datagrams as fit in the usual socket buffer. */
-enum { WINDOW = 6, BUFFER_BYTES = 212992, DURATION_US = 1000000 };
+enum { PORT = 18500, HEADER = 12, PAYLOAD = 1024, PACKET = HEADER + PAYLOAD + 4 };
+enum { PACKETS = 64, FIRST_PACKETS = 2 /* those in the first datagram */ };
+/* The window is as many WRITEs as fit in the usual socket buffer. */
+enum { WINDOW = 5, BUFFER_BYTES = 212992, DURATION_US = 1000000 };
 
 static uint8_t memory[PACKETS][PAYLOAD], datagram[PACKETS][PACKET];
 static int fd, wait_flags;
@@ -35,25 +37,33 @@ static size_t await(void *bytes, size_t size)
 	return length;
 }
 
-static void receive_datagram(void)
+static void receive_datagram(int first, int count)
 {
-	MUST(await(datagram, sizeof(datagram)) == sizeof(datagram));
-	for (int i = 0; i < PACKETS; i++) {
+	MUST(await(datagram, sizeof(datagram)) == count * sizeof(*datagram));
+	for (int i = 0; i < count; i++) {
 		MUST(!memcmp(&datagram[i][HEADER + PAYLOAD], &(uint32_t){ crc_of(datagram[i]) },
 			     sizeof(uint32_t)));
-		memcpy(memory[i], &datagram[i][HEADER], PAYLOAD);
+		memcpy(memory[first + i], &datagram[i][HEADER], PAYLOAD);
 	}
-	send(fd, "", 1, 0);
 }
 
-static void send_datagram(void)
+static void send_datagram(int first, int count)
 {
-	for (int i = 0; i < PACKETS; i++) {
-		memcpy(&datagram[i][HEADER], memory[i], PAYLOAD);
+	for (int i = 0; i < count; i++) {
+		memcpy(&datagram[i][HEADER], memory[first + i], PAYLOAD);
 		memcpy(&datagram[i][HEADER + PAYLOAD], &(uint32_t){ crc_of(datagram[i]) },
 		       sizeof(uint32_t));
 	}
-	MUST(send(fd, datagram, sizeof(datagram), 0) > 0);
+	MUST(send(fd, datagram, count * sizeof(*datagram), 0) > 0);
+}
+
+static void serve(void)
+{
+	for (;;) {
+		receive_datagram(0, FIRST_PACKETS);
+		receive_datagram(FIRST_PACKETS, PACKETS - FIRST_PACKETS);
+		send(fd, "", 1, 0);
+	}
 }
 
 int main(int argc, char **argv)
@@ -75,12 +85,12 @@ int main(int argc, char **argv)
 	memset(memory, 1, sizeof(memory));
 	pthread_barrier_wait(barrier);
 	if (is_server)
-		for (;;)
-			receive_datagram();
+		serve();
 	for (start_us = now_us(); (elapsed_us = now_us() - start_us) < DURATION_US; count++) {
 		if (count >= WINDOW)
 			await(&(char){ 0 }, 1);
-		send_datagram();
+		send_datagram(0, FIRST_PACKETS);
+		send_datagram(FIRST_PACKETS, PACKETS - FIRST_PACKETS);
 	}
 	return printf("%f\n", (double)(count * sizeof(memory)) / elapsed_us / 1e3) < 0;
 }

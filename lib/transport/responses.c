@@ -135,7 +135,8 @@ static int respond(struct qp *qp, struct packet *packet, const struct span *payl
 	return work_emit(qp, &qp->path, packet, payload);
 }
 
-static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue, struct response *read)
+HOT NOINLINE static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue,
+					struct response *read)
 {
 	struct ibv_sge source = { read->address, read->length, read->rkey };
 	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };

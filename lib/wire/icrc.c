@@ -1,11 +1,12 @@
 #include "wire/icrc.h"
 
 #include <libdeflate.h>
+#include <stdalign.h>
 
 #include "wire/bytes.h"
 
-enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, BTH_START = 5, IPV4_DF = 0x40 };
-enum { IPV4_ID_OFFSET = 4 };
+enum { LINK_HEADER = 8, IPV4_HEADER = 20, IPV6_HEADER = 40, IPV4_DF = 0x40 };
+enum { IPV4_ID_OFFSET = 4, BTH_CONGESTION_OFFSET = 4 };
 
 /* @out is filled with ones, which the fields that a router may change keep. */
 static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8_t *out)
@@ -38,13 +39,13 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 
 static uint32_t compute(const struct udp_ends *ends, const uint8_t *packet, size_t size)
 {
-	uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_START];
+	alignas(ICRC_ALIGN) uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_SIZE];
 	size_t length = put_masked_headers(ends, size, memset(front, 0xff, sizeof(front)));
 
-	/* The fifth byte of the BTH holds the congestion marks, and counts as ones too. */
-	memcpy(&front[length], packet, BTH_START - 1);
-	return libdeflate_crc32(libdeflate_crc32(0, front, length + BTH_START), packet + BTH_START,
-				size - BTH_START);
+	memcpy(&front[length], packet, BTH_SIZE);
+	front[length + BTH_CONGESTION_OFFSET] = 0xff;
+	return libdeflate_crc32(libdeflate_crc32(0, front, length + BTH_SIZE), packet + BTH_SIZE,
+				size - BTH_SIZE);
 }
 
 void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size)
@@ -92,7 +93,7 @@ bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t si
 {
 	uint32_t difference;
 
-	if (size < BTH_START || size > ICRC_MAX_PACKET || size % 4)
+	if (size < BTH_SIZE || size > ICRC_MAX_PACKET || size % 4)
 		return false;
 	memcpy(&difference, packet + size, ICRC_SIZE);
 	difference = le32toh(difference) ^ compute(ends, packet, size);

@@ -3,11 +3,15 @@
 
 #include "base/util.h"
 #include "wire/gid.h"
+#include "wire/packet.h"
 
 /* A real device takes all of port 4791, so our own CM uses this one beside it. */
 enum { OWN_CM_PORT = 24791 };
 
 enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
+
+/* The CRC is fastest for a packet that starts ICRC_LEAD bytes after an aligned address. */
+enum { ICRC_ALIGN = 16, ICRC_LEAD = ICRC_ALIGN - BTH_SIZE };
 
 /* The fields of those headers that a UDP socket reveals. */
 struct udp_ends {
@@ -16,7 +20,7 @@ struct udp_ends {
 	uint16_t identification; /* IPv4's, if it is known */
 };
 
-/* Put the ICRC after the @size bytes of @packet, to be sent with DF set. */
+/* Put the ICRC after the @size bytes of @packet, which has a BTH and is to be sent with DF set. */
 void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size);
 
 /*

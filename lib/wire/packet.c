@@ -6,7 +6,6 @@
 #include "wire/bytes.h"
 
 enum {
-	BTH_SIZE = 12,
 	BTH_OPCODE_BITS = 5,
 	BTH_SOLICITED = 0x80,
 	BTH_MIG_REQ = 0x40,

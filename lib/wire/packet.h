@@ -81,6 +81,7 @@ enum aeth_syndrome {
 };
 
 enum {
+	BTH_SIZE = 12,
 	PACKET_MAX_HEADERS = 44, /* BTH, XRCETH and AtomicETH */
 	PKEY_DEFAULT = 0xffff,
 	PKEY_FULL_MEMBER = 0x8000,

@@ -185,7 +185,7 @@ static void inject(struct input *input)
 
 	damage(input, bytes, MIN(size, MAD_SIZE));
 	size -= choice & 2 ? take(input, 1) % size : 0;
-	if (size > 4)
+	if (size >= BTH_SIZE)
 		icrc_append(&(struct udp_ends){ accepted.path.remote, accepted.path.local,
 						SENDER_PORT },
 			    bytes, size);

@@ -99,6 +99,7 @@ static struct datagram {
 	union address address;
 	struct iovec piece;
 	alignas(struct cmsghdr) char control[UDP_RECEIVE_CONTROL_SIZE];
+	alignas(ICRC_ALIGN) uint8_t lead[ICRC_LEAD];
 	uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has joined */
 } datagrams[BATCH_DATAGRAMS];
 
@@ -127,8 +128,8 @@ static void sort_packet(struct shard *reader, const uint8_t *bytes, size_t size,
 		loop_serve_soon(news->recipient);
 }
 
-static void split(struct shard *reader, struct mmsghdr *message, const struct path *at,
-		  struct udp_news *news)
+HOT static void split(struct shard *reader, struct mmsghdr *message, const struct path *at,
+		      struct udp_news *news)
 {
 	struct msghdr *header = &message->msg_hdr;
 	struct path from = udp_path_of(header, at);

@@ -40,6 +40,7 @@ struct udp_queue {
 		alignas(struct cmsghdr) char control[UDP_SEND_CONTROL_SIZE];
 		unsigned first, count; /* of the packets */
 	} datagrams[UDP_MAX_QUEUED];
+	alignas(ICRC_ALIGN) uint8_t lead[ICRC_LEAD];
 	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM]; /* the packets, one after another */
 };
 
@@ -111,8 +112,8 @@ static void add_ip_fields(struct msghdr *message, const struct udp_sender *sende
 			    &(int){ to->hop_limit }, sizeof(int));
 }
 
-static struct msghdr make_datagram(const struct udp_queue *queue, struct udp_outgoing *datagram,
-				   unsigned first)
+HOT NOINLINE static struct msghdr make_datagram(const struct udp_queue *queue,
+						struct udp_outgoing *datagram, unsigned first)
 {
 	const struct udp_packet *head = &queue->packets[first];
 	const struct path *to = &head->to;
@@ -182,7 +183,7 @@ static bool may_be_refusal_of_gso(int err)
 }
 
 /* A failure may be that of an earlier packet, reported late, so each gets a second try. */
-static void send_queued(struct udp_queue *queue)
+NOINLINE static void send_queued(struct udp_queue *queue)
 {
 	int err = overflow_blocks(&queue->overflows, queue->sender) ? -EAGAIN : 0;
 	bool has_failed = false;
@@ -232,7 +233,7 @@ static bool is_urgent(const struct endpoint *sender, const struct packet *packet
 	       sender->shard == control_shard;
 }
 
-static int reserve(struct endpoint *sender, struct outgoing *out)
+HOT static int reserve(struct endpoint *sender, struct outgoing *out)
 {
 	struct udp_queue *queue = sender->shard->udp_queue ?: open_queue(sender->shard);
 	const struct udp_sender *socket = udp_port_find_sender(
