@@ -3,14 +3,15 @@
  * urcm carries a message to a program that sleeps in epoll, with none of urcm's work.
  *
  * wakeups CONNECTIONS                    on one host, a token to the receiver's socket
- * wakeups CONNECTIONS ADDRESS NAMESPACE  between hosts, a datagram to a second thread, which sends
- *                                        that token and an ACK for each message
+ * wakeups CONNECTIONS ADDRESS NAMESPACE  between hosts, a packet to a second thread, which sends
+ *                                        that token and an ACK. A batch of either shares a datagram
  */
+#include <netinet/udp.h>
 #include <sys/epoll.h>
 
 #include "common.h"
 
-enum { PORT = 18500, MAX_CONNECTIONS = 256, BATCH = 16, MESSAGE_SIZE = 80, ACK_SIZE = 20 };
+enum { PORT = 18500, MAX_CONNECTIONS = 255, BATCH = 16, PACKET_SIZE = 80 };
 enum { WARM_UP_US = 200000, DURATION_US = 1000000 };
 
 static bool is_server;
@@ -30,40 +31,35 @@ static void send_token(bool to_server, int connection)
 		    sizeof(struct sockaddr)) == 1);
 }
 
-static void send_message(int connection)
+/* A message's first byte is 1 more than its connection, and an ACK's is 0. */
+static void send_message(int connection, bool ends_batch)
 {
-	uint8_t message[MESSAGE_SIZE] = { connection };
+	static uint8_t packets[BATCH][PACKET_SIZE];
+	static int count;
 
-	if (udp_fd < 0)
+	if (udp_fd < 0) {
 		send_token(!is_server, connection);
-	else
-		MUST(send(udp_fd, message, sizeof(message), 0) > 0);
+		return;
+	}
+	packets[count++][0] = connection + 1;
+	if (ends_batch || count == BATCH) {
+		MUST(send(udp_fd, packets, count * sizeof(*packets), 0) > 0);
+		count = 0;
+	}
 }
 
-/* A batch's ACKs leave as one datagram, as they do with GSO. */
 static void *relay(void *unused)
 {
-	static uint8_t bytes[BATCH][MESSAGE_SIZE * BATCH], acks[BATCH * ACK_SIZE];
-	struct mmsghdr messages[BATCH];
-	struct iovec pieces[BATCH];
+	static uint8_t packets[BATCH][PACKET_SIZE], acks[BATCH][PACKET_SIZE];
 
-	for (int i = 0; i < BATCH; i++) {
-		pieces[i] = (struct iovec){ bytes[i], sizeof(bytes[i]) };
-		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &pieces[i], .msg_iovlen = 1 };
-	}
 	for (;;) {
-		int count = recvmmsg(udp_fd, messages, BATCH, MSG_WAITFORONE, NULL);
-		size_t ack_bytes = 0;
+		ssize_t size = recv(udp_fd, packets, sizeof(packets), 0);
 
-		for (int i = 0; i < count; i++) {
-			if (messages[i].msg_len == MESSAGE_SIZE) {
-				send_token(is_server, bytes[i][0]);
-				ack_bytes += ACK_SIZE;
-			}
-		}
-		/* The odd byte tells ACKs from a message. */
-		if (ack_bytes)
-			send(udp_fd, acks, ack_bytes - 1, 0);
+		if (size <= 0 || !packets[0][0])
+			continue;
+		send(udp_fd, acks, size, 0);
+		for (int i = 0; i < size / PACKET_SIZE; i++)
+			send_token(is_server, packets[i][0] - 1);
 	}
 	return NULL;
 }
@@ -71,6 +67,8 @@ static void *relay(void *unused)
 static void start_relay(in_addr_t host, pthread_barrier_t *barrier)
 {
 	udp_fd = udp_meet(is_server, ipv4(host, PORT), barrier);
+	MUST(!setsockopt(udp_fd, IPPROTO_UDP, UDP_SEGMENT, &(int){ PACKET_SIZE }, sizeof(int)));
+	MUST(!setsockopt(udp_fd, IPPROTO_UDP, UDP_GRO, &(int){ 1 }, sizeof(int)));
 	MUST(!pthread_create(&(pthread_t){ 0 }, NULL, relay, NULL));
 }
 
@@ -85,7 +83,7 @@ static double exchange(int epoll_fd, double duration_us)
 
 		for (int i = 0; i < count; i++, messages++) {
 			MUST(recv(channels[events[i].data.fd], &(char){ 0 }, 1, 0) == 1);
-			send_message(events[i].data.fd);
+			send_message(events[i].data.fd, i == count - 1);
 		}
 	} while ((elapsed_us = now_us() - start_us) < duration_us);
 	return 1000 * (double)messages / elapsed_us;
@@ -114,7 +112,7 @@ int main(int argc, char **argv)
 		for (;;)
 			exchange(epoll_fd, DURATION_US);
 	for (int i = 0; i < count; i++)
-		send_message(i);
+		send_message(i, i == count - 1);
 	exchange(epoll_fd, WARM_UP_US);
 	return printf("%f\n", exchange(epoll_fd, DURATION_US)) < 0;
 }

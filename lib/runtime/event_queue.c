@@ -259,6 +259,16 @@ void event_queue_move_to_back(struct event_queue *queue, struct list *item)
 	update_token(queue);
 }
 
+/* The program has asked for its channel's descriptor to be read, so that needs no check. */
+void event_queue_take(struct event_queue *queue, struct list *item)
+{
+	assert(lock_is_held(queue->lock));
+	list_remove(item);
+	if (list_is_empty(&queue->items) && queue->tokens)
+		read_token(queue);
+	update_token(queue);
+}
+
 void event_queue_withdraw(struct event_queue *queue, struct list *item)
 {
 	assert(lock_is_held(queue->lock));
@@ -398,7 +408,7 @@ int event_queue_wait(struct event_queue *queue, struct list **item)
 	/* Two or more CM events are a backlog. */
 	if (queue->shard == control_shard && queue->items.next != queue->items.prev)
 		polling_note_backlog(queue->shard);
-	/* The program has asked for its channel's descriptor to be read, so it needs no check. */
+	/* As in event_queue_take(), the descriptor needs no check. */
 	if (list_is_empty(&queue->items) && queue->address.name)
 		read_token(queue);
 	if (list_is_empty(&queue->items) && queue->shard)

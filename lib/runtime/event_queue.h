@@ -78,6 +78,9 @@ void event_queue_flush(struct event_queue *queue);
 /* For a queued item that stands for more events than the one just taken. This is no new event. */
 void event_queue_move_to_back(struct event_queue *queue, struct list *item);
 
+/* Remove the item that event_queue_wait() has just found for the program. */
+void event_queue_take(struct event_queue *queue, struct list *item);
+
 /* Does nothing to an item that is not queued. */
 void event_queue_withdraw(struct event_queue *queue, struct list *item);
 
@@ -96,7 +99,7 @@ void event_queue_take_peer_tokens(struct event_queue *queue);
 void event_queue_shut_out_peers(struct event_queue *queue);
 
 /*
- * Set *item to the oldest, which the caller then withdraws. The lock is released while this waits.
+ * Set *item to the oldest, which the caller then removes. The lock is released while this waits.
  * After a failure, the queue may have been freed.
  */
 int event_queue_wait(struct event_queue *queue, struct list **item);

@@ -125,8 +125,8 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 	req->wait_ns = wait_ns;
 	req->has_progressed = false;
-	/* Where the round trip is not measured the carrier loses nothing, so there is no hurry. */
-	if (req->is_in_rnr_wait || req->trip.is_measured)
+	/* There is no hurry on a path that has lost nothing, and coarse timers share a wake-up. */
+	if (req->is_in_rnr_wait || (req->trip.is_measured && qp->resent))
 		timer_start(qp->timers, &req->timer, wait_ns);
 	else
 		timer_start_coarse(qp->timers, &req->timer, wait_ns);

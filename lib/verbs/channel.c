@@ -236,7 +236,10 @@ static void expect_sleep(struct shard *shard, bool unused)
 	polling_expect_sleep(shard);
 }
 
-/* Opening a channel to peers' tokens is slow, so that is done only after its first event. */
+/*
+ * Opening a channel to peers' tokens is slow, and slows each later token. So that is done only
+ * after its first event, and only if there are peers on this host.
+ */
 static struct token_address address_for_peers(struct soft_cq *cq)
 {
 	struct soft_channel *channel = soft_channel(cq->ibv.channel);
@@ -244,7 +247,8 @@ static struct token_address address_for_peers(struct soft_cq *cq)
 
 	lock_take(cq->events_lock);
 	review_doubts(cq);
-	if (!channel->events->address.name && channel->has_had_event && !channel->doubtful_shards)
+	if (!channel->events->address.name && channel->has_had_event && !channel->doubtful_shards &&
+	    !list_is_empty(&cq->shard->links))
 		channel->has_had_event =
 			event_queue_admit_peers(channel->events, peer_token_came) == -EAGAIN;
 	address = channel->events->address;
@@ -295,7 +299,7 @@ static bool take_event(struct soft_cq *cq)
 	if (--cq->queued_events)
 		event_queue_move_to_back(queue_of(cq), &cq->in_channel);
 	else
-		event_queue_withdraw(queue_of(cq), &cq->in_channel);
+		event_queue_take(queue_of(cq), &cq->in_channel);
 	cq->fetched_events++;
 	soft_channel(cq->ibv.channel)->has_had_event = true;
 	return is_early;
