@@ -7,7 +7,7 @@
 #include "base/lock.h"
 #include "harness.h"
 
-enum { MOST_STORES = 16, MOST_TURNS = 512, MOST_STATES = 1 << 18, STACK_SIZE = 256 << 10 };
+enum { MOST_STORES = 32, MOST_TURNS = 512, MOST_STATES = 1 << 18, STACK_SIZE = 256 << 10 };
 
 static struct part {
 	ucontext_t context;
