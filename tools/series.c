@@ -24,6 +24,8 @@ static struct supervision begin(int (*become_program)(void))
 		error(0, 0, "--chaos=%u", given.seed);
 	return (struct supervision){ become_program, .timeout_ns = given.timeout_ns,
 				     .halts = given.halts,
+				     .counts_traffic = given.prints_summary ||
+						       given.requires_traffic || given.report,
 				     .ends_leftovers = given.repeats || given.sweeps };
 }
 

@@ -198,6 +198,8 @@ struct outcome supervise(const struct supervision *supervision)
 
 	become_supervisor(supervision);
 	file = tally_file_create();
+	/* An enclosing urcm run may want the counts. */
+	file.tally->counts_traffic = supervision->counts_traffic || getenv(TALLY_VARIABLE);
 	child = fork_bound_child();
 	if (!child)
 		start_program(supervision, file.path);

@@ -11,6 +11,7 @@ struct supervision {
 	uint64_t timeout_ns;	     /* or 0 */
 	bool halts;		     /* at the first bug that a process halts for */
 	bool ends_leftovers;	     /* the processes that outlive the program */
+	bool counts_traffic;
 	bool is_hidden; /* no input, output or core dump, and nothing for an enclosing urcm run */
 };
 

@@ -9,3 +9,6 @@
 
 /* HOT can miss an inline function, once the linker has merged or split its copies. */
 #define ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* A shared library reaches any other thread-local variable by a call. */
+#define FAST_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))

@@ -54,10 +54,10 @@ struct lock {
 	}
 
 /* What this thread holds, as one bit for each rank; and the calls that base/postpone.h keeps. */
-extern _Thread_local struct lock_state {
+extern FAST_THREAD_LOCAL struct lock_state {
 	unsigned held;
 	struct postponed *postponed;
-} lock_state __attribute__((tls_model("initial-exec")));
+} lock_state;
 
 /* The slow paths of the calls below. */
 bool lock_try_again(struct lock *lock);

@@ -24,13 +24,14 @@ enum tally_counter {
 
 struct tally {
 	char magic[16];
+	bool counts_traffic; /* packets and bytes, which slows the data path down */
 	_Atomic uint64_t counts[TALLY_COUNT];
 	/* The most times that any one process has made each set-up call. */
 	_Atomic uint64_t most_calls[CALL_COUNT];
 };
 
 /* Changes with the layout. */
-#define TALLY_MAGIC "urcm tally 3"
+#define TALLY_MAGIC "urcm tally 4"
 
 /* NULL unless this process has a tally. */
 extern struct tally *tally;

@@ -75,7 +75,7 @@ static bool copy_part(int memory, struct access access, uintptr_t address, size_
 }
 
 /* The kernel ignores the protection of private pages here, as it does for a debugger. */
-static bool copy_through_proc(struct access access, uintptr_t address, size_t length)
+COLD static bool copy_through_proc(struct access access, uintptr_t address, size_t length)
 {
 	int memory = sys(openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
 	size_t last_word = length - MIN(length, sizeof(uint64_t));
@@ -89,7 +89,8 @@ static bool copy_through_proc(struct access access, uintptr_t address, size_t le
 	return is_done;
 }
 
-static bool lift_protection_for(struct access access, uintptr_t address, size_t length, int rights)
+COLD static bool lift_protection_for(struct access access, uintptr_t address, size_t length,
+				     int rights)
 {
 	struct range pages = pages_of(address, length);
 	int needed = PROT_READ | rights_for(access.kind != ACCESS_READ);
@@ -164,7 +165,7 @@ static bool access_extents(const struct pin *pin, struct range bytes, struct acc
 }
 
 /* The program's calls that could take the pages away meanwhile wait for pins_lock. */
-static bool access_on_demand(struct piece piece, struct access access)
+COLD static bool access_on_demand(struct piece piece, struct access access)
 {
 	if (mapping_fault_in(piece.start, piece.length, access.kind != ACCESS_READ))
 		return false;
@@ -172,7 +173,7 @@ static bool access_on_demand(struct piece piece, struct access access)
 	return true;
 }
 
-static void warn_once(struct piece piece, const char *release)
+COLD static void warn_once(struct piece piece, const char *release)
 {
 	static atomic_flag has_warned = ATOMIC_FLAG_INIT;
 
@@ -182,10 +183,12 @@ static void warn_once(struct piece piece, const char *release)
 			 (void *)piece.start, release);
 }
 
-bool piece_access_with_lock(const struct piece *wanted, const struct access *asked)
+/* The caller has just stored each member, and a wider load would have to wait for those stores. */
+HOT NOINLINE bool piece_access_with_lock(const struct piece *wanted, const struct access *asked)
 {
-	struct piece piece = *wanted;
-	struct access access = *asked;
+	struct piece piece = { wanted->pin, wanted->start, wanted->length };
+	struct access access = { asked->kind,	asked->is_remote, asked->bytes,
+				 asked->copier, asked->swap_add,  asked->compare };
 	struct range bytes = { piece.start, piece.start + piece.length };
 	const struct pin *pin = piece.pin;
 	const char *release = NULL;

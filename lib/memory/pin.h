@@ -118,7 +118,7 @@ static inline struct pin_hazard *own_pin_hazard(void)
 						    1U << SHARD_COUNT)];
 }
 
-COLD bool piece_access_with_lock(const struct piece *wanted, const struct access *asked);
+bool piece_access_with_lock(const struct piece *wanted, const struct access *asked);
 
 /*
  * Returns false, and records the reason, if the piece's pages are missing. A part of a read or a

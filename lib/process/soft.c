@@ -3,7 +3,6 @@
 
 #include "backend/user/user.h"
 #include "base/tally.h"
-#include "carrier/shm/wake.h"
 #include "process/describe.h"
 #include "process/injection.h"
 #include "process/process.h"
@@ -15,7 +14,6 @@ static void init(void)
 {
 	strict_start();
 	chaos_start();
-	boards_are_off |= strict_checks & CHAOS_FREEDOMS;
 	adapter_start(strict_has(STRICT_LIMITS));
 	tally_start();
 	host_name_nics();

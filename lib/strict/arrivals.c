@@ -226,6 +226,7 @@ bool strict_receive(struct qp *qp, const struct packet *packet, const struct pat
 		late_write_land();
 	is_taken = qp_receive(qp, packet, from);
 	next_write = (struct write_order){ 0 };
+	watched_end_step(qp);
 	return is_taken;
 }
 

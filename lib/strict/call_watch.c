@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/hint.h"
 #include "base/postpone.h"
 #include "base/reason.h"
 #include "base/setting.h"
@@ -11,7 +12,7 @@
 
 atomic_bool calls_are_watched = true;
 
-static _Thread_local bool is_in_call;
+static FAST_THREAD_LOCAL bool is_in_call;
 static _Atomic uint64_t counts[CALL_COUNT];
 
 /* The tap names what is wrong with a bad plan. */
@@ -39,7 +40,7 @@ static bool is_in_paths_library(const struct frame *frame, void *unused)
 }
 
 /* liburcm-paths opens and queries the device, to make the files that the program reads. */
-static bool is_for_sysfs(enum call call)
+NOINLINE static bool is_for_sysfs(enum call call)
 {
 	struct backtrace here;
 
@@ -75,7 +76,7 @@ static void stall(const struct call_scope *scope, bool is_after)
 		chaos_stall(scope->place + is_after, point_at(scope->call, is_after));
 }
 
-struct call_scope call_enter(enum call call)
+HOT struct call_scope call_enter(enum call call)
 {
 	struct call_scope scope = { true, call };
 	int error;
@@ -107,7 +108,7 @@ static void count(enum call call)
 		continue;
 }
 
-void call_leave_watched(const struct call_scope *scope)
+HOT void call_leave_watched(const struct call_scope *scope)
 {
 	int saved_errno = errno;
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/hint.h"
 #include "base/log.h"
 #include "base/setting.h"
 #include "base/sys.h"
@@ -12,6 +13,7 @@ enum {
 	FREEDOM_COUNT = STRICT_NAME_COUNT - STRICT_CHECK_COUNT,
 	PLACE_COUNT = 1 << 14, /* places that share a counter merely age sooner */
 	EARLY_VISITS = 8,
+	LAST_VISIT = 1 << 14,
 };
 
 _Atomic enum side chaos_side;
@@ -45,11 +47,28 @@ static uint64_t mix(uint64_t hash, uint64_t value)
 /* Address randomisation moves neither a call within its page, nor one frame relative to another. */
 NOINLINE uint64_t chaos_place(void)
 {
-	static _Thread_local uintptr_t first_frame;
+	static FAST_THREAD_LOCAL uintptr_t first_frame;
 	uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
 
 	first_frame = first_frame ?: frame;
 	return mix((uintptr_t)__builtin_return_address(0) % 4096, frame - first_frame);
+}
+
+static _Atomic uint32_t *visits_of(uint64_t key)
+{
+	return &visits[key % PLACE_COUNT];
+}
+
+bool chaos_is_worn_out(enum strict_check freedom, uint64_t place)
+{
+	return load_relaxed(visits_of(mix(place, freedom))) >= LAST_VISIT;
+}
+
+bool chaos_visit_post(uint64_t place)
+{
+	_Atomic uint32_t *count = visits_of(mix(place, CHAOS_LATE_SEND));
+
+	return load_relaxed(count) < LAST_VISIT && ++*count;
 }
 
 /* How a freedom is used on the early visits of a place. */
@@ -107,9 +126,7 @@ static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit h
 {
 	uint64_t key = mix(place, freedom), visit, cast, delay_ns, total_ns;
 
-	if (!strict_has(freedom))
-		return 0;
-	visit = visits[key % PLACE_COUNT]++;
+	visit = (*visits_of(key))++;
 	cast = mix(mix(key, seed), visit);
 	visit = MAX(visit, (uint64_t)EARLY_VISITS);
 	if ((cast >> 32) % (16 * visit) >= (uint64_t)habit.sixteenths * EARLY_VISITS)
@@ -120,9 +137,14 @@ static uint64_t choose(enum strict_check freedom, uint64_t place, struct habit h
 	return 1 + delay_ns * NS_PER_S / MAX(total_ns, NS_PER_S);
 }
 
+static bool is_in_play(enum strict_check freedom, uint64_t place)
+{
+	return strict_has(freedom) && !chaos_is_worn_out(freedom, place);
+}
+
 uint64_t chaos_choose(enum strict_check freedom, uint64_t place)
 {
-	return choose(freedom, place, habit_of(freedom, place));
+	return is_in_play(freedom, place) ? choose(freedom, place, habit_of(freedom, place)) : 0;
 }
 
 static uint64_t unless_suppressed(enum strict_check freedom, uint64_t delay_ns)
@@ -141,11 +163,17 @@ uint64_t chaos_choose_here(enum strict_check freedom, uint64_t place)
 }
 
 /* The system call is no cancellation point, as libc's would be. A signal may end it early. */
-void chaos_stall(uint64_t place, enum stall_point point)
+NOINLINE static void stall(uint64_t place, enum stall_point point)
 {
 	uint64_t delay_ns = choose(CHAOS_SLOW_CALL, place, habit_at(point));
 	struct timespec delay = clock_timespec(unless_suppressed(CHAOS_SLOW_CALL, delay_ns));
 
 	if (delay.tv_nsec)
 		sys(ppoll, NULL, 0L, &delay, NULL, 0L);
+}
+
+void chaos_stall(uint64_t place, enum stall_point point)
+{
+	if (is_in_play(CHAOS_SLOW_CALL, place))
+		stall(place, point);
 }

@@ -135,7 +135,7 @@ static void note_polled(unsigned shard_set, uint32_t qpn, uint32_t ticket)
 	}
 }
 
-COLD void strict_note_poll(unsigned shard_set, int count, void *entries, size_t entry_size)
+NOINLINE void strict_note_poll(unsigned shard_set, int count, void *entries, size_t entry_size)
 {
 	for (int i = 0; i < count; i++) {
 		struct ibv_wc *wc = (void *)((uint8_t *)entries + i * entry_size);

@@ -41,7 +41,9 @@ static void store_words(bool early)
 
 void late_write_finish(bool lands)
 {
-	if (late.pin && lands && !pin_find_damage(late.pin, late.bytes, true))
+	if (!late.pin)
+		return;
+	if (lands && !pin_find_damage(late.pin, late.bytes, true))
 		store_words(false);
 	late.pin = NULL;
 }

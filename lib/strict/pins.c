@@ -95,7 +95,7 @@ static bool is_for_borrower(const struct access *access)
 	return access->kind == ACCESS_WRITE && !access->is_remote;
 }
 
-static bool intercept(const struct piece *piece, const struct access *access)
+HOT static bool intercept(const struct piece *piece, const struct access *access)
 {
 	if (is_for_borrower(access))
 		loans_inspect(range_of(piece));

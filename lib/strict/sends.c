@@ -327,6 +327,7 @@ void strict_post_staged(struct qp *qp, uint32_t count)
 		sends_release(qp);
 	else if (late_ns || !list_is_linked(&sends->in_held))
 		start_holding(qp, late_ns ?: HOLD_NS);
+	watched_end_step(qp);
 }
 
 /* Polling */

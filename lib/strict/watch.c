@@ -1,6 +1,7 @@
 /* A watched QP's life. */
 #include <stdlib.h>
 
+#include "base/failures.h"
 #include "strict/chaos.h"
 #include "strict/late_write.h"
 #include "strict/suppressions.h"
@@ -51,11 +52,50 @@ int strict_watch_qp(struct qp *qp, struct strict_cq *recv_cq)
 
 uint64_t watched_choose(const struct qp *qp, enum strict_check freedom, unsigned event)
 {
-	return watched_has(qp, freedom)
-		       ? chaos_choose(freedom, event * WATCHED_DISTINCT_QPS +
-						       qp->strict->serial % WATCHED_DISTINCT_QPS)
-		       : 0;
+	uint64_t place = event * WATCHED_DISTINCT_QPS + qp->strict->serial % WATCHED_DISTINCT_QPS;
+
+	if (!watched_has(qp, freedom) || chaos_is_worn_out(freedom, place))
+		return 0;
+	qp->strict->calm_steps = 0;
+	return chaos_choose(freedom, place);
 }
+
+/* Resting */
+
+static bool holds_nothing(const struct strict_qp *watched)
+{
+	return !watched->sends.held && !watched->sends.is_late && !watched->late_sends.count &&
+	       !watched->late_receives.count && !watched->arrivals.late_datagram &&
+	       !timer_is_running(&watched->arrivals.read_timer);
+}
+
+void watched_end_step(struct qp *qp)
+{
+	enum { CALM_STEPS_TO_REST = 1024 };
+	struct strict_qp *watched = qp->strict;
+
+	if (strict_has_checks() || ++watched->calm_steps < CALM_STEPS_TO_REST ||
+	    failures_include_requests() || qp->type == IBV_QPT_XRC_RECV || !holds_nothing(watched))
+		return;
+	arrivals_forget(qp);
+	qp->ops = watched->plain_ops;
+	qp->resting = watched;
+	qp->strict = NULL;
+}
+
+void strict_rouse(struct qp *qp)
+{
+	struct strict_qp *watched = qp->strict ?: qp->resting;
+
+	if (!watched)
+		return;
+	watched->calm_steps = 0;
+	qp->ops = &watched->ops;
+	qp->strict = watched;
+	qp->resting = NULL;
+}
+
+/* Changes of state */
 
 /* Sends that --chaos holds stay behind, to be flushed or dropped as they might be on an adapter. */
 void strict_before_change(struct qp *qp)
@@ -66,7 +106,9 @@ void strict_before_change(struct qp *qp)
 	if (!qp->strict->sends.is_late)
 		sends_release(qp);
 	shard_run_tasks(qp->endpoint.shard);
-	completions_release(qp);
+	/* The tasks may have received the packet that lets the QP rest. */
+	if (qp->strict)
+		completions_release(qp);
 }
 
 /* On the wire, the size of its packets shows a QP's path MTU. */

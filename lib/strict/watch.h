@@ -21,9 +21,16 @@ struct strict_cq {
 };
 
 /*
- * Give a QP its qp->strict, which the caller frees. A new QP needs no lock. @recv_cq may be NULL.
+ * Give a QP its qp->strict, which the caller frees, or qp->resting. A new QP needs no lock.
+ * @recv_cq may be NULL.
  */
 int strict_watch_qp(struct qp *qp, struct strict_cq *recv_cq);
+
+/*
+ * Under --chaos alone, a QP whose traffic meets only places that are worn out is let rest: it is
+ * not watched, and runs at full speed. This ends its rest, or puts that off. It takes any QP.
+ */
+void strict_rouse(struct qp *qp);
 
 /* The rest of the calls on a QP are only for one that is watched. */
 

@@ -65,6 +65,7 @@ struct strict_qp {
 	struct qp_ops ops;
 	const struct qp_ops *plain_ops;
 	unsigned suppressed; /* a bit for each check that a suppression covers where it was made */
+	uint32_t calm_steps; /* posts and packets since one was at a place that is not worn out */
 	uint32_t serial;     /* how many QPs were watched before it */
 
 	struct strict_sends sends;
@@ -81,6 +82,9 @@ static inline bool watched_has(const struct qp *qp, enum strict_check check)
 
 /* watch.c: chaos_choose() for the QP. @event tells apart a freedom's uses on one QP. */
 uint64_t watched_choose(const struct qp *qp, enum strict_check freedom, unsigned event);
+
+/* A post or a packet has been handled. This may let the QP rest, and so clear qp->strict. */
+void watched_end_step(struct qp *qp);
 
 /* sends.c */
 void sends_init(struct strict_sends *sends);

@@ -132,8 +132,9 @@ struct qp {
 
 	/* For lib/strict. A QP that it watches never takes the fast path. */
 	struct strict_qp *strict;
-	bool counts_resends; /* each one against retry_cnt, and at an adapter's pace */
-	bool marks_reads;    /* with MARK_READS */
+	struct strict_qp *resting; /* what @strict was, while the QP rests from --chaos */
+	bool counts_resends;	   /* each one against retry_cnt, and at an adapter's pace */
+	bool marks_reads;	   /* with MARK_READS */
 
 	/* The owner sets these before the QP leaves INIT. */
 	struct path path;      /* of a connected QP */

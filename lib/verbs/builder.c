@@ -76,6 +76,7 @@ static int complete(struct ibv_qp_ex *ex)
 	if (!err && builder->latest) {
 		struct soft_qp *qp = soft_qp(&ex->qp_base);
 
+		qp_note_post(&ex->qp_base, &scope_);
 		shard_lock(qp_shard(qp));
 		err = post_all(qp, &builder->requests);
 		shard_unlock(qp_shard(qp));

@@ -162,6 +162,9 @@ void context_watch_calls(struct ibv_context *context);
 int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_size);
 int qp_watch(struct soft_qp *qp);
 
+/* Without a lock, as a call begins to post. A call from a new place ends the QP's rest. */
+void qp_note_post(struct ibv_qp *qp, const struct call_scope *scope);
+
 /* users.c: for EBUSY, some of the objects that use a CQ, SRQ or XRC domain, of @count in all. */
 struct users_text {
 	char text[128];

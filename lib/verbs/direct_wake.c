@@ -5,6 +5,7 @@
 #include "verbs/direct_wake.h"
 
 #include "carrier/shm/wake.h"
+#include "strict/chaos.h"
 #include "transport/work.h"
 #include "verbs/cq_lock.h"
 
@@ -101,7 +102,8 @@ NOINLINE void direct_wake_show_qp(struct soft_qp *qp, bool is_about_to_send)
 	struct board *board = qp_shard(qp)->board;
 	const struct qp *core = &qp->core;
 
-	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST)
+	if (core->type != IBV_QPT_RC || core->path.peer == PEER_OTHER_HOST ||
+	    (core->strict && chaos_is_on()))
 		return;
 	/* With injected faults the peer may send duplicates, which complete nothing. */
 	if (takes_next_send(core) && !boards_are_off)

@@ -179,7 +179,7 @@ static void free_qp(void *object)
 {
 	struct soft_qp *qp = object;
 
-	free(qp->core.strict);
+	free(qp->core.strict ?: qp->core.resting);
 	qp_free(&qp->core);
 	builder_free(qp->builder);
 	free(qp);

@@ -3,7 +3,9 @@
  * plain ones only while calls are watched, so that otherwise the data path pays nothing.
  */
 #include "strict/chaos.h"
+#include "strict/late_write.h"
 #include "verbs/calls.h"
+#include "verbs/direct_wake.h"
 
 #define as_poll_error(err) (-verbs_result("ibv_poll_cq", err))
 
@@ -14,10 +16,31 @@ static int refuse_list(const char *call, int err, void *bad_wr, void *first)
 	return verbs_result(call, err);
 }
 
+/* No token is promised for a watched QP's packets, since --chaos may lose or delay them. */
+static void rouse(struct soft_qp *qp)
+{
+	if (qp->core.resting)
+		direct_wake_hide_qp(qp);
+	strict_rouse(&qp->core);
+}
+
+void qp_note_post(struct ibv_qp *ibv, const struct call_scope *scope)
+{
+	struct soft_qp *qp = soft_qp(ibv);
+
+	if (!scope->is_outermost || !chaos_is_on() || strict_has_checks() ||
+	    !chaos_visit_post(scope->place))
+		return;
+	shard_lock(qp_shard(qp));
+	rouse(qp);
+	shard_unlock(qp_shard(qp));
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 #define as_send_error(err) refuse_list("ibv_post_send", err, bad_wr, wr)
 	WATCH_CALL(ibv_post_send, as_send_error);
+	qp_note_post(qp, &scope_);
 	return soft_post_send(qp, wr, bad_wr);
 }
 
@@ -25,6 +48,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 {
 #define as_recv_error(err) refuse_list("ibv_post_recv", err, bad_wr, wr)
 	WATCH_CALL(ibv_post_recv, as_recv_error);
+	qp_note_post(qp, &scope_);
 	return soft_post_recv(qp, wr, bad_wr);
 }
 
@@ -39,9 +63,12 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
 	WATCH_CALL(ibv_poll_cq, as_poll_error);
-	static _Thread_local bool was_empty;
+	static FAST_THREAD_LOCAL bool was_empty;
 	int taken = cq_poll(cq, count, entries, entry_size);
 
+	/* The completion may be that of a QP that rests, and so has not seen to this. */
+	if (taken > 0)
+		late_write_land();
 	if (scope_.is_outermost && (taken || !was_empty))
 		chaos_stall(scope_.place + !taken, STALL_ELSEWHERE);
 	was_empty = !taken;
@@ -74,6 +101,7 @@ int qp_watch(struct soft_qp *qp)
 {
 	struct ibv_cq *recv_cq = qp->first.ibv.recv_cq;
 
+	rouse(qp);
 	if (qp->core.strict || !(strict_is_on() || failures_include_requests()))
 		return 0;
 	return strict_watch_qp(&qp->core, recv_cq ? &soft_cq(recv_cq)->strict : NULL);

@@ -48,6 +48,11 @@ build "$srcdir/tests/strict/lists-datagrams.c"
 check "a seed makes the same choices again, and another seed others" repeats_its_choices
 check "the example's bug is reported" ends 66 'buffer-reuse.*hasty.c' "${run[@]}" --strict --chaos=1 --repeat 10 examples/hasty
 check "--chaos needs no --strict" ends 1 'failed: is_all' "${run[@]}" --chaos=1 --repeat 40 "$work/polls-first-byte"
+build "$srcdir/tests/strict/runs-long.c"
+printf '%s:*\n' "${freedoms[@]}" | grep -v late-send >"$work/others"
+check "a new place is disturbed on a QP that has come to rest" ends 1 'failed: is_all' \
+	"${run[@]}" --chaos=4 --suppressions "$work/others" "$work/runs-long"
+check "its twin is not" ends 0 '' env FIXED=1 "${run[@]}" --chaos=4 "$work/runs-long"
 check "the variable draws a seed, and prints it" ends 0 'URCM_CHAOS=[0-9]+|--chaos=[0-9]+' \
 	env URCM_CHAOS=on FIXED=1 "${run[@]}" "$work/polls-first-byte"
 finish

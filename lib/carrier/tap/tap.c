@@ -133,7 +133,7 @@ void tap_start(void)
 	data_shards_lock();
 	capture_start();
 	links_capture_id = capture_id;
-	if (capture_id || tally)
+	if (capture_id || (tally && tally->counts_traffic))
 		wrap_carriers();
 	data_shards_unlock();
 }
