@@ -61,8 +61,8 @@ def two_hosts() -> Iterator[Row]:
                   partial(m.veth_bandwidth, test, 1500, qps=4, loops=4, total=256 * MIB), "GB/s",
                   "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.5)
     for name, text, loops in (("", "", 0), ("busy-", ", beside four busy loops", 4)):
-        for kind, parts in (("crc", "datagrams, copies and CRCs"), ("plain", "datagrams and copies")):
-            yield Row(f"limit-veth-{name}{kind}", f"Limit: only its {parts}{text}",
+        for kind, parts in (("crc", ", copies and CRCs"), ("plain", " and copies")):
+            yield Row(f"limit-veth-{name}{kind}", f"Limit: only its datagrams{parts}{text}",
                       partial(m.datagram_bandwidth, kind, loops), "GB/s",
                       "One TCP stream", partial(m.tcp_bandwidth, 1500, loops))
     yield Row("veth-latency", "Over veth: `ib_send_lat`, 8 B", m.veth_latency, "us",

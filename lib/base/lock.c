@@ -14,11 +14,6 @@
 
 _Thread_local struct lock_state lock_state;
 
-static unsigned word_of(const struct lock *lock)
-{
-	return __atomic_load_n(&lock->word, __ATOMIC_RELAXED);
-}
-
 static void futex(struct lock *lock, int operation, const struct timespec *timeout)
 {
 	int saved_errno = errno;
@@ -29,12 +24,12 @@ static void futex(struct lock *lock, int operation, const struct timespec *timeo
 
 NOINLINE bool lock_try_again(struct lock *lock)
 {
-	if (word_of(lock) == WORD_UNUSED)
+	if (lock_word(lock) == WORD_UNUSED)
 		lock_replace_word(lock, WORD_UNUSED,
 				  checkers_are_present() ? WORD_MUTEX : WORD_FREE);
-	if (word_of(lock) == WORD_MUTEX)
+	if (lock_word(lock) == WORD_MUTEX)
 		return !pthread_mutex_trylock(&lock->mutex);
-	return word_of(lock) == WORD_FREE && lock_replace_word(lock, WORD_FREE, WORD_TAKEN);
+	return lock_word(lock) == WORD_FREE && lock_replace_word(lock, WORD_FREE, WORD_TAKEN);
 }
 
 static bool try_briefly(struct lock *lock)
@@ -55,7 +50,7 @@ static void sleep_until_taken(struct lock *lock)
 {
 	struct timespec longest = clock_timespec(LONGEST_SLEEP_NS);
 
-	if (word_of(lock) == WORD_MUTEX) {
+	if (lock_word(lock) == WORD_MUTEX) {
 		pthread_mutex_lock(&lock->mutex);
 		return;
 	}

@@ -42,7 +42,7 @@ enum lock_word {
 
 struct lock {
 	unsigned rank_bit;
-	unsigned word; /* an enum lock_word; all but the holder access it atomically */
+	unsigned word; /* an enum lock_word, and only accessed atomically */
 	atomic_uint waiters;
 	atomic_uint has_sleeper; /* the futex: 1 if the next release is to wake a thread */
 	pthread_mutex_t mutex;
@@ -69,6 +69,11 @@ void postponed_run(void);
 static inline bool lock_is_held(const struct lock *lock)
 {
 	return lock_state.held & lock->rank_bit;
+}
+
+static inline unsigned lock_word(const struct lock *lock)
+{
+	return __atomic_load_n(&lock->word, __ATOMIC_RELAXED);
 }
 
 static inline bool lock_replace_word(struct lock *lock, unsigned old, unsigned new)
@@ -113,7 +118,7 @@ static inline void lock_take_after_waiters(struct lock *lock)
  */
 static inline void lock_hand_over(struct lock *lock)
 {
-	if (unlikely(lock->word == WORD_MUTEX)) {
+	if (unlikely(lock_word(lock) == WORD_MUTEX)) {
 		pthread_mutex_unlock(&lock->mutex);
 		return;
 	}
