@@ -16,7 +16,7 @@ static int refuse_list(const char *call, int err, void *bad_wr, void *first)
 	return verbs_result(call, err);
 }
 
-/* No token is promised for a watched QP's packets, since --chaos may lose or delay them. */
+/* The board stops showing the QP, since --chaos may now lose or delay its packets. */
 static void rouse(struct soft_qp *qp)
 {
 	if (qp->core.resting)
@@ -66,8 +66,8 @@ int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_s
 	static FAST_THREAD_LOCAL bool was_empty;
 	int taken = cq_poll(cq, count, entries, entry_size);
 
-	/* The completion may be that of a QP that rests, and so has not seen to this. */
-	if (taken > 0)
+	/* A QP that rests adds its completions without letting a late write land first. */
+	if (taken > 0 && !strict_has_checks())
 		late_write_land();
 	if (scope_.is_outermost && (taken || !was_empty))
 		chaos_stall(scope_.place + !taken, STALL_ELSEWHERE);

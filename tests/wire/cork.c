@@ -1,4 +1,5 @@
 /* A server that has a message from each of many connections, and whose answers are corked. */
+#include <fcntl.h>
 #include <sys/syscall.h>
 
 #include "guest/intercept.h"
@@ -128,6 +129,43 @@ TEST(a_corked_answer_leaves_without_another_call_and_the_next_is_not_corked)
 	ck_assert_uint_eq(answer(0, 1), 0);
 	ck_assert_uint_eq(next_packet().dest_qpn, FIRST_SCRIPT_QPN);
 	ck_assert_uint_eq(answer(1, 2), 2);
+}
+
+static void poll_for_a_while(struct ibv_cq *cq)
+{
+	for (int i = 0; i < 100; i++)
+		ibv_poll_cq(cq, 1, &(struct ibv_wc){ 0 });
+}
+
+static void ask_for_an_event(struct ibv_cq *cq)
+{
+	assert_ok(fcntl(cq->channel->fd, F_SETFL, O_NONBLOCK));
+	assert_fails(ibv_get_cq_event(cq->channel, &cq, &(void *){ NULL }), EAGAIN);
+}
+
+/* If this thread loses its core, the cork times out, and the loop sends the answer. */
+LOOP_TEST(a_thread_that_begins_to_wait_sends_its_corked_answer, 2)
+{
+	struct ibv_cq *cq;
+
+	start_server();
+	cq = ibv_create_cq(server.id->verbs, 1, NULL, ibv_create_comp_channel(server.id->verbs), 0);
+	for (int round = 0; round < MOST_ROUNDS; round++) {
+		bool was_corked, has_sent;
+
+		/* This ends polling mode, in which nothing is corked. */
+		ask_for_an_event(cq);
+		send_requests();
+		was_corked = answer(0, 1) == 0;
+		intercept_system_calls(count_sending_calls);
+		(_i ? poll_for_a_while : ask_for_an_event)(cq);
+		has_sent = sending_calls;
+		if (was_corked && has_sent)
+			return;
+		answer(1, CONNECTIONS - 1);
+		await_on_all(OP_SEND_ONLY);
+	}
+	ck_abort_msg("the waiting thread never sent the answer");
 }
 
 LOOP_TEST(the_end_of_a_connection_does_not_overtake_a_corked_answer, 2)

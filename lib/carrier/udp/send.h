@@ -13,7 +13,7 @@ extern const struct carrier udp_carrier;
 /* The rest hold the shard's lock. @qp has received a message, which its program may answer. */
 void udp_expect_answer(struct endpoint *qp);
 
-/* Send what is corked, so that the news of a QP's end cannot overtake its last messages. */
+/* Send what is corked: before the program waits, or the news of a QP's end could overtake it. */
 void udp_uncork(struct shard *shard);
 
 /* The first sends all that waits, unless that takes over a second. */
