@@ -1,6 +1,6 @@
 /*
  * The limits of bench/requests, in thousands of requests a second: only the system calls by which
- * urcm carries a message to a program that sleeps in epoll, with none of urcm's work.
+ * a message reaches a program that sleeps in epoll, with none of urcm's work.
  *
  * wakeups CONNECTIONS                    on one host, a token to the receiver's socket
  * wakeups CONNECTIONS ADDRESS NAMESPACE  between hosts, a packet to a second thread, which sends

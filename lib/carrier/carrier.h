@@ -38,8 +38,6 @@ struct endpoint {
 		uint64_t read_until;
 	} wait;
 
-	uint32_t cork_mark; /* for carrier/udp/cork.h */
-
 	/* Only a QP has the rest. */
 	struct table_node by_number;
 	/*

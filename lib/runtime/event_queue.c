@@ -384,7 +384,6 @@ static int sleep_for_token(struct event_queue *queue, struct shard *shard)
 	lock_release(queue->lock);
 	if (shard) {
 		shard_lock(shard);
-		polling_ops.uncork(shard);
 		polling_expect_sleep(shard);
 		shard_unlock(shard);
 	}

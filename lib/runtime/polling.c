@@ -75,10 +75,8 @@ static NOINLINE void keep_polling_mode(struct shard *shard)
 {
 	if (!shard->alarm)
 		return;
-	if (!shard->polling.is_on) {
-		polling_ops.uncork(shard);
+	if (!shard->polling.is_on)
 		set_mode(shard, true);
-	}
 	run_due_timers(shard);
 }
 
@@ -143,7 +141,6 @@ bool polling_spin(struct shard *shard, const atomic_uint *changes, unsigned seen
 
 	if (!shard->alarm)
 		return false;
-	polling_ops.uncork(shard);
 	add_spinners(shard, 1);
 	while (!(has_changed = load_relaxed(changes) != seen) && clock_now_ns() < end_ns)
 		spin_once(shard);

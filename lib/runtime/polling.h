@@ -22,8 +22,6 @@ extern struct polling_ops {
 	void (*poll_udp)(struct shard *shard, bool is_loop);
 	/* Return the UDP sockets to the loop. */
 	void (*stop_polling_udp)(struct shard *shard, bool will_sleep);
-	/* The program has begun to wait, perhaps for the answer to a packet that is corked. */
-	void (*uncork)(struct shard *shard);
 } polling_ops;
 
 /* Give the shard its alarm, unless it has one. The loop is running. Needs the control lock too. */

@@ -1,7 +1,6 @@
 /* Making and destroying queue pairs. */
 #include <stdlib.h>
 
-#include "carrier/udp/send.h"
 #include "transport/cwnd_table.h"
 #include "transport/work.h"
 #include "verbs/calls.h"
@@ -288,7 +287,6 @@ static int withdraw(struct qp_handle *handle)
 			      qp->group_count);
 	shard_lock(qp_shard(qp));
 	strict_before_change(&qp->core);
-	udp_uncork(qp_shard(qp));
 	handle_remove(&handle->handle, OBJECT_QP);
 	list_remove(&handle->in_qp);
 	async_discard(handle->ibv.context, &handle->async);

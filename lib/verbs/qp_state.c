@@ -1,6 +1,5 @@
 /* Changing and reading a QP's attributes, and with them its path. */
 #include "carrier/shm/shm.h"
-#include "carrier/udp/send.h"
 #include "transport/cwnd_table.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
@@ -151,7 +150,6 @@ int qp_change(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	shard_lock(qp_shard(qp));
 	strict_before_change(&qp->core);
 	qp_take_answers(qp);
-	udp_uncork(qp_shard(qp));
 	err = qp_check_modify(&qp->core, attr, mask);
 	if (!err)
 		err = check_pkeys(attr, mask) ?: check_limits(attr, mask);

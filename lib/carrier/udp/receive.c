@@ -6,7 +6,6 @@
 #include "base/descriptor.h"
 #include "carrier/backlog.h"
 #include "carrier/shm/shm.h"
-#include "carrier/udp/send.h"
 #include "carrier/udp/socket.h"
 #include "carrier/upcalls.h"
 
@@ -61,15 +60,9 @@ static void empty_inbox(struct shard *shard,
 
 static void take_own(struct shard *shard, const struct packet *packet, const struct path *from)
 {
-	unsigned traits = packet_traits(packet);
-	struct endpoint *qp;
-
 	shard->udp_polls_left = IDLE_POLLS;
 	shard->polling.one_sided_packets += packet_is_one_sided(packet);
-	if (carriers[CARRIER_UDP].receive(shard, packet, from) && traits & PACKET_LAST &&
-	    traits & (PACKET_SEND | PACKET_IMMEDIATE) &&
-	    (qp = endpoint_find(&shard->endpoints, packet->dest_qpn)))
-		udp_expect_answer(qp);
+	carriers[CARRIER_UDP].receive(shard, packet, from);
 }
 
 /* The loop spins for packets that it forwards, as it does for one-sided ones. */

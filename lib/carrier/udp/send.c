@@ -4,7 +4,6 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "carrier/udp/cork.h"
 #include "carrier/udp/overflow.h"
 #include "carrier/udp/port.h"
 #include "host/route.h"
@@ -32,8 +31,6 @@ struct udp_queue {
 	struct udp_packet too_large; /* the latest that was warned of */
 	unsigned count;
 	struct overflows overflows;
-	struct cork cork;
-	bool may_cork; /* all that is queued is short SENDs and WRITEs */
 
 	struct udp_packet packets[UDP_MAX_QUEUED];
 	struct mmsghdr messages[UDP_MAX_QUEUED];
@@ -208,26 +205,11 @@ NOINLINE static void send_queued(struct udp_queue *queue)
 	}
 	move_to_overflow(queue, next);
 	queue->count = 0;
-	cork_release(&queue->cork, &queue->overflows.shard->timers);
 }
 
-/* A program that polls may be waiting for the very packet that a cork would hold. */
 static void flush(struct task *task)
 {
-	struct udp_queue *queue = container_of(task, struct udp_queue, flush);
-	struct shard *shard = queue->overflows.shard;
-
-	if (!queue->count || !queue->may_cork || shard->polling.is_on ||
-	    !cork_holds(&queue->cork, &shard->timers, queue->count))
-		send_queued(queue);
-}
-
-static void cork_timed_out(struct timer *timer)
-{
-	struct udp_queue *queue = container_of(timer, struct udp_queue, cork.timer);
-
-	cork_time_out(&queue->cork);
-	send_queued(queue);
+	send_queued(container_of(task, struct udp_queue, flush));
 }
 
 /* Queueing */
@@ -239,7 +221,6 @@ static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 	struct udp_queue *queue = &queues[shard->index];
 
 	queue->flush.run = flush;
-	queue->cork.timer.fire = cork_timed_out;
 	queue->overflows =
 		(struct overflows){ shard, LIST_INIT(queue->overflows.all), &queue->flush };
 	return shard->udp_queue = queue;
@@ -278,17 +259,10 @@ HOT static int reserve(struct endpoint *sender, struct outgoing *out)
 	return 0;
 }
 
-HOT static void commit(struct endpoint *sender, const struct outgoing *out)
+static void commit(struct endpoint *sender, const struct outgoing *out)
 {
-	struct udp_queue *queue = sender->shard->udp_queue;
-	unsigned traits = packet_traits(out->packet);
-	bool is_message = traits & (PACKET_SEND | PACKET_WRITE) && traits & PACKET_LAST;
-
-	if (is_message)
-		cork_note_answer(&queue->cork, &sender->cork_mark);
-	queue->may_cork = is_message && traits & PACKET_FIRST && (!queue->count || queue->may_cork);
-	queue->count++;
-	shard_defer(sender->shard, &queue->flush);
+	sender->shard->udp_queue->count++;
+	shard_defer(sender->shard, &sender->shard->udp_queue->flush);
 }
 
 static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
@@ -297,19 +271,6 @@ static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
 }
 
 const struct carrier udp_carrier = { reserve, commit, is_in_transit };
-
-void udp_expect_answer(struct endpoint *qp)
-{
-	struct udp_queue *queue = qp->shard->udp_queue ?: open_queue(qp->shard);
-
-	cork_note_message(&queue->cork, &qp->cork_mark);
-}
-
-void udp_uncork(struct shard *shard)
-{
-	if (shard->udp_queue && timer_is_running(&shard->udp_queue->cork.timer))
-		send_queued(shard->udp_queue);
-}
 
 void udp_drain_queue(struct shard *shard)
 {
@@ -324,7 +285,6 @@ void udp_discard_queue(struct shard *shard)
 	if (!shard->udp_queue)
 		return;
 	shard->udp_queue->count = 0;
-	timer_stop(&shard->timers, &shard->udp_queue->cork.timer);
 	shard->udp_queue->sender = NULL;
 	overflows_clear(&shard->udp_queue->overflows);
 }
