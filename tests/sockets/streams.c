@@ -136,6 +136,71 @@ TEST(both_ends_bear_silence_for_as_long_as_tcp_does)
 }
 END_TEST
 
+static int (*poll_on_device)(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+static _Thread_local struct ibv_qp *last_poster;
+static struct ibv_qp *_Atomic slow_qp;
+static _Atomic bool refuses_posts;
+static _Atomic int sends_completed;
+
+static int post_or_refuse(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	if (qp == slow_qp && refuses_posts)
+		return ENOTCONN;
+	last_poster = qp;
+	sends_posted++;
+	return post_on_device(qp, wr, bad);
+}
+
+/* The completions of slow_qp are as late as they can be: they show only once it has stopped. */
+static int poll_late(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	struct ibv_qp *qp = slow_qp;
+
+	if (qp && cq == qp->recv_cq && qp->state != IBV_QPS_ERR)
+		return 0;
+	count = poll_on_device(cq, count, wc);
+	for (int i = 0; i < count; i++)
+		sends_completed += wc[i].opcode == IBV_WC_RDMA_WRITE;
+	return count;
+}
+
+static void await_send_completions(void)
+{
+	while (sends_completed != (int)sends_posted)
+		rpoll((struct pollfd[]){ { near, POLLERR }, { far, POLLERR } }, 2, 1);
+}
+
+/* In round 0 DISCONNECTED ends the connection, and in round 1 a post that fails, as on iWARP. */
+LOOP_TEST(data_is_kept_when_the_end_of_the_connection_overtakes_its_completions, 2)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct ibv_qp *far_qp;
+	char text[8] = "";
+
+	intercept_sends(post_or_refuse);
+	poll_on_device = devices[0]->ops.poll_cq;
+	devices[0]->ops.poll_cq = poll_late;
+	rdma_free_devices(devices);
+	make_pair();
+	ck_assert_int_eq(rwrite(far, "x", 1), 1);
+	far_qp = last_poster;
+	await_send_completions();
+	slow_qp = far_qp;
+
+	ck_assert_int_eq(rwrite(near, "last", 4), 4);
+	assert_ok(rshutdown(near, SHUT_WR));
+	await_send_completions();
+	refuses_posts = _i;
+	if (refuses_posts)
+		ck_assert_int_eq(rwrite(far, "x", 1), -1);
+	else
+		assert_ok(rclose(near));
+	ck_assert_int_eq(rrecv(far, text, sizeof(text), MSG_WAITALL), 4);
+	ck_assert_str_eq(text, "last");
+	ck_assert_int_eq(rread(far, text, 1), 0);
+}
+END_TEST
+
 static size_t fill_up(int fd)
 {
 	size_t done = 0;

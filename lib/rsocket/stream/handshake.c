@@ -170,7 +170,10 @@ static void take_event(struct rsocket *socket, const struct rdma_cm_event *event
 	    event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
 		stream_progress(socket);
 		stream_break(socket, event->status == -ETIMEDOUT ? ETIMEDOUT : 0);
-		if (stream->state == STREAM_OVER)
+		/* A device that is going may never flush. */
+		if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+			stream_end(socket, 0);
+		if (socket_has_connected(socket))
 			rdma_disconnect(socket->id);
 	}
 	if (stream->listener && stream->state != STREAM_CONNECTING)

@@ -181,7 +181,7 @@ void stream_destroy(struct rsocket *socket)
 	socket_end(socket);
 }
 
-void stream_break(struct rsocket *socket, int failure)
+void stream_end(struct rsocket *socket, int failure)
 {
 	struct stream *stream = socket->stream;
 
@@ -191,15 +191,39 @@ void stream_break(struct rsocket *socket, int failure)
 	if (!failure && stream->theirs.marks_end && !stream->flow.has_all_data)
 		failure = ECONNRESET;
 	stream->state = STREAM_OVER;
+	stream->is_draining = false;
 	socket->error = stream->failure = failure;
 	if (failure)
 		rdma_disconnect(socket->id);
 	socket_notify(socket);
 }
 
+/*
+ * Neither a CM event nor a failed send is ordered with the completions of the receive queue. Only
+ * a flushed receive shows that every message has been taken, so the stream ends there.
+ */
+static void start_drain(struct rsocket *socket, int failure)
+{
+	struct stream *stream = socket->stream;
+
+	if (stream->state != STREAM_CONNECTED || stream->is_draining)
+		return;
+	stream->is_draining = true;
+	stream->drain_failure = failure;
+	if (ibv_modify_qp(socket->id->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+			  IBV_QP_STATE))
+		stream_end(socket, failure);
+}
+
+void stream_break(struct rsocket *socket, int failure)
+{
+	start_drain(socket, failure);
+	stream_progress(socket);
+}
+
 int stream_check_writable(const struct stream *stream)
 {
-	if (stream->state == STREAM_CONNECTING)
+	if (stream->state == STREAM_CONNECTING || stream->is_draining)
 		return -EAGAIN;
 	if (stream->failure)
 		return -stream->failure;
@@ -243,7 +267,7 @@ typedef int control_sender(struct stream *stream);
 
 static control_sender *next_control(const struct stream *stream)
 {
-	if (stream->state != STREAM_CONNECTED || stream->has_sent_disconnect)
+	if (stream->state != STREAM_CONNECTED || stream->is_draining || stream->has_sent_disconnect)
 		return NULL;
 	if (stream->stops_writing && (stream->stops_reading || !stream->has_sent_end_of_data))
 		return send_shutdown;
@@ -254,7 +278,7 @@ static control_sender *next_control(const struct stream *stream)
 		       : NULL;
 }
 
-/* Returns false if some pending control messages have to wait for a completion. */
+/* Returns false if pending control messages, or a drain, have to wait for a completion. */
 static bool send_pending_control(struct rsocket *socket)
 {
 	struct stream *stream = socket->stream;
@@ -263,9 +287,9 @@ static bool send_pending_control(struct rsocket *socket)
 		if (send_ring_is_full(&stream->send_ring) || stream->awaits_first_message)
 			return false;
 		if (next(stream))
-			stream_break(socket, ECONNRESET);
+			start_drain(socket, ECONNRESET);
 	}
-	return true;
+	return !stream->is_draining;
 }
 
 /* Completions */
@@ -292,12 +316,14 @@ static void take_completion(struct rsocket *socket, const struct ibv_wc *wc)
 	if (stream->state != STREAM_CONNECTED)
 		return;
 	stream->has_heard_peer = true;
-	if (wc->status)
-		stream_break(socket, wc->status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+	if (wc->status && wc->wr_id != RECEIVE_WR_ID)
+		start_drain(socket, wc->status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+	else if (wc->status)
+		stream_end(socket, stream->is_draining ? stream->drain_failure : ECONNRESET);
 	else if (wc->wr_id == RECEIVE_WR_ID && !take_message(socket, wc))
-		stream_break(socket, EPROTO);
+		stream_end(socket, EPROTO);
 	else if (stream->flow.has_ended)
-		stream_break(socket, stream->flow.is_reset ? ECONNRESET : 0);
+		stream_end(socket, stream->flow.is_reset ? ECONNRESET : 0);
 }
 
 static void take_completions(struct rsocket *socket)
@@ -315,7 +341,7 @@ static void take_completions(struct rsocket *socket)
 			take_completion(socket, &completions[i]);
 		}
 		if (stream->state == STREAM_CONNECTED && post_receives(socket, received))
-			stream_break(socket, ECONNRESET);
+			start_drain(socket, ECONNRESET);
 		if (count > 0)
 			socket_notify(socket);
 	} while (count == COMPLETIONS_PER_POLL);

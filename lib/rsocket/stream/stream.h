@@ -38,7 +38,9 @@ struct stream {
 
 	bool stops_reading, stops_writing, resets;
 	bool has_sent_end_of_data, has_sent_disconnect;
-	bool is_orphan; /* closed, but kept until its data is delivered */
+	bool is_draining;  /* the QP is stopped, and its receives have yet to be flushed */
+	int drain_failure; /* what the stream will then end with */
+	bool is_orphan;	   /* closed, but kept until its data is delivered */
 
 	int timer_fd;
 	int probe_count;     /* keepalive intervals that have begun since the peer was last heard */
@@ -84,13 +86,15 @@ int stream_open(struct rsocket *socket, uint8_t hello[HELLO_SIZE]);
 void stream_release(struct rsocket *socket);
 /* The same, and end the socket. */
 void stream_destroy(struct rsocket *socket);
-/* End an established connection. @failure is an errno, or 0 if the peer has closed or gone. */
+/* End an established connection now. @failure is an errno, or 0 if the peer has closed or gone. */
+void stream_end(struct rsocket *socket, int failure);
+/* The same, but only after the messages that the device has already received. */
 void stream_break(struct rsocket *socket, int failure);
 /* Send pending control messages. If the send queue is full, the service thread sends them later. */
 void stream_flush_control(struct rsocket *socket);
 void stream_progress(struct rsocket *socket);
 void stream_arm(struct rsocket *socket);
-/* Returns 0 if the stream's state allows sending, -EAGAIN while it connects, else the error. */
+/* Returns 0 if the stream may send, -EAGAIN while it connects or drains, else the error. */
 int stream_check_writable(const struct stream *stream);
 
 /* data.c */
