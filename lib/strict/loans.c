@@ -10,9 +10,11 @@
 
 enum {
 	/*
-	 * Each byte costs four passes, and a program that misuses a buffer seldom spares its start.
+	 * Each lent byte costs four passes and a byte of memory. So only the start of a buffer is
+	 * always lent, and the rest while the process has not used up an allowance.
 	 */
-	MOST_LENT = 64 << 10,
+	ALWAYS_LENT = 64 << 10,
+	ALLOWANCE = 256 << 20,
 	/* Fewer bytes of poison than this, among bytes that the program wrote, are its own too. */
 	SHORTEST_POISON = 4,
 };
@@ -159,8 +161,22 @@ bool loans_exist(void)
 
 /* A loan's life */
 
+/* How much of each of a request's buffers to lend. */
+static uint32_t choose_most_lent(const struct ibv_sge *sges, unsigned count)
+{
+	static _Atomic uint64_t used;
+	uint64_t wanted = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		wanted += sges[i].length - MIN(sges[i].length, (uint32_t)ALWAYS_LENT);
+	if (!wanted || used + wanted > ALLOWANCE)
+		return ALWAYS_LENT;
+	used += wanted;
+	return UINT32_MAX;
+}
+
 static bool describe(struct lent_buffer *buffer, const struct domain *domain,
-		     const struct ibv_sge *sge)
+		     const struct ibv_sge *sge, uint32_t most_lent)
 {
 	const struct region *region = memory_at_index(domain, sge->lkey);
 	uintptr_t start;
@@ -171,7 +187,7 @@ static bool describe(struct lent_buffer *buffer, const struct domain *domain,
 		return false;
 	start = region_place(region, sge->addr);
 	*buffer = (struct lent_buffer){ { start, start + sge->length },
-					{ start, start + MIN(sge->length, (uint32_t)MOST_LENT) },
+					{ start, start + MIN(sge->length, most_lent) },
 					.pin = region->pin };
 	return true;
 }
@@ -201,20 +217,23 @@ struct loan *loan_begin(const struct domain *domain, const struct ibv_sge *sges,
 			const char *request, uint64_t wr_id)
 {
 	struct backtrace here = { 0 };
+	uint32_t most_lent = 0;
 	size_t size = 0;
 	struct loan *loan;
 
 	count = strict_has(STRICT_POSTED_BUFFER) ? count : 0;
 	if (count)
 		backtrace_take(&here);
-	for (unsigned i = 0; i < count && !suppressions_cover(STRICT_POSTED_BUFFER, &here); i++)
-		size += MIN(sges[i].length, (uint32_t)MOST_LENT);
+	if (count && !suppressions_cover(STRICT_POSTED_BUFFER, &here))
+		most_lent = choose_most_lent(sges, count);
+	for (unsigned i = 0; i < count; i++)
+		size += MIN(sges[i].length, most_lent);
 	loan = malloc(sizeof(*loan) + count * sizeof(*loan->buffers) + size);
 	if (!loan)
 		return NULL;
 	*loan = (struct loan){ .request = request, .wr_id = wr_id, .posted = here };
 	for (unsigned i = 0; i < count; i++)
-		loan->count += describe(&loan->buffers[loan->count], domain, &sges[i]);
+		loan->count += describe(&loan->buffers[loan->count], domain, &sges[i], most_lent);
 	add_buffers(loan, size ? (uint8_t *)&loan->buffers[count] : NULL);
 	return loan;
 }

@@ -15,7 +15,7 @@
 
 /* One SGE's part. Guarded by pins_lock. */
 struct lent_buffer {
-	struct interval posted, lent; /* the second covers only the start of a long buffer */
+	struct interval posted, lent; /* the second may cover only the start of a long buffer */
 	struct loan *loan;
 	const struct pin *pin;
 	uint8_t *copy; /* NULL once the buffer is returned */
