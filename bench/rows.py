@@ -50,7 +50,9 @@ def two_hosts() -> Iterator[Row]:
         yield Row(f"veth-epoll-{count}", f"Over veth: request and reply through epoll, {text}",
                   partial(m.over_veth, f"requests rdma {count} 2"), "k/s", "TCP", tcp, target)
         yield Row(f"limit-veth-epoll-{count}", f"Limit: only its datagrams and tokens, {text}",
-                  partial(m.over_veth, f"wakeups {count}"), "k/s", "TCP", tcp)
+                  partial(m.over_veth, f"wakeups {count} prompt"), "k/s", "TCP", tcp)
+    yield Row("limit-veth-epoll-held", "Limit: the same, with replies held for a batch",
+              partial(m.over_veth, "wakeups 50 held"), "k/s", "TCP", tcp)
     for test, mtu, target in (("write", 1500, 0.8), ("read", 1500, 0.8), ("write", 9000, 1)):
         yield Row(f"veth-{mtu}-{test}", f"Over veth, MTU {mtu}: `ib_{test}_bw`, 64 KiB",
                   partial(m.veth_bandwidth, test, mtu), "GB/s",

@@ -2,9 +2,13 @@
  * The limits of bench/requests, in thousands of requests a second: only the system calls by which
  * a message reaches a program that sleeps in epoll, with none of urcm's work.
  *
- * wakeups CONNECTIONS                    on one host, a token to the receiver's socket
- * wakeups CONNECTIONS ADDRESS NAMESPACE  between hosts, a packet to a second thread, which sends
- *                                        that token and an ACK. A batch of either shares a datagram
+ * wakeups CONNECTIONS [prompt|held ADDRESS NAMESPACE]
+ *
+ * On one host that is a token to the receiver's socket. Between hosts it is a packet to a second
+ * thread, which sends that token and an ACK. The ACKs for all packets that have come share one
+ * datagram. A prompt message is sent by a call of its own, as one that outlives its process has to
+ * be. A held message waits for the others that one epoll_wait() leads to, and shares their
+ * datagram.
  */
 #include <netinet/udp.h>
 #include <sys/epoll.h>
@@ -14,7 +18,7 @@
 enum { PORT = 18500, MAX_CONNECTIONS = 255, BATCH = 16, PACKET_SIZE = 80 };
 enum { WARM_UP_US = 200000, DURATION_US = 1000000 };
 
-static bool is_server;
+static bool is_server, holds_messages;
 static int channels[MAX_CONNECTIONS], token_fd, udp_fd = -1;
 
 static struct sockaddr *channel_name(bool of_server, int connection)
@@ -42,7 +46,7 @@ static void send_message(int connection, bool ends_batch)
 		return;
 	}
 	packets[count++][0] = connection + 1;
-	if (ends_batch || count == BATCH) {
+	if (!holds_messages || ends_batch || count == BATCH) {
 		MUST(send(udp_fd, packets, count * sizeof(*packets), 0) > 0);
 		count = 0;
 	}
@@ -50,16 +54,27 @@ static void send_message(int connection, bool ends_batch)
 
 static void *relay(void *unused)
 {
-	static uint8_t packets[BATCH][PACKET_SIZE], acks[BATCH][PACKET_SIZE];
+	static uint8_t datagrams[BATCH][BATCH][PACKET_SIZE], acks[BATCH][PACKET_SIZE];
+	struct mmsghdr messages[BATCH];
+	struct iovec pieces[BATCH];
 
+	for (int i = 0; i < BATCH; i++) {
+		pieces[i] = (struct iovec){ datagrams[i], sizeof(datagrams[i]) };
+		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &pieces[i], .msg_iovlen = 1 };
+	}
 	for (;;) {
-		ssize_t size = recv(udp_fd, packets, sizeof(packets), 0);
+		int count = recvmmsg(udp_fd, messages, holds_messages ? 1 : BATCH, MSG_WAITFORONE,
+				     NULL);
+		int connections[BATCH], arrived = 0;
 
-		if (size <= 0 || !packets[0][0])
-			continue;
-		send(udp_fd, acks, size, 0);
-		for (int i = 0; i < size / PACKET_SIZE; i++)
-			send_token(is_server, packets[i][0] - 1);
+		for (int i = 0; i < count; i++)
+			for (unsigned j = 0; j < messages[i].msg_len / PACKET_SIZE; j++)
+				if (datagrams[i][j][0])
+					connections[arrived++] = datagrams[i][j][0] - 1;
+		if (arrived)
+			send(udp_fd, acks, arrived * sizeof(*acks), 0);
+		for (int i = 0; i < arrived; i++)
+			send_token(is_server, connections[i]);
 	}
 	return NULL;
 }
@@ -91,14 +106,15 @@ static double exchange(int epoll_fd, double duration_us)
 
 int main(int argc, char **argv)
 {
-	int epoll_fd, count = argc == 2 || argc == 4 ? count_from(argv[1]) : 0;
+	int epoll_fd, count = argc == 2 || argc == 5 ? count_from(argv[1]) : 0;
 	pthread_barrier_t *barrier = barrier_new(2);
 
 	if (!count || count > MAX_CONNECTIONS)
-		error(2, 0, "usage: wakeups CONNECTIONS [ADDRESS NAMESPACE]");
+		error(2, 0, "usage: wakeups CONNECTIONS [prompt|held ADDRESS NAMESPACE]");
 	is_server = fork_server();
-	if (argc == 4)
-		start_relay(take_place(is_server, argv[2], argv[3]), barrier);
+	holds_messages = argc == 5 && strcmp(argv[2], "held") == 0;
+	if (argc == 5)
+		start_relay(take_place(is_server, argv[3], argv[4]), barrier);
 	token_fd = socket(AF_UNIX, SOCK_DGRAM, 0);
 	epoll_fd = epoll_create1(0);
 	for (int i = 0; i < count; i++) {
