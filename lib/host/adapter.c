@@ -54,11 +54,6 @@ struct adapter adapter = { .pkey_count = 1, .pkeys = { PKEY_DEFAULT } };
 /* What the adapter would be without --strict. */
 static struct adapter lenient;
 
-const char *adapter_name(enum adapter_kind kind)
-{
-	return adapters[kind].name;
-}
-
 const char *adapter_limit_name(enum limit limit)
 {
 	return limits[limit].name;

@@ -58,7 +58,6 @@ bool adapter_is_strict_about(enum limit limit, uint64_t value);
 /* The index of a P_Key's partition, by full membership if there is one; or -ENOENT. */
 int adapter_find_pkey(uint16_t pkey);
 
-const char *adapter_name(enum adapter_kind kind);
 const char *adapter_limit_name(enum limit limit);
 
 struct adapter_error {
