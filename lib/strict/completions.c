@@ -31,6 +31,9 @@ static struct ibv_wc scrambled(struct ibv_wc wc)
 
 /* Late completions */
 
+/* For watched_choose(). A completion that succeeds counts as the event of its opcode. */
+enum { FLUSH_EVENT = UINT8_MAX };
+
 static void release(struct late_completions *late)
 {
 	struct strict_qp *watched = late->owner;
@@ -64,14 +67,18 @@ void completions_forget(struct qp *qp)
 	completions_release(qp);
 }
 
-/* An XRC target's completion goes to the CQ of the latest message's SRQ, so it cannot wait. */
+/*
+ * An adapter flushes in its own time too. An XRC target's completion goes to the CQ of the latest
+ * message's SRQ, so it cannot wait.
+ */
 static void add(struct qp *qp, struct late_completions *late, const struct ibv_wc *wc,
 		uint32_t ticket, bool solicited)
 {
-	bool may_wait = !wc->status && qp->type != IBV_QPT_XRC_RECV;
-	uint64_t delay_ns = may_wait && !late->count
-				    ? watched_choose(qp, CHAOS_LATE_COMPLETION, wc->opcode)
-				    : 0;
+	bool is_flush = wc->status == IBV_WC_WR_FLUSH_ERR;
+	bool may_wait = (!wc->status || is_flush) && qp->type != IBV_QPT_XRC_RECV;
+	unsigned event = is_flush ? FLUSH_EVENT : wc->opcode;
+	uint64_t delay_ns =
+		may_wait && !late->count ? watched_choose(qp, CHAOS_LATE_COMPLETION, event) : 0;
 
 	late->entries[late->count] = watched_has(qp, STRICT_SCRAMBLE) ? scrambled(*wc) : *wc;
 	late->entries[late->count].vendor_err = ticket;
