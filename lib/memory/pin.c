@@ -1,6 +1,9 @@
 #include "memory/pin.h"
 
+#include <linux/membarrier.h>
+
 #include "base/checkers.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "memory/extent.h"
 #include "memory/machine.h"
@@ -62,12 +65,31 @@ bool pins_are_on_demand(void)
 	return on_demand_count;
 }
 
+/* This is instant only while the process has one thread. A forked child inherits its effect. */
+__attribute__((constructor)) static void prepare_to_fence_threads(void)
+{
+	kernel(membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+}
+
+/*
+ * Have every other thread execute a fence, so that its accesses need none. Where a sandbox refuses
+ * that, a pause has the same effect, because a store leaves its core's buffer within microseconds.
+ */
+static void fence_threads(void)
+{
+	if (!kernel(membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+		return;
+	for (uint64_t end_ns = clock_now_ns() + 100 * NS_PER_US; clock_now_ns() < end_ns;)
+		kernel(sched_yield, 0);
+}
+
 void pin_require_lock(struct pin *pin)
 {
 	assert(lock_is_held(&pins_lock));
 	if (pin->needs_lock)
 		return;
 	pin->needs_lock = true;
+	fence_threads();
 	for (size_t i = 0; i < ARRAY_SIZE(pin_hazards); i++)
 		while (pin_hazards[i].pin == pin)
 			kernel(sched_yield, 0);

@@ -134,8 +134,10 @@ static ALWAYS_INLINE bool piece_access(struct piece piece, struct access access)
 		struct pin_hazard *hazard = own_pin_hazard();
 		bool is_plain;
 
-		/* Pairs with pin_require_lock(): either it sees the hazard, or we see its flag. */
-		hazard->pin = piece.pin;
+		/* Pairs with fence_threads(): either its caller sees the hazard, or we see the
+		 * flag. */
+		store_relaxed(&hazard->pin, piece.pin);
+		atomic_signal_fence(memory_order_seq_cst);
 		is_plain = !piece.pin->needs_lock;
 		if (likely(is_plain))
 			access_apply(access, piece.start, piece.length);

@@ -129,7 +129,6 @@ static bool emit(struct qp *qp, struct fast_calls calls, uint8_t opcode, struct 
 	out = (struct outgoing){ &qp->path, packet, packet_size(packet) };
 	if (unlikely(calls.reserve(&qp->endpoint, &out)))
 		return false;
-	/* The access begins with a fence, which would wait for the headers' cache line. */
 	body = out.room.bytes + out.size - roundup(packet->length, 4);
 	if (payload && packet->length &&
 	    !piece_access(*payload, (struct access){ ACCESS_READ, opcode == OP_READ_ONLY, body }))

@@ -462,12 +462,14 @@ static void await_two_writes(void)
 }
 
 /* The writer spends nearly all of its time copying, so most releases meet a copy. */
-TEST(a_release_waits_for_a_copy_that_is_under_way)
+LOOP_TEST(a_release_waits_for_a_copy_that_is_under_way, 2)
 {
 	pthread_t writer;
 
 	capture_stderr();
 	make_pair(IBV_QPT_RC);
+	if (_i)
+		deny(SYS_membarrier, EPERM);
 	racing_region = far.mr;
 	assert_ok(pthread_create(&writer, NULL, write_to_each_region, NULL));
 	for (int i = 0; i < 100; i++) {
