@@ -22,7 +22,8 @@ static void update_mask(struct shard *shard)
 	struct polling *polling = &shard->polling;
 	unsigned old = polling->mask;
 
-	polling->mask = polling->spinners ? TRAFFIC_ALL : polling->is_on * TRAFFIC_AWAITED;
+	polling->mask = (polling->spinners ? TRAFFIC_ALL : polling->is_on * TRAFFIC_AWAITED) |
+			(polling->ticks > 1 ? DOORBELL_STEADY : 0);
 	if (polling->mask != old && polling_ops.set_doorbell_mask(shard, polling->mask) &&
 	    old & ~polling->mask && polling_ops.receive(shard))
 		loop_serve_soon(shard);
@@ -33,6 +34,8 @@ static void set_mode(struct shard *shard, bool is_on)
 	struct polling *polling = &shard->polling;
 
 	polling->is_on = is_on;
+	if (!is_on)
+		polling->ticks = 0;
 	shard->slack_ns = is_on ? TIMER_SLACK_NS : 0;
 	if (is_on && !timer_is_running(&polling->tick))
 		timer_start(&shard->timers, &polling->tick, POLLING_TICK_NS);
@@ -47,6 +50,7 @@ static void tick(struct timer *timer)
 
 	if (polling->is_on && !polling->is_recent)
 		polling_ops.stop_polling_udp(shard, false);
+	polling->ticks++;
 	set_mode(shard, polling->is_on && polling->is_recent);
 	polling->is_recent = false;
 }

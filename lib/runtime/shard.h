@@ -25,6 +25,12 @@ enum traffic {
 	TRAFFIC_ALL = (1 << 2) - 1,
 };
 
+/* A doorbell's mask has the kinds of traffic that peers are not to ring for, and these bits. */
+enum {
+	DOORBELL_ACTIVE = 1 << 2, /* the link is active, so each receive of its shard looks at it */
+	DOORBELL_STEADY = 1 << 3, /* the shard has been in polling mode for a whole tick */
+};
+
 struct shard {
 	alignas(CACHE_LINE) struct lock lock;
 	unsigned index;
@@ -44,7 +50,8 @@ struct shard {
 		bool is_on;	/* polling mode */
 		bool is_recent; /* the program has polled since the last tick */
 		bool is_loop_receiving;
-		unsigned mask; /* the enum traffic that peers are not to ring the doorbell for */
+		unsigned mask;	/* for the doorbells of its active links */
+		unsigned ticks; /* since polling mode began */
 		unsigned polls, spinners;
 		uint64_t one_sided_packets, one_sided_seen;
 		struct spin loop_spin;

@@ -205,17 +205,60 @@ TEST(busy_links_share_a_bound_and_idle_ones_give_their_memory_back)
 	join(peer);
 }
 
-static void talk_from_an_extra_slot(int peer, uint16_t unused)
+static void connect_near(int peer)
 {
-	do
-		create_qp(&near, IBV_QPT_RC, 0);
-	while (slot_of_qpn(near.qp->qp_num) == home_slot);
 	swap_keys(peer);
 	tell(peer, near.qp->qp_num);
 	aim(near.qp, hear(peer));
 	keep_step(peer);
 	write_by(near.qp, 100);
 	keep_step(peer);
+}
+
+static void send_when_told(int peer, uint16_t unused)
+{
+	create_qp(&near, IBV_QPT_RC, 0);
+	connect_near(peer);
+	hear(peer);
+	post(&near, request(IBV_WR_SEND, 8));
+	tell(peer, 0);
+	hear(peer);
+}
+
+/* The peer writes as if it had yet to see our new mask. Nothing else would make us read the ring.
+ */
+TEST(a_record_that_comes_as_steady_polling_ends_is_found)
+{
+	struct process peer = spawn(send_when_told, 0);
+	unsigned steady = TRAFFIC_AWAITED | DOORBELL_STEADY;
+	struct link *link;
+
+	open_node(&near);
+	near.cq =
+		ibv_create_cq(near.context, DEPTH, NULL, ibv_create_comp_channel(near.context), 0);
+	create_qp(&near, IBV_QPT_RC, 0);
+	connect_near(peer.fd);
+	receive_at(&near, 0, 8);
+	ck_assert(!ibv_req_notify_cq(near.cq, 0));
+	settle();
+	shard_lock(shards);
+	link = container_of(shards->active_links.next, struct link, in_active);
+	links_set_mask(shards, steady);
+	ck_assert(!links_set_mask(shards, 0));
+	link->theirs->reader.mask = steady;
+	keep_step(peer.fd);
+	shard_unlock(shards);
+	ck_assert(is_readable(near.cq->channel->fd, PATIENCE_MS));
+	tell(peer.fd, 0);
+	join(peer);
+}
+
+static void talk_from_an_extra_slot(int peer, uint16_t unused)
+{
+	do
+		create_qp(&near, IBV_QPT_RC, 0);
+	while (slot_of_qpn(near.qp->qp_num) == home_slot);
+	connect_near(peer);
 }
 
 TEST(qps_in_extra_slots_find_each_other)

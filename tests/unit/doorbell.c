@@ -37,6 +37,26 @@ static void write_record(void)
 	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_AWAITED, NULL);
 }
 
+/* Steady polling goes on, and says nothing of one-sided traffic. */
+static void start_spinning_steadily(void)
+{
+	start_with_empty_ring();
+	shared.doorbell.mask = TRAFFIC_ALL | DOORBELL_STEADY;
+}
+
+static void stop_spinning(void)
+{
+	sleeps = !doorbell_set_mask(&shared.doorbell, NULL, TRAFFIC_AWAITED | DOORBELL_STEADY,
+				    &reader);
+}
+
+static void write_one_sided_record(void)
+{
+	ring_reserve(&writer, 8, 0);
+	ring_commit(&writer, 1, 8);
+	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_ONE_SIDED, NULL);
+}
+
 static void start_with_full_ring(void)
 {
 	memset(&shared, 0, 4096);
@@ -76,6 +96,7 @@ static unsigned count_lost_wakeups(void)
 {
 	lost_count = 0;
 	try_story(start_with_empty_ring, stop_polling, write_record);
+	try_story(start_spinning_steadily, stop_spinning, write_one_sided_record);
 	try_story(start_with_full_ring, wait_for_room, make_room);
 	return lost_count;
 }

@@ -5,14 +5,15 @@
  * looks again. An end that has written or read records executes a fence, and then looks whether the
  * other is waiting. So at least one of the two sees what the other did. tests/unit/doorbell.c tries
  * these functions in every interleaving, and shows that each fence is needed.
+ *
+ * The second fence waits for a cache line from the other core, which takes a third of the time of a
+ * small message. So it is left out while the other end shows DOORBELL_STEADY. That end may then
+ * miss our last stores as it stops polling, and therefore looks once more a little later.
  */
 #pragma once
 
 #include "carrier/shm/ring.h"
 #include "runtime/shard.h"
-
-/* In the mask: the link is active, so its owner's program looks at it whenever it receives. */
-enum { DOORBELL_ACTIVE = TRAFFIC_ALL + 1 };
 
 /* A ring's reader and its writer each have one in the ring's memory. Starts out zero. */
 struct doorbell {
@@ -48,6 +49,14 @@ static inline bool doorbell_ask_for_room(struct doorbell *ours, struct ring *out
 	return ring_has_room(out, size, spare);
 }
 
+/* Takes NULL, for an end that we have no reason to wake. */
+static inline bool doorbell_is_steady(const struct doorbell *doorbell)
+{
+	/* The look comes after our stores, however long this thread is kept from its core. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return !doorbell || load_relaxed(&doorbell->mask) & DOORBELL_STEADY;
+}
+
 /*
  * Whether to ring, now that we have committed the traffic in @written for @reader, or have released
  * records of @writer. Either is NULL if we have not. An end that polls finds new room by itself.
@@ -55,6 +64,9 @@ static inline bool doorbell_ask_for_room(struct doorbell *ours, struct ring *out
 static inline bool doorbell_is_due(const struct doorbell *reader, unsigned written,
 				   const struct doorbell *writer)
 {
+	if (!(written & TRAFFIC_ONE_SIDED) && doorbell_is_steady(reader) &&
+	    doorbell_is_steady(writer))
+		return false;
 	/* Pairs with the fences in doorbell_set_mask() and doorbell_ask_for_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	return (reader && written & ~load_relaxed(&reader->mask)) ||

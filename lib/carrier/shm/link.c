@@ -9,6 +9,8 @@
 #include "carrier/shm/wake.h"
 
 #define REVIEW_NS (10 * NS_PER_MS)
+/* A store leaves its core's buffer within microseconds, and at once if its thread is preempted. */
+#define SECOND_LOOK_NS (500 * NS_PER_US)
 #define TRIM_NS (250 * NS_PER_MS)
 
 enum {
@@ -33,6 +35,9 @@ static atomic_uint full_ring_count;
 /* Returns true if records are waiting, which the old mask may have hidden. */
 static bool show_mask(struct link *link, unsigned mask)
 {
+	if (link->is_steady && !(mask & DOORBELL_STEADY))
+		timer_start_coarse(&link->shard->timers, &link->second_look, SECOND_LOOK_NS);
+	link->is_steady = link->peer && mask & DOORBELL_STEADY;
 	return doorbell_set_mask(link->theirs ? &link->theirs->reader : NULL,
 				 link->ours ? &link->ours->writer : NULL, mask, &link->in);
 }
@@ -190,9 +195,17 @@ uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_u
 		       : NULL;
 }
 
-void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned traffic)
+void link_commit(struct link *link, unsigned kind, uint32_t size)
 {
 	ring_commit(&link->out, kind, size);
+}
+
+/* While both ends poll steadily and the ring needs no trimming, a flush would do nothing. */
+void link_wake_peer(struct link *link, unsigned traffic)
+{
+	if (traffic == TRAFFIC_AWAITED && link->is_steady && !link->out.is_spread &&
+	    doorbell_is_steady(&link->ours->reader))
+		return;
 	link->written |= traffic;
 	defer_flush(link);
 }
@@ -285,6 +298,16 @@ void link_drain(struct link *link)
 		receive_batch(link);
 }
 
+/* For what the peer did without a fence, just as our doorbell ceased to be steady. */
+static void look_again(struct timer *timer)
+{
+	struct link *link = container_of(timer, struct link, second_look);
+
+	link_drain(link);
+	if (link->is_blocked)
+		defer_flush(link);
+}
+
 bool links_receive(struct shard *shard)
 {
 	bool has_more = false;
@@ -334,6 +357,7 @@ static struct link *find_or_make(struct shard *shard, struct peer *peer, uint16_
 			       .peer = peer,
 			       .slot = slot_of_address(address),
 			       .flush.run = flush,
+			       .second_look.fire = look_again,
 			       .out.is_lean = true,
 			       .waiters = LIST_INIT(link->waiters),
 			       .round_end.run = end_round,
@@ -418,6 +442,7 @@ void link_close(struct link *link)
 	task_cancel(&link->round_end);
 	list_move_all(&shard->tasks, &link->waiters);
 	task_cancel(&link->flush);
+	timer_stop(&shard->timers, &link->second_look);
 	timer_stop(&shard->timers, &link->trim);
 	timer_stop(&shard->timers, &link->stall);
 	make_lean(link);

@@ -27,6 +27,8 @@ struct link {
 	uint16_t slot;	   /* the peer's home slot */
 	struct task flush;
 	uint64_t reviewed_position; /* the sum of both rings' positions at the last review */
+	bool is_steady;		    /* our doorbell's mask has DOORBELL_STEADY */
+	struct timer second_look;
 
 	struct shared *theirs; /* the memory of @in; NULL until the peer has offered it */
 	struct ring in;
@@ -96,8 +98,14 @@ bool links_set_mask(struct shard *shard, unsigned mask);
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_urgent,
 		      struct task *waiter);
 
-/* @traffic is 0 if the peer is to be woken in some other way than by the doorbell. */
-void link_commit(struct link *link, unsigned kind, uint32_t size, unsigned traffic);
+/* Show the reserved record to the peer. link_wake_peer() must follow. */
+void link_commit(struct link *link, unsigned kind, uint32_t size);
+
+/*
+ * Ring the doorbell before the lock is released, unless the peer has masked @traffic. That is 0 if
+ * the peer has been woken in some other way.
+ */
+void link_wake_peer(struct link *link, unsigned traffic);
 
 /* For a full link: whether its peer seems stopped. When that becomes true, the waiters run. */
 bool link_is_stalled(struct link *link);
