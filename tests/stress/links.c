@@ -225,8 +225,7 @@ static void send_when_told(int peer, uint16_t unused)
 	hear(peer);
 }
 
-/* The peer writes as if it had yet to see our new mask. Nothing else would make us read the ring.
- */
+/* The peer writes as if it had yet to see our new mask, and nothing else reads the ring. */
 TEST(a_record_that_comes_as_steady_polling_ends_is_found)
 {
 	struct process peer = spawn(send_when_told, 0);
