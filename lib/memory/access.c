@@ -8,28 +8,32 @@
 #include "memory/extent.h"
 #include "memory/machine.h"
 
-/* The end is the largest aligned word that ends the range, so that one store writes all of it. */
-void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
+/* @word is a constant size of at most 8 bytes, so one store writes the end. */
+static ALWAYS_INLINE void write_word_last(uint8_t *to, const uint8_t *from, size_t length,
+					  size_t word)
 {
-	size_t word = 8, rest;
+	size_t rest = length - word;
 
-	if (!length)
-		return;
-	while (word > length || (uintptr_t)(to + length) & (word - 1))
-		word /= 2;
-	rest = length - word;
 	if (rest)
 		copy_from_other_core(to, from, rest);
 	/* Pairs with the program's acquire after it has seen the last word change. */
 	atomic_thread_fence(memory_order_release);
-	if (word == 8)
-		memcpy(to + rest, from + rest, 8);
-	else if (word == 4)
-		memcpy(to + rest, from + rest, 4);
-	else if (word == 2)
-		memcpy(to + rest, from + rest, 2);
-	else
-		to[rest] = from[rest];
+	memcpy(to + rest, from + rest, word);
+}
+
+/* The end is the largest aligned word that ends the range. */
+void write_end_last(uint8_t *to, const uint8_t *from, size_t length)
+{
+	uintptr_t end = (uintptr_t)to + length;
+
+	if (likely(length >= 8 && end % 8 == 0))
+		write_word_last(to, from, length, 8);
+	else if (length >= 4 && end % 4 == 0)
+		write_word_last(to, from, length, 4);
+	else if (length >= 2 && end % 2 == 0)
+		write_word_last(to, from, length, 2);
+	else if (length)
+		write_word_last(to, from, length, 1);
 }
 
 static bool is_atomic(struct access access)
