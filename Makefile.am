@@ -33,6 +33,7 @@ lib_libcore_la_SOURCES = \
 	lib/base/copy.c lib/base/copy.h \
 	lib/base/descriptor.c lib/base/descriptor.h \
 	lib/base/fd_passing.c lib/base/fd_passing.h \
+	lib/base/fence.c lib/base/fence.h \
 	lib/base/fork.c lib/base/fork.h \
 	lib/base/hint.h \
 	lib/base/items.c lib/base/items.h \

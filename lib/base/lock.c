@@ -4,6 +4,7 @@
 
 #include "base/checkers.h"
 #include "base/clock.h"
+#include "base/fence.h"
 #include "base/log.h"
 #include "base/spin.h"
 #include "base/sys.h"
@@ -32,18 +33,45 @@ NOINLINE bool lock_try_again(struct lock *lock)
 	return lock_word(lock) == WORD_FREE && lock_replace_word(lock, WORD_FREE, WORD_TAKEN);
 }
 
+void lock_bias(struct lock *lock)
+{
+	const struct lock_state *favourite = lock->favourite;
+
+	assert(lock_is_held(lock));
+	if (!fence_is_quick || lock_word(lock) != WORD_TAKEN || lock->waiters ||
+	    (favourite && favourite != &lock_state))
+		return;
+	lock->favourite = &lock_state;
+	lock->is_favourite_inside = true;
+	lock_replace_word(lock, WORD_TAKEN, WORD_BIASED);
+}
+
+/*
+ * Returns true if this has taken the lock. The caller counts as a waiter, so no new bias can begin
+ * between its look at the favourite and its change of the word.
+ */
+static bool revoke_bias(struct lock *lock)
+{
+	if (lock_word(lock) == WORD_BIASED && lock_replace_word(lock, WORD_BIASED, WORD_REVOKING)) {
+		fence_threads();
+		lock_replace_word(lock, WORD_REVOKING, WORD_REVOKED);
+	}
+	return __atomic_load_n(&lock->word, __ATOMIC_SEQ_CST) == WORD_REVOKED &&
+	       !lock->is_favourite_inside && lock_replace_word(lock, WORD_REVOKED, WORD_TAKEN);
+}
+
 static bool try_briefly(struct lock *lock)
 {
 	uint64_t end_ns = clock_now_ns() + HANDOVER_NS;
 
-	while (!lock_try_again(lock))
+	while (!lock_try_again(lock) && !revoke_bias(lock))
 		if (clock_now_ns() >= end_ns)
 			return false;
 	return true;
 }
 
 /*
- * A holder that has just missed our flag has already stored WORD_FREE, though we may not see that
+ * A holder that has just missed our flag has already released the lock, though we may not see that
  * at once. So we keep trying for a moment after setting the flag, and no sleep is for good.
  */
 static void sleep_until_taken(struct lock *lock)

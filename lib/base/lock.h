@@ -3,6 +3,9 @@
  * the instructions of a pthread mutex. Under ThreadSanitizer, Helgrind and DRD it is such a mutex
  * after all, since they understand that without being told.
  *
+ * A lock can be biased to one thread, which then takes it with no atomic instruction. The first
+ * other thread that wants it revokes the bias, which takes microseconds.
+ *
  * No thread sleeps or reaches a cancellation point while it holds one.
  */
 #pragma once
@@ -38,6 +41,9 @@ enum lock_word {
 	WORD_FREE,
 	WORD_TAKEN,
 	WORD_MUTEX, /* the pthread mutex is the lock, for good */
+	WORD_BIASED,
+	WORD_REVOKING, /* the favourite may not have seen this yet */
+	WORD_REVOKED,  /* the lock is free once the favourite is not inside */
 };
 
 struct lock {
@@ -45,6 +51,8 @@ struct lock {
 	unsigned word; /* an enum lock_word, and only accessed atomically */
 	atomic_uint waiters;
 	atomic_uint has_sleeper; /* the futex: 1 if the next release is to wake a thread */
+	const struct lock_state *_Atomic favourite; /* the only thread that it is ever biased to */
+	atomic_bool is_favourite_inside;	    /* only that thread writes this */
 	pthread_mutex_t mutex;
 };
 
@@ -82,13 +90,28 @@ static inline bool lock_replace_word(struct lock *lock, unsigned old, unsigned n
 					   __ATOMIC_SEQ_CST);
 }
 
+static inline bool lock_take_by_bias(struct lock *lock)
+{
+	if (load_relaxed(&lock->favourite) != &lock_state ||
+	    load_relaxed(&lock->is_favourite_inside))
+		return false;
+	/* Pairs with revoke_bias(): either it sees that we are inside, or we see its word. */
+	store_relaxed(&lock->is_favourite_inside, true);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(__atomic_load_n(&lock->word, __ATOMIC_ACQUIRE) == WORD_BIASED))
+		return true;
+	atomic_store_explicit(&lock->is_favourite_inside, false, memory_order_release);
+	return false;
+}
+
 static inline void lock_take(struct lock *lock)
 {
 	unsigned held = lock_state.held;
 
 	assert(held < lock->rank_bit);
 	lock_state.held = held | lock->rank_bit;
-	if (!lock_replace_word(lock, WORD_FREE, WORD_TAKEN))
+	if (likely(lock_word(lock) == WORD_FREE) ? !lock_replace_word(lock, WORD_FREE, WORD_TAKEN)
+						 : !lock_take_by_bias(lock))
 		lock_wait(lock, held);
 }
 
@@ -118,11 +141,14 @@ static inline void lock_take_after_waiters(struct lock *lock)
  */
 static inline void lock_hand_over(struct lock *lock)
 {
-	if (unlikely(lock_word(lock) == WORD_MUTEX)) {
+	unsigned word = lock_word(lock);
+
+	if (likely(word == WORD_TAKEN))
+		__atomic_store_n(&lock->word, WORD_FREE, __ATOMIC_RELEASE);
+	else if (word != WORD_MUTEX)
+		atomic_store_explicit(&lock->is_favourite_inside, false, memory_order_release);
+	else
 		pthread_mutex_unlock(&lock->mutex);
-		return;
-	}
-	__atomic_store_n(&lock->word, WORD_FREE, __ATOMIC_RELEASE);
 	atomic_signal_fence(memory_order_seq_cst);
 	if (load_relaxed(&lock->has_sleeper))
 		lock_wake_sleeper(lock);
@@ -130,14 +156,18 @@ static inline void lock_hand_over(struct lock *lock)
 
 static inline void lock_release(struct lock *lock)
 {
-	unsigned held = lock_state.held ^ lock->rank_bit;
-
 	assert(lock_is_held(lock));
 	lock_hand_over(lock);
-	lock_state.held = held;
-	if (lock_state.postponed && !held)
+	lock_state.held ^= lock->rank_bit;
+	if (unlikely(lock_state.postponed) && !lock_state.held)
 		postponed_run();
 }
+
+/*
+ * Bias the lock to this thread, which holds it. This does nothing if threads are waiting, or if
+ * the lock has ever been biased to another. lock_try() is not for such a lock.
+ */
+void lock_bias(struct lock *lock);
 
 /* Whether the lock stays taken until @end_ns. The caller holds no lock. */
 bool lock_is_stuck(struct lock *lock, uint64_t end_ns);
@@ -152,4 +182,5 @@ void lock_hold_over_fork(struct lock *lock, enum fork_phase phase);
 static inline void lock_forget_waiters(struct lock *lock)
 {
 	atomic_exchange(&lock->waiters, 0);
+	lock_replace_word(lock, WORD_REVOKING, WORD_REVOKED);
 }

@@ -1,15 +1,13 @@
 #include "memory/pin.h"
 
-#include <linux/membarrier.h>
-
 #include "base/checkers.h"
-#include "base/clock.h"
+#include "base/fence.h"
 #include "base/fork.h"
 #include "memory/extent.h"
 #include "memory/machine.h"
 
 struct lock pins_lock = LOCK_INIT(LOCK_PINS);
-struct pin_hazard pin_hazards[SHARD_COUNT + 1];
+struct pin_hazard pin_hazards[PIN_HAZARD_COUNT];
 
 static atomic_uint pin_count;
 static unsigned on_demand_count;
@@ -63,24 +61,6 @@ bool pins_are_on_demand(void)
 {
 	assert(lock_is_held(&pins_lock));
 	return on_demand_count;
-}
-
-/* This is instant only while the process has one thread. A forked child inherits its effect. */
-__attribute__((constructor)) static void prepare_to_fence_threads(void)
-{
-	kernel(membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-}
-
-/*
- * Have every other thread execute a fence, so that its accesses need none. Where a sandbox refuses
- * that, a pause has the same effect, because a store leaves its core's buffer within microseconds.
- */
-static void fence_threads(void)
-{
-	if (!kernel(membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED))
-		return;
-	for (uint64_t end_ns = clock_now_ns() + 100 * NS_PER_US; clock_now_ns() < end_ns;)
-		kernel(sched_yield, 0);
 }
 
 void pin_require_lock(struct pin *pin)

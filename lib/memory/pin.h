@@ -106,16 +106,19 @@ static ALWAYS_INLINE void access_apply(struct access access, uintptr_t address, 
 	}
 }
 
+/* One for the rank of each shard's lock, the control lock included, and one more. */
+enum { PIN_HAZARD_COUNT = LOCK_SHARD + SHARD_COUNT + 1 };
+
 /* The pin that the holder of a shard's lock is accessing without pins_lock, or NULL. */
 extern struct pin_hazard {
 	alignas(CACHE_LINE) struct pin *_Atomic pin;
-} pin_hazards[SHARD_COUNT + 1];
+} pin_hazards[PIN_HAZARD_COUNT];
 
 /* That of the first shard that this thread has locked. The last one is for a thread with none. */
 static inline struct pin_hazard *own_pin_hazard(void)
 {
-	return &pin_hazards[(unsigned)__builtin_ctz(lock_state.held >> LOCK_SHARD |
-						    1U << SHARD_COUNT)];
+	return &pin_hazards[(unsigned)__builtin_ctz(lock_state.held |
+						    1U << (PIN_HAZARD_COUNT - 1))];
 }
 
 bool piece_access_with_lock(const struct piece *wanted, const struct access *asked);
@@ -126,25 +129,22 @@ bool piece_access_with_lock(const struct piece *wanted, const struct access *ask
  */
 static ALWAYS_INLINE bool piece_access(struct piece piece, struct access access)
 {
+	struct pin_hazard *hazard = own_pin_hazard();
+	bool is_plain;
+
 	if (!piece.pin) {
 		access_apply(access, piece.start, piece.length);
 		return true;
 	}
-	if (likely(!load_relaxed(&piece.pin->needs_lock))) {
-		struct pin_hazard *hazard = own_pin_hazard();
-		bool is_plain;
-
-		/* Pairs with fence_threads(): either its caller sees the hazard, or we see the
-		 * flag. */
-		store_relaxed(&hazard->pin, piece.pin);
-		atomic_signal_fence(memory_order_seq_cst);
-		is_plain = !piece.pin->needs_lock;
-		if (likely(is_plain))
-			access_apply(access, piece.start, piece.length);
-		atomic_store_explicit(&hazard->pin, NULL, memory_order_release);
-		if (likely(is_plain))
-			return true;
-	}
+	/* Pairs with pin_require_lock(): either it sees the hazard, or we see its flag. */
+	store_relaxed(&hazard->pin, piece.pin);
+	atomic_signal_fence(memory_order_seq_cst);
+	is_plain = !atomic_load_explicit(&piece.pin->needs_lock, memory_order_acquire);
+	if (likely(is_plain))
+		access_apply(access, piece.start, piece.length);
+	atomic_store_explicit(&hazard->pin, NULL, memory_order_release);
+	if (likely(is_plain))
+		return true;
 	/* Naming each member lets the compiler keep them in registers until here. */
 	return piece_access_with_lock(&(struct piece){ piece.pin, piece.start, piece.length },
 				      &(struct access){ access.kind, access.is_remote, access.bytes,

@@ -67,12 +67,17 @@ void polling_expect_sleep(struct shard *shard)
 
 /* Polling */
 
+/* A steady poller gets the lock's bias only at a tick, because each revocation is costly. */
 static void run_due_timers(struct shard *shard)
 {
-	if (clock_now_ns() >= timers_deadline(&shard->timers)) {
-		timers_expire(&shard->timers);
-		shard_set_alarm(shard);
-	}
+	unsigned ticks = shard->polling.ticks;
+
+	if (clock_now_ns() < timers_deadline(&shard->timers))
+		return;
+	timers_expire(&shard->timers);
+	shard_set_alarm(shard);
+	if (shard->polling.ticks != ticks && shard->polling.mask & DOORBELL_STEADY)
+		lock_bias(&shard->lock);
 }
 
 static NOINLINE void keep_polling_mode(struct shard *shard)

@@ -80,10 +80,10 @@ HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_re
 	if (unlikely(err))
 		return end_call("ibv_post_recv", err, bad_wr, wr);
 	shard_lock(qp_shard(qp));
-	for (; wr; wr = wr->next)
-		if (unlikely(!fast_path_post_recv(&qp->core, wr)))
-			return post_receives(qp, wr, bad_wr);
-	direct_wake_update(qp, false);
+	while (wr && likely(fast_path_post_recv(&qp->core, wr)))
+		wr = wr->next;
+	if (unlikely(wr || qp_shard(qp)->board))
+		return post_receives(qp, wr, bad_wr);
 	lock_release(&qp_shard(qp)->lock);
 	return 0;
 }

@@ -195,8 +195,7 @@ int ring_read(struct ring *ring, struct ring_record *record)
 
 	if (!word)
 		return 0;
-	if (unlikely(kind == KIND_SKIP_TO_START || size >= LARGE ||
-		     position % RING_SIZE >= EARLY_END))
+	if (unlikely(!is_small_and_early(ring, size) || kind == KIND_SKIP_TO_START))
 		return read_any(ring, record);
 	*record = (struct ring_record){ kind, size, (const uint8_t *)(place + 1) };
 	ring->position = position + footprint(size);

@@ -1,0 +1,13 @@
+/*
+ * A fence for two threads of which one runs often and the other seldom. The first needs only
+ * atomic_signal_fence(), which costs nothing, because the second calls fence_threads().
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* False where a sandbox refuses membarrier(2). fence_threads() then takes 100 us. */
+extern bool fence_is_quick;
+
+/* Have every thread of the process execute a full fence. This leaves errno alone. */
+void fence_threads(void);
