@@ -134,6 +134,12 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 /* Sending */
 
+static bool is_time_for_ack(const struct qp *qp, const struct packet *packet)
+{
+	return packet->psn % ACK_INTERVAL_PACKETS == 0 ||
+	       pacer_runs_out(&qp->pacer, packet->length);
+}
+
 /* Build the headers for @next_psn. A retransmitted READ asks only for what is still missing. */
 static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t offset,
 		     struct packet *packet)
@@ -169,9 +175,7 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	} else {
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
-				      packet->psn % ACK_INTERVAL_PACKETS == 0 ||
-				      !has_room(&qp->requester, 1) ||
-				      pacer_runs_out(&qp->pacer, packet->length);
+				      is_time_for_ack(qp, packet) || !has_room(&qp->requester, 1);
 	}
 }
 
@@ -200,6 +204,49 @@ static bool has_next(const struct qp *qp)
 		return false;
 	/* max_rd_atomic 0 counts as 1: an error from the responder is better than a hang. */
 	return !work_is_rd_atomic(wqe->opcode) || req->rd_atomics < MAX(qp->attr.max_rd_atomic, 1U);
+}
+
+/* @packet has been sent, and has used the PSNs before @end. */
+static void note_sent(struct qp *qp, const struct packet *packet, uint64_t end)
+{
+	struct requester *req = &qp->requester;
+
+	if (packet->ack_request && req->next_psn == req->highest_psn)
+		round_trip_sent(&req->trip, qp->timers, req->next_psn);
+	qp->resent += req->next_psn < req->highest_psn;
+	req->next_psn = end;
+	req->highest_psn = MAX(req->highest_psn, end);
+}
+
+/* The PSN after the burst that has the latest packet of a SEND or a WRITE. */
+static uint64_t burst_end_psn(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *req = &qp->requester;
+	uint32_t size =
+		is_probing(req) ? 1 : MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
+
+	return wqe->first_psn + roundup(req->next_psn - wqe->first_psn, size);
+}
+
+/*
+ * A message's middle packets differ only in PSN and payload, so @packet serves for the next ones.
+ * The last of the burst, and any failure, are left to send_next().
+ */
+HOT NOINLINE static void send_more_middles(struct qp *qp, struct send_wqe *wqe,
+					   struct packet packet)
+{
+	uint64_t last_psn = MIN(burst_end_psn(qp, wqe), end_psn(qp, wqe)) - 1;
+	struct span payload;
+
+	for (uint64_t psn = qp->requester.next_psn; psn < last_psn; psn++) {
+		packet.psn = psn & PSN_MASK;
+		packet.ack_request = is_time_for_ack(qp, &packet);
+		if (work_map(qp, wqe, (psn - wqe->first_psn) * packet.length, packet.length,
+			     &payload) ||
+		    work_emit(qp, &qp->path, &packet, &payload))
+			return;
+		note_sent(qp, &packet, psn + 1);
+	}
 }
 
 static bool send_next(struct qp *qp, struct send_wqe *wqe)
@@ -231,12 +278,10 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	if (err)
 		return false;
 
-	if (packet.ack_request && req->next_psn == req->highest_psn)
-		round_trip_sent(&req->trip, qp->timers, req->next_psn);
-	qp->resent += req->next_psn < req->highest_psn;
-	req->next_psn =
-		is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1;
-	req->highest_psn = MAX(req->highest_psn, req->next_psn);
+	note_sent(qp, &packet,
+		  is_rd_atomic ? rd_atomic_end_psn(qp, wqe, req->next_psn) : req->next_psn + 1);
+	if (qp->cwnd && (packet.opcode == OP_SEND_MIDDLE || packet.opcode == OP_WRITE_MIDDLE))
+		send_more_middles(qp, wqe, packet);
 	req->rd_atomics += is_rd_atomic;
 	req->cursor += req->next_psn == end_psn(qp, wqe);
 	update_cwnd(req);
@@ -246,11 +291,8 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 /* Whether the next packet of @wqe completes a burst that has begun. */
 static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe)
 {
-	const struct requester *req = &qp->requester;
-
-	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) && !is_probing(req) &&
-	       (req->next_psn - wqe->first_psn) %
-		       MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
+	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) &&
+	       qp->requester.next_psn < burst_end_psn(qp, wqe);
 }
 
 /* A burst is not cut short by the cwnd, because each piece would cost the kernel as much. */
