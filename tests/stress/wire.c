@@ -5,6 +5,7 @@
 #include "api/process.h"
 #include "carrier/drops.h"
 #include "lives.h"
+#include "wire/address.h"
 #include "wire/icrc.h"
 
 static void use_group(void)
@@ -82,6 +83,28 @@ static void ignore_udp_controls(struct mmsghdr *messages, unsigned count)
 	}
 }
 
+static bool checks_icrcs;
+static atomic_uint right_icrcs, wrong_icrcs;
+
+/* Our receiver accepts any IPv4 identification. Linux does not, and a lone packet's is 0. */
+static void check_icrc(int fd, const struct msghdr *message)
+{
+	const struct iovec *packet = message->msg_iov;
+	uint8_t copy[ICRC_MAX_PACKET + ICRC_SIZE];
+	union address from = { 0 };
+
+	if (packet->iov_len > sizeof(copy) ||
+	    getsockname(fd, &from.any, &(socklen_t){ sizeof(from) }))
+		return;
+	icrc_append(&(struct udp_ends){ address_gid(&from.any), address_gid(message->msg_name),
+					address_port(&from.any) },
+		    memcpy(copy, packet->iov_base, packet->iov_len), packet->iov_len - ICRC_SIZE);
+	if (memcmp(copy, packet->iov_base, packet->iov_len) == 0)
+		right_icrcs++;
+	else
+		wrong_icrcs++;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 long __real_syscall(long number, ...);
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f);
@@ -91,6 +114,8 @@ static _Thread_local int lingering_port = -1;
 __attribute__((used)) long __wrap_syscall(long number, long a, long b, long c, long d, long e,
 					  long f)
 {
+	long result;
+
 	if (number == SYS_clock_nanosleep && lingering_port >= 0)
 		lingering_port = close(lingering_port) - 1;
 	if (acts_as_gvisor && number == SYS_sendmmsg)
@@ -100,7 +125,10 @@ __attribute__((used)) long __wrap_syscall(long number, long a, long b, long c, l
 		errno = ENOPROTOOPT;
 		return number == SYS_setsockopt ? 0 : -1;
 	}
-	return __real_syscall(number, a, b, c, d, e, f);
+	result = __real_syscall(number, a, b, c, d, e, f);
+	for (long i = 0; checks_icrcs && number == SYS_sendmmsg && i < result; i++)
+		check_icrc((int)a, &((const struct mmsghdr *)b)[i].msg_hdr);
+	return result;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -129,6 +157,7 @@ TEST(where_the_kernel_will_not_split_a_datagram_packets_go_singly)
 {
 	int refusing = 0;
 
+	checks_icrcs = true;
 	connect_pair();
 	for (int fd = 0; fd < 1024; fd++) {
 		int protocol = 0;
@@ -141,6 +170,8 @@ TEST(where_the_kernel_will_not_split_a_datagram_packets_go_singly)
 	}
 	ck_assert_int_gt(refusing, 0);
 	read_whole_buffer();
+	ck_assert_uint_gt(right_icrcs, 1);
+	ck_assert_uint_eq(wrong_icrcs, 0);
 }
 
 LOOP_TEST(large_messages_arrive_where_the_kernel_ignores_gso, 2)

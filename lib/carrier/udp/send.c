@@ -68,9 +68,27 @@ static struct udp_packet *put_next(struct udp_queue *queue, const struct path *t
 	*packet = (struct udp_packet){ *to, queue->bytes + queued_bytes(queue), size };
 	if (place < UDP_MAX_SEGMENTS && place && packet[-1].size == head->size &&
 	    size <= head->size && place * head->size + size <= UDP_MAX_DATAGRAM &&
+	    head->size <= queue->sender->largest_segment && !queue->cannot_batch &&
 	    has_same_path(head, packet))
 		packet->place = place;
 	return packet;
+}
+
+/* The ICRC covers the IPv4 identification, which the kernel counts from 0 in each datagram. */
+static void append_icrc(const struct udp_queue *queue, const struct udp_packet *packet)
+{
+	icrc_append(&(struct udp_ends){ packet->to.local, packet->to.remote, queue->sender->port,
+					packet->place },
+		    packet->bytes, packet->size - ICRC_SIZE);
+}
+
+COLD static void stop_batching(struct udp_queue *queue)
+{
+	queue->cannot_batch = true;
+	for (unsigned i = 0; i < queue->count; i++) {
+		queue->packets[i].place = 0;
+		append_icrc(queue, &queue->packets[i]);
+	}
 }
 
 /* How many packets share a datagram with packet @first, itself included. */
@@ -78,8 +96,6 @@ static unsigned run_length(const struct udp_queue *queue, unsigned first)
 {
 	unsigned count = 1;
 
-	if (queue->packets[first].size > queue->sender->largest_segment || queue->cannot_batch)
-		return 1;
 	while (first + count < queue->count && queue->packets[first + count].place)
 		count++;
 	return count;
@@ -111,26 +127,20 @@ static void add_ip_fields(struct msghdr *message, const struct udp_sender *sende
 			    &(int){ to->hop_limit }, sizeof(int));
 }
 
-HOT NOINLINE static struct msghdr make_datagram(const struct udp_queue *queue,
-						struct udp_outgoing *datagram, unsigned first)
+static struct msghdr make_datagram(const struct udp_queue *queue, struct udp_outgoing *datagram,
+				   unsigned first)
 {
-	const struct udp_packet *head = &queue->packets[first];
+	unsigned count = run_length(queue, first);
+	const struct udp_packet *head = &queue->packets[first], *last = &head[count - 1];
 	const struct path *to = &head->to;
-	struct udp_ends ends = { to->local, to->remote, queue->sender->port };
 	struct msghdr message = { &datagram->address, sizeof(datagram->address), &datagram->piece,
 				  1, datagram->control };
 
 	*datagram = (struct udp_outgoing){ address_from_ip(&to->remote, to->scope,
 							   queue->sender->to_port),
-					   { head->bytes },
+					   { head->bytes, last->bytes + last->size - head->bytes },
 					   .first = first,
-					   .count = run_length(queue, first) };
-	for (; ends.identification < datagram->count; ends.identification++) {
-		const struct udp_packet *packet = &head[ends.identification];
-
-		icrc_append(&ends, packet->bytes, packet->size - ICRC_SIZE);
-		datagram->piece.iov_len += packet->size;
-	}
+					   .count = count };
 	add_ip_fields(&message, queue->sender, to);
 	if (datagram->count > 1)
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){ head->size },
@@ -194,7 +204,7 @@ NOINLINE static void send_queued(struct udp_queue *queue)
 			continue;
 		if (run_length(queue, next) > 1 && may_be_refusal_of_gso(err) &&
 		    !is_too_large(queue, &queue->packets[next])) {
-			queue->cannot_batch = true;
+			stop_batching(queue);
 		} else {
 			if (err == -EMSGSIZE)
 				is_too_large(queue, &queue->packets[next]);
@@ -258,10 +268,12 @@ HOT static int reserve(struct endpoint *sender, struct outgoing *out)
 	return 0;
 }
 
-static void commit(struct endpoint *sender, const struct outgoing *out)
+HOT static void commit(struct endpoint *sender, const struct outgoing *out)
 {
-	sender->shard->udp_queue->count++;
-	shard_defer(sender->shard, &sender->shard->udp_queue->flush);
+	struct udp_queue *queue = sender->shard->udp_queue;
+
+	append_icrc(queue, &queue->packets[queue->count++]);
+	shard_defer(sender->shard, &queue->flush);
 }
 
 static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
