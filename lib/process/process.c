@@ -76,7 +76,7 @@ static void prepare(void)
 	for (unsigned i = 0; i <= SHARD_COUNT; i++)
 		shard_init(&shards[i], i);
 	polling_ops = (struct polling_ops){ receive_waiting, links_set_mask, udp_ports_poll,
-					    udp_ports_stop_polling };
+					    udp_ports_stop_polling, udp_ports_set_streaming };
 	carriers[CARRIER_SHM] = shm_carrier;
 	carriers[CARRIER_UDP] = udp_carrier;
 	carriers[CARRIER_SHM].receive = carriers[CARRIER_UDP].receive = receive;

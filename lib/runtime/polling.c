@@ -202,12 +202,15 @@ static bool spin_for_one_sided(struct shard *shard, uint64_t end_ns)
 void polling_serve(struct shard *shard)
 {
 	struct polling *polling = &shard->polling;
-	bool has_more = receive_in_loop(shard);
+	bool has_more = receive_in_loop(shard), was_streaming = polling->is_streaming;
 	uint64_t end_ns;
 
-	if (polling->one_sided_packets != polling->one_sided_seen && !polling->mask &&
-	    (end_ns = spin_begin(&polling->loop_spin, 1)))
-		has_more = spin_for_one_sided(shard, end_ns);
+	polling->is_streaming = false;
+	if ((was_streaming || polling->one_sided_packets != polling->one_sided_seen) &&
+	    !polling->mask && (end_ns = spin_begin(&polling->loop_spin, 1)))
+		has_more = polling->is_streaming = spin_for_one_sided(shard, end_ns);
+	if (was_streaming || polling->is_streaming)
+		polling_ops.set_udp_streaming(shard, polling->is_streaming);
 	polling->one_sided_seen = polling->one_sided_packets;
 	if (has_more)
 		loop_serve_soon(shard);

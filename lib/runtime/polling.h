@@ -22,6 +22,8 @@ extern struct polling_ops {
 	void (*poll_udp)(struct shard *shard, bool is_loop);
 	/* Return the UDP sockets to the loop. */
 	void (*stop_polling_udp)(struct shard *shard, bool will_sleep);
+	/* While @is_streaming, the loop polls those sockets, and need not watch them. */
+	void (*set_udp_streaming)(struct shard *shard, bool is_streaming);
 } polling_ops;
 
 /* Give the shard its alarm, unless it has one. The loop is running. Needs the control lock too. */

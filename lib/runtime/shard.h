@@ -50,8 +50,9 @@ struct shard {
 		bool is_on;	/* polling mode */
 		bool is_recent; /* the program has polled since the last tick */
 		bool is_loop_receiving;
-		unsigned mask;	/* for the doorbells of its active links */
-		unsigned ticks; /* since polling mode began */
+		bool is_streaming; /* the loop's spin ran out of time, and is about to go on */
+		unsigned mask;	   /* for the doorbells of its active links */
+		unsigned ticks;	   /* since polling mode began */
 		unsigned polls, spinners;
 		uint64_t one_sided_packets, one_sided_seen;
 		struct spin loop_spin;

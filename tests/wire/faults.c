@@ -234,6 +234,41 @@ LOOP_TEST(a_host_with_no_rdma_refuses_at_once, 2)
 	expect(&client, _i ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_REJECTED, _i ? 1 : 8);
 }
 
+static void answer_for_ever(int parent, uint16_t port)
+{
+	tell(parent, listen_at(ip(FAR, port)));
+	accept_next(&server);
+	for (;;) {
+		expect_text(&server, "ping");
+		post_recv(&server, 0, 64);
+		send_text(&server, "pong");
+	}
+}
+
+/* The loop does not watch for errors while the program polls the port. */
+TEST(a_refusal_is_noticed_while_another_connection_is_polled)
+{
+	struct end refused = { 0 };
+	struct process peer;
+
+	make_hosts();
+	run_far("ip address add 10.77.0.3/24 dev eth0");
+	peer = spawn_far(answer_for_ever, PORT);
+	connect_to(&client, ip(FAR, hear(peer.fd)));
+	route_to(&refused, ip("10.77.0.3", PORT));
+	add_qp(&refused);
+	for (int i = 0; i <= RALLY || !is_readable(refused.channel->fd, 0); i++) {
+		ck_assert_int_lt(i, 10 * RALLY);
+		if (i == RALLY)
+			assert_ok(rdma_connect(refused.id, NULL));
+		send_text(&client, "ping");
+		expect_text(&client, "pong");
+		post_recv(&client, 0, 64);
+	}
+	expect(&refused, RDMA_CM_EVENT_REJECTED, 8);
+	kill_now(peer);
+}
+
 TEST(a_connect_to_a_silent_host_ends_at_its_deadline)
 {
 	make_hosts();

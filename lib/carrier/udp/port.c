@@ -10,6 +10,7 @@
 #include "carrier/udp/receive.h"
 #include "carrier/udp/sharing.h"
 #include "carrier/upcalls.h"
+#include "runtime/polling.h"
 #include "runtime/process.h"
 
 /* Just after the last process that had a socket has died, its name is free and its port is not. */
@@ -31,6 +32,8 @@ struct udp_port {
 	/* Guarded by the UDP lock. */
 	bool was_empty;	  /* when it was last read */
 	bool is_checking; /* the timer below is running */
+	bool has_errors;  /* the sending socket had some when a poller last looked */
+	bool are_errors_paused;
 
 	/* On standby. The other two are as of the start of the timer. */
 	struct timer reader_check;
@@ -44,7 +47,8 @@ uint16_t udp_cm_port = ROCE_PORT;
 static struct list ports = LIST_INIT(ports), former_ports = LIST_INIT(former_ports);
 
 /* Guarded by the UDP lock. The last changes under the control lock too. */
-static uint64_t held_off_until_ns;
+static uint64_t held_off_until_ns, next_error_check_ns;
+static unsigned streamers; /* a bit for each shard for which the loop keeps polling */
 static struct shard *latest_recipient;
 static bool is_leaving;
 
@@ -66,16 +70,25 @@ static bool is_for_pollers(const struct udp_port *port)
 	return port->sender.to_port == ROCE_PORT;
 }
 
-/* The loop does not watch a socket while the program polls it, or while we check on its reader. */
+/*
+ * The loop does not watch a socket while it is polled, or while we check on its reader. A watch
+ * makes the kernel run a callback for each datagram, so a polled port's sending socket is not
+ * watched either.
+ */
 static void update_watch(struct udp_port *port)
 {
 	struct port_socket *socket = &port->sharing.socket;
-	bool is_paused = is_leaving || (is_reader(port) ? udp_pollers && is_for_pollers(port)
-							: port->is_checking);
+	bool is_polled = is_reader(port) && (udp_pollers || streamers) && is_for_pollers(port);
+	bool is_paused = is_leaving || is_polled || (!is_reader(port) && port->is_checking);
+	bool are_errors_paused = is_polled && !port->has_errors;
 
 	if (memory_of(port) && is_paused != socket->is_paused) {
 		watch_pause(socket->watch, is_paused);
 		socket->is_paused = is_paused;
+	}
+	if (are_errors_paused != port->are_errors_paused) {
+		watch_pause(port->errors, are_errors_paused);
+		port->are_errors_paused = are_errors_paused;
 	}
 }
 
@@ -120,6 +133,34 @@ static void read_sockets(struct shard *shard)
 
 /* Polling */
 
+/* Whether there are packets to read, or errors. */
+static bool is_ready(int fd)
+{
+	struct pollfd socket = { .fd = fd, .events = POLLIN };
+
+	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) > 0;
+}
+
+/* Once a tick, find the errors that the loop is not watching for, and give them back to it. */
+static void check_for_errors(uint64_t now_ns)
+{
+	if (now_ns < next_error_check_ns)
+		return;
+	next_error_check_ns = now_ns + POLLING_TICK_NS;
+	list_for_each_entry(struct udp_port, port, &ports, node)
+		port->has_errors = is_ready(port->sender.fd);
+}
+
+void udp_ports_set_streaming(struct shard *shard, bool is_streaming)
+{
+	unsigned bit = 1U << shard->index;
+
+	lock_take(&udp_lock);
+	streamers = is_streaming && shard->udp_polls_left ? streamers | bit : streamers & ~bit;
+	set_pollers(udp_pollers);
+	lock_release(&udp_lock);
+}
+
 void udp_ports_stop_polling(struct shard *shard, bool will_sleep)
 {
 	if (!shard->udp_polls_left)
@@ -137,14 +178,18 @@ void udp_ports_stop_polling(struct shard *shard, bool will_sleep)
 /* If another shard is reading, it puts our packets in our inbox. */
 void udp_ports_poll(struct shard *shard, bool is_loop)
 {
+	uint64_t now_ns;
+
 	if (shard->udp_polls_left == 1)
 		udp_ports_stop_polling(shard, false);
 	if (!shard->udp_polls_left || !lock_try(&udp_lock))
 		return;
 	shard->udp_polls_left--;
-	if (!is_loop && clock_now_ns() < held_off_until_ns) {
+	now_ns = clock_now_ns();
+	if (!is_loop && now_ns < held_off_until_ns) {
 		shard->udp_polls_left = 0;
 	} else {
+		check_for_errors(now_ns);
 		set_pollers(udp_pollers | (unsigned)!is_loop << shard->index);
 		read_sockets(shard);
 	}
@@ -187,13 +232,6 @@ static void follow_reader(struct udp_port *port)
 	}
 }
 
-static bool has_packets(const struct udp_port *port)
-{
-	struct pollfd socket = { .fd = port->sharing.socket.fd, .events = POLLIN };
-
-	return sys(ppoll, &socket, 1L, &(struct timespec){ 0 }, NULL, 0L) > 0;
-}
-
 static void start_reader_check(struct udp_port *port, bool had_packets)
 {
 	port->batches = load_relaxed(&memory_of(port)->batches);
@@ -209,8 +247,8 @@ static void check_reader(struct timer *timer)
 	follow_reader(port);
 	if (!is_reader(port) && !is_leaving) {
 		if (load_relaxed(&memory_of(port)->batches) != port->batches)
-			start_reader_check(port, has_packets(port));
-		else if (port->had_packets && has_packets(port))
+			start_reader_check(port, is_ready(port->sharing.socket.fd));
+		else if (port->had_packets && is_ready(port->sharing.socket.fd))
 			replace_reader(port, atomic_load(&memory_of(port)->reader));
 	}
 	review_watch(port);
@@ -364,7 +402,7 @@ void udp_ports_close(void)
 	}
 	list_move_all(&former_ports, &ports);
 	is_leaving = false;
-	udp_pollers = 0;
+	udp_pollers = streamers = 0;
 }
 
 void udp_ports_reopen_senders(void)

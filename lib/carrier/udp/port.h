@@ -48,3 +48,4 @@ void udp_ports_leave(void);
 /* Those of struct polling_ops, under the lock of @shard. */
 void udp_ports_poll(struct shard *shard, bool is_loop);
 void udp_ports_stop_polling(struct shard *shard, bool will_sleep);
+void udp_ports_set_streaming(struct shard *shard, bool is_streaming);
