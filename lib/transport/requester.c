@@ -97,6 +97,22 @@ static bool has_room(const struct requester *req, uint32_t pending)
 	return in_flight < REQUESTER_MAX_PSNS_IN_FLIGHT && cwnd_has_room(&req->share, pending);
 }
 
+/* The first PSN from @psn on that begins a burst of a SEND or a WRITE. */
+static uint64_t next_burst_psn(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	const struct requester *req = &qp->requester;
+	uint32_t size =
+		is_probing(req) ? 1 : MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
+
+	return wqe->first_psn + roundup(psn - wqe->first_psn, size);
+}
+
+/* Whether the packet of @wqe with @psn continues a burst. */
+static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) && psn < next_burst_psn(qp, wqe, psn);
+}
+
 static void update_cwnd(struct requester *req)
 {
 	assert(req->unacked_psn <= req->next_psn && req->next_psn <= req->highest_psn);
@@ -134,10 +150,11 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 /* Sending */
 
-static bool is_time_for_ack(const struct qp *qp, const struct packet *packet)
+/* This counts from the message's start, so that its short first datagram asks for no ACK. */
+static bool is_time_for_ack(const struct qp *qp, const struct send_wqe *wqe, uint32_t length)
 {
-	return packet->psn % ACK_INTERVAL_PACKETS == 0 ||
-	       pacer_runs_out(&qp->pacer, packet->length);
+	return (qp->requester.next_psn + 1 - wqe->first_psn) % ACK_INTERVAL_PACKETS == 0 ||
+	       pacer_runs_out(&qp->pacer, length);
 }
 
 /* Build the headers for @next_psn. A retransmitted READ asks only for what is still missing. */
@@ -175,7 +192,9 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 	} else {
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
-				      is_time_for_ack(qp, packet) || !has_room(&qp->requester, 1);
+				      is_time_for_ack(qp, wqe, packet->length) ||
+				      (!has_room(&qp->requester, 1) &&
+				       !is_within_burst(qp, wqe, qp->requester.next_psn + 1));
 	}
 }
 
@@ -218,34 +237,29 @@ static void note_sent(struct qp *qp, const struct packet *packet, uint64_t end)
 	req->highest_psn = MAX(req->highest_psn, end);
 }
 
-/* The PSN after the burst that has the latest packet of a SEND or a WRITE. */
-static uint64_t burst_end_psn(const struct qp *qp, const struct send_wqe *wqe)
-{
-	const struct requester *req = &qp->requester;
-	uint32_t size =
-		is_probing(req) ? 1 : MIN(cwnd_burst_packets(&req->share), longest_burst(qp));
-
-	return wqe->first_psn + roundup(req->next_psn - wqe->first_psn, size);
-}
-
 /*
  * A message's middle packets differ only in PSN and payload, so @packet serves for the next ones.
- * The last of the burst, and any failure, are left to send_next().
+ * The last of the burst, a burst from several buffers, and any failure are left to send_next().
  */
 HOT NOINLINE static void send_more_middles(struct qp *qp, struct send_wqe *wqe,
 					   struct packet packet)
 {
-	uint64_t last_psn = MIN(burst_end_psn(qp, wqe), end_psn(qp, wqe)) - 1;
+	uint64_t psn = qp->requester.next_psn,
+		 last_psn = MIN(next_burst_psn(qp, wqe, psn), end_psn(qp, wqe)) - 1;
 	struct span payload;
 
-	for (uint64_t psn = qp->requester.next_psn; psn < last_psn; psn++) {
+	if (psn >= last_psn ||
+	    work_map(qp, wqe, offset_of(qp, wqe, psn), (last_psn - psn) * packet.length,
+		     &payload) ||
+	    payload.count > 1)
+		return;
+	for (payload.pieces->length = packet.length; psn < last_psn;
+	     payload.pieces->start += packet.length) {
 		packet.psn = psn & PSN_MASK;
-		packet.ack_request = is_time_for_ack(qp, &packet);
-		if (work_map(qp, wqe, (psn - wqe->first_psn) * packet.length, packet.length,
-			     &payload) ||
-		    work_emit(qp, &qp->path, &packet, &payload))
+		packet.ack_request = is_time_for_ack(qp, wqe, packet.length);
+		if (work_emit(qp, &qp->path, &packet, &payload))
 			return;
-		note_sent(qp, &packet, psn + 1);
+		note_sent(qp, &packet, ++psn);
 	}
 }
 
@@ -288,20 +302,14 @@ static bool send_next(struct qp *qp, struct send_wqe *wqe)
 	return true;
 }
 
-/* Whether the next packet of @wqe completes a burst that has begun. */
-static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe)
-{
-	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) &&
-	       qp->requester.next_psn < burst_end_psn(qp, wqe);
-}
-
 /* A burst is not cut short by the cwnd, because each piece would cost the kernel as much. */
 static bool take_step(struct qp *qp, bool is_first)
 {
 	struct send_wqe *wqe = work_send_at(qp, qp->requester.cursor);
 
 	if (!work_is_local(wqe->opcode))
-		return (has_room(&qp->requester, 0) || (!is_first && is_within_burst(qp, wqe))) &&
+		return (has_room(&qp->requester, 0) ||
+			(!is_first && is_within_burst(qp, wqe, qp->requester.next_psn))) &&
 		       send_next(qp, wqe);
 	qp->requester.cursor++;
 	work_run_local(qp);
