@@ -150,7 +150,8 @@ uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned tra
 		return because(AETH_NAK_INVALID_REQUEST,
 			       "a packet has %u bytes, and this QP's path MTU is %u",
 			       packet->length, qp->segment_size);
-	syndrome = (traits & PACKET_SEND ? execute_send : execute_write)(qp, packet, traits);
+	syndrome = traits & PACKET_SEND ? execute_send(qp, packet, traits)
+					: execute_write(qp, packet, traits);
 	if (syndrome != AETH_ACK)
 		return syndrome;
 	qp->responder.operation = traits & (PACKET_SEND | PACKET_WRITE);

@@ -141,7 +141,8 @@ HOT NOINLINE static bool receive_any(struct qp *qp, const struct packet *packet,
 	if (qp->type == IBV_QPT_XRC_SEND)
 		return false;
 	qp_note_request(qp);
-	return (qp->type == IBV_QPT_UC ? unreliable_receive : responder_receive)(qp, packet);
+	return qp->type == IBV_QPT_UC ? unreliable_receive(qp, packet)
+				      : responder_receive(qp, packet);
 }
 
 bool qp_receive(struct qp *qp, const struct packet *packet, const struct path *from)

@@ -189,8 +189,8 @@ static uint8_t serve(struct qp *qp, const struct packet *packet, unsigned traits
 	if (!choose_srq(qp, packet))
 		return because(AETH_NAK_INVALID_REQUEST,
 			       "the XRC domain has no SRQ with number %#x", packet->srqn);
-	return (traits & (PACKET_SEND | PACKET_WRITE) ? serve_message_part
-						      : serve_rd_atomic)(qp, packet, traits);
+	return traits & (PACKET_SEND | PACKET_WRITE) ? serve_message_part(qp, packet, traits)
+						     : serve_rd_atomic(qp, packet, traits);
 }
 
 /* A duplicate means that our response was lost or is late. Only a READ is executed again. */

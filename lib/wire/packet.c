@@ -17,6 +17,7 @@ enum {
 	FETH_PLACEMENT_MASK = 0x0f,
 	FETH_SELECTIVITY_SHIFT = 4,
 
+	EXTENDED_HEADERS = (PACKET_PAYLOAD - 1) | PACKET_CNP,
 	ONLY = PACKET_FIRST | PACKET_LAST,
 	SEND = PACKET_SEND | PACKET_PAYLOAD,
 	WRITE = PACKET_WRITE | PACKET_PAYLOAD,
@@ -73,7 +74,7 @@ unsigned packet_traits(const struct packet *packet)
 
 static size_t headers_size(unsigned traits)
 {
-	if (!(traits & ((PACKET_PAYLOAD - 1) | PACKET_CNP) & ~PACKET_AETH))
+	if (!(traits & EXTENDED_HEADERS & ~PACKET_AETH))
 		return BTH_SIZE + (traits & PACKET_AETH ? 4 : 0);
 	return BTH_SIZE + (traits & PACKET_DETH ? 8 : 0) + (traits & PACKET_XRCETH ? 4 : 0) +
 	       (traits & PACKET_FETH ? 4 : 0) + (traits & PACKET_RETH ? 16 : 0) +
@@ -102,22 +103,8 @@ static inline void put(uint8_t **out, size_t size, uint64_t value)
 	*out += size;
 }
 
-uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
+static uint8_t *encode_extended_headers(const struct packet *packet, unsigned traits, uint8_t *out)
 {
-	unsigned traits = packet_traits(packet);
-	unsigned pad = pad_size(packet->length);
-	unsigned flags = (packet->solicited ? BTH_SOLICITED : 0) |
-			 (packet->mig_req ? BTH_MIG_REQ : 0) | pad << BTH_PAD_SHIFT;
-
-	put(&out, 4,
-	    (uint32_t)(packet->transport << BTH_OPCODE_BITS | packet->opcode) << 24 | flags << 16 |
-		    (packet->pkey ?: PKEY_DEFAULT));
-	put(&out, 4,
-	    (traits & PACKET_CNP ? BTH_BECN : (unsigned)packet->marks >> 8) << 24 |
-		    (packet->dest_qpn & QPN_MASK));
-	put(&out, 4,
-	    ((packet->ack_request ? BTH_ACK_REQUEST : 0U) | (uint8_t)packet->marks) << 24 |
-		    (packet->psn & PSN_MASK));
 	if (traits & PACKET_DETH) {
 		put(&out, 4, packet->qkey);
 		put(&out, 4, packet->src_qpn & QPN_MASK);
@@ -146,6 +133,27 @@ uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
 		put(&out, 4, packet->invalidate_rkey);
 	if (traits & PACKET_CNP)
 		out = (uint8_t *)memset(out, 0, CNP_RESERVED_SIZE) + CNP_RESERVED_SIZE;
+	return out;
+}
+
+uint8_t *packet_encode(const struct packet *packet, uint8_t *out)
+{
+	unsigned traits = packet_traits(packet);
+	unsigned pad = pad_size(packet->length);
+	unsigned flags = (packet->solicited ? BTH_SOLICITED : 0) |
+			 (packet->mig_req ? BTH_MIG_REQ : 0) | pad << BTH_PAD_SHIFT;
+
+	put(&out, 4,
+	    (uint32_t)(packet->transport << BTH_OPCODE_BITS | packet->opcode) << 24 | flags << 16 |
+		    (packet->pkey ?: PKEY_DEFAULT));
+	put(&out, 4,
+	    (traits & PACKET_CNP ? BTH_BECN : (unsigned)packet->marks >> 8) << 24 |
+		    (packet->dest_qpn & QPN_MASK));
+	put(&out, 4,
+	    ((packet->ack_request ? BTH_ACK_REQUEST : 0U) | (uint8_t)packet->marks) << 24 |
+		    (packet->psn & PSN_MASK));
+	if (traits & EXTENDED_HEADERS)
+		out = encode_extended_headers(packet, traits, out);
 	if (pad) {
 		out[packet->length] = 0;
 		out[packet->length + pad / 2] = 0;
@@ -236,7 +244,8 @@ static bool decode(struct packet *packet, uint8_t first, const uint8_t *in, size
 	packet->dest_qpn = qpn & QPN_MASK;
 	packet->ack_request = psn >> 24 & BTH_ACK_REQUEST;
 	packet->psn = psn & PSN_MASK;
-	decode_extended_headers(packet, traits, &in[BTH_SIZE]);
+	if (traits & EXTENDED_HEADERS)
+		decode_extended_headers(packet, traits, &in[BTH_SIZE]);
 	/* Keeps the compiler from reading @in again in place of the decoded members. */
 	atomic_signal_fence(memory_order_seq_cst);
 	packet->payload = in + headers;
