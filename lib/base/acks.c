@@ -10,7 +10,9 @@
 enum { PATIENCE_S = 2 };
 
 /* The condition variable needs this one to be a pthread mutex. */
-static struct lock lock = { 1U << LOCK_ACKS, WORD_MUTEX, .mutex = PTHREAD_MUTEX_INITIALIZER };
+static struct lock lock = { .word = WORD_MUTEX,
+			    .rank_bit = 1U << LOCK_ACKS,
+			    .mutex = PTHREAD_MUTEX_INITIALIZER };
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 void acks_lock(void)

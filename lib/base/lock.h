@@ -47,8 +47,8 @@ enum lock_word {
 };
 
 struct lock {
-	unsigned rank_bit;
 	unsigned word; /* an enum lock_word, and only accessed atomically */
+	unsigned rank_bit;
 	atomic_uint waiters;
 	atomic_uint has_sleeper; /* the futex: 1 if the next release is to wake a thread */
 	const struct lock_state *_Atomic favourite; /* the only thread that it is ever biased to */
@@ -58,7 +58,7 @@ struct lock {
 
 #define LOCK_INIT(rank)                                                                            \
 	{                                                                                          \
-		1U << (rank), .mutex = PTHREAD_MUTEX_INITIALIZER                                   \
+		.rank_bit = 1U << (rank), .mutex = PTHREAD_MUTEX_INITIALIZER                       \
 	}
 
 /* What this thread holds, as one bit for each rank; and the calls that base/postpone.h keeps. */
@@ -92,8 +92,7 @@ static inline bool lock_replace_word(struct lock *lock, unsigned old, unsigned n
 
 static inline bool lock_take_by_bias(struct lock *lock)
 {
-	if (load_relaxed(&lock->favourite) != &lock_state ||
-	    load_relaxed(&lock->is_favourite_inside))
+	if (lock->favourite != &lock_state || load_relaxed(&lock->is_favourite_inside))
 		return false;
 	/* Pairs with revoke_bias(): either it sees that we are inside, or we see its word. */
 	store_relaxed(&lock->is_favourite_inside, true);

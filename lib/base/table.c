@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/hint.h"
-
 enum { SMALL_LIMIT = 4, FIRST_BUCKET_BITS = 4 };
 
 /* Fibonacci hashing: the top bits of the product depend on every bit of the key. */
@@ -76,7 +74,7 @@ void table_remove(struct table *table, struct table_node *node)
 
 static struct table_node *search(struct table_node *node, uint64_t key)
 {
-	while (node && unlikely(node->key != key))
+	while (node && node->key != key)
 		node = node->next;
 	return node;
 }
