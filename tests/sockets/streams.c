@@ -88,8 +88,8 @@ static int post_as_iwarp(struct ibv_qp *qp, struct ibv_send_wr *first, struct ib
 	return post_on_device(qp, first, bad);
 }
 
-/* Returns the software device, whose sends now go through @post. */
-static struct ibv_device *intercept_sends(__typeof__(post_on_device) post)
+/* Returns the context of the software device, whose sends now go through @post. */
+static struct ibv_context *intercept_sends(__typeof__(post_on_device) post)
 {
 	struct ibv_context **devices = rdma_get_devices(NULL), *context;
 
@@ -98,13 +98,13 @@ static struct ibv_device *intercept_sends(__typeof__(post_on_device) post)
 	post_on_device = context->ops.post_send;
 	context->ops.post_send = post;
 	rdma_free_devices(devices);
-	return context->device;
+	return context;
 }
 
 /* The software device stands in for an iWARP one: it says that it is, and has no immediate data. */
 static void pretend_to_be_iwarp(void)
 {
-	intercept_sends(post_as_iwarp)->transport_type = IBV_TRANSPORT_IWARP;
+	intercept_sends(post_as_iwarp)->device->transport_type = IBV_TRANSPORT_IWARP;
 }
 
 LOOP_TEST(streams_work_on_iwarp, 2)
@@ -173,14 +173,12 @@ static void await_send_completions(void)
 /* In round 0 DISCONNECTED ends the connection, and in round 1 a post that fails, as on iWARP. */
 LOOP_TEST(data_is_kept_when_the_end_of_the_connection_overtakes_its_completions, 2)
 {
-	struct ibv_context **devices = rdma_get_devices(NULL);
+	struct ibv_context *context = intercept_sends(post_or_refuse);
 	struct ibv_qp *far_qp;
 	char text[8] = "";
 
-	intercept_sends(post_or_refuse);
-	poll_on_device = devices[0]->ops.poll_cq;
-	devices[0]->ops.poll_cq = poll_late;
-	rdma_free_devices(devices);
+	poll_on_device = context->ops.poll_cq;
+	context->ops.poll_cq = poll_late;
 	make_pair();
 	ck_assert_int_eq(rwrite(far, "x", 1), 1);
 	far_qp = last_poster;
