@@ -473,6 +473,8 @@ static void close_inherited(int parent, uint16_t port)
 TEST(a_forked_child_leaves_its_parents_sockets_alone)
 {
 	make_pair();
+	/* The child has no service thread, so an event that it was fetching would seem leaked. */
+	await_sleep();
 	join(spawn(close_inherited, 0));
 	ck_assert_int_eq(rwrite(near, "x", 1), 1);
 	ck_assert_int_eq(rread(far, pattern, 9), 1);
