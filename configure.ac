@@ -25,7 +25,7 @@ AC_SEARCH_LIBS([dlsym], [dl])
 
 PKG_CHECK_MODULES([VERBS], [libibverbs])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
-PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libisal])
+PKG_CHECK_MODULES([DEPS], [libibverbs libevent_core >= 2.1 libmnl libdeflate])
 PKG_CHECK_MODULES([TOOL], [jansson >= 2.8 glib-2.0 >= 2.58])
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])

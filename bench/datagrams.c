@@ -9,7 +9,7 @@
  * each CRC, copies the payload out, and acknowledges the WRITE. Each end either polls or sleeps for
  * the other. "plain" leaves out the CRC.
  */
-#include <isa-l/crc.h>
+#include <libdeflate.h>
 #include <netinet/udp.h>
 
 #include "common.h"
@@ -25,7 +25,7 @@ static bool has_crc;
 
 static uint32_t crc_of(const uint8_t *packet)
 {
-	return has_crc ? crc32_gzip_refl(0, packet, HEADER + PAYLOAD) : 0;
+	return has_crc ? libdeflate_crc32(0, packet, HEADER + PAYLOAD) : 0;
 }
 
 static size_t await(void *bytes, size_t size)

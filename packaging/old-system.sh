@@ -13,7 +13,7 @@ install_old_system() {
 	rm -rf "$root"
 	CONDA_OVERRIDE_GLIBC=2.28 micromamba create --quiet --yes --prefix "$root" \
 		--override-channels --channel conda-forge "sysroot_linux-${machine/x86_64/64}=2.28" \
-		"rdma-core=$rdma_core" libnl libevent isa-l jansson glib elfutils patchelf &&
+		"rdma-core=$rdma_core" libnl libevent libdeflate jansson glib elfutils patchelf &&
 		borrow_library libmnl libmnl 'libmnl.so*' &&
 		cp -r /usr/include/valgrind "$root/include" &&
 		rm "$root"/lib/librdmacm.so* && # or the tests would load it in place of ours

@@ -1,6 +1,6 @@
 #include "host/nic.h"
 
-#include <isa-l/crc.h>
+#include <libdeflate.h>
 
 #include "base/log.h"
 
@@ -24,13 +24,12 @@ static __be64 make_guid(const struct nic *nic)
 {
 	static const struct ether_addr no_mac;
 	const struct ether_addr *mac = &nic->interface.mac;
-	uint32_t hash =
-		crc32_gzip_refl(0, (const uint8_t *)nic->names.device, strlen(nic->names.device));
+	uint32_t hash = libdeflate_crc32(0, nic->names.device, strlen(nic->names.device));
 
 	if (memcmp(mac, &no_mac, sizeof(no_mac)) != 0)
-		hash = crc32_gzip_refl(hash, mac->ether_addr_octet, sizeof(*mac));
+		hash = libdeflate_crc32(hash, mac, sizeof(*mac));
 	else
-		hash = crc32_gzip_refl(hash, nic->gids.main.gid.raw, sizeof(union ibv_gid));
+		hash = libdeflate_crc32(hash, &nic->gids.main.gid, sizeof(union ibv_gid));
 	return htobe64((uint64_t)NIC_VENDOR_ID << 40 | hash);
 }
 

@@ -8,7 +8,7 @@
  * --chaos holds them for longer, whatever the thread does meanwhile.
  */
 #include <inttypes.h>
-#include <isa-l/crc.h>
+#include <libdeflate.h>
 
 #include "base/failures.h"
 #include "base/names.h"
@@ -38,7 +38,7 @@ static uint32_t add_to_checksum(uint32_t crc, struct piece rest)
 	for (struct piece part = rest; rest.length; rest.length -= part.length) {
 		part.length = MIN(rest.length, sizeof(bytes));
 		if (piece_access(part, (struct access){ ACCESS_READ, true, bytes }))
-			crc = crc32_gzip_refl(crc, bytes, part.length);
+			crc = libdeflate_crc32(crc, bytes, part.length);
 		part.start += part.length;
 	}
 	return crc;

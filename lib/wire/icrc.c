@@ -1,6 +1,7 @@
 #include "wire/icrc.h"
 
-#include <isa-l/crc.h>
+#include <libdeflate.h>
+#include <stdalign.h>
 
 #include "wire/bytes.h"
 
@@ -38,13 +39,13 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 
 static uint32_t compute(const struct udp_ends *ends, const uint8_t *packet, size_t size)
 {
-	uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_SIZE];
+	alignas(ICRC_ALIGN) uint8_t front[LINK_HEADER + IPV6_HEADER + UDP_HEADER_SIZE + BTH_SIZE];
 	size_t length = put_masked_headers(ends, size, memset(front, 0xff, sizeof(front)));
 
 	memcpy(&front[length], packet, BTH_SIZE);
 	front[length + BTH_CONGESTION_OFFSET] = 0xff;
-	return crc32_gzip_refl(crc32_gzip_refl(0, front, length + BTH_SIZE), packet + BTH_SIZE,
-			       size - BTH_SIZE);
+	return libdeflate_crc32(libdeflate_crc32(0, front, length + BTH_SIZE), packet + BTH_SIZE,
+				size - BTH_SIZE);
 }
 
 void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size)

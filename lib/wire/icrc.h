@@ -10,6 +10,9 @@ enum { OWN_CM_PORT = 24791 };
 
 enum { ROCE_PORT = 4791, ICRC_SIZE = 4, UDP_HEADER_SIZE = 8 };
 
+/* The CRC is fastest for a packet that starts ICRC_LEAD bytes after an aligned address. */
+enum { ICRC_ALIGN = 16, ICRC_LEAD = ICRC_ALIGN - BTH_SIZE };
+
 /* The fields of those headers that a UDP socket reveals. */
 struct udp_ends {
 	union ibv_gid src, dst;

@@ -4,7 +4,7 @@
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 enter_namespace
 neighbours=$srcdir/tests/guest/neighbours
-names='(event|evutil|mnl|crc32)_'
+names='(event|evutil|mnl|libdeflate)_'
 
 file_of() {
 	realpath "$($CC -print-file-name="$1")"
@@ -35,7 +35,7 @@ shared_library() {
 }
 
 is_aloof() {
-	! { objdump -p "$1" | grep -E 'NEEDED.*lib(event|mnl|isal|dw)' || nm -D "$1" | grep -E " $names"; }
+	! { objdump -p "$1" | grep -E 'NEEDED.*lib(event|mnl|deflate|dw)' || nm -D "$1" | grep -E " $names"; }
 }
 
 for library in lib/{,real/,real-user/}.libs/librdmacm.so lib/.libs/lib{rspreload,urcm-paths}.so; do
@@ -44,7 +44,7 @@ done
 
 # A program with every name of our dependencies. By UDP it makes us call all three.
 talker=$srcdir/tests/checkers/program.c
-impostors libevent_core.so libmnl.so libisal.so >"$work/impostors.c"
+impostors libevent_core.so libmnl.so libdeflate.so >"$work/impostors.c"
 shared_library libimpostors.so <"$work/impostors.c"
 shared_library libmiddle.so -Wl,--no-as-needed "$work/libimpostors.so" </dev/null
 build exports "$talker" -rdynamic "$work/impostors.c"
@@ -64,7 +64,7 @@ int gets_its_own(void) { return event_add(0, 0) == 42; }
 C
 build plugin_host "$neighbours/plugin_host.c"
 check "a plugin is given none of their names" "${run[@]}" "$work/plugin_host" "$work/plugin.so" \
-	event_base_new mnl_socket_open2 crc32_gzip_refl "$(soname_of libevent_core.so)" libmnl.so.0 libisal.so.2
+	event_base_new mnl_socket_open2 libdeflate_crc32 "$(soname_of libevent_core.so)" libmnl.so.0 libdeflate.so.0
 
 build shared "$neighbours/libevent_user.c" -levent_core
 check "a program's shared libevent is its own" "${run[@]}" "$work/shared"
@@ -84,10 +84,10 @@ check "a report of --strict in a program that has the names of libdw and its dep
 
 # Some distributions pack their libraries' relocations. This one has a table that needs several.
 mkdir "$work/packed"
-shared_library packed/libisal.so.2 -Wl,-z,pack-relative-relocs 2>/dev/null <<'C'
+shared_library packed/libdeflate.so.0 -Wl,-z,pack-relative-relocs 2>/dev/null <<'C'
 static char byte;
 static char *volatile table[300] = { [0 ... 99] = &byte, [101] = &byte, [299] = &byte };
-unsigned crc32_gzip_refl(void)
+unsigned libdeflate_crc32(void)
 {
 	for (int i = 0; i < 300; i++)
 		if (table[i] != (i < 100 || i == 101 || i == 299 ? &byte : 0))

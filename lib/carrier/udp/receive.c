@@ -99,6 +99,7 @@ static struct datagram {
 	union address address;
 	struct iovec piece;
 	alignas(struct cmsghdr) char control[UDP_RECEIVE_CONTROL_SIZE];
+	alignas(ICRC_ALIGN) uint8_t lead[ICRC_LEAD];
 	uint8_t bytes[1 << 16]; /* one packet, or many of one size that the kernel has joined */
 } datagrams[BATCH_DATAGRAMS];
 

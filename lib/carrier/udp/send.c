@@ -40,6 +40,7 @@ struct udp_queue {
 		alignas(struct cmsghdr) char control[UDP_SEND_CONTROL_SIZE];
 		unsigned first, count; /* of the packets */
 	} datagrams[UDP_MAX_QUEUED];
+	alignas(ICRC_ALIGN) uint8_t lead[ICRC_LEAD];
 	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM]; /* the packets, one after another */
 };
 

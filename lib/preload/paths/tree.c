@@ -5,7 +5,7 @@
 #include "preload/paths/tree.h"
 
 #include <fcntl.h>
-#include <isa-l/crc.h>
+#include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,9 +85,8 @@ static int update_tree(char root[SCRATCH_PATH_SIZE], const struct listing *listi
 
 	if (err)
 		return err;
-	sprintf(root + strlen(root), "/%08x",
-		crc32_gzip_refl(0, (const uint8_t *)listing->entries, listing->size));
-	checksum = crc32_gzip_refl(0, (const uint8_t *)root, strlen(root));
+	sprintf(root + strlen(root), "/%08x", libdeflate_crc32(0, listing->entries, listing->size));
+	checksum = libdeflate_crc32(0, root, strlen(root));
 	err = sys(mkdirat, AT_FDCWD, root, DIRECTORY_MODE);
 	if (wants_counters)
 		counter_files_collect();
