@@ -3,8 +3,8 @@
  * the instructions of a pthread mutex. Under ThreadSanitizer, Helgrind and DRD it is such a mutex
  * after all, since they understand that without being told.
  *
- * A lock can be biased to one thread, which then takes it with no atomic instruction. The first
- * other thread that wants it revokes the bias, which takes microseconds.
+ * A lock can be biased to one thread, its favourite, which then takes it with no atomic
+ * instruction. The first other thread that wants it revokes the bias, which takes microseconds.
  *
  * No thread sleeps or reaches a cancellation point while it holds one.
  */
@@ -164,7 +164,7 @@ static inline void lock_release(struct lock *lock)
 
 /*
  * Bias the lock to this thread, which holds it. This does nothing if threads are waiting, or if
- * the lock has ever been biased to another. lock_try() is not for such a lock.
+ * the lock has ever been biased to another. lock_try() fails on a biased lock.
  */
 void lock_bias(struct lock *lock);
 
@@ -181,5 +181,6 @@ void lock_hold_over_fork(struct lock *lock, enum fork_phase phase);
 static inline void lock_forget_waiters(struct lock *lock)
 {
 	atomic_exchange(&lock->waiters, 0);
+	/* One of them may have been revoking the bias. */
 	lock_replace_word(lock, WORD_REVOKING, WORD_REVOKED);
 }

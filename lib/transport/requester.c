@@ -150,7 +150,10 @@ static void start_timer(struct qp *qp, uint64_t wait_ns)
 
 /* Sending */
 
-/* This counts from the message's start, so that its short first datagram asks for no ACK. */
+/*
+ * The interval counts from the message's start. A WRITE's first two packets are a UDP datagram of
+ * their own, and an ACK for those would double the number of ACKs.
+ */
 static bool is_time_for_ack(const struct qp *qp, const struct send_wqe *wqe, uint32_t length)
 {
 	return (qp->requester.next_psn + 1 - wqe->first_psn) % ACK_INTERVAL_PACKETS == 0 ||

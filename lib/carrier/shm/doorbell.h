@@ -6,9 +6,9 @@
  * other is waiting. So at least one of the two sees what the other did. tests/unit/doorbell.c tries
  * these functions in every interleaving, and shows that each fence is needed.
  *
- * The second fence waits for a cache line from the other core, which takes a third of the time of a
- * small message. So it is left out while the other end shows DOORBELL_STEADY. That end may then
- * miss our last stores as it stops polling, and therefore looks once more a little later.
+ * The second fence waits for a cache line from the other core, which is slow. So an end leaves it
+ * out while its peer shows DOORBELL_STEADY. The peer may then miss a record just as it stops
+ * polling, and therefore looks at the ring once more a little later.
  */
 #pragma once
 

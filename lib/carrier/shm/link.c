@@ -298,7 +298,7 @@ void link_drain(struct link *link)
 		receive_batch(link);
 }
 
-/* For what the peer did without a fence, just as our doorbell ceased to be steady. */
+/* Find any record or room that we missed as steady polling ended. See carrier/shm/doorbell.h. */
 static void look_again(struct timer *timer)
 {
 	struct link *link = container_of(timer, struct link, second_look);
