@@ -20,13 +20,23 @@ struct udp_ends {
 	uint16_t identification; /* IPv4's, if it is known */
 };
 
+/*
+ * The packets of one datagram, to which the kernel gives consecutive IPv4 identifications. Each
+ * call below is for the next packet. The caller sets @ends for the first one, and zeroes the rest.
+ */
+struct icrc_series {
+	struct udp_ends ends;
+	size_t size;	      /* of the previous packet */
+	uint32_t headers_crc; /* of its IP and UDP headers */
+};
+
 /* Put the ICRC after the @size bytes of @packet, which has a BTH and is to be sent with DF set. */
-void icrc_append(const struct udp_ends *ends, uint8_t *packet, size_t size);
+void icrc_append(struct icrc_series *series, uint8_t *packet, size_t size);
 
 /*
  * Check the ICRC that follows the packet. A socket does not reveal the IPv4 identification or DF,
  * so any values of those are accepted. That leaves 15 bits of the check on IPv4.
  */
-bool icrc_is_right(const struct udp_ends *ends, const uint8_t *packet, size_t size);
+bool icrc_is_right(struct icrc_series *series, const uint8_t *packet, size_t size);
 
 enum { ICRC_MAX_PACKET = 4096 + 64 };

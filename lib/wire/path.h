@@ -46,3 +46,10 @@ static inline bool path_same_ends(const struct path *a, const struct path *b)
 {
 	return gid_equal(&a->local, &b->local) && gid_equal(&a->remote, &b->remote);
 }
+
+/* Whether packets of one size get the same IP header on both. */
+static inline bool path_same_ip_header(const struct path *a, const struct path *b)
+{
+	return path_same_ends(a, b) && a->scope == b->scope &&
+	       a->traffic_class == b->traffic_class && a->hop_limit == b->hop_limit;
+}

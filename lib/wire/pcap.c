@@ -59,7 +59,7 @@ size_t pcap_put_record(uint8_t out[PCAP_MAX_RECORD], const struct timespec *time
 	put_be(&udp[4], 2, udp_size);
 	put_be(&udp[6], 2, 0);
 	memcpy(packet_encode(&cut, &udp[UDP_HEADER_SIZE]), packet->payload, cut.length);
-	icrc_append(&ends, &udp[UDP_HEADER_SIZE], size);
+	icrc_append(&(struct icrc_series){ ends }, &udp[UDP_HEADER_SIZE], size);
 	if (!grh_is_ipv4(from))
 		put_udp_checksum(udp, udp_size);
 

@@ -186,8 +186,8 @@ static void inject(struct input *input)
 	damage(input, bytes, MIN(size, MAD_SIZE));
 	size -= choice & 2 ? take(input, 1) % size : 0;
 	if (size >= BTH_SIZE)
-		icrc_append(&(struct udp_ends){ accepted.path.remote, accepted.path.local,
-						SENDER_PORT },
+		icrc_append(&(struct icrc_series){ { accepted.path.remote, accepted.path.local,
+						     SENDER_PORT } },
 			    bytes, size);
 	sendto(sender, bytes, size + ICRC_SIZE, 0, loopback(ROCE_PORT), sizeof(struct sockaddr_in));
 	receive_now();

@@ -96,8 +96,8 @@ static void check_icrc(int fd, const struct msghdr *message)
 	if (packet->iov_len > sizeof(copy) ||
 	    getsockname(fd, &from.any, &(socklen_t){ sizeof(from) }))
 		return;
-	icrc_append(&(struct udp_ends){ address_gid(&from.any), address_gid(message->msg_name),
-					address_port(&from.any) },
+	icrc_append(&(struct icrc_series){ { address_gid(&from.any), address_gid(message->msg_name),
+					     address_port(&from.any) } },
 		    memcpy(copy, packet->iov_base, packet->iov_len), packet->iov_len - ICRC_SIZE);
 	if (memcmp(copy, packet->iov_base, packet->iov_len) == 0)
 		right_icrcs++;

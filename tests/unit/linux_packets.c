@@ -67,15 +67,16 @@ LOOP_TEST(the_icrc_of_linux_is_accepted_and_a_changed_byte_is_not, COUNT(capture
 {
 	size_t size = load(_i);
 
-	ck_assert(icrc_is_right(&ends, bytes, size));
+	ck_assert(icrc_is_right(&(struct icrc_series){ ends }, bytes, size));
 	for (size_t at = 0; at < size + ICRC_SIZE; at++) {
 		bytes[at] ^= 0x10;
 		/* Routers may mark congestion in the fifth byte. */
-		ck_assert_int_eq(icrc_is_right(&ends, bytes, size), at == 4);
+		ck_assert_int_eq(icrc_is_right(&(struct icrc_series){ ends }, bytes, size),
+				 at == 4);
 		bytes[at] ^= 0x10;
 	}
 	ends.src_port++;
-	ck_assert(!icrc_is_right(&ends, bytes, size));
+	ck_assert(!icrc_is_right(&(struct icrc_series){ ends }, bytes, size));
 }
 
 /* Only on IPv6 is the ICRC the same too, since on IPv4 it covers Linux's identification. */
@@ -91,7 +92,7 @@ LOOP_TEST(we_write_what_linux_wrote, COUNT(captured))
 	} else {
 		memcpy(payload, packet.payload, packet.length);
 	}
-	icrc_append(&ends, ours, size);
+	icrc_append(&(struct icrc_series){ ends }, ours, size);
 	ck_assert_mem_eq(ours, bytes, captured[_i].ip_version == 6 ? size + ICRC_SIZE : size);
 }
 
@@ -120,6 +121,6 @@ TEST(our_icrc_on_ipv4_is_that_of_the_rule)
 	inet_pton(AF_INET6, "::ffff:192.0.2.1", &ends.src);
 	inet_pton(AF_INET6, "::ffff:192.0.2.2", &ends.dst);
 	ends.src_port = 49152;
-	icrc_append(&ends, bytes, size);
+	icrc_append(&(struct icrc_series){ ends }, bytes, size);
 	ck_assert_mem_eq(bytes + size, "\x27\x20\x0f\x68", ICRC_SIZE);
 }

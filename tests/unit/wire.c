@@ -224,8 +224,29 @@ TEST(an_icrc_is_accepted_at_every_size_whatever_the_ipv4_identification_was)
 
 	for (size_t size = 12; size <= ICRC_MAX_PACKET; size += 4) {
 		sent.identification = size * 13;
-		icrc_append(&sent, bytes, size);
-		ck_assert_msg(icrc_is_right(&seen, bytes, size), "%zu bytes", size);
+		icrc_append(&(struct icrc_series){ sent }, bytes, size);
+		ck_assert_msg(icrc_is_right(&(struct icrc_series){ seen }, bytes, size),
+			      "%zu bytes", size);
+	}
+}
+
+/* The last few are shorter, and the identification passes 64 and 128. */
+LOOP_TEST(each_packet_of_a_series_gets_the_icrc_that_it_would_have_alone, 2)
+{
+	struct udp_ends ends = { IPV4(10, 0, 0, 1), IPV4(10, 0, 0, 2), 49152 };
+	uint8_t bytes[64 + ICRC_SIZE] = { 0 }, alone[sizeof(bytes)];
+	struct icrc_series series;
+
+	if (_i)
+		ends.src.raw[0] = ends.dst.raw[0] = 0xfd;
+	for (series = (struct icrc_series){ ends }; ends.identification < 140;
+	     ends.identification++) {
+		size_t size = ends.identification < 135 ? 64 : 32;
+
+		bytes[4] = ends.identification;
+		icrc_append(&(struct icrc_series){ ends }, memcpy(alone, bytes, size), size);
+		icrc_append(&series, bytes, size);
+		ck_assert_mem_eq(bytes, alone, size + ICRC_SIZE);
 	}
 }
 

@@ -158,7 +158,7 @@ TEST(only_the_address_of_the_peer_can_write)
 	write.dest_qpn = rep.qpn, write.psn = rep.starting_psn;
 	write.address = (uintptr_t)server.buffer, write.rkey = server.mr->rkey;
 	memcpy(packet_encode(&write, bytes), "bad", 4);
-	icrc_append(&ends, bytes, 32);
+	icrc_append(&(struct icrc_series){ ends }, bytes, 32);
 	sendto(stranger, bytes, 36, 0, ip(NEAR, ROCE_PORT), sizeof(struct sockaddr_in));
 	send_packet(&write, "yes", -1);
 	send_mad((struct mad){ MAD_RTU, .local_id = 7, .remote_id = rep.local_id }, -1);

@@ -66,7 +66,7 @@ void send_packet(const struct packet *packet, const void *payload, int spoil)
 	uint8_t bytes[512];
 
 	memcpy(packet_encode(packet, bytes), payload, packet->length);
-	icrc_append(&ends, bytes, size);
+	icrc_append(&(struct icrc_series){ ends }, bytes, size);
 	if (spoil >= 0)
 		bytes[spoil] ^= 1;
 	ck_assert_int_gt(sendto(far_socket, bytes, size + ICRC_SIZE, 0, &near_port.any,

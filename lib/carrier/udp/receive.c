@@ -133,7 +133,7 @@ HOT static void split(struct shard *reader, struct mmsghdr *message, const struc
 {
 	struct msghdr *header = &message->msg_hdr;
 	struct path from = udp_path_of(header, at);
-	struct udp_ends ends = { from.remote, from.local, address_port(header->msg_name) };
+	struct icrc_series series = { { from.remote, from.local, address_port(header->msg_name) } };
 	size_t left = message->msg_len, each = udp_control_value(header, IPPROTO_UDP, UDP_GRO);
 	const uint8_t *bytes = header->msg_iov->iov_base;
 
@@ -144,11 +144,10 @@ HOT static void split(struct shard *reader, struct mmsghdr *message, const struc
 			news->probed_index = *bytes + 1;
 		else if (size < ICRC_SIZE || size > ICRC_MAX_PACKET + ICRC_SIZE)
 			drop_packet(DROP_MALFORMED, &from);
-		else if (!icrc_is_right(&ends, bytes, size - ICRC_SIZE))
+		else if (!icrc_is_right(&series, bytes, size - ICRC_SIZE))
 			drop_packet(DROP_BAD_ICRC, &from);
 		else
 			sort_packet(reader, bytes, size - ICRC_SIZE, &from, news);
-		ends.identification++;
 		bytes += size;
 		left -= size;
 	} while (left);

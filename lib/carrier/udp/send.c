@@ -4,103 +4,26 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "carrier/udp/batch.h"
 #include "carrier/udp/overflow.h"
 #include "carrier/udp/port.h"
 #include "host/route.h"
 
-enum {
-	UDP_MAX_SEGMENTS = 64, /* the most that the kernel splits a datagram into */
-	UDP_MAX_DATAGRAM = 65507,
-	/* The queue is sent once it has this much, but only where a datagram ends anyway. */
-	UDP_SEND_BYTES = 56 << 10,
-	UDP_SEND_PACKETS = UDP_MAX_SEGMENTS - 1,
-	UDP_MAX_QUEUED = UDP_SEND_PACKETS + UDP_MAX_SEGMENTS + 1,
-};
-
-struct udp_packet {
-	struct path to;
-	uint8_t *bytes;
-	uint32_t size;	/* with the ICRC */
-	unsigned place; /* in its datagram */
-};
-
 struct udp_queue {
 	struct task flush;
-	const struct udp_sender *sender;
-	bool cannot_batch;	     /* the kernel has refused to split a datagram */
-	struct udp_packet too_large; /* the latest that was warned of */
-	unsigned count;
 	struct overflows overflows;
+	struct udp_datagram too_large; /* the latest that was warned of */
 
-	struct udp_packet packets[UDP_MAX_QUEUED];
-	struct mmsghdr messages[UDP_MAX_QUEUED];
-	struct udp_outgoing {
+	struct mmsghdr messages[BATCH_MOST_PACKETS];
+	struct message_parts {
 		union address address;
 		struct iovec piece;
 		alignas(struct cmsghdr) char control[UDP_SEND_CONTROL_SIZE];
-		unsigned first, count; /* of the packets */
-	} datagrams[UDP_MAX_QUEUED];
-	alignas(ICRC_ALIGN) uint8_t lead[ICRC_LEAD];
-	uint8_t bytes[UDP_SEND_BYTES + UDP_MAX_DATAGRAM]; /* the packets, one after another */
+	} parts[BATCH_MOST_PACKETS];
+	struct batch batch;
 };
 
-static size_t queued_bytes(const struct udp_queue *queue)
-{
-	const struct udp_packet *end = &queue->packets[queue->count];
-
-	return queue->count ? end[-1].bytes + end[-1].size - queue->bytes : 0;
-}
-
-/* Making datagrams */
-
-static bool has_same_path(const struct udp_packet *a, const struct udp_packet *b)
-{
-	return gid_equal(&a->to.remote, &b->to.remote) && a->to.scope == b->to.scope &&
-	       a->to.traffic_class == b->to.traffic_class && a->to.hop_limit == b->to.hop_limit;
-}
-
-/* Write the next entry. All of a datagram's packets have one size, but the last may be smaller. */
-static struct udp_packet *put_next(struct udp_queue *queue, const struct path *to, uint32_t size)
-{
-	struct udp_packet *packet = &queue->packets[queue->count];
-	unsigned place = queue->count ? packet[-1].place + 1 : 0;
-	const struct udp_packet *head = packet - place;
-
-	*packet = (struct udp_packet){ *to, queue->bytes + queued_bytes(queue), size };
-	if (place < UDP_MAX_SEGMENTS && place && packet[-1].size == head->size &&
-	    size <= head->size && place * head->size + size <= UDP_MAX_DATAGRAM &&
-	    head->size <= queue->sender->largest_segment && !queue->cannot_batch &&
-	    has_same_path(head, packet))
-		packet->place = place;
-	return packet;
-}
-
-/* The ICRC covers the IPv4 identification, which the kernel counts from 0 in each datagram. */
-static void append_icrc(const struct udp_queue *queue, const struct udp_packet *packet)
-{
-	icrc_append(&(struct udp_ends){ packet->to.local, packet->to.remote, queue->sender->port,
-					packet->place },
-		    packet->bytes, packet->size - ICRC_SIZE);
-}
-
-COLD static void stop_batching(struct udp_queue *queue)
-{
-	queue->cannot_batch = true;
-	for (unsigned i = 0; i < queue->count; i++) {
-		queue->packets[i].place = 0;
-		append_icrc(queue, &queue->packets[i]);
-	}
-}
-
-/* How many packets share a datagram with packet @first, itself included. */
-static unsigned run_length(const struct udp_queue *queue, unsigned first)
-{
-	unsigned count = 1;
-
-	while (first + count < queue->count && queue->packets[first + count].place)
-		count++;
-	return count;
-}
+/* Making messages */
 
 static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
 {
@@ -128,60 +51,69 @@ static void add_ip_fields(struct msghdr *message, const struct udp_sender *sende
 			    &(int){ to->hop_limit }, sizeof(int));
 }
 
-static struct msghdr make_datagram(const struct udp_queue *queue, struct udp_outgoing *datagram,
-				   unsigned first)
+static bool is_joined(const struct udp_datagram *datagram)
 {
-	unsigned count = run_length(queue, first);
-	const struct udp_packet *head = &queue->packets[first], *last = &head[count - 1];
-	const struct path *to = &head->to;
-	struct msghdr message = { &datagram->address, sizeof(datagram->address), &datagram->piece,
-				  1, datagram->control };
+	return datagram->size > datagram->segment_size;
+}
 
-	*datagram = (struct udp_outgoing){ address_from_ip(&to->remote, to->scope,
-							   queue->sender->to_port),
-					   { head->bytes, last->bytes + last->size - head->bytes },
-					   .first = first,
-					   .count = count };
-	add_ip_fields(&message, queue->sender, to);
-	if (datagram->count > 1)
-		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){ head->size },
-			    sizeof(uint16_t));
+static struct msghdr make_message(const struct udp_sender *sender,
+				  const struct udp_datagram *datagram, struct message_parts *parts)
+{
+	const struct path *to = &datagram->to;
+	struct msghdr message = { &parts->address, sizeof(parts->address), &parts->piece, 1,
+				  parts->control };
+
+	*parts = (struct message_parts){ address_from_ip(&to->remote, to->scope, sender->to_port),
+					 { datagram->bytes, datagram->size } };
+	add_ip_fields(&message, sender, to);
+	if (is_joined(datagram))
+		add_control(&message, IPPROTO_UDP, UDP_SEGMENT,
+			    &(uint16_t){ datagram->segment_size }, sizeof(uint16_t));
 	return message;
 }
 
-/* Send from packet @first on. Returns the first that is not sent, and sets *err if that is why. */
+/* Sending */
+
+/* Send from datagram @first on. Returns the first that is not sent, and sets *err if that is why.
+ */
 static unsigned send_from(struct udp_queue *queue, unsigned first, int *err)
 {
-	int count = 0, sent;
+	const struct batch *batch = &queue->batch;
+	int sent;
 
-	for (unsigned next = first; next < queue->count; next += queue->datagrams[count++].count)
-		queue->messages[count].msg_hdr =
-			make_datagram(queue, &queue->datagrams[count], next);
-	sent = sys_own(sendmmsg, queue->sender->fd, queue->messages, count, 0);
+	for (unsigned i = first; i < batch->count; i++)
+		queue->messages[i].msg_hdr =
+			make_message(batch->sender, &batch->datagrams[i], &queue->parts[i]);
+	sent = sys_own(sendmmsg, batch->sender->fd, &queue->messages[first], batch->count - first,
+		       0);
 	*err = MIN(sent, 0);
-	return sent == count ? queue->count : queue->datagrams[MAX(sent, 0)].first;
+	return first + MAX(sent, 0);
 }
 
 static void move_to_overflow(struct udp_queue *queue, unsigned first)
 {
-	for (unsigned next = first; next < queue->count; next += queue->datagrams->count) {
-		struct msghdr message = make_datagram(queue, queue->datagrams, next);
+	const struct batch *batch = &queue->batch;
 
-		if (!overflow_add(&queue->overflows, queue->sender, &message))
+	for (unsigned i = first; i < batch->count; i++) {
+		struct msghdr message =
+			make_message(batch->sender, &batch->datagrams[i], queue->parts);
+
+		if (!overflow_add(&queue->overflows, batch->sender, &message))
 			log_debug("lost a packet in sending: the socket and its overflow are full");
 	}
 }
 
-/* Whether @packet is too large for its route. This warns, unless it has just done so. */
-COLD static bool is_too_large(struct udp_queue *queue, const struct udp_packet *packet)
+/* Whether the datagram's packets are too large for their route. This warns, unless it just has. */
+COLD static bool is_too_large(struct udp_queue *queue, const struct udp_datagram *datagram)
 {
-	struct udp_packet *known = &queue->too_large;
+	struct udp_datagram *known = &queue->too_large;
 
-	if (known->size && packet->size >= known->size && has_same_path(known, packet))
+	if (known->size && datagram->segment_size >= known->segment_size &&
+	    path_same_ip_header(&known->to, &datagram->to))
 		return true;
-	if (!route_warn_if_too_large(&packet->to, packet->size))
+	if (!route_warn_if_too_large(&datagram->to, datagram->segment_size))
 		return false;
-	*known = *packet;
+	*known = *datagram;
 	return true;
 }
 
@@ -192,29 +124,33 @@ static bool may_be_refusal_of_gso(int err)
 	       err == -EOPNOTSUPP;
 }
 
+/* Sending datagram @index has failed twice with @err. Returns the one to go on with. */
+COLD static unsigned recover(struct udp_queue *queue, unsigned index, int err)
+{
+	const struct udp_datagram *datagram = &queue->batch.datagrams[index];
+
+	if (is_joined(datagram) && may_be_refusal_of_gso(err) && !is_too_large(queue, datagram))
+		return batch_unjoin(&queue->batch, index);
+	if (err == -EMSGSIZE)
+		is_too_large(queue, datagram);
+	log_debug("lost a packet in sending: %s", error_text(err));
+	return index + 1;
+}
+
 /* A failure may be that of an earlier packet, reported late, so each gets a second try. */
 NOINLINE static void send_queued(struct udp_queue *queue)
 {
-	int err = overflow_blocks(&queue->overflows, queue->sender) ? -EAGAIN : 0;
+	int err = overflow_blocks(&queue->overflows, queue->batch.sender) ? -EAGAIN : 0;
 	bool has_failed = false;
 	unsigned next = 0;
 
-	for (; next < queue->count && err != -EAGAIN; has_failed = err && !has_failed) {
+	for (; next < queue->batch.count && err != -EAGAIN; has_failed = err && !has_failed) {
 		next = send_from(queue, next, &err);
-		if (!err || err == -EAGAIN || !has_failed)
-			continue;
-		if (run_length(queue, next) > 1 && may_be_refusal_of_gso(err) &&
-		    !is_too_large(queue, &queue->packets[next])) {
-			stop_batching(queue);
-		} else {
-			if (err == -EMSGSIZE)
-				is_too_large(queue, &queue->packets[next]);
-			log_debug("lost a packet in sending: %s", error_text(err));
-			next += run_length(queue, next);
-		}
+		if (err && err != -EAGAIN && has_failed)
+			next = recover(queue, next, err);
 	}
 	move_to_overflow(queue, next);
-	queue->count = 0;
+	batch_clear(&queue->batch);
 }
 
 static void flush(struct task *task)
@@ -243,38 +179,42 @@ static bool is_urgent(const struct endpoint *sender, const struct packet *packet
 	       sender->shard == control_shard;
 }
 
-HOT static int reserve(struct endpoint *sender, struct outgoing *out)
+static NOINLINE int reserve_in_new_datagram(struct endpoint *sender, struct outgoing *out)
 {
 	struct udp_queue *queue = sender->shard->udp_queue ?: open_queue(sender->shard);
 	const struct udp_sender *socket = udp_port_find_sender(
 		out->to, sender->shard == control_shard ? udp_cm_port : ROCE_PORT);
-	const struct udp_packet *packet;
 
-	assert(shard_is_locked(sender->shard));
 	if (!socket)
 		return -EHOSTUNREACH;
-	packet = put_next(queue, out->to, out->size + ICRC_SIZE);
-	if (socket != queue->sender ||
-	    (!packet->place &&
-	     (queue->count >= UDP_SEND_PACKETS || queued_bytes(queue) >= UDP_SEND_BYTES))) {
+	if (socket != queue->batch.sender || batch_is_full(&queue->batch)) {
 		send_queued(queue);
-		queue->sender = socket;
-		packet = put_next(queue, out->to, out->size + ICRC_SIZE);
+		queue->batch.sender = socket;
 	}
 	if (overflow_blocks(&queue->overflows, socket) && !is_urgent(sender, out->packet)) {
 		overflow_wait(&queue->overflows, socket, &sender->resume);
 		return -EAGAIN;
 	}
-	out->room = (struct room){ packet->bytes };
+	batch_end_datagram(&queue->batch);
+	shard_defer(sender->shard, &queue->flush);
+	out->room = (struct room){ batch_room(&queue->batch) };
+	return 0;
+}
+
+HOT static int reserve(struct endpoint *sender, struct outgoing *out)
+{
+	struct udp_queue *queue = sender->shard->udp_queue;
+
+	assert(shard_is_locked(sender->shard));
+	if (!queue || !batch_can_join(&queue->batch, out->to, out->size))
+		return reserve_in_new_datagram(sender, out);
+	out->room = (struct room){ batch_room(&queue->batch) };
 	return 0;
 }
 
 HOT static void commit(struct endpoint *sender, const struct outgoing *out)
 {
-	struct udp_queue *queue = sender->shard->udp_queue;
-
-	append_icrc(queue, &queue->packets[queue->count++]);
-	shard_defer(sender->shard, &queue->flush);
+	batch_add(&sender->shard->udp_queue->batch, out->to, out->size);
 }
 
 static bool is_in_transit(struct endpoint *sender, uint32_t qpn, uint64_t psn)
@@ -296,7 +236,7 @@ void udp_discard_queue(struct shard *shard)
 {
 	if (!shard->udp_queue)
 		return;
-	shard->udp_queue->count = 0;
-	shard->udp_queue->sender = NULL;
+	batch_clear(&shard->udp_queue->batch);
+	shard->udp_queue->batch.sender = NULL;
 	overflows_clear(&shard->udp_queue->overflows);
 }

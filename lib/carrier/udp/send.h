@@ -1,8 +1,4 @@
-/*
- * The carrier to other hosts: RoCEv2 by UDP. A shard queues packets until its lock is released.
- * Those that follow one another to one place go through the kernel as one datagram, which it splits
- * (GSO).
- */
+/* The carrier to other hosts: RoCEv2 by UDP. A shard queues packets until its lock is released. */
 #pragma once
 
 #include "carrier/carrier.h"
