@@ -135,52 +135,71 @@ static int respond(struct qp *qp, struct packet *packet, const struct span *payl
 	return work_emit(qp, &qp->path, packet, payload);
 }
 
-HOT NOINLINE static bool send_read_part(struct qp *qp, struct rd_atomic_queue *queue,
-					struct response *read)
+/* Send the next packet of @read from @payload, and advance both past it. */
+static int send_read_part(struct qp *qp, struct response *read, struct packet *packet,
+			  struct span *payload)
+{
+	bool is_last = read->length <= qp->segment_size;
+	int err;
+
+	if (read->has_begun)
+		packet->opcode = is_last ? OP_READ_LAST : OP_READ_MIDDLE;
+	else
+		packet->opcode = is_last ? OP_READ_ONLY : OP_READ_FIRST;
+	packet->psn = read->psn;
+	packet->length = payload->pieces->length = is_last ? read->length : qp->segment_size;
+	err = respond(qp, packet, payload);
+	if (err == -EAGAIN || err == -EFAULT)
+		return err;
+	read->has_begun = true;
+	read->psn = (read->psn + 1) & PSN_MASK;
+	read->address += packet->length;
+	read->length -= packet->length;
+	payload->pieces->start += packet->length;
+	return 0;
+}
+
+/* The region is looked up again, since it may have been deregistered while the READ waited. */
+HOT NOINLINE static int send_read(struct qp *qp, struct response *read)
 {
 	struct ibv_sge source = { read->address, read->length, read->rkey };
 	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };
-	struct packet packet = { .psn = read->psn,
-				 .syndrome = AETH_ACK,
-				 .length = MIN(read->length, qp->segment_size) };
-	bool is_last = packet.length == read->length;
+	struct packet packet = { .syndrome = AETH_ACK };
 	struct span payload;
-	int err = same_reason(-EFAULT);
+	int err;
 
-	if (read->has_begun)
-		packet.opcode = is_last ? OP_READ_LAST : OP_READ_MIDDLE;
-	else
-		packet.opcode = is_last ? OP_READ_ONLY : OP_READ_FIRST;
-	/* The region may have been deregistered since the request was checked. */
-	if (!memory_map(&domain, &source, 1, 0, packet.length, IBV_ACCESS_REMOTE_READ, &payload))
-		err = respond(qp, &packet, &payload);
-	if (err == -EFAULT) {
-		queue->head = queue->tail;
-		responses_queue_ack(qp, same_reason(AETH_NAK_ACCESS), read->psn);
-		return true;
-	}
-	if (err == -EAGAIN)
-		return false;
-	read->has_begun = true;
-	read->psn = (read->psn + 1) & PSN_MASK;
-	read->address += packet.length;
-	read->length -= packet.length;
-	queue->head += is_last;
-	return true;
+	payload.pieces->start = 0;
+	if (memory_map(&domain, &source, 1, 0, read->length, IBV_ACCESS_REMOTE_READ, &payload))
+		return same_reason(-EFAULT);
+	do
+		err = send_read_part(qp, read, &packet, &payload);
+	while (!err && read->length);
+	return err;
 }
 
-static bool send_atomic_result(struct qp *qp, struct rd_atomic_queue *queue,
-			       const struct response *atomic)
+static int send_atomic_result(struct qp *qp, const struct response *atomic)
 {
 	struct packet packet = { .opcode = OP_ATOMIC_ACK,
 				 .psn = atomic->psn,
 				 .syndrome = AETH_ACK,
 				 .original = atomic->original };
 
-	if (respond(qp, &packet, NULL) == -EAGAIN)
-		return false;
-	queue->head++;
-	return true;
+	return respond(qp, &packet, NULL);
+}
+
+/* Returns false if the oldest response has to wait for room. */
+static bool send_oldest(struct qp *qp, struct rd_atomic_queue *queue)
+{
+	struct response *response = &queue->pending[queue->head % MAX_FETCHES];
+	int err = response->is_read ? send_read(qp, response) : send_atomic_result(qp, response);
+
+	if (err == -EFAULT) {
+		queue->head = queue->tail;
+		responses_queue_ack(qp, same_reason(AETH_NAK_ACCESS), response->psn);
+	} else if (err != -EAGAIN) {
+		queue->head++;
+	}
+	return err != -EAGAIN;
 }
 
 /* The program is told once: by a receive completion if there was one to fail, else by an event. */
@@ -200,16 +219,10 @@ void responses_end_connection(struct qp *qp, uint8_t syndrome)
 void responses_transmit(struct qp *qp)
 {
 	struct responder *resp = &qp->responder;
-	struct rd_atomic_queue *queue = resp->rd_atomics;
 
-	while (queue && queue->head != queue->tail) {
-		struct response *response = &queue->pending[queue->head % MAX_FETCHES];
-
-		if (resp->holds_reads ||
-		    !(response->is_read ? send_read_part(qp, queue, response)
-					: send_atomic_result(qp, queue, response)))
+	while (responses_have_data_waiting(qp))
+		if (resp->holds_reads || !send_oldest(qp, resp->rd_atomics))
 			return;
-	}
 	if (!resp->has_pending_ack ||
 	    respond(qp,
 		    &(struct packet){
