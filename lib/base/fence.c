@@ -18,8 +18,7 @@ static bool membarrier(int command)
 	return !err;
 }
 
-/* This is instant only while the process has one thread. A forked child inherits its effect. */
-__attribute__((constructor)) static void register_for_fences(void)
+void fence_prepare(void)
 {
 	fence_is_quick = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }

@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 
 #include "base/checkers.h"
+#include "base/fence.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "memory/patch.h"
@@ -144,6 +145,7 @@ __attribute__((constructor)) static void install_hooks(void)
 	int saved_errno = errno;
 	int applied;
 
+	fence_prepare();
 	has_thread_sanitizer = checkers_is_thread_sanitizer();
 	applied = patch_library(LIBC_SO, libc_hooks, ARRAY_SIZE(libc_hooks));
 	install_error = applied ? MIN(applied, 0) : -EOPNOTSUPP;

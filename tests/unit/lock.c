@@ -70,6 +70,7 @@ TEST(a_biased_lock_admits_one_thread_at_a_time)
 	pthread_t favourite;
 
 	lock.word = WORD_FREE;
+	fence_prepare();
 	fence_is_quick = true;
 	ck_assert(!pthread_create(&favourite, NULL, count_as_favourite, &turns));
 	for (int i = 0; i < REVOCATIONS; i++) {
