@@ -77,6 +77,7 @@ static int map_image(struct private_copy *copy, const struct elf_file *file)
 
 struct linking {
 	const struct private_copy *copy;
+	const struct elf_file *file;
 	void *libc;
 };
 
@@ -107,11 +108,24 @@ static uintptr_t target_of(const struct linking *linking, const struct elf_reloc
 	return (uintptr_t)find_import(linking, relocation->name);
 }
 
+static bool is_writable(const struct elf_file *file, uintptr_t offset)
+{
+	for (unsigned i = 0; i < file->segment_count; i++) {
+		const ElfW(Phdr) *segment = &file->segments[i];
+
+		if (segment->p_type == PT_LOAD && offset - segment->p_vaddr < segment->p_memsz)
+			return segment->p_flags & PF_W;
+	}
+	return false;
+}
+
 static int relocate(const struct elf_relocation *relocation, void *argument)
 {
 	const struct linking *linking = argument;
 	uintptr_t *word = (void *)(linking->copy->image + relocation->offset);
 
+	if (!is_writable(linking->file, relocation->offset))
+		give_up(linking->copy, "load", "it has text relocations; build it with -fPIC");
 	if (relocation->kind == ELF_UNKNOWN)
 		return -ENOEXEC;
 	if (relocation->explicit)
@@ -124,7 +138,7 @@ static int relocate(const struct elf_relocation *relocation, void *argument)
 
 static int link_image(const struct private_copy *copy, const struct elf_file *file)
 {
-	struct linking linking = { copy, dlopen(LIBC_SO, RTLD_LAZY) };
+	struct linking linking = { copy, file, dlopen(LIBC_SO, RTLD_LAZY) };
 	int err = linking.libc ? elf_each_relocation(file, relocate, &linking) : -ENOMEM;
 
 	/* A name that was not found must not become the program's next dlerror(). */

@@ -9,7 +9,8 @@
  *
  * So we map the library's file ourselves, and the linker never knows of the copy. Its calls go to
  * itself and to the C library, and only its memory comes from the program's allocator. This suits
- * a plain library: one that needs no other, and has no constructors or thread-local data.
+ * a plain library: one that needs no other, and has no constructors, thread-local data or text
+ * relocations.
  */
 #pragma once
 

@@ -96,6 +96,10 @@ unsigned libdeflate_crc32(void)
 }
 C
 check "a dependency with packed relocations" talks env LD_LIBRARY_PATH="$work/packed" "$work/indirect"
+mkdir "$work/textrel"
+shared_library textrel/libdeflate.so.0 -Wl,-z,notext 2>/dev/null <<<'__asm__(".text; here: .dc.a here");'
+check "a dependency with text relocations is named" \
+	ends 127 'cannot load libdeflate.*text relocations' "${run[@]}" env LD_LIBRARY_PATH="$work/textrel" "$work/shared"
 mkdir "$work/empty"
 shared_library empty/libmnl.so.0 </dev/null
 check "a dependency that lacks a function is named" \
