@@ -17,8 +17,8 @@ struct shared {
 };
 
 /*
- * Map zeroed memory. With a @name it is that of a new file whose size nobody can change, and this
- * returns the descriptor. On failure *@memory is left alone.
+ * Map zeroed memory. With a @name it is that of a new sealed file, and this returns the
+ * descriptor. On failure *@memory is left alone.
  */
 int shared_create(const char *name, size_t size, void **memory);
 
