@@ -1,17 +1,15 @@
 /* Interface addresses, wildcards and IPv6. These run in the namespace that in-namespace makes. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 
 #include "ends.h"
 #include "process.h"
 #include "runtime/name.h"
+#include "sandbox.h"
 
 enum { PORT = 7471 };
 
@@ -209,27 +207,11 @@ TEST(an_address_that_appears_later_can_be_bound)
 	exchange(&client, &server);
 }
 
-static void deny_netlink(void)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 3),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AF_NETLINK, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAFNOSUPPORT),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			&(struct sock_fprog){ COUNT(steps), steps }));
-}
-
 TEST(without_netlink_the_error_names_it)
 {
 	int log = capture_stderr();
 
-	deny_netlink();
+	deny_with_argument(SYS_socket, 0, AF_NETLINK, EAFNOSUPPORT);
 	assert_null(rdma_get_devices(NULL), EAFNOSUPPORT);
 	expect_log(log, "netlink", "Address family not supported");
 }

@@ -8,6 +8,7 @@
 
 #include "ends.h"
 #include "process.h"
+#include "sandbox.h"
 
 enum { LONG = 2 << 20, SHORT = 32 << 10, DATA = 0x11, POISON = 0x66 };
 

@@ -2,8 +2,6 @@
 
 #include <dirent.h>
 #include <glob.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -180,28 +178,4 @@ void expect_log(int log, const char *first, const char *second)
 void run(const char *command)
 {
 	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c): the commands are our own */
-}
-
-static void filter(int call, uint32_t action)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, action),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	assert_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			&(struct sock_fprog){ COUNT(steps), steps }));
-}
-
-void deny(int call, int error)
-{
-	filter(call, SECCOMP_RET_ERRNO | error);
-}
-
-void kill_for(int call)
-{
-	filter(call, SECCOMP_RET_KILL_PROCESS);
 }

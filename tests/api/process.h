@@ -46,7 +46,3 @@ void expect_log(int log, const char *first, const char *second);
 
 /* Run a shell command, which must succeed. */
 void run(const char *command);
-
-/* From now on, the system call fails with @error in this thread, or kills the process. */
-void deny(int call, int error);
-void kill_for(int call);

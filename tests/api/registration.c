@@ -9,6 +9,7 @@
 #include "compat/newer_verbs.h"
 #include "pair.h"
 #include "process.h"
+#include "sandbox.h"
 
 #define PAGE ((size_t)getpagesize())
 

@@ -11,6 +11,7 @@
 
 #include "pair.h"
 #include "process.h"
+#include "sandbox.h"
 
 #define PAGE ((size_t)getpagesize())
 #define SIZE (4 * PAGE)

@@ -11,6 +11,7 @@
 #include "ends.h"
 #include "guest/intercept.h"
 #include "process.h"
+#include "sandbox.h"
 
 enum order {
 	SEND,

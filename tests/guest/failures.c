@@ -11,6 +11,7 @@
 #include "api/pair.h"
 #include "api/process.h"
 #include "runtime/name.h"
+#include "sandbox.h"
 
 static void serve_one(int parent, uint16_t port)
 {

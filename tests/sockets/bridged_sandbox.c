@@ -1,31 +1,12 @@
 /* librspreload on a kernel that lacks some of Linux's calls, as gVisor's does. */
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "harness.h"
+#include "sandbox.h"
 #include "sockets/bridged.h"
-
-static void deny_option(int name)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getsockopt, 0, 3),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, name, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOPROTOOPT),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	ck_assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	ck_assert(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			 &(struct sock_fprog){ COUNT(steps), steps }));
-}
 
 static bool is_bridged(int fd)
 {
@@ -39,7 +20,7 @@ TEST(sockets_are_told_apart_without_their_cookies)
 {
 	int other[2];
 
-	deny_option(SO_COOKIE);
+	deny_with_argument(SYS_getsockopt, 2, SO_COOKIE, ENOPROTOOPT);
 	connect_ends();
 	ck_assert(is_bridged(near) && is_bridged(far));
 	pass_byte();
