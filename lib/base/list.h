@@ -12,13 +12,11 @@ struct list {
 		&(head), &(head)                                                                   \
 	}
 
-/* Visit each node in order. The body may remove the current node, and no other. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): @node is a name to declare */
-#define list_for_each(node, head)                                                                  \
-	for (struct list *node = (head)->next, *node##_next = (node)->next; (node) != (head);      \
-	     (node) = node##_next, node##_next = (node)->next)
-
-/* The same for the objects of @type whose @member is in the list. */
+/*
+ * Visit in order each object of @type whose @member is in the list. The body may remove the current
+ * one, and no other.
+ */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @entry is a name to declare */
 #define list_for_each_entry(type, entry, head, member)                                             \
 	for (type *entry = list_entry_after(head, head, type, member), *entry##_next;              \
 	     entry && (entry##_next = list_entry_after(&entry->member, head, type, member), true); \

@@ -99,7 +99,8 @@ static void describe_async_events(const struct soft_device *device)
 		struct status_events events = { SOURCE_ASYNC };
 
 		lock_take(queue->lock);
-		list_for_each(item, &queue->items)
+		for (struct list *item = queue->items.next; item != &queue->items;
+		     item = item->next)
 			events.count++;
 		lock_release(queue->lock);
 		describe_events(events);

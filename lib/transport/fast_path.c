@@ -129,11 +129,10 @@ static bool emit(struct qp *qp, struct fast_calls calls, uint8_t opcode, struct 
 	out = (struct outgoing){ &qp->path, packet, packet_size(packet) };
 	if (unlikely(calls.reserve(&qp->endpoint, &out)))
 		return false;
-	body = out.room.bytes + out.size - roundup(packet->length, 4);
+	body = packet_encode(packet, out.room.bytes);
 	if (payload && packet->length &&
 	    !piece_access(*payload, (struct access){ ACCESS_READ, opcode == OP_READ_ONLY, body }))
 		return false;
-	packet_encode(packet, out.room.bytes);
 	calls.commit(&qp->endpoint, &out);
 	qp->sent_packets++;
 	qp->sent_bytes += packet->length;

@@ -3,6 +3,9 @@
  * enough. A CQ is shared if QPs of other shards complete on it too. The program's calls then take
  * the locks of all those shards, and a shard that adds a completion takes the CQ's own lock after
  * its own.
+ *
+ * The CQ's own lock would not do for a poll. A shard sends a message's ACK just before it releases
+ * its lock, and a program that got the completion earlier could exit with that ACK unsent.
  */
 #pragma once
 

@@ -52,9 +52,8 @@ static void raise_in_all(struct soft_device *device, enum ibv_event_type type)
 	};
 	bool is_gid_change = type == IBV_EVENT_GID_CHANGE;
 
-	list_for_each(node, &device->contexts) {
-		struct ibv_context *context =
-			&container_of(node, struct soft_context, in_all)->verbs.context;
+	list_for_each_entry(struct soft_context, each, &device->contexts, in_all) {
+		struct ibv_context *context = &each->verbs.context;
 
 		/* Many programs never read events, so a new GID_CHANGE replaces a queued one. */
 		if (is_gid_change)

@@ -114,12 +114,9 @@ static void connect_pair(void)
 	await(RDMA_CM_EVENT_ESTABLISHED);
 	MUST(!ibv_modify_qp(client->qp, &(struct ibv_qp_attr){ IBV_QPS_ERR }, IBV_QP_STATE));
 	control_lock();
-	list_for_each(node, &manager.ids) {
-		const struct cm_conn *conn = &container_of(node, struct backend_id, in_all)->conn;
-
-		if (conn->local.qpn == server->qp->qp_num)
-			accepted = *conn;
-	}
+	list_for_each_entry(const struct backend_id, id, &manager.ids, in_all)
+		if (id->conn.local.qpn == server->qp->qp_num)
+			accepted = id->conn;
 	control_unlock();
 }
 

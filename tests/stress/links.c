@@ -166,12 +166,11 @@ static unsigned count_rings_above(unsigned most_kib)
 
 	for_each_data_shard(shard) {
 		shard_lock(shard);
-		list_for_each(node, &shard->links) {
+		list_for_each_entry(struct link, link, &shard->links, in_all) {
 			unsigned char is_resident[sizeof(struct shared) / 4096 + 1] = { 0 };
 			unsigned kib = 0;
 
-			assert_ok(mincore(container_of(node, struct link, in_all)->ours,
-					  sizeof(struct shared), is_resident));
+			assert_ok(mincore(link->ours, sizeof(struct shared), is_resident));
 			for (int i = 0; i < COUNT(is_resident); i++)
 				kib += (is_resident[i] & 1) * getpagesize() / 1024;
 			count += kib > most_kib;

@@ -15,6 +15,7 @@ static struct {
 } shared;
 
 static struct ring writer, reader;
+static enum traffic traffic; /* of the record that is written */
 static bool sleeps, rings;
 static unsigned sleep_count, lost_count;
 
@@ -23,6 +24,7 @@ static void start_with_empty_ring(void)
 	memset(&shared, 0, 4096);
 	writer = reader = (struct ring){ &shared.memory };
 	shared.doorbell.mask = TRAFFIC_ALL;
+	traffic = TRAFFIC_AWAITED;
 }
 
 static void stop_polling(void)
@@ -34,7 +36,7 @@ static void write_record(void)
 {
 	ring_reserve(&writer, 8, 0);
 	ring_commit(&writer, 1, 8);
-	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_AWAITED, NULL);
+	rings = doorbell_is_due(&shared.doorbell, traffic, NULL);
 }
 
 /* Steady polling goes on, and says nothing of one-sided traffic. */
@@ -42,19 +44,13 @@ static void start_spinning_steadily(void)
 {
 	start_with_empty_ring();
 	shared.doorbell.mask = TRAFFIC_ALL | DOORBELL_STEADY;
+	traffic = TRAFFIC_ONE_SIDED;
 }
 
 static void stop_spinning(void)
 {
 	sleeps = !doorbell_set_mask(&shared.doorbell, NULL, TRAFFIC_AWAITED | DOORBELL_STEADY,
 				    &reader);
-}
-
-static void write_one_sided_record(void)
-{
-	ring_reserve(&writer, 8, 0);
-	ring_commit(&writer, 1, 8);
-	rings = doorbell_is_due(&shared.doorbell, TRAFFIC_ONE_SIDED, NULL);
 }
 
 static void start_with_full_ring(void)
@@ -96,7 +92,7 @@ static unsigned count_lost_wakeups(void)
 {
 	lost_count = 0;
 	try_story(start_with_empty_ring, stop_polling, write_record);
-	try_story(start_spinning_steadily, stop_spinning, write_one_sided_record);
+	try_story(start_spinning_steadily, stop_spinning, write_record);
 	try_story(start_with_full_ring, wait_for_room, make_room);
 	return lost_count;
 }

@@ -195,11 +195,6 @@ uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_u
 		       : NULL;
 }
 
-void link_commit(struct link *link, unsigned kind, uint32_t size)
-{
-	ring_commit(&link->out, kind, size);
-}
-
 /* While both ends poll steadily and the ring needs no trimming, a flush would do nothing. */
 void link_wake_peer(struct link *link, unsigned traffic)
 {

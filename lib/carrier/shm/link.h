@@ -98,12 +98,9 @@ bool links_set_mask(struct shard *shard, unsigned mask);
 uint8_t *link_reserve(struct link *link, uint32_t size, uint32_t body, bool is_urgent,
 		      struct task *waiter);
 
-/* Show the reserved record to the peer. link_wake_peer() must follow. */
-void link_commit(struct link *link, unsigned kind, uint32_t size);
-
 /*
- * Ring the doorbell before the lock is released, unless the peer has masked @traffic. That is 0 if
- * the peer has been woken in some other way.
+ * This follows each ring_commit() on link->out. It rings the doorbell before the lock is released,
+ * unless the peer has masked @traffic. That is 0 if the peer has been woken in some other way.
  */
 void link_wake_peer(struct link *link, unsigned traffic);
 

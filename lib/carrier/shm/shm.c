@@ -95,7 +95,7 @@ HOT void shm_commit(struct endpoint *sender, const struct outgoing *out)
 
 	if (path_size(packet) && sender->shard == control_shard && link->peer)
 		store_relaxed(&link->ours->offered_rings, load_relaxed(&link->peer->offered_rings));
-	link_commit(link, path_size(packet) ? RECORD_DATAGRAM : RECORD_PACKET,
+	ring_commit(&link->out, path_size(packet) ? RECORD_DATAGRAM : RECORD_PACKET,
 		    path_size(packet) + out->size);
 	link_wake_peer(link, unlikely(link->their_board) && wakes_program(link, packet)
 				     ? 0
@@ -198,7 +198,7 @@ bool shm_forward(uint16_t address, const struct packet *packet, const struct pat
 	if (bytes) {
 		memcpy(packet_encode(packet, mempcpy(bytes, from, sizeof(*from))), packet->payload,
 		       packet->length);
-		link_commit(link, RECORD_FORWARDED, size);
+		ring_commit(&link->out, RECORD_FORWARDED, size);
 		link_wake_peer(link, traffic_of(packet));
 	}
 	return true;

@@ -57,11 +57,9 @@ struct ud_endpoint *ud_endpoint_at(struct rsocket *socket, const union address *
 	struct ud_endpoint *endpoint;
 
 	address_set_service(&address, address_port(&socket->local.any));
-	list_for_each(node, &socket->datagrams->endpoints) {
-		endpoint = container_of(node, struct ud_endpoint, in_socket);
-		if (address_equal(&endpoint->address, &address))
-			return endpoint;
-	}
+	list_for_each_entry(struct ud_endpoint, known, &socket->datagrams->endpoints, in_socket)
+		if (address_equal(&known->address, &address))
+			return known;
 	endpoint =
 		calloc(1, sizeof(*endpoint) + options->receive_queue * sizeof(*endpoint->lengths));
 	if (!endpoint)
