@@ -201,6 +201,7 @@ int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mas
 static void reset(struct qp *qp)
 {
 	work_stop_sending(qp);
+	qp->requester = (struct requester){ .cursor = qp->sq.tail };
 	free(qp->responder.rd_atomics);
 	qp->responder = (struct responder){ .recv = qp->responder.recv };
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };

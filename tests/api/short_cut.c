@@ -89,11 +89,10 @@ TEST(a_qp_in_the_error_state_takes_no_write)
 	ck_assert_int_eq(far.memory[0], 0);
 }
 
-TEST(a_qp_in_rtr_receives_but_takes_no_sends)
+static void reset_far_and_take_it_to_rtr(void)
 {
 	struct ibv_qp_attr attr;
 
-	make_pair(IBV_QPT_RC);
 	assert_ok(ibv_query_qp(far.qp, &attr, IBV_QP_AV, &(struct ibv_qp_init_attr){ 0 }));
 	move_to(far.qp, IBV_QPS_RESET);
 	assert_step(setup_move_qp(far.qp, &attr, IBV_QPS_INIT,
@@ -101,11 +100,34 @@ TEST(a_qp_in_rtr_receives_but_takes_no_sends)
 	assert_step(setup_move_qp(far.qp, &attr, IBV_QPS_RTR,
 				  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 					  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+}
+
+TEST(a_qp_in_rtr_receives_but_takes_no_sends)
+{
+	make_pair(IBV_QPT_RC);
+	reset_far_and_take_it_to_rtr();
 	send_one();
 	send_one();
 	ck_assert_int_eq(ibv_post_send(far.qp, request(IBV_WR_SEND, LENGTH),
 				       &(struct ibv_send_wr *){ NULL }),
 			 EINVAL);
+}
+
+LOOP_TEST(a_request_from_before_a_reset_is_never_sent, 2)
+{
+	struct ibv_send_wr *wr;
+
+	make_pair(IBV_QPT_RC);
+	move_to(far.qp, _i ? IBV_QPS_SQD : IBV_QPS_ERR);
+	wr = request(IBV_WR_SEND, LENGTH);
+	wr->send_flags |= IBV_SEND_INLINE;
+	post(&far, wr);
+	reset_far_and_take_it_to_rtr();
+	receive_at(&near, 0, LENGTH);
+	send_one();
+	send_one();
+	expect_no_completion(&near);
+	expect_no_completion(&far);
 }
 
 /* The new peer is in another shard, and so at the end of another link. */
