@@ -217,6 +217,7 @@ static bool receive_drep(struct arrival *in)
 	return true;
 }
 
+/* Communication id 0 stands for a peer that has not answered yet, so no peer may choose it. */
 bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path *from)
 {
 	struct arrival in = { .cm = cm, .from = from };
@@ -225,13 +226,13 @@ bool cm_receive(struct cm *cm, const uint8_t bytes[MAD_SIZE], const struct path 
 		return false;
 	switch (in.mad.attribute) {
 	case MAD_REQ:
-		return receive_req(&in);
+		return in.mad.local_id && receive_req(&in);
 	case MAD_MRA:
 		return receive_mra(&in);
 	case MAD_REJ:
 		return receive_rej(&in);
 	case MAD_REP:
-		return receive_rep(&in);
+		return in.mad.local_id && receive_rep(&in);
 	case MAD_RTU:
 		return deliver(&in, by_both_ids(&in), CM_RX_RTU);
 	case MAD_DREQ:

@@ -116,10 +116,26 @@ TEST(malformed_and_unexpected_packets_are_counted_and_never_answered)
 		    -1);
 	for (enum mad_attribute stray = MAD_MRA; stray <= MAD_RTU; stray++)
 		send_mad((struct mad){ stray, .local_id = 1, .remote_id = 2 }, -1);
+	req.local_id = 0;
+	send_mad(req, -1);
 	req.local_id = 0x600d;
 	send_mad(req, -1);
 	ck_assert_uint_eq(receive_mad().remote_id, 0x600d);
 	expect_log(log, "from " FAR ": bad_icrc (9 so far)", "unexpected (4 so far)");
+}
+
+TEST(a_reply_with_communication_id_0_is_ignored)
+{
+	struct mad rep = { MAD_REP, .qpn = 0x20 };
+
+	make_scripted_host();
+	start_connecting(&client, ip(FAR, PORT));
+	rep.remote_id = receive_mad().local_id;
+	send_mad(rep, -1);
+	rep.local_id = 0x600d;
+	send_mad(rep, -1);
+	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
+	ck_assert_uint_eq(receive_mad().remote_id, 0x600d);
 }
 
 TEST(a_header_does_not_lead_to_a_loopback_listener)
