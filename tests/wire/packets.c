@@ -1,8 +1,11 @@
 /* What urcm sends to the scripted host, and what it makes of packets that no peer should send. */
 #include <rdma/urcm.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "carrier/shm/slot.h"
+#include "cm/cm.h"
 #include "script.h"
 #include "wire/icrc.h"
 
@@ -136,6 +139,31 @@ TEST(a_reply_with_communication_id_0_is_ignored)
 	send_mad(rep, -1);
 	expect(&client, RDMA_CM_EVENT_ESTABLISHED, 0);
 	ck_assert_uint_eq(receive_mad().remote_id, 0x600d);
+}
+
+static void tell_slot(int parent, uint16_t unused)
+{
+	listen_at(ip("127.0.0.1", 0));
+	add_small_qp(listener.id);
+	tell(parent, slot_of_qpn(listener.id->qp->qp_num));
+	hear(parent);
+}
+
+/* A limit on file size leaves no room for a link. The second DREQ is for no process. */
+TEST(the_reader_does_not_answer_for_a_process_that_it_cannot_reach)
+{
+	struct rlimit limit;
+	uint32_t slot;
+
+	make_scripted_host();
+	slot = hear(spawn(tell_slot, 0).fd);
+	listen_at(ip(NEAR, PORT));
+	assert_ok(getrlimit(RLIMIT_FSIZE, &limit));
+	assert_ok(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 64 << 10, limit.rlim_max }));
+	send_mad((struct mad){ MAD_DREQ, .local_id = 1, .remote_id = slot << COMM_ID_INDEX_BITS },
+		 -1);
+	send_mad((struct mad){ MAD_DREQ, .local_id = 2, .remote_id = 2 }, -1);
+	ck_assert_uint_eq(receive_mad().remote_id, 2);
 }
 
 TEST(a_header_does_not_lead_to_a_loopback_listener)

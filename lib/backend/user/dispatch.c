@@ -19,7 +19,7 @@ struct waiting {
 static struct list all_waiting = LIST_INIT(all_waiting);
 static unsigned waiting_count;
 
-/* What is for no other process is ours, to act on or to refuse. */
+/* Forward the MAD to the process in @slot. If there is none, our own CM handles or refuses it. */
 static void hand_to(int slot, const struct packet *packet, const struct path *from)
 {
 	if (slot < 0 || !shm_forward(shard_address(slot, SHARD_COUNT), packet, from))

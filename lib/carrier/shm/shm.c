@@ -189,17 +189,20 @@ bool shm_forward(uint16_t address, const struct packet *packet, const struct pat
 {
 	size_t size = sizeof(*from) + packet_size(packet);
 	struct link *link;
+	int err = slot_of_address(address) == home_slot ? -ECONNREFUSED
+							: link_to(control_shard, address, &link);
 	uint8_t *bytes;
 
-	if (slot_of_address(address) == home_slot || link_to(control_shard, address, &link) ||
-	    !link->peer->is_own_user)
+	if (err == -ECONNREFUSED || (!err && !link->peer->is_own_user))
 		return false;
-	bytes = reserve_record(link, size, packet, NULL);
+	bytes = err ? NULL : reserve_record(link, size, packet, NULL);
 	if (bytes) {
 		memcpy(packet_encode(packet, mempcpy(bytes, from, sizeof(*from))), packet->payload,
 		       packet->length);
 		ring_commit(&link->out, RECORD_FORWARDED, size);
 		link_wake_peer(link, traffic_of(packet));
+	} else {
+		drop_packet(DROP_NO_ROOM, from);
 	}
 	return true;
 }

@@ -53,7 +53,8 @@ void shm_drain(struct shard *shard, uint16_t address);
 
 /*
  * Pass on a packet that came by UDP to the shard at @address. Returns false unless that is in
- * another process of our user. UDP loses packets anyway, so a full ring may lose one more.
+ * another process of our user. The packet is dropped if the link is full or cannot be opened now,
+ * and its sender then resends it.
  */
 bool shm_forward(uint16_t address, const struct packet *packet, const struct path *from);
 
