@@ -155,7 +155,7 @@ TEST(af_ib_binds_only_to_the_ports_gid)
 	ck_assert_ptr_nonnull(listener.id->verbs);
 }
 
-LOOP_TEST(a_gid_that_no_port_has_gives_no_route, 2)
+LOOP_TEST(a_gid_that_no_port_has_gives_no_route, 3)
 {
 	const char *gid = _i ? "fe80::275:7200:a4d:9" : "fe80::1";
 
@@ -163,8 +163,24 @@ LOOP_TEST(a_gid_that_no_port_has_gives_no_route, 2)
 	open_end(&client, RDMA_PS_IB);
 	assert_ok(rdma_resolve_addr(client.id, NULL, ib(gid, RDMA_IB_PS_IB + PORT, UINT64_MAX), 1));
 	expect(&client, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
-	assert_ok(rdma_resolve_route(client.id, 10));
+	assert_ok(rdma_resolve_route(client.id, _i == 2 ? -1 : 10));
 	expect(&client, RDMA_CM_EVENT_ROUTE_ERROR, -EINVAL);
+}
+
+static void connect_to_loopback_alias(int parent, uint16_t unused)
+{
+	connect_to(&client, ip("127.0.0.2", hear(parent)));
+}
+
+TEST(a_listener_on_any_loopback_address_is_found_from_another_process)
+{
+	struct process peer;
+
+	make_hosts_with("infiniband");
+	peer = spawn(connect_to_loopback_alias, 0);
+	tell(peer.fd, listen_at(ip("127.0.0.2", 0)));
+	accept_next(&server);
+	join(peer);
 }
 
 TEST(an_ip_address_behind_a_router_does_not_resolve)

@@ -137,11 +137,16 @@ static int call_if_trusted(const struct binding *binding)
 
 static int call_any(const struct destination *destination, bool must_match)
 {
+	/* On InfiniBand the GID is the port's, and only the IP header tells loopback addresses
+	 * apart. */
+	const union ibv_gid *address = adapter_is_infiniband() && destination->ip_version
+					       ? &destination->ip
+					       : &destination->gid;
 	struct binding binding;
 	int fd = -ECONNREFUSED;
 
 	for (unsigned number = 0; number < candidate_count() && fd == -ECONNREFUSED; number++)
-		if (make_candidate(number, destination->service_id, &destination->gid, &binding) &&
+		if (make_candidate(number, destination->service_id, address, &binding) &&
 		    binding_accepts(&binding, destination) == must_match)
 			fd = call_if_trusted(&binding);
 	return fd;

@@ -88,7 +88,9 @@ static int resolve_route(struct backend_id *id, int timeout_ms)
 	if (!infiniband_names_gid(&id->remote) || id->dlid == id->device.nic->subnet.lid)
 		return make_route(id);
 	if (!gid_is_any(&id->path.remote))
-		return resolve_neighbour(id, MIN(timeout_ms, ABSENT_PORT_MS), port_found);
+		return resolve_neighbour(
+			id, timeout_ms < 0 ? ABSENT_PORT_MS : MIN(timeout_ms, ABSENT_PORT_MS),
+			port_found);
 	port_found(id, same_reason(-EINVAL));
 	return 0;
 }
