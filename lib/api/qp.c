@@ -323,14 +323,18 @@ EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex
 {
 	WATCH_CALL(rdma_create_srq, api_result);
 	int err = id_check_bound(id) ?: refuse_null(attr);
+	struct ibv_srq_init_attr_ex copy;
 	struct saved_cqs old;
 
 	if (err)
 		return api_result(err);
+	copy = *attr;
 	old = save_cqs(id);
-	err = create_srq(id, attr);
+	err = create_srq(id, &copy);
 	if (err)
 		undo_cqs(id, &old);
+	else
+		*attr = copy;
 	return api_result(err);
 }
 

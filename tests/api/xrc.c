@@ -369,6 +369,19 @@ static void open_typed(struct end *end, enum ibv_qp_type type, int flags, uint16
 	assert_ok(rdma_migrate_id(end->id, end->channel));
 }
 
+TEST(an_xrc_srq_can_be_asked_for_again_after_a_refusal)
+{
+	struct ibv_srq_init_attr_ex attr = { .attr = { 1, 1000 },
+					     IBV_SRQ_INIT_ATTR_TYPE,
+					     IBV_SRQT_XRC };
+
+	open_typed(&listener, IBV_QPT_XRC_RECV, RAI_PASSIVE, 0);
+	assert_fails(rdma_create_srq_ex(listener.id, &attr), EINVAL);
+	ck_assert(attr.comp_mask == IBV_SRQ_INIT_ATTR_TYPE && !attr.cq);
+	attr.attr.max_sge = 1;
+	assert_ok(rdma_create_srq_ex(listener.id, &attr));
+}
+
 TEST(the_cm_connects_xrc_and_a_target_leaves_without_a_word)
 {
 	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED };
