@@ -50,7 +50,7 @@ static void update_table(const struct snapshot *snapshot, const char *first)
 {
 	/* Too large for a small stack. The control lock guards it. */
 	static struct host_address found[HOST_MAX_ADDRESSES];
-	unsigned count = snapshot_addresses(snapshot, first, found, HOST_MAX_ADDRESSES);
+	unsigned count = snapshot_addresses(snapshot, first, found);
 
 	host.has_changed |= count != host.address_count;
 	for (unsigned i = 0; i < count; i++) {

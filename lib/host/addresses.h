@@ -7,8 +7,6 @@
 #include "runtime/shard.h"
 #include "wire/path.h"
 
-enum { HOST_MAX_ADDRESSES = 128 };
-
 extern struct host {
 	struct task notice; /* the owner sets it; it is deferred whenever the table has been read */
 	bool has_changed;   /* an address or a NIC has, since the owner last cleared this */

@@ -181,8 +181,17 @@ static unsigned order_of(const struct ifaddrs *entry, const char *first)
 	return rank_of(entry) * PLACE_COUNT + (is_on(entry, first) ? PLACE_FIRST : place);
 }
 
+/* 127.0.0.1 or ::1. */
+static bool is_localhost(const struct ifaddrs *entry)
+{
+	union ibv_gid gid = address_gid(entry->ifa_addr);
+	union ibv_gid ipv4 = gid_from_ipv4(&(uint32_t){ htonl(INADDR_LOOPBACK) });
+
+	return gid_is_ipv4(&gid) ? gid_equal(&gid, &ipv4) : gid_is_loopback(&gid);
+}
+
 unsigned snapshot_addresses(const struct snapshot *snapshot, const char *first,
-			    struct host_address *addresses, unsigned limit)
+			    struct host_address *addresses)
 {
 	unsigned count = 0;
 
@@ -190,7 +199,8 @@ unsigned snapshot_addresses(const struct snapshot *snapshot, const char *first,
 		for (const struct ifaddrs *entry = snapshot->list; entry; entry = entry->ifa_next) {
 			struct interface interface;
 
-			if (count == limit || !is_ip(entry) || order_of(entry, first) != order)
+			if (!is_ip(entry) || order_of(entry, first) != order ||
+			    count >= (is_localhost(entry) ? HOST_MAX_ADDRESSES : ADDRESS_LIMIT))
 				continue;
 			interface = describe(snapshot, entry);
 			if (interface.index)

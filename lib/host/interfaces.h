@@ -63,9 +63,12 @@ int snapshot_mtu_bytes(const struct snapshot *snapshot, const union ibv_gid *gid
  */
 struct interface snapshot_main_interface(const struct snapshot *snapshot);
 
+/* Addresses beyond the limit are ignored, except for 127.0.0.1 and ::1. */
+enum { ADDRESS_LIMIT = 128, HOST_MAX_ADDRESSES = ADDRESS_LIMIT + 2 };
+
 /*
- * Fill in up to @limit addresses, and return how many. They are ordered by rank. Within a rank,
+ * Fill in up to HOST_MAX_ADDRESSES, and return how many. They are ordered by rank. Within a rank,
  * those of the interface named @first lead, and those that are not external come last.
  */
 unsigned snapshot_addresses(const struct snapshot *snapshot, const char *first,
-			    struct host_address *addresses, unsigned limit);
+			    struct host_address *addresses);

@@ -207,6 +207,15 @@ TEST(an_address_that_appears_later_can_be_bound)
 	exchange(&client, &server);
 }
 
+LOOP_TEST(loopback_works_on_a_host_with_too_many_addresses, 2)
+{
+	assert_ok(unshare(CLONE_NEWNET));
+	run("ip link set lo up && ip link add eth1 up type veth peer eth2 && ip link set eth2 up");
+	run("seq -f 'addr add 10.9.0.%g/32 dev eth1' 200 | ip -batch -");
+	connect_pair_on(_i ? "::1" : "127.0.0.1");
+	exchange(&client, &server);
+}
+
 TEST(without_netlink_the_error_names_it)
 {
 	int log = capture_stderr();

@@ -31,6 +31,9 @@ static int choose_address(struct backend_id *id, const union address *address,
 	if (address->any.sa_family == AF_INET6 && gid_is_link_local(&gid) && !scope)
 		return refuse(EINVAL, "a link-local address needs sin6_scope_id");
 	index = host_adopt(&gid, scope);
+	if (index == -EADDRNOTAVAIL && host.address_count >= ADDRESS_LIMIT)
+		return refuse(EADDRNOTAVAIL, "%s is not among the first %d addresses of this host",
+			      gid_text(&gid).text, ADDRESS_LIMIT);
 	if (index == -EADDRNOTAVAIL)
 		return refuse(EADDRNOTAVAIL, "%s is not an address of this host",
 			      gid_text(&gid).text);
