@@ -242,7 +242,7 @@ bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	return true;
 }
 
-void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
+static void purge(struct ibv_cq *ibv, uint32_t qpn)
 {
 	struct work_queue *entries;
 	uint32_t kept;
@@ -255,11 +255,18 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
 	for (uint32_t index = entries->head; index != entries->tail; index++) {
 		const struct ibv_wc *wc = work_queue_at(entries, index);
 
-		if (wc->qp_num != qpn)
-			memmove(work_queue_at(entries, kept++), wc, entries->entry_size);
+		if (wc->qp_num != qpn && kept++ != index)
+			memcpy(work_queue_at(entries, kept - 1), wc, entries->entry_size);
 	}
 	entries->tail = kept;
 	cq_unlock_entries(soft_cq(ibv));
+}
+
+void qp_purge_completions(const struct ibv_qp *qp)
+{
+	purge(qp->send_cq, qp->qp_num);
+	if (qp->recv_cq != qp->send_cq)
+		purge(qp->recv_cq, qp->qp_num);
 }
 
 /* The CQ has at least @count, which is not 0. */

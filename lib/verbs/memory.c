@@ -82,11 +82,17 @@ int regions_remove(struct region *region)
 	return err;
 }
 
-static int create_pin(struct region *region)
+/* An on-demand range need not be mapped yet. An implicit one covers the whole address space. */
+static int pin_pages(struct region *region)
 {
-	struct pin pin = { PROT_READ | (region->access & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0),
+	bool is_writable = region->access & IBV_ACCESS_LOCAL_WRITE;
+	struct pin pin = { PROT_READ | (is_writable ? PROT_WRITE : 0),
 			   .is_on_demand = region->access & IBV_ACCESS_ON_DEMAND };
 
+	if (!pin.is_on_demand && mapping_check((void *)region->base, region->length, is_writable))
+		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
+			      (size_t)region->length, (void *)region->base,
+			      is_writable ? "writable" : "readable");
 	hooks_review();
 	if (strict_wants_pins() && !pin.is_on_demand)
 		return strict_create_pin(&pin, pages_of(region->base, region->length),
@@ -112,10 +118,8 @@ static int add_pin(const struct region *region)
 	return pin_add(region->pin, (struct range){ region->base, region->base + region->length });
 }
 
-/* An on-demand range need not be mapped yet. An implicit one covers the whole address space. */
 static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iova, unsigned access)
 {
-	bool is_on_demand = access & IBV_ACCESS_ON_DEMAND;
 	int err = pd_check(mr->pd);
 
 	if (err)
@@ -139,11 +143,7 @@ static int describe(struct region *region, const struct ibv_mr *mr, uint64_t iov
 				   .iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 				   .length = mr->length,
 				   .access = access };
-	if (!is_on_demand && mapping_check(mr->addr, mr->length, access & IBV_ACCESS_LOCAL_WRITE))
-		return refuse(EFAULT, "not all of the %zu bytes at %p are mapped and %s",
-			      mr->length, mr->addr,
-			      access & IBV_ACCESS_LOCAL_WRITE ? "writable" : "readable");
-	return create_pin(region);
+	return 0;
 }
 
 static int publish_mr(struct soft_mr *mr)
@@ -200,9 +200,15 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 {
 	WATCH_CALL(ibv_reg_mr, verbs_null);
 	struct soft_mr *mr = new_mr("ibv_reg_mr", pd, addr, length);
+	int err;
 
-	return mr ? finish_mr("ibv_reg_mr", mr, describe(&mr->region, &mr->ibv, iova, access))
-		  : NULL;
+	if (!mr)
+		return NULL;
+	if (((uintptr_t)addr ^ iova) % getpagesize())
+		err = refuse(EINVAL, "the address and the iova have different offsets in a page");
+	else
+		err = describe(&mr->region, &mr->ibv, iova, access) ?: pin_pages(&mr->region);
+	return finish_mr("ibv_reg_mr", mr, err);
 }
 
 struct ibv_mr *mr_in_device_memory(struct ibv_pd *pd, void *start, size_t length, unsigned access,
@@ -213,7 +219,7 @@ struct ibv_mr *mr_in_device_memory(struct ibv_pd *pd, void *start, size_t length
 
 	if (!mr)
 		return NULL;
-	err = describe(&mr->region, &mr->ibv, 0, access);
+	err = describe(&mr->region, &mr->ibv, 0, access) ?: pin_pages(&mr->region);
 	mr->ibv.addr = NULL;
 	mr->dm_users = users;
 	return finish_mr("ibv_reg_dm_mr", mr, err);
@@ -256,13 +262,15 @@ static int mr_check(struct ibv_mr *mr)
 /* The key does not change. On success, *@new holds the region's old values. */
 static int replace(struct region *region, struct region *new)
 {
+	bool has_new_pin = new->pin != region->pin;
 	struct region old;
 	int err;
 
 	data_shards_lock();
-	err = check_no_windows(region) ?: add_pin(new);
+	err = check_no_windows(region) ?: has_new_pin ? add_pin(new) : 0;
 	if (!err) {
-		pin_remove(region->pin);
+		if (has_new_pin)
+			pin_remove(region->pin);
 		add_user(region, -1);
 		add_user(new, 1);
 		new->by_index = region->by_index;
@@ -294,6 +302,14 @@ static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd
 	return 0;
 }
 
+/* As on an adapter, a region that stays where it is keeps its pages, if they allow its new rights.
+ */
+static bool pin_serves(const struct pin *pin, unsigned access)
+{
+	return pin->is_on_demand == !!(access & IBV_ACCESS_ON_DEMAND) &&
+	       (pin->rights & PROT_WRITE || !(access & IBV_ACCESS_LOCAL_WRITE));
+}
+
 /* After any failure the region is unchanged. */
 EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
 			int access)
@@ -316,13 +332,18 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *
 	}
 	err = describe(&new, &changed, moves ? (uintptr_t)addr : region->iova,
 		       flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : region->access);
+	if (!err && !moves && pin_serves(region->pin, new.access))
+		new.pin = region->pin;
+	else if (!err)
+		err = pin_pages(&new);
 	if (!err)
 		err = LOCKED(replace(region, &new));
 	if (!(flags & IBV_REREG_MR_CHANGE_PD))
 		changed.pd = ibv->pd;
 	if (!err)
 		*ibv = changed;
-	free_pin(new.pin);
+	if (new.pin != region->pin)
+		free_pin(new.pin);
 	return verbs_errno(err) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 

@@ -292,6 +292,7 @@ static int withdraw(struct qp_handle *handle)
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
 	qp_stop_if_unheld(qp);
+	qp_purge_completions(&handle->ibv);
 	shard_unlock(qp_shard(qp));
 	return 0;
 }

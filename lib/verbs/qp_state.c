@@ -88,11 +88,9 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 	direct_wake_hide_qp(qp);
 	if (mask & IBV_QP_AV)
 		cwnd_put(&qp_shard(qp)->cwnds, old_cwnd);
-	/* As on hardware, a QP that starts again does not find its old completions. */
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		core->endpoint.is_cut = false;
-		cq_purge(ibv->send_cq, ibv->qp_num);
-		cq_purge(ibv->recv_cq, ibv->qp_num);
+		qp_purge_completions(ibv);
 	}
 	ibv->state = core->attr.qp_state;
 	return 0;

@@ -237,11 +237,15 @@ LOOP_TEST(a_qp_without_the_right_refuses_too, COUNT(remote_opcodes))
 TEST(a_region_can_be_addressed_from_another_base)
 {
 	static struct ibv_mr *mr;
+	uint64_t iova;
 
 	connect_pair();
-	mr = ibv_reg_mr_iova(server.id->pd, server.buffer + 100, 100, 0x1000, ALL_ACCESS);
+	iova = (uintptr_t)(server.buffer + 100) % getpagesize();
+	assert_null(ibv_reg_mr_iova(server.id->pd, server.buffer + 100, 100, iova + 1, ALL_ACCESS),
+		    EINVAL);
+	mr = ibv_reg_mr_iova(server.id->pd, server.buffer + 100, 100, iova, ALL_ACCESS);
 	assert_ok(rdma_post_write(client.id, NULL, "moved", 6, NULL,
-				  IBV_SEND_INLINE | IBV_SEND_SIGNALED, 0x1010, mr->rkey));
+				  IBV_SEND_INLINE | IBV_SEND_SIGNALED, iova + 16, mr->rkey));
 	completion(client.id->send_cq, IBV_WC_SUCCESS);
 	ck_assert_str_eq((char *)server.buffer + 116, "moved");
 }

@@ -206,6 +206,19 @@ TEST(registering_again_moves_a_region_or_leaves_it_as_it_was)
 }
 END_TEST
 
+TEST(a_region_becomes_writable_only_if_its_pages_are)
+{
+	make_pair(IBV_QPT_RC);
+	assert_ok(mprotect(far.memory, MEMORY_SIZE, PROT_READ));
+	far.mr = ibv_reg_mr(far.pd, far.memory, MEMORY_SIZE, 0);
+	assert_fails(ibv_rereg_mr(far.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_ACCESS),
+		     EFAULT);
+	assert_ok(mprotect(far.memory, MEMORY_SIZE, PROT_READ | PROT_WRITE));
+	assert_ok(ibv_rereg_mr(far.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_ACCESS));
+	perform(&near, request(IBV_WR_RDMA_WRITE, 8), IBV_WC_SUCCESS);
+	ck_assert_mem_eq(far.memory, near.memory, 8);
+}
+
 /* On-demand paging */
 
 static void page_on_demand(struct node *node, bool is_implicit)

@@ -93,7 +93,7 @@ LOOP_TEST(a_drained_qp_receives_and_takes_a_new_path, 2)
 }
 END_TEST
 
-TEST(a_reset_takes_away_the_qps_completions_and_no_others)
+LOOP_TEST(resetting_or_destroying_a_qp_takes_away_its_completions_and_no_others, 2)
 {
 	open_node(&near);
 	far.context = near.context;
@@ -103,7 +103,10 @@ TEST(a_reset_takes_away_the_qps_completions_and_no_others)
 	receive_at(&far, 2, 1);
 	move_to(near.qp, IBV_QPS_ERR);
 	move_to(far.qp, IBV_QPS_ERR);
-	move_to(near.qp, IBV_QPS_RESET);
+	if (_i)
+		assert_ok(ibv_destroy_qp(near.qp));
+	else
+		move_to(near.qp, IBV_QPS_RESET);
 	ck_assert_uint_eq(completion(near.cq, IBV_WC_WR_FLUSH_ERR).wr_id, 2);
 	expect_no_completion(&near);
 }

@@ -158,7 +158,7 @@ END_TEST
 
 TEST(extended_registration_takes_an_address_and_an_iova_but_no_dma_buf)
 {
-	struct mr_init_attr attr = { .length = 8, .access = ALL_ACCESS, .iova = 4096 };
+	struct mr_init_attr attr = { .length = 8, .access = ALL_ACCESS, .iova = 1 << 20 };
 	struct ibv_send_wr *wr;
 
 	make_pair(IBV_QPT_RC);
@@ -171,7 +171,7 @@ TEST(extended_registration_takes_an_address_and_an_iova_but_no_dma_buf)
 	attr.comp_mask = REG_MR_MASK_ADDR | REG_MR_MASK_IOVA;
 	far.mr = verbs_reg_mr_ex(far.pd, &attr);
 	wr = request(IBV_WR_RDMA_WRITE, 8);
-	wr->wr.rdma.remote_addr = 4096;
+	wr->wr.rdma.remote_addr = attr.iova;
 	perform(&near, wr, IBV_WC_SUCCESS);
 	ck_assert_mem_eq(far.memory, near.memory, 8);
 }

@@ -72,6 +72,15 @@ static bool can_keep_pages(void)
 	return syscall(SYS_mremap, page, PAGE, PAGE, MREMAP_MAYMOVE | DONTUNMAP, NULL) != -1;
 }
 
+TEST(a_region_whose_rights_change_still_does_not_reach_new_pages)
+{
+	register_far(map_private(NULL, SIZE), SIZE);
+	memset(map_private(far.memory, SIZE), NEW, SIZE);
+	assert_ok(ibv_rereg_mr(far.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, ALL_ACCESS));
+	write_late(SIZE);
+	ck_assert(is_all(far.memory, SIZE, NEW));
+}
+
 /* Each way registers SIZE bytes, releases them, and leaves new pages at their address. */
 
 static void by_munmap(void)

@@ -49,7 +49,8 @@ static void drop_datagrams(void)
 /* Each error ends its pair of QPs. */
 static void fail_requests(void)
 {
-	struct ibv_mr *target = ibv_reg_mr_iova(pd, memory, 4096, 0x7f00, RIGHTS);
+	struct ibv_mr *target =
+		ibv_reg_mr_iova(pd, map_pages(NULL, 1) + 0x7f00, 4096, 0x7f00, RIGHTS);
 
 	must(target);
 	add_pair(4, 4, 0);
