@@ -114,6 +114,15 @@ void loans_return(const struct pin *pin, struct range bytes)
 	}
 }
 
+void loans_return_inline_source(uintptr_t start, size_t length)
+{
+	if (!loans_exist() || lock_is_held(&pins_lock))
+		return;
+	lock_take(&pins_lock);
+	loans_return(NULL, (struct range){ start, start + length });
+	lock_release(&pins_lock);
+}
+
 const struct loan *loans_find(struct range bytes)
 {
 	const struct lent_buffer *buffer = next_lent(NULL, bytes);

@@ -50,6 +50,9 @@ void loan_end(struct loan *loan);
 /* Whether any buffer is lent. This needs no lock. */
 bool loans_exist(void);
 
+/* Call before copying inline data: a program may send from the buffer that it has posted. */
+void loans_return_inline_source(uintptr_t start, size_t length);
+
 /* The rest are called under pins_lock. */
 
 /* Return the buffers that overlap @bytes: those of @pin, or of any if it is NULL. */

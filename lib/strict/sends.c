@@ -257,16 +257,6 @@ void sends_forget(struct qp *qp)
 
 /* Posting */
 
-/* A program may send from the buffer that it has posted for the reply. */
-static void return_inline_source(const struct ibv_send_wr *wr)
-{
-	lock_take(&pins_lock);
-	for (int i = 0; i < MIN(wr->num_sge, (int)MAX_SGE) && wr->sg_list; i++)
-		loans_return(NULL, (struct range){ wr->sg_list[i].addr,
-						   wr->sg_list[i].addr + wr->sg_list[i].length });
-	lock_release(&pins_lock);
-}
-
 int strict_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *wr,
 		      const struct path *to)
 {
@@ -286,8 +276,10 @@ int strict_stage_send(struct qp *qp, uint32_t staged, const struct ibv_send_wr *
 			"all %u slots of QP %#x's send queue are in use; a slot is free "
 			"only once its completion, or a later one, has been polled",
 			sq->depth, qp->domain.qpn);
-	if (wr->send_flags & IBV_SEND_INLINE && wr->opcode <= IBV_WR_SEND_WITH_IMM && loans_exist())
-		return_inline_source(wr);
+	if (wr->send_flags & IBV_SEND_INLINE && wr->sg_list && !work_returns_data(wr->opcode) &&
+	    !work_is_local(wr->opcode))
+		for (int i = 0; i < MIN(wr->num_sge, (int)MAX_SGE); i++)
+			loans_return_inline_source(wr->sg_list[i].addr, wr->sg_list[i].length);
 	return qp_stage_send(qp, staged, wr, to);
 }
 

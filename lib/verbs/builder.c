@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/names.h"
+#include "strict/loans.h"
 #include "verbs/calls.h"
 
 struct request {
@@ -238,10 +239,12 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 			    "the inline data is longer than the QP's max_inline_data");
 	if (!request)
 		return;
-	for (size_t i = 0, offset = 0; i < count; offset += buffers[i++].length)
-		if (buffers[i].length)
-			memcpy((uint8_t *)request->sges + offset, buffers[i].addr,
-			       buffers[i].length);
+	for (size_t i = 0, offset = 0; i < count; offset += buffers[i++].length) {
+		if (!buffers[i].length)
+			continue;
+		loans_return_inline_source((uintptr_t)buffers[i].addr, buffers[i].length);
+		memcpy((uint8_t *)request->sges + offset, buffers[i].addr, buffers[i].length);
+	}
 	request->inline_piece = (struct ibv_sge){ (uintptr_t)request->sges, length };
 	request->wr.sg_list = &request->inline_piece;
 	request->wr.num_sge = 1;

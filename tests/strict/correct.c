@@ -90,6 +90,33 @@ static void send_from_posted_buffer(unsigned flags)
 	must(succeeds(send_cq) && succeeds(recv_cq) && is_all(memory, 'a', 32));
 }
 
+static void build_inline_send_from_posted_buffer(void)
+{
+	struct ibv_qp_init_attr_ex init = { .send_cq = send_cq,
+					    .recv_cq = recv_cq,
+					    .cap = { 1, 1, 1, 1, 16 },
+					    .qp_type = IBV_QPT_RC,
+					    .comp_mask = IBV_QP_INIT_ATTR_PD |
+							 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+					    .pd = pd,
+					    .send_ops_flags = IBV_QP_EX_WITH_SEND };
+	struct ibv_sge sge = piece(mr, memory, 32);
+	struct ibv_qp *qp = ibv_create_qp_ex(context, &init);
+	struct ibv_qp_ex *builder;
+
+	must(qp && (builder = ibv_qp_to_qp_ex(qp)));
+	start_qp(qp, qp);
+	fill('a');
+	must(!ibv_post_recv(qp, &(struct ibv_recv_wr){ .sg_list = &sge, .num_sge = 1 },
+			    &(struct ibv_recv_wr *){ NULL }));
+	ibv_wr_start(builder);
+	builder->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_send(builder);
+	ibv_wr_set_inline_data(builder, memory + 16, 16);
+	must(!ibv_wr_complete(builder) && succeeds(send_cq) && succeeds(recv_cq));
+	must(is_all(memory, 'a', 32) && !ibv_destroy_qp(qp));
+}
+
 /* A program that posts one buffer for every receive cannot keep off it. */
 static void post_buffer_twice(void)
 {
@@ -150,6 +177,7 @@ int main(void)
 	receive_less_than_posted();
 	send_from_posted_buffer(0);
 	send_from_posted_buffer(IBV_SEND_INLINE);
+	build_inline_send_from_posted_buffer();
 	post_buffer_twice();
 	write_into_posted_buffer();
 	learn_of_read_from_later_completion();
