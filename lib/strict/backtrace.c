@@ -16,9 +16,10 @@ bool backtrace_prepare(void)
 	return symbols_load();
 }
 
-void backtrace_take(struct backtrace *trace)
+struct backtrace *backtrace_take(struct backtrace *trace)
 {
 	trace->count = backtrace(trace->frames, BACKTRACE_FRAMES);
+	return trace;
 }
 
 uint64_t backtrace_hash(const struct backtrace *trace)
@@ -36,21 +37,27 @@ struct module {
 	const char *path;
 };
 
+bool module_contains(const struct dl_phdr_info *module, uintptr_t address)
+{
+	for (int i = 0; i < module->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
+
+		if (segment->p_type == PT_LOAD &&
+		    address - module->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+			return true;
+	}
+	return false;
+}
+
 static int match_module(struct dl_phdr_info *info, size_t size, void *argument)
 {
 	struct module *module = argument;
 
-	for (int i = 0; i < info->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &info->dlpi_phdr[i];
-
-		if (segment->p_type == PT_LOAD &&
-		    module->address - info->dlpi_addr - segment->p_vaddr < segment->p_memsz) {
-			module->base = info->dlpi_addr;
-			module->path = *info->dlpi_name ? info->dlpi_name : program_invocation_name;
-			return 1;
-		}
-	}
-	return 0;
+	if (!module_contains(info, module->address))
+		return 0;
+	module->base = info->dlpi_addr;
+	module->path = *info->dlpi_name ? info->dlpi_name : program_invocation_name;
+	return 1;
 }
 
 /* dladdr() would wait for any dlopen(), whose constructors might be waiting for our locks. */

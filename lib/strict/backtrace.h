@@ -15,7 +15,11 @@ struct backtrace {
  */
 bool backtrace_prepare(void);
 
-void backtrace_take(struct backtrace *trace);
+/* Returns @trace. */
+struct backtrace *backtrace_take(struct backtrace *trace);
+
+/* The backtrace of the current call, which lasts until the end of the enclosing block. */
+#define HERE backtrace_take(&(struct backtrace){ 0 })
 
 /* Equal for two backtraces of the same place. */
 uint64_t backtrace_hash(const struct backtrace *trace);
@@ -34,3 +38,7 @@ struct frame {
  */
 bool backtrace_search(const struct backtrace *trace, bool wants_places,
 		      bool (*test)(const struct frame *frame, void *argument), void *argument);
+
+struct dl_phdr_info;
+
+bool module_contains(const struct dl_phdr_info *module, uintptr_t address);

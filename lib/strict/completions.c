@@ -158,14 +158,9 @@ NOINLINE void strict_note_poll(unsigned shard_set, int count, void *entries, siz
 
 void strict_report_overflow(const struct ibv_cq *cq, const struct ibv_wc *lost)
 {
-	struct backtrace here;
-
-	backtrace_take(&here);
-	lock_take(&strict_lock);
 	strict_report(STRICT_CQ_OVERFLOW,
-		      WITNESSES({ "created at", lifetime_origin(cq) }, { "noticed during", &here }),
+		      WITNESSES({ "created at", lifetime_origin(cq) }, { "noticed during", HERE }),
 		      "a CQ of %d entries is full, and loses the completion with wr_id %#" PRIx64
 		      " of QP %#x",
 		      cq->cqe, (uint64_t)lost->wr_id, lost->qp_num);
-	lock_release(&strict_lock);
 }

@@ -30,17 +30,12 @@ static bool return_block(void *block, struct loan *found)
 
 static void report_free(uintptr_t block, const struct loan *loan)
 {
-	struct backtrace here;
-
-	backtrace_take(&here);
-	lock_take(&strict_lock);
 	strict_report(STRICT_POSTED_BUFFER,
-		      WITNESSES({ "freed at", &here }, { "posted at", &loan->posted }),
+		      WITNESSES({ "freed at", HERE }, { "posted at", &loan->posted }),
 		      "the block at %#" PRIxPTR
 		      " is freed while the device owns a buffer in it, for "
 		      "the %s with wr_id %#" PRIx64,
 		      block, loan->request, loan->wr_id);
-	lock_release(&strict_lock);
 }
 
 static void watched_free(void *block)
@@ -71,26 +66,14 @@ struct walk {
 	bool knows_sizes, is_incomplete;
 };
 
-static bool contains(const struct dl_phdr_info *module, uintptr_t address)
-{
-	for (int i = 0; i < module->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &module->dlpi_phdr[i];
-
-		if (segment->p_type == PT_LOAD &&
-		    address - module->dlpi_addr - segment->p_vaddr < segment->p_memsz)
-			return true;
-	}
-	return false;
-}
-
 /* An allocator that replaces free() and not malloc_usable_size() cannot tell us a block's size. */
 static int inspect_allocator(struct dl_phdr_info *module, size_t size, void *argument)
 {
 	struct walk *walk = argument;
 
 	walk->loads = module->dlpi_adds;
-	walk->knows_sizes = contains(module, (uintptr_t)free) &&
-			    contains(module, (uintptr_t)malloc_usable_size);
+	walk->knows_sizes = module_contains(module, (uintptr_t)free) &&
+			    module_contains(module, (uintptr_t)malloc_usable_size);
 	return walk->knows_sizes;
 }
 
@@ -117,9 +100,9 @@ static int redirect(struct dl_phdr_info *module, size_t size, void *walk)
 						 { "realloc", watched_realloc },
 						 { 0 } };
 
-	if (!contains(module, (uintptr_t)frees_watch) &&
-	    !contains(module, (uintptr_t)gnu_get_libc_version) &&
-	    !contains(module, (uintptr_t)free) && is_relocated(module, walk))
+	if (!module_contains(module, (uintptr_t)frees_watch) &&
+	    !module_contains(module, (uintptr_t)gnu_get_libc_version) &&
+	    !module_contains(module, (uintptr_t)free) && is_relocated(module, walk))
 		rebind_imports(*module->dlpi_name ? module->dlpi_name : "/proc/self/exe",
 			       module->dlpi_addr, imports);
 	return 0;

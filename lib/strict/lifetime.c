@@ -98,11 +98,9 @@ static int report_use(const struct record *record)
 {
 	const char *name = record->type->name;
 	const char *verb = record->type->is_event ? "acknowledged" : "destroyed";
-	struct backtrace here;
 
-	backtrace_take(&here);
 	strict_report(STRICT_USE_AFTER_DESTROY,
-		      WITNESSES({ "used at", &here },
+		      WITNESSES({ "used at", HERE },
 				{ record->type->is_event ? "acknowledged at" : "destroyed at",
 				  &record->destroyed },
 				{ "created at", &record->created }),
@@ -128,8 +126,11 @@ int lifetime_look_up(const void *object)
 const struct backtrace *lifetime_origin(const void *object)
 {
 	static const struct backtrace unknown;
-	const struct record *record = find(object);
+	const struct record *record;
 
+	lock_take(&strict_lock);
+	record = find(object);
+	lock_release(&strict_lock);
 	return record ? &record->created : &unknown;
 }
 

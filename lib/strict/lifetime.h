@@ -47,5 +47,5 @@ static inline void lifetime_forget(const void *object)
 		lifetime_drop(object);
 }
 
-/* Where a live object was created, or an empty backtrace. The caller holds strict_lock. */
+/* Where a live object was created, or an empty backtrace. */
 const struct backtrace *lifetime_origin(const void *object);

@@ -258,16 +258,11 @@ void loan_return(struct loan *loan)
 
 static void report_write(const struct loan *loan)
 {
-	struct backtrace here;
-
-	backtrace_take(&here);
-	lock_take(&strict_lock);
 	strict_report(STRICT_POSTED_BUFFER,
-		      WITNESSES({ "posted at", &loan->posted }, { "noticed during", &here }),
+		      WITNESSES({ "posted at", &loan->posted }, { "noticed during", HERE }),
 		      "the program wrote to %p while the device owned it, for the %s with wr_id "
 		      "%#" PRIx64,
 		      (void *)loan->overwritten_at, loan->request, loan->wr_id);
-	lock_release(&strict_lock);
 }
 
 void loan_end(struct loan *loan)

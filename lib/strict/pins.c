@@ -38,18 +38,13 @@ static struct {
 static void report_use(enum strict_check check, const struct pin *pin, uint32_t key,
 		       struct range bytes, unsigned access, const char *fault)
 {
-	struct backtrace here;
-
-	backtrace_take(&here);
-	lock_take(&strict_lock);
 	strict_report(check,
 		      WITNESSES({ "registered at", &strict_pin(pin)->registered },
-				{ "noticed during", &here }),
+				{ "noticed during", HERE }),
 		      "%s to %s %zu bytes at %p with key %#x, but %s",
 		      access & ACCESS_REMOTE ? "a peer wants" : "a work request is",
 		      access & ACCESS_WRITING ? "write" : "read", (size_t)(bytes.end - bytes.start),
 		      (void *)bytes.start, key, fault);
-	lock_release(&strict_lock);
 }
 
 /* Parent and child have the same pages only in a shared mapping. */

@@ -54,12 +54,10 @@ static void check_cq_size(struct strict_cq *cq, uint32_t receives)
 	if (!cq || receives <= (uint32_t)cq->ibv->cqe || !strict_has(STRICT_SMALL_CQ) ||
 	    atomic_exchange(&cq->has_warned, true))
 		return;
-	lock_take(&strict_lock);
 	strict_report(STRICT_SMALL_CQ, WITNESSES({ "created at", lifetime_origin(cq->ibv) }),
 		      "%u receives are posted for a CQ of %d entries, which overflows if that many "
 		      "messages come before it is polled",
 		      receives, cq->ibv->cqe);
-	lock_release(&strict_lock);
 }
 
 /* Posting */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/reason.h"
-#include "strict/checks.h"
+#include "strict/report.h"
 
 /* These are refuse() and because() of base/reason.h, for the rule of @check. */
 #define strict_refuse(check, error, ...)                                                           \
@@ -10,7 +10,6 @@
 #define strict_because(check, result, ...)                                                         \
 	(reason_record(0, NULL, __VA_ARGS__), strict_report_refusal(check), result)
 
-/*
- * Report this thread's latest reason. The caller may hold any lock that comes before strict_lock.
- */
-COLD void strict_report_refusal(enum strict_check check);
+/* Report this thread's latest reason. */
+#define strict_report_refusal(check)                                                               \
+	strict_report(check, WITNESSES({ "during", HERE }), "%s", reason_text())

@@ -118,26 +118,20 @@ static void end_bug_report(const struct finding *bug)
 	}
 }
 
-void strict_report(enum strict_check check, const struct witness *witnesses, const char *format,
-		   ...)
+__attribute__((format(printf, 3, 0))) static void report(enum strict_check check,
+							 const struct witness *witnesses,
+							 const char *format, va_list arguments)
 {
 	struct finding *finding = &findings.latest;
 	bool is_bug = finding_is_bug(check);
-	int saved_errno = errno;
-	va_list arguments;
 
-	assert(lock_is_held(&strict_lock));
-	if (!is_to_be_reported(check, witnesses))
-		return;
 	findings.has_bug |= is_bug;
 	tally_add(TALLY_BUGS, is_bug);
 	finding->check = check;
 	finding->pid = getpid();
 	finding->frame_count = 0;
 	COPY_TEXT(finding->program, program_invocation_short_name);
-	va_start(arguments, format);
 	vsnprintf(finding->message, sizeof(finding->message), format, arguments);
-	va_end(arguments);
 	log_line("%s: %s: %s", is_bug ? "ERROR" : finding_kind(check), strict_check_name(check),
 		 finding->message);
 	for (const struct witness *witness = witnesses; witness->heading; witness++)
@@ -146,6 +140,23 @@ void strict_report(enum strict_check check, const struct witness *witnesses, con
 	tally_append(finding, finding_size(finding->frame_count));
 	if (is_bug)
 		end_bug_report(finding);
+}
+
+void strict_report(enum strict_check check, const struct witness *witnesses, const char *format,
+		   ...)
+{
+	bool needs_lock = !lock_is_held(&strict_lock);
+	int saved_errno = errno;
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (needs_lock)
+		lock_take(&strict_lock);
+	if (is_to_be_reported(check, witnesses))
+		report(check, witnesses, format, arguments);
+	if (needs_lock)
+		lock_release(&strict_lock);
+	va_end(arguments);
 	errno = saved_errno;
 }
 

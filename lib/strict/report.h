@@ -23,7 +23,7 @@ struct witness {
 /*
  * Print a finding with its witnesses, unless it has been printed before or a suppression covers one
  * of them. The list ends with a NULL heading, and its first entry tells findings apart. After a
- * bug, this does not return if URCM_HALT_ON_ERROR is on. The caller holds strict_lock.
+ * bug, this does not return if URCM_HALT_ON_ERROR is on. The caller may hold strict_lock.
  */
 COLD void strict_report(enum strict_check check, const struct witness *witnesses,
 			const char *format, ...) __attribute__((format(printf, 3, 4)));

@@ -107,7 +107,6 @@ static void compare_snapshot(struct qp *qp, uint32_t index)
 
 	if (!misuse)
 		return;
-	lock_take(&strict_lock);
 	strict_report(STRICT_BUFFER_REUSE, WITNESSES({ "posted at", &snapshot->posted }),
 		      "the %u bytes at %#" PRIx64
 		      " were %s before the device had %s them, for the %s with wr_id %#" PRIx64
@@ -115,7 +114,6 @@ static void compare_snapshot(struct qp *qp, uint32_t index)
 		      wqe->length, (uint64_t)wqe->sges[0].addr, misuse,
 		      work_returns_data(wqe->opcode) ? "written" : "read",
 		      wr_opcode_name(wqe->opcode), wqe->wr_id, qp->domain.qpn);
-	lock_release(&strict_lock);
 }
 
 /* The buffers of READs and atomics */

@@ -17,6 +17,14 @@
 	refuse(EOPNOTSUPP, name " has bits that the device does not support: %#jx",                \
 	       (uintmax_t)(bits))
 
+/* The result of a call that posts a list, and has stopped at @wr. @bad_wr may be NULL. */
+static inline int post_result(const char *call, int err, void *bad_wr, void *wr)
+{
+	if (err && bad_wr)
+		memcpy(bad_wr, &wr, sizeof(wr));
+	return verbs_result(call, err);
+}
+
 /* attributes.c: refuse_above() for one of the adapter's limits. */
 int check_limit(const char *name, uint64_t value, enum limit limit);
 

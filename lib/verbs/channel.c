@@ -207,7 +207,7 @@ void channel_leave(struct soft_cq *cq)
 	if (!board_retract(&cq->on_board))
 		channel_notify(cq);
 	board_give_up_token(&cq->on_board);
-	direct_wake_remove(cq);
+	board_remove(shard->board, &cq->on_board);
 	timer_stop(&shard->timers, &cq->token_wait);
 	shard_unlock(shard);
 	lock_take(cq->events_lock);

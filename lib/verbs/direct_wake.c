@@ -38,11 +38,6 @@ void direct_wake_arm(struct soft_cq *cq, const struct token_address *address)
 		board_show(&cq->on_board, BOARD_RING);
 }
 
-void direct_wake_remove(struct soft_cq *cq)
-{
-	board_remove(cq->shard->board, &cq->on_board);
-}
-
 /* QPs */
 
 static void show_queue(struct soft_qp *qp, enum board_queue queue, struct ibv_cq *ibv, uint32_t psn)

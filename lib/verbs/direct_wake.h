@@ -9,7 +9,7 @@ void direct_wake_hide_qp(struct soft_qp *qp);
 
 static inline void direct_wake_update(struct soft_qp *qp, bool is_about_to_send)
 {
-	if (qp_shard(qp)->board)
+	if (unlikely(qp_shard(qp)->board))
 		direct_wake_show_qp(qp, is_about_to_send);
 }
 
@@ -23,5 +23,3 @@ static inline bool direct_wake_is_in_use(const struct soft_cq *cq)
 {
 	return cq->on_board.shown;
 }
-
-void direct_wake_remove(struct soft_cq *cq);

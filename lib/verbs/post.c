@@ -21,14 +21,6 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 	return sq_stage(qp, staged, wr, &soft_ah(wr->wr.ud.ah)->path);
 }
 
-/* @bad_wr may be NULL, and otherwise points to a pointer to either kind of request. */
-static int end_call(const char *call, int err, void *bad_wr, void *wr)
-{
-	if (err && bad_wr)
-		memcpy(bad_wr, &wr, sizeof(wr));
-	return verbs_result(call, err);
-}
-
 /* These two finish a call that holds the lock, with the requests that the short cut has left. */
 
 HOT NOINLINE static int post_sends(struct soft_qp *qp, struct ibv_send_wr *wr,
@@ -42,7 +34,7 @@ HOT NOINLINE static int post_sends(struct soft_qp *qp, struct ibv_send_wr *wr,
 	if (staged)
 		sq_post(qp, staged);
 	shard_unlock(qp_shard(qp));
-	return end_call("ibv_post_send", err, bad_wr, wr);
+	return post_result("ibv_post_send", err, bad_wr, wr);
 }
 
 HOT NOINLINE static int post_receives(struct soft_qp *qp, struct ibv_recv_wr *wr,
@@ -55,7 +47,7 @@ HOT NOINLINE static int post_receives(struct soft_qp *qp, struct ibv_recv_wr *wr
 		wr = wr->next;
 	direct_wake_update(qp, false);
 	shard_unlock(qp_shard(qp));
-	return end_call("ibv_post_recv", err, bad_wr, wr);
+	return post_result("ibv_post_recv", err, bad_wr, wr);
 }
 
 HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
@@ -63,7 +55,7 @@ HOT int soft_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_se
 	struct soft_qp *qp = soft_qp(ibv);
 
 	if (unlikely(call_is_reentrant()))
-		return end_call("ibv_post_send", -EDEADLK, bad_wr, wr);
+		return post_result("ibv_post_send", -EDEADLK, bad_wr, wr);
 	shard_lock(qp_shard(qp));
 	for (; wr; wr = wr->next)
 		if (unlikely(!short_cut_post(qp, wr)))
@@ -78,7 +70,7 @@ HOT int soft_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_re
 	int err = call_is_reentrant() ? -EDEADLK : lifetime_check(ibv);
 
 	if (unlikely(err))
-		return end_call("ibv_post_recv", err, bad_wr, wr);
+		return post_result("ibv_post_recv", err, bad_wr, wr);
 	shard_lock(qp_shard(qp));
 	while (wr && likely(fast_path_post_recv(&qp->core, wr)))
 		wr = wr->next;

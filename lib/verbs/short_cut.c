@@ -41,18 +41,11 @@ NOINLINE void short_cut_review(struct soft_qp *qp)
 	core->endpoint.known.short_cut_state = may_open ? core->attr.qp_state : 0;
 }
 
-/* As direct_wake_update(). With a board each message costs system calls anyway. */
-static void show(struct soft_qp *qp, bool is_about_to_send)
-{
-	if (unlikely(qp_shard(qp)->board))
-		direct_wake_show_qp(qp, is_about_to_send);
-}
-
 /* Sending */
 
 static bool transmit(struct soft_qp *qp)
 {
-	show(qp, true);
+	direct_wake_update(qp, true);
 	return fast_path_transmit_with(&qp->core, CALLS);
 }
 
@@ -100,7 +93,7 @@ static bool receive_as(struct soft_qp *qp, uint8_t opcode, const struct link *li
 	qp_shard(qp)->polling.one_sided_packets += packet_is_one_sided(&packet);
 	qp->received_packets++;
 	qp->received_bytes += packet.length;
-	show(qp, false);
+	direct_wake_update(qp, false);
 	if (!(packet_traits(&packet) & PACKET_RESPONSE))
 		acknowledge(qp, link);
 	return true;

@@ -252,7 +252,5 @@ int soft_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_r
 			wr = wr->next;
 		shard_unlock(srq->shard);
 	}
-	if (err && bad_wr)
-		*bad_wr = wr;
-	return verbs_errno(err);
+	return post_result("ibv_post_srq_recv", err, bad_wr, wr);
 }

@@ -9,13 +9,6 @@
 
 #define as_poll_error(err) (-verbs_result("ibv_poll_cq", err))
 
-static int refuse_list(const char *call, int err, void *bad_wr, void *first)
-{
-	if (bad_wr)
-		memcpy(bad_wr, &first, sizeof(first));
-	return verbs_result(call, err);
-}
-
 /* The board stops showing the QP, since --chaos may now lose or delay its packets. */
 static void rouse(struct soft_qp *qp)
 {
@@ -38,7 +31,7 @@ void qp_note_post(struct ibv_qp *ibv, const struct call_scope *scope)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-#define as_send_error(err) refuse_list("ibv_post_send", err, bad_wr, wr)
+#define as_send_error(err) post_result("ibv_post_send", err, bad_wr, wr)
 	WATCH_CALL(ibv_post_send, as_send_error);
 	qp_note_post(qp, &scope_);
 	return soft_post_send(qp, wr, bad_wr);
@@ -46,7 +39,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-#define as_recv_error(err) refuse_list("ibv_post_recv", err, bad_wr, wr)
+#define as_recv_error(err) post_result("ibv_post_recv", err, bad_wr, wr)
 	WATCH_CALL(ibv_post_recv, as_recv_error);
 	qp_note_post(qp, &scope_);
 	return soft_post_recv(qp, wr, bad_wr);
@@ -54,7 +47,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-#define as_srq_error(err) refuse_list("ibv_post_srq_recv", err, bad_wr, wr)
+#define as_srq_error(err) post_result("ibv_post_srq_recv", err, bad_wr, wr)
 	WATCH_CALL(ibv_post_srq_recv, as_srq_error);
 	return soft_post_srq_recv(srq, wr, bad_wr);
 }
