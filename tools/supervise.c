@@ -14,34 +14,13 @@
 #include "base/signals.h"
 #include "command.h"
 #include "process_tree.h"
+#include "relay.h"
 #include "stuck.h"
 #include "tally_file.h"
 
 #define HALT_CHECK_INTERVAL_NS (20 * NS_PER_MS)
 
-/* The signals that we wait for, and the settings that the program is to inherit. */
-static struct {
-	sigset_t awaited, old_mask;
-	sighandler_t old_on_child;
-} signals;
-
 /* Starting the program */
-
-static void block_signals(void)
-{
-	static const int awaited[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM,
-				       SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD };
-	sigset_t blocked;
-
-	signals.old_on_child = signal(SIGCHLD, SIG_DFL);
-	sigemptyset(&signals.awaited);
-	for (size_t i = 0; i < G_N_ELEMENTS(awaited); i++)
-		sigaddset(&signals.awaited, awaited[i]);
-	/* A closed standard error must not keep us from ending the processes. */
-	blocked = signals.awaited;
-	sigaddset(&blocked, SIGPIPE);
-	sigprocmask(SIG_BLOCK, &blocked, &signals.old_mask);
-}
 
 /* The parent cannot pass on SIGKILL, so the kernel is asked to. */
 static pid_t fork_bound_child(void)
@@ -76,35 +55,11 @@ static _Noreturn void start_program(const struct supervision *supervision, const
 		error(EXIT_FAILED, errno, "cannot set " TALLY_VARIABLE);
 	if (supervision->is_hidden)
 		hide();
-	signal(SIGCHLD, signals.old_on_child);
-	sigprocmask(SIG_SETMASK, &signals.old_mask, NULL);
+	relay_restore_signals();
 	exit(supervision->become_program());
 }
 
 /* Waiting for it */
-
-static bool asks_us_to_end(int number)
-{
-	struct sigaction action;
-
-	return (number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM) &&
-	       !sigaction(number, NULL, &action) && action.sa_handler != SIG_IGN;
-}
-
-/* A terminal's signals go to the whole process group, so the child has had those already. */
-static void await_signal(pid_t child, uint64_t longest_ns, struct outcome *outcome)
-{
-	struct timespec wait = clock_timespec(MIN(longest_ns, 3600 * NS_PER_S));
-	siginfo_t info;
-
-	if (sigtimedwait(&signals.awaited, &info, &wait) < 0 || info.si_signo == SIGCHLD ||
-	    info.si_pid == child)
-		return;
-	if (info.si_code != SI_KERNEL)
-		kill(child, info.si_signo);
-	if (asks_us_to_end(info.si_signo))
-		outcome->interruption = info.si_signo;
-}
 
 /* Orphans that we have adopted are reaped too. */
 static bool has_ended(pid_t child, struct outcome *outcome)
@@ -126,6 +81,7 @@ static enum ending await_child(pid_t child, const struct supervision *supervisio
 
 	for (;;) {
 		bool is_over = has_ended(child, outcome);
+		uint64_t wait_ns;
 
 		outcome->duration_ns = clock_now_ns() - start_ns;
 		if (supervision->halts && counted->counts[TALLY_HALTS])
@@ -134,10 +90,9 @@ static enum ending await_child(pid_t child, const struct supervision *supervisio
 			return ENDED_BY_ITSELF;
 		if (outcome->duration_ns >= limit_ns)
 			return ENDED_BY_TIMEOUT;
-		await_signal(child,
-			     MIN(limit_ns - outcome->duration_ns,
-				 supervision->halts ? HALT_CHECK_INTERVAL_NS : UINT64_MAX),
-			     outcome);
+		wait_ns = MIN(limit_ns - outcome->duration_ns,
+			      supervision->halts ? HALT_CHECK_INTERVAL_NS : UINT64_MAX);
+		outcome->interruption = relay_next_signal(child, wait_ns) ?: outcome->interruption;
 	}
 }
 
@@ -147,19 +102,18 @@ static enum ending await_child(pid_t child, const struct supervision *supervisio
  */
 static void leave_other_children(void)
 {
-	struct outcome outcome = { 0 };
 	pid_t child;
+	int status;
 
 	if (waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT))
 		return;
 	child = fork_bound_child();
 	if (!child)
 		return;
-	while (!has_ended(child, &outcome))
-		await_signal(child, UINT64_MAX, &outcome);
-	if (WIFSIGNALED(outcome.wait_status))
-		signals_die_of(WTERMSIG(outcome.wait_status));
-	exit(WEXITSTATUS(outcome.wait_status));
+	status = relay_until_end(child);
+	if (WIFSIGNALED(status))
+		signals_die_of(WTERMSIG(status));
+	exit(WEXITSTATUS(status));
 }
 
 static void become_supervisor(const struct supervision *supervision)
@@ -169,7 +123,7 @@ static void become_supervisor(const struct supervision *supervision)
 	if (has_begun)
 		return;
 	has_begun = true;
-	block_signals();
+	relay_block_signals();
 	if (supervision->timeout_ns || supervision->halts || supervision->ends_leftovers) {
 		leave_other_children();
 		process_tree_adopt_orphans();

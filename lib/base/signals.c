@@ -91,3 +91,10 @@ void signals_die_of(int number)
 	raise(number);
 	_exit(128 + number);
 }
+
+bool signals_is_for_child(const siginfo_t *info)
+{
+	return info->si_signo != SIGCHLD &&
+	       (info->si_code != SI_KERNEL || info->si_signo == SIGALRM ||
+		(info->si_signo == SIGHUP && getsid(0) == getpid()));
+}

@@ -88,6 +88,10 @@ check "ls: an asynchronous event" eventually lists async_event '.unfetched_event
 check "ls: as tables" eventually ends 0 'SENDS +RECVS +WAITS.* 1 +0 +RNR.*has not fetched.*UNPOLLED.*unarmed +[0-9]+ +1 +no +1' "$urcm" ls
 check "another run's processes are left out" in_time times_out $'s\n  no process of the run [^\n]*\n  process [0-9]+ .sleep. has not ended either$' sleep 600
 check "a signal is passed on" stop "$pid"
+check "so is the terminal's hang-up" ends 0 '^1$' \
+	python3 "$srcdir/tests/supervisor/hang_up.py" "${run[@]}" --summary sh -c 'echo ready; exec sleep 20'
+check "and an alarm that was set before urcm started" ends $((128 + 14)) '' \
+	python3 -c 'import os, signal, sys; signal.alarm(1); os.execvp(sys.argv[1], sys.argv[1:])' "${run[@]}" --summary sleep 20
 check "and the processes that it leaves are ended" ends 0 '^\[\]$' "$urcm" ls --json
 
 ends_an_escaper() {

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "../library.h"
+#include "../relay.h"
 #include "../run.h"
 #include "base/items.h"
 #include "base/signals.h"
@@ -162,37 +163,18 @@ static pid_t start_init(void)
 	return init;
 }
 
-/* A terminal's signals go to the whole process group, so the command has had those already. */
-static int await_command(pid_t command, const sigset_t *signals)
-{
-	siginfo_t info;
-	int status;
-
-	while (waitpid(command, &status, WNOHANG) != command)
-		if (sigwaitinfo(signals, &info) > 0 && info.si_signo != SIGCHLD &&
-		    info.si_code != SI_KERNEL)
-			kill(command, info.si_signo);
-	return status;
-}
-
 /* Returns the command's wait status. */
 static int run_to_end(void)
 {
-	static const int passed_on[] = { SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
-					 SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD };
-	sigset_t signals, old;
 	pid_t command;
 
-	sigemptyset(&signals);
-	for (size_t i = 0; i < G_N_ELEMENTS(passed_on); i++)
-		sigaddset(&signals, passed_on[i]);
-	sigprocmask(SIG_BLOCK, &signals, &old);
+	relay_block_signals();
 	command = start_child();
 	if (!command) {
-		sigprocmask(SIG_SETMASK, &old, NULL);
+		relay_restore_signals();
 		run_command();
 	}
-	return await_command(command, &signals);
+	return relay_until_end(command);
 }
 
 int hosts_main(int argc, char **argv)

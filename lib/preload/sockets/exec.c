@@ -76,8 +76,7 @@ static int relay_signals(pid_t child)
 			return status;
 		if (changed > 0)
 			raise(SIGSTOP);
-		else if (sigwaitinfo(&all, &info) > 0 && info.si_signo != SIGCHLD &&
-			 (info.si_code != SI_KERNEL || info.si_signo == SIGALRM))
+		else if (sigwaitinfo(&all, &info) > 0 && signals_is_for_child(&info))
 			kill(child, info.si_signo);
 	}
 }
