@@ -2,6 +2,8 @@
 
 #include <error.h>
 
+#include "base/items.h"
+
 static error_t parse_short_help(int key, char *text, struct argp_state *state)
 {
 	if (key == ARGP_KEY_INIT)
@@ -25,4 +27,16 @@ void parse_arguments(const struct argp *argp, int argc, char **argv, void *input
 			 argv, ARGP_IN_ORDER, NULL, input);
 	if (err)
 		error(EXIT_FAILED, err, "cannot read the arguments");
+}
+
+unsigned parse_count(struct argp_state *state, const char *name, const char *text, unsigned least,
+		     unsigned most)
+{
+	const char *rest = text;
+	uint64_t count = 0;
+
+	if (!item_read_number(&rest, least, most, &count) || !item_is_last(rest))
+		argp_error(state, "%s '%s': expected a number from %u to %u", name, text, least,
+			   most);
+	return count;
 }

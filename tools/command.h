@@ -19,3 +19,7 @@ int doctor_main(int argc, char **argv);
 
 /* argp_parse(), with the options that every command has. */
 void parse_arguments(const struct argp *argp, int argc, char **argv, void *input);
+
+/* A whole number for the argument @name. Anything else is a usage error. */
+unsigned parse_count(struct argp_state *state, const char *name, const char *text, unsigned least,
+		     unsigned most);

@@ -1,4 +1,5 @@
 /* urcm doctor: its checks, in order. Those that make RDMA calls are in the probe module. */
+#include <err.h>
 #include <errno.h>
 #include <glob.h>
 #include <signal.h>
@@ -15,9 +16,11 @@
 #include "carrier/tap/fault_plan.h"
 #include "holders.h"
 #include "host/adapter.h"
+#include "host/nic_list.h"
 #include "host/scratch.h"
 #include "library.h"
 #include "strict/checks.h"
+#include "strict/suppressions.h"
 #include "wire/icrc.h"
 
 static unsigned problems;
@@ -185,17 +188,32 @@ static char *why_adapter_ignores(const char *variable, const char *text)
 		error = adapter_read_limits(&chosen, text);
 	else if (strcmp(variable, "URCM_PKEYS") == 0)
 		error = adapter_read_pkeys(&chosen, text);
-	return item_is_last(text) ? NULL : complain_at(error.item, error.complaint);
+	return complain_at(error.item, error.complaint);
+}
+
+/* Whether the file can be written, or else created. Sets errno if not. */
+static bool can_write(const char *path)
+{
+	g_autofree char *directory = g_path_get_dirname(path);
+
+	return !access(path, W_OK) || (errno == ENOENT && !access(directory, W_OK | X_OK));
 }
 
 /* Returns why the library would ignore this value of @variable, or NULL if it is valid. */
 static char *why_ignored(const char *variable, const char *text)
 {
-	const char *reason;
+	const char *reason, *item;
 
+	if (strcmp(variable, "URCM_NIC") == 0 &&
+	    (reason = nic_list_read(&(struct nic_list){ 0 }, text, &item)))
+		return complain_at(item, reason);
+	if (strcmp(variable, SUPPRESSIONS_VARIABLE) == 0 && !suppressions_read(text, warnx))
+		return g_strdup("the file cannot be read, or has a bad line");
+	if (strcmp(variable, "URCM_CAPTURE") == 0 && !can_write(text))
+		return g_strdup(strerror(errno));
 	if (strcmp(variable, "URCM_FAULT") == 0 &&
-	    (reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &(const char *){ NULL })))
-		return g_strdup(reason);
+	    (reason = fault_plan_read(&(struct fault_plan){ 0 }, text, &item)))
+		return complain_at(item, reason);
 	if (strcmp(variable, "URCM_STRICT") == 0)
 		return complain_at(strict_parse(text, &(unsigned){ 0 }),
 				   "expected on, off, or no-CHECK for a check in urcm(1)");
@@ -217,7 +235,7 @@ static void report_settings(void)
 		if (!g_str_has_prefix(name, "URCM_") || !text)
 			continue;
 		value = g_strescape(text, NULL);
-		reason = *text ? why_ignored(name, text) : NULL;
+		reason = item_is_last(text) ? NULL : why_ignored(name, text);
 		report(!reason, "setting", "%s=%s%s%s", name, value, reason ? " is ignored: " : "",
 		       reason ? reason : "");
 	}

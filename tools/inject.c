@@ -24,7 +24,8 @@ struct request {
 	struct target target;
 	bool is_for_processes, is_none, takes_descendants;
 	unsigned done_count;
-	char *complaint; /* why the last process that refused did so */
+	char *complaint;     /* why the last process that refused did so */
+	bool has_missed_one; /* a process could not be asked, and that has been said */
 };
 
 static const char *read_target(struct request *request, const char *text)
@@ -102,43 +103,47 @@ static bool is_target(const struct request *request, const struct holder *holder
 	       (request->takes_descendants && ancestor == request->pid);
 }
 
-/* Returns NULL if the process has taken the fault, or else why not. */
-static char *send_fault(int fd, const char *fault)
+/* Returns false if the process does not answer. Its answer is empty if it has taken the fault. */
+static bool ask(int fd, const char *fault, char line[STATUS_LINE_SIZE])
 {
-	char greeting[sizeof(STATUS_GREETING)], line[STATUS_LINE_SIZE] = "";
+	char greeting[sizeof(STATUS_GREETING)];
 	struct pollfd readable = { fd, POLLIN };
 	int report;
 
 	poll(&readable, 1, REPLY_TIMEOUT_MS);
 	report = fd_receive(fd, greeting, sizeof(greeting));
 	if (report < 0)
-		return g_strdup("it does not answer");
+		return false;
 	close(report);
-	g_strlcpy(line, fault, sizeof(line));
-	if (send(fd, line, sizeof(line), MSG_NOSIGNAL) != sizeof(line) ||
-	    poll(&readable, 1, REPLY_TIMEOUT_MS) != 1 ||
-	    recv(fd, line, sizeof(line), 0) != sizeof(line))
-		return g_strdup("it does not answer");
-	line[sizeof(line) - 1] = '\0';
-	return *line ? g_strescape(line, NULL) : NULL;
+	g_strlcpy(line, fault, STATUS_LINE_SIZE);
+	return send(fd, line, STATUS_LINE_SIZE, MSG_NOSIGNAL) == STATUS_LINE_SIZE &&
+	       poll(&readable, 1, REPLY_TIMEOUT_MS) == 1 &&
+	       recv(fd, line, STATUS_LINE_SIZE, 0) == STATUS_LINE_SIZE;
 }
 
+/* A process that has ended meanwhile needs no fault. */
 static void visit(const struct holder *holder, int fd, void *context)
 {
 	struct request *request = context;
-	char *complaint;
+	char line[STATUS_LINE_SIZE + 1] = "";
 
 	if (!is_target(request, holder))
 		return;
-	complaint = holder->is_stopped ? g_strdup("it is stopped") : send_fault(fd, request->fault);
-	request->done_count += !complaint;
-	if (complaint) {
+	if (holder->is_stopped || !ask(fd, request->fault, line)) {
+		if (kill(holder->pid, 0))
+			return;
+		error(0, 0, "process %d: %s", holder->pid,
+		      holder->is_stopped ? "it is stopped" : "it does not answer");
+		request->has_missed_one = true;
+	} else if (*line) {
 		g_free(request->complaint);
-		request->complaint = complaint;
+		request->complaint = g_strescape(line, NULL);
+	} else {
+		request->done_count++;
 	}
 }
 
-/* Returns NULL if any process has taken the fault, or else why none has. */
+/* Returns why no process has taken the fault; or NULL if one has, or if that has been said. */
 static char *send_to_processes(struct request *request)
 {
 	if (request->pid && kill(request->pid, 0))
@@ -149,7 +154,7 @@ static char *send_to_processes(struct request *request)
 	holders_connect("status/", visit, request);
 	if (request->done_count)
 		g_clear_pointer(&request->complaint, g_free);
-	if (request->done_count || request->complaint)
+	if (request->done_count || request->complaint || request->has_missed_one)
 		return request->complaint;
 	return g_strdup(request->pid
 				? "it is not using the software device in this network namespace"
@@ -202,5 +207,5 @@ int inject_main(int argc, char **argv)
 	if (complaint)
 		error(0, 0, "%s%s: %s", request.pid ? "process " : "", request.target_text,
 		      complaint);
-	return complaint ? EXIT_FAILURE : EXIT_SUCCESS;
+	return complaint || request.has_missed_one ? EXIT_FAILURE : EXIT_SUCCESS;
 }

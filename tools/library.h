@@ -4,7 +4,7 @@
 #include "command.h"
 #include "probe/probe.h"
 
-enum { OPTION_DEVICE = 256, OPTION_CM, OPTION_SOCKETS, OPTION_FIRST_FREE };
+enum { OPTION_DEVICE = 256, OPTION_CM, OPTION_FIRST_FREE };
 
 /* The parser for --device and --cm, which a subcommand lists among its argp children. */
 extern const struct argp device_argp;

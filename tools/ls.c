@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/names.h"
 #include "command.h"
 #include "survey.h"
 
@@ -14,17 +15,6 @@ static const char *space_name(uint32_t space)
 	if (space == RDMA_PS_TCP || space == RDMA_PS_UDP)
 		return space == RDMA_PS_TCP ? "tcp" : "udp";
 	return space ? "ib" : NULL;
-}
-
-static const char *type_name(uint32_t type)
-{
-	static const char *const names[] = { [IBV_QPT_RC] = "RC",
-					     [IBV_QPT_UC] = "UC",
-					     [IBV_QPT_UD] = "UD",
-					     [IBV_QPT_XRC_SEND] = "XRC_SEND",
-					     [IBV_QPT_XRC_RECV] = "XRC_RECV" };
-
-	return type < G_N_ELEMENTS(names) ? names[type] : NULL;
 }
 
 /* A QP that is connected without the CM has no ports. */
@@ -85,7 +75,7 @@ static json_t *endpoint_json(const struct endpoint *endpoint)
 		"local",           address_json(id_or_qp, &id_or_qp->local),
 		"peer",            address_json(id_or_qp, &id_or_qp->remote),
 		"cm_state",        id->kind ? id->state : NULL,
-		"qp_type",         type_name(id_or_qp->qp_type),
+		"qp_type",         id_or_qp->qp_type ? qp_type_name(id_or_qp->qp_type) : NULL,
 		"qpn",             id_or_qp->qpn ? json_integer(id_or_qp->qpn) : NULL,
 		"peer_qpn",        id_or_qp->remote_qpn ? json_integer(id_or_qp->remote_qpn) : NULL,
 		"qp_state",        qp->kind ? qp->state : NULL,

@@ -20,16 +20,6 @@ static double parse_number(struct argp_state *state, const char *option, const c
 	return number;
 }
 
-static unsigned parse_integer(struct argp_state *state, const char *option, const char *text,
-			      unsigned least, unsigned most)
-{
-	double number = parse_number(state, option, text, least, most);
-
-	if (number != (unsigned)number)
-		argp_error(state, "%s is a whole number, not '%s'", option, text);
-	return (unsigned)number;
-}
-
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	struct arguments *arguments = state->input;
@@ -38,11 +28,11 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	if (key == 's')
 		arguments->is_server = true;
 	else if (key == 'p')
-		ping->port = parse_integer(state, "--port", text, 0, UINT16_MAX);
+		ping->port = parse_count(state, "--port", text, 0, UINT16_MAX);
 	else if (key == 'c')
-		ping->count = parse_integer(state, "--count", text, 0, UINT32_MAX);
+		ping->count = parse_count(state, "--count", text, 0, UINT32_MAX);
 	else if (key == 'b')
-		ping->size = parse_integer(state, "--bytes", text, 1, PING_MAX_SIZE);
+		ping->size = parse_count(state, "--bytes", text, 1, PING_MAX_SIZE);
 	else if (key == 'i')
 		ping->interval_s = parse_number(state, "--interval", text, 0, 3600);
 	else if (key == 't')

@@ -83,6 +83,14 @@ static void begin_log_files(const char *prefix)
 	set_variable(LOG_FILE_VARIABLE, full_prefix);
 }
 
+static bool wants_debug_log(void)
+{
+	uint32_t level;
+
+	return setting_parse(SETTING_LOG, getenv("URCM_LOG") ?: "", &level) &&
+	       level == LOG_LEVEL_DEBUG;
+}
+
 static void prepare_environment(void)
 {
 	preload(library_find_chosen());
@@ -94,7 +102,7 @@ static void prepare_environment(void)
 		preload(library_find("", "librspreload.so"));
 	if (given.capture)
 		begin_capture(given.capture);
-	if (given.wants_explanations && g_strcmp0(getenv("URCM_LOG"), "debug") != 0)
+	if (given.wants_explanations && !wants_debug_log())
 		set_variable("URCM_LOG", "explain");
 	set_variable("URCM_NIC", given.nics);
 	set_variable("URCM_FAULT", given.faults);

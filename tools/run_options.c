@@ -1,7 +1,7 @@
 #include "run_options.h"
 
+#include <err.h>
 #include <error.h>
-#include <stdarg.h>
 #include <stdlib.h>
 
 #include "base/items.h"
@@ -14,7 +14,8 @@
 #include "strict/suppressions.h"
 
 enum {
-	OPTION_CAPTURE = OPTION_FIRST_FREE,
+	OPTION_SOCKETS = OPTION_FIRST_FREE,
+	OPTION_CAPTURE,
 	OPTION_NIC,
 	OPTION_FAULT,
 	OPTION_EXPLAIN,
@@ -87,23 +88,12 @@ static const char *checked(const char *option, enum setting_id setting, const ch
 	return text;
 }
 
-__attribute__((format(printf, 1, 2))) static void complain(const char *format, ...)
-{
-	g_autofree char *text = NULL;
-	va_list arguments;
-
-	va_start(arguments, format);
-	text = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
-	error(0, 0, "%s", text);
-}
-
 /* Each process reads the file again, wherever its working directory is. */
 static const char *checked_suppressions(const char *path)
 {
 	if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR))
 		error(EXIT_USAGE, 0, "--suppressions: %s is not a regular file", path);
-	if (!suppressions_read(path, complain))
+	if (!suppressions_read(path, warnx))
 		exit(EXIT_USAGE);
 	return realpath(path, NULL);
 }
@@ -123,6 +113,21 @@ static bool check_strict(const char *source, const char *text, struct argp_state
 				       strict_check_name(check));
 	refuse_item(state, source, bad, names->str);
 	return false;
+}
+
+/* The exceptions of several --strict options add up, and "off" cancels all before it. */
+static void add_strict(const char *text, struct argp_state *state)
+{
+	static char *items;
+	bool is_on = check_strict("--strict", text, state);
+
+	if (is_on)
+		extend(&items, text);
+	else
+		g_clear_pointer(&items, g_free);
+	given.strict = is_on ? items : text;
+	/* The joined list has an empty item if an earlier option ended with a comma. */
+	check_strict("--strict", given.strict, state);
 }
 
 static uint64_t read_timeout(const char *text, struct argp_state *state)
@@ -146,16 +151,6 @@ static uint64_t read_timeout(const char *text, struct argp_state *state)
 			   "above 0 and up to 1000h",
 			   text);
 	return (uint64_t)number;
-}
-
-static unsigned read_repeats(const char *text, struct argp_state *state)
-{
-	const char *rest = text;
-	uint64_t count = 0;
-
-	if (!item_read_number(&rest, 1, INT32_MAX, &count) || !item_is_last(rest))
-		argp_error(state, "--repeat '%s': expected a number from 1 to %d", text, INT32_MAX);
-	return count;
 }
 
 /* The command that repeats one run of a series */
@@ -312,13 +307,12 @@ static bool parse_device_option(int key, const char *text, struct argp_state *st
 static bool parse_testing_option(int key, const char *text, struct argp_state *state)
 {
 	if (key == OPTION_STRICT) {
-		given.strict = text ?: "on";
-		check_strict("--strict", given.strict, state);
+		add_strict(text && !item_is_last(text) ? text : "on", state);
 	} else if (key == OPTION_CHAOS) {
 		given.chaos = checked("--chaos", SETTING_CHAOS, text ?: "on", state);
 		leave_out(text, state);
 	} else if (key == OPTION_REPEAT) {
-		given.repeats = read_repeats(text, state);
+		given.repeats = parse_count(state, "--repeat", text, 1, INT32_MAX);
 		leave_out(text, state);
 	} else if (key == OPTION_FAULT) {
 		extend(&given.faults, text);

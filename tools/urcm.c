@@ -1,12 +1,12 @@
 /* The urcm command: finding the subcommand. */
 #include <errno.h>
 #include <error.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "command.h"
-#include "library.h"
 
 static const struct command {
 	const char *name;
@@ -17,7 +17,6 @@ static const struct command {
 	{ "inject", inject_main },
 };
 
-/* Moves the subcommand's name to argv[1], so that it also gets the options written before it. */
 static error_t find_command(int key, char *text, struct argp_state *state)
 {
 	const struct command **found = state->input;
@@ -26,7 +25,7 @@ static error_t find_command(int key, char *text, struct argp_state *state)
 		argp_state_help(state, stderr,
 				(ARGP_HELP_STD_HELP & ~ARGP_HELP_EXIT_OK) | ARGP_HELP_EXIT_ERR);
 	if (key != ARGP_KEY_ARG)
-		return key == OPTION_DEVICE || key == OPTION_SOCKETS ? 0 : ARGP_ERR_UNKNOWN;
+		return ARGP_ERR_UNKNOWN;
 	for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
 		if (strcmp(text, commands[i].name) == 0)
 			*found = &commands[i];
@@ -34,7 +33,6 @@ static error_t find_command(int key, char *text, struct argp_state *state)
 		argp_error(state,
 			   "unknown command '%s'; it is run, hosts, on, ls, ping, doctor or inject",
 			   text);
-	memmove(&state->argv[2], &state->argv[1], (state->next - 2) * sizeof(char *));
 	state->next = state->argc;
 	return 0;
 }
@@ -47,15 +45,25 @@ static void check_output(void)
 	_exit(EXIT_FAILURE);
 }
 
+/*
+ * Otherwise a file that we open could become standard error, and get our messages. Reads and writes
+ * of these placeholders fail, and the program that we execute finds them closed.
+ */
+static void fill_closed_streams(void)
+{
+	int fd;
+
+	do
+		fd = open("/", O_PATH | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0)
+		close(fd);
+}
+
 int main(int argc, char **argv)
 {
-	static const struct argp_option options[] = {
-		{ "device", OPTION_DEVICE, "KIND", OPTION_HIDDEN },
-		{ "sockets", OPTION_SOCKETS, NULL, OPTION_HIDDEN },
-		{ 0 }
-	};
 	static const struct argp argp = {
-		options, find_command, "COMMAND [ARGUMENT...]",
+		NULL, find_command, "COMMAND [ARGUMENT...]",
 		"RDMA programs on any Linux machine, with or without the hardware.\n\n"
 		"  run PROGRAM...        run an unmodified RDMA program on urcm\n"
 		"  hosts N COMMAND...    run a command in a private cluster of N hosts\n"
@@ -69,6 +77,7 @@ int main(int argc, char **argv)
 	static char name[sizeof("urcm doctor")];
 	const struct command *command = NULL;
 
+	fill_closed_streams();
 	atexit(check_output);
 	argv[0] = program_invocation_name = program_invocation_short_name;
 	parse_arguments(&argp, argc, argv, &command);

@@ -13,7 +13,7 @@ const char *event_name(enum ibv_event_type type)
 		EVENT(QP_ACCESS_ERR), EVENT(COMM_EST),		EVENT(SQ_DRAINED),
 		EVENT(DEVICE_FATAL),  EVENT(PORT_ACTIVE),	EVENT(PORT_ERR),
 		EVENT(LID_CHANGE),    EVENT(SRQ_LIMIT_REACHED), EVENT(QP_LAST_WQE_REACHED),
-		EVENT(GID_CHANGE),
+		EVENT(GID_CHANGE),    EVENT(PATH_MIG),		EVENT(PATH_MIG_ERR),
 	};
 
 	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "an unknown event";

@@ -50,6 +50,8 @@ check "it takes a command line, as ssh does" ends 0 '^host2.host3.a b$' \
 	inside 'urcm on host2 "true; uname" -n; urcm on -x host3 uname "\"-n\""; urcm-rsh host2 echo "a  b"'
 check "a missing program" ends 127 "cannot run 'no-such'" inside 'urcm on host2 no-such'
 check "a host too many" ends 125 'no host4; the last is host3' inside 'urcm on host4 true'
+check "a network too many" ends 125 'no network eth5.*no network eth9' \
+	inside 'urcm on host2-eth5 true || urcm on 10.77.9.2 true'
 check "not a host" ends 2 "'node2' is not a host" "$urcm" on node2 true
 check "on, outside" ends 125 "outside a run of 'urcm hosts'" "$urcm" on host2 true
 check "inject, outside" ends 1 "outside a run of 'urcm hosts'" "$urcm" inject host2 crash
@@ -68,10 +70,10 @@ check "--repeat heals the hosts for each run" ends 0 'host2.*host2' \
 	inside 'urcm on host2 uname -n; urcm inject host2 crash' --repeat 2
 
 for count in 0 255 three; do
-	check "$count hosts" ends 2 'a number of hosts from 1 to 254' "$urcm" hosts $count true
+	check "$count hosts" ends 2 'COUNT.*a number from 1 to 254' "$urcm" hosts $count true
 done
 check "no command" ends 2 'needs a program' "$urcm" hosts 2
-check "too many networks" ends 2 'networks from 1 to 8' "$urcm" hosts --networks 9 2 true
+check "too many networks" ends 2 'networks.*from 1 to 8' "$urcm" hosts --networks 9 2 true
 check "a real device" ends 2 'only the software device' "$urcm" hosts --device real 2 true
 check "a missing interface" ends 2 'no interface eth1' inside true --nic eth1
 

@@ -134,6 +134,11 @@ check "which they show" ends 1 'rejected' "${ping[@]}" -t 60
 urcm inject host3 none
 urcm inject host1:host3 loss=2%,delay=100us
 check "none ends those, and RDMA survives loss" "${ping[@]}" -t 60 -b 300000
+start_until listening urcm on host3 urcm ping --server --port 7001
+kill -STOP "$pid"
+eventually grep -q 'T (stopped)' "/proc/$pid/status"
+check "a stopped process is named, though another takes the fault" ends 1 "process $pid: it is stopped" urcm inject host3 port-up
+kill -CONT "$pid"
 check "no process there" ends 1 'no process there' urcm inject host4 fatal
 
 check "host1 cannot crash" ends 1 'host1 runs the command' urcm inject host1,host2 crash

@@ -101,7 +101,13 @@ else
 fi
 check "help" ends 0 '^Usage: urcm .*run.*ls.*ping.*doctor' "$urcm" --help
 check "a command's help" ends 0 '^Usage: urcm run' "$urcm" run -h
-check "options before the command" ends 0 librspreload "${run[@]:0:${#run[@]}-3}" --device soft --sockets run printenv LD_PRELOAD
+check "with standard error closed, the report holds only JSON" ends 0 '^\{' \
+	sh -c '"$@" --report "$0" --summary true 2>&- && cat "$0"' "$work/report.json" "${run[@]}"
+check "and the program finds it closed" sh -c '"$@" --summary sh -c "test ! -e /dev/fd/2" 2>&-' sh "${run[@]}"
+check "--explain keeps the debug log" ends 0 '^DEBUG' env URCM_LOG=DEBUG "${run[@]}" --explain printenv URCM_LOG
+check "--strict with no exception is on" ends 0 '^on' "${run[@]}" --strict= printenv URCM_STRICT
+check "the exceptions of several --strict add up" ends 0 '^no-leak,no-scramble' \
+	"${run[@]}" --strict=off --strict=no-leak --strict=no-scramble printenv URCM_STRICT
 check "the version" ends 0 '^urcm [0-9]' "$urcm" --version
 check "make install" installs
 check "pkg-config's flags link the software device in" has_the_device_linked_in 'rdma_get_devices(NULL)'

@@ -26,10 +26,14 @@ check "a route" ends 0 'ok +route +to 10.77.0.2 from 10.77.0.2 on urcm0, path MT
 check "no route" ends 1 'PROBLEM route +to 10.88.0.1: Network is unreachable' "${doctor[@]}" 10.88.0.1
 check "no neighbour" ends 1 'PROBLEM route .*next hop' "${doctor[@]}" 10.77.0.9
 check "no loopback" ends 1 "PROBLEM self-test .*ip link set lo up" unshare --net "${doctor[@]}"
-check "good settings" ends 0 'ok +setting +URCM_CM_RETRIES=0xf' env URCM_CM_RETRIES=0xf URCM_LINK= "${doctor[@]}"
+check "good settings" ends 0 'ok +setting +URCM_CM_RETRIES=0xf' env URCM_CM_RETRIES=0xf URCM_LINK= URCM_LOG=' ' "${doctor[@]}"
 check "a bad number" ends 1 'PROBLEM setting +URCM_CM_RETRIES=16 is ignored: .*0 to 15' env URCM_CM_RETRIES=16 "${doctor[@]}"
 check "a bad word" ends 1 'PROBLEM setting +URCM_LOG=1 is ignored: .*one of off, warn, explain, debug' env URCM_LOG=1 "${doctor[@]}"
 check "a bad fault" ends 1 'PROBLEM setting +URCM_FAULT=loss=x is ignored' env URCM_FAULT=loss=x "${doctor[@]}"
+check "a bad list of NICs" ends 1 'PROBLEM setting +URCM_NIC=eth0,, is ignored' env URCM_NIC=eth0,, "${doctor[@]}"
+check "missing suppressions" ends 1 'PROBLEM setting +URCM_SUPPRESSIONS=' env URCM_SUPPRESSIONS="$work/none" "${doctor[@]}"
+check "a capture that cannot be written" ends 1 'PROBLEM setting +URCM_CAPTURE=.*No such file' \
+	env URCM_CAPTURE="$work/none/x.pcap" "${doctor[@]}"
 check "a self-test that fails" ends 1 'URCM_FAULT=reject=28.*PROBLEM self-test .*rejected' env URCM_FAULT=reject=28 "${doctor[@]}"
 $CC -D_GNU_SOURCE "$srcdir/tests/scripts/deny.c" -o "$work/deny"
 
@@ -89,7 +93,7 @@ stop "$pid"
 check "no server" ends 1 "no listener on that port .status 8.. Start 'urcm ping --server'" "${ping[@]}" 127.0.0.1
 check "no address" ends 2 'needs the address of a server' "${ping[@]}"
 for bad in --count=1.5 --bytes=0 --bytes=1048577 --port=65536 --timeout=nan --interval=; do
-	check "$bad" ends 2 "${bad%=*} is a " "${ping[@]}" "$bad" 127.0.0.1
+	check "$bad" ends 2 "${bad%=*} .*a number from" "${ping[@]}" "$bad" 127.0.0.1
 done
 
 start_until '^listening on \[::\]:7475' "${ping[@]}" --server

@@ -5,7 +5,7 @@
 . "${srcdir:?run the tests with make check}/tests/scripts/common.sh"
 # shellcheck source=tests/strict/common.sh
 . "$srcdir/tests/strict/common.sh"
-need jq
+need jq python3
 enter_namespace
 
 build "$srcdir/tests/supervisor/stuck.c"

@@ -13,7 +13,6 @@
 #include "../library.h"
 #include "../relay.h"
 #include "../run.h"
-#include "base/items.h"
 #include "base/signals.h"
 #include "confine.h"
 #include "device_files.h"
@@ -27,24 +26,12 @@ static struct cluster cluster = { .network_count = 1 };
 
 /* Arguments */
 
-static unsigned read_count(const char *text, unsigned most, const char *what,
-			   struct argp_state *state)
-{
-	const char *rest = text;
-	uint64_t count = 0;
-
-	if (!item_read_number(&rest, 1, most, &count) || !item_is_last(rest))
-		argp_error(state, "expected a number of %s from 1 to %u, not '%s'", what, most,
-			   text);
-	return count;
-}
-
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
 	if (key == OPTION_NETWORKS)
-		cluster.network_count = read_count(text, MAX_NETWORKS, "networks", state);
+		cluster.network_count = parse_count(state, "--networks", text, 1, MAX_NETWORKS);
 	else if (key == ARGP_KEY_ARG && !cluster.host_count)
-		cluster.host_count = read_count(text, MAX_HOSTS, "hosts", state);
+		cluster.host_count = parse_count(state, "COUNT", text, 1, MAX_HOSTS);
 	else
 		return ARGP_ERR_UNKNOWN;
 	return 0;

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <error.h>
+#include <net/if.h>
 #include <unistd.h>
 
 #include "../command.h"
@@ -10,19 +11,32 @@
 
 struct arguments {
 	bool wants_shell;
-	unsigned host;
+	unsigned host, network;
 	char **command;
 };
 
-/* Returns 0 if @text is neither the name nor the IPv4 address of a host. */
-static unsigned find_host(const char *text)
+/* Returns false if @text is neither the name nor the IPv4 address of a host. */
+static bool read_host(struct arguments *arguments, const char *text)
 {
-	unsigned host;
-	uint8_t bytes[sizeof(struct in_addr)];
+	uint8_t bytes[sizeof(struct in_addr)], networks = 0;
 
-	if (inet_pton(AF_INET, text, bytes) == 1)
-		return bytes[0] == 10 && bytes[1] == 77 ? bytes[3] : 0;
-	return host_read_name(&text, &host, bytes) && item_is_last(text) ? host : 0;
+	if (inet_pton(AF_INET, text, bytes) == 1) {
+		arguments->host = bytes[3];
+		arguments->network = bytes[2];
+		return bytes[0] == 10 && bytes[1] == 77 && arguments->host;
+	}
+	if (!host_read_name(&text, &arguments->host, &networks))
+		return false;
+	arguments->network = __builtin_ctz(networks);
+	return item_is_last(text);
+}
+
+static void require_network(unsigned network)
+{
+	g_autofree char *interface = g_strdup_printf("eth%u", network);
+
+	if (network && !if_nametoindex(interface))
+		error(EXIT_FAILED, 0, "the hosts have no network %s", interface);
 }
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
@@ -32,8 +46,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 	if (key == 's' || key == 'x') {
 		arguments->wants_shell = true;
 	} else if (key == ARGP_KEY_ARG && state->arg_num == 0) {
-		arguments->host = find_host(text);
-		if (!arguments->host)
+		if (!read_host(arguments, text))
 			argp_error(state, "'%s' is not a host; they are host1, host2 and so on",
 				   text);
 	} else if (key == ARGP_KEY_ARG) {
@@ -79,6 +92,7 @@ int on_main(int argc, char **argv)
 	parse_arguments(&argp, argc, argv, &arguments);
 	host_require(arguments.host, EXIT_FAILED);
 	host_enter(arguments.host);
+	require_network(arguments.network);
 	if (arguments.wants_shell || is_for_shell(arguments.command[0]))
 		execl("/bin/sh", "sh", "-c", g_strjoinv(" ", arguments.command), NULL);
 	else
