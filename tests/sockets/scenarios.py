@@ -22,6 +22,7 @@ from calls import (CLOSERS, PATIENCE_S, events_of, eventually, libc, listener, o
 SCENARIOS = {}
 TCP = socket.IPPROTO_TCP
 TCP_ESTABLISHED, TCP_CLOSE_WAIT = 1, 8
+SO_ATTACH_FILTER = 26
 DATA = bytes(range(251)) * 4000
 
 
@@ -141,6 +142,15 @@ def closing_all_other_descriptors_spares_a_socket():
         outcome(os.close, fd)
     raw("write", 0, b"still here", 10)
     return os.read(3, 99)
+
+
+@expects(["EBADF"] * 2)
+def closing_a_range_closes_paths_too():
+    near, far = pair()
+    paths = [os.open("/", os.O_PATH) for _ in range(2)]
+    os.closerange(paths[0], paths[0] + 1)
+    libc.closefrom(paths[1])
+    return [outcome(os.fstat, fd) for fd in paths]
 
 
 @expects(b"one two three four")
@@ -325,6 +335,36 @@ def a_truncating_read_discards():
     buffer = ctypes.create_string_buffer(b"..")
     return (libc.recv(far.fileno(), buffer, 2, socket.MSG_TRUNC), buffer.value,
             libc.recv(far.fileno(), None, 2, socket.MSG_TRUNC), far.recv(9))
+
+
+@expects(1 << 16)
+def a_truncating_read_can_wait_for_all():
+    near, far = pair()
+    near.sendall(DATA[:1 << 16])
+    return libc.recv(far.fileno(), None, 1 << 16, socket.MSG_TRUNC | socket.MSG_WAITALL)
+
+
+@expects([(1, 0, b"untouched"), (b"y", None), b"z"])
+def a_read_gives_no_senders_address_after_the_peer_has_closed():
+    near, far = pair()
+    near.send(b"xyz")
+    near.close()
+    events_of(far, PATIENCE_S, select.POLLRDHUP)
+    name, length = ctypes.create_string_buffer(b"untouched", 128), ctypes.c_uint(16)
+    size = libc.recvfrom(far.fileno(), ctypes.create_string_buffer(1), 1, 0, name,
+                         ctypes.byref(length))
+    return [(size, length.value, name.value), far.recvmsg(1)[::3], far.recv(9)]
+
+
+@expects(b"x")
+def a_long_filter_can_be_attached():
+    near, far = pair()
+    load, accept = struct.pack("HBBI", 0, 0, 0, 1), struct.pack("HBBI", 6, 0, 0, 0xffffffff)
+    code = ctypes.create_string_buffer(load * 19 + accept)
+    far.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER,
+                   struct.pack("HP", 20, ctypes.addressof(code)))
+    near.send(b"x")
+    return far.recv(9)
 
 
 @expects((b"hello", b"hello"))

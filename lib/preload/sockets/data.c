@@ -1,6 +1,8 @@
 /* The calls that move data, and the errors that they report. */
+#include <limits.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 
 #include "base/sys.h"
 #include "preload/replace.h"
@@ -66,17 +68,21 @@ static bool has_refused_address(int fd, ssize_t result)
 			       : NEXT(__##name##_chk)(fd, buffer, size, room UNWRAP arguments);    \
 	}
 
-static ssize_t receive_from(int fd, struct msghdr *message, int flags, void *name,
-			    socklen_t *length)
+/*
+ * A connection's end gives the Unix socket's peer a name, and TCP reports none. So the sender's
+ * name is received into a buffer of ours, and then passed on only for other sockets.
+ */
+static socklen_t true_name_length(int fd, socklen_t length)
 {
-	ssize_t result;
+	return length == sizeof(struct sockaddr_un) && is_bridged(fd) ? 0 : length;
+}
 
-	message->msg_name = length ? name : NULL;
-	message->msg_namelen = message->msg_name ? *length : 0;
-	result = receive_directly(fd, message, flags, !message->msg_name);
-	if (result >= 0 && name && length)
-		*length = message->msg_namelen;
-	return result;
+static void pass_name_on(int fd, const struct msghdr *received, void *name, socklen_t *length)
+{
+	socklen_t found = true_name_length(fd, received->msg_namelen);
+
+	memcpy(name, received->msg_name, MIN(found, *length));
+	*length = found;
 }
 
 /* clang-format off */
@@ -90,11 +96,6 @@ TRANSFER(readv,    (PIECES),            (pieces, count), count,
 	 receive_directly(fd, MANY(pieces, count), 0, false))
 TRANSFER(recv,     (BUFFER, int flags), (buffer, size, flags), size,
 	 receive_directly(fd, ONE(buffer, size), flags, true))
-TRANSFER(recvfrom, (BUFFER, int flags, void *name, socklen_t *length),
-	 (buffer, size, flags, name, length), size,
-	 receive_from(fd, ONE(buffer, size), flags, name, length))
-TRANSFER(recvmsg,  (struct msghdr *message, int flags), (message, flags), 1,
-	 receive_directly(fd, message, flags, false))
 TRANSFER(write,    (BUFFER),            (buffer, size), size,
 	 try_sending(fd, ONE(buffer, size), 0))
 TRANSFER(writev,   (PIECES),            (pieces, count), count,
@@ -104,10 +105,55 @@ TRANSFER(send,     (BUFFER, int flags), (buffer, size, flags), size,
 TRANSFER(sendfile,   (FILE_PART), (file, offset, size), 0, report_error_first(fd))
 TRANSFER(sendfile64, (FILE_PART), (file, offset, size), 0, report_error_first(fd))
 
-CHECKED(read,     (),                                           ())
-CHECKED(recv,     (, int flags),                                (, flags))
-CHECKED(recvfrom, (, int flags, void *name, socklen_t *length), (, flags, name, length))
+CHECKED(read, (),            ())
+CHECKED(recv, (, int flags), (, flags))
 /* clang-format on */
+
+REPLACE(ssize_t, recvfrom, int fd, void *buffer, size_t size, int flags, void *name,
+	socklen_t *length)
+{
+	bool wants_name = name && length && *length <= INT_MAX;
+	struct msghdr *message = ONE(buffer, size);
+	struct sockaddr_storage sender;
+	ssize_t result;
+
+	message->msg_name = wants_name ? &sender : NULL;
+	message->msg_namelen = wants_name ? sizeof(sender) : 0;
+	result = receive_directly(fd, message, flags, !wants_name);
+	if (result != BY_LIBC)
+		result = sys_return(result);
+	else if (wants_name)
+		result = NEXT(recvfrom)(fd, buffer, size, flags, &sender, &message->msg_namelen);
+	else
+		result = NEXT(recvfrom)(fd, buffer, size, flags, name, length);
+	if (result >= 0 && wants_name)
+		pass_name_on(fd, message, name, length);
+	return with_true_error(fd, result, size);
+}
+
+CHECKED(recvfrom, (, int flags, void *name, socklen_t *length), (, flags, name, length))
+
+REPLACE(ssize_t, recvmsg, int fd, struct msghdr *message, int flags)
+{
+	bool wants_name = message && message->msg_name && message->msg_namelen <= INT_MAX;
+	struct msghdr copy, *used = wants_name ? &copy : message;
+	struct sockaddr_storage sender;
+	ssize_t result;
+
+	if (wants_name) {
+		copy = *message;
+		copy.msg_name = &sender;
+		copy.msg_namelen = sizeof(sender);
+	}
+	result = receive_directly(fd, used, flags, false);
+	result = result == BY_LIBC ? NEXT(recvmsg)(fd, used, flags) : sys_return(result);
+	if (result >= 0 && wants_name) {
+		message->msg_controllen = copy.msg_controllen;
+		message->msg_flags = copy.msg_flags;
+		pass_name_on(fd, &copy, message->msg_name, &message->msg_namelen);
+	}
+	return with_true_error(fd, result, 1);
+}
 
 REPLACE(ssize_t, sendto, int fd, void *buffer, size_t size, int flags, void *name, socklen_t length)
 {
@@ -139,6 +185,9 @@ REPLACE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int fla
 
 	queue_announced_data(fd);
 	result = NEXT(recvmmsg)(fd, messages, count, flags, timeout);
+	for (int i = 0; i < result; i++)
+		messages[i].msg_hdr.msg_namelen =
+			true_name_length(fd, messages[i].msg_hdr.msg_namelen);
 	if (result > 0 && !messages->msg_len && with_true_error(fd, 0, 1))
 		return -1;
 	return (int)with_true_error(fd, result, count);

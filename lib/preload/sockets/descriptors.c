@@ -97,7 +97,10 @@ short poll_now(int fd, short events)
 	return one.revents;
 }
 
-/* poll() finds the open ones many at a time, and works without /proc. */
+/*
+ * poll() finds the open ones many at a time, and works without /proc. It takes an O_PATH descriptor
+ * for closed, so the numbers that follow an open one are also tried singly.
+ */
 void descriptors_each(unsigned first, unsigned last, void (*visit)(int fd, void *argument),
 		      void *argument)
 {
@@ -106,15 +109,20 @@ void descriptors_each(unsigned first, unsigned last, void (*visit)(int fd, void 
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	last = MIN(last, MIN(MAX(limit.rlim_max, (rlim_t)FD_SETSIZE), (rlim_t)MAX_DESCRIPTORS));
-	for (unsigned count; first <= last; first += count) {
+	for (unsigned count, latest = first; first <= last; first += count) {
 		count = MIN(last - first + 1,
 			    MIN(MAX(limit.rlim_cur, (rlim_t)1), ARRAY_SIZE(batch)));
 		for (unsigned i = 0; i < count; i++)
 			batch[i] = (struct pollfd){ (int)(first + i) };
 		poll_many_now(batch, count);
-		for (unsigned i = 0; i < count; i++)
-			if (!(batch[i].revents & POLLNVAL) && !descriptor_is_ours(batch[i].fd))
+		for (unsigned i = 0, fd = first; i < count; i++, fd++) {
+			if (batch[i].revents & POLLNVAL &&
+			    (fd - latest > SCAN_BATCH || sys(fcntl, batch[i].fd, F_GETFD, 0L) < 0))
+				continue;
+			latest = fd;
+			if (!descriptor_is_ours(batch[i].fd))
 				visit(batch[i].fd, argument);
+		}
 	}
 }
 

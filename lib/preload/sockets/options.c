@@ -76,10 +76,12 @@ bool option_has_zero_linger(int fd)
 	return linger.l_onoff && !linger.l_linger;
 }
 
+/* SO_GET_FILTER takes the size of its buffer in instructions, and would overrun ours. */
 static bool read_value(int fd, struct key key, struct value *value)
 {
 	*value = (struct value){ .size = sizeof(value->bytes) };
-	return !sys(getsockopt, fd, key.level, key.name, value->bytes, &value->size);
+	return (key.level != SOL_SOCKET || key.name != SO_GET_FILTER) &&
+	       !sys(getsockopt, fd, key.level, key.name, value->bytes, &value->size);
 }
 
 /* The store. Each of its words is the constant of a load instruction, and a return ends them. */

@@ -117,7 +117,8 @@ static ssize_t discard(int fd, struct msghdr *message, int flags)
 	do {
 		part = NEXT_LIKE(recv, recv)(fd, sink, MIN(size - done, sizeof(sink)), flags);
 		done += MAX(part, (ssize_t)0);
-	} while (part == sizeof(sink) && (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
+	} while (part == sizeof(sink) && (size_t)done < size &&
+		 (flags & (MSG_WAITALL | MSG_PEEK)) == MSG_WAITALL);
 	message->msg_namelen = message->msg_controllen = message->msg_flags = 0;
 	return done || part >= 0 ? done : -errno;
 }
