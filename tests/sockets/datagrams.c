@@ -93,6 +93,21 @@ TEST(a_receiver_that_starts_again_is_found_again)
 }
 END_TEST
 
+TEST(a_socket_that_is_connected_to_the_wildcard_hears_loopback_by_ud)
+{
+	prepare("127.0.0.1");
+	send_until_by_ud();
+	assert_ok(rconnect(far, ip("0.0.0.0", port_of(near)), sizeof(union address)));
+	send_until_by_ud();
+}
+
+TEST(a_socket_can_connect_to_port_0_to_find_its_source_address)
+{
+	near = rsocket(AF_INET, SOCK_DGRAM, 0);
+	assert_ok(rconnect(near, ip("127.0.0.1", 0), sizeof(union address)));
+	ck_assert_int_ne(port_of(near), 0);
+}
+
 TEST(a_connected_socket_hears_only_its_peer_and_no_plain_udp)
 {
 	int other = bound("127.0.0.1", 0), plain = socket(AF_INET, SOCK_DGRAM, 0);

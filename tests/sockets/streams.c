@@ -423,6 +423,24 @@ TEST(what_is_sent_just_before_an_exit_arrives)
 }
 END_TEST
 
+static void listen_and_exit(int parent, uint16_t unused)
+{
+	tell(parent, start_listening("127.0.0.1", 1));
+	ck_assert_int_eq(poll_one(listening, POLLIN, PATIENCE_MS), POLLIN);
+	hear(parent);
+	exit(0);
+}
+
+TEST(an_exit_resets_a_connection_that_was_never_accepted)
+{
+	struct process server_process = spawn(listen_and_exit, 0);
+
+	connect_near("127.0.0.1", hear(server_process.fd));
+	tell(server_process.fd, 0);
+	join(server_process);
+	assert_fails(rread(near, &(char){ 0 }, 1), ECONNRESET);
+}
+
 static void send_when_told_and_exit(int parent, uint16_t port)
 {
 	near = rsocket(AF_INET, SOCK_STREAM, 0);

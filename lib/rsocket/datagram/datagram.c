@@ -31,12 +31,14 @@ static int bind_to(struct rsocket *socket, const union address *address)
 	return start(socket, SYS_bind, address);
 }
 
-/* The kernel then drops UDP datagrams from other senders. */
+/* The kernel then drops UDP datagrams from other senders. It takes a wildcard for loopback. */
 static int connect_to(struct rsocket *socket, const union address *address)
 {
 	int err = start(socket, SYS_connect, address);
 
-	if (!err)
+	/* With port 0 the kernel names no peer. */
+	if (!err &&
+	    sys(getpeername, socket->fd, &socket->remote, &(socklen_t){ sizeof(socket->remote) }))
 		socket->remote = *address;
 	return err;
 }

@@ -118,10 +118,13 @@ int streams_await_delivery(uint64_t timeout_ns)
 	return delivery.is_unfinished;
 }
 
-/* Only librspreload knows whether one of its sockets has been given all of the data. */
+/*
+ * Hidden sockets are left to librspreload, which may still have data for them. A connection that
+ * was never accepted has no descriptor, and is left to be reset.
+ */
 static void end_at_exit(struct rsocket *socket, void *unused)
 {
-	if (socket->ops == &connection_ops && !socket->is_hidden)
+	if (socket->ops == &connection_ops && !socket->is_hidden && socket->fd >= 0)
 		stop_both_ways(socket);
 }
 
