@@ -32,12 +32,12 @@ void acks_wait(const char *call, const char *(*unacked)(const void *object), con
 	const char *event;
 	int cancel_state, err = 0;
 
-	clock_gettime(CLOCK_MONOTONIC, &limit);
+	clock_gettime(CLOCK_REALTIME, &limit);
 	limit.tv_sec += PATIENCE_S;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	acks_lock();
 	while ((event = unacked(object)) && err != ETIMEDOUT)
-		err = pthread_cond_clockwait(&changed, &lock.mutex, CLOCK_MONOTONIC, &limit);
+		err = pthread_cond_timedwait(&changed, &lock.mutex, &limit);
 	if (event)
 		log_warn("%s has waited %d s for the program to acknowledge %s", call, PATIENCE_S,
 			 event);

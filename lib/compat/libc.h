@@ -43,7 +43,7 @@ static inline pid_t gettid(void)
 	return (pid_t)syscall(SYS_gettid);
 }
 
-/* The older waits take a CLOCK_REALTIME deadline, so setting the date changes their length. */
+/* The older wait takes a CLOCK_REALTIME deadline, so setting the date changes its length. */
 static inline struct timespec compat_realtime_deadline(clockid_t clock, const struct timespec *at)
 {
 	const long long ns_per_s = 1000000000;
@@ -55,14 +55,6 @@ static inline struct timespec compat_realtime_deadline(clockid_t clock, const st
 	ns = ((long long)real.tv_sec + at->tv_sec - now.tv_sec) * ns_per_s + real.tv_nsec +
 	     at->tv_nsec - now.tv_nsec;
 	return (struct timespec){ (time_t)(ns / ns_per_s), (long)(ns % ns_per_s) };
-}
-
-static inline int pthread_cond_clockwait(pthread_cond_t *cond, pthread_mutex_t *mutex,
-					 clockid_t clock, const struct timespec *at)
-{
-	struct timespec deadline = compat_realtime_deadline(clock, at);
-
-	return pthread_cond_timedwait(cond, mutex, &deadline);
 }
 
 static inline int sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *at)

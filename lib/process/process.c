@@ -1,5 +1,3 @@
-#include "process/process.h"
-
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -94,12 +92,6 @@ void process_prepare(void)
 
 	pthread_once(&once, prepare);
 	checkers_happens_after(&is_prepared);
-}
-
-int backend_open_channel(struct backend_channel **channel, int *fd)
-{
-	process_prepare();
-	return manager_open_channel(channel, fd);
 }
 
 /* Returns 0 if it is not known. Reading the symbolic link takes half as long as following it. */

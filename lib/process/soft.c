@@ -5,7 +5,6 @@
 #include "base/tally.h"
 #include "process/describe.h"
 #include "process/injection.h"
-#include "process/process.h"
 #include "strict/chaos.h"
 #include "strict/pins.h"
 #include "verbs/calls.h"

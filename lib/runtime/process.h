@@ -1,8 +1,13 @@
 /*
  * What the layers ask of the process as a whole. lib/process defines these, because they reach into
- * every layer. The caller holds the control lock.
+ * every layer.
  */
 #pragma once
+
+/* Make the process's state ready, the first time. This opens nothing, and needs no lock. */
+void process_prepare(void);
+
+/* The rest need the control lock. */
 
 /* Start the loop and claim a slot, unless that has been done. */
 int process_start(void);

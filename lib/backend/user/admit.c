@@ -147,7 +147,7 @@ static bool takes_alternate(struct backend_id *child, const struct mad *req)
 
 	if (gid_is_any(&path.local) || path_same_ends(&path, &child->path))
 		return false;
-	status = failover_check(child, &path);
+	status = failover_check_path(&child->conn, &path);
 	return status == APR_SUCCESS || status == APR_UNSUPPORTED;
 }
 

@@ -70,8 +70,9 @@ static bool is_on_primary_interface(const struct backend_id *id, const union ibv
 	return host_has_on(gid, id->device.ifindex);
 }
 
-enum apr_status failover_check(struct backend_id *id, struct path *path)
+enum apr_status failover_check_path(struct cm_conn *conn, struct path *path)
 {
+	struct backend_id *id = id_of_conn(conn);
 	bool is_question = gid_is_any(&path->local);
 
 	if (!can_migrate(id) || (is_question && !id->options[URCM_OPTION_FAILOVER]))
@@ -79,11 +80,6 @@ enum apr_status failover_check(struct backend_id *id, struct path *path)
 	if (check_route(id, path) || (is_question && is_on_primary_interface(id, &path->local)))
 		return APR_INVALID_GID;
 	return open_ports(id, path) ? APR_REJECTED : APR_SUCCESS;
-}
-
-enum apr_status failover_check_path(struct cm_conn *conn, struct path *path)
-{
-	return failover_check(id_of_conn(conn), path);
 }
 
 /* The QP */

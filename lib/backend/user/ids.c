@@ -176,10 +176,11 @@ static int open_queue(struct backend_channel *channel, int *fd)
 	return 0;
 }
 
-int manager_open_channel(struct backend_channel **channel, int *fd)
+int backend_open_channel(struct backend_channel **channel, int *fd)
 {
 	int err;
 
+	process_prepare();
 	*channel = calloc(1, sizeof(**channel));
 	if (!*channel)
 		return -ENOMEM;

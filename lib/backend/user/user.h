@@ -151,8 +151,6 @@ static inline bool id_has_ended(const struct backend_id *id)
 }
 
 /* ids.c */
-/* This one takes the lock itself. */
-int manager_open_channel(struct backend_channel **channel, int *fd);
 struct backend_id *id_alloc(enum rdma_port_space space, enum ibv_qp_type qp_type,
 			    const struct backend_id *listener);
 void id_set_state(struct backend_id *id, enum id_state state);
@@ -184,8 +182,6 @@ enum apr_status failover_check_path(struct cm_conn *conn, struct path *path);
 bool failover_load_paths(struct cm_conn *conn, const struct path *primary,
 			 const struct path *alternate, bool is_peer_ready);
 void failover_path_refused(struct cm_conn *conn, const struct mad *apr);
-/* As failover_check_path(), for a child whose connection is not open yet. */
-enum apr_status failover_check(struct backend_id *id, struct path *path);
 /* The connection is established: look for an alternate path, if the id's options ask for that. */
 void failover_search_soon(struct backend_id *id);
 /* Tell the CM that a QP has migrated, so that it arms the old path. */

@@ -53,7 +53,7 @@ void groups_close(void)
 static int open_group(const struct path *at, struct group **new)
 {
 	struct group *group = group_count < MAX_GROUPS ? malloc(sizeof(*group)) : NULL;
-	int fd = group ? descriptor_adopt(udp_open_port(at)) : -ENOMEM;
+	int fd = group ? descriptor_adopt(udp_open_port(at, ROCE_PORT, false)) : -ENOMEM;
 	struct watch *watch = fd < 0 ? NULL : watch_open(control_shard, fd, packets_ready, group);
 
 	if (!watch) {

@@ -354,14 +354,14 @@ static struct udp_port *find(const struct path *at, uint16_t number)
 
 static int create(const struct path *at, uint16_t number, struct udp_port **new)
 {
-	static const struct sharing_ops sharing_ops = { packets_ready, socket_changed };
 	int err = process_check_namespace();
 	struct udp_port *port = err ? NULL : malloc(sizeof(*port));
 
 	if (!port)
 		return err ?: -ENOMEM;
 	*port = (struct udp_port){ .at = { .local = at->local, .scope = own_scope(at) },
-				   .sharing = { &sharing_ops, &port->at, &port->sender },
+				   .sharing = { packets_ready, socket_changed, &port->at,
+						&port->sender },
 				   .reader_check.fire = check_reader };
 	orphans_init(&port->orphans, &port->at);
 	err = udp_open_sender(&port->sender, &port->at);

@@ -15,27 +15,17 @@ static size_t size_with(uint32_t entry_count)
 	return sizeof(struct port_memory) + entry_count * sizeof(struct close_entry);
 }
 
-static int map(struct port_mapping *mapping, int fd)
-{
-	int err, size = sealed_size(fd, (int)size_with(MAX_ENTRIES));
-	uint32_t entry_count;
-	void *memory;
-
-	if (size < (int)size_with(0))
-		return -EPROTO;
-	entry_count = (size - size_with(0)) / sizeof(struct close_entry);
-	err = sealed_map(fd, size_with(entry_count), &memory);
-	if (!err)
-		*mapping = (struct port_mapping){ fd, entry_count, memory };
-	return err;
-}
-
 int port_memory_map(struct port_mapping *mapping, int fd)
 {
-	int err = map(mapping, fd);
+	int size = sealed_size(fd, (int)size_with(MAX_ENTRIES)), header = (int)size_with(0);
+	uint32_t entry_count = MAX(size - header, 0) / sizeof(struct close_entry);
+	void *memory = NULL;
+	int err = size < header ? -EPROTO : sealed_map(fd, size_with(entry_count), &memory);
 
 	if (err)
 		descriptor_close(fd);
+	else
+		*mapping = (struct port_mapping){ fd, entry_count, memory };
 	return err;
 }
 

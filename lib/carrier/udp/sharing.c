@@ -61,7 +61,7 @@ static int watch_socket(struct sharing *sharing, struct port_socket *socket, int
 	if (fd < 0)
 		return fd;
 	socket->fd = fd;
-	socket->watch = watch_open(control_shard, fd, sharing->ops->readable, sharing);
+	socket->watch = watch_open(control_shard, fd, sharing->readable, sharing);
 	return socket->watch ? 0 : -ENOMEM;
 }
 
@@ -90,7 +90,7 @@ static int create_socket(struct sharing *sharing, unsigned number, unsigned othe
 
 	if (!err)
 		err = watch_socket(sharing, &socket,
-				   descriptor_adopt(udp_open_shared_port(
+				   descriptor_adopt(udp_open_port(
 					   sharing->at, sharing->sender->to_port, others > 0)));
 	if (!err)
 		err = port_memory_create(&socket.mapping);
@@ -105,7 +105,7 @@ static int create_socket(struct sharing *sharing, unsigned number, unsigned othe
 			sharing->sender->to_port, gid_text(&sharing->at->local).text);
 	atomic_store(&socket.mapping.memory->index, others);
 	use_socket(sharing, &socket);
-	sharing->ops->socket_changed(sharing, NULL);
+	sharing->socket_changed(sharing, NULL);
 	return 0;
 }
 
@@ -138,7 +138,7 @@ static int take_socket(struct sharing *sharing, unsigned number, const int fds[A
 		return err;
 	}
 	use_socket(sharing, &socket);
-	sharing->ops->socket_changed(sharing, old.watch ? &old : NULL);
+	sharing->socket_changed(sharing, old.watch ? &old : NULL);
 	close_socket(&old);
 	return 0;
 }

@@ -25,18 +25,11 @@ struct port_socket {
 	bool is_paused;	 /* the watch; guarded by the UDP lock */
 };
 
-struct sharing;
-
-struct sharing_ops {
-	/* The socket's watch calls this, with the struct sharing. */
-	void (*readable)(void *sharing);
+struct sharing {
+	/* The owner sets the first four members, and zeroes the rest. */
+	void (*readable)(void *sharing); /* the callback of the socket's watch */
 	/* We have a new socket. @old is closed after this call, and is NULL the first time. */
 	void (*socket_changed)(struct sharing *sharing, const struct port_socket *old);
-};
-
-struct sharing {
-	/* The owner sets these, and zeroes the rest. */
-	const struct sharing_ops *ops;
 	const struct path *at;
 	const struct udp_sender *sender;
 

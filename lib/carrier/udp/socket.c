@@ -105,10 +105,10 @@ int udp_open_sender(struct udp_sender *sender, const struct path *at)
 	return 0;
 }
 
-static int open_port(const struct path *at, uint16_t number, bool reuses_port)
+int udp_open_port(const struct path *at, uint16_t number, bool is_another)
 {
 	const struct ip_names *names = names_for(at);
-	int fd = open_bound(at, number, reuses_port);
+	int fd = open_bound(at, number, is_another);
 
 	if (fd < 0)
 		return fd;
@@ -118,19 +118,7 @@ static int open_port(const struct path *at, uint16_t number, bool reuses_port)
 	/* Other RoCE senders leave the UDP checksum at 0, even on IPv6. */
 	set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 	set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
-	return fd;
-}
-
-int udp_open_port(const struct path *at)
-{
-	return open_port(at, ROCE_PORT, false);
-}
-
-int udp_open_shared_port(const struct path *at, uint16_t number, bool is_another)
-{
-	int fd = open_port(at, number, is_another);
-
-	if (fd >= 0)
+	if (!gid_is_multicast(&at->local))
 		set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 	return fd;
 }

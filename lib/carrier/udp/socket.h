@@ -22,18 +22,15 @@ struct udp_sender {
 
 enum { UDP_RECEIVE_CONTROL_SIZE = 128, INDEX_PROBE_SIZE = 1 };
 
-/*
- * Both bind to the local address of @at. The second returns the socket of port 4791, which any
- * number of processes may have if the address is that of a group. It is not adopted yet.
- */
+/* Bind a socket to the local address of @at, to send from. */
 int udp_open_sender(struct udp_sender *sender, const struct path *at);
-int udp_open_port(const struct path *at);
 
 /*
- * The same for an address of ours. Our user may bind more sockets there afterwards. The port must
- * be free unless @is_another, in which case the new socket joins the SO_REUSEPORT group.
+ * Bind a socket there to receive on, and return it, not yet adopted. Any number of processes may
+ * have the port of a multicast group. On an address of ours the port must be free, unless
+ * @is_another: the new socket then joins our user's SO_REUSEPORT group.
  */
-int udp_open_shared_port(const struct path *at, uint16_t number, bool is_another);
+int udp_open_port(const struct path *at, uint16_t number, bool is_another);
 
 /* Send all packets for the SO_REUSEPORT group of @fd to the socket at @index in that group. */
 void udp_steer(int fd, unsigned index);
