@@ -2,7 +2,7 @@
  * What the rdma_* calls need of a connection manager. Each library is linked with one backend.
  *
  * A backend keeps ids, ports and event queues, and never touches a QP. Its calls are thread-safe,
- * return 0 or -errno, and block only in backend_get_event().
+ * and return 0 or -errno. Only backend_get_event() waits without limit.
  */
 #pragma once
 

@@ -26,7 +26,7 @@ static void *copy_in_pieces(void *to, const void *from, size_t size)
 	return (uint8_t *)memcpy(to, from, size) + size;
 }
 
-/* A processor fetches only so far ahead in each run of lines, so several runs keep more coming. */
+/* The prefetcher runs only so far ahead in one stream, so four streams are copied at once. */
 void copy_from_other_core(uint8_t *to, const uint8_t *from, size_t size)
 {
 	enum { RUNS = 4, SHORTEST_RUN = 4096 };
@@ -41,7 +41,7 @@ void copy_from_other_core(uint8_t *to, const uint8_t *from, size_t size)
 
 enum { LEAST_TIMED = 16 << 10, COPIES_PER_TRIAL = 64 };
 
-/* Other processors get no such stores, and so find that this way gains nothing. */
+/* Copy with non-temporal stores. Without SSE2 this is an ordinary copy. */
 static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 {
 #ifdef __SSE2__
@@ -59,7 +59,7 @@ static void *copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
 #endif
 }
 
-/* One that we were preempted in counts for little. */
+/* Keep a moving average. A sample counts as at most twice that, in case we were preempted. */
 static void learn_cost(uint32_t *cost, uint64_t sample)
 {
 	*cost = *cost ? (3 * (uint64_t)*cost + MIN(sample, 2 * (uint64_t)*cost)) / 4
@@ -72,7 +72,7 @@ static uint32_t weighed_cost(const struct copier *copier, enum copy_way way)
 	return way == COPY_PAST_CACHE ? copier->costs[way] * 3 / 2 : copier->costs[way];
 }
 
-/* The best so far, but for trials, which the others take in turn. */
+/* Use the cheapest way, except that every 64th copy tries one of the other ways, in turn. */
 static enum copy_way choose_way(struct copier *copier)
 {
 	enum copy_way best = COPY_IN_PIECES;

@@ -1,6 +1,6 @@
 /*
- * Hints for the functions that every packet goes through. After a dozen checks without one, the
- * compiler takes the rest of the function for rare, and makes it small instead of fast.
+ * Hints for the data path. After a dozen branches without a hint, the compiler takes the rest of a
+ * function for cold, and optimises it for size.
  */
 #pragma once
 

@@ -71,8 +71,8 @@ static bool try_briefly(struct lock *lock)
 }
 
 /*
- * A holder that has just missed our flag has already released the lock, though we may not see that
- * at once. So we keep trying for a moment after setting the flag, and no sleep is for good.
+ * lock_hand_over() has no fence, so a holder can miss has_sleeper while we cannot see its release
+ * yet. So we try again briefly after setting that flag, and sleep for at most 10 ms at a time.
  */
 static void sleep_until_taken(struct lock *lock)
 {

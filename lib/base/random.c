@@ -5,7 +5,7 @@
 #include "base/sys.h"
 #include "base/util.h"
 
-/* As many as the kernel gives without ever being cut short. */
+/* getrandom() never returns a short count for up to 256 bytes. */
 static _Thread_local uint64_t stock[256 / sizeof(uint64_t)];
 static _Thread_local unsigned left;
 

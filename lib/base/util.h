@@ -28,7 +28,7 @@
 
 /* Marks a function that every packet goes through. All that it calls is compiled into it. */
 #define HOT __attribute__((flatten, hot))
-/* One that is to stay out of those, and one that is rarely called as well. */
+/* NOINLINE keeps a function out of its HOT callers. COLD also marks it as rarely called. */
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
 

@@ -28,7 +28,7 @@ void backlog_add(struct shard *shard, const struct carrier *by, const struct pac
 /* True if so much waits for the peer at @to that @sender is to wait, as for a full carrier. */
 bool backlog_blocks(struct endpoint *sender, const struct path *to);
 
-/* Send all of the shard's now, as far as there is room; or none of them. */
+/* The first sends the shard's packets now, as far as there is room. The second drops them. */
 void backlogs_flush(struct shard *shard);
 void backlogs_discard(struct shard *shard);
 

@@ -3,7 +3,10 @@
 
 #include "host/addresses.h"
 
-/* The loop is running. Does nothing a second time, or if the system denies us netlink. */
+/*
+ * Follow changes of addresses. The loop must be running. This does nothing a second time, or if the
+ * system denies us netlink.
+ */
 int monitor_start(void);
 
 /* The table is read again when it is next used, which may be in another network namespace. */

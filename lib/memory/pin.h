@@ -34,7 +34,7 @@ struct pin {
 	int rights;	   /* PROT_READ, with PROT_WRITE if the device may write */
 	bool is_on_demand; /* it has whichever pages are mapped at the time of an access */
 	bool is_null;	   /* it has no pages: reads give zeros, and writes are discarded */
-	const struct pin_checks *checks; /* NULL without --strict */
+	const struct pin_checks *checks; /* NULL without --strict, --chaos or a memlock limit */
 
 	bool is_observed; /* by --strict, a sanitizer or Valgrind */
 

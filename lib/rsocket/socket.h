@@ -91,7 +91,7 @@ struct rsocket {
 	};
 };
 
-/* The caller of these functions does not hold the socket's lock. */
+/* These functions do not need the socket's lock, unless they release it. */
 
 /* Returns a locked socket with one reference and no descriptor, or NULL if memory is short. */
 struct rsocket *socket_new(const struct socket_ops *ops, int family, int type);

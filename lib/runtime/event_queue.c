@@ -9,7 +9,10 @@
 #include "base/descriptor.h"
 #include "base/signals.h"
 
-/* A program that does watch the descriptor waits for a late token once in so many events. */
+/*
+ * How many events get their token at once: at the start, and again after a delayed token has kept
+ * the program waiting.
+ */
 enum { FIRST_PROMPT_EVENTS = 32, PROMPT_EVENTS_AFTER_DELAY = 4096 };
 
 /* The socket */

@@ -22,7 +22,10 @@ static inline bool chaos_is_on(void)
 /* Whether the process has listened, or has only connected. The two sides are slow in turn. */
 extern _Atomic enum side { SIDE_UNKNOWN, SIDE_ACTIVE, SIDE_PASSIVE } chaos_side;
 
-/* Names the caller, and roughly its own callers, by the same number in every run. */
+/*
+ * A hash of the call site in this library and of the stack's depth, which stands for the program's
+ * call site. It is the same in every run.
+ */
 uint64_t chaos_place(void);
 
 /*

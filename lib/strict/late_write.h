@@ -17,9 +17,9 @@ extern _Thread_local struct write_order {
 /* Let the late write land, if there is one. */
 void late_write_land(void);
 
-/*
- * The rest are called under pins_lock. Before any access; returns true if it has been dealt with.
- */
+/* The rest are called under pins_lock. */
+
+/* Call before each access. Returns true if it has become a late write, which the caller skips. */
 bool late_write_intercept(struct piece piece, struct access access);
 
 /* The same as late_write_land(); or drop the write, in a process that has forked. */

@@ -21,7 +21,7 @@ struct strict_pin {
 
 #define strict_pin(pin_) container_of(pin_, struct strict_pin, pin)
 
-/* It grows in a process that has left its regions to another, by forking. */
+/* This grows in a forked child. A pin with an older value was registered by the parent. */
 static atomic_uint generation;
 
 /* What counts against the limit on locked memory. */

@@ -5,7 +5,7 @@
 
 #include "memory/region.h"
 
-/* Whether pins are to be made by the next call. */
+/* Whether pins must be made by strict_create_pin(). */
 bool strict_wants_pins(void);
 
 /*
@@ -14,7 +14,7 @@ bool strict_wants_pins(void);
 int strict_create_pin(const struct pin *model, struct range pages, struct pin **pin);
 void strict_free_pin(struct pin *pin);
 
-/* This process has forked, and the other keeps the regions that exist. */
+/* Call this in a forked child, whose existing regions belong to the parent. */
 void strict_disown_pins(void);
 
 /* A position in the sequence of the device's writes to registered memory. */

@@ -21,8 +21,8 @@ struct strict_cq {
 };
 
 /*
- * Give a QP its qp->strict, which the caller frees, or qp->resting. A new QP needs no lock.
- * @recv_cq may be NULL.
+ * Start watching @qp. When the QP goes, the caller frees qp->strict, or qp->resting if the QP is
+ * resting. A new QP needs no lock. @recv_cq may be NULL.
  */
 int strict_watch_qp(struct qp *qp, struct strict_cq *recv_cq);
 

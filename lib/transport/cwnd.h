@@ -1,7 +1,7 @@
 /*
- * The congestion window (cwnd). All QPs that send to one host share one, and take turns to use it.
- * Like TCP's, it doubles up to a threshold, then grows by one packet per round trip, and halves on
- * loss.
+ * The congestion window (cwnd). The reliable QPs of one shard that send to one host share a window,
+ * and take turns to use it. Like TCP's, it doubles up to a threshold, then grows by one packet per
+ * round trip, and halves on loss.
  */
 #pragma once
 

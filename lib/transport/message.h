@@ -26,7 +26,8 @@ bool message_is_granted(const struct qp *qp, const struct packet *packet, unsign
 
 /*
  * Execute a packet that message_expects() has passed, and return the AETH syndrome to answer with.
- * Unless that is AETH_ACK, no memory has changed, except before a missing page.
+ * If that is not AETH_ACK, the packet has written no memory, unless its copy stopped at a missing
+ * page.
  */
 uint8_t message_execute(struct qp *qp, const struct packet *packet, unsigned traits);
 

@@ -63,8 +63,8 @@ enum ibv_wc_status work_map(const struct qp *qp, struct send_wqe *wqe, uint32_t 
 			    uint32_t length, struct span *span);
 
 /*
- * Send a packet with @payload, which may be NULL. Returns the result of qp_ops.reserve, or -EFAULT
- * if a page of the payload is missing.
+ * Send a packet with @payload, which may be NULL. Returns the error of the carrier's reserve call,
+ * -EAGAIN if the pacer holds the packet back, or -EFAULT if a page of the payload is missing.
  */
 int work_emit(struct qp *qp, const struct path *to, struct packet *packet,
 	      const struct span *payload);

@@ -166,7 +166,10 @@ struct soft_qp *qp_table_find(uint32_t qpn);
 /* unsupported.c: fill in the calls that verbs.h would otherwise refuse without a word. */
 void unsupported_add_calls(struct verbs_context *context);
 
-/* watched.c. The last needs no lock for a new QP, and does nothing unless there is cause. */
+/*
+ * watched.c. qp_watch() does nothing unless --strict or --chaos is on, or --fault fails requests.
+ * It needs no lock for a new QP.
+ */
 void context_watch_calls(struct ibv_context *context);
 int cq_poll_watched(struct soft_cq *cq, int count, void *entries, size_t entry_size);
 int qp_watch(struct soft_qp *qp);

@@ -25,10 +25,10 @@ struct soft_device {
 	struct counters published; /* what has been added to the port's counters */
 };
 
-/* For a structure that is zero. This opens nothing, and needs no lock. */
 /* One for each of the host's NICs. */
 extern struct soft_device soft_devices[MAX_NICS];
 
+/* @device must be zeroed. This opens nothing, and needs no lock. */
 void device_init(struct soft_device *device, struct nic *nic);
 
 /* Give the device's contexts an event for each change of its NIC. If that failed, so do its QPs. */

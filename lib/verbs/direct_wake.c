@@ -81,7 +81,8 @@ static void show_sends(struct soft_qp *qp)
 }
 
 /*
- * If the loop receives for a CQ whose program was woken, that program is busy with something else.
+ * The loop had to receive for this CQ, so the thread that was woken is not polling. Show the CQ as
+ * unarmed on the board.
  */
 static void notice_absence(struct ibv_cq *ibv, const struct shard *shard)
 {

@@ -31,7 +31,7 @@ static void follow_port(struct soft_qp *qp)
 	core->peer_sl = av->sl;
 }
 
-/* @now has the attributes that the mask leaves out. */
+/* @now has the path_mtu and dest_qp_num that the QP will have after this change. */
 static int set_av(struct soft_qp *qp, const struct path *path, const struct ibv_qp_attr *now)
 {
 	struct qp *core = &qp->core;

@@ -113,5 +113,8 @@ void xrc_relay_free(struct soft_qp *target);
 
 /* xrc_deputy.c. These hold only the control lock. */
 void xrc_serve_owner(uint16_t slot, struct xrc_message *message);
-/* Those in @domain, whose owners are told; or with NULL, those for the process in @slot. */
+/*
+ * Destroy the deputies in @domain, and tell their owners. With a NULL @domain, destroy those that
+ * serve the process in @slot.
+ */
 void xrc_dismiss_deputies(const struct xrc_domain *domain, uint16_t slot);

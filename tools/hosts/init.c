@@ -67,7 +67,7 @@ static void boot(unsigned number)
 
 /* Crashing one */
 
-/* The network namespace does not tell, because urcm ls visits each host's. */
+/* The network namespace is ignored, because urcm ls enters each host's for a moment. */
 static bool is_on_host(const char *task, const struct host *host)
 {
 	for (int space = SPACE_UTS; space <= SPACE_MOUNT; space++) {

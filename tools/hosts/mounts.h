@@ -3,7 +3,10 @@
 
 #include "host.h"
 
-/* The first of these leads the PATH. The second is a remote shell, for what takes no arguments. */
+/*
+ * HOSTS_BIN is put first in PATH. HOSTS_REMOTE_SHELL runs "urcm on --shell", for launchers whose
+ * remote shell must be one word.
+ */
 #define HOSTS_BIN HOSTS_DIRECTORY "/bin"
 #define HOSTS_REMOTE_SHELL HOSTS_BIN "/urcm-rsh"
 

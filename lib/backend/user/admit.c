@@ -226,7 +226,7 @@ enum cm_admission admit_request(struct cm *cm, const struct mad *request, const 
 		[CM_BAD_ALTERNATE] = "its alternate path does not fit this host",
 		[CM_BAD_MTU] = "its path MTU does not fit the route",
 		[CM_REFUSED] = "the listener is for another address, family or QP type",
-		[CM_BUSY] = "the backlog is full",
+		[CM_BUSY] = "the backlog is full, memory is short, or there is no return route",
 		[CM_REJECTED_FOR] = "URCM_FAULT says so",
 	};
 	enum cm_admission verdict = judge(

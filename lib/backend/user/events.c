@@ -67,7 +67,9 @@ static int add_event(struct backend_id *id, const struct backend_event *event,
 	return 0;
 }
 
-/* On Linux, none of these is sure to be queued when the call that causes it returns. */
+/*
+ * The descriptor may become readable a little later. Linux too queues these events after the call.
+ */
 int events_post(struct backend_id *id, const struct backend_event *event)
 {
 	return add_event(id, event, event_queue_post_soon);

@@ -88,7 +88,7 @@ static void mark_orphaned(const struct backend_id *id)
 		event_queue_post(id->channel->events, &id->channel->orphaned);
 }
 
-/* Connections go first, or their listeners would refuse them. */
+/* Connections go first, because closing a listener would send a REJ for each queued request. */
 void ids_abandon_all(void)
 {
 	list_for_each_entry(struct backend_id, id, &manager.ids, in_all)

@@ -130,7 +130,10 @@ static void trim(void)
 	}
 }
 
-/* An open question to the wrong holder is not joined: the right one may have appeared since. */
+/*
+ * A pending query is reused only if its holder matches the destination. Otherwise a matching
+ * listener may have appeared since it began.
+ */
 static bool is_good(const struct entry *entry)
 {
 	return entry->watch ? entry->is_match

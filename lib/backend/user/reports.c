@@ -5,7 +5,7 @@ void reports_describe(const struct mad *mad, size_t skip, struct backend_event *
 {
 	size_t size = mad_private_size(mad->attribute) - skip;
 
-	/* Each depth is the peer's of the other name. */
+	/* The peer's initiator depth is our responder resources, and the reverse. */
 	if (mad->attribute == MAD_REQ || mad->attribute == MAD_REP)
 		event->rdma.param.conn =
 			(struct rdma_conn_param){ .responder_resources = mad->initiator_depth,
@@ -69,7 +69,7 @@ void reports_deliver(struct cm_conn *conn, enum cm_event what, const struct mad 
 	struct backend_event event = { .rdma = { .event = events[what].type,
 						 .status = events[what].status } };
 
-	/* After DISCONNECTED comes only TIMEWAIT_EXIT, and that comes after nothing else. */
+	/* Report TIMEWAIT_EXIT only after DISCONNECTED, and every other event only before it. */
 	if (id->is_muted ||
 	    id->state != (what == CM_EVENT_TIMEWAIT_EXIT ? ID_DISCONNECTED : ID_CONNECTING))
 		return;

@@ -33,7 +33,10 @@ enum id_state {
 	ID_CLOSED,
 };
 
-/* The device that an id is bound to, and how things stood when the id last had an event of it. */
+/*
+ * The device that an id is bound to. The two counts are the NIC's when the id was bound or last
+ * notified, so a difference means that an event is due.
+ */
 struct id_device {
 	struct nic *nic;  /* NULL until the id has an address that is not a wildcard */
 	unsigned ifindex; /* where that address is */
@@ -209,7 +212,7 @@ int infiniband_aim(struct backend_id *id, const union address *dst);
 int infiniband_find_lid(struct backend_id *id);
 /* Give @record the id's LIDs and GIDs. */
 void infiniband_describe_route(const struct backend_id *id, struct ibv_sa_path_rec *record);
-/* Send where a path record of the program's says. */
+/* Take the id's P_Key and destination LID from a path record, which may be the program's. */
 int infiniband_follow_route(struct backend_id *id, const struct ibv_sa_path_rec *record);
 /* The peer has told us its LID, which may not be the one that we have guessed. */
 void infiniband_learn_lid(struct backend_id *id, uint16_t lid);

@@ -248,7 +248,10 @@ static bool completes(uint64_t word, const struct board_packet *packet)
 	return packet->queue == BOARD_RECEIVES || psn_distance(packet->psn, word >> PSN_SHIFT) >= 0;
 }
 
-/* An ACK is the only packet that changes nothing but the QP and its CQ. */
+/*
+ * An ACK writes none of the program's memory. So if no thread sleeps on its CQ, it can wait for the
+ * next poll. Any other packet wakes the loop.
+ */
 enum board_advice board_advise(struct board_memory *theirs, const struct board_packet *packet,
 			       struct board_claim *claim)
 {

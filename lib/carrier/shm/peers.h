@@ -23,10 +23,10 @@ void peers_stop(void);
 int peers_find(uint16_t slot, struct peer **peer);
 int peers_dial(uint16_t slot);
 
-/* The rest need the control lock, and no other. */
-
-/* The peer whose home is @slot, if we are connected to it. */
+/* The peer whose home is @slot, or NULL unless we are connected to it. Needs any shard's lock. */
 struct peer *peers_at(uint16_t slot);
+
+/* The rest need the control lock, and no other. */
 
 /* Act on all notices that the process in @slot has sent, without waiting for the loop. */
 void peers_catch_up(uint16_t slot);

@@ -23,7 +23,7 @@ static inline bool shm_is_tapped(void)
 	return carriers[CARRIER_SHM].commit != shm_commit;
 }
 
-/* Whether the link of the sender's latest packet is sure to exist still, if there was one. */
+/* True if the shard has closed no link since the sender noted known.link, which is then valid. */
 static inline bool shm_knows_link(const struct endpoint *sender)
 {
 	return sender->known.closed_links == sender->shard->closed_links;

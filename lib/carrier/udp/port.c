@@ -17,7 +17,10 @@
 #define HANDOVER_NS (64 * NS_PER_MS)
 /* A reader that leaves packets unread for this long is replaced. */
 #define READER_CHECK_NS (40 * NS_PER_MS)
-/* A socket has no doorbell mask, so traffic that needs the loop keeps pollers off for this long. */
+/*
+ * A remote sender cannot wake the loop as a local one can. So after a one-sided or forwarded
+ * packet, only the loop reads the sockets for this long.
+ */
 #define HOLD_OFF_NS (100 * NS_PER_MS)
 
 struct udp_port {
@@ -35,7 +38,10 @@ struct udp_port {
 	bool has_errors;  /* the sending socket had some when a poller last looked */
 	bool are_errors_paused;
 
-	/* On standby. The other two are as of the start of the timer. */
+	/*
+	 * While another process is the reader: the timer that checks on it; and, from when that
+	 * started, the reader's count of reads and whether packets were waiting.
+	 */
 	struct timer reader_check;
 	uint32_t batches;
 	bool had_packets;

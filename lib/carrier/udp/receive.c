@@ -180,7 +180,7 @@ struct udp_news udp_read(struct shard *reader, int fd, const struct path *at, bo
 	int count;
 
 	assert(shard_is_locked(reader) && lock_is_held(&udp_lock));
-	/* Those came first. */
+	/* The packets in the inbox were read earlier, so they are delivered first. */
 	if (reader != control_shard)
 		udp_receive_inbox(reader);
 	count = inbox_bytes < MAX_INBOX_BYTES ? read_batch(fd, takes_one ? 1 : BATCH_DATAGRAMS) : 0;

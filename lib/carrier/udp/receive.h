@@ -17,7 +17,7 @@ extern unsigned udp_pollers;
 /* What one read has found. */
 struct udp_news {
 	bool has_packets;
-	bool needs_loop;	 /* no poller can be trusted to come for more such packets */
+	bool needs_loop;	 /* a packet was one-sided or for another process */
 	unsigned probed_index;	 /* 1 more than the index in the latest index probe, or 0 */
 	struct shard *recipient; /* of the latest packet, or NULL */
 };

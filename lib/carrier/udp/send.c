@@ -74,7 +74,9 @@ static struct msghdr make_message(const struct udp_sender *sender,
 
 /* Sending */
 
-/* Send from datagram @first on. Returns the first that is not sent, and sets *err if that is why.
+/*
+ * Send the datagrams from @first on, and return the index of the first that is not sent. *@err gets
+ * the error if none is sent, and otherwise 0.
  */
 static unsigned send_from(struct udp_queue *queue, unsigned first, int *err)
 {

@@ -449,7 +449,7 @@ static void discard(struct bridge *bridge)
 	free(bridge);
 }
 
-/* The RDMA port is freed before the TCP port, so whoever gets the second can have the first. */
+/* The RDMA port is freed first, so that a process that binds the TCP port finds both free. */
 void bridge_destroy(struct bridge *bridge)
 {
 	bridge_suspend(bridge);

@@ -43,7 +43,7 @@ struct bridge {
 	bool has_zero_linger; /* SO_LINGER is 0 s, so closing is a reset */
 	unsigned read_period; /* the polling period in which the program last read */
 	int read_fd;	      /* the descriptor that it read */
-	unsigned read_streak; /* deliveries in a row that it answered with a read that we saw */
+	unsigned read_streak; /* deliveries in a row that it has read through our calls */
 	bool may_have_queued; /* if false, the program's end holds no inward data */
 	bool is_announced;    /* epoll has reported data that is still in the rsocket */
 
@@ -147,8 +147,8 @@ typedef bool poll_shortcut(struct bridge *bridge, void *argument);
 unsigned bridges_poll(poll_shortcut *shortcut, void *argument);
 
 /*
- * A thread calls these, without the lock, around any use of rsockets that the lock does not cover.
- * The connections cannot move to another process meanwhile. Only the third call needs the lock.
+ * Call the first two, without the lock, around any use of rsockets that the lock does not cover. No
+ * heir can take the connections meanwhile. bridges_have_unlocked_use() needs the lock.
  */
 void bridges_begin_unlocked_use(void);
 void bridges_end_unlocked_use(void);
@@ -159,8 +159,8 @@ int bridges_await_delivery(int timeout_ms);
 
 /*
  * Split the bridges with a new process that is no child of this one. One process gets the
- * listeners, which have given up their RDMA ports, and the other the connections. Returns 0 there
- * and 1 here, with the lock held in both; or -errno.
+ * listeners, which have given up their RDMA ports, and the other the connections. Returns 0 in the
+ * heir and 1 in this process, with the lock held in both; or -errno.
  */
 enum inheritance { HEIR_GETS_LISTENERS, HEIR_GETS_CONNECTIONS };
 int bridges_fork(enum inheritance inheritance);

@@ -246,7 +246,10 @@ static int finish_connecting(struct bridge *bridge)
 	return 0;
 }
 
-/* After the end of its data the peer may still close or reset. Only a reset makes writes fail. */
+/*
+ * After the end of its data the peer may still close or reset. A reset makes writes fail at once.
+ * After a close, one more write succeeds.
+ */
 static void check_peer(struct bridge *bridge)
 {
 	struct pollfd peer = { bridge->rsocket };

@@ -38,7 +38,10 @@ static int listen_by_rdma(int tcp, const struct label *label, int backlog)
 		       : err;
 }
 
-/* Queue a byte for accept() to read. If the program never accepts, unread data causes a reset. */
+/*
+ * Queue one byte, which accept() removes. If the connection is never accepted, its end closes with
+ * that byte unread, and the bridge resets the peer.
+ */
 static int pass_to_program(struct bridge *bridge, int program_end, void *listener)
 {
 	connection_prepare(bridge, program_end);

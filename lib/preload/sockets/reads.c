@@ -42,7 +42,10 @@ uint64_t reads_guess_id(int fd)
 	return thread.is_reader ? hint_get(fd) : hint_verify(fd);
 }
 
-/* A socket without a stamp may be a listener, which must not be read. */
+/*
+ * A socket's first read takes the lock, to check that it is not a listener. Reading a listener's
+ * end would consume a connection.
+ */
 bool reads_need_report(uint64_t id)
 {
 	uint64_t old = *stamp_of(id), stamp = make_stamp(id, polling_period);

@@ -5,7 +5,10 @@
 
 /* These three take no lock. */
 
-/* The id of the bridged socket at @fd, or 0. It may be stale, except in urcm's own threads. */
+/*
+ * The id of the bridged socket at @fd, or 0. It may be stale in a thread that has read a bridged
+ * socket before. Other threads, such as urcm's own, verify it.
+ */
 uint64_t reads_guess_id(int fd);
 
 /* The calling thread is about to read the socket @id. True if it has to call reads_report(). */

@@ -88,7 +88,7 @@ static int look(struct poller *poller, uint64_t sleep_ns)
 	return ready;
 }
 
-/* A signal handler does not end a spin, so the spin stays as short as one socket's. */
+/* Signals cannot interrupt a spin, so its length does not grow with the number of sockets. */
 static int spin(struct poller *poller, uint64_t deadline_ns)
 {
 	static _Thread_local struct spin history;

@@ -187,7 +187,10 @@ void stream_end(struct rsocket *socket, int failure)
 
 	if (stream->state != STREAM_CONNECTED)
 		return;
-	/* A librdmacm peer sends no message at exit, so only others' silence is a reset. */
+	/*
+	 * A peer that marks the end of its data, and has gone without doing so, has died. librdmacm
+	 * sends no such mark at exit.
+	 */
 	if (!failure && stream->theirs.marks_end && !stream->flow.has_all_data)
 		failure = ECONNRESET;
 	stream->state = STREAM_OVER;
