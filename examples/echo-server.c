@@ -40,9 +40,16 @@ static void dismiss(struct client *client)
 
 static void welcome(struct event_base *base, struct rdma_cm_id *id)
 {
-	struct client *client = id->context = malloc(sizeof(*client));
+	struct client *client;
 
-	must(client && !rdma_create_qp(id, NULL, SMALL_QP(IBV_QPT_RC)), "rdma_create_qp");
+	/* This fails if the client has given up already. */
+	if (rdma_create_qp(id, NULL, SMALL_QP(IBV_QPT_RC))) {
+		warn("rdma_create_qp");
+		rdma_destroy_id(id);
+		return;
+	}
+	client = id->context = malloc(sizeof(*client));
+	must(client != NULL, "malloc");
 	client->id = id;
 	client->mr = rdma_reg_msgs(id, client->buffer, sizeof(client->buffer));
 	client->receives = urcm_attach_comp_channel(base, id->recv_cq_channel, on_messages, client);

@@ -15,7 +15,12 @@ static void welcome(struct rdma_cm_id *id)
 	struct copy_place place = { htobe64((uintptr_t)&copy) };
 	struct ibv_mr *mr;
 
-	must(!rdma_create_qp(id, NULL, SMALL_QP(IBV_QPT_RC)), "rdma_create_qp");
+	/* This fails if the client has given up already, as one does that has its majority. */
+	if (rdma_create_qp(id, NULL, SMALL_QP(IBV_QPT_RC))) {
+		warn("rdma_create_qp");
+		rdma_destroy_id(id);
+		return;
+	}
 	id->context = mr = ibv_reg_mr(id->pd, &copy, sizeof(copy), access);
 	must(mr != NULL, "ibv_reg_mr");
 	place.key = htobe32(mr->rkey);

@@ -31,10 +31,17 @@ fi
 if allows_hosts; then
 	check "af-ib between InfiniBand hosts" ends 0 \
 		'0x1061d2f at LID 2.*0x1111d2f at LID 2.*0x13f1d2f at LID 2$' \
-		"${hosts[@]}" --adapter infiniband 2 "$srcdir/examples/af-ib-demo" examples
+		"${hosts[@]}" --timeout 2m --adapter infiniband 2 "$srcdir/examples/af-ib-demo" examples
+	check "a replica outlives a request for which it gets no QP" ends 0 'rdma_create_qp.*version 1: x$' \
+		"${hosts[@]}" --timeout 2m 2 bash -ec '
+		exec 4< <(URCM_FAULT=fail=rdma_create_qp:1:EINVAL exec urcm on host2 examples/replica-server host2)
+		read -r -u 4
+		exec 5< <(exec examples/replica-client get host2 2>&1)
+		read -r -u 5
+		examples/replica-client set x host2'
 	check "a replicated value outlives a partition and a crash" ends 0 \
 		'version 1: first.*version 2: second.*no answer, status 124.*version 2: second$' \
-		"${hosts[@]}" 4 "$srcdir/examples/replica-demo" examples
+		"${hosts[@]}" --timeout 2m 4 "$srcdir/examples/replica-demo" examples
 else
 	echo "skipped: the examples with several hosts, since this system does not let us make the hosts"
 fi
