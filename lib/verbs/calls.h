@@ -71,8 +71,8 @@ void async_await_acks(const char *call, const struct event_acks *acks);
 /* cq.c. These two hold the QP's shard's lock. False if the CQ is full, and the completion lost. */
 bool cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
-/* Remove a QP's entries from its CQs, as an adapter does when the QP is reset or destroyed. */
-void qp_purge_completions(const struct ibv_qp *qp);
+/* Remove a QP's entries from its CQs. */
+void qp_purge_completions(const struct ibv_qp *qp, bool keeps_successes);
 
 /* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */
 struct soft_cq *cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,

@@ -242,7 +242,7 @@ bool cq_add(struct ibv_cq *ibv, const struct ibv_wc *wc, bool solicited)
 	return true;
 }
 
-static void purge(struct ibv_cq *ibv, uint32_t qpn)
+static void purge(struct ibv_cq *ibv, uint32_t qpn, bool keeps_successes)
 {
 	struct work_queue *entries;
 	uint32_t kept;
@@ -254,19 +254,20 @@ static void purge(struct ibv_cq *ibv, uint32_t qpn)
 	kept = entries->head;
 	for (uint32_t index = entries->head; index != entries->tail; index++) {
 		const struct ibv_wc *wc = work_queue_at(entries, index);
+		bool stays = wc->qp_num != qpn || (keeps_successes && !wc->status);
 
-		if (wc->qp_num != qpn && kept++ != index)
+		if (stays && kept++ != index)
 			memcpy(work_queue_at(entries, kept - 1), wc, entries->entry_size);
 	}
 	entries->tail = kept;
 	cq_unlock_entries(soft_cq(ibv));
 }
 
-void qp_purge_completions(const struct ibv_qp *qp)
+void qp_purge_completions(const struct ibv_qp *qp, bool keeps_successes)
 {
-	purge(qp->send_cq, qp->qp_num);
+	purge(qp->send_cq, qp->qp_num, keeps_successes);
 	if (qp->recv_cq != qp->send_cq)
-		purge(qp->recv_cq, qp->qp_num);
+		purge(qp->recv_cq, qp->qp_num, keeps_successes);
 }
 
 /* The CQ has at least @count, which is not 0. */

@@ -292,7 +292,8 @@ static int withdraw(struct qp_handle *handle)
 	async_discard(handle->ibv.context, &handle->async);
 	add_users(handle, -1);
 	qp_stop_if_unheld(qp);
-	qp_purge_completions(&handle->ibv);
+	/* Devices differ here, and programs rely on both ways. docs/behaviour.md has the reason. */
+	qp_purge_completions(&handle->ibv, true);
 	shard_unlock(qp_shard(qp));
 	return 0;
 }

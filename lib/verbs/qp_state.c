@@ -90,7 +90,7 @@ static int apply(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask,
 		cwnd_put(&qp_shard(qp)->cwnds, old_cwnd);
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
 		core->endpoint.is_cut = false;
-		qp_purge_completions(ibv);
+		qp_purge_completions(ibv, false);
 	}
 	ibv->state = core->attr.qp_state;
 	return 0;

@@ -93,7 +93,7 @@ LOOP_TEST(a_drained_qp_receives_and_takes_a_new_path, 2)
 }
 END_TEST
 
-LOOP_TEST(resetting_or_destroying_a_qp_takes_away_its_completions_and_no_others, 2)
+LOOP_TEST(resetting_or_destroying_a_qp_takes_away_its_flushes_and_no_others, 2)
 {
 	open_node(&near);
 	far.context = near.context;
@@ -111,6 +111,20 @@ LOOP_TEST(resetting_or_destroying_a_qp_takes_away_its_completions_and_no_others,
 	expect_no_completion(&near);
 }
 END_TEST
+
+LOOP_TEST(only_a_reset_takes_away_a_successful_completion, 2)
+{
+	struct ibv_wc wc;
+
+	make_pair(IBV_QPT_RC);
+	receive_at(&far, 0, 8);
+	perform(&near, request(IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+	if (_i)
+		assert_ok(ibv_destroy_qp(far.qp));
+	else
+		move_to(far.qp, IBV_QPS_RESET);
+	ck_assert_int_eq(ibv_poll_cq(far.cq, 1, &wc), _i);
+}
 
 /* The ibv_wr_* calls */
 
