@@ -15,6 +15,10 @@ COLD void migration_migrate(struct qp *qp)
 {
 	EXCHANGE(qp->path, qp->alternate.path);
 	EXCHANGE(qp->cwnd, qp->alternate.cwnd);
+	EXCHANGE(qp->pkey, qp->alternate.pkey);
+	EXCHANGE(qp->peer_lid, qp->alternate.peer_lid);
+	EXCHANGE(qp->peer_sl, qp->alternate.peer_sl);
+	EXCHANGE(qp->attr.pkey_index, qp->attr.alt_pkey_index);
 	EXCHANGE(qp->attr.ah_attr, qp->attr.alt_ah_attr);
 	EXCHANGE(qp->attr.timeout, qp->attr.alt_timeout);
 	qp->attr.path_mig_state = IBV_MIG_MIGRATED;

@@ -247,3 +247,14 @@ void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 	qp->attr.sq_draining = attr->qp_state == IBV_QPS_SQD;
 	qp->ops->trace(qp, old, IBV_WC_SUCCESS);
 }
+
+struct ibv_qp_attr qp_query(const struct qp *qp)
+{
+	struct ibv_qp_attr attr = qp->attr;
+
+	attr.rq_psn = qp->responder.expected_psn;
+	attr.sq_psn =
+		(qp->type == IBV_QPT_UD ? qp->requester.posted_psn : qp->requester.highest_psn) &
+		PSN_MASK;
+	return attr;
+}

@@ -108,10 +108,12 @@ struct responder {
 	uint32_t ack_psn;
 };
 
-/* See transport/migration.h. The owner sets the first three when it loads an alternate path. */
+/* See transport/migration.h. The owner sets the first group when it loads an alternate path. */
 struct alternate {
 	struct path path;
 	struct cwnd *cwnd;
+	uint16_t pkey, peer_lid;
+	uint8_t peer_sl;
 	uint64_t patience_ns; /* if not 0, the QP migrates after this much silence at the latest */
 
 	/* How long the peer had been silent at the first and last migration that this caused. */
@@ -170,6 +172,9 @@ void qp_free(struct qp *qp);
 
 /* Check a transition, its mask and its values. The device checks address vectors and P_Keys. */
 int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
+
+/* Its attributes. As on an adapter, the PSNs are the next ones, and not those that were set. */
+struct ibv_qp_attr qp_query(const struct qp *qp);
 
 /* Apply what qp_check_modify() has passed. */
 void qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask);

@@ -138,8 +138,6 @@ int qp_destroy_handle(struct qp_handle *handle);
 void qp_attach(struct soft_qp *qp, struct shard *shard);
 bool qp_shares_partition(const struct soft_qp *qp, const struct packet *packet);
 bool qp_deliver(struct soft_qp *qp, const struct packet *packet, const struct path *from);
-/* ACKs may wait in a link until the program polls. Receive them, to count outstanding requests. */
-void qp_take_answers(struct soft_qp *qp);
 
 /* ah.c: as av_resolve(), and open the UDP port that the path needs. */
 int ah_resolve(struct soft_device *device, const struct ibv_ah_attr *attr, struct path *path);
@@ -154,6 +152,8 @@ void qp_use_gid(struct soft_qp *qp, unsigned index);
 
 /* failover.c: load the QP's alternate path, without arming it. This holds its shard's lock too. */
 int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t patience_ns);
+/* Give that path the P_Key, LID and SL of the attributes. The same lock is held. */
+void failover_follow_attributes(struct qp *core);
 
 /* port_counters.c: keep the counts of a QP that is about to go. This holds its shard's lock too. */
 void device_retire_traffic(const struct soft_qp *qp);

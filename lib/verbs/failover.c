@@ -19,6 +19,15 @@ int failover_set_path(struct soft_qp *qp, const struct path *path, uint64_t pati
 	return 0;
 }
 
+void failover_follow_attributes(struct qp *core)
+{
+	core->alternate.pkey = adapter.pkeys[core->attr.alt_pkey_index];
+	if (!adapter_is_infiniband())
+		return;
+	core->alternate.peer_lid = core->attr.alt_ah_attr.dlid;
+	core->alternate.peer_sl = core->attr.alt_ah_attr.sl;
+}
+
 /* The CM's calls */
 
 /* A QP that the CM arms again after each migration loses nothing by migrating early. */
@@ -55,6 +64,8 @@ static bool load(struct soft_qp *qp, struct path path, const struct ibv_ah_attr 
 	attr->alt_ah_attr = *av;
 	attr->alt_port_num = DEVICE_PORT;
 	attr->alt_timeout = attr->timeout;
+	attr->alt_pkey_index = attr->pkey_index;
+	failover_follow_attributes(&qp->core);
 	return true;
 }
 

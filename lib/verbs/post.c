@@ -1,9 +1,19 @@
 /* Posting lists of work requests. */
 #include "base/hint.h"
+#include "carrier/shm/shm.h"
 #include "transport/fast_path.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
 #include "verbs/short_cut.h"
+
+/* ACKs that wait in the link may make room in a full send queue. */
+static NOINLINE void take_answers(struct soft_qp *qp)
+{
+	struct link *link = link_find(qp_shard(qp), address_of_qpn(qp->core.attr.dest_qp_num));
+
+	if (link && work_queue_count(&qp->core.sq))
+		link_drain(link);
+}
 
 int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr)
 {
@@ -13,7 +23,7 @@ int post_stage(struct soft_qp *qp, uint32_t staged, const struct ibv_send_wr *wr
 	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.mw && wr->bind_mw.mw->type != IBV_MW_TYPE_2)
 		return refuse(EINVAL, "a type 1 window can be bound only with ibv_bind_mw");
 	if (work_queue_count(&qp->core.sq) + staged == qp->core.sq.depth)
-		qp_take_answers(qp);
+		take_answers(qp);
 	if (qp->core.type != IBV_QPT_UD)
 		return sq_stage(qp, staged, wr, NULL);
 	if (!wr->wr.ud.ah)

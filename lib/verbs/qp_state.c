@@ -1,5 +1,6 @@
 /* Changing and reading a QP's attributes, and with them its path. */
 #include "carrier/shm/shm.h"
+#include "runtime/polling.h"
 #include "transport/cwnd_table.h"
 #include "verbs/calls.h"
 #include "verbs/direct_wake.h"
@@ -21,6 +22,7 @@ static void follow_port(struct soft_qp *qp)
 	const struct ibv_ah_attr *av = &core->attr.ah_attr;
 
 	core->pkey = adapter.pkeys[core->attr.pkey_index];
+	failover_follow_attributes(core);
 	if (core->type == IBV_QPT_UD)
 		core->segment_size = 128U << port_active_mtu(qp->device);
 	qp_use_gid(qp, av->is_global ? av->grh.sgid_index : GID_INDEX_NONE);
@@ -104,18 +106,18 @@ static int resolve(struct soft_qp *qp, const struct ibv_ah_attr *av, struct path
 		       : ah_resolve(qp->device, av, path);
 }
 
+static int check_pkey(const char *name, unsigned index)
+{
+	if (index < adapter.pkey_count && !adapter.pkeys[index])
+		return refuse(EINVAL, "%s %u is an empty entry", name, index);
+	return refuse_above(name, index, adapter.pkey_count - 1);
+}
+
 static int check_pkeys(const struct ibv_qp_attr *attr, int mask)
 {
-	unsigned last = adapter.pkey_count - 1;
-	int err = mask & IBV_QP_ALT_PATH
-			  ? refuse_above("alt_pkey_index", attr->alt_pkey_index, last)
-			  : 0;
+	int err = mask & IBV_QP_ALT_PATH ? check_pkey("alt_pkey_index", attr->alt_pkey_index) : 0;
 
-	if (err || !(mask & IBV_QP_PKEY_INDEX))
-		return err;
-	if (attr->pkey_index <= last && !adapter.pkeys[attr->pkey_index])
-		return refuse(EINVAL, "pkey_index %u is an empty entry", attr->pkey_index);
-	return refuse_above("pkey_index", attr->pkey_index, last);
+	return !err && mask & IBV_QP_PKEY_INDEX ? check_pkey("pkey_index", attr->pkey_index) : err;
 }
 
 static int check_limits(const struct ibv_qp_attr *attr, int mask)
@@ -127,6 +129,19 @@ static int check_limits(const struct ibv_qp_attr *attr, int mask)
 	if (!err && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
 		err = check_limit("max_dest_rd_atomic", attr->max_dest_rd_atomic, LIMIT_RD_ATOMIC);
 	return err;
+}
+
+/*
+ * Packets wait in a link while the program is between two polls. An adapter would have received and
+ * answered them already, so that is done now, in the QP's old state.
+ */
+static void catch_up(struct soft_qp *qp, uint32_t peer_qpn)
+{
+	struct link *link = link_find(qp_shard(qp), address_of_qpn(peer_qpn));
+
+	if (link)
+		link_drain(link);
+	polling_catch_up(qp_shard(qp));
 }
 
 /* Resolving the address vector can take every shard's lock, so it comes before we take one. */
@@ -147,7 +162,7 @@ int qp_change(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		av_err = port_expose_for_datagrams(qp);
 	shard_lock(qp_shard(qp));
 	strict_before_change(&qp->core);
-	qp_take_answers(qp);
+	catch_up(qp, (mask & IBV_QP_DEST_QPN ? attr : &qp->core.attr)->dest_qp_num);
 	err = qp_check_modify(&qp->core, attr, mask);
 	if (!err)
 		err = check_pkeys(attr, mask) ?: check_limits(attr, mask);
@@ -185,7 +200,7 @@ static int read_attributes(struct qp_handle *handle, struct ibv_qp_attr *attr)
 	if (qp->is_stand_in)
 		return xrc_query(qp, attr);
 	shard_lock(qp_shard(qp));
-	*attr = qp->core.attr;
+	*attr = qp_query(&qp->core);
 	handle->ibv.state = attr->qp_state;
 	shard_unlock(qp_shard(qp));
 	return 0;

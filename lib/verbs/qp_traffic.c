@@ -138,9 +138,12 @@ static bool is_from_peer(const struct qp *qp, const struct packet *packet, const
 		       gid_text(&from->remote).text, gid_text(&from->local).text);
 }
 
+/* A packet that asks an armed QP to migrate has the P_Key of the alternate path. */
 bool qp_shares_partition(const struct soft_qp *qp, const struct packet *packet)
 {
 	return pkeys_match(packet->pkey, qp->core.pkey) ||
+	       (qp->core.attr.path_mig_state == IBV_MIG_ARMED && packet->mig_req &&
+		pkeys_match(packet->pkey, qp->core.alternate.pkey)) ||
 	       because(false, "the packet has P_Key %#06x, and the QP has %#06x", packet->pkey,
 		       qp->core.pkey);
 }
@@ -187,14 +190,6 @@ HOT NOINLINE bool qps_receive(struct shard *shard, const struct packet *packet,
 		return receive_at_target(qp, packet, from);
 	return is_welcome(qp, packet, from) &&
 	       (qp_deliver(qp, packet, from) || drop(endpoint, DROP_UNEXPECTED, from));
-}
-
-NOINLINE void qp_take_answers(struct soft_qp *qp)
-{
-	struct link *link = link_find(qp_shard(qp), address_of_qpn(qp->core.attr.dest_qp_num));
-
-	if (link && work_queue_count(&qp->core.sq))
-		link_drain(link);
 }
 
 /* Sending */

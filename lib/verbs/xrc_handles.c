@@ -90,7 +90,7 @@ void xrc_serve_stand_in(uint16_t slot, struct xrc_message *message)
 	message->kind = XRC_ANSWER;
 	shard_lock(XRC_SHARD);
 	if (target)
-		message->attr = target->core.attr;
+		message->attr = qp_query(&target->core);
 	xrc_send(slot, message);
 	shard_unlock(XRC_SHARD);
 }

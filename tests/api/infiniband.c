@@ -221,6 +221,36 @@ LOOP_TEST(a_request_needs_one_partition_and_a_full_member, COUNT(members))
 	ck_assert_int_eq(port_of(far.context).bad_pkey_cntr == 0, members[_i].match);
 }
 
+static void arm_path(struct ibv_qp *qp, uint16_t pkey_index)
+{
+	struct ibv_qp_attr attr = { .path_mig_state = IBV_MIG_ARMED,
+				    .alt_ah_attr = towards(false, false),
+				    .alt_pkey_index = pkey_index,
+				    .alt_port_num = 1,
+				    .alt_timeout = HASTY };
+
+	attr.alt_ah_attr.port_num = 1;
+	assert_ok(ibv_modify_qp(qp, &attr, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE));
+}
+
+LOOP_TEST(a_qp_that_migrates_takes_the_partition_and_sl_of_its_alternate_path, 2)
+{
+	struct ibv_qp_attr attr = { .path_mig_state = IBV_MIG_MIGRATED };
+
+	make_partitions();
+	send_between((struct ibv_qp_attr){ .ah_attr.dlid = NEAR_LID }, DEFAULT, true);
+	arm_path(near.qp, FULL);
+	arm_path(far.qp, _i ? DEFAULT : FULL);
+	assert_ok(ibv_modify_qp(near.qp, &attr, IBV_QP_PATH_MIG_STATE));
+	receive_at(&far, 0, 8);
+	perform(&near, request(IBV_WR_SEND, 8), _i ? IBV_WC_RETRY_EXC_ERR : IBV_WC_SUCCESS);
+	if (_i)
+		return;
+	ck_assert_int_eq(completion(far.cq, IBV_WC_SUCCESS).sl, SL);
+	assert_ok(ibv_query_qp(far.qp, &attr, IBV_QP_PKEY_INDEX, &(struct ibv_qp_init_attr){ 0 }));
+	ck_assert(attr.pkey_index == FULL && attr.alt_pkey_index == DEFAULT);
+}
+
 static void send_as_each_member(int parent, uint16_t how)
 {
 	static const char *const names[] = { "default", "full", "limited" };
