@@ -150,6 +150,26 @@ int mapping_find(uintptr_t address, struct mapping *mapping)
 	return err;
 }
 
+/* MS_ASYNC does nothing but fail on a hole. */
+static bool has_hole(uintptr_t first_page, uintptr_t end)
+{
+	return sys(msync, first_page, end - first_page, MS_ASYNC);
+}
+
+/* The first hole starts between pages.start and pages.end, and each step halves that span. */
+uintptr_t mapping_first_hole(struct range pages)
+{
+	while (pages.start < pages.end) {
+		uintptr_t middle = pages.start + page_down((pages.end - pages.start) / 2);
+
+		if (has_hole(pages.start, middle + getpagesize()))
+			pages.end = middle;
+		else
+			pages.start = middle + getpagesize();
+	}
+	return pages.end;
+}
+
 static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t end,
 			  bool for_writing)
 {
@@ -174,9 +194,7 @@ static int check_mappings(struct mapping_list *list, uintptr_t start, uintptr_t 
 /* Without the list, a large range is not made resident: we look for holes and try both ends. */
 static int check_without_list(uintptr_t start, uintptr_t end, bool for_writing)
 {
-	/* MS_ASYNC does nothing but fail on a hole. */
-	if (sys(msync, page_down(start), end - page_down(start), MS_ASYNC) ||
-	    mapping_fault_in(start, 1, for_writing))
+	if (has_hole(page_down(start), end) || mapping_fault_in(start, 1, for_writing))
 		return -EFAULT;
 	return mapping_fault_in(end - 1, 1, for_writing);
 }

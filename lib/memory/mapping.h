@@ -34,8 +34,14 @@ struct mapping {
 	bool is_readable, is_writable, is_shared;
 };
 
-/* The mapping that holds @address. Returns -EFAULT if there is none, or -EAGAIN without /proc. */
+/*
+ * The mapping that holds @address. Returns -EFAULT if there is none, or -EAGAIN without /proc or a
+ * free descriptor.
+ */
 int mapping_find(uintptr_t address, struct mapping *mapping);
+
+/* The first of @pages that is not mapped, or their end. This cannot fail. */
+uintptr_t mapping_first_hole(struct range pages);
 
 /*
  * Returns -EFAULT unless all of the range is mapped, readable and, if asked, writable. A page that

@@ -7,17 +7,18 @@
 #include "memory/extent.h"
 #include "memory/pool.h"
 
-/* MADV_DONTNEED_LOCKED and MADV_GUARD_INSTALL, which older headers lack. */
-enum { ADVICE_DONTNEED_LOCKED = 24, ADVICE_GUARD_INSTALL = 102 };
+/* MADV_COLD, MADV_DONTNEED_LOCKED and MADV_GUARD_INSTALL, which older headers lack. */
+enum { ADVICE_COLD = 20, ADVICE_DONTNEED_LOCKED = 24, ADVICE_GUARD_INSTALL = 102 };
 
 static const char unmapped[] = "unmapped", replaced[] = "replaced by another mapping",
-		  discarded[] = "discarded by madvise";
+		  discarded[] = "discarded by madvise", detached[] = "detached by shmdt";
 
 /* A system call of the program's. */
 struct call {
 	long number;
 	const long *arguments;
 	bool affects_pins;
+	bool has_unknown_end; /* it is a shmdt(), and we could not find how much it detaches */
 	struct list runs;
 };
 
@@ -85,6 +86,16 @@ static long move_pages_aside(struct range pages)
 	return outside;
 }
 
+/*
+ * The kernel refuses to discard locked pages, and moving them aside would unlock their mapping. It
+ * refuses the hint MADV_COLD for the same pages.
+ */
+static bool will_be_refused(const struct call *call, struct range pages)
+{
+	return call->number == SYS_madvise && (int)call->arguments[2] != ADVICE_DONTNEED_LOCKED &&
+	       kernel(madvise, pages.start, pages.end - pages.start, ADVICE_COLD) == -EINVAL;
+}
+
 static void set_aside(struct call *call, struct range pages, const char *release)
 {
 	struct run *run = pool_take(&runs);
@@ -94,7 +105,9 @@ static void set_aside(struct call *call, struct range pages, const char *release
 		extents_lose(pages, release);
 		return;
 	}
-	*run = (struct run){ .pages = pages, move_pages_aside(pages), release };
+	*run = (struct run){ .pages = pages,
+			     will_be_refused(call, pages) ? -EINVAL : move_pages_aside(pages),
+			     release };
 	list_append(&call->runs, &run->in_call);
 }
 
@@ -130,18 +143,20 @@ static void prepare_mremap(struct call *call, long start, long length, long new_
 }
 
 /* mprotect() may have split the attachment of a System V segment into several mappings. */
-static struct range attachment_at(uintptr_t start)
+static void prepare_shmdt(struct call *call, uintptr_t start)
 {
-	struct range pages = { start, start };
+	struct range pages = { start, start }, onward = { start, page_down(UINTPTR_MAX) };
 	struct mapping first, next;
+	int err = extents_next(NULL, onward) ? mapping_find(start, &first) : -EFAULT;
 
-	if (!extents_next(NULL, (struct range){ start, UINTPTR_MAX }) ||
-	    mapping_find(start, &first))
-		return pages;
-	while (!mapping_find(pages.end, &next) && next.is_shared && next.inode == first.inode &&
-	       next.file_offset == next.start - start)
+	while (!err && !(err = mapping_find(pages.end, &next)) && next.is_shared &&
+	       next.inode == first.inode && next.file_offset == next.start - start)
 		pages.end = next.end;
-	return pages;
+	call->has_unknown_end = err == -EAGAIN;
+	if (call->has_unknown_end)
+		freeze(call, onward);
+	else
+		will_release(call, pages, detached);
 }
 
 static struct range pages_for_segment(int id, uintptr_t start)
@@ -173,7 +188,7 @@ static void prepare(struct call *call)
 			     unmapped);
 		break;
 	case SYS_shmdt:
-		will_release(call, attachment_at(argument[0]), "detached by shmdt");
+		prepare_shmdt(call, argument[0]);
 		break;
 	case SYS_shmat:
 		will_release(call, pages_for_segment((int)argument[0], argument[1]), replaced);
@@ -210,14 +225,30 @@ static void settle(struct run *run, bool is_released)
 static struct range pages_affected(const struct call *call, long result)
 {
 	struct range pages = named_pages(call->arguments[0], call->arguments[1]);
-	uintptr_t mapped_end = pages.start;
-	struct mapping mapping;
+	uintptr_t hole;
 
 	if (!result || (result == -ENOMEM && call->number == SYS_madvise))
 		return pages;
-	while (result == -ENOMEM && mapped_end < pages.end && !mapping_find(mapped_end, &mapping))
-		mapped_end = mapping.end;
-	return (struct range){ pages.start, mapped_end < pages.end ? mapped_end : pages.start };
+	hole = result == -ENOMEM ? mapping_first_hole(pages) : pages.end;
+	return (struct range){ pages.start, hole < pages.end ? hole : pages.start };
+}
+
+static void lose_detached_pages(uintptr_t start)
+{
+	struct range onward = { start, page_down(UINTPTR_MAX) }, run;
+
+	for (run = first_pinned_run(onward); run.start < run.end; run = first_pinned_run(onward)) {
+		struct range hole = { mapping_first_hole(run) };
+
+		for (hole.end = hole.start;
+		     hole.end < run.end && mapping_first_hole(pages_of(hole.end, 1)) == hole.end;)
+			hole.end += getpagesize();
+		if (hole.start < hole.end) {
+			extents_freeze(hole);
+			extents_lose(hole, detached);
+		}
+		onward.start = hole.end;
+	}
 }
 
 static bool has_released(const struct call *call, long result)
@@ -233,7 +264,9 @@ static void finish(struct call *call, long result)
 
 	for (struct list *node; (node = list_pop(&call->runs));)
 		settle(container_of(node, struct run, in_call), has_released(call, result));
-	if (call->number == SYS_mprotect || call->number == SYS_pkey_mprotect)
+	if (call->has_unknown_end && !result)
+		lose_detached_pages(argument[0]);
+	else if (call->number == SYS_mprotect || call->number == SYS_pkey_mprotect)
 		extents_protect(pages_affected(call, result), (int)argument[2]);
 	else if (call->number == SYS_madvise && (int)argument[2] == MADV_REMOVE)
 		extents_lose(pages_affected(call, result), discarded);

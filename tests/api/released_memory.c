@@ -260,6 +260,32 @@ LOOP_TEST(where_the_kernel_cannot_keep_the_pages_a_write_succeeds_and_a_read_fai
 }
 END_TEST
 
+TEST(a_segment_that_is_detached_without_a_free_descriptor_is_not_written)
+{
+	capture_stderr();
+	register_far(attach_new_segment(NULL), SIZE);
+	write_late(8);
+	deny(SYS_openat, EMFILE);
+	assert_ok(shmdt(far.memory));
+	/* urcm would notice MAP_FIXED. */
+	ck_assert_ptr_eq(mmap(far.memory, SIZE, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+			 far.memory);
+	memset(far.memory, NEW, SIZE);
+	write_late(SIZE);
+	ck_assert(is_all(far.memory, SIZE, NEW));
+}
+
+/* A sanitizer's mlock() does nothing. */
+TEST(locked_pages_cannot_be_discarded)
+{
+	register_far(map_private(NULL, SIZE), SIZE);
+	assert_ok(syscall(SYS_mlock, far.memory, SIZE));
+	assert_fails(madvise(far.memory, SIZE, MADV_DONTNEED), EINVAL);
+	ck_assert(is_all(far.memory, SIZE, OLD));
+	write_late(SIZE);
+	ck_assert(is_all(far.memory, SIZE, LATE));
+}
+
 TEST(only_the_first_use_of_released_memory_gets_a_warning)
 {
 	int log = capture_stderr();
@@ -419,9 +445,11 @@ LOOP_TEST(data_lands_in_protected_pages, 8)
 }
 END_TEST
 
-TEST(data_lands_in_pages_that_a_failed_mprotect_has_protected)
+LOOP_TEST(data_lands_in_pages_that_a_failed_mprotect_has_protected, 2)
 {
 	register_far(map_private(NULL, SIZE + PAGE), SIZE);
+	if (_i)
+		deny(SYS_openat, EMFILE);
 	assert_ok(munmap(far.memory + SIZE, PAGE));
 	assert_fails(mprotect(far.memory, SIZE + PAGE, PROT_READ), ENOMEM);
 	write_late(SIZE);
