@@ -2,8 +2,16 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void (*fork_handlers[FORK_STEP_COUNT])(enum fork_phase phase);
+
+static pid_t known_pid;
+
+bool fork_was_unseen(void)
+{
+	return getpid() != known_pid;
+}
 
 static void run_steps(enum fork_phase phase)
 {
@@ -27,6 +35,7 @@ static void resume_parent(void)
 
 static void resume_child(void)
 {
+	known_pid = getpid();
 	run_steps(FORK_IN_CHILD);
 }
 
@@ -39,5 +48,6 @@ __attribute__((constructor)) static void register_handlers(void)
 	void *volatile block = malloc(1);
 
 	free(block);
+	known_pid = getpid();
 	pthread_atfork(prepare, resume_parent, resume_child);
 }

@@ -1,6 +1,8 @@
 /* The one set of fork handlers, which runs each module's in a fixed order. */
 #pragma once
 
+#include <stdbool.h>
+
 /*
  * Before a fork the steps run from the first to the last, which is also the order of their locks.
  * After it they run from the last to the first, so each may use the modules that come later.
@@ -22,6 +24,12 @@ enum fork_step {
 enum fork_phase { FORK_PREPARE, FORK_IN_PARENT, FORK_IN_CHILD };
 
 extern void (*fork_handlers[FORK_STEP_COUNT])(enum fork_phase phase);
+
+/*
+ * Whether this process was made without the handlers, as by vfork() or _Fork(). All of its state is
+ * then its parent's, so its exit must send nothing.
+ */
+bool fork_was_unseen(void);
 
 /* Begins the definition of a step's handler, whose parameter is named phase. */
 #define ON_FORK(step)                                                                              \

@@ -206,7 +206,7 @@ int process_enter_again(void)
  */
 __attribute__((destructor(101))) static void leave(void)
 {
-	if (!is_prepared || call_is_reentrant() || shards_are_stuck())
+	if (!is_prepared || fork_was_unseen() || call_is_reentrant() || shards_are_stuck())
 		return;
 	control_lock();
 	manager_leave();

@@ -99,6 +99,6 @@ bool late_write_intercept(struct piece piece, struct access access)
 /* The memory may be shared with a process that goes on. */
 __attribute__((destructor(101))) static void land_at_exit(void)
 {
-	if (!call_is_reentrant())
+	if (!fork_was_unseen() && !call_is_reentrant())
 		late_write_land();
 }

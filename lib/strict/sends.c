@@ -349,7 +349,7 @@ void sends_note_empty_poll(const struct shard *shard)
 /* An adapter would have sent these while the process was exiting, unless it was being slow. */
 __attribute__((destructor(102))) static void release_at_exit(void)
 {
-	if (!strict_is_on() || call_is_reentrant() || shards_are_stuck())
+	if (!strict_is_on() || fork_was_unseen() || call_is_reentrant() || shards_are_stuck())
 		return;
 	for_each_data_shard(shard) {
 		shard_lock(shard);

@@ -179,3 +179,12 @@ void run(const char *command)
 {
 	ck_assert_int_eq(system(command), 0); /* NOLINT(cert-env33-c): the commands are our own */
 }
+
+void exit_in_raw_child(void)
+{
+	pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+
+	if (!child)
+		exit(0);
+	ck_assert_int_eq(waitpid(child, NULL, 0), child);
+}

@@ -46,3 +46,6 @@ void expect_log(int log, const char *first, const char *second);
 
 /* Run a shell command, which must succeed. */
 void run(const char *command);
+
+/* Make a child without the fork handlers, as _Fork() does, and wait until it has run exit(). */
+void exit_in_raw_child(void);

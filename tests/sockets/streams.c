@@ -423,6 +423,16 @@ TEST(what_is_sent_just_before_an_exit_arrives)
 }
 END_TEST
 
+TEST(the_exit_of_a_child_that_skipped_the_fork_handlers_ends_no_stream)
+{
+	make_pair();
+	settle();
+	exit_in_raw_child();
+	ck_assert_int_eq(poll_one(far, POLLIN, QUIET_MS), 0);
+	ck_assert_int_eq(rwrite(near, "x", 1), 1);
+	ck_assert_int_eq(rread(far, &(char){ 0 }, 1), 1);
+}
+
 static void listen_and_exit(int parent, uint16_t unused)
 {
 	tell(parent, start_listening("127.0.0.1", 1));

@@ -194,6 +194,27 @@ TEST(a_peer_that_exits_says_goodbye)
 	expect(&client, RDMA_CM_EVENT_DISCONNECTED, 0);
 }
 
+static void accept_and_outlive_a_child(int parent, uint16_t port)
+{
+	tell(parent, listen_at(ip(FAR, port)));
+	accept_next(&server);
+	settle();
+	exit_in_raw_child();
+	tell(parent, 0);
+	hear(parent);
+}
+
+TEST(the_exit_of_a_child_that_skipped_the_fork_handlers_ends_no_connection)
+{
+	struct process peer;
+
+	make_hosts();
+	peer = spawn_far(accept_and_outlive_a_child, PORT);
+	connect_to(&client, ip(FAR, hear(peer.fd)));
+	hear(peer.fd);
+	expect_nothing(&client);
+}
+
 enum { RALLY = 2000 };
 
 /* After the rally this thread receives by polling, and the library's thread is asleep. */

@@ -131,6 +131,8 @@ static void end_at_exit(struct rsocket *socket, void *unused)
 /* Like TCP, deliver data that was written just before exit. The CM sends its DREQs after this. */
 __attribute__((destructor)) static void deliver_at_exit(void)
 {
+	if (fork_was_unseen())
+		return;
 	sockets_each(end_at_exit, NULL);
 	while (streams_await_delivery(LINGER_NS) > 0)
 		continue;
