@@ -39,6 +39,8 @@ if [[ -z ${SEEDS:-} ]]; then
 	for name in $("$python" "$PYTHONPATH/scenarios.py"); do
 		check "${name//_/ }" passes_both_ways scenarios.py "$name"
 	done
+	check "a late answer is not taken for a refusal" \
+		env URCM_CHAOS=2 "${run[@]}" --sockets "$python" "$PYTHONPATH/scenarios.py" a_listener_may_close_once_it_has_accepted
 	check "epoll, on a connection that has long been busy" passes_both_ways busy.py
 	check "signals and cancellation" "${run[@]}" --sockets tests/check-bridged
 fi

@@ -281,6 +281,24 @@ def a_port_is_free_as_soon_as_it_is_closed():
     return count
 
 
+@expects([b"served"] * 8)
+def a_listener_may_close_once_it_has_accepted():
+    def serve_once():
+        address, (ready, tell) = unused_address(), os.pipe()
+
+        def serve():
+            with listener(address[1]) as server:
+                os.write(tell, b"x")
+                far = server.accept()[0]
+            far.send(b"served")
+
+        spawn(serve)
+        os.read(ready, 1)
+        return socket.create_connection(address, PATIENCE_S).recv(9)
+
+    return [serve_once() for _ in range(8)]
+
+
 def start_connecting(address):
     client = socket.socket()
     client.setblocking(False)

@@ -16,7 +16,7 @@
  * How long a connect waits for an answer by RDMA. Another host without RDMA may never send one, so
  * an unknown server gets little time. One that is likely to have RDMA gets enough for a second REQ.
  */
-enum { LOCAL_ANSWER_MS = 50, SHORT_ANSWER_MS = 8, LONG_ANSWER_MS = 200 };
+enum { LOCAL_ANSWER_MS = 50, LATE_ANSWER_MS = 2000, SHORT_ANSWER_MS = 8, LONG_ANSWER_MS = 200 };
 
 /* How long a nonblocking connect waits to see whether TCP is refused as well. */
 enum { TCP_REFUSAL_MS = 2 };
@@ -165,9 +165,12 @@ static int shake_hands_locally(struct attempt *attempt, int flags)
 	struct pollfd answer = { attempt->rsocket, POLLOUT };
 	int err = start_handshake(attempt, flags);
 
-	/* On a busy machine even a refusal can be late. */
+	/*
+	 * On a busy machine any answer can be late. If the port is free by now, one is on its way:
+	 * a refusal, or the acceptance of a listener that has closed since.
+	 */
 	if (err == -EINPROGRESS && rpoll(&answer, 1, LOCAL_ANSWER_MS) <= 0 &&
-	    is_unused(&attempt->remote))
+	    is_unused(&attempt->remote) && rpoll(&answer, 1, LATE_ANSWER_MS) <= 0)
 		return -ECONNREFUSED;
 	if (answer.revents && rsocket_lacks_peer(attempt->rsocket))
 		return -ECONNREFUSED;
