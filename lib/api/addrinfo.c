@@ -98,6 +98,9 @@ static int convert_result(const struct addrinfo *found, const struct rdma_addrin
 			   address_size(&address.any));
 }
 
+/* Stands for NULL, which is not the same as zeros: getaddrinfo() then assumes AI_ADDRCONFIG. */
+static const struct rdma_addrinfo no_hints;
+
 /* Returns 0 or -errno, and sets *eai if the lookup itself has failed. */
 static int look_up(const char *node, const char *service, const struct rdma_addrinfo *hints,
 		   struct rdma_addrinfo *info, int *eai)
@@ -111,7 +114,7 @@ static int look_up(const char *node, const char *service, const struct rdma_addr
 					.ai_port_space =
 						(int)api_port_space(hints->ai_port_space) };
 	if (node || service) {
-		*eai = getaddrinfo(node, service, &socket, &found);
+		*eai = getaddrinfo(node, service, hints == &no_hints ? NULL : &socket, &found);
 		if (*eai) {
 			explain("rdma_getaddrinfo: %s",
 				because("the lookup failed", "%s", gai_strerror(*eai)));
@@ -143,7 +146,6 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			    const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
 	WATCH_CALL(rdma_getaddrinfo, api_result);
-	static const struct rdma_addrinfo no_hints;
 	int err = node || service || hints ? refuse_null(res) ?: devices_check()
 					   : refuse(EINVAL, "node, service and hints are all NULL");
 	struct rdma_addrinfo *info;

@@ -22,7 +22,10 @@ static int set_up_passive(struct id *id, const struct rdma_addrinfo *info, struc
 	if (!qp_attr)
 		return 0;
 	id->child_qp_attr = duplicate(qp_attr, sizeof(*qp_attr));
-	return id->child_qp_attr ? 0 : -ENOMEM;
+	if (!id->child_qp_attr)
+		return -ENOMEM;
+	id->child_qp_attr->qp_type = info->ai_qp_type;
+	return 0;
 }
 
 static int set_route(struct id *id, const struct rdma_addrinfo *info)
@@ -55,7 +58,7 @@ static int set_up_active(struct id *id, const struct rdma_addrinfo *info, struct
 	err = set_route(id, info);
 	if (err || !qp_attr)
 		return err;
-	qp_attr->qp_type = id->rdma.qp_type;
+	qp_attr->qp_type = info->ai_qp_type;
 	return rdma_create_qp(&id->rdma, pd, qp_attr) ? api_last_error() : 0;
 }
 
@@ -92,7 +95,6 @@ static int create_child_qp(const struct id *listener, struct rdma_cm_id *child)
 {
 	struct ibv_qp_init_attr attr = *listener->child_qp_attr;
 
-	attr.qp_type = child->qp_type;
 	return rdma_create_qp(child, listener->rdma.pd, &attr) ? api_last_error() : 0;
 }
 

@@ -303,11 +303,10 @@ static int ensure_xrcd_and_cq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex
 
 static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 {
-	bool is_xrc = attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE && attr->srq_type == IBV_SRQT_XRC;
 	struct ibv_srq *srq;
 	int err = ensure_pd(id, &attr->comp_mask, IBV_SRQ_INIT_ATTR_PD, &attr->pd);
 
-	if (!err && is_xrc)
+	if (!err && attr->srq_type == IBV_SRQT_XRC)
 		err = ensure_xrcd_and_cq(id, attr);
 	if (err)
 		return err;
@@ -315,7 +314,6 @@ static int create_srq(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
 	if (!srq)
 		return api_last_error();
 	id->srq = srq;
-	id->pd = attr->pd;
 	return 0;
 }
 
@@ -326,6 +324,8 @@ EXPORT int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex
 	struct ibv_srq_init_attr_ex copy;
 	struct saved_cqs old;
 
+	if (!err && !(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE))
+		err = refuse(EINVAL, "comp_mask lacks IBV_SRQ_INIT_ATTR_TYPE");
 	if (err)
 		return api_result(err);
 	copy = *attr;

@@ -216,6 +216,17 @@ LOOP_TEST(loopback_works_on_a_host_with_too_many_addresses, 2)
 	exchange(&client, &server);
 }
 
+TEST(a_lookup_without_hints_gives_ipv4_on_a_host_without_ipv6_addresses)
+{
+	struct rdma_addrinfo *info;
+
+	assert_ok(unshare(CLONE_NEWNET));
+	run("ip link set lo up && ip addr add 10.9.0.1/32 dev lo");
+	assert_ok(rdma_getaddrinfo(NULL, "7471", NULL, &info));
+	ck_assert_int_eq(info->ai_family, AF_INET);
+	rdma_freeaddrinfo(info);
+}
+
 TEST(without_netlink_the_error_names_it)
 {
 	int log = capture_stderr();

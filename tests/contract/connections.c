@@ -277,6 +277,31 @@ static void qp_resources(void)
 	    id->qp->srq == id->srq);
 }
 
+static void srq_resources(void)
+{
+	struct ibv_srq_init_attr_ex untyped = { .attr = { 4, 1, 0 } };
+	struct ibv_srq_init_attr attr = { .attr = { 4, 1, 0 } };
+	struct ibv_pd *pd;
+
+	route_client(RDMA_PS_TCP, 9);
+	pd = client.id->pd;
+	result("no type", rdma_create_srq_ex(client.id, &untyped));
+	result("own pd", rdma_create_srq(client.id, ibv_alloc_pd(client.id->verbs), &attr));
+	SAY("id keeps its pd=%d", client.id->pd == pd);
+}
+
+static void endpoint_without_qp_type(void)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	struct rdma_addrinfo hints = { .ai_port_space = RDMA_PS_TCP }, *info;
+	struct rdma_cm_id *id;
+
+	MUST(!rdma_getaddrinfo(host, "7471", &hints, &info));
+	info->ai_qp_type = 0;
+	result("without a qp", rdma_create_ep(&id, info, NULL, NULL));
+	SAY("with a qp=%d", rdma_create_ep(&id, info, NULL, &attr));
+}
+
 static struct rdma_cm_id *endpoint(int flags, const char *port, enum rdma_port_space space)
 {
 	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 } };
@@ -340,6 +365,8 @@ int main(int argc, char **argv)
 		SCENARIO(datagram_refused),
 		SCENARIO(datagram_overlong_accept),
 		SCENARIO(qp_resources),
+		SCENARIO(srq_resources),
+		SCENARIO(endpoint_without_qp_type),
 		SCENARIO(synchronous),
 		SCENARIO(event_names),
 	};
