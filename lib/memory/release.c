@@ -233,6 +233,12 @@ static struct range pages_affected(const struct call *call, long result)
 	return (struct range){ pages.start, hole < pages.end ? hole : pages.start };
 }
 
+static bool is_mapped(uintptr_t page)
+{
+	return mapping_first_hole(pages_of(page, 1)) != page;
+}
+
+/* A shmdt() has succeeded, so any pinned page from @start on that is no longer mapped was its. */
 static void lose_detached_pages(uintptr_t start)
 {
 	struct range onward = { start, page_down(UINTPTR_MAX) }, run;
@@ -240,8 +246,8 @@ static void lose_detached_pages(uintptr_t start)
 	for (run = first_pinned_run(onward); run.start < run.end; run = first_pinned_run(onward)) {
 		struct range hole = { mapping_first_hole(run) };
 
-		for (hole.end = hole.start;
-		     hole.end < run.end && mapping_first_hole(pages_of(hole.end, 1)) == hole.end;)
+		hole.end = hole.start;
+		while (hole.end < run.end && !is_mapped(hole.end))
 			hole.end += getpagesize();
 		if (hole.start < hole.end) {
 			extents_freeze(hole);

@@ -302,8 +302,7 @@ static int check_changes(const struct ibv_mr *mr, int flags, const struct ibv_pd
 	return 0;
 }
 
-/* As on an adapter, a region that stays where it is keeps its pages, if they allow its new rights.
- */
+/* As on an adapter, a region that does not move keeps its pages if they allow its rights. */
 static bool pin_serves(const struct pin *pin, unsigned access)
 {
 	return pin->is_on_demand == !!(access & IBV_ACCESS_ON_DEMAND) &&

@@ -76,8 +76,7 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 /* Most packets have the headers of the one before, but for the next identification. */
 static uint32_t next_headers_crc(struct icrc_series *series, size_t size)
 {
-	/* Entry i is the change to that CRC when the lowest i + 1 bits of the identification flip.
-	 */
+	/* Entry i is how the CRC changes when the lowest i + 1 bits of that number flip. */
 	static const uint32_t carries[] = { 0x9b73ead4, 0x76e5393d, 0x76b998ae,
 					    0x7600db88, 0x77725dc4, 0x7597515c };
 	unsigned low_bits = series->ends.identification % (1U << ARRAY_SIZE(carries));
@@ -114,9 +113,9 @@ void icrc_append(struct icrc_series *series, uint8_t *packet, size_t size)
 }
 
 /*
- * Dividing the difference from the expected CRC by the distance to the
- * identification gives the change to that field and the flags that would explain it. The ICRC is
- * accepted if only the identification and DF would change.
+ * Dividing the difference from the expected CRC by the distance to the identification gives the
+ * change to that field and the flags that would explain it. The ICRC is accepted if only the
+ * identification and DF would change.
  */
 bool icrc_is_right(struct icrc_series *series, const uint8_t *packet, size_t size)
 {

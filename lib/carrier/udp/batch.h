@@ -30,8 +30,7 @@ struct batch {
 	unsigned count, packet_count, size;
 	struct udp_datagram datagrams[BATCH_MOST_PACKETS];
 
-	/* For the last datagram: how many more packets it may take, which is 0 once it has ended.
-	 */
+	/* How many more packets the last datagram may take, and their ICRCs. */
 	unsigned free_segments;
 	struct icrc_series series;
 
@@ -42,8 +41,7 @@ struct batch {
 /* Whether a packet of @size bytes, without the ICRC, would join the last datagram. */
 bool batch_can_join(const struct batch *batch, const struct path *to, size_t size);
 
-/* End the last datagram, so that the next packet begins another. The batch must not be full then.
- */
+/* Make the next packet begin another datagram. A full batch must be cleared before that. */
 void batch_end_datagram(struct batch *batch);
 bool batch_is_full(const struct batch *batch);
 
