@@ -46,8 +46,9 @@ static void check_output(void)
 }
 
 /*
- * Otherwise a file that we open could become standard error, and get our messages. Reads and writes
- * of these placeholders fail, and the program that we execute finds them closed.
+ * Put placeholders in closed standard streams, or a file that we open could become standard error
+ * and get our messages. Reads and writes of them fail, and the program that we execute finds them
+ * closed.
  */
 static void fill_closed_streams(void)
 {

@@ -36,7 +36,7 @@ _Noreturn void signals_die_of(int number);
 
 /*
  * For a process that stands in for its child: whether the child needs to be sent this signal too.
- * The terminal's go to the whole process group. But a hang-up goes only to the session's leader,
- * and an alarm only to the process that had set it, perhaps before it executed us.
+ * The terminal's signals go to the whole process group. But a hang-up goes only to the session's
+ * leader, and an alarm only to the process that had set it, perhaps before it executed us.
  */
 bool signals_is_for_child(const siginfo_t *info);

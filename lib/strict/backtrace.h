@@ -41,4 +41,5 @@ bool backtrace_search(const struct backtrace *trace, bool wants_places,
 
 struct dl_phdr_info;
 
+/* Whether @address lies in one of the module's loaded segments. */
 bool module_contains(const struct dl_phdr_info *module, uintptr_t address);

@@ -108,7 +108,7 @@ struct responder {
 	uint32_t ack_psn;
 };
 
-/* See transport/migration.h. The owner sets the first group when it loads an alternate path. */
+/* See transport/migration.h. The QP's owner fills in the path's members when it loads one. */
 struct alternate {
 	struct path path;
 	struct cwnd *cwnd;
@@ -173,7 +173,7 @@ void qp_free(struct qp *qp);
 /* Check a transition, its mask and its values. The device checks address vectors and P_Keys. */
 int qp_check_modify(const struct qp *qp, const struct ibv_qp_attr *attr, int mask);
 
-/* Its attributes. As on an adapter, the PSNs are the next ones, and not those that were set. */
+/* The QP's attributes. As on an adapter, the PSNs are the next ones, not those that were set. */
 struct ibv_qp_attr qp_query(const struct qp *qp);
 
 /* Apply what qp_check_modify() has passed. */

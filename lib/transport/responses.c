@@ -168,6 +168,7 @@ HOT NOINLINE static int send_read(struct qp *qp, struct response *read)
 	struct span payload;
 	int err;
 
+	/* A READ of no bytes maps no piece, and would leave this unset. */
 	payload.pieces->start = 0;
 	if (memory_map(&domain, &source, 1, 0, read->length, IBV_ACCESS_REMOTE_READ, &payload))
 		return same_reason(-EFAULT);

@@ -71,7 +71,7 @@ void async_await_acks(const char *call, const struct event_acks *acks);
 /* cq.c. These two hold the QP's shard's lock. False if the CQ is full, and the completion lost. */
 bool cq_add(struct ibv_cq *cq, const struct ibv_wc *wc, bool solicited);
 
-/* Remove a QP's entries from its CQs. */
+/* Remove a QP's entries from its CQs: all, or with @keeps_successes only the failed ones. */
 void qp_purge_completions(const struct ibv_qp *qp, bool keeps_successes);
 
 /* These two take the lock themselves. An entry is a struct cq_entry, or its first part. */

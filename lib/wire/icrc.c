@@ -76,7 +76,7 @@ static size_t put_masked_headers(const struct udp_ends *ends, size_t size, uint8
 /* Most packets have the headers of the one before, but for the next identification. */
 static uint32_t next_headers_crc(struct icrc_series *series, size_t size)
 {
-	/* Entry i is how the CRC changes when the lowest i + 1 bits of that number flip. */
+	/* Entry i is how the CRC changes when the identification's lowest i + 1 bits flip. */
 	static const uint32_t carries[] = { 0x9b73ead4, 0x76e5393d, 0x76b998ae,
 					    0x7600db88, 0x77725dc4, 0x7597515c };
 	unsigned low_bits = series->ends.identification % (1U << ARRAY_SIZE(carries));

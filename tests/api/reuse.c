@@ -18,8 +18,10 @@ static void meet(void)
 	hear(other);
 }
 
-static uint32_t create_and_swap(void)
+/* Create a QP, and return the QPN of the process at the other end of @fd. */
+static uint32_t create_and_swap(int fd)
 {
+	other = fd;
 	create_qp(&near, IBV_QPT_RC, 0);
 	tell(other, near.qp->qp_num);
 	return hear(other);
@@ -52,10 +54,8 @@ static void send_bytes(uint8_t value, uint32_t length)
 
 static void send_across_a_reset(int parent, uint16_t unused)
 {
-	uint32_t peer;
+	uint32_t peer = create_and_swap(parent);
 
-	other = parent;
-	peer = create_and_swap();
 	for (int i = 0; i < ROUNDS; i++) {
 		restart(peer);
 		meet();
@@ -73,10 +73,8 @@ static void send_across_a_reset(int parent, uint16_t unused)
 TEST(a_message_from_before_a_reset_does_not_reach_the_new_connection)
 {
 	struct process sender = spawn(send_across_a_reset, 0);
-	uint32_t peer;
+	uint32_t peer = create_and_swap(sender.fd);
 
-	other = sender.fd;
-	peer = create_and_swap();
 	for (int i = 0; i < ROUNDS; i++) {
 		restart(peer);
 		poll_in_vain();
@@ -93,10 +91,8 @@ TEST(a_message_from_before_a_reset_does_not_reach_the_new_connection)
 
 static void send_to_a_failing_qp(int parent, uint16_t unused)
 {
-	uint32_t peer;
+	uint32_t peer = create_and_swap(parent);
 
-	other = parent;
-	peer = create_and_swap();
 	for (int i = 0; i < ROUNDS; i++) {
 		restart(peer);
 		meet();
@@ -109,10 +105,8 @@ static void send_to_a_failing_qp(int parent, uint16_t unused)
 TEST(a_message_that_was_sent_before_the_move_to_err_is_received_and_acknowledged)
 {
 	struct process sender = spawn(send_to_a_failing_qp, 0);
-	uint32_t peer;
+	uint32_t peer = create_and_swap(sender.fd);
 
-	other = sender.fd;
-	peer = create_and_swap();
 	for (int i = 0; i < ROUNDS; i++) {
 		restart(peer);
 		receive_at(&near, 0, 2048);

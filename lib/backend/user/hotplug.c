@@ -29,7 +29,7 @@ static bool has_lost_device(const struct backend_id *id)
 	return id->device.nic && id->device.removal_count != id->device.nic->removal_count;
 }
 
-/* Returns true, and records the new interface, if the id's address has left its own for another. */
+/* If the id's address has moved to another interface, record that interface and return true. */
 static bool follow_address(struct backend_id *id)
 {
 	int index = host_find(&id->path.local, id->path.scope);

@@ -136,15 +136,11 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 {
 	uint32_t number;
 
-	if ((unsigned)name >= ARRAY_SIZE(own_options) && name != URCM_OPTION_CONNECT_ONCE)
+	if ((unsigned)name >= ARRAY_SIZE(own_options))
 		return refuse(ENOSYS, "option %d is unknown", name);
 	if (size != sizeof(number))
 		return refuse(EINVAL, "optlen is %zu, and must be 4", size);
 	memcpy(&number, value, size);
-	if (name == URCM_OPTION_CONNECT_ONCE) {
-		id->connects_once = number;
-		return 0;
-	}
 	if (number > settings[own_options[name].setting].max || is_too_late(id, name))
 		return refuse(EINVAL, "the value is above %u, or it is too late to set it",
 			      settings[own_options[name].setting].max);
@@ -155,12 +151,25 @@ static int set_own_option(struct backend_id *id, int name, const void *value, si
 	return 0;
 }
 
+static int set_connect_once(struct backend_id *id, const void *value, size_t size)
+{
+	uint32_t number;
+
+	if (size != sizeof(number))
+		return refuse(EINVAL, "optlen is %zu, and must be 4", size);
+	memcpy(&number, value, size);
+	id->connects_once = number;
+	return 0;
+}
+
 int backend_set_option(struct backend_id *id, int level, int name, const void *value, size_t size)
 {
 	if (level == RDMA_OPTION_ID)
 		return LOCKED(set_id_option(id, name, value, size));
 	if (level == URCM_OPTION && name == URCM_OPTION_ALTERNATE_PATH)
 		return LOCKED_WITH_RETRIES(failover_name_path(id, value, size));
+	if (level == URCM_OPTION && name == URCM_OPTION_CONNECT_ONCE)
+		return LOCKED(set_connect_once(id, value, size));
 	if (level == URCM_OPTION)
 		return LOCKED(set_own_option(id, name, value, size));
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)

@@ -137,8 +137,7 @@ static int call_if_trusted(const struct binding *binding)
 
 static int call_any(const struct destination *destination, bool must_match)
 {
-	/* On InfiniBand the GID is the port's, and only the IP header tells loopback addresses
-	 * apart. */
+	/* On InfiniBand all of a port's addresses have one GID, so match the IP header's. */
 	const union ibv_gid *address = adapter_is_infiniband() && destination->ip_version
 					       ? &destination->ip
 					       : &destination->gid;

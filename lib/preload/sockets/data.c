@@ -69,8 +69,8 @@ static bool has_refused_address(int fd, ssize_t result)
 	}
 
 /*
- * A connection's end gives the Unix socket's peer a name, and TCP reports none. So the sender's
- * name is received into a buffer of ours, and then passed on only for other sockets.
+ * A bridged Unix socket's peer can have a name, while TCP reports no sender. So the sender's name
+ * is received into a buffer of ours, and then passed on only for sockets that are not bridged.
  */
 static socklen_t true_name_length(int fd, socklen_t length)
 {

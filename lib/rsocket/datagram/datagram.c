@@ -31,7 +31,7 @@ static int bind_to(struct rsocket *socket, const union address *address)
 	return start(socket, SYS_bind, address);
 }
 
-/* The kernel then drops UDP datagrams from other senders. It takes a wildcard for loopback. */
+/* The kernel then drops UDP datagrams from other senders. A wildcard address means loopback. */
 static int connect_to(struct rsocket *socket, const union address *address)
 {
 	int err = start(socket, SYS_connect, address);
