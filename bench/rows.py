@@ -90,8 +90,6 @@ def small_messages() -> Iterator[Row]:
     for test, target in (("write", 1.5), ("read", 0.7)):
         yield Row(f"{test}-lat", f"`ib_{test}_lat`, 8 B", partial(m.latency, test), "us",
                   "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"), target)
-    yield Row("limit-write-lat", "Limit: only waking a thread beside each spinning one",
-              own("spinners"), "us", "UCX `tag_lat`, tcp", partial(m.ucx_latency, "tcp"))
     yield Row("send-rate", "`ib_send_bw`, 8 B", m.message_rate, "M/s",
               "UCX `tag_bw`, sm", m.ucx_message_rate, 1)
     yield Row("instructions", "A SEND, its receive and both completions",

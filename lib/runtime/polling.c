@@ -11,6 +11,8 @@
 #define POLL_BUDGET_NS (250 * NS_PER_US)
 
 enum { POLLS_PER_CLOCK_READING = 16, SPINS_PER_CLOCK_READING = 4, BATCHES_TO_CATCH_UP = 64 };
+/* Once that many replies in a row have woken the loop, so many completions may wait for theirs. */
+enum { WAKEUPS_FOR_CREDITS = 4, REPLY_CREDITS = 1024 };
 
 struct polling_ops polling_ops;
 
@@ -161,15 +163,60 @@ bool polling_spin(struct shard *shard, const atomic_uint *changes, unsigned seen
 	return has_changed;
 }
 
+/* Returns false if no one-sided packet comes in time. */
+static bool spin_for_reply(struct shard *shard)
+{
+	struct polling *polling = &shard->polling;
+	uint64_t before = polling->one_sided_packets,
+		 end_ns = spin_begin(&polling->reply_wait.spin, 1);
+
+	if (!end_ns)
+		return false;
+	add_spinners(shard, 1);
+	do
+		spin_once(shard);
+	while (polling->one_sided_packets == before && clock_now_ns() < end_ns);
+	add_spinners(shard, -1);
+	spin_end(&polling->reply_wait.spin, end_ns, polling->one_sided_packets != before);
+	return polling->one_sided_packets != before;
+}
+
+/*
+ * Credits run out, so that the program has to show again that it waits for the replies. One that
+ * does not would otherwise be held to its peer's pace for good.
+ */
+NOINLINE void polling_await_reply(struct shard *shard)
+{
+	struct polling *polling = &shard->polling;
+	struct reply_wait *wait = &polling->reply_wait;
+	uint64_t by_loop = polling->one_sided_by_loop - wait->by_loop_seen;
+	bool has_polled_reply = polling->one_sided_packets - wait->packets_seen > by_loop;
+
+	assert(shard_is_locked(shard));
+	wait->wakeups = by_loop && !has_polled_reply ? wait->wakeups + 1 : 0;
+	if (wait->wakeups >= WAKEUPS_FOR_CREDITS)
+		wait->credits = REPLY_CREDITS;
+	if (wait->credits) {
+		wait->credits--;
+		if (!has_polled_reply && !spin_for_reply(shard))
+			wait->credits = wait->wakeups = 0;
+	}
+	wait->packets_seen = polling->one_sided_packets;
+	wait->by_loop_seen = polling->one_sided_by_loop;
+}
+
 /* The loop */
 
 static bool receive_in_loop(struct shard *shard)
 {
+	struct polling *polling = &shard->polling;
+	uint64_t before = polling->one_sided_packets;
 	bool has_more;
 
-	shard->polling.is_loop_receiving = true;
+	polling->is_loop_receiving = true;
 	has_more = polling_ops.receive(shard);
-	shard->polling.is_loop_receiving = false;
+	polling->is_loop_receiving = false;
+	polling->one_sided_by_loop += polling->one_sided_packets - before;
 	return has_more;
 }
 

@@ -53,5 +53,12 @@ void polling_expect_sleep(struct shard *shard);
  */
 bool polling_spin(struct shard *shard, const atomic_uint *changes, unsigned seen, uint64_t end_ns);
 
+/*
+ * A poll is about to return a WRITE's completion. A program may then watch its memory for the
+ * peer's reply and make no call, so that the loop has to wake for that reply. If this keeps
+ * happening, the poll spins for the reply first. It may release the lock.
+ */
+void polling_await_reply(struct shard *shard);
+
 /* The loop has been woken for this shard, and holds only its lock. This may release the lock. */
 void polling_serve(struct shard *shard);

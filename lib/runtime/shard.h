@@ -55,7 +55,13 @@ struct shard {
 		unsigned ticks;	   /* since polling mode began */
 		unsigned polls, spinners;
 		uint64_t one_sided_packets, one_sided_seen;
+		uint64_t one_sided_by_loop; /* those for which the loop has had to wake */
 		struct spin loop_spin;
+		struct reply_wait {
+			unsigned wakeups, credits;
+			uint64_t packets_seen, by_loop_seen; /* at the previous completion */
+			struct spin spin;
+		} reply_wait;
 		struct timer tick;
 	} polling;
 

@@ -286,6 +286,13 @@ static void take_entries(struct soft_cq *cq, uint32_t count, uint8_t *entries, s
 		queue->head = queue->tail = 0;
 }
 
+/* Whether the program, which has just polled @first, may go on to watch its memory. */
+static bool may_await_reply(const struct soft_cq *cq, const struct ibv_wc *first)
+{
+	return first->opcode == IBV_WC_RDMA_WRITE && !first->status &&
+	       !work_queue_count(&cq->entries) && !cq->arming && !cq_is_shared(cq);
+}
+
 /* The caller has called cq_lock(), which this undoes. */
 static int poll_locked(struct soft_cq *cq, int count, void *entries, size_t entry_size)
 {
@@ -301,7 +308,13 @@ static int poll_locked(struct soft_cq *cq, int count, void *entries, size_t entr
 		strict_note_poll(cq_shard_set(cq), taken, entries, entry_size);
 	cq->empty_polls = taken ? 0 : cq->empty_polls + 1;
 	yields = !taken && cq->empty_polls % EMPTY_POLLS_PER_YIELD == 0;
-	cq_unlock(cq);
+	if (taken && unlikely(may_await_reply(cq, entries))) {
+		/* The CQ may become shared meanwhile, but only this lock is held. */
+		polling_await_reply(cq->shard);
+		shard_unlock(cq->shard);
+	} else {
+		cq_unlock(cq);
+	}
 	if (yields)
 		sched_yield();
 	return taken;

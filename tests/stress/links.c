@@ -1,4 +1,5 @@
 /* What a process spends on its peers: descriptors, slots and shared memory. */
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -247,6 +248,50 @@ TEST(a_record_that_comes_as_steady_polling_ends_is_found)
 	keep_step(peer.fd);
 	shard_unlock(shards);
 	ck_assert(is_readable(near.cq->channel->fd, PATIENCE_MS));
+	tell(peer.fd, 0);
+	join(peer);
+}
+
+enum { ROUND_TRIPS = 3000, REPLY_OFFSET = 64 };
+
+static void write_number(uint64_t number)
+{
+	struct ibv_send_wr *wr = request(IBV_WR_RDMA_WRITE, sizeof(number));
+
+	memcpy(near.memory, &number, sizeof(number));
+	wr->wr.rdma.remote_addr += REPLY_OFFSET;
+	perform(&near, wr, IBV_WC_SUCCESS);
+}
+
+static void watch_for_number(uint64_t number)
+{
+	while (*(volatile uint64_t *)(near.memory + REPLY_OFFSET) != number)
+		sched_yield();
+}
+
+static void reply_to_all_but_the_last(int peer, uint16_t unused)
+{
+	create_qp(&near, IBV_QPT_RC, 0);
+	connect_near(peer);
+	for (uint64_t i = 1; i < ROUND_TRIPS; i++) {
+		watch_for_number(i);
+		write_number(i);
+	}
+	watch_for_number(ROUND_TRIPS);
+	hear(peer);
+}
+
+TEST(a_write_completes_even_if_the_usual_reply_does_not_come)
+{
+	struct process peer = spawn(reply_to_all_but_the_last, 0);
+
+	create_qp(&near, IBV_QPT_RC, 0);
+	connect_near(peer.fd);
+	for (uint64_t i = 1; i < ROUND_TRIPS; i++) {
+		write_number(i);
+		watch_for_number(i);
+	}
+	write_number(ROUND_TRIPS);
 	tell(peer.fd, 0);
 	join(peer);
 }
