@@ -142,8 +142,9 @@ def veth_bandwidth(test: str, mtu: int, qps: int = 1, loops: int = 0, total: int
 
 
 def datagram_bandwidth(kind: str, loops: int) -> float:
+    """The best of several times to poll before a sleep. Busy loops punish both extremes."""
     with busy_loops(loops):
-        return max(over_veth(f"datagrams {wait} {kind}") for wait in ("poll", "sleep"))
+        return max(over_veth(f"datagrams {poll_us} {kind}") for poll_us in (30, 100, 300))
 
 
 def lossy_bandwidth(percent: int) -> float:

@@ -5,17 +5,19 @@
  * wakeups CONNECTIONS [prompt|held ADDRESS NAMESPACE]
  *
  * On one host that is a token to the receiver's socket. Between hosts it is a packet to a second
- * thread, which sends that token and an ACK. The ACKs for all packets that have come share one
- * datagram. A prompt message is sent by a call of its own, as one that outlives its process has to
- * be. A held message waits for the others that one epoll_wait() leads to, and shares their
- * datagram.
+ * thread, which sends an ACK and a token. That token goes to an eventfd, which is the cheapest
+ * kind. The ACKs for all packets that have come share one datagram.
+ *
+ * A prompt message is sent by a call of its own, as one that outlives its process has to be. A held
+ * message waits for the others that one epoll_wait() leads to, and shares their datagram.
  */
 #include <netinet/udp.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 
 #include "common.h"
 
-enum { PORT = 18500, MAX_CONNECTIONS = 255, BATCH = 16, PACKET_SIZE = 80 };
+enum { PORT = 18500, MAX_CONNECTIONS = 255, BATCH = 64, PACKET_SIZE = 80 };
 enum { WARM_UP_US = 200000, DURATION_US = 1000000 };
 
 static bool is_server, holds_messages;
@@ -23,16 +25,19 @@ static int channels[MAX_CONNECTIONS], token_fd, udp_fd = -1;
 
 static struct sockaddr *channel_name(bool of_server, int connection)
 {
-	static _Thread_local struct sockaddr name;
+	static struct sockaddr name;
 
 	name = (struct sockaddr){ AF_UNIX, { 0, 'w', (char)of_server, (char)connection } };
 	return &name;
 }
 
-static void send_token(bool to_server, int connection)
+static int open_channel(int connection)
 {
-	MUST(sendto(token_fd, "", 1, 0, channel_name(to_server, connection),
-		    sizeof(struct sockaddr)) == 1);
+	int fd = udp_fd < 0 ? socket(AF_UNIX, SOCK_DGRAM, 0) : eventfd(0, 0);
+
+	MUST(udp_fd >= 0 ||
+	     !bind(fd, channel_name(is_server, connection), sizeof(struct sockaddr)));
+	return fd;
 }
 
 /* A message's first byte is 1 more than its connection, and an ACK's is 0. */
@@ -42,7 +47,8 @@ static void send_message(int connection, bool ends_batch)
 	static int count;
 
 	if (udp_fd < 0) {
-		send_token(!is_server, connection);
+		MUST(sendto(token_fd, "", 1, 0, channel_name(!is_server, connection),
+			    sizeof(struct sockaddr)) == 1);
 		return;
 	}
 	packets[count++][0] = connection + 1;
@@ -74,7 +80,7 @@ static void *relay(void *unused)
 		if (arrived)
 			send(udp_fd, acks, arrived * sizeof(*acks), 0);
 		for (int i = 0; i < arrived; i++)
-			send_token(is_server, connections[i]);
+			MUST(!eventfd_write(channels[connections[i]], 1));
 	}
 	return NULL;
 }
@@ -97,7 +103,8 @@ static double exchange(int epoll_fd, double duration_us)
 		int count = epoll_wait(epoll_fd, events, MAX_CONNECTIONS, -1);
 
 		for (int i = 0; i < count; i++, messages++) {
-			MUST(recv(channels[events[i].data.fd], &(char){ 0 }, 1, 0) == 1);
+			MUST(read(channels[events[i].data.fd], &(eventfd_t){ 0 },
+				  sizeof(eventfd_t)) > 0);
 			send_message(events[i].data.fd, i == count - 1);
 		}
 	} while ((elapsed_us = now_us() - start_us) < duration_us);
@@ -118,8 +125,7 @@ int main(int argc, char **argv)
 	token_fd = socket(AF_UNIX, SOCK_DGRAM, 0);
 	epoll_fd = epoll_create1(0);
 	for (int i = 0; i < count; i++) {
-		channels[i] = socket(AF_UNIX, SOCK_DGRAM, 0);
-		MUST(!bind(channels[i], channel_name(is_server, i), sizeof(struct sockaddr)));
+		channels[i] = open_channel(i);
 		MUST(!epoll_ctl(epoll_fd, EPOLL_CTL_ADD, channels[i],
 				&(struct epoll_event){ EPOLLIN, { .fd = i } }));
 	}
