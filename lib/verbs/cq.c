@@ -286,11 +286,15 @@ static void take_entries(struct soft_cq *cq, uint32_t count, uint8_t *entries, s
 		queue->head = queue->tail = 0;
 }
 
-/* Whether the program, which has just polled @first, may go on to watch its memory. */
+/*
+ * Whether the program, which has just polled @first, may go on to watch its memory. --strict does
+ * not wait for a reply, because that could hide a read of the reply that comes too early.
+ */
 static bool may_await_reply(const struct soft_cq *cq, const struct ibv_wc *first)
 {
 	return first->opcode == IBV_WC_RDMA_WRITE && !first->status &&
-	       !work_queue_count(&cq->entries) && !cq->arming && !cq_is_shared(cq);
+	       !work_queue_count(&cq->entries) && !cq->arming && !cq_is_shared(cq) &&
+	       !strict_is_on();
 }
 
 /* The caller has called cq_lock(), which this undoes. */
