@@ -100,6 +100,12 @@ def server(command: str, cores: str = "0") -> Iterator[None]:
                 raise Failed(f"the server '{command}' does not start")
             time.sleep(0.01)
         yield
+    # A child of the server may outlive it for a moment, and keep the port from the next one.
+    limit = time.monotonic() + 60
+    while is_listening():
+        if time.monotonic() > limit:
+            raise Failed(f"the server '{command}' has left a socket listening")
+        time.sleep(0.01)
 
 
 def pair(command: str, line: str, host: str = "", to: str = ADDRESS,
