@@ -78,6 +78,29 @@ def read_raw(fd, size):
     return buffer.raw[:count]
 
 
+def transfer_messages(call, fd, buffers, flags=0, name=None):
+    """recvmmsg or sendmmsg, with a message for each buffer. Returns each one's two lengths."""
+    piece, message = struct.Struct("PN"), struct.Struct("PIPNPNi0PI0P")
+    pieces = [ctypes.create_string_buffer(piece.pack(ctypes.addressof(each), len(each)))
+              for each in buffers]
+    address = (ctypes.addressof(name), len(name)) if name else (0, 0)
+    messages = ctypes.create_string_buffer(
+        b"".join(message.pack(*address, ctypes.addressof(each), 1, 0, 0, 0, 0) for each in pieces))
+    count = checked(call(fd, messages, len(buffers), flags, None))
+    return [(fields[-1], fields[1])
+            for fields in message.iter_unpack(messages.raw[:count * message.size])]
+
+
+def buffer_of(data):
+    return ctypes.create_string_buffer(data, len(data))
+
+
+def splice_to(fd, data):
+    source, sink = os.pipe()
+    os.write(sink, data)
+    return checked(libc.splice(source, None, fd, None, len(data), 0))
+
+
 def eventually(condition):
     """Only a failure takes as long as the limit."""
     limit = time.monotonic() + PATIENCE_S

@@ -16,8 +16,9 @@ import tempfile
 import threading
 import time
 
-from calls import (CLOSERS, PATIENCE_S, events_of, eventually, libc, listener, outcome, pair, raw,
-                   read_all, spawn, status_of, stream, write_all)
+from calls import (CLOSERS, PATIENCE_S, buffer_of, events_of, eventually, libc, listener, outcome,
+                   pair, raw, read_all, spawn, splice_to, status_of, stream, transfer_messages,
+                   write_all)
 
 SCENARIOS = {}
 TCP = socket.IPPROTO_TCP
@@ -374,6 +375,40 @@ def a_read_gives_no_senders_address_after_the_peer_has_closed():
     return [(size, length.value, name.value), far.recvmsg(1)[::3], far.recv(9)]
 
 
+@expects(([(1, 0)] * 2, b"untouched"))
+def nor_does_a_read_of_several_messages():
+    near, far = pair()
+    near.send(b"xy")
+    near.close()
+    events_of(far, PATIENCE_S, select.POLLRDHUP)
+    name, buffers = buffer_of(b"untouched"), [buffer_of(b"?"), buffer_of(b"?")]
+    return transfer_messages(libc.recvmmsg, far.fileno(), buffers, name=name), name.raw
+
+
+@expects(["EAGAIN", [(2, 0)], b"??", b"z"])
+def a_read_of_several_messages_follows_its_flags():
+    near, far = pair()
+    near.send(b"xyz")
+    events_of(far, PATIENCE_S, select.POLLIN)
+    buffer = buffer_of(b"??")
+    results = [outcome(transfer_messages, libc.recvmmsg, far.fileno(), [buffer], flags)
+               for flags in (socket.MSG_ERRQUEUE, socket.MSG_TRUNC)]
+    return results + [buffer.raw, outcome(far.recv, 9, socket.MSG_DONTWAIT)]
+
+
+@expects(([3, 3], 0, b"onetwo" * 2))
+def a_write_of_several_messages_ignores_their_address():
+    def write():
+        name = buffer_of(struct.pack("H14x", socket.AF_INET))
+        return [size for size, _ in transfer_messages(
+            libc.sendmmsg, near.fileno(), [buffer_of(b"one"), buffer_of(b"two")], name=name)]
+
+    near, far = pair()
+    results = write(), status_of(spawn(write))
+    near.close()
+    return *results, read_all(far.fileno())
+
+
 @expects(b"x")
 def a_long_filter_can_be_attached():
     near, far = pair()
@@ -430,6 +465,30 @@ def a_reset_follows_the_data():
     return [reset(True, False), reset(False, False), reset(True, True)]
 
 
+def read_messages_to_the_end(fd):
+    """What recvmmsg last read, and the name of its errno, or None at an empty message."""
+    word, seen = buffer_of(bytes(9)), []
+    while not isinstance(seen, str) and (0, 0) not in seen:
+        seen = outcome(transfer_messages, libc.recvmmsg, fd, [word] * 2)
+    return word.raw, seen if isinstance(seen, str) else None
+
+
+@expects(b"ECONNRESET")
+def a_read_of_several_messages_finds_no_end_before_a_reset():
+    def read():
+        near.close()
+        events_of(far, PATIENCE_S, select.POLLHUP)
+        os.write(results, str(read_messages_to_the_end(far.fileno())[1]).encode())
+
+    (near, far), (report, results) = pair(), os.pipe()
+    near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    spawn(read)
+    far.close()
+    near.send(b"last")
+    near.close()
+    return os.read(report, 99)
+
+
 @expects(dict.fromkeys(CLOSERS, "ECONNRESET"))
 def lingering_for_no_time_resets_however_the_socket_is_closed():
     def reset(close):
@@ -458,7 +517,7 @@ def only_one_write_succeeds_straight_after_the_peer_has_closed():
     return {write_twice(each) for each in (False, True) * 50}
 
 
-@expects([["ECONNRESET", "EPIPE"]] * 4)
+@expects([["ECONNRESET", "EPIPE"]] * 10)
 def a_write_reports_a_reset_once():
     def write_twice(write, has_shut_down):
         near, far = pair()
@@ -470,7 +529,9 @@ def a_write_reports_a_reset_once():
         return [outcome(write, fd) for fd in (os.dup(far.fileno()), far.fileno())]
 
     with open(__file__) as file:
-        writes = [lambda fd: os.write(fd, b"x"), lambda fd: os.sendfile(fd, file.fileno(), 0, 1)]
+        writes = [lambda fd: os.write(fd, b"x"), lambda fd: os.sendfile(fd, file.fileno(), 0, 1),
+                  lambda fd: os.pwritev(fd, [b"x"], -1), lambda fd: splice_to(fd, b"x"),
+                  lambda fd: transfer_messages(libc.sendmmsg, fd, [buffer_of(b"x")])]
         return [write_twice(write, each) for write in writes for each in (False, True)]
 
 
@@ -629,6 +690,15 @@ def copy_by_read(client, results):
     os.write(results, b"%a" % outcome(read_all, client.fileno()))
 
 
+def copy_by_preadv2(client, results):
+    word = bytearray(9)
+    os.write(results, b"%a %a" % (outcome(os.preadv, client.fileno(), [word], -1), word))
+
+
+def copy_by_recvmmsg(client, results):
+    os.write(results, b"%a %a" % read_messages_to_the_end(client.fileno()))
+
+
 def copy_by(command):
     def copy(client, results):
         os.dup2(client.fileno(), 0)
@@ -645,7 +715,8 @@ def copy_by_fscanf(client, results):
 
 
 # cat uses read(), and the other commands use stdio.
-READERS = [copy_by_read, copy_by_fscanf, *map(copy_by, ["cat", "sort", "cut -c 1-", "sed -n p"])]
+READERS = [copy_by_read, copy_by_preadv2, copy_by_recvmmsg, copy_by_fscanf,
+           *map(copy_by, ["cat", "sort", "cut -c 1-", "sed -n p"])]
 
 
 def read_in_orphan(read, end_parent, end_connection):

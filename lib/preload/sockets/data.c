@@ -43,6 +43,13 @@ static bool has_refused_address(int fd, ssize_t result)
 
 /* The calls */
 
+/* The attempt for a read that only libc can make. */
+static ssize_t prepare_to_read(int fd)
+{
+	queue_announced_data(fd);
+	return BY_LIBC;
+}
+
 #define ONE(buffer, size)                                                                          \
 	(&(struct msghdr){ .msg_iov = &(struct iovec){ buffer, size }, .msg_iovlen = 1 })
 #define MANY(pieces, count) (&(struct msghdr){ .msg_iov = (pieces), .msg_iovlen = (count) })
@@ -72,15 +79,12 @@ static bool has_refused_address(int fd, ssize_t result)
  * A bridged Unix socket's peer can have a name, while TCP reports no sender. So the sender's name
  * is received into a buffer of ours, and then passed on only for sockets that are not bridged.
  */
-static socklen_t true_name_length(int fd, socklen_t length)
-{
-	return length == sizeof(struct sockaddr_un) && is_bridged(fd) ? 0 : length;
-}
-
 static void pass_name_on(int fd, const struct msghdr *received, void *name, socklen_t *length)
 {
-	socklen_t found = true_name_length(fd, received->msg_namelen);
+	socklen_t found = received->msg_namelen;
 
+	if (found == sizeof(struct sockaddr_un) && is_bridged(fd))
+		found = 0;
 	memcpy(name, received->msg_name, MIN(found, *length));
 	*length = found;
 }
@@ -104,6 +108,16 @@ TRANSFER(send,     (BUFFER, int flags), (buffer, size, flags), size,
 	 try_sending(fd, ONE(buffer, size), flags))
 TRANSFER(sendfile,   (FILE_PART), (file, offset, size), 0, report_error_first(fd))
 TRANSFER(sendfile64, (FILE_PART), (file, offset, size), 0, report_error_first(fd))
+
+/* These work on a socket if the offset is -1. */
+TRANSFER(preadv2,     (PIECES, long at, int flags),    (pieces, count, at, flags), count,
+	 prepare_to_read(fd))
+TRANSFER(preadv64v2,  (PIECES, off64_t at, int flags), (pieces, count, at, flags), count,
+	 prepare_to_read(fd))
+TRANSFER(pwritev2,    (PIECES, long at, int flags),    (pieces, count, at, flags), count,
+	 at == -1 ? report_error_first(fd) : BY_LIBC)
+TRANSFER(pwritev64v2, (PIECES, off64_t at, int flags), (pieces, count, at, flags), count,
+	 at == -1 ? report_error_first(fd) : BY_LIBC)
 
 CHECKED(read, (),            ())
 CHECKED(recv, (, int flags), (, flags))
@@ -178,24 +192,13 @@ REPLACE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 		       : result;
 }
 
-/* At the end of the data, each message has a length of 0. */
-REPLACE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags, void *timeout)
-{
-	int result;
-
-	queue_announced_data(fd);
-	result = NEXT(recvmmsg)(fd, messages, count, flags, timeout);
-	for (int i = 0; i < result; i++)
-		messages[i].msg_hdr.msg_namelen =
-			true_name_length(fd, messages[i].msg_hdr.msg_namelen);
-	if (result > 0 && !messages->msg_len && with_true_error(fd, 0, 1))
-		return -1;
-	return (int)with_true_error(fd, result, count);
-}
-
 REPLACE(ssize_t, splice, int from, void *from_offset, int to, void *to_offset, size_t size,
 	unsigned flags)
 {
+	ssize_t result = report_error_first(to);
+
+	if (result != BY_LIBC)
+		return sys_return(result);
 	queue_announced_data(from);
 	return with_true_error(from, NEXT(splice)(from, from_offset, to, to_offset, size, flags),
 			       size);

@@ -24,20 +24,20 @@ static bool has_buffer(const struct msghdr *message)
 	       message->msg_iov->iov_base;
 }
 
-/* Receiving */
-
-static bool has_room(const struct msghdr *message)
-{
-	return has_buffer(message) && message->msg_iov->iov_len;
-}
-
-static size_t size_of(const struct msghdr *message)
+size_t message_size(const struct msghdr *message)
 {
 	size_t size = 0;
 
 	for (size_t i = 0; i < message->msg_iovlen; i++)
 		size += message->msg_iov[i].iov_len;
 	return size;
+}
+
+/* Receiving */
+
+static bool has_room(const struct msghdr *message)
+{
+	return has_buffer(message) && message->msg_iov->iov_len;
 }
 
 void queue_announced_data(int fd)
@@ -110,7 +110,7 @@ static ssize_t receive_queued(int fd, struct msghdr *message, int flags, bool is
 static ssize_t discard(int fd, struct msghdr *message, int flags)
 {
 	static char sink[64 << 10];
-	size_t size = size_of(message);
+	size_t size = message_size(message);
 	ssize_t done = 0, part;
 
 	queue_announced_data(fd);
@@ -136,7 +136,7 @@ static ssize_t peek_at_all(int fd, struct msghdr *message, int flags)
 	for (;;) {
 		ssize_t size = NEXT_LIKE(recvmsg, recvmsg)(fd, message, flags);
 
-		if (size <= 0 || !waits || (size_t)size == size_of(message))
+		if (size <= 0 || !waits || (size_t)size == message_size(message))
 			return size < 0 ? -errno : size;
 		waits = !poll(&(struct pollfd){ fd, POLLRDHUP }, 1, PEEK_INTERVAL_MS) &&
 			(!limit_ns || clock_now_ns() - start_ns < limit_ns);

@@ -12,6 +12,9 @@
 /* What an attempt returns, in place of a count of bytes or -errno, if libc is to make the call. */
 enum { BY_LIBC = INT_MIN };
 
+/* The total size of its buffers. */
+size_t message_size(const struct msghdr *message);
+
 /* A plain call has one buffer and asks for nothing but data, so it needs no recvmsg(). */
 ssize_t receive_directly(int fd, struct msghdr *message, int flags, bool is_plain);
 
