@@ -79,7 +79,10 @@ def read_raw(fd, size):
 
 
 def transfer_messages(call, fd, buffers, flags=0, name=None):
-    """recvmmsg or sendmmsg, with a message for each buffer. Returns each one's two lengths."""
+    """Call recvmmsg or sendmmsg, with a message for each buffer.
+
+    Returns msg_len and msg_namelen of each message that was transferred.
+    """
     piece, message = struct.Struct("PN"), struct.Struct("PIPNPNi0PI0P")
     pieces = [ctypes.create_string_buffer(piece.pack(ctypes.addressof(each), len(each)))
               for each in buffers]

@@ -5,6 +5,7 @@ Without a name, this lists the names. Each scenario has to pass on TCP and under
 
 import ctypes
 import os
+import re
 import resource
 import select
 import signal
@@ -396,6 +397,16 @@ def a_read_of_several_messages_follows_its_flags():
     return results + [buffer.raw, outcome(far.recv, 9, socket.MSG_DONTWAIT)]
 
 
+@expects([[(2, 0), (2, 0)], [(2, 0), (0, 0)]])
+def a_read_of_several_messages_fills_them_all_when_it_peeks_or_meets_the_end():
+    near, far = pair()
+    near.send(b"xy")
+    near.close()
+    events_of(far, PATIENCE_S, select.POLLRDHUP)
+    return [transfer_messages(libc.recvmmsg, far.fileno(), [buffer_of(b"??")] * 2, flags)
+            for flags in (socket.MSG_PEEK, 0)]
+
+
 @expects(([3, 3], 0, b"onetwo" * 2))
 def a_write_of_several_messages_ignores_their_address():
     def write():
@@ -466,7 +477,7 @@ def a_reset_follows_the_data():
 
 
 def read_messages_to_the_end(fd):
-    """What recvmmsg last read, and the name of its errno, or None at an empty message."""
+    """Returns the last data, and the name of the errno, which is None at the end of the file."""
     word, seen = buffer_of(bytes(9)), []
     while not isinstance(seen, str) and (0, 0) not in seen:
         seen = outcome(transfer_messages, libc.recvmmsg, fd, [word] * 2)
@@ -699,6 +710,10 @@ def copy_by_recvmmsg(client, results):
     os.write(results, b"%a %a" % read_messages_to_the_end(client.fileno()))
 
 
+def copy_by_sendfile(client, results):
+    os.write(results, b"%a" % outcome(os.sendfile, results, client.fileno(), None, 9))
+
+
 def copy_by(command):
     def copy(client, results):
         os.dup2(client.fileno(), 0)
@@ -717,6 +732,9 @@ def copy_by_fscanf(client, results):
 # cat uses read(), and the other commands use stdio.
 READERS = [copy_by_read, copy_by_preadv2, copy_by_recvmmsg, copy_by_fscanf,
            *map(copy_by, ["cat", "sort", "cut -c 1-", "sed -n p"])]
+# Older kernels cannot sendfile() from a socket to a pipe.
+if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 12):
+    READERS.append(copy_by_sendfile)
 
 
 def read_in_orphan(read, end_parent, end_connection):

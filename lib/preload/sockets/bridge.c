@@ -484,7 +484,7 @@ static void forget_in_child(void)
 		by_id = (struct table){ 0 };
 	}
 	unlocked_uses = 0;
-	/* A hint makes reads and writes use socket calls, which a child's sandbox may forbid. */
+	/* With hints, read() and write() would call getsockopt(), which a sandbox may forbid. */
 	hints_clear();
 }
 

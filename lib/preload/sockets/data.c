@@ -12,14 +12,6 @@
 
 /* Errors */
 
-/* Put the reason why a connection broke in place of what the Unix socket has reported. */
-static ssize_t with_true_error(int fd, ssize_t result, size_t size)
-{
-	if (result > 0 || !size || (result < 0 && errno != ECONNRESET))
-		return result;
-	return sys_return(-errors_after_read(fd, result ? ECONNRESET : 0));
-}
-
 /* A Unix socket would raise SIGPIPE, where TCP first reports why the connection broke. */
 static ssize_t report_error_first(int fd)
 {
@@ -43,7 +35,7 @@ static bool has_refused_address(int fd, ssize_t result)
 
 /* The calls */
 
-/* The attempt for a read that only libc can make. */
+/* libc makes this read, and sees only the data that is in the Unix socket. */
 static ssize_t prepare_to_read(int fd)
 {
 	queue_announced_data(fd);
@@ -62,7 +54,7 @@ static ssize_t prepare_to_read(int fd)
                                                                                                    \
 		result =                                                                           \
 			result == BY_LIBC ? NEXT(name)(fd, UNWRAP arguments) : sys_return(result); \
-		return with_true_error(fd, result, amount);                                        \
+		return errors_correct_result(fd, result, amount);                                  \
 	}
 
 /* The _FORTIFY_SOURCE variant of a call. If the buffer is too small, libc reports that. */
@@ -92,7 +84,6 @@ static void pass_name_on(int fd, const struct msghdr *received, void *name, sock
 /* clang-format off */
 #define BUFFER void *buffer, size_t size
 #define PIECES struct iovec *pieces, int count
-#define FILE_PART int file, void *offset, size_t size
 
 TRANSFER(read,     (BUFFER),            (buffer, size), size,
 	 receive_directly(fd, ONE(buffer, size), 0, true))
@@ -106,8 +97,6 @@ TRANSFER(writev,   (PIECES),            (pieces, count), count,
 	 try_sending(fd, MANY(pieces, count), 0))
 TRANSFER(send,     (BUFFER, int flags), (buffer, size, flags), size,
 	 try_sending(fd, ONE(buffer, size), flags))
-TRANSFER(sendfile,   (FILE_PART), (file, offset, size), 0, report_error_first(fd))
-TRANSFER(sendfile64, (FILE_PART), (file, offset, size), 0, report_error_first(fd))
 
 /* These work on a socket if the offset is -1. */
 TRANSFER(preadv2,     (PIECES, long at, int flags),    (pieces, count, at, flags), count,
@@ -142,7 +131,7 @@ REPLACE(ssize_t, recvfrom, int fd, void *buffer, size_t size, int flags, void *n
 		result = NEXT(recvfrom)(fd, buffer, size, flags, name, length);
 	if (result >= 0 && wants_name)
 		pass_name_on(fd, message, name, length);
-	return with_true_error(fd, result, size);
+	return errors_correct_result(fd, result, size);
 }
 
 CHECKED(recvfrom, (, int flags, void *name, socklen_t *length), (, flags, name, length))
@@ -166,7 +155,7 @@ REPLACE(ssize_t, recvmsg, int fd, struct msghdr *message, int flags)
 		message->msg_flags = copy.msg_flags;
 		pass_name_on(fd, &copy, message->msg_name, &message->msg_namelen);
 	}
-	return with_true_error(fd, result, 1);
+	return errors_correct_result(fd, result, 1);
 }
 
 REPLACE(ssize_t, sendto, int fd, void *buffer, size_t size, int flags, void *name, socklen_t length)
@@ -192,17 +181,22 @@ REPLACE(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 		       : result;
 }
 
-REPLACE(ssize_t, splice, int from, void *from_offset, int to, void *to_offset, size_t size,
-	unsigned flags)
-{
-	ssize_t result = report_error_first(to);
+/* A call that moves @size bytes between two descriptors, either of which may be bridged. */
+#define COPY(name, parameters, arguments)                                                          \
+	REPLACE(ssize_t, name, UNWRAP parameters)                                                  \
+	{                                                                                          \
+		ssize_t result = report_error_first(to);                                           \
+                                                                                                   \
+		if (result != BY_LIBC)                                                             \
+			return sys_return(result);                                                 \
+		queue_announced_data(from);                                                        \
+		return errors_correct_result(from, NEXT(name)(UNWRAP arguments), size);            \
+	}
 
-	if (result != BY_LIBC)
-		return sys_return(result);
-	queue_announced_data(from);
-	return with_true_error(from, NEXT(splice)(from, from_offset, to, to_offset, size, flags),
-			       size);
-}
+COPY(sendfile, (int to, int from, void *offset, size_t size), (to, from, offset, size))
+COPY(sendfile64, (int to, int from, void *offset, size_t size), (to, from, offset, size))
+COPY(splice, (int from, void *from_offset, int to, void *to_offset, size_t size, unsigned flags),
+     (from, from_offset, to, to_offset, size, flags))
 
 /* Some programs take a count of 0 from a readable socket for the end of the data. */
 REPLACE(int, ioctl, int fd, unsigned long request, ...)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "base/sys.h"
 #include "preload/sockets/descriptors.h"
 
 /* A flag that all copies of the program's end share, and that means nothing to a Unix socket. */
@@ -22,7 +23,7 @@ void errors_dismiss(int fd)
 }
 
 /* A bridge labels its end before it closes it. So one that has no label died with its owner. */
-static int find_hidden_error(int fd)
+int errors_find_hidden(int fd)
 {
 	struct label ours;
 
@@ -42,7 +43,7 @@ static int correct(int fd, int error)
 	if (error && error != ECONNRESET)
 		return error;
 	if (!error)
-		error = find_hidden_error(fd);
+		error = errors_find_hidden(fd);
 	else if (errors_read_failure(fd, &ours))
 		error = ours.error;
 	if (error)
@@ -68,4 +69,11 @@ int errors_after_read(int fd, int error)
 	if (!is_socket || !label_read(fd, &label) || label.is_listener)
 		return error;
 	return correct(fd, error);
+}
+
+ssize_t errors_correct_result(int fd, ssize_t result, size_t size)
+{
+	if (result > 0 || !size || (result < 0 && errno != ECONNRESET))
+		return result;
+	return sys_return(-errors_after_read(fd, result ? ECONNRESET : 0));
 }

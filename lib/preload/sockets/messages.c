@@ -1,11 +1,9 @@
-/* recvmmsg() and sendmmsg(). Their calls of recvmsg() and sendmsg() go to those of data.c. */
-#include "base/sys.h"
+/* recvmmsg() and sendmmsg(). Where this file calls recvmsg() or sendmsg(), data.c replaces them. */
+#include <sys/uio.h>
+
 #include "preload/replace.h"
 #include "preload/sockets/errors.h"
 #include "preload/sockets/transfer.h"
-
-/* Linux takes no more in one call. */
-enum { MAX_MESSAGES = 1024 };
 
 /* Receiving */
 
@@ -19,61 +17,58 @@ static int receive_one(int fd, struct mmsghdr *message, int flags)
 	return 1;
 }
 
-/* TCP reports no sender, so the Unix socket is not shown the buffers for one. */
+/* TCP reports no sender's address, so the Unix socket is given no room for one. */
 static int receive_many(int fd, struct mmsghdr *messages, unsigned count, int flags, void *timeout)
 {
-	void *names[MAX_MESSAGES];
+	socklen_t name_lengths[UIO_MAXIOV];
 	int result;
 
 	for (unsigned i = 0; i < count; i++) {
-		names[i] = messages[i].msg_hdr.msg_name;
-		messages[i].msg_hdr.msg_name = NULL;
+		name_lengths[i] = messages[i].msg_hdr.msg_namelen;
+		messages[i].msg_hdr.msg_namelen = 0;
 	}
 	result = NEXT_LIKE(recvmmsg, recvmmsg)(fd, messages, count, flags, timeout);
 	for (unsigned i = 0; i < count; i++) {
-		messages[i].msg_hdr.msg_name = names[i];
-		if (names[i] && (int)i < result)
-			messages[i].msg_hdr.msg_namelen = 0;
+		struct msghdr *message = &messages[i].msg_hdr;
+
+		message->msg_namelen = message->msg_name && (int)i < result ? 0 : name_lengths[i];
 	}
 	return result;
 }
 
-/*
- * At the end of the data, each further message has a length of 0. That end may really be an error,
- * which a call that has received data cannot report. So such a call leaves the end to the next one.
- */
-static int with_true_end(int fd, const struct mmsghdr *messages, int result)
-{
-	if (result < 0)
-		return (int)sys_return(-errors_after_read(fd, errno));
-	for (int count = result; count > 0; count--)
-		if (messages[count - 1].msg_len)
-			return count;
-	return (int)sys_return(-errors_after_read(fd, 0) ?: result);
-}
-
 REPLACE(int, recvmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags, void *timeout)
 {
+	int result, with_data;
+
 	if (!messages || !count || !is_bridged(fd))
 		return NEXT(recvmmsg)(fd, messages, count, flags, timeout);
 	/* A Unix socket does not treat these flags as TCP does. */
-	if (flags & (MSG_ERRQUEUE | MSG_TRUNC | MSG_PEEK))
+	if (flags & (MSG_ERRQUEUE | MSG_TRUNC) || (flags & MSG_PEEK && flags & MSG_WAITALL))
 		return receive_one(fd, messages, flags);
 	queue_announced_data(fd);
-	return with_true_end(fd, messages,
-			     receive_many(fd, messages, MIN(count, MAX_MESSAGES), flags, timeout));
+	result = receive_many(fd, messages, MIN(count, UIO_MAXIOV), flags, timeout);
+
+	/*
+	 * The messages after the end of the data are empty. If that end is really an error, return
+	 * only the messages with data, and leave the error to the next call.
+	 */
+	for (with_data = result; with_data > 0 && !messages[with_data - 1].msg_len;)
+		with_data--;
+	if (with_data < result && errors_find_hidden(fd))
+		result = with_data;
+	return (int)errors_correct_result(fd, result, count);
 }
 
 /* Sending */
 
-/* As on Linux, a message that is sent only in part is the last. */
+/* As on Linux, the call ends after a message that is sent only in part. */
 REPLACE(int, sendmmsg, int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
 	int sent = 0;
 
 	if (!messages || !is_bridged(fd))
 		return NEXT(sendmmsg)(fd, messages, count, flags);
-	for (struct mmsghdr *next = messages; next < messages + MIN(count, MAX_MESSAGES); next++) {
+	for (struct mmsghdr *next = messages; next < messages + MIN(count, UIO_MAXIOV); next++) {
 		ssize_t size = sendmsg(fd, &next->msg_hdr, flags);
 
 		if (size < 0)

@@ -12,7 +12,7 @@
 /* What an attempt returns, in place of a count of bytes or -errno, if libc is to make the call. */
 enum { BY_LIBC = INT_MIN };
 
-/* The total size of its buffers. */
+/* The total size of the buffers of @message. */
 size_t message_size(const struct msghdr *message);
 
 /* A plain call has one buffer and asks for nothing but data, so it needs no recvmsg(). */
