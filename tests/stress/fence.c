@@ -1,4 +1,7 @@
-/* base/fence.h without membarrier(2). qemu-user runs the unit tests, and has no seccomp. */
+/*
+ * base/fence.h where membarrier(2) is refused. This is not among the unit tests, because those also
+ * run under qemu-user, which has no seccomp.
+ */
 #include "base/fence.h"
 
 #include <errno.h>
