@@ -50,6 +50,11 @@ static inline void list_append(struct list *head, struct list *node)
 	head->prev = node;
 }
 
+static inline void list_insert_after(struct list *place, struct list *node)
+{
+	list_append(place->next, node);
+}
+
 /* Does nothing to a node that is in no list. */
 static inline void list_remove(struct list *node)
 {

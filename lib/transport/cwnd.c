@@ -58,14 +58,31 @@ void cwnd_charge(struct cwnd_share *share, uint32_t in_flight)
 		wake_next(share->cwnd);
 }
 
-void cwnd_end_turn(struct cwnd_share *share, bool wants_more)
+void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want)
 {
-	if (!share->cwnd)
+	struct cwnd *cwnd = share->cwnd;
+
+	if (!cwnd)
 		return;
 	list_remove(&share->in_waiters);
-	if (wants_more)
-		list_append(&share->cwnd->waiters, &share->in_waiters);
-	wake_next(share->cwnd);
+	if (cwnd->last_opener == share)
+		cwnd->last_opener = NULL;
+	share->is_opener = want == CWND_TO_OPEN;
+	if (share->is_opener && cwnd->last_opener)
+		list_insert_after(&cwnd->last_opener->in_waiters, &share->in_waiters);
+	else if (want != CWND_NOTHING)
+		list_append(&cwnd->waiters, &share->in_waiters);
+	if (share->is_opener)
+		cwnd->last_opener = share;
+	wake_next(cwnd);
+}
+
+const struct cwnd_share *cwnd_next_waiter(const struct cwnd_share *share)
+{
+	if (!list_is_linked(&share->in_waiters))
+		return NULL;
+	return list_entry_after(&share->in_waiters, &share->cwnd->waiters, struct cwnd_share,
+				in_waiters);
 }
 
 void cwnd_acked(struct cwnd_share *share, uint32_t count)

@@ -2,6 +2,10 @@
  * The congestion window (cwnd). The reliable QPs of one shard that send to one host share a window,
  * and take turns to use it. Like TCP's, it doubles up to a threshold, then grows by one packet per
  * round trip, and halves on loss.
+ *
+ * A WRITE's first packet has a further header, so it cannot share a UDP datagram with the rest of
+ * its message. It can share one with the first packets of other QPs. A sender that waits to send
+ * such a packet is an opener, and openers take their turns one after another.
  */
 #pragma once
 
@@ -12,6 +16,7 @@ struct cwnd {
 	uint32_t credit;		      /* packets acknowledged since the limit last grew */
 	uint32_t recovering; /* packets to be acknowledged before a loss counts as a new one */
 	struct list waiters;
+	struct cwnd_share *last_opener; /* among the waiters, or NULL */
 };
 
 /* One sender's use of a cwnd. */
@@ -19,6 +24,7 @@ struct cwnd_share {
 	struct cwnd *cwnd; /* NULL on a lossless carrier */
 	struct list in_waiters;
 	uint32_t in_flight;
+	bool is_opener;
 	void (*wake)(struct cwnd_share *share); /* called when this sender's turn comes */
 };
 
@@ -33,8 +39,13 @@ uint32_t cwnd_burst_packets(const struct cwnd_share *share);
 /* Record how many packets the sender has in flight now. */
 void cwnd_charge(struct cwnd_share *share, uint32_t in_flight);
 
-/* End the sender's turn. If it @wants_more, it goes to the back of the queue. */
-void cwnd_end_turn(struct cwnd_share *share, bool wants_more);
+enum cwnd_want { CWND_NOTHING, CWND_TO_GO_ON, CWND_TO_OPEN };
+
+/* End the sender's turn. If it wants another, it waits behind the last opener, or at the back. */
+void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want);
+
+/* The sender that waits behind this one, or NULL. */
+const struct cwnd_share *cwnd_next_waiter(const struct cwnd_share *share);
 
 void cwnd_acked(struct cwnd_share *share, uint32_t count);
 void cwnd_lost(struct cwnd_share *share);

@@ -113,6 +113,22 @@ static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe, uin
 	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) && psn < next_burst_psn(qp, wqe, psn);
 }
 
+/* Whether @psn is that of the first packet of a WRITE that has several. */
+static bool opens_write(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	return psn == wqe->first_psn && wqe->length > qp->segment_size &&
+	       (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
+/* Whether the turn ends before @psn, so that the first packets of WRITEs leave together. */
+static bool gives_way(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+{
+	const struct cwnd_share *next = cwnd_next_waiter(&qp->requester.share);
+
+	return next &&
+	       (opens_write(qp, wqe, psn) || (next->is_opener && opens_write(qp, wqe, psn - 1)));
+}
+
 static void update_cwnd(struct requester *req)
 {
 	assert(req->unacked_psn <= req->next_psn && req->next_psn <= req->highest_psn);
@@ -196,6 +212,7 @@ static void describe(const struct qp *qp, const struct send_wqe *wqe, uint32_t o
 		message_describe(qp, wqe, offset, packet);
 		packet->ack_request = offset + packet->length == wqe->length ||
 				      is_time_for_ack(qp, wqe, packet->length) ||
+				      gives_way(qp, wqe, qp->requester.next_psn + 1) ||
 				      (!has_room(&qp->requester, 1) &&
 				       !is_within_burst(qp, wqe, qp->requester.next_psn + 1));
 	}
@@ -319,22 +336,44 @@ static bool take_step(struct qp *qp, bool is_first)
 	return true;
 }
 
+/* Returns true if it has stopped only to give way to the next QP. */
+static bool take_steps(struct qp *qp)
+{
+	const struct requester *req = &qp->requester;
+
+	for (bool is_first = true; has_next(qp); is_first = false) {
+		if (!is_first && gives_way(qp, work_send_at(qp, req->cursor), req->next_psn))
+			return true;
+		if (!take_step(qp, is_first))
+			break;
+	}
+	return false;
+}
+
+static enum cwnd_want next_want(const struct qp *qp)
+{
+	const struct requester *req = &qp->requester;
+
+	return opens_write(qp, work_send_at(qp, req->cursor), req->next_psn) ? CWND_TO_OPEN
+									     : CWND_TO_GO_ON;
+}
+
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
-	bool has_turn, wants_cwnd;
+	bool has_turn, has_given_way, wants_cwnd;
 
 	if (!work_queue_count(&qp->sq) && !list_is_linked(&req->share.in_waiters))
 		return;
 	has_turn = cwnd_has_room(&req->share, 0);
-	for (bool is_first = true; has_next(qp) && take_step(qp, is_first); is_first = false)
-		continue;
+	has_given_way = take_steps(qp);
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
-	wants_cwnd = has_next(qp) && !is_probing(req) && !cwnd_has_room(&req->share, 0);
+	wants_cwnd = has_next(qp) && !is_probing(req) &&
+		     (has_given_way || !cwnd_has_room(&req->share, 0));
 	/* A QP that is already waiting for the cwnd keeps its place in the queue. */
 	if (has_turn || wants_cwnd != list_is_linked(&req->share.in_waiters))
-		cwnd_end_turn(&req->share, wants_cwnd);
+		cwnd_end_turn(&req->share, wants_cwnd ? next_want(qp) : CWND_NOTHING);
 
 	/* An ACK does not stop the timer, so that most sends do not have to start it. */
 	if (wants_cwnd && req->next_psn == req->unacked_psn)
@@ -637,7 +676,7 @@ void requester_change_path(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
 
-	cwnd_end_turn(&req->share, false);
+	cwnd_end_turn(&req->share, CWND_NOTHING);
 	cwnd_charge(&req->share, 0);
 	req->share.cwnd = qp->cwnd;
 	req->resends = 0;

@@ -237,6 +237,9 @@ bool responder_receive(struct qp *qp, const struct packet *packet)
 	unsigned traits = packet_traits(packet);
 	uint8_t syndrome;
 
+	/* This request may change the memory that an earlier READ has yet to send. */
+	if (!(traits & PACKET_READ) && responses_have_data_waiting(qp))
+		responses_finish(qp);
 	if (responses_are_final(qp) || (ahead > 0 && resp->has_sent_nak))
 		return false;
 	if (ahead < 0)

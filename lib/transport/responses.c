@@ -81,8 +81,11 @@ static void queue_response(struct qp *qp, const struct response *response)
 	}
 	if (!responses_are_full(qp))
 		queue->pending[queue->tail++ % MAX_FETCHES] = *response;
-	/* Answer now if we can: a WRITE that follows may change the memory. */
-	responses_transmit(qp);
+	/* A READ that is sent in stages waits until the other QPs have their requests too. */
+	if (qp->cwnd && response->length > 2 * qp->segment_size && !responses_are_full(qp))
+		qp->ops->wake(qp);
+	else
+		responses_finish(qp);
 }
 
 void responses_queue_read(struct qp *qp, const struct packet *request)
@@ -159,8 +162,18 @@ static int send_read_part(struct qp *qp, struct response *read, struct packet *p
 	return 0;
 }
 
+/*
+ * A READ's first and last packets have a further header, so they cannot share a UDP datagram with
+ * the middle ones. They can share one with those of other QPs. So the middle packets are a stage of
+ * their own, and the other QPs that have work to do go between one stage and the next.
+ */
+static bool ends_stage(const struct qp *qp, const struct response *read, const struct packet *sent)
+{
+	return (sent->opcode == OP_READ_MIDDLE) != (read->length > qp->segment_size);
+}
+
 /* The region is looked up again, since it may have been deregistered while the READ waited. */
-HOT NOINLINE static int send_read(struct qp *qp, struct response *read)
+HOT NOINLINE static int send_read(struct qp *qp, struct response *read, bool in_stages)
 {
 	struct ibv_sge source = { read->address, read->length, read->rkey };
 	struct domain domain = { qp->domain.regions, read->pd, qp->domain.qpn };
@@ -172,9 +185,12 @@ HOT NOINLINE static int send_read(struct qp *qp, struct response *read)
 	payload.pieces->start = 0;
 	if (memory_map(&domain, &source, 1, 0, read->length, IBV_ACCESS_REMOTE_READ, &payload))
 		return same_reason(-EFAULT);
-	do
-		err = send_read_part(qp, read, &packet, &payload);
-	while (!err && read->length);
+	while (!(err = send_read_part(qp, read, &packet, &payload)) && read->length) {
+		if (in_stages && ends_stage(qp, read, &packet)) {
+			qp->ops->wake(qp);
+			return -EAGAIN;
+		}
+	}
 	return err;
 }
 
@@ -188,11 +204,12 @@ static int send_atomic_result(struct qp *qp, const struct response *atomic)
 	return respond(qp, &packet, NULL);
 }
 
-/* Returns false if the oldest response has to wait for room. */
-static bool send_oldest(struct qp *qp, struct rd_atomic_queue *queue)
+/* Returns false if the oldest response has to wait, for room or for its next stage. */
+static bool send_oldest(struct qp *qp, struct rd_atomic_queue *queue, bool in_stages)
 {
 	struct response *response = &queue->pending[queue->head % MAX_FETCHES];
-	int err = response->is_read ? send_read(qp, response) : send_atomic_result(qp, response);
+	int err = response->is_read ? send_read(qp, response, in_stages)
+				    : send_atomic_result(qp, response);
 
 	if (err == -EFAULT) {
 		queue->head = queue->tail;
@@ -217,12 +234,12 @@ void responses_end_connection(struct qp *qp, uint8_t syndrome)
 	work_fail(qp, because(cause, "it has refused a request"));
 }
 
-void responses_transmit(struct qp *qp)
+static void send_queued(struct qp *qp, bool in_stages)
 {
 	struct responder *resp = &qp->responder;
 
 	while (responses_have_data_waiting(qp))
-		if (resp->holds_reads || !send_oldest(qp, resp->rd_atomics))
+		if (resp->holds_reads || !send_oldest(qp, resp->rd_atomics, in_stages))
 			return;
 	if (!resp->has_pending_ack ||
 	    respond(qp,
@@ -233,4 +250,14 @@ void responses_transmit(struct qp *qp)
 	resp->has_pending_ack = false;
 	if (responses_are_final(qp))
 		responses_end_connection(qp, resp->syndrome);
+}
+
+void responses_transmit(struct qp *qp)
+{
+	send_queued(qp, qp->cwnd != NULL);
+}
+
+void responses_finish(struct qp *qp)
+{
+	send_queued(qp, false);
 }

@@ -23,7 +23,11 @@ void responses_queue_atomic(struct qp *qp, uint32_t psn, uint64_t original);
 /* Queue an earlier atomic's result again. Returns false if the result is no longer kept. */
 bool responses_repeat_atomic(struct qp *qp, uint32_t psn);
 
+/* Send what is queued. After one stage of a READ this may stop, and wake the QP for the next. */
 void responses_transmit(struct qp *qp);
+
+/* The same without stopping, unless the carrier is full. */
+void responses_finish(struct qp *qp);
 
 /* Enter the error state, once a NAK with this @syndrome has been sent. */
 void responses_end_connection(struct qp *qp, uint8_t syndrome);

@@ -174,7 +174,7 @@ void work_stop_sending(struct qp *qp)
 {
 	timer_stop(qp->timers, &qp->requester.timer);
 	pacer_stop(qp);
-	cwnd_end_turn(&qp->requester.share, false);
+	cwnd_end_turn(&qp->requester.share, CWND_NOTHING);
 	cwnd_charge(&qp->requester.share, 0);
 	qp->requester.share.cwnd = NULL;
 }

@@ -151,34 +151,6 @@ TEST(the_wait_follows_the_round_trip_of_packets_sent_once)
 	ck_assert_uint_eq(trip.mean_ns, 300 * NS_PER_MS);
 }
 
-static struct cwnd_share *woken;
-
-static void note_turn(struct cwnd_share *share)
-{
-	woken = share;
-}
-
-TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
-{
-	struct cwnd cwnd;
-	struct cwnd_share first = { &cwnd, .wake = note_turn }, second = first;
-
-	cwnd_init(&cwnd);
-	for (uint32_t in_flight = 16; in_flight < 128; in_flight *= 2) {
-		cwnd_charge(&first, in_flight);
-		cwnd_acked(&first, in_flight);
-	}
-	cwnd_charge(&first, 128);
-	ck_assert(!cwnd_has_room(&second, 0));
-	cwnd_end_turn(&second, true);
-	cwnd_end_turn(&first, true);
-	cwnd_charge(&first, 120);
-	ck_assert(woken == &second && cwnd_has_room(&second, 7) && !cwnd_has_room(&first, 0));
-	cwnd_lost(&first);
-	cwnd_lost(&second);
-	ck_assert_uint_eq(cwnd.limit, 64);
-}
-
 TEST(a_qp_whose_peer_is_silent_leaves_the_cwnd_to_others)
 {
 	rc_sim_connect();

@@ -46,6 +46,8 @@ static int reserve(struct endpoint *sender, struct outgoing *out)
 static void commit(struct endpoint *sender, const struct outgoing *out)
 {
 	network.sent[reserved.bytes[0]]++;
+	if (network.observe)
+		network.observe(out->packet);
 	if (reserved.bytes[0] == network.drop_opcode) {
 		network.drop_opcode = -1;
 		return;
@@ -197,10 +199,15 @@ struct ibv_send_wr *rc_sim_request(enum ibv_wr_opcode opcode, uint32_t offset, u
 	return &wr;
 }
 
+void rc_sim_post_on(struct rc_node *node, const struct ibv_send_wr *wr)
+{
+	ck_assert_int_eq(qp_stage_send(&node->qp, 0, wr, NULL), 0);
+	qp_post_staged(&node->qp, 1);
+}
+
 void rc_sim_post(const struct ibv_send_wr *wr)
 {
-	ck_assert_int_eq(qp_stage_send(&a.qp, 0, wr, NULL), 0);
-	qp_post_staged(&a.qp, 1);
+	rc_sim_post_on(&a, wr);
 }
 
 void rc_sim_post_recv(uint32_t offset, uint32_t length)

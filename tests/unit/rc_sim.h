@@ -27,6 +27,7 @@ struct rc_network {
 	bool is_unreliable; /* the QPs are UC */
 	bool is_link;	    /* so there is no congestion window */
 	unsigned sent[256]; /* by opcode */
+	void (*observe)(const struct packet *packet); /* if set, it gets each that is sent */
 	unsigned cut_paths; /* a bit for each, by byte 1 of its addresses, that loses everything */
 };
 
@@ -42,4 +43,5 @@ void rc_sim_run(uint64_t limit_ms);
 /* A request from a, between the same offset of both memories; it is signalled, and not posted. */
 struct ibv_send_wr *rc_sim_request(enum ibv_wr_opcode opcode, uint32_t offset, uint32_t length);
 void rc_sim_post(const struct ibv_send_wr *wr);
+void rc_sim_post_on(struct rc_node *node, const struct ibv_send_wr *wr);
 void rc_sim_post_recv(uint32_t offset, uint32_t length);

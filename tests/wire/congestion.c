@@ -4,9 +4,8 @@
 #include <unistd.h>
 
 #include "script.h"
-#include "wire/icrc.h"
 
-enum { MTU = 1024, SCRIPT_QPN = 0x20, USUAL_BUFFER_BYTES = 212992 };
+enum { USUAL_BUFFER_BYTES = 212992 };
 
 /* A command that fails unless this host's UDP has counted the event. */
 #define HAS_COUNTED(event) "nstat -asz Udp" event " | awk '$2 > 0 && /^Udp/ {n++} END {exit !n}'"
@@ -36,44 +35,11 @@ static void slow_down_sending(void)
 			     sizeof(int)));
 }
 
-/* Connect the script to @server. Returns the header of the script's first request. */
 static struct packet connect_script(void)
 {
-	struct mad request, reply;
-
 	make_scripted_host();
 	listen_at(ip(NEAR, PORT));
-	request = request_for(NEAR);
-	request.initiator_depth = 1;
-	request.retry_count = 7;
-	request.ack_timeout = 20;
-	send_mad(request, -1);
-	take_request(&server);
-	assert_ok(rdma_accept(server.id, NULL));
-	reply = receive_mad();
-	send_mad((struct mad){ MAD_RTU, .local_id = request.local_id, .remote_id = reply.local_id },
-		 -1);
-	expect(&server, RDMA_CM_EVENT_ESTABLISHED, 0);
-	return (struct packet){ .dest_qpn = reply.qpn,
-				.psn = reply.starting_psn,
-				.ack_request = true };
-}
-
-static uint8_t received[2048];
-
-/* Skips CM messages, which urcm may have repeated. */
-static struct packet receive_packet(void)
-{
-	struct packet packet;
-
-	do {
-		ssize_t size;
-
-		ck_assert(is_readable(far_socket, PATIENCE_MS));
-		size = recv(far_socket, received, sizeof(received), 0);
-		ck_assert(size > ICRC_SIZE && packet_decode(&packet, received, size - ICRC_SIZE));
-	} while (packet.dest_qpn == MAD_QPN);
-	return packet;
+	return connect_script_to(&server, SCRIPT_QPN);
 }
 
 /* The script asks once, so a response that was dropped would never come. */
@@ -226,7 +192,7 @@ static void expect_cnp(void)
 	static const uint8_t cnp[28] = { 0x81, 0, 0xff, 0xff, 0x40, 0, 0, SCRIPT_QPN };
 
 	receive_packet();
-	ck_assert_mem_eq(received, cnp, sizeof(cnp));
+	ck_assert_mem_eq(seen_bytes, cnp, sizeof(cnp));
 }
 
 /* The four values of the ECN field. Only the last says that there was congestion. */

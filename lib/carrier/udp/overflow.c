@@ -100,7 +100,7 @@ static bool send_datagrams(struct overflow *overflow)
 static void retry(struct timer *timer)
 {
 	struct overflow *overflow = container_of(timer, struct overflow, retry);
-	struct task *flush = overflow->overflows->flush;
+	struct overflows *overflows = overflow->overflows;
 
 	overflow->wait_ns = send_datagrams(overflow) ? MAX(overflow->wait_ns / 2, SHORTEST_WAIT_NS)
 						     : MIN(overflow->wait_ns * 2, LONGEST_WAIT_NS);
@@ -108,10 +108,10 @@ static void retry(struct timer *timer)
 		struct task *waiter = task_pop(&overflow->waiters);
 
 		waiter->run(waiter);
-		flush->run(flush);
+		overflows->flush(overflows);
 	}
 	if (overflow->count)
-		timer_start(&overflow->overflows->shard->timers, timer, overflow->wait_ns);
+		timer_start(&overflows->shard->timers, timer, overflow->wait_ns);
 	else
 		free_overflow(overflow);
 }

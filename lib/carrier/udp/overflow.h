@@ -12,7 +12,7 @@ struct overflows {
 	struct shard *shard;
 	struct list all;
 	/* Sends what a sender has queued, which may fill the socket again. */
-	struct task *flush;
+	void (*flush)(struct overflows *overflows);
 };
 
 bool overflow_blocks(const struct overflows *overflows, const struct udp_sender *sender);

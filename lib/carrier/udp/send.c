@@ -10,6 +10,7 @@
 #include "host/route.h"
 
 struct udp_queue {
+	struct shard *shard;
 	struct task flush;
 	struct overflows overflows;
 	struct udp_datagram too_large; /* the latest that was warned of */
@@ -155,9 +156,20 @@ NOINLINE static void send_queued(struct udp_queue *queue)
 	batch_clear(&queue->batch);
 }
 
-static void flush(struct task *task)
+static void flush_now(struct overflows *overflows)
 {
-	send_queued(container_of(task, struct udp_queue, flush));
+	send_queued(container_of(overflows, struct udp_queue, overflows));
+}
+
+/* The shard's other tasks go first, since their packets may join the last datagram. */
+static void flush_last(struct task *task)
+{
+	struct udp_queue *queue = container_of(task, struct udp_queue, flush);
+
+	if (list_is_empty(&queue->shard->tasks))
+		send_queued(queue);
+	else
+		shard_defer(queue->shard, task);
 }
 
 /* Queueing */
@@ -168,9 +180,9 @@ static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 	static struct udp_queue queues[SHARD_COUNT + 1];
 	struct udp_queue *queue = &queues[shard->index];
 
-	queue->flush.run = flush;
-	queue->overflows =
-		(struct overflows){ shard, LIST_INIT(queue->overflows.all), &queue->flush };
+	queue->shard = shard;
+	queue->flush.run = flush_last;
+	queue->overflows = (struct overflows){ shard, LIST_INIT(queue->overflows.all), flush_now };
 	return shard->udp_queue = queue;
 }
 

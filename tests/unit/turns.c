@@ -1,0 +1,145 @@
+/* The order in which QPs send: their turns at a cwnd, and the stages of a READ's responses. */
+#include "harness.h"
+#include "rc_sim.h"
+
+static struct cwnd_share *woken;
+
+static void note_turn(struct cwnd_share *share)
+{
+	woken = share;
+}
+
+TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
+{
+	struct cwnd cwnd;
+	struct cwnd_share first = { &cwnd, .wake = note_turn }, second = first;
+
+	cwnd_init(&cwnd);
+	for (uint32_t in_flight = 16; in_flight < 128; in_flight *= 2) {
+		cwnd_charge(&first, in_flight);
+		cwnd_acked(&first, in_flight);
+	}
+	cwnd_charge(&first, 128);
+	ck_assert(!cwnd_has_room(&second, 0));
+	cwnd_end_turn(&second, CWND_TO_GO_ON);
+	cwnd_end_turn(&first, CWND_TO_GO_ON);
+	cwnd_charge(&first, 120);
+	ck_assert(woken == &second && cwnd_has_room(&second, 7) && !cwnd_has_room(&first, 0));
+	cwnd_lost(&first);
+	cwnd_lost(&second);
+	ck_assert_uint_eq(cwnd.limit, 64);
+}
+
+TEST(an_opener_waits_behind_the_last_one_that_is_still_waiting)
+{
+	struct cwnd cwnd;
+	struct cwnd_share shares[5];
+	static const int order[] = { 0, 1, 3, 4 };
+
+	cwnd_init(&cwnd);
+	for (size_t i = 0; i < COUNT(shares); i++)
+		shares[i] = (struct cwnd_share){ &cwnd, .wake = note_turn };
+	cwnd_end_turn(&shares[0], CWND_TO_OPEN);
+	cwnd_end_turn(&shares[3], CWND_TO_GO_ON);
+	cwnd_end_turn(&shares[1], CWND_TO_OPEN);
+	cwnd_end_turn(&shares[2], CWND_TO_OPEN);
+	cwnd_end_turn(&shares[2], CWND_NOTHING);
+	cwnd_end_turn(&shares[4], CWND_TO_OPEN);
+	for (size_t i = 0; i < COUNT(order); i++) {
+		ck_assert_ptr_eq(woken, &shares[order[i]]);
+		cwnd_end_turn(woken, CWND_NOTHING);
+	}
+	ck_assert(list_is_empty(&cwnd.waiters));
+}
+
+/* WRITEs */
+
+/* A letter for each packet of a WRITE, which is a capital if the packet asks for an ACK. */
+static char letters[256];
+
+static void note_letter(const struct packet *packet)
+{
+	if (packet->opcode >= OP_WRITE_FIRST && packet->opcode <= OP_WRITE_LAST)
+		letters[strlen(letters)] =
+			(packet->ack_request ? "FML" : "fml")[packet->opcode - OP_WRITE_FIRST];
+}
+
+/* A QP may wait long for its next turn, so each turn ends by asking for an ACK. */
+TEST(qps_that_wait_for_one_cwnd_send_their_first_packets_together)
+{
+	rc_sim_connect();
+	b.qp.requester.share.cwnd = &a.cwnd;
+	network.observe = note_letter;
+	network.is_stalled = true;
+	for (int i = 0; i < 7; i++)
+		rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, 4 * SIM_SEGMENT));
+	rc_sim_run(0);
+	ck_assert_str_eq(letters, "fmmLfmmLfmmLfmmL");
+
+	for (int i = 0; i < 3; i++)
+		rc_sim_post_on(&b, rc_sim_request(IBV_WR_RDMA_WRITE, 0, 4 * SIM_SEGMENT));
+	memset(letters, 0, sizeof(letters));
+	network.is_stalled = false;
+	rc_sim_run(0);
+	ck_assert_str_eq(letters, "FfmmLmmL"
+				  "FfmmLmmL"
+				  "FfmmLmmL");
+	ck_assert(a.send_count == 7 && b.send_count == 3 && !a.cwnd.in_flight);
+}
+
+/* READs. The test gives b several requests before b may transmit, as a batch of datagrams does. */
+
+enum { READ_PACKETS = 4, READ_BYTES = READ_PACKETS * SIM_SEGMENT };
+
+static void give_request(struct packet request)
+{
+	request.psn = b.qp.responder.expected_psn;
+	request.rkey = SIM_KEY;
+	qp_receive(&b.qp, &request, &b.qp.path);
+}
+
+static void give_read(void)
+{
+	give_request((struct packet){ OP_READ_REQUEST, .dma_length = READ_BYTES });
+}
+
+static void give_write(void)
+{
+	give_request((struct packet){ OP_WRITE_ONLY, .address = READ_BYTES - 1, .dma_length = 1,
+				      .length = 1, .payload = (const uint8_t *)"x" });
+}
+
+static void assert_memory_is_unwritten(const struct packet *packet)
+{
+	ck_assert_uint_eq(b.memory[READ_BYTES - 1], 0);
+}
+
+TEST(a_read_is_answered_in_full_before_a_later_write_runs)
+{
+	rc_sim_connect();
+	network.observe = assert_memory_is_unwritten;
+	give_read();
+	give_write();
+	ck_assert_uint_eq(network.sent[OP_READ_LAST], 1);
+	ck_assert_uint_eq(b.memory[READ_BYTES - 1], 'x');
+}
+
+TEST(a_read_that_fails_late_stops_a_later_write)
+{
+	rc_sim_connect();
+	give_read();
+	b.region.access &= ~IBV_ACCESS_REMOTE_READ;
+	give_write();
+	ck_assert_int_eq(b.qp.attr.qp_state, IBV_QPS_ERR);
+	ck_assert_uint_eq(b.memory[READ_BYTES - 1], 0);
+}
+
+TEST(reads_that_wait_for_their_stages_never_fill_the_queue)
+{
+	rc_sim_connect();
+	for (int i = 0; i < MAX_FETCHES + 1; i++)
+		give_read();
+	rc_sim_run(0);
+	ck_assert_uint_eq(network.sent[OP_READ_LAST], MAX_FETCHES + 1);
+	ck_assert_uint_eq(network.sent[OP_ACK], 0);
+}
