@@ -1,13 +1,13 @@
 /*
- * The limit of ib_write_bw between hosts, in gigabytes a second: only what any RoCEv2 on UDP
- * sockets has to do with packets of 1,024 bytes, and none of urcm's protocol.
+ * The limit of ib_write_bw on one QP between hosts, in gigabytes a second: only what any RoCEv2 on
+ * UDP sockets has to do with packets of 1,024 bytes, and none of urcm's protocol.
  *
- * datagrams POLL_US crc|plain ADDRESS NAMESPACE
+ * datagrams crc|plain ADDRESS NAMESPACE
  *
  * The sender copies each payload behind its headers, appends a CRC, and sends a 64 KiB WRITE with
  * GSO. That takes two datagrams, because the first packet has a further header. The receiver checks
- * each CRC, copies the payload out, and acknowledges the WRITE. An end that waits for the other
- * polls for POLL_US microseconds, and then sleeps. "plain" leaves out the CRC.
+ * each CRC, copies the payload out, and acknowledges the WRITE. Both ends poll.
+ * "plain" leaves out the CRC.
  */
 #include <libdeflate.h>
 #include <netinet/udp.h>
@@ -20,7 +20,7 @@ enum { PACKETS = 64, FIRST_PACKETS = 2 /* those in the first datagram */ };
 enum { WINDOW = 5, BUFFER_BYTES = 212992, DURATION_US = 1000000 };
 
 static uint8_t memory[PACKETS][PAYLOAD], datagram[PACKETS][PACKET];
-static int fd, poll_us;
+static int fd;
 static bool has_crc;
 
 static uint32_t crc_of(const uint8_t *packet)
@@ -30,10 +30,9 @@ static uint32_t crc_of(const uint8_t *packet)
 
 static size_t await(void *bytes, size_t size)
 {
-	double end_us = now_us() + poll_us;
 	ssize_t length;
 
-	while ((length = recv(fd, bytes, size, now_us() < end_us ? MSG_DONTWAIT : 0)) < 0)
+	while ((length = recv(fd, bytes, size, MSG_DONTWAIT)) < 0)
 		MUST(errno == EAGAIN);
 	return length;
 }
@@ -74,12 +73,11 @@ int main(int argc, char **argv)
 	long count = 0;
 	bool is_server;
 
-	if (argc != 5)
-		error(2, 0, "usage: datagrams POLL_US crc|plain ADDRESS NAMESPACE");
-	poll_us = count_from(argv[1]);
-	has_crc = strcmp(argv[2], "crc") == 0;
+	if (argc != 4)
+		error(2, 0, "usage: datagrams crc|plain ADDRESS NAMESPACE");
+	has_crc = strcmp(argv[1], "crc") == 0;
 	is_server = fork_server();
-	fd = udp_meet(is_server, ipv4(take_place(is_server, argv[3], argv[4]), PORT), barrier);
+	fd = udp_meet(is_server, ipv4(take_place(is_server, argv[2], argv[3]), PORT), barrier);
 	MUST(!setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ BUFFER_BYTES }, sizeof(int)));
 	MUST(!setsockopt(fd, IPPROTO_UDP, is_server ? UDP_GRO : UDP_SEGMENT,
 			 &(int){ is_server ? 1 : PACKET }, sizeof(int)));

@@ -131,20 +131,14 @@ def udp_latency() -> float:
     return pair("bench/limits udp", "", setup.far)[0]
 
 
-def veth_bandwidth(test: str, mtu: int, qps: int = 1, loops: int = 0, total: int = GIB) -> float:
-    size = 64 * KIB
+def veth_bandwidth(test: str, mtu: int, size: int = 64 * KIB, qps: int = 1, loops: int = 0,
+                   total: int = GIB) -> float:
     set_links(f"mtu {mtu}")
     prefix = small_buffers()
     with busy_loops(loops):
         numbers = perftest(f"{test}_bw -N -q {qps} -t 128", size, total // size // qps, setup.far,
                            prefix)
     return numbers[4] * size / 1000
-
-
-def datagram_bandwidth(kind: str, loops: int) -> float:
-    """The best of several times to poll before a sleep. Busy loops punish both extremes."""
-    with busy_loops(loops):
-        return max(over_veth(f"datagrams {poll_us} {kind}") for poll_us in (30, 100, 300))
 
 
 def lossy_bandwidth(percent: int) -> float:

@@ -58,15 +58,18 @@ def two_hosts() -> Iterator[Row]:
                   partial(m.veth_bandwidth, test, mtu), "GB/s",
                   "One TCP stream", partial(m.tcp_bandwidth, mtu), target)
     for test in ("write", "read"):
+        yield Row(f"veth-qps-{test}", f"Over veth, MTU 1500: `ib_{test}_bw`, 16 KiB, 16 QPs",
+                  partial(m.veth_bandwidth, test, 1500, size=16 * KIB, qps=16), "GB/s",
+                  "One TCP stream", partial(m.tcp_bandwidth, 1500))
+    for test in ("write", "read"):
         yield Row(f"veth-busy-{test}",
                   f"Over veth, MTU 1500, beside four busy loops: `ib_{test}_bw`, 4 QPs x 128",
                   partial(m.veth_bandwidth, test, 1500, qps=4, loops=4, total=256 * MIB), "GB/s",
                   "One TCP stream beside them", partial(m.tcp_bandwidth, 1500, loops=4), 0.5)
-    for name, text, loops in (("", "", 0), ("busy-", ", beside four busy loops", 4)):
-        for kind, parts in (("crc", ", copies and CRCs"), ("plain", " and copies")):
-            yield Row(f"limit-veth-{name}{kind}", f"Limit: only its datagrams{parts}{text}",
-                      partial(m.datagram_bandwidth, kind, loops), "GB/s",
-                      "One TCP stream", partial(m.tcp_bandwidth, 1500, loops))
+    for kind, parts in (("crc", ", copies and CRCs"), ("plain", " and copies")):
+        yield Row(f"limit-veth-{kind}", f"Limit for one QP: only its datagrams{parts}",
+                  partial(m.over_veth, f"datagrams {kind}"), "GB/s",
+                  "One TCP stream", partial(m.tcp_bandwidth, 1500))
     yield Row("veth-latency", "Over veth: `ib_send_lat`, 8 B", m.veth_latency, "us",
               "UDP, polling", m.udp_latency, 1.5)
     yield Row("veth-loss", "Over veth, MTU 9000, unbatched, 1% lost: `ib_write_bw`, 64 KiB",
