@@ -67,22 +67,23 @@ void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want)
 	list_remove(&share->in_waiters);
 	if (cwnd->last_opener == share)
 		cwnd->last_opener = NULL;
-	share->is_opener = want == CWND_TO_OPEN;
-	if (share->is_opener && cwnd->last_opener)
+	share->want = want;
+	if (want == CWND_TO_OPEN && cwnd->last_opener)
 		list_insert_after(&cwnd->last_opener->in_waiters, &share->in_waiters);
 	else if (want != CWND_NOTHING)
 		list_append(&cwnd->waiters, &share->in_waiters);
-	if (share->is_opener)
+	if (want == CWND_TO_OPEN)
 		cwnd->last_opener = share;
 	wake_next(cwnd);
 }
 
-const struct cwnd_share *cwnd_next_waiter(const struct cwnd_share *share)
+enum cwnd_want cwnd_next_want(const struct cwnd_share *share)
 {
-	if (!list_is_linked(&share->in_waiters))
-		return NULL;
-	return list_entry_after(&share->in_waiters, &share->cwnd->waiters, struct cwnd_share,
-				in_waiters);
+	const struct list *next = share->in_waiters.next;
+
+	if (!list_is_linked(&share->in_waiters) || next == &share->cwnd->waiters)
+		return CWND_NOTHING;
+	return container_of(next, struct cwnd_share, in_waiters)->want;
 }
 
 void cwnd_acked(struct cwnd_share *share, uint32_t count)

@@ -19,12 +19,20 @@ struct cwnd {
 	struct cwnd_share *last_opener; /* among the waiters, or NULL */
 };
 
+/* What a sender wants its next turn for. */
+enum cwnd_want {
+	CWND_NOTHING,
+	CWND_TO_OPEN,	/* to send a WRITE's first packet */
+	CWND_TO_FINISH, /* to send the rest of a WRITE, after that packet alone */
+	CWND_TO_GO_ON,	/* to send anything else */
+};
+
 /* One sender's use of a cwnd. */
 struct cwnd_share {
 	struct cwnd *cwnd; /* NULL on a lossless carrier */
 	struct list in_waiters;
 	uint32_t in_flight;
-	bool is_opener;
+	enum cwnd_want want;
 	void (*wake)(struct cwnd_share *share); /* called when this sender's turn comes */
 };
 
@@ -39,13 +47,11 @@ uint32_t cwnd_burst_packets(const struct cwnd_share *share);
 /* Record how many packets the sender has in flight now. */
 void cwnd_charge(struct cwnd_share *share, uint32_t in_flight);
 
-enum cwnd_want { CWND_NOTHING, CWND_TO_GO_ON, CWND_TO_OPEN };
-
-/* End the sender's turn. If it wants another, it waits behind the last opener, or at the back. */
+/* End the sender's turn. An opener then waits behind the last opener, and others at the back. */
 void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want);
 
-/* The sender that waits behind this one, or NULL. */
-const struct cwnd_share *cwnd_next_waiter(const struct cwnd_share *share);
+/* What the sender that waits behind this one wants, if there is one. */
+enum cwnd_want cwnd_next_want(const struct cwnd_share *share);
 
 void cwnd_acked(struct cwnd_share *share, uint32_t count);
 void cwnd_lost(struct cwnd_share *share);

@@ -113,20 +113,29 @@ static bool is_within_burst(const struct qp *qp, const struct send_wqe *wqe, uin
 	return qp->cwnd && !work_is_rd_atomic(wqe->opcode) && psn < next_burst_psn(qp, wqe, psn);
 }
 
-/* Whether @psn is that of the first packet of a WRITE that has several. */
-static bool opens_write(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
+/* What a turn would be for, if it began with the packet of @wqe that has @psn. */
+static enum cwnd_want want_at(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
-	return psn == wqe->first_psn && wqe->length > qp->segment_size &&
-	       (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM);
+	if ((wqe->opcode != IBV_WR_RDMA_WRITE && wqe->opcode != IBV_WR_RDMA_WRITE_WITH_IMM) ||
+	    wqe->length <= qp->segment_size || psn > wqe->first_psn + 1)
+		return CWND_TO_GO_ON;
+	return psn == wqe->first_psn ? CWND_TO_OPEN : CWND_TO_FINISH;
 }
 
-/* Whether the turn ends before @psn, so that the first packets of WRITEs leave together. */
+/*
+ * Whether the turn ends before that packet. QPs that send WRITEs keep in step: each sends a first
+ * packet, and then each sends the rest of its message.
+ */
 static bool gives_way(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
-	const struct cwnd_share *next = cwnd_next_waiter(&qp->requester.share);
-
-	return next &&
-	       (opens_write(qp, wqe, psn) || (next->is_opener && opens_write(qp, wqe, psn - 1)));
+	switch (cwnd_next_want(&qp->requester.share)) {
+	case CWND_TO_OPEN:
+		return want_at(qp, wqe, psn) != CWND_TO_GO_ON;
+	case CWND_TO_FINISH:
+		return want_at(qp, wqe, psn) == CWND_TO_OPEN;
+	default:
+		return false;
+	}
 }
 
 static void update_cwnd(struct requester *req)
@@ -350,14 +359,6 @@ static bool take_steps(struct qp *qp)
 	return false;
 }
 
-static enum cwnd_want next_want(const struct qp *qp)
-{
-	const struct requester *req = &qp->requester;
-
-	return opens_write(qp, work_send_at(qp, req->cursor), req->next_psn) ? CWND_TO_OPEN
-									     : CWND_TO_GO_ON;
-}
-
 void requester_transmit(struct qp *qp)
 {
 	struct requester *req = &qp->requester;
@@ -373,7 +374,9 @@ void requester_transmit(struct qp *qp)
 		     (has_given_way || !cwnd_has_room(&req->share, 0));
 	/* A QP that is already waiting for the cwnd keeps its place in the queue. */
 	if (has_turn || wants_cwnd != list_is_linked(&req->share.in_waiters))
-		cwnd_end_turn(&req->share, wants_cwnd ? next_want(qp) : CWND_NOTHING);
+		cwnd_end_turn(&req->share,
+			      wants_cwnd ? want_at(qp, work_send_at(qp, req->cursor), req->next_psn)
+					 : CWND_NOTHING);
 
 	/* An ACK does not stop the timer, so that most sends do not have to start it. */
 	if (wants_cwnd && req->next_psn == req->unacked_psn)

@@ -59,32 +59,58 @@ static char letters[256];
 
 static void note_letter(const struct packet *packet)
 {
-	if (packet->opcode >= OP_WRITE_FIRST && packet->opcode <= OP_WRITE_LAST)
+	if (packet->opcode >= OP_WRITE_FIRST && packet->opcode <= OP_WRITE_ONLY)
 		letters[strlen(letters)] =
-			(packet->ack_request ? "FML" : "fml")[packet->opcode - OP_WRITE_FIRST];
+			(packet->ack_request ? "FMLLO" : "fmllo")[packet->opcode - OP_WRITE_FIRST];
+}
+
+static void post_writes(struct rc_node *node, int count, int packets)
+{
+	while (count--)
+		rc_sim_post_on(node, rc_sim_request(IBV_WR_RDMA_WRITE, 0, packets * SIM_SEGMENT));
+}
+
+/* Both QPs then use that cwnd, and nothing is acknowledged until run_to_the_end(). */
+static void fill_the_cwnd_of_a(void)
+{
+	rc_sim_connect();
+	b.qp.requester.share.cwnd = &a.cwnd;
+	network.is_stalled = true;
+	post_writes(&a, 4, 4);
+	rc_sim_run(0);
+	ck_assert_uint_eq(a.cwnd.in_flight, a.cwnd.limit);
+	network.observe = note_letter;
+}
+
+static void run_to_the_end(void)
+{
+	rc_sim_run(0);
+	network.is_stalled = false;
+	rc_sim_run(0);
+	ck_assert_uint_eq(a.cwnd.in_flight, 0);
 }
 
 /* A QP may wait long for its next turn, so each turn ends by asking for an ACK. */
 TEST(qps_that_wait_for_one_cwnd_send_their_first_packets_together)
 {
-	rc_sim_connect();
-	b.qp.requester.share.cwnd = &a.cwnd;
-	network.observe = note_letter;
-	network.is_stalled = true;
-	for (int i = 0; i < 7; i++)
-		rc_sim_post(rc_sim_request(IBV_WR_RDMA_WRITE, 0, 4 * SIM_SEGMENT));
-	rc_sim_run(0);
-	ck_assert_str_eq(letters, "fmmLfmmLfmmLfmmL");
-
-	for (int i = 0; i < 3; i++)
-		rc_sim_post_on(&b, rc_sim_request(IBV_WR_RDMA_WRITE, 0, 4 * SIM_SEGMENT));
-	memset(letters, 0, sizeof(letters));
-	network.is_stalled = false;
-	rc_sim_run(0);
+	fill_the_cwnd_of_a();
+	post_writes(&a, 3, 4);
+	post_writes(&b, 3, 4);
+	run_to_the_end();
 	ck_assert_str_eq(letters, "FfmmLmmL"
 				  "FfmmLmmL"
 				  "FfmmLmmL");
-	ck_assert(a.send_count == 7 && b.send_count == 3 && !a.cwnd.in_flight);
+}
+
+/* Otherwise the QP with the WRITEs would get only one message for each full turn of the other. */
+TEST(a_write_does_not_give_way_to_packets_that_cannot_join_it)
+{
+	fill_the_cwnd_of_a();
+	post_writes(&a, 2, 2);
+	rc_sim_run(0);
+	post_writes(&b, 2, 1);
+	run_to_the_end();
+	ck_assert_str_eq(letters, "fLfLOO");
 }
 
 /* READs. The test gives b several requests before b may transmit, as a batch of datagrams does. */
