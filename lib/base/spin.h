@@ -30,6 +30,12 @@ static inline uint64_t spin_begin(struct spin *spin, unsigned sources)
 	return clock_now_ns() + (1 + MIN(sources, MOST_SOURCES)) * SPIN_NS / 2;
 }
 
+/* Let the next spin run, however many have failed. */
+static inline void spin_allow(struct spin *spin)
+{
+	spin->skips = 0;
+}
+
 /* A spin that ends long after @end_ns has lost its core to other work, and counts as failed. */
 static inline void spin_end(struct spin *spin, uint64_t end_ns, bool has_succeeded)
 {

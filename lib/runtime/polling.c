@@ -9,10 +9,12 @@
 #define TIMER_SLACK_NS (500 * NS_PER_US)
 /* The longest that the loop serves one shard while its other descriptors wait. */
 #define POLL_BUDGET_NS (250 * NS_PER_US)
+#define NAP_NS (200 * NS_PER_US)
 
 enum { POLLS_PER_CLOCK_READING = 16, SPINS_PER_CLOCK_READING = 4, BATCHES_TO_CATCH_UP = 64 };
 /* Once that many replies in a row have woken the loop, so many completions may wait for theirs. */
 enum { WAKEUPS_FOR_CREDITS = 4, REPLY_CREDITS = 1024 };
+enum { STREAM_BYTES_PER_NAP = 1 << 20, MOST_NAPS = 4 };
 
 struct polling_ops polling_ops;
 
@@ -245,6 +247,35 @@ static bool spin_for_one_sided(struct shard *shard, uint64_t end_ns)
 	return now_ns >= limit_ns;
 }
 
+/*
+ * A sender by UDP stops when our socket is full. So on a busy machine its stream moves only while
+ * both ends have a core, and a pause most likely means that the sender has lost its own. If the
+ * loop then slept until the next packet, it would wait for a core while the sender's turn ran out.
+ * So it takes only a nap, and spins again. The stream's length pays for that.
+ */
+static bool has_earned_nap(const struct polling *polling)
+{
+	return polling->stream_bytes >= STREAM_BYTES_PER_NAP;
+}
+
+static void end_nap(struct timer *timer)
+{
+	struct polling *polling = container_of(timer, struct polling, nap);
+
+	polling->is_streaming = true;
+	spin_allow(&polling->loop_spin);
+}
+
+static void start_nap(struct shard *shard)
+{
+	struct polling *polling = &shard->polling;
+
+	polling->stream_bytes = MIN(polling->stream_bytes - STREAM_BYTES_PER_NAP,
+				    (uint64_t)(MOST_NAPS - 1) * STREAM_BYTES_PER_NAP);
+	polling->nap.fire = end_nap;
+	timer_start(&shard->timers, &polling->nap, NAP_NS);
+}
+
 /* Only one-sided traffic is spun for. All else wakes a thread, which may need this core. */
 void polling_serve(struct shard *shard)
 {
@@ -253,11 +284,16 @@ void polling_serve(struct shard *shard)
 	uint64_t end_ns;
 
 	polling->is_streaming = false;
+	if (has_earned_nap(polling))
+		spin_allow(&polling->loop_spin);
 	if ((was_streaming || polling->one_sided_packets != polling->one_sided_seen) &&
 	    !polling->mask && (end_ns = spin_begin(&polling->loop_spin, 1)))
 		has_more = polling->is_streaming = spin_for_one_sided(shard, end_ns);
 	if (was_streaming || polling->is_streaming)
 		polling_ops.set_udp_streaming(shard, polling->is_streaming);
+	if (has_earned_nap(polling) && !polling->is_streaming && !polling->mask &&
+	    !timer_is_running(&polling->nap))
+		start_nap(shard);
 	polling->one_sided_seen = polling->one_sided_packets;
 	if (has_more)
 		loop_serve_soon(shard);

@@ -57,6 +57,8 @@ struct shard {
 		uint64_t one_sided_packets, one_sided_seen;
 		uint64_t one_sided_by_loop; /* those for which the loop has had to wake */
 		struct spin loop_spin;
+		uint64_t stream_bytes; /* one-sided, by UDP, and not yet spent on a nap */
+		struct timer nap;
 		struct reply_wait {
 			unsigned wakeups, credits;
 			uint64_t packets_seen, by_loop_seen; /* at the previous completion */

@@ -1,4 +1,5 @@
-/* When a poll that completes a WRITE waits for the peer's reply, with a stand-in for the links. */
+/* When a poll waits for the reply to a WRITE, and when the loop naps. The carriers are stand-ins.
+ */
 #include "runtime/polling.h"
 
 #include "harness.h"
@@ -104,4 +105,45 @@ TEST(a_program_that_polls_for_replies_or_gets_few_never_waits)
 			reply_through_loop();
 		ck_assert(!complete_write(0));
 	}
+}
+
+/* Naps */
+
+static void do_nothing(struct shard *unused, bool flag)
+{
+}
+
+/* By this clock each timer is due as soon as it has started. */
+static uint64_t racing_clock(void)
+{
+	static uint64_t now_ns;
+
+	return now_ns += NS_PER_S;
+}
+
+static const struct {
+	unsigned stream_kib, naps;
+} streams[] = { { 1023, 0 }, { 1024, 1 }, { 3000, 2 }, { 1000000, 4 } };
+
+LOOP_TEST(a_stream_that_has_ended_costs_one_spin_for_each_of_at_most_four_naps, COUNT(streams))
+{
+	unsigned naps = 0;
+
+	polling_ops = (struct polling_ops){ receive, set_doorbell_mask, .poll_udp = do_nothing,
+					    .set_udp_streaming = do_nothing };
+	shard_init(shard, 0);
+	shard->timers.now_ns = racing_clock;
+	shard_lock(shard);
+	shard->polling.loop_spin = (struct spin){ .penalty = 255, .skips = 255 };
+	shard->polling.stream_bytes = streams[_i].stream_kib << 10;
+	for (polling_serve(shard); shard->timers.first; naps++) {
+		timers_expire(&shard->timers);
+		looks = 0;
+		/* A spin that loses its core is taken for a stream that goes on. */
+		do
+			polling_serve(shard);
+		while (shard->polling.is_streaming);
+		ck_assert_uint_gt(looks, 1);
+	}
+	ck_assert_uint_eq(naps, streams[_i].naps);
 }

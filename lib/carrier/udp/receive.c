@@ -61,7 +61,10 @@ static void empty_inbox(struct shard *shard,
 static void take_own(struct shard *shard, const struct packet *packet, const struct path *from)
 {
 	shard->udp_polls_left = IDLE_POLLS;
-	shard->polling.one_sided_packets += packet_is_one_sided(packet);
+	if (packet_is_one_sided(packet)) {
+		shard->polling.one_sided_packets++;
+		shard->polling.stream_bytes += packet->length;
+	}
 	carriers[CARRIER_UDP].receive(shard, packet, from);
 }
 
