@@ -59,9 +59,13 @@ static char letters[256];
 
 static void note_letter(const struct packet *packet)
 {
-	if (packet->opcode >= OP_WRITE_FIRST && packet->opcode <= OP_WRITE_ONLY)
-		letters[strlen(letters)] =
-			(packet->ack_request ? "FMLLO" : "fmllo")[packet->opcode - OP_WRITE_FIRST];
+	static const char *const pairs[UINT8_MAX + 1] = { [OP_WRITE_FIRST] = "fF",
+							  [OP_WRITE_MIDDLE] = "mM",
+							  [OP_WRITE_LAST] = "lL",
+							  [OP_WRITE_ONLY] = "oO" };
+
+	if (pairs[packet->opcode])
+		letters[strlen(letters)] = pairs[packet->opcode][packet->ack_request];
 }
 
 static void post_writes(struct rc_node *node, int count, int packets)
