@@ -124,7 +124,7 @@ static void split(struct extent *head, uintptr_t address)
 	*tail = *head;
 	tail->registered_at += address - head->now.start;
 	tail->now.start = address;
-	list_append(head->in_pin.next, &tail->in_pin);
+	list_insert_after(&head->in_pin, &tail->in_pin);
 	enter_tree(tail);
 	set_end(head, address);
 }

@@ -85,7 +85,7 @@ static bool send_datagrams(struct overflow *overflow)
 			err = send_datagram(overflow, held);
 		if (err == -EAGAIN) {
 			/* It goes back to the front. */
-			list_append(overflow->datagrams.next, node);
+			list_insert_after(&overflow->datagrams, node);
 			break;
 		}
 		if (err)

@@ -10,7 +10,6 @@
 #include "host/route.h"
 
 struct udp_queue {
-	struct shard *shard;
 	struct task flush;
 	struct overflows overflows;
 	struct udp_datagram too_large; /* the latest that was warned of */
@@ -165,11 +164,12 @@ static void flush_now(struct overflows *overflows)
 static void flush_last(struct task *task)
 {
 	struct udp_queue *queue = container_of(task, struct udp_queue, flush);
+	struct shard *shard = queue->overflows.shard;
 
-	if (list_is_empty(&queue->shard->tasks))
+	if (list_is_empty(&shard->tasks))
 		send_queued(queue);
 	else
-		shard_defer(queue->shard, task);
+		shard_defer(shard, task);
 }
 
 /* Queueing */
@@ -180,7 +180,6 @@ static NOINLINE struct udp_queue *open_queue(struct shard *shard)
 	static struct udp_queue queues[SHARD_COUNT + 1];
 	struct udp_queue *queue = &queues[shard->index];
 
-	queue->shard = shard;
 	queue->flush.run = flush_last;
 	queue->overflows = (struct overflows){ shard, LIST_INIT(queue->overflows.all), flush_now };
 	return shard->udp_queue = queue;
