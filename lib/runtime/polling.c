@@ -248,10 +248,11 @@ static bool spin_for_one_sided(struct shard *shard, uint64_t end_ns)
 }
 
 /*
- * A sender by UDP stops when our socket is full. So on a busy machine its stream moves only while
- * both ends have a core, and a pause most likely means that the sender has lost its own. If the
- * loop then slept until the next packet, it would wait for a core while the sender's turn ran out.
- * So it takes only a nap, and spins again. The stream's length pays for that.
+ * A remote sender can have only one socket buffer of data in flight. So on a busy machine its
+ * WRITEs move only while both ends have a core, and a pause most likely means that the sender has
+ * been preempted. If the loop slept until the next packet, it would get a core only after the
+ * sender's next time slice. So it naps, which is to sleep for NAP_NS, and then spins again. The
+ * naps are counted by the bytes received, so that light traffic causes few spins.
  */
 static bool has_earned_nap(const struct polling *polling)
 {

@@ -65,15 +65,15 @@ void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want)
 	if (!cwnd)
 		return;
 	list_remove(&share->in_waiters);
-	if (cwnd->last_opener == share)
-		cwnd->last_opener = NULL;
+	if (cwnd->write_firsts_end == share)
+		cwnd->write_firsts_end = NULL;
 	share->want = want;
-	if (want == CWND_TO_OPEN && cwnd->last_opener)
-		list_insert_after(&cwnd->last_opener->in_waiters, &share->in_waiters);
+	if (want == CWND_WRITE_FIRST && cwnd->write_firsts_end)
+		list_insert_after(&cwnd->write_firsts_end->in_waiters, &share->in_waiters);
 	else if (want != CWND_NOTHING)
 		list_append(&cwnd->waiters, &share->in_waiters);
-	if (want == CWND_TO_OPEN)
-		cwnd->last_opener = share;
+	if (want == CWND_WRITE_FIRST)
+		cwnd->write_firsts_end = share;
 	wake_next(cwnd);
 }
 

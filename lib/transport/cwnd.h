@@ -3,9 +3,9 @@
  * and take turns to use it. Like TCP's, it doubles up to a threshold, then grows by one packet per
  * round trip, and halves on loss.
  *
- * A WRITE's first packet has a further header, so it cannot share a UDP datagram with the rest of
- * its message. It can share one with the first packets of other QPs. A sender that waits to send
- * such a packet is an opener, and openers take their turns one after another.
+ * A WRITE First packet has a RETH, so it is longer than the middle packets, and needs a UDP
+ * datagram of its own. The WRITE Firsts of several QPs can share that datagram. So the QPs that
+ * wait to send one stand together in the queue.
  */
 #pragma once
 
@@ -16,15 +16,15 @@ struct cwnd {
 	uint32_t credit;		      /* packets acknowledged since the limit last grew */
 	uint32_t recovering; /* packets to be acknowledged before a loss counts as a new one */
 	struct list waiters;
-	struct cwnd_share *last_opener; /* among the waiters, or NULL */
+	struct cwnd_share *write_firsts_end; /* the last waiter for a WRITE First, or NULL */
 };
 
-/* What a sender wants its next turn for. */
+/* What a sender will send first in its next turn. */
 enum cwnd_want {
 	CWND_NOTHING,
-	CWND_TO_OPEN,	/* to send a WRITE's first packet */
-	CWND_TO_FINISH, /* to send the rest of a WRITE, after that packet alone */
-	CWND_TO_GO_ON,	/* to send anything else */
+	CWND_WRITE_FIRST, /* the first packet of a WRITE that has several */
+	CWND_WRITE_REST,  /* the second packet of a WRITE */
+	CWND_OTHER,
 };
 
 /* One sender's use of a cwnd. */
@@ -47,7 +47,10 @@ uint32_t cwnd_burst_packets(const struct cwnd_share *share);
 /* Record how many packets the sender has in flight now. */
 void cwnd_charge(struct cwnd_share *share, uint32_t in_flight);
 
-/* End the sender's turn. An opener then waits behind the last opener, and others at the back. */
+/*
+ * End the sender's turn. For a WRITE First it then queues behind the others that wait to send one.
+ * For any other packet it goes to the back.
+ */
 void cwnd_end_turn(struct cwnd_share *share, enum cwnd_want want);
 
 /* What the sender that waits behind this one wants, if there is one. */

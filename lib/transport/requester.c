@@ -118,21 +118,21 @@ static enum cwnd_want want_at(const struct qp *qp, const struct send_wqe *wqe, u
 {
 	if ((wqe->opcode != IBV_WR_RDMA_WRITE && wqe->opcode != IBV_WR_RDMA_WRITE_WITH_IMM) ||
 	    wqe->length <= qp->segment_size || psn > wqe->first_psn + 1)
-		return CWND_TO_GO_ON;
-	return psn == wqe->first_psn ? CWND_TO_OPEN : CWND_TO_FINISH;
+		return CWND_OTHER;
+	return psn == wqe->first_psn ? CWND_WRITE_FIRST : CWND_WRITE_REST;
 }
 
 /*
- * Whether the turn ends before that packet. QPs that send WRITEs keep in step: each sends a first
- * packet, and then each sends the rest of its message.
+ * Whether the QP ends its turn before the packet with @psn. QPs that send WRITEs keep in step: each
+ * sends its WRITE First, and then each sends the rest of its message.
  */
 static bool gives_way(const struct qp *qp, const struct send_wqe *wqe, uint64_t psn)
 {
 	switch (cwnd_next_want(&qp->requester.share)) {
-	case CWND_TO_OPEN:
-		return want_at(qp, wqe, psn) != CWND_TO_GO_ON;
-	case CWND_TO_FINISH:
-		return want_at(qp, wqe, psn) == CWND_TO_OPEN;
+	case CWND_WRITE_FIRST:
+		return want_at(qp, wqe, psn) != CWND_OTHER;
+	case CWND_WRITE_REST:
+		return want_at(qp, wqe, psn) == CWND_WRITE_FIRST;
 	default:
 		return false;
 	}

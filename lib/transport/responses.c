@@ -81,7 +81,7 @@ static void queue_response(struct qp *qp, const struct response *response)
 	}
 	if (!responses_are_full(qp))
 		queue->pending[queue->tail++ % MAX_FETCHES] = *response;
-	/* A READ that is sent in stages waits until the other QPs have their requests too. */
+	/* Leave a READ with middle packets to the QP's task, which sends it in stages. */
 	if (qp->cwnd && response->length > 2 * qp->segment_size && !responses_are_full(qp))
 		qp->ops->wake(qp);
 	else
@@ -163,9 +163,9 @@ static int send_read_part(struct qp *qp, struct response *read, struct packet *p
 }
 
 /*
- * A READ's first and last packets have a further header, so they cannot share a UDP datagram with
- * the middle ones. They can share one with those of other QPs. So the middle packets are a stage of
- * their own, and the other QPs that have work to do go between one stage and the next.
+ * A READ's first and last responses have an AETH, so they are longer than the middle ones, and need
+ * other UDP datagrams. Several QPs can share those datagrams. So a READ is sent in three stages:
+ * first, middle and last. The other QPs send between the stages.
  */
 static bool ends_stage(const struct qp *qp, const struct response *read, const struct packet *sent)
 {

@@ -26,7 +26,7 @@ bool responses_repeat_atomic(struct qp *qp, uint32_t psn);
 /* Send what is queued. After one stage of a READ this may stop, and wake the QP for the next. */
 void responses_transmit(struct qp *qp);
 
-/* The same without stopping, unless the carrier is full. */
+/* Send all stages of what is queued, for as long as the carrier has room. */
 void responses_finish(struct qp *qp);
 
 /* Enter the error state, once a NAK with this @syndrome has been sent. */

@@ -1,5 +1,4 @@
-/* When a poll waits for the reply to a WRITE, and when the loop naps. The carriers are stand-ins.
- */
+/* When a poll waits for the reply to a WRITE, and when the loop naps, on mock carriers. */
 #include "runtime/polling.h"
 
 #include "harness.h"

@@ -21,8 +21,8 @@ TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
 	}
 	cwnd_charge(&first, 128);
 	ck_assert(!cwnd_has_room(&second, 0));
-	cwnd_end_turn(&second, CWND_TO_GO_ON);
-	cwnd_end_turn(&first, CWND_TO_GO_ON);
+	cwnd_end_turn(&second, CWND_OTHER);
+	cwnd_end_turn(&first, CWND_OTHER);
 	cwnd_charge(&first, 120);
 	ck_assert(woken == &second && cwnd_has_room(&second, 7) && !cwnd_has_room(&first, 0));
 	cwnd_lost(&first);
@@ -30,7 +30,7 @@ TEST(senders_take_turns_at_a_cwnd_that_one_overflow_halves_once)
 	ck_assert_uint_eq(cwnd.limit, 64);
 }
 
-TEST(an_opener_waits_behind_the_last_one_that_is_still_waiting)
+TEST(a_write_first_queues_behind_the_last_one_that_is_still_waiting)
 {
 	struct cwnd cwnd;
 	struct cwnd_share shares[5];
@@ -39,12 +39,12 @@ TEST(an_opener_waits_behind_the_last_one_that_is_still_waiting)
 	cwnd_init(&cwnd);
 	for (size_t i = 0; i < COUNT(shares); i++)
 		shares[i] = (struct cwnd_share){ &cwnd, .wake = note_turn };
-	cwnd_end_turn(&shares[0], CWND_TO_OPEN);
-	cwnd_end_turn(&shares[3], CWND_TO_GO_ON);
-	cwnd_end_turn(&shares[1], CWND_TO_OPEN);
-	cwnd_end_turn(&shares[2], CWND_TO_OPEN);
+	cwnd_end_turn(&shares[0], CWND_WRITE_FIRST);
+	cwnd_end_turn(&shares[3], CWND_OTHER);
+	cwnd_end_turn(&shares[1], CWND_WRITE_FIRST);
+	cwnd_end_turn(&shares[2], CWND_WRITE_FIRST);
 	cwnd_end_turn(&shares[2], CWND_NOTHING);
-	cwnd_end_turn(&shares[4], CWND_TO_OPEN);
+	cwnd_end_turn(&shares[4], CWND_WRITE_FIRST);
 	for (size_t i = 0; i < COUNT(order); i++) {
 		ck_assert_ptr_eq(woken, &shares[order[i]]);
 		cwnd_end_turn(woken, CWND_NOTHING);
