@@ -1,7 +1,7 @@
 #include "transport/fast_path.h"
 
 #include "base/hint.h"
-#include "transport/requester.h"
+#include "transport/requests.h"
 #include "transport/responses.h"
 #include "transport/work.h"
 

@@ -9,6 +9,7 @@
 #include "transport/fast_path.h"
 #include "transport/migration.h"
 #include "transport/requester.h"
+#include "transport/requests.h"
 #include "transport/responder.h"
 #include "transport/responses.h"
 #include "transport/unreliable.h"
@@ -169,7 +170,7 @@ HOT NOINLINE static void transmit_any(struct qp *qp)
 		if (is_receiving(qp))
 			responses_transmit(qp);
 		if (is_sending(qp))
-			requester_transmit(qp);
+			requests_transmit(qp);
 	}
 	if (qp->attr.sq_draining)
 		notice_drained(qp);
